@@ -23,7 +23,8 @@ from benchmarks.signals import percentiles
 from clusterd.wire.agent_pb2_grpc import NodeAgentsStub
 from tests.support import kubernetes_cluster as make
 from tests.support.kubernetes_objects import namespace
-from tests.support.kubernetes_server import ChartServer, until
+from tests.support.kubernetes_server import ChartServer
+from tests.support.waiting import until
 
 SPACE = "train"
 PODS_PER_JOB = 5
@@ -84,7 +85,7 @@ async def measure(plane, server, jobs, samples, burst):
     nodes = [f"job{job}-{rank}" for job in range(jobs) for rank in range(PODS_PER_JOB)]
     victims = nodes[1::PODS_PER_JOB]
     async with AsyncExitStack() as stack:
-        streams = await connect_agents(stack, server.target, nodes)
+        streams = await connect_agents(stack, server.grpc, nodes)
         await asyncio.sleep(3)
         singles = await break_nodes(plane, streams, victims[:samples], SPACING)
         before = server_cpu(server)

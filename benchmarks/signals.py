@@ -15,7 +15,8 @@ from pathlib import Path
 from clusterd.client import Client
 from clusterd.core.policy import Policy, Strategy
 from tests.support import postgres
-from tests.support.server import Server, until
+from tests.support.server import Server
+from tests.support.waiting import until
 
 POLICY = Policy(process_recovery=True, strategies=frozenset({Strategy.RECOVER}))
 

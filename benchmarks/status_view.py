@@ -25,7 +25,8 @@ from benchmarks.signals import POLICY, percentiles, recover
 from clusterd.client import Client
 from clusterd.store.database import open_database
 from tests.support import fleet, postgres
-from tests.support.server import Server, until
+from tests.support.server import Server
+from tests.support.waiting import until
 
 JOBS, PODS = 20, 32
 NODE = fleet.node_name(7)

@@ -4,8 +4,10 @@ import pytest
 from typer.testing import CliRunner
 
 from clusterd.cli.app import app
-from tests.support.server import Server, free_port, until
+from tests.support.ports import free_port
+from tests.support.server import Server
 from tests.support.status_view import NASTY, SETTINGS, fail_job, items, report, reschedule
+from tests.support.waiting import until
 
 
 @pytest.fixture(scope="module")

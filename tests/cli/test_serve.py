@@ -17,7 +17,10 @@ from clusterd.core.policy import Policy, Strategy
 from clusterd.store.database import open_database
 from clusterd.wire import recover_pb2, recover_pb2_grpc
 from tests.support.agents import append, noded
-from tests.support.server import Server, clean_environment, free_port, until
+from tests.support.ports import free_port
+from tests.support.process import clean_environment
+from tests.support.server import Server
+from tests.support.waiting import until
 
 RECOVERS = Policy(process_recovery=True, strategies=frozenset({Strategy.RECOVER}))
 

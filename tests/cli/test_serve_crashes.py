@@ -8,7 +8,8 @@ import pytest
 from clusterd.client import Client, FaultType, Result
 from clusterd.core.effects import JobChanged
 from clusterd.core.policy import Policy, Strategy
-from tests.support.server import Server, until
+from tests.support.server import Server
+from tests.support.waiting import until
 
 EVERYTHING = Policy(
     process_recovery=True,

@@ -14,8 +14,9 @@ from typer.testing import CliRunner
 from clusterd.cli.app import app
 from clusterd.client.launch import plan
 from tests.support.launches import PATIENCE, TRAPPED, Launches
+from tests.support.ports import free_port
 from tests.support.runs import Run, is_gone, lines_of
-from tests.support.server import free_port, until
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(900)
 

@@ -14,7 +14,7 @@ from clusterd.wire.agent_pb2 import AgentMessage, AgentReport
 from clusterd.wire.agent_pb2_grpc import NodeAgentsStub
 from tests.support.launches import PATIENCE, TRAPPED, Launches
 from tests.support.runs import is_gone
-from tests.support.server import until
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(900)
 

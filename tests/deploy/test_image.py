@@ -13,8 +13,8 @@ import pytest
 
 import clusterd
 from tests.support.chart import ROOT
-from tests.support.kubernetes import free_port
-from tests.support.server import until
+from tests.support.ports import free_port
+from tests.support.waiting import until
 
 _IMAGE_PATHS = re.compile(r"(?<![\w/.])(?=/(?:src|opt|usr/local|etc)\b)")
 

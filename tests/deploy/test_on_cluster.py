@@ -11,10 +11,11 @@ import pytest
 
 from tests.support import chart
 from tests.support import kubernetes_objects as make
+from tests.support.ascend_cluster import broken_chips, new_nodes, recoverable
 from tests.support.chart import CHART, NAMESPACE, ROOT, apply, helm
 from tests.support.chart_cases import every_case, release
-from tests.support.kubernetes import eventually, free_port
-from tests.support.kubernetes_server import broken_chips, new_nodes, recoverable
+from tests.support.ports import free_port
+from tests.support.waiting import eventually
 
 
 def selects(service, labels):

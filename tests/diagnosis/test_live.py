@@ -12,16 +12,15 @@ from clusterd.diagnosis.live import Diagnoser, FailedPod
 from clusterd.diagnosis.rules import load_rules
 from clusterd.kube.pod_logs import PodLogs
 from tests.support import kubernetes_objects as make
-from tests.support.kubernetes import (  # noqa: F401
-    RecordingEngine,
+from tests.support.kubernetes import (
     connect,
-    eventually,
-    free_port,
-    plane,
-    running,
-    space,
+    plane,  # noqa: F401
+    space,  # noqa: F401
 )
 from tests.support.logs import steps
+from tests.support.ports import free_port
+from tests.support.recording_engine import RecordingEngine
+from tests.support.waiting import eventually, running
 
 
 def stock_role(control, name):

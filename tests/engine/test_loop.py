@@ -12,7 +12,7 @@ from clusterd.core.signals import FaultType
 from clusterd.engine import loop
 from clusterd.engine.leadership import Leadership
 from clusterd.engine.port import StoreError, UnavailableError
-from tests.support.story import JsonLedger
+from tests.support.json_ledger import JsonLedger
 
 REPORT = events.FaultReport("job", ((1, FaultType.OTHER),))
 

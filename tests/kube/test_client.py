@@ -10,7 +10,9 @@ from clusterd.kube.api import CONFIG_MAPS, PODS
 from clusterd.kube.informer import Selection
 from clusterd.kube.objects import ConfigMap
 from tests.support import kubernetes_objects as make
-from tests.support.kubernetes import RecordingEngine, connect, eventually, running
+from tests.support.kubernetes import connect
+from tests.support.recording_engine import RecordingEngine
+from tests.support.waiting import eventually, running
 
 
 @pytest.fixture

@@ -12,7 +12,9 @@ from clusterd.kube import informer
 from clusterd.kube.api import CONFIG_MAPS
 from clusterd.kube.informer import Informer, Selection
 from clusterd.kube.objects import ConfigMap
-from tests.support.kubernetes import RecordingEngine, connect, eventually, running
+from tests.support.kubernetes import connect
+from tests.support.recording_engine import RecordingEngine
+from tests.support.waiting import eventually, running
 
 
 def item(name, version):

@@ -19,7 +19,9 @@ from clusterd.mindcluster import device_info, isolations
 from clusterd.mindcluster.code_rules import BUILT_IN
 from tests.support import kubernetes_objects as make
 from tests.support.chart import account_token
-from tests.support.kubernetes import RecordingEngine, connect, eventually, running
+from tests.support.kubernetes import connect
+from tests.support.recording_engine import RecordingEngine
+from tests.support.waiting import eventually, running
 
 RECORD = "cluster-system", "clusterd-manual-info-cm"
 SHARD = "mindx-dl", "cluster-info-device-0"

@@ -5,7 +5,7 @@ import pytest
 from clusterd.kube import queue as module
 from clusterd.kube.api import UNREACHABLE, ApiError
 from clusterd.kube.queue import Priority, WriteQueue
-from tests.support.kubernetes import eventually, running
+from tests.support.waiting import eventually, running
 
 
 @pytest.fixture(autouse=True)

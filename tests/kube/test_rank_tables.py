@@ -11,9 +11,11 @@ from clusterd.kube.platform import Platform
 from clusterd.kube.rank_tables import RankTables
 from clusterd.mindcluster.hccl.table import Form
 from tests.support import kubernetes_objects as make
-from tests.support.kubernetes import RecordingEngine, connect, eventually, running
-from tests.support.kubernetes_server import Server
+from tests.support.kubernetes import connect
+from tests.support.kubernetes_server import KubernetesServer
 from tests.support.manifests import deployment, template, volcano_job
+from tests.support.recording_engine import RecordingEngine
+from tests.support.waiting import eventually, running
 
 ATLAS = {"ring-controller.atlas": "ascend-910"}
 INITIALIZING = {"status": "initializing"}
@@ -24,7 +26,7 @@ NODES = [make.Node(f"n{n}", f"10.0.0.{n}") for n in range(1, 5)]
 def server(plane, tmp_path):
     flags = ("-json=v2", "-podParallelism=2", f"-kubeConfig={plane.kubeconfig}")
     files = {"log_file": tmp_path / "clusterd.log", "database": f"sqlite:///{tmp_path}/clusterd.db"}
-    with Server(tmp_path, tmp_path / "no-such-kubeconfig", flags, **files) as server:
+    with KubernetesServer(tmp_path, tmp_path / "no-such-kubeconfig", flags, **files) as server:
         yield server
 
 

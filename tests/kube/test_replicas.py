@@ -1,9 +1,9 @@
 import pytest
 
 from tests.support import kubernetes_objects as make
+from tests.support.ascend_cluster import broken_chips, new_nodes
 from tests.support.chaos import Replicas, ordeal
-from tests.support.kubernetes import eventually
-from tests.support.kubernetes_server import broken_chips, new_nodes
+from tests.support.waiting import eventually
 
 
 @pytest.mark.timeout(400)

@@ -26,9 +26,12 @@ from clusterd.wire import (
     public_fault_pb2_grpc,
 )
 from tests.support import kubernetes_objects as objects
-from tests.support.kubernetes import RecordingEngine, connect, eventually
-from tests.support.kubernetes_server import Server, broken_chips, new_nodes
+from tests.support.ascend_cluster import broken_chips, new_nodes
+from tests.support.kubernetes import connect
+from tests.support.kubernetes_server import KubernetesServer
+from tests.support.recording_engine import RecordingEngine
 from tests.support.services import claim, message, opened, read, refusal, request, serving
+from tests.support.waiting import eventually
 
 SYSTEM = "cluster-system"
 WATCHED = {"mx-consumer-cim": "true"}
@@ -421,7 +424,7 @@ async def test_profiling_is_stored_only_for_jobs_that_mount_it(server, admin, sp
 
 def dial(process):
     quick = [(f"grpc.{bound}_reconnect_backoff_ms", 100) for bound in ("initial", "max")]
-    return grpc.aio.insecure_channel(process.target, quick)
+    return grpc.aio.insecure_channel(process.grpc, quick)
 
 
 async def test_a_real_server_keeps_public_faults_and_their_ends_across_a_kill(
@@ -436,7 +439,7 @@ async def test_a_real_server_keeps_public_faults_and_their_ends_across_a_kill(
         return [fault["faultId"] for fault in listed.get(node.name, [])]
 
     (node,) = new_nodes(plane, space, 1)
-    with Server(tmp_path, plane.kubeconfig) as process:
+    with KubernetesServer(tmp_path, plane.kubeconfig) as process:
         async with dial(process) as channel:
             send = public_fault_pb2_grpc.PubFaultStub(channel).SendPublicFault
             for chip in (0, 1):
@@ -459,7 +462,7 @@ async def test_a_real_server_leaves_a_passing_fault_to_a_controller_while_it_lis
         labels = {"jobID": space, "app": f"mindie-ms-{role}"}
         admin.start_job(objects.Job(space, role, [node], chips, labels))
     me = fault_pb2.ClientInfo(jobId=space, role="mindie-ms-controller")
-    with Server(tmp_path, plane.kubeconfig) as process:
+    with KubernetesServer(tmp_path, plane.kubeconfig) as process:
         async with dial(process) as channel:
             stub = fault_pb2_grpc.FaultStub(channel)
             await stub.Register(me, wait_for_ready=True, timeout=60)

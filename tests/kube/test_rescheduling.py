@@ -20,7 +20,8 @@ from tests.support.kubernetes_cluster import (
     template,
     workload,
 )
-from tests.support.kubernetes_server import ChartServer, until
+from tests.support.kubernetes_server import ChartServer
+from tests.support.waiting import until
 
 CAP = 3
 SETTINGS = {"isolation_cap": CAP, "isolation_rate": 1000, "probation": 0.5, "widen_to_job": 600}
@@ -92,7 +93,7 @@ class Scene:
         return incident
 
     def agent(self, node):
-        return Agent(self.server.target, node)
+        return Agent(self.server.grpc, node)
 
     def break_under(self, pod):
         self.agent(node_of(pod)).report(0)
@@ -165,7 +166,7 @@ def scene(plane, server, space, request):
     scene = Scene(plane, server, space)
     yield scene
     scene.clear()
-    assert "Traceback" not in server.log.read_text()
+    assert "Traceback" not in server.log
 
 
 def test_a_real_agents_fault_moves_one_pod_of_an_indexed_job(scene, tmp_path):
@@ -176,7 +177,7 @@ def test_a_real_agents_fault_moves_one_pod_of_an_indexed_job(scene, tmp_path):
     node, log = node_of(victim), tmp_path / "kernel.log"
     log.touch()
     virtual = ("--virtual-devices", 2, "--virtual-resource", "nvidia.com/gpu", "--kernel-log", log)
-    with noded("--server", scene.server.target, "--node", node, "--state-dir", tmp_path, *virtual):
+    with noded("--server", scene.server.grpc, "--node", node, "--state-dir", tmp_path, *virtual):
         until(lambda: scene.server.get(f"/api/v1/nodes/{node}").get("health") == "healthy")
         append(log, XID_79)
         incident = scene.incident(outcome="recovered")

@@ -7,18 +7,11 @@ import pytest
 
 from tests.support import kubernetes_objects as make
 from tests.support.agents import append, noded
-from tests.support.kubernetes import eventually
+from tests.support.ascend_cluster import broken_chips, new_nodes, outcome, published, recoverable
 from tests.support.kubernetes_objects import DeviceFault, SwitchFault
-from tests.support.kubernetes_server import (
-    Leader,
-    Server,
-    broken_chips,
-    new_nodes,
-    outcome,
-    published,
-    ranks,
-    recoverable,
-)
+from tests.support.kubernetes_server import KubernetesServer
+from tests.support.taskd import Leader, ranks
+from tests.support.waiting import eventually
 
 SWITCH_LINK = "[0x08520003,na,L2,na]"
 
@@ -26,7 +19,7 @@ SWITCH_LINK = "[0x08520003,na,L2,na]"
 @pytest.fixture(scope="module")
 def server(plane, tmp_path_factory):
     # A job that waited for memory to be released would run into the tests' time limit.
-    with Server(
+    with KubernetesServer(
         tmp_path_factory.mktemp("server"), plane.kubeconfig, memory_release_wait=600
     ) as server:
         yield server
@@ -52,7 +45,7 @@ def marks(plane, job, name, part):
 
 
 def problems(server, about):
-    summary = httpx.get(f"http://127.0.0.1:{server.http_port}/api/v1/summary", trust_env=False)
+    summary = httpx.get(f"{server.url}/api/v1/summary", trust_env=False)
     return " ".join(p["cause"] for p in summary.json()["problems"] if about in p["subject"])
 
 
@@ -155,7 +148,7 @@ async def test_our_agents_fault_reaches_the_scheduler_and_only_it_clears_it(
 ):
     [node] = new_nodes(plane, space, 1)
     log = tmp_path / "kernel.log"
-    flags = ["--server", server.target, "--node", node.name, "--state-dir", tmp_path / "state"]
+    flags = ["--server", server.grpc, "--node", node.name, "--state-dir", tmp_path / "state"]
     with noded(*flags, "--virtual-devices", 4, "--kernel-log", log):
 
         def host_is_out():

@@ -10,16 +10,13 @@ import pytest
 from clusterd.kube.api import NODES, Api, ApiError
 from clusterd.kube.credentials import load_credentials
 from tests.support import kubernetes_objects as make
-from tests.support.kubernetes import ControlPlane, eventually, free_port
+from tests.support.ascend_cluster import broken_chips, new_nodes, outcome, recoverable
+from tests.support.kubernetes import ControlPlane
 from tests.support.kubernetes_objects import DeviceFault
-from tests.support.kubernetes_server import (
-    Leader,
-    Server,
-    broken_chips,
-    new_nodes,
-    outcome,
-    recoverable,
-)
+from tests.support.kubernetes_server import KubernetesServer
+from tests.support.ports import free_port
+from tests.support.taskd import Leader
+from tests.support.waiting import eventually
 
 STOCK_ROLE = [
     ([""], "pods", "get list watch update patch"),
@@ -95,7 +92,9 @@ async def test_stock_arguments_and_role_without_crds_and_through_an_outage(
     root.mkdir(mode=0o555)
     arguments = [f"-logFile={logs}/clusterd.log", "-logLevel=0"]
     arguments += ["--enable-healthz=true", f"--healthz-address={health}"]
-    server = Server(tmp_path, plane.write_kubeconfig("stock", {"token": token}), arguments)
+    server = KubernetesServer(
+        tmp_path, plane.write_kubeconfig("stock", {"token": token}), arguments
+    )
     server.folder = root
     server.env |= {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "HOME": str(root), "TMPDIR": str(root)}
     *nodes, spare = new_nodes(plane, space, 3)

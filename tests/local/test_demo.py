@@ -1,7 +1,8 @@
 import json
 import signal
 
-from tests.support.runs import Run, eventually, is_gone
+from tests.support.runs import Run, is_gone
+from tests.support.waiting import until
 
 STORY = [("recover-in-place", "recovered"), ("recover", "recovered")]
 
@@ -18,7 +19,7 @@ def test_the_demo_recovers_twice_and_keeps_serving(tmp_path):
         summary = run.get("api/v1/summary")
         nodes = {node["name"]: node for node in run.get("api/v1/nodes")["items"]}
         advice = run.get("api/v1/jobs/too-big")["advice"]
-        eventually(lambda: "ran out of memory" in str(run.get("api/v1/why?subject=too-big")))
+        until(lambda: "ran out of memory" in str(run.get("api/v1/why?subject=too-big")))
         started = run.descendants()
         run.process.send_signal(signal.SIGINT)
         assert run.finish()[0] == 0

@@ -4,7 +4,8 @@ import socket
 import pytest
 
 from tests.support.manifests import ascend_job, deployment
-from tests.support.runs import Run, eventually, is_gone, lines_of
+from tests.support.runs import Run, is_gone, lines_of
+from tests.support.waiting import until
 
 RESCHEDULE = {"fault-scheduling": "force", "fault-retry-times": "2"}
 WAIT = "until [ -e end ]; do sleep 0.1; done"
@@ -60,7 +61,7 @@ def test_no_process_is_left_behind(tmp_path, monkeypatch, number, status):
         assert len(started) >= 7  # server, two agents, keeper, command, daemon and its child
         run.process.send_signal(number)
         assert run.finish()[0] == status
-    eventually(lambda: all(map(is_gone, started)))
+    until(lambda: all(map(is_gone, started)))
 
 
 def refusal(run):

@@ -12,7 +12,7 @@ from clusterd import codes
 from clusterd.cli.app import app
 from clusterd.noded import survey
 from clusterd.noded.config import Config
-from tests.support.agents import chip_table, seen_in
+from tests.support.probe_texts import chip_table, seen_in
 
 NOTHING, PRE, SEPARATE = "NotHandleFault", "PreSeparateFault", "SeparateFault"
 GPU = "GPU 0000:3b:00"

@@ -9,7 +9,8 @@ import pytest
 from typer.testing import CliRunner
 
 from clusterd.cli.app import app
-from tests.support.agents import append, listening, noded, seen_in
+from tests.support.agents import append, listening, noded
+from tests.support.probe_texts import seen_in
 
 pytestmark = pytest.mark.shared
 

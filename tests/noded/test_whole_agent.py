@@ -13,7 +13,8 @@ import pytest
 
 from clusterd.noded.probes import _mounts, mounts
 from clusterd.wire import podresources_pb2
-from tests.support.agents import append, chip_table
+from tests.support.agents import append
+from tests.support.probe_texts import chip_table
 
 NOTHING, PRE, SEPARATE = "NotHandleFault", "PreSeparateFault", "SeparateFault"
 DCMI = "usr/local/dcmi/libdcmi.so"

@@ -12,8 +12,9 @@ from clusterd.core.views import JobFaults, JobStatus, JobView
 from clusterd.rpc import directory, faults
 from clusterd.wire.fault_pb2 import ClientInfo
 from clusterd.wire.fault_pb2_grpc import FaultStub
-from tests.support.kubernetes import RecordingEngine, eventually
+from tests.support.recording_engine import RecordingEngine
 from tests.support.services import opened, read, refusal, serving
+from tests.support.waiting import eventually
 
 CONTROLLER = "mindie-ms-controller"
 JOB = "job-00001"

@@ -13,8 +13,9 @@ from clusterd.mindcluster.server_tables import Allocation, Chip, Placement, serv
 from clusterd.rpc.jobs import JobService
 from clusterd.wire.job_pb2 import ClientInfo
 from clusterd.wire.job_pb2_grpc import JobStub, add_JobServicer_to_server
-from tests.support.kubernetes import RecordingEngine, eventually
+from tests.support.recording_engine import RecordingEngine
 from tests.support.services import opened, read, refusal, serving
+from tests.support.waiting import eventually
 
 
 def summary(job, status=Status.RUNNING, pods=0):

@@ -10,7 +10,7 @@ from clusterd.engine.loop import Engine
 from clusterd.rpc import launchers
 from clusterd.wire.launch_pb2 import LauncherMessage, LauncherOrders
 from clusterd.wire.launch_pb2_grpc import LaunchersStub
-from tests.support.story import JsonLedger
+from tests.support.json_ledger import JsonLedger
 
 IDENTITY = {
     "job": "llm",

@@ -10,7 +10,7 @@ from clusterd.core.faults import Health, Level, PublicFault
 from clusterd.core.nodes import NodeFacts, NodeView
 from clusterd.engine.port import UnavailableError
 from clusterd.wire.public_fault_pb2_grpc import PubFaultStub
-from tests.support.kubernetes import RecordingEngine
+from tests.support.recording_engine import RecordingEngine
 from tests.support.services import SENT, claim, request, serving
 
 

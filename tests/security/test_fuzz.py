@@ -43,4 +43,4 @@ def test_no_rpc_crashes_or_hangs(cluster):
     outcomes = asyncio.run(calls.fuzz(cluster, rounds=15, seed=1))
     assert {m: ends for m, ends in outcomes.items() if ends.keys() & calls.FAILURES} == {}
     assert all(outcomes[method]["OK"] for method in outcomes if "/Recover/Report" in method)
-    assert "Traceback" not in cluster.server.log.read_text()
+    assert "Traceback" not in cluster.server.log

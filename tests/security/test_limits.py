@@ -25,7 +25,7 @@ from clusterd.wire import agent_pb2, recover_pb2
 from clusterd.wire.public_fault_pb2_grpc import PubFaultStub
 from clusterd.wire.recover_pb2_grpc import RecoverStub
 from tests.support import services
-from tests.support.kubernetes import RecordingEngine, running
+from tests.support.recording_engine import RecordingEngine
 from tests.support.security import (
     DIRECT,
     Keys,
@@ -35,7 +35,8 @@ from tests.support.security import (
     start,
     status,
 )
-from tests.support.server import Server, until
+from tests.support.server import Server
+from tests.support.waiting import running, until
 
 MIB = 2**20
 HEALTH = "/Recover/HealthCheck"

@@ -13,7 +13,8 @@ from clusterd.kube.api import UNREACHABLE, ApiError
 from clusterd.rpc.permissions import RULES, Caller, Policy, RefusedError
 from clusterd.rpc.scopes import Scopes
 from tests.support import kubernetes_objects as make
-from tests.support.kubernetes import RecordingEngine, connect, eventually
+from tests.support.kubernetes import connect
+from tests.support.recording_engine import RecordingEngine
 from tests.support.secured_cluster import account_token
 from tests.support.security import (
     DIRECT,
@@ -24,6 +25,7 @@ from tests.support.security import (
     start,
     status,
 )
+from tests.support.waiting import eventually
 
 
 def named(*parts):
@@ -86,7 +88,7 @@ async def test_a_token_reaches_only_what_is_its_own(cluster, role, name, subject
     token = cluster.keys.token(role, name)
     async with (
         cluster.keys.channel(cluster.tls) as tls,
-        grpc.aio.insecure_channel(cluster.server.target, DIRECT) as cleartext,
+        grpc.aio.insecure_channel(cluster.server.grpc, DIRECT) as cleartext,
     ):
         await asyncio.gather(*(check_reach(c, subject, allowed, token) for c in (tls, cleartext)))
 
@@ -119,7 +121,7 @@ async def test_over_tls_a_certificate_is_no_token(cluster):
     ids=["own pod", "other job's pod", "stranger", "trusted"],
 )
 async def test_without_a_token_the_address_decides(cluster, source, allowed):
-    async with channel_from(source, cluster.server.target) as channel:
+    async with channel_from(source, cluster.server.grpc) as channel:
         await check_reach(channel, cluster.a.uid, allowed)
 
 
@@ -140,7 +142,7 @@ async def test_a_service_label_opens_its_faults_but_no_other_job(cluster):
     async def known():
         return not (await refused("service-1") or await refused(jobs[1].uid))
 
-    async with channel_from(node.ip, cluster.server.target) as channel:
+    async with channel_from(node.ip, cluster.server.grpc) as channel:
         await eventually(known)
         await check_reach(channel, "service-1", FOLLOW | QUERY)
         await check_reach(channel, cluster.a.uid, set())
@@ -181,7 +183,7 @@ async def test_service_accounts_speak_for_their_node_or_job(cluster):
         await check_reach(channel, cluster.a.uid, READ | QUERY | FOLLOW | ORDER, operator)
         for token in useless:
             assert await status(channel, *init, token=token) is grpc.StatusCode.UNAUTHENTICATED
-    log = cluster.server.log.read_text()
+    log = cluster.server.log
     assert "operator a/admin (127.0.0.1) called /Recover/StressTest" in log
     assert not any(token[-20:] in log for token in (agent, trainer, viewer, operator, *useless))
 

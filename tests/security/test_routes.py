@@ -40,7 +40,7 @@ def routes():
 def reached(cluster, routes, authorization, has_certificate=True):
     keys = cluster.keys
     with httpx.Client(
-        base_url=f"https://127.0.0.1:{cluster.server.http_port}",
+        base_url=cluster.server.url.replace("http", "https"),
         verify=keys.authority.context(keys.client if has_certificate else None),
         headers={"Authorization": authorization} if authorization else {},
         trust_env=False,

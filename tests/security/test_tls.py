@@ -16,7 +16,8 @@ from clusterd.client import Client, ClientError
 from clusterd.core.policy import Policy, Strategy
 from clusterd.settings import SettingsError, load
 from tests.support.agents import noded
-from tests.support.kubernetes import eventually
+from tests.support.ports import free_port
+from tests.support.process import clean_environment
 from tests.support.security import (
     DIRECT,
     Authority,
@@ -26,7 +27,8 @@ from tests.support.security import (
     status,
     tls_target,
 )
-from tests.support.server import Server, clean_environment, free_port, until
+from tests.support.server import Server
+from tests.support.waiting import eventually, until
 
 CHECK = "/grpc.health.v1.Health/Check"
 SIGNALS = "/Recover/SubscribeProcessManageSignal"

@@ -12,7 +12,7 @@ from clusterd.engine.port import StoreError
 from clusterd.store import replicas, tables
 from clusterd.store.database import open_database
 from clusterd.store.ledger import SqlLedger
-from tests.support.server import free_port
+from tests.support.ports import free_port
 from tests.support.story import Story
 
 

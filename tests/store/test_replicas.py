@@ -10,7 +10,7 @@ from clusterd.engine.port import StoreError
 from clusterd.store.database import open_database
 from clusterd.store.ledger import SqlLedger
 from clusterd.store.replicas import SqlLease, SqlTray
-from tests.support.server import until
+from tests.support.waiting import until
 
 CHANGES = Changes(problems={"a": Problem("a", "b", 1)})
 

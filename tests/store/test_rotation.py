@@ -20,8 +20,9 @@ from clusterd.store.archives import Archives, read
 from clusterd.store.database import connect, open_database, parse_url
 from clusterd.store.history import Kind
 from clusterd.store.stray_faults import close_strays
-from tests.support.server import Server, until
+from tests.support.server import Server
 from tests.support.short_jobs import DAY, ShortJobs
+from tests.support.waiting import until
 
 # Forked from a clean process, since this one may have gRPC's threads in it.
 FORKS = multiprocessing.get_context("forkserver")

@@ -13,8 +13,9 @@ import psycopg
 from clusterd.wire import recover_pb2 as wire
 from clusterd.wire.recover_pb2_grpc import RecoverStub
 from tests.support import kubernetes_objects as make
-from tests.support.kubernetes import eventually
-from tests.support.kubernetes_server import Server, new_nodes, outcome
+from tests.support.ascend_cluster import new_nodes, outcome
+from tests.support.kubernetes_server import KubernetesServer
+from tests.support.waiting import eventually
 
 RETRY = 0.02
 CHANNEL = [(f"grpc.{bound}_reconnect_backoff_ms", 100) for bound in ("initial", "max")]
@@ -53,7 +54,7 @@ class Cable:
         self._ends.discard(writer)
 
 
-class Replica(Server):
+class Replica(KubernetesServer):
     async def state(self):
         with contextlib.suppress(httpx.HTTPError):
             return (await self.call("GET", "/healthz")).json()["status"]
@@ -61,9 +62,7 @@ class Replica(Server):
 
     async def call(self, method, path, **options):
         async with httpx.AsyncClient(trust_env=False, verify=False, timeout=10) as client:
-            return await client.request(
-                method, f"http://127.0.0.1:{self.http_port}{path}", **options
-            )
+            return await client.request(method, f"{self.url}{path}", **options)
 
 
 class Replicas:
@@ -142,7 +141,7 @@ class Trainer:
         labels = {"framework": "pytorch", "process-recover-enable": "on"}
         self.job = make.Job(replicas.space, name, nodes, 2, labels, {"recover-strategy": "recover"})
         self._admin.start_job(self.job)
-        self._targets = [replica.target for replica in replicas.all]
+        self._targets = [replica.grpc for replica in replicas.all]
         self._who = wire.ClientInfo(jobId=self.job.uid, role="taskd")
         self._signals, self._last, self._stubs = asyncio.Queue(), None, {}
         self.heard_from = {}  # how many signals each replica has sent, repeats included
@@ -233,7 +232,7 @@ async def ordeal(replicas, harms, jobs=2, pause=0.2):
 
             async def taken_over(leader=leader):
                 async with asyncio.timeout(30):
-                    while not probe.heard_from.keys() - {leader.target}:  # noqa: ASYNC110
+                    while not probe.heard_from.keys() - {leader.grpc}:  # noqa: ASYNC110
                         await asyncio.sleep(0.005)
 
             if (took := await replicas.hurt(leader, how, taken_over)) is not None:

@@ -3,25 +3,22 @@
 A conftest.py imports the fixtures: `plane` lasts for a test file, `space` for one test.
 """
 
-import asyncio
-import inspect
 import itertools
 import json
 import secrets
-import socket
 import subprocess
 import time
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 import httpx
 import pytest
 
-from clusterd.core.events import Reply
 from clusterd.kube.api import Api
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.credentials import load_credentials
 from tests.support.kubernetes_admin import Admin
 from tests.support.kubernetes_objects import namespace
+from tests.support.ports import free_port
 from tests.support.tools import programs
 
 # group, version, plural, kind, whether status is a subresource
@@ -31,12 +28,6 @@ CRDS = [
     ("mindxdl.gitee.com", "v1", "ascendjobs", "AscendJob", True),
 ]
 _spaces = itertools.count()
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class ControlPlane:
@@ -177,62 +168,7 @@ def space(plane):
     return name
 
 
-async def eventually(look, seconds=60):
-    """Returns what `look` gives, once that is true and it raises no AssertionError."""
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            seen = look()
-            seen = await seen if inspect.isawaitable(seen) else seen
-            assert seen, f"still {seen!r} after {seconds} s"
-            return seen
-        except AssertionError:
-            if time.monotonic() > deadline:
-                raise
-        await asyncio.sleep(0.03)
-
-
-class RecordingEngine:
-    """Stands where the engine would: it keeps the events, and a test issues the effects."""
-
-    def __init__(self):
-        self.events, self._listeners = [], []
-
-    def post(self, event):
-        self.events.append(event)
-
-    async def room(self):
-        pass
-
-    async def ask(self, request):
-        self.events.append(request)
-        return Reply()
-
-    def listen(self, listener):
-        self._listeners.append(listener)
-
-    def issue(self, *effects):
-        for effect, listener in itertools.product(effects, self._listeners):
-            listener(effect)
-
-    def seen(self, kind):
-        return [event for event in self.events if isinstance(event, kind)]
-
-
 async def connect(kubeconfig, engine, write_rate=200):
     """A `Cluster` that is not yet running."""
     api = Api(await load_credentials({"KUBECONFIG": str(kubeconfig)}))
     return Cluster(api, engine, write_rate)
-
-
-@asynccontextmanager
-async def running(*coroutines):
-    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
-    try:
-        yield
-    finally:
-        for task in tasks:
-            task.cancel()
-        for task in tasks:
-            with suppress(asyncio.CancelledError):
-                await task

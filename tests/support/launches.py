@@ -12,8 +12,10 @@ from pathlib import Path
 
 import httpx
 
+from tests.support.ports import free_port
+from tests.support.process import clean_environment
 from tests.support.runs import lines_of
-from tests.support.server import clean_environment, free_port, until
+from tests.support.waiting import until
 
 TRAPPED = Path(__file__).with_name("trapped_training.py")
 PATIENCE = 240
@@ -28,7 +30,7 @@ class Launches:
         self._ports = free_port(), free_port()
         self.address = f"127.0.0.1:{self._ports[0]}"
         self._processes = {}
-        self._http = httpx.Client(trust_env=False, timeout=60)
+        self._http = httpx.Client(trust_env=False, verify=False, timeout=60)
 
     def __enter__(self):
         return self

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import psycopg
 
-from tests.support.server import free_port, until
+from tests.support.ports import free_port
 from tests.support.tools import programs
+from tests.support.waiting import until
 
 NOBODY = 65534
 # Popen's own `user` would fork this process, which can crash in gRPC's fork handlers.

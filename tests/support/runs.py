@@ -5,19 +5,12 @@ import json
 import re
 import subprocess
 import sys
-import time
 
 import httpx
 import psutil
 import yaml
 
-
-def eventually(condition, within=90):
-    deadline = time.monotonic() + within
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return found
+from tests.support.waiting import until
 
 
 def is_gone(process):
@@ -80,7 +73,7 @@ class Run:
             assert found or not ended, "it ended early"
             return found
 
-        return eventually(holds)
+        return until(holds)
 
     def said(self, pattern):
         return self.when(lambda: re.search(pattern, self.stdout + self.stderr))
@@ -93,7 +86,11 @@ class Run:
 
     def get(self, path):
         url = self.said(r"status at (\S+/),")[1]
-        return httpx.get(url + path, trust_env=False, timeout=30).raise_for_status().json()
+        return (
+            httpx.get(url + path, trust_env=False, verify=False, timeout=30)
+            .raise_for_status()
+            .json()
+        )
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)

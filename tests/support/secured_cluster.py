@@ -8,10 +8,11 @@ import grpc
 from clusterd.wire import recover_pb2
 from clusterd.wire.recover_pb2_grpc import RecoverStub
 from tests.support import kubernetes_objects as make
+from tests.support.ascend_cluster import recoverable
 from tests.support.kubernetes import ControlPlane
-from tests.support.kubernetes_server import Server, recoverable
+from tests.support.kubernetes_server import KubernetesServer
 from tests.support.security import DIRECT, Keys, bearer, tls_target
-from tests.support.server import until
+from tests.support.waiting import until
 
 
 @contextmanager
@@ -25,7 +26,10 @@ def secured_cluster(home, **settings):
         "log_level": "debug",
         **settings,
     }
-    with ControlPlane(home) as plane, Server(home, plane.kubeconfig, **settings) as server:
+    with (
+        ControlPlane(home) as plane,
+        KubernetesServer(home, plane.kubeconfig, **settings) as server,
+    ):
         jobs = {}
         for space, address in (("a", "127.0.0.11"), ("b", "127.0.0.12")):
             node = make.Node(f"node-{space}", address, chips=4)
@@ -33,8 +37,8 @@ def secured_cluster(home, **settings):
             plane.admin.create(make.namespace(space))
             plane.admin.add_node(node)
             plane.admin.start_job(jobs[space])
-        tls = until(lambda: tls_target(server.log.read_text()), "the server")
-        with grpc.insecure_channel(server.target, DIRECT) as channel:
+        tls = until(lambda: tls_target(server.log), "the server")
+        with grpc.insecure_channel(server.grpc, DIRECT) as channel:
             for job in jobs.values():
                 until(lambda job=job: _registers(RecoverStub(channel), job, keys), "a job")
         yield SimpleNamespace(plane=plane, server=server, keys=keys, tls=tls, **jobs)

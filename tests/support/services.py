@@ -9,7 +9,7 @@ import pytest
 from clusterd.cli.wiring import Wiring, services
 from clusterd.settings import Settings
 from clusterd.wire import public_fault_pb2
-from tests.support.kubernetes import running
+from tests.support.waiting import running
 
 SENT = 1_767_225_600_000
 

@@ -24,9 +24,10 @@ from clusterd.core.signals import FaultType
 from clusterd.core.views import JobStatus
 from clusterd.engine import backlog
 from clusterd.mindcluster.code_rules import BUILT_IN
+from tests.support.json_ledger import JsonLedger
 from tests.support.simulation_client import PER_POD
 from tests.support.simulation_platform import DEVICES, Machine, Workload
-from tests.support.story import START, JsonLedger
+from tests.support.story import START
 
 CALM = 4 * 3600
 MAX_STEPS = 20_000

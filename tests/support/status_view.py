@@ -12,7 +12,7 @@ from clusterd.core.policy import Eviction, Policy, Strategy
 from clusterd.wire.agent_pb2 import AgentMessage, AgentReport
 from clusterd.wire.agent_pb2_grpc import NodeAgentsStub
 from tests.support.fleet import DEVICES
-from tests.support.server import until
+from tests.support.waiting import until
 
 # Markup, a formula, quotes, a line break and an order to the terminal.
 NASTY = '=1+1<img src=x onerror="window.hacked=1">\',"\nforged\x1b[2J[bold]/?#%'

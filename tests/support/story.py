@@ -11,87 +11,24 @@ Pod `train-N` has rank N and starts on `node-N`. The platform does nothing of it
 write is acknowledged, but a pod goes only when the test says so.
 """
 
-from functools import reduce
 from itertools import count, groupby
-from operator import or_
 
-import msgspec
 from msgspec.structs import replace
 
 from clusterd.core import effects, events
 from clusterd.core.config import Config, Waits
 from clusterd.core.faults import Fault, Level, Part, Report
-from clusterd.core.incidents import Incident
 from clusterd.core.machine import Core
-from clusterd.core.nodes import NodeFacts, NodeMemory, NodeView
+from clusterd.core.nodes import NodeFacts
 from clusterd.core.pods import JobSpec, Pod, PodPhase
 from clusterd.core.policy import Policy, Strategy
-from clusterd.core.records import ClusterRecord, JobRecord, Owed, Problem, Snapshot
+from clusterd.core.records import Snapshot
 from clusterd.core.signals import FaultType, Result
 from clusterd.engine import backlog
+from tests.support.json_ledger import JsonLedger
 
 START = 1_800_000_000.0
 PLUGIN = "device-plugin"
-
-
-def _kinds_of(base):
-    for kind in base.__subclasses__():
-        yield kind
-        yield from _kinds_of(kind)
-
-
-_ANY_WRITE = reduce(or_, _kinds_of(effects.Write))
-_ROWS = {
-    "cluster": ClusterRecord,
-    "jobs": JobRecord,
-    "memories": NodeMemory,
-    "incidents": Incident,
-    "owed": tuple[_ANY_WRITE, float],
-    "nodes": NodeView,
-    "pods": Pod,
-    "problems": Problem,
-}
-_DECODERS = {table: msgspec.json.Decoder(kind) for table, kind in _ROWS.items()}
-
-
-class JsonLedger:
-    """Keeps what the database would, as the same JSON, without the cost of SQL."""
-
-    def __init__(self):
-        self._tables = {table: {} for table in _ROWS}
-        self._last_entry = 0
-
-    def commit(self, changes):
-        rows = {table: getattr(changes, table) for table in _ROWS} | {
-            "cluster": {1: changes.cluster} if changes.cluster else {},
-            "jobs": {key: job.record for key, job in changes.jobs.items()},
-            "owed": {key: o and (o.write, o.due) for key, o in changes.owed.items()},
-        }
-        for table, values in rows.items():
-            for key, value in values.items():
-                if value is None:
-                    self._tables[table].pop(key, None)
-                else:
-                    self._tables[table][key] = msgspec.json.encode(value)
-        self._last_entry = changes.entries[-1].id if changes.entries else self._last_entry
-
-    def load(self):
-        rows = {
-            table: {key: _DECODERS[table].decode(text) for key, text in texts.items()}
-            for table, texts in self._tables.items()
-        }
-        return Snapshot(
-            cluster=rows["cluster"].get(1, ClusterRecord()),
-            jobs=list(rows["jobs"].values()),
-            memories=rows["memories"],
-            open_incidents=[i for i in rows["incidents"].values() if i.closed is None],
-            last_incident=max(rows["incidents"], default=0),
-            last_entry=self._last_entry,
-            owed=[Owed(*owed) for owed in rows["owed"].values()],
-            nodes=list(rows["nodes"].values()),
-            pods=list(rows["pods"].values()),
-            problems=list(rows["problems"].values()),
-        )
 
 
 def _runs(numbers):

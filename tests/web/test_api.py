@@ -15,7 +15,6 @@ from clusterd.core.pods import Advice, JobSpec
 from clusterd.core.records import Changes, Problem
 from clusterd.store.database import connect, parse_url
 from clusterd.store.ledger import SqlLedger
-from tests.support.server import until
 from tests.support.status_view import (
     NASTY,
     RESCHEDULED,
@@ -26,6 +25,7 @@ from tests.support.status_view import (
     report,
     reschedule,
 )
+from tests.support.waiting import until
 
 LISTS = ("nodes", "jobs", "pods", "incidents", "faults", "journal")
 

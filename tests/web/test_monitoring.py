@@ -13,9 +13,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from clusterd.cli.wiring import StartError
 from clusterd.cli.wiring.web import check_webhook
-from tests.support.server import Server, clean_environment, free_port, until
+from tests.support.ports import free_port
+from tests.support.process import clean_environment
+from tests.support.server import Server
 from tests.support.status_view import SETTINGS, api, fail_job, reschedule
 from tests.support.tools import programs
+from tests.support.waiting import until
 
 RULES = Path(__file__).parents[2] / "deploy/alerts.yaml"
 

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from tests.support.server import clean_environment
+from tests.support.process import clean_environment
 from tests.support.status_view import fail_job, reschedule
 
 

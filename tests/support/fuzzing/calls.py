@@ -117,7 +117,7 @@ async def fuzz(cluster, rounds, seed):
     async def one(method, messages):
         outcomes[method][await _outcome(channel, method, messages, token_for(cluster, method))] += 1
 
-    async with grpc.aio.insecure_channel(cluster.server.target, DIRECT) as channel:
+    async with grpc.aio.insecure_channel(cluster.server.grpc, DIRECT) as channel:
         for _ in range(rounds):
             calls = []
             for method in random.sample(sorted(METHODS), len(METHODS)):

@@ -39,8 +39,8 @@ from clusterd.noded import config, link, machine, survey
 from clusterd.replay import trace
 from clusterd.store import archives, database
 from tests.support import kubernetes_objects as make
-from tests.support.agents import chip_table
 from tests.support.fuzzing.mutations import bombs, mutate
+from tests.support.probe_texts import chip_table
 from tests.support.security import Authority
 from tests.support.services import SENT, message
 

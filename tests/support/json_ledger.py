@@ -1,0 +1,51 @@
+"""Keeps what the database would, as the same JSON, without the cost of SQL."""
+
+from collections import defaultdict
+from functools import cache
+
+import msgspec
+
+from clusterd.core.records import ClusterRecord, Owed, Snapshot
+
+_decoder = cache(msgspec.json.Decoder)
+
+
+class JsonLedger:
+    def __init__(self):
+        self._tables = defaultdict(dict)
+        self._due, self._last_entry = {}, 0
+
+    def commit(self, changes):
+        tables = msgspec.structs.asdict(changes) | {
+            "cluster": {1: changes.cluster} if changes.cluster else {},
+            "jobs": {key: job.record for key, job in changes.jobs.items()},
+            "owed": {key: owed and owed.write for key, owed in changes.owed.items()},
+            "spans": {},  # history, which the core never reads back
+        }
+        for name, rows in tables.items():
+            for key, value in rows.items() if isinstance(rows, dict) else ():
+                if value is None:
+                    self._tables[name].pop(key, None)
+                else:
+                    self._tables[name][key] = type(value), msgspec.json.encode(value)
+        self._due |= {key: owed.due for key, owed in changes.owed.items() if owed}
+        self._last_entry = changes.entries[-1].id if changes.entries else self._last_entry
+
+    def _read(self, name):
+        return {
+            key: _decoder(kind).decode(text) for key, (kind, text) in self._tables[name].items()
+        }
+
+    def load(self):
+        incidents = self._read("incidents")
+        return Snapshot(
+            cluster=self._read("cluster").get(1, ClusterRecord()),
+            memories=self._read("memories"),
+            open_incidents=[one for one in incidents.values() if one.closed is None],
+            last_incident=max(incidents, default=0),
+            last_entry=self._last_entry,
+            owed=[Owed(write, self._due[key]) for key, write in self._read("owed").items()],
+            **{
+                name: [*self._read(name).values()] for name in ("jobs", "nodes", "pods", "problems")
+            },
+        )

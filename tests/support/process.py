@@ -1,0 +1,70 @@
+"""A real clusterd server process, whatever its platform."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import httpx
+
+from tests.support.ports import free_port
+
+CLUSTERD = [sys.executable, "-m", "clusterd"]
+
+
+def clean_environment(**extra):
+    ours = ("CLUSTERD_", "POD_IP", "KUBE")
+    return {k: v for k, v in os.environ.items() if not k.startswith(ours)} | extra
+
+
+class ServerProcess:
+    """Use as a context manager. It keeps its ports and its log over restarts."""
+
+    def __init__(self, folder, arguments, settings, **variables):
+        self.folder, self.log_file = folder, folder / f"server-{id(self)}.log"
+        self.command, self.env = [*CLUSTERD, *arguments], clean_environment(**variables)
+        self.settings = {"grpc_port": free_port(), "http_port": free_port(), **settings}
+        self.grpc = f"127.0.0.1:{self.settings['grpc_port']}"
+        self.url = f"http://127.0.0.1:{self.settings['http_port']}"
+        self.process = None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    @property
+    def log(self):
+        return self.log_file.read_text()
+
+    def start(self, *arguments, **options):
+        settings = {f"CLUSTERD_{name.upper()}": str(value) for name, value in self.settings.items()}
+        with self.log_file.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*self.command, *arguments],
+                env=self.env | settings,
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                **options,
+            )
+
+    def kill(self, how=signal.SIGKILL):
+        """Returns the exit status."""
+        self.process.send_signal(how)
+        return self.process.wait(60)
+
+    def restart(self, meanwhile=lambda: None):
+        self.kill()
+        meanwhile()
+        self.start()
+
+    def get(self, path, **query):
+        # Without `verify` each call would first read all of the system's certificates.
+        response = httpx.get(
+            f"{self.url}{path}", params=query, trust_env=False, verify=False, timeout=30
+        )
+        return response.raise_for_status().json()
