@@ -4,15 +4,17 @@ import json
 
 import msgspec
 
+from clusterd.manifest.kinds import KINDS
 from clusterd.noded.config import Config
-from clusterd.settings.model import AllSettings
+from clusterd.settings.model import NAMES
 from tests.support import chart
 
 SCHEMA = chart.CHART / "values.schema.json"
+JOB_KINDS = chart.CHART / "job-kinds.yaml"
 MANIFESTS = {"default": (), "mindcluster": ("mindcluster",), "replicas": ("replicas",)}
 # These have values of their own, or the chart's ports, probes and volumes depend on them.
 RESERVED = {
-    *("platform", "platform_fd", "kubeconfig", "reschedule", "rank_tables", "database", "job_dir"),
+    *("platform", "kubeconfig", "reschedule", "rank_tables", "database", "job_dir"),
     *("address", "grpc_port", "grpc_tls_port", "http_port"),
     *("tls_cert_file", "tls_key_file", "tls_client_ca_file", "http_tls"),
     *("service_accounts", "token_secrets_file", "operator_token", "webhook_url"),
@@ -23,10 +25,22 @@ def schema():
     """With the names of today's settings, and of the keys of the agent's file."""
     whole = json.loads(SCHEMA.read_text())
     settings, agent = whole["properties"]["settings"], whole["properties"]["agent"]["properties"]
-    settings["propertyNames"]["enum"] = sorted(AllSettings.model_fields.keys() - RESERVED)
+    settings["propertyNames"]["enum"] = sorted(set(NAMES) - RESERVED)
     keys = [field.encode_name for field in msgspec.structs.fields(Config)]
     agent["config"]["propertyNames"]["enum"] = sorted(keys)
     return json.dumps(whole, indent=2) + "\n"
+
+
+def job_kinds():
+    """The role's rules for the kinds of job. MindCluster's are also fetched, to be linted."""
+    lines = ["# The kinds of job, from clusterd/manifest/kinds by `make manifests`."]
+    for kind in KINDS:
+        lines += [
+            f"- apiGroups: [{json.dumps(kind.resource.group)}]",
+            f"  resources: [{kind.resource.plural}]",
+            f"  verbs: [{'get, ' if kind.is_mindclusters else ''}list, watch]",
+        ]
+    return "\n".join([*lines, ""])
 
 
 def manifest_path(name):
@@ -41,5 +55,6 @@ def manifest(name):
 
 if __name__ == "__main__":
     SCHEMA.write_text(schema())
+    JOB_KINDS.write_text(job_kinds())
     for each in MANIFESTS:
         manifest_path(each).write_text(manifest(each))

@@ -9,17 +9,16 @@ from typing import Any
 import msgspec
 
 from clusterd.core.pods import Advice
-from clusterd.kube.api import CONFIG_MAPS, UNREACHABLE, ApiError, Resource
+from clusterd.kube.api import CONFIG_MAPS, UNREACHABLE, ApiError
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.objects import PodGroup
+from clusterd.manifest.kinds import KINDS
 from clusterd.manifest.lint import advise, document_of
+from clusterd.manifest.objects import Resource
 
 log = logging.getLogger(__name__)
 
-_KINDS = {
-    "mindxdl.gitee.com": Resource("AscendJob", "/apis/mindxdl.gitee.com/v1", "ascendjobs"),
-    "batch.volcano.sh": Resource("Job", "/apis/batch.volcano.sh/v1alpha1", "jobs"),
-}
+_KINDS = {kind.resource.group: kind.resource for kind in KINDS if kind.is_mindclusters}
 _PAUSE, _PAUSE_AFTER_FAILURE = 0.05, 5
 
 

@@ -2,30 +2,18 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from http import HTTPStatus
-from urllib.parse import quote
 
 import aiohttp
 import msgspec
 
 from clusterd import __version__
 from clusterd.kube.credentials import Credentials, CredentialsError
+from clusterd.manifest.objects import Resource
 
 UNREACHABLE = 0
 _CONNECT_TIMEOUT = 5
 _REQUEST_TIMEOUT = 30
-
-
-@dataclass(frozen=True)
-class Resource:
-    kind: str
-    prefix: str
-    plural: str
-
-    def path(self, namespace: str = "", name: str = "") -> str:
-        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-        return f"{self.prefix}{scope}/{self.plural}/{quote(name, safe='')}".rstrip("/")
 
 
 NODES = Resource("Node", "/api/v1", "nodes")

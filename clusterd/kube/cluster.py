@@ -7,17 +7,17 @@ from typing import Any
 from clusterd.engine.port import Port
 from clusterd.kube.api import CONFIG_MAPS, NODES, POD_GROUPS, PODS, Api
 from clusterd.kube.informer import Informer, Selection, T
-from clusterd.kube.kinds import KINDS, Workload
 from clusterd.kube.objects import CHIPS_IN_USE, GROUP_NAME, ConfigMap, Node, Pod, PodGroup
 from clusterd.kube.problems import Problems
 from clusterd.kube.writer import Writer
+from clusterd.manifest.kinds import KINDS, JobObject
 
 MINDX_DL = "mindx-dl"
 CLUSTER_SYSTEM = "cluster-system"
 VOLCANO_SYSTEM = "volcano-system"
 
-_JOB_APIS = ("mindxdl.gitee.com/", "batch.volcano.sh/")
-_OWNERS = {(kind.resource.prefix.split("/")[2], kind.resource.kind) for kind in KINDS}
+_JOB_APIS = tuple(f"{kind.resource.group}/" for kind in KINDS if kind.is_mindclusters)
+_OWNERS = {(kind.resource.group, kind.resource.kind) for kind in KINDS}
 
 
 class Cluster:
@@ -38,7 +38,7 @@ class Cluster:
             for kind in KINDS
         }
 
-        self.workloads: dict[str, Workload] = {}  # by UID
+        self.workloads: dict[str, JobObject] = {}  # by UID
         for informer in self.kinds.values():
             informer.listen(self._on_workload)
         self._pods_by_job: dict[str, dict[str, Pod]] = {}
@@ -82,7 +82,7 @@ class Cluster:
         finally:
             await self.api.close()
 
-    def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
+    def _on_workload(self, old: JobObject | None, new: JobObject | None) -> None:
         if new:
             self.workloads[new.metadata.uid] = new
         elif old:

@@ -12,10 +12,10 @@ from clusterd.kube.api import PODS, ApiError
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.events import record_event
 from clusterd.kube.jobs import JobWatch
-from clusterd.kube.kinds import DISRUPTION_TARGET
 from clusterd.kube.queue import Done, Priority, RefusedError
 from clusterd.kube.taints import Taints
 from clusterd.kube.writer import is_gone
+from clusterd.manifest.objects import DISRUPTION_TARGET
 
 
 class Deletions:

@@ -3,9 +3,10 @@
 import time
 from http import HTTPStatus
 
-from clusterd.kube.api import ApiError, Resource
+from clusterd.kube.api import ApiError
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.queue import Priority
+from clusterd.manifest.objects import Resource
 
 _EVENTS = Resource("Event", "/api/v1", "events")
 _LONGEST_MESSAGE, _LONGEST_PREFIX = 1024, 200

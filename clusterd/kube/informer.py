@@ -10,9 +10,9 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from clusterd.kube.api import UNREACHABLE, Api, ApiError, Resource, Status
-from clusterd.kube.objects import Object, Slim
+from clusterd.kube.api import UNREACHABLE, Api, ApiError, Status
 from clusterd.kube.problems import Problems
+from clusterd.manifest.objects import Object, Resource, Slim
 
 log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Object)

@@ -10,11 +10,12 @@ from clusterd.core.pods import Controller, JobSpec
 from clusterd.core.policy import Policy, Success
 from clusterd.kube.advice import Adviser
 from clusterd.kube.cluster import Cluster
-from clusterd.kube.kinds import KINDS, AscendJob, Workload
 from clusterd.kube.nodes import is_ascend_950
-from clusterd.kube.objects import GROUP_NAME, JOB_SET, Meta, Owner, Pod, PodGroup
+from clusterd.kube.objects import GROUP_NAME, UID_LABELS, Pod, PodGroup
 from clusterd.kube.plugin import PluginWatch, was_bound_by_plugin
 from clusterd.kube.pods import PodWatch, shares_a_chip
+from clusterd.manifest.kinds import KINDS, JobObject
+from clusterd.manifest.objects import Meta, Owner
 from clusterd.manifest.policy import opts_in, parse_policy, whole_number
 from clusterd.mindcluster import annotations
 
@@ -75,7 +76,7 @@ class JobWatch:
         for job in {group.job for group in (old, new) if group and group.job}:
             self._update(job)
 
-    def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
+    def _on_workload(self, old: JobObject | None, new: JobObject | None) -> None:
         found = new or old
         assert found
         uid = found.metadata.uid
@@ -138,8 +139,8 @@ class JobWatch:
     def _spec(self, job: str) -> JobSpec | None:
         group, workload = self._cluster.group_of(job), self._cluster.workloads.get(job)
         pods = self._from_pods.get(job, _NO_PODS)
-        if workload and JOB_SET + "jobset-uid" in workload.metadata.labels and pods is _NO_PODS:
-            return None  # its pods belong to its JobSet
+        if workload and pods is _NO_PODS and workload.metadata.labels.keys() & UID_LABELS:
+            return None  # its pods belong to its owner
         if workload and group is None and not _stands_alone(workload, pods):
             return None
         parent = self._parent(workload)
@@ -172,7 +173,7 @@ class JobWatch:
         )
         return self._with_group(spec, group) if group else spec
 
-    def _parent(self, workload: Workload | None) -> Workload | None:
+    def _parent(self, workload: JobObject | None) -> JobObject | None:
         owner = workload.metadata.controller if workload else None
         parent = self._cluster.workloads.get(owner.uid) if owner else None
         return parent if parent and parent.is_only_an_owner else None
@@ -202,14 +203,14 @@ def _opts_in(meta: Meta) -> bool:
     return opts_in(meta.labels, meta.annotations)
 
 
-def _stands_alone(workload: Workload, pods: _FromPods) -> bool:
+def _stands_alone(workload: JobObject, pods: _FromPods) -> bool:
     """Whether it can be a job without a PodGroup."""
     if workload.is_mindclusters:  # these come and go with their PodGroup, if they have one at all
         return pods is not _NO_PODS and GROUP_NAME not in pods.first.annotations
     return not workload.is_only_an_owner and workload.size() > 0
 
 
-def _templates(workload: Workload) -> list[Meta]:
+def _templates(workload: JobObject) -> list[Meta]:
     """They stand for the pods while there are none."""
     return [
         Meta(
@@ -220,7 +221,7 @@ def _templates(workload: Workload) -> list[Meta]:
     ]
 
 
-def _identity(group: PodGroup | None, workload: Workload | None) -> tuple[str, Owner]:
+def _identity(group: PodGroup | None, workload: JobObject | None) -> tuple[str, Owner]:
     if group and (owner := group.metadata.controller):
         return group.metadata.namespace, owner
     assert workload
@@ -228,7 +229,7 @@ def _identity(group: PodGroup | None, workload: Workload | None) -> tuple[str, O
     return meta.namespace, Owner(kind=workload.resource.kind, name=meta.name)
 
 
-def _size(group: PodGroup | None, workload: Workload | None, pods: _FromPods) -> int:
+def _size(group: PodGroup | None, workload: JobObject | None, pods: _FromPods) -> int:
     least = max(group.spec.min_member if group else 0, pods.size)
     # The PodGroup that Volcano makes for another controller's pods asks for only one of them.
     if workload is None or (group and workload.wants_ascend()):
@@ -240,7 +241,7 @@ def _policy(
     labels: dict[str, str],
     notes: dict[str, str],
     kind: str,
-    workload: Workload | None,
+    workload: JobObject | None,
     chips: int,
     has_group: bool,
 ) -> Policy:
@@ -249,7 +250,7 @@ def _policy(
         notes,
         limit=workload.restart_limit() if workload else None,
         chips_per_pod=chips,
-        strategy_turns_on=isinstance(workload, AscendJob) and not has_group,
+        strategy_turns_on=bool(workload and workload.strategy_turns_on) and not has_group,
     )
     if kind in _SERVICE_KINDS or (workload and workload.runs_in_waves()):
         policy = replace(policy, success=Success.NEVER)
@@ -262,7 +263,7 @@ def _policy(
     )
 
 
-def _controller(workload: Workload) -> Controller:
+def _controller(workload: JobObject) -> Controller:
     halt, reason = workload.halt()
     return replace(workload.habits(), halt=halt, reason=reason)
 

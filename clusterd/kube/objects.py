@@ -1,77 +1,26 @@
 """The fields of Kubernetes objects that we read. The decoder skips the rest, which is most."""
 
 import re
-import sys
 
-from msgspec import Struct, field
+from msgspec import field
+
+from clusterd.manifest.kinds import KINDS
+from clusterd.manifest.objects import Condition, Object, Slim
 
 GROUP_NAME = "scheduling.k8s.io/group-name"
 CHIPS_IN_USE = "huawei.com/AscendReal"
-COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
-JOB_SET = "jobset.sigs.k8s.io/"
+UID_LABELS = tuple(kind.uid_label for kind in KINDS if kind.uid_label)
 
 _OTHER_ACCELERATORS = re.compile(
     r"nvidia\.com/(gpu|gpu\.shared|mig-.+)|amd\.com/gpu|google\.com/tpu|habana\.ai/gaudi"
     r"|aws\.amazon\.com/neuron|gpu\.intel\.com/(i915|xe)"
 )
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _WANTED_VARIABLES = frozenset({"MASTER_ADDR", "MINDIO_WAIT_MINDX_TIME"})
 _WANTED_MOUNTS = frozenset({"/user/cluster-info/datatrace-config"})
 
 
-class Slim(Struct, rename="camel", gc=False):
-    """Cached objects are shared between listeners, so nobody may change one."""
-
-
-class Owner(Slim):
-    api_version: str = ""
-    kind: str = ""
-    name: str = ""
-    uid: str = ""
-    controller: bool | None = None
-
-
-class Meta(Slim):
-    name: str = ""
-    namespace: str = ""
-    uid: str = ""
-    resource_version: str = ""
-    creation_timestamp: str | None = None
-    deletion_timestamp: str | None = None
-    deletion_grace_period_seconds: int | None = None
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
-    owner_references: tuple[Owner, ...] = ()
-
-    def __post_init__(self) -> None:
-        # Labels repeat across thousands of objects.
-        self.labels = {sys.intern(key): sys.intern(value) for key, value in self.labels.items()}
-        self.annotations = {
-            sys.intern(key): text for key, text in self.annotations.items() if key != _LAST_APPLIED
-        }
-
-    @property
-    def key(self) -> str:
-        return f"{self.namespace}/{self.name}" if self.namespace else self.name
-
-    @property
-    def controller(self) -> Owner | None:
-        return next((owner for owner in self.owner_references if owner.controller), None)
-
-
-class Object(Slim):
-    metadata: Meta
-
-
 class ConfigMap(Object):
     data: dict[str, str] = {}
-
-
-class Condition(Slim):
-    type: str = ""
-    status: str = ""
-    reason: str = ""
-    message: str = ""
 
 
 class Address(Slim):
@@ -179,8 +128,10 @@ class Pod(Object):
     def job(self) -> str:
         """The id of its job. Volcano makes a bare pod the owner of its own PodGroup."""
         if owner := self.metadata.controller:
-            job_set = self.metadata.labels.get(f"{JOB_SET}jobset-uid")
-            return job_set if job_set and not self.is_volcanos_ascend_pod else owner.uid
+            for label in UID_LABELS:
+                if (uid := self.metadata.labels.get(label)) and not self.is_volcanos_ascend_pod:
+                    return uid
+            return owner.uid
         return self.metadata.uid if GROUP_NAME in self.metadata.annotations else ""
 
     @property

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from clusterd.core import pods as model
 from clusterd.core.events import Event, PodGone, PodSeen
 from clusterd.kube.cluster import Cluster, concerns_us
-from clusterd.kube.kinds import Workload
-from clusterd.kube.objects import CHIPS_IN_USE, GROUP_NAME, Meta, Pod
+from clusterd.kube.objects import CHIPS_IN_USE, GROUP_NAME, Pod
+from clusterd.manifest.kinds import JobObject
+from clusterd.manifest.objects import Meta
 from clusterd.manifest.policy import whole_number
 from clusterd.mindcluster import annotations
 from clusterd.mindcluster.gojson import FormatError
@@ -92,7 +93,7 @@ class PodWatch:
             self._pods[pod.uid] = pod
             self._post(PodSeen(pod))
 
-    def _is_history(self, pod: Pod, workload: Workload) -> bool:
+    def _is_history(self, pod: Pod, workload: JobObject) -> bool:
         """It has ended, and its controller has moved on without deleting it."""
         if pod.status.phase == "Failed" and workload.keeps_failed_pods:
             return pod.metadata.uid in self._superseded or workload.rank(pod) is None
@@ -128,7 +129,7 @@ def _succession(pod: Pod) -> tuple[str, bool]:
     return pod.metadata.creation_timestamp or "", pod.status.phase != "Failed"
 
 
-def _rank_by_convention(pod: Pod, workload: Workload) -> int | None:
+def _rank_by_convention(pod: Pod, workload: JobObject) -> int | None:
     if GROUP_NAME in pod.metadata.annotations and workload.wants_ascend():
         return None  # the plugin has an order of its own, and will annotate the pod
     rank = workload.rank(pod)

@@ -9,19 +9,20 @@ from typing import Any
 
 from msgspec import field
 
-from clusterd.kube.api import CONFIG_MAPS, PODS, ApiError, Resource
+from clusterd.kube.api import CONFIG_MAPS, PODS, ApiError
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.informer import Selection
-from clusterd.kube.objects import ConfigMap, Object, Pod, Slim
+from clusterd.kube.objects import ConfigMap, Pod
 from clusterd.kube.queue import Priority, WriteQueue
+from clusterd.manifest.kinds.deployment import Deployment
+from clusterd.manifest.kinds.volcano_job import VolcanoJob
+from clusterd.manifest.objects import Object, Resource, Slim
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.hccl.building import RANK_INDEX, IncompleteError, Member, build, seat
 from clusterd.mindcluster.hccl.table import INITIALIZING, Form, TableError, render
 
 _SERVED = "ring-controller.atlas in (ascend-910,ascend-910b)"
 _PREFIX, _KEY = "rings-config-", "hccl.json"
-_VOLCANO_JOBS = Resource("Job", "/apis/batch.volcano.sh/v1alpha1", "jobs")
-_DEPLOYMENTS = Resource("Deployment", "/apis/apps/v1", "deployments")
 _IS_INITIALIZING = re.compile(r'"status"\s*:\s*"initializing"')
 
 
@@ -113,8 +114,8 @@ class RankTables:
             _Rings,
             keep=lambda found: found.metadata.name.startswith(_PREFIX),
         )
-        self._volcano_jobs = cluster.watch(Selection(_VOLCANO_JOBS, labels=_SERVED), _Job)
-        self._deployments = cluster.watch(Selection(_DEPLOYMENTS, labels=_SERVED), _Job)
+        self._volcano_jobs = cluster.watch(Selection(VolcanoJob.resource, labels=_SERVED), _Job)
+        self._deployments = cluster.watch(Selection(Deployment.resource, labels=_SERVED), _Job)
         self._pods: dict[str, dict[str, Pod]] = {}  # by job, then by UID
         self._served: set[str] = set()  # jobs whose table is ours, until it is reset after them
         self._reporters: dict[str, Callable[[str], None]] = {}

@@ -9,8 +9,8 @@ from clusterd.engine.leadership import Leadership
 from clusterd.kube.api import PODS, UNREACHABLE, Api, ApiError
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.credentials import Credentials
-from clusterd.kube.objects import Object
 from clusterd.kube.queue import Priority
+from clusterd.manifest.objects import Object
 
 LEADER_LABEL = "clusterd/leader"
 _CONDITIONS_IN = {"PATCH": "metadata", "DELETE": "preconditions"}

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from clusterd.kube.api import CONFIG_MAPS, Api, ApiError, Resource
-from clusterd.kube.objects import Owner
+from clusterd.kube.api import CONFIG_MAPS, Api, ApiError
 from clusterd.kube.queue import Done, Priority, WriteQueue
+from clusterd.manifest.objects import Owner, Resource
 
 Data = Mapping[str, str | None]  # None removes the key
 Json = dict[str, Any]

@@ -81,7 +81,7 @@ class JobController:
             id=self.id,
             namespace=workload.namespace,
             name=workload.name,
-            kind=workload.kind.value,
+            kind=workload.kind.resource.kind,
             size=workload.size,
             policy=workload.policy,
             scheduled=bool(self._homes),

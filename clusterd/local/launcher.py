@@ -18,7 +18,8 @@ from clusterd.manifest.environment import (
     expand,
     operator_variables,
 )
-from clusterd.manifest.model import Container, Kind, Replica, Workload
+from clusterd.manifest.kinds.ascend_job import AscendJob
+from clusterd.manifest.model import Container, Replica, Workload
 from clusterd.manifest.policy import whole_number
 
 MAX_PODS = 64  # each has an agent, which is a Python process
@@ -115,7 +116,7 @@ class Launcher:
     def _defaults(self, replica: Replica, place: Placement) -> dict[str, str]:
         """On a cluster, start scripts work out for the other kinds what the operator would set."""
         found = {"HOSTNAME": replica.name, "MINDX_TASK_ID": place.job_uid, **self.variables}
-        if self.workload.kind is not Kind.ASCEND_JOB or len(replica.role.containers) == 1:
+        if self.workload.kind is not AscendJob or len(replica.role.containers) == 1:
             found |= operator_variables(self.workload, replica, place)
         return found
 

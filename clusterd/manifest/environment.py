@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from clusterd.core.policy import Strategy, SubHealth
-from clusterd.manifest.model import MAIN_CONTAINER, Container, Kind, Replica, Workload
+from clusterd.manifest.kinds.ascend_job import AscendJob
+from clusterd.manifest.model import MAIN_CONTAINER, Container, Replica, Workload
 
 SERVER_DOMAIN = "clusterd-grpc-svc.mindx-dl.svc.cluster.local"
 
@@ -52,7 +53,7 @@ def container_variables(
         else:
             value = variable.value
             found[variable.name] = expand(value, found) if variable.expands else value
-    if workload.kind is Kind.ASCEND_JOB and container.name == MAIN_CONTAINER:
+    if workload.kind is AscendJob and container.name == MAIN_CONTAINER:
         found |= operator_variables(workload, replica, place)
     return found
 

@@ -5,17 +5,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from clusterd.core.policy import Policy
 
+if TYPE_CHECKING:
+    from clusterd.manifest.kinds import ManifestJob
+
 LEADERS = {"pytorch": "Master", "mindspore": "Scheduler", "tensorflow": "Chief"}
 MAIN_CONTAINER = "ascend"
-
-
-class Kind(StrEnum):
-    ASCEND_JOB = "AscendJob"
-    VOLCANO_JOB = "Job"
-    DEPLOYMENT = "Deployment"
 
 
 class Restart(StrEnum):
@@ -83,7 +81,7 @@ class Replica:
 
 @dataclass(frozen=True)
 class Workload:
-    kind: Kind
+    kind: "type[ManifestJob]"
     namespace: str
     name: str
     labels: dict[str, str]  # the job's own and its pods', merged
@@ -106,7 +104,7 @@ class Workload:
 
     @property
     def has_leader(self) -> bool:
-        return self.kind is Kind.ASCEND_JOB and self.roles[0].name in LEADERS.values()
+        return self.roles[0].name in LEADERS.values()
 
     @cached_property
     def replicas(self) -> list[Replica]:
@@ -114,7 +112,7 @@ class Workload:
         rank = 0
         for role in self.roles:
             ranked = role.chips > 0 or (not self.chips_per_pod and role.name != "Scheduler")
-            stem = self.name if self.kind is Kind.DEPLOYMENT else f"{self.name}-{role.name.lower()}"
+            stem = self.name if self.kind.is_service else f"{self.name}-{role.name.lower()}"
             for index in range(role.replicas):
                 replicas.append(Replica(f"{stem}-{index}", role, rank if ranked else None))
                 rank += ranked

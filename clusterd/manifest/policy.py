@@ -19,7 +19,6 @@ STRATEGY_WORDS = {
 }
 CODE_FILTER = "huawei.com/schedule.filter.faultCode"
 LEVEL_FILTER = "huawei.com/schedule.filter.faultLevel"
-DEFAULT_MAX_RETRY = 3
 
 _OPT_IN_LABELS = (
     "fault-scheduling",
@@ -49,12 +48,11 @@ def parse_policy(
     labels: Mapping[str, str],
     annotations: Mapping[str, str],
     *,
-    kind: str = "",
     limit: int | None = None,
     chips_per_pod: int = 0,
     strategy_turns_on: bool = False,
 ) -> Policy:
-    """`limit` is `maxRetry` if `kind` is `Job`, and `backoffLimit` otherwise.
+    """`limit` is the controller's own limit on restarts.
 
     `strategy_turns_on` is for an AscendJob's own metadata: the operator has yet to derive
     `process-recover-enable` from its `recover-strategy`. A PodGroup already carries the result.
@@ -66,7 +64,6 @@ def parse_policy(
     mindie_server = bool(labels.get("jobID")) and app == "mindie-ms-server"
     timeout = whole_number(annotations.get("wait-reschedule-timeout"))
     block = whole_number(annotations.get("sp-block")) or 0
-    limit = limit if limit and limit > 0 else None
     return Policy(
         framework=labels.get("framework", ""),
         process_recovery=labels.get("process-recover-enable") in ("on", "pause")
@@ -87,8 +84,7 @@ def parse_policy(
         or "ome.io/inferenceservice" in labels
         or app in ("mindie-ms-controller", "mindie-ms-coordinator"),
         retries=max(whole_number(labels.get("fault-retry-times")) or 0, 0),
-        restart_limit=(limit or DEFAULT_MAX_RETRY) if kind == "Job" else limit,
-        restart_limit_name="maxRetry" if kind == "Job" else "backoffLimit",
+        restart_limit=limit if limit and limit > 0 else None,
         pods_per_super_pod=max(1, block // chips_per_pod) if block > 0 and chips_per_pod else 0,
         rack_blocks="ra-block" in annotations,
     )

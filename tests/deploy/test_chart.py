@@ -29,6 +29,7 @@ def rights(of):
 
 def test_the_rendered_files_are_fresh():
     assert rendering.SCHEMA.read_text() == rendering.schema(), "run `make manifests`"
+    assert rendering.JOB_KINDS.read_text() == rendering.job_kinds(), "run `make manifests`"
     for name in rendering.MANIFESTS:
         stored = rendering.manifest_path(name).read_text()
         assert stored == rendering.manifest(name), "run `make manifests`"

@@ -58,22 +58,6 @@ def test_strategies_turn_recovery_on_only_if_the_caller_says_so():
     assert not parse_policy({}, {}, strategy_turns_on=True).process_recovery
 
 
-@pytest.mark.parametrize(
-    ("kind", "limit", "expected"),
-    [
-        ("Job", None, (3, "maxRetry")),
-        ("Job", 0, (3, "maxRetry")),
-        ("Job", 7, (7, "maxRetry")),
-        ("AscendJob", None, (None, "backoffLimit")),
-        ("AscendJob", -1, (None, "backoffLimit")),
-        ("AscendJob", 7, (7, "backoffLimit")),
-    ],
-)
-def test_restart_limit(kind, limit, expected):
-    policy = parse_policy({}, {}, kind=kind, limit=limit)
-    assert (policy.restart_limit, policy.restart_limit_name) == expected
-
-
 def test_filters():
     codes = "80E01801\uff1a30\uff0c[0x08520003,na,L2,na]:0, A:86401,B:soon,"
     policy = parse_policy({}, {LEVEL_FILTER: "ResetFault:5,RestartNPU,Odd", CODE_FILTER: codes})

@@ -120,6 +120,16 @@ def test_success_policies():
     assert workload_of(deployment()).policy.success is Success.NEVER
 
 
+@pytest.mark.parametrize(("limit", "volcano", "ascend"), [(None, 3, None), (0, 3, None), (7, 7, 7)])
+def test_restart_limits(limit, volcano, ascend):
+    policy = workload_of(volcano_job(maxRetry=limit)).policy
+    assert (policy.restart_limit, policy.restart_limit_name) == (volcano, "maxRetry")
+    job = ascend_job()
+    job["spec"]["runPolicy"] = {"backoffLimit": limit}
+    policy = workload_of(job).policy
+    assert (policy.restart_limit, policy.restart_limit_name) == (ascend, "backoffLimit")
+
+
 def test_a_volcano_tasks_policy_comes_before_the_jobs():
     job = volcano_job(policies=[{"events": ["PodEvicted", "PodFailed"], "action": "RestartJob"}])
     policy = workload_of(job).policy

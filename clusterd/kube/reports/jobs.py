@@ -8,6 +8,7 @@ from contextlib import suppress
 from clusterd.kube import objects
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.pods import shares_a_chip
+from clusterd.manifest import objects as manifest_objects
 from clusterd.manifest.policy import whole_number
 from clusterd.mindcluster import gojson, profiling
 from clusterd.mindcluster.annotations import ALLOCATIONS
@@ -135,7 +136,7 @@ class JobBook:
             touched(job)
 
 
-def holding(conditions: Iterable[objects.Condition]) -> tuple[Condition, ...]:
+def holding(conditions: Iterable[manifest_objects.Condition]) -> tuple[Condition, ...]:
     return tuple(Condition(c.type, c.reason, c.message) for c in conditions if c.status == "True")
 
 

@@ -7,9 +7,10 @@ import msgspec
 
 from clusterd.kube.api import CONFIG_MAPS, ApiError
 from clusterd.kube.cluster import Cluster
-from clusterd.kube.objects import ConfigMap, Owner
+from clusterd.kube.objects import ConfigMap
 from clusterd.kube.reports.jobs import JobBook
 from clusterd.kube.reports.summaries import SummaryWriter
+from clusterd.manifest.objects import Owner
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.job_records import Status
 from clusterd.mindcluster.profiling import ProfiledJob, Switches, SwitchStoreError

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from clusterd.kube import kinds
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.reports.jobs import holding
+from clusterd.manifest.kinds import JobObject
 from clusterd.mindcluster.job_records import Owner
 from clusterd.mindcluster.scheduling import Workload
 
@@ -21,7 +21,7 @@ class Workloads:
         for informer in self._informers:
             await informer.listed.wait()
 
-    def _changed(self, old: kinds.Workload | None, new: kinds.Workload | None) -> None:
+    def _changed(self, old: JobObject | None, new: JobObject | None) -> None:
         if old:
             del self.by_id[old.metadata.uid]
         if new:
@@ -30,7 +30,7 @@ class Workloads:
                 owner=Owner(meta.uid, meta.name, kind.kind, kind.prefix.removeprefix("/apis/")),
                 namespace=meta.namespace,
                 custom_id=meta.annotations.get("custom-job-id", ""),
-                phase=new.status.state.phase,
+                phase=new.phase(),
                 conditions=holding(new.status.conditions or ()),
             )
         if job := new or old:

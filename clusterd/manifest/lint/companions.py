@@ -3,9 +3,10 @@
 import json
 
 from clusterd.manifest.documents import Field
+from clusterd.manifest.kinds.ascend_job import AscendJob
+from clusterd.manifest.kinds.deployment import Deployment
 from clusterd.manifest.lint.findings import Complaints, Rules, error, shown, warning
 from clusterd.manifest.lint.subject import Job, namespace_of
-from clusterd.manifest.model import Kind
 
 _ATLAS = "ring-controller.atlas"
 _LEAST_PODS = "huawei.com/schedule_minAvailable"
@@ -71,7 +72,7 @@ def _rank_table_is_filled(job: Job) -> Complaints:
             cause = f"{name} has no hccl.json with a valid status, so it is never filled"
             yield error(table, cause, 'Set that key to {"status":"initializing"}')
         label, wanted = found["metadata"]["labels"][_ATLAS], job.value(_ATLAS)
-        implied = job.kind is Kind.ASCEND_JOB and not wanted and label.rendered() == "ascend-910"
+        implied = job.kind is AscendJob and not wanted and label.rendered() == "ascend-910"
         if label.rendered() != wanted and not implied:
             cause = (
                 f"Label {_ATLAS} is {label.rendered('missing')[:60]} on {name}"
@@ -88,7 +89,7 @@ def _rank_table_lags(job: Job) -> Complaints:
 
 
 def _deploy_name(job: Job) -> Complaints:
-    if job.kind is Kind.DEPLOYMENT and _mounted_tables(job):
+    if job.kind is Deployment and _mounted_tables(job):
         label = job.roles[0].metadata["labels"]["deploy-name"]
         if label.rendered() != job.name:
             cause = "The rank table's writer finds these pods only by their label deploy-name"
@@ -96,7 +97,7 @@ def _deploy_name(job: Job) -> Complaints:
 
 
 def _deployment_size(job: Job) -> Complaints:
-    if job.kind is Kind.DEPLOYMENT and (role := job.roles[0]).replicas > 1:
+    if job.kind is Deployment and (role := job.roles[0]).replicas > 1:
         if role.metadata["annotations"][_LEAST_PODS].present:
             return
         cause = f"The server takes this job of {role.replicas} replicas for a job of one pod"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from clusterd.manifest.documents import Field
+from clusterd.manifest.documents import Field, either
 from clusterd.manifest.lint.subject import Job
 
 UNREADABLE = 0  # stands in for a rule's number when the rules could not be applied
@@ -51,11 +51,6 @@ def warning(at: Field, cause: str, fix: str) -> Complaint:
 
 def shown(text: str) -> str:
     return repr(text[:60])
-
-
-def either(choices: Collection[object]) -> str:
-    *others, last = map(str, choices)
-    return f"{', '.join(others)} or {last}" if others else last
 
 
 def use_one_of(written: str, choices: Collection[str]) -> str:

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from clusterd.core.config import Waits
 from clusterd.core.incidents import Action, Outcome
 from clusterd.core.prose import duration
+from clusterd.manifest.kinds.ascend_job import AscendJob
+from clusterd.manifest.kinds.deployment import Deployment
 from clusterd.manifest.lint.rehearsal import Rehearsal
 from clusterd.manifest.lint.subject import POLICY_ANNOTATIONS, POLICY_LABELS
-from clusterd.manifest.model import Kind, Workload, runs_launcher
+from clusterd.manifest.model import Workload, runs_launcher
 
 # A larger job is rehearsed with fewer pods, as no decision depends on how many there are.
 MAX_ROLES, MAX_PODS = 8, 16
@@ -35,7 +37,7 @@ class Forecast:
 def _has_client(workload: Workload) -> bool:
     """The variables that start a client are set only for these jobs."""
     policy = workload.policy
-    prepared = workload.kind is Kind.ASCEND_JOB and policy.framework != "tensorflow"
+    prepared = workload.kind is AscendJob and policy.framework != "tensorflow"
     return prepared and policy.process_recovery and bool(policy.strategies)
 
 
@@ -47,7 +49,7 @@ def assumptions(workload: Workload) -> list[str]:
         found.append("its client is TaskD; under clusterd launch, rank 0 fares like any other")
     pods = workload.roles[0].labels | workload.roles[0].annotations
     unread = (workload.labels | workload.annotations).keys() - pods.keys()
-    if workload.kind is Kind.DEPLOYMENT and unread & {*POLICY_LABELS, *POLICY_ANNOTATIONS}:
+    if workload.kind is Deployment and unread & {*POLICY_LABELS, *POLICY_ANNOTATIONS}:
         found.append("the settings on the Deployment itself are moved to its pods")
     return found
 

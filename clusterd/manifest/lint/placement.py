@@ -3,17 +3,17 @@
 import re
 from collections.abc import Collection
 
+from clusterd.manifest.documents import either
+from clusterd.manifest.kinds.ascend_job import AscendJob
 from clusterd.manifest.lint.findings import (
     Complaints,
     Rules,
-    either,
     error,
     shown,
     use_one_of,
     warning,
 )
 from clusterd.manifest.lint.subject import NPU, SCHEDULE_POLICY, Job, Role, asked_of, quantity
-from clusterd.manifest.model import Kind
 from clusterd.manifest.policy import whole_number
 from clusterd.manifest.variables import RUNTIME_VARIABLES, objection
 
@@ -56,7 +56,7 @@ def _hardware(job: Job, role: Role) -> tuple[str, tuple[int, ...]]:
         return f"accelerator-type {kind}", _TYPES.get("card" if "card" in kind else kind, ())
     if job.setting("sp-block").present:
         return "the A3 super pod that sp-block selects", (8, 16)
-    if job.kind is not Kind.ASCEND_JOB and job.value("ring-controller.atlas") == "ascend-910b":
+    if job.kind is not AscendJob and job.value("ring-controller.atlas") == "ascend-910b":
         return "an Atlas 800T A2", _UP_TO_8
     return "the default accelerator-type, module", _TYPES["module"]
 
@@ -186,10 +186,10 @@ def _tor_affinity(job: Job) -> Complaints:
 
 
 def _scheduler(job: Job) -> Complaints:
-    deployment = job.kind is Kind.DEPLOYMENT
+    on_volcano = job.kind.is_mindclusters  # unless it says otherwise
     fields = [role.pod["schedulerName"] for role in job.roles]
-    for field in fields if deployment else [job.spec["schedulerName"], *fields]:
-        name = field.rendered() or ("default-scheduler" if deployment else "volcano")
+    for field in [job.spec["schedulerName"], *fields] if on_volcano else fields:
+        name = field.rendered() or ("volcano" if on_volcano else "default-scheduler")
         if name != "volcano":
             cause = f"The scheduler is {shown(name)}, which has neither gangs nor the Ascend plugin"
             yield warning(field, cause, "Set schedulerName: volcano")

@@ -1,12 +1,12 @@
 """Rules 19 to 34: whether the job recovers as its author means it to."""
 
 from clusterd.core.policy import SubHealth
-from clusterd.manifest.documents import Field
+from clusterd.manifest.kinds.ascend_job import AscendJob
+from clusterd.manifest.kinds.deployment import Deployment
+from clusterd.manifest.kinds.volcano_job import VolcanoJob, action_in
 from clusterd.manifest.lint.findings import Complaints, Rules, error, shown, use_one_of, warning
 from clusterd.manifest.lint.subject import POLICY_ANNOTATIONS, POLICY_LABELS, Job, Role
-from clusterd.manifest.model import Kind
 from clusterd.manifest.policy import (
-    DEFAULT_MAX_RETRY,
     STRATEGY_WORDS,
     strategy_words,
     whole_number,
@@ -36,7 +36,7 @@ def _known_values(job: Job) -> Complaints:
 
 
 def _labels_agree(job: Job) -> Complaints:
-    for key in POLICY_LABELS if job.kind is not Kind.DEPLOYMENT else ():
+    for key in POLICY_LABELS if job.kind.is_mindclusters else ():
         for field in job.everywhere(key)[1:]:
             if field.rendered() != job.value(key):
                 joined = shown(f"{job.value(key)}|{field.rendered()}")
@@ -45,7 +45,7 @@ def _labels_agree(job: Job) -> Complaints:
 
 
 def _misplaced(job: Job) -> Complaints:
-    deployment = job.kind is Kind.DEPLOYMENT
+    deployment = job.kind is Deployment
     home = "spec.template.metadata" if deployment else "metadata"
     for key, due in _SECTIONS.items():
         fix = f"Move it to the job's {home}.{due}"
@@ -82,10 +82,10 @@ def _retries_need_never(job: Job) -> Complaints:
         field, restart = job.restart_policy(role)
         cause = f"With restartPolicy {restart[:20]}, a failed container of {role.name} restarts"
         cause += " by itself, though fault-retry-times asks for rescheduling"
-        if job.kind is Kind.DEPLOYMENT:
+        if job.kind is Deployment:
             fix = "Remove fault-retry-times, or use an AscendJob"
             yield warning(job.setting("fault-retry-times"), cause, fix)
-        elif restart != "Never":
+        elif restart != "Never" and job.kind.is_mindclusters:
             yield error(field, cause, "Set restartPolicy: Never")
 
 
@@ -102,25 +102,18 @@ def _needs_rescheduling(job: Job) -> Complaints:
             yield warning(job.setting(key), cause, "Set label fault-scheduling to grace or force")
 
 
-def _action(job: Job, role: Role, event: str) -> Field:
-    """Volcano takes the first policy that names the event: the task's, then the job's."""
-    for policy in role.field["policies"].items + job.spec["policies"].items:
-        if {one.rendered() for one in (policy["event"], *policy["events"].items)} & {event, "*"}:
-            return policy["action"]
-    return Field(None, job.spec["policies"].line)
-
-
 def _volcano_on_failure(job: Job) -> Complaints:
-    for role in job.roles if job.kind is Kind.VOLCANO_JOB and job.retries else ():
-        if (action := _action(job, role, "PodFailed")).rendered() not in ("Ignore", "RestartTask"):
+    for role in job.roles if job.kind is VolcanoJob and job.retries else ():
+        action = action_in(job.spec, role.field, "PodFailed")
+        if action.rendered() not in ("Ignore", "RestartTask"):
             cause = "Volcano deals with a failed pod before fault-retry-times can"
             yield warning(action, cause, "Use the policy {event: PodFailed, action: Ignore}")
 
 
 def _volcano_on_eviction(job: Job) -> Complaints:
-    if job.kind is Kind.VOLCANO_JOB and job.value("pod-rescheduling") == "on":
+    if job.kind is VolcanoJob and job.value("pod-rescheduling") == "on":
         for role in job.roles:
-            if (action := _action(job, role, "PodEvicted")).rendered() == "RestartJob":
+            if (action := action_in(job.spec, role.field, "PodEvicted")).rendered() == "RestartJob":
                 cause = "Volcano restarts the whole job when pod-rescheduling deletes one pod"
                 yield warning(action, cause, "Remove the policy for PodEvicted")
 
@@ -151,12 +144,9 @@ def _host_network(job: Job) -> Complaints:
 
 
 def _budgets_agree(job: Job) -> Complaints:
-    if not job.retries or job.kind is Kind.DEPLOYMENT:
+    if not job.retries:
         return
-    if job.kind is Kind.VOLCANO_JOB:
-        name, limit = "maxRetry", job.spec["maxRetry"].integer() or DEFAULT_MAX_RETRY
-    else:
-        name, limit = "backoffLimit", job.spec["runPolicy"]["backoffLimit"].integer() or 0
+    name, limit = job.kind.limit_name, job.kind.restart_limit_in(job.spec) or 0
     if 0 < limit != job.retries:
         cause = (
             f"fault-retry-times is {job.retries} and {name} is {limit},"
@@ -186,7 +176,7 @@ def _strategy_supported(job: Job) -> Complaints:
     if job.value("subHealthyStrategy") == SubHealth.HOT_SWITCH:
         used["hotSwitch"] = job.setting("subHealthyStrategy")
     for name, field in used.items():
-        if job.kind is not Kind.ASCEND_JOB or job.framework == "tensorflow":
+        if job.kind is not AscendJob or job.framework == "tensorflow":
             cause = f"The operator prepares {name} only in a PyTorch or MindSpore AscendJob"
             yield warning(field, cause, "Remove it, or make the job one")
     if "elastic-training" in words and job.framework != "pytorch":

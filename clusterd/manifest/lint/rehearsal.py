@@ -52,7 +52,7 @@ class Rehearsal:
         self._now = _START
         config = Config(waits, rescheduling=Rescheduling.ON, controls_jobs=True)
         self._core = Core(config, Snapshot(), self._now)
-        namespace, name, kind = workload.namespace, workload.name, workload.kind.value
+        namespace, name, kind = workload.namespace, workload.name, workload.kind.resource.kind
         spec = JobSpec(_JOB, namespace, name, kind, workload.size, workload.policy)
         self._plain_workers = workload.has_leader
         self._queue.append(events.JobSeen(replace(spec, shares_memory=False)))

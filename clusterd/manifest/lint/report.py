@@ -8,7 +8,7 @@ from clusterd.manifest.documents import MalformedError, ManifestError, parse_doc
 from clusterd.manifest.lint import check, unreadable
 from clusterd.manifest.lint.findings import UNREADABLE, Finding, Level
 from clusterd.manifest.lint.forecast import Forecast, assumptions, forecast
-from clusterd.manifest.workloads import kind_of, read_workload
+from clusterd.manifest.workloads import KNOWN_KINDS, kind_of, read_workload
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def review(files: Mapping[str, bytes], grace_over_time: float) -> list[Report]:
     level = Level.WARNING if any(report.jobs for report in reports) else Level.ERROR
     for report in reports:
         if not (report.jobs or report.findings):
-            cause = "holds no AscendJob, Volcano Job or Deployment"
+            cause = f"holds no {KNOWN_KINDS}"
             report.findings.append(Finding(0, UNREADABLE, level, cause))
     return reports
 

@@ -3,9 +3,10 @@
 import yaml
 
 from clusterd.manifest.documents import Field
+from clusterd.manifest.kinds.ascend_job import AscendJob
 from clusterd.manifest.lint.findings import Complaints, Rules, error, shown, use_one_of, warning
 from clusterd.manifest.lint.subject import Job
-from clusterd.manifest.model import LEADERS, MAIN_CONTAINER, Kind, Restart
+from clusterd.manifest.model import LEADERS, MAIN_CONTAINER
 from clusterd.manifest.templates import MAX_REPLICAS
 from clusterd.manifest.variables import LEADER_PORTS
 
@@ -32,7 +33,7 @@ def _values_are_text(job: Job) -> Complaints:
 
 def _framework(job: Job) -> Complaints:
     label = job.metadata["labels"]["framework"]
-    if job.kind is Kind.ASCEND_JOB and (name := label.rendered()) not in LEADERS:
+    if job.kind is AscendJob and (name := label.rendered()) not in LEADERS:
         state = shown(name) if name else "missing"
         cause = f"Label framework is {state}, so the operator fails the job"
         yield error(label, cause, use_one_of(name, LEADERS))
@@ -40,7 +41,7 @@ def _framework(job: Job) -> Complaints:
 
 def _roles(job: Job) -> Complaints:
     framework = job.metadata["labels"]["framework"].rendered()
-    if job.kind is not Kind.ASCEND_JOB or framework not in LEADERS:
+    if job.kind is not AscendJob or framework not in LEADERS:
         return
     leader = LEADERS[framework]
     for role in job.roles:
@@ -61,7 +62,7 @@ def _replicas(job: Job) -> Complaints:
         cause = f"{role.name} has {role.replicas:,} replicas"
         if role.replicas < 0:
             yield error(role.field["replicas"], cause, "Use 0 or more")
-        elif role.replicas > MAX_REPLICAS and job.kind is Kind.ASCEND_JOB:
+        elif role.replicas > MAX_REPLICAS and job.kind is AscendJob:
             yield error(role.field["replicas"], cause, f"Use at most {MAX_REPLICAS:,}")
 
 
@@ -74,7 +75,7 @@ def _containers(job: Job) -> Complaints:
                 cause = f"Container {shown(container['name'].rendered())} has no image"
                 yield error(container, cause, "Name one under `image`")
         names = [container["name"].rendered() for container in role.containers]
-        if job.kind is Kind.ASCEND_JOB and MAIN_CONTAINER not in names:
+        if job.kind is AscendJob and MAIN_CONTAINER not in names:
             cause = f"{role.name} has no container named {MAIN_CONTAINER}, as the operator demands"
             yield error(role.pod["containers"], cause, "Give the training container that name")
         elif not names:
@@ -83,14 +84,10 @@ def _containers(job: Job) -> Complaints:
 
 def _policies(job: Job) -> Complaints:
     success = job.spec["successPolicy"]
-    if job.kind is Kind.ASCEND_JOB and success.rendered() not in ("", "AllWorkers"):
+    if job.kind is AscendJob and success.rendered() not in ("", "AllWorkers"):
         cause = f"There is no successPolicy {shown(success.rendered())}"
         yield error(success, cause, "Use AllWorkers, or leave it out")
-    allowed = {
-        Kind.ASCEND_JOB: list(Restart),
-        Kind.VOLCANO_JOB: [Restart.NEVER, Restart.ON_FAILURE, Restart.ALWAYS],
-        Kind.DEPLOYMENT: [Restart.ALWAYS],
-    }[job.kind]
+    allowed = job.kind.restarts
     for role in job.roles:
         for field in (job.restart_policy(role)[0], role.pod["restartPolicy"]):
             if (written := field.rendered()) and written not in allowed:
@@ -101,9 +98,8 @@ def _policies(job: Job) -> Complaints:
 def _gang(job: Job) -> tuple[Field, int, int]:
     """`minAvailable`, its value, and the number of pods."""
     total = sum(max(role.replicas, 0) for role in job.roles)
-    ascend = job.kind is Kind.ASCEND_JOB
-    field = (job.spec["runPolicy"]["schedulingPolicy"] if ascend else job.spec)["minAvailable"]
-    return field, (job.kind is not Kind.DEPLOYMENT and field.integer()) or total, total
+    field = job.kind.gang_in(job.spec)
+    return field, field.integer() or total, total
 
 
 def _gang_too_large(job: Job) -> Complaints:
@@ -126,7 +122,7 @@ def _gang_too_small(job: Job) -> Complaints:
 def _leader_port(job: Job) -> Complaints:
     allowed = LEADER_PORTS.get(job.framework, LEADER_PORTS["pytorch"])
     least, most = max(allowed[0], 1), allowed[-1]
-    for role in job.roles if job.kind is Kind.ASCEND_JOB else ():
+    for role in job.roles if job.kind is AscendJob else ():
         for port in role.ports():
             number = port["containerPort"]
             if port["name"].text() == "ascendjob-port" and not (

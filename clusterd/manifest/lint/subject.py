@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from clusterd.manifest.documents import Field
-from clusterd.manifest.model import Kind, runs_launcher
+from clusterd.manifest.kinds import ManifestJob
+from clusterd.manifest.model import runs_launcher
 from clusterd.manifest.policy import CODE_FILTER, LEVEL_FILTER, whole_number
 from clusterd.manifest.templates import read_name
 
@@ -105,7 +106,7 @@ def namespace_of(document: Field) -> str:
 
 @dataclass(frozen=True)
 class Job:
-    kind: Kind
+    kind: type[ManifestJob]
     document: Field
     config_maps: Mapping[str, Sequence[Field]]  # those of its file, by name
     bystanders: Sequence[Field]  # ConfigMaps to check on this job's turn, whosever they are
@@ -127,12 +128,8 @@ class Job:
 
     @cached_property
     def roles(self) -> list[Role]:
-        if self.kind is Kind.ASCEND_JOB:
-            return [Role(name, field) for name, field in self.spec["replicaSpecs"].entries.items()]
-        if self.kind is Kind.DEPLOYMENT:
-            return [Role(self.name, self.spec)]
-        tasks = enumerate(self.spec["tasks"].items)
-        return [Role(task["name"].rendered(f"default{index}"), task) for index, task in tasks]
+        roles = self.kind.roles_in(self.spec)
+        return [Role(self.name if self.kind.is_service else name, field) for name, field in roles]
 
     @cached_property
     def roles_with_chips(self) -> list[Role]:
@@ -150,7 +147,7 @@ class Job:
     def metadatas(self) -> list[Field]:
         """The first that names a key counts."""
         pods = [role.metadata for role in self.roles]
-        return [*pods, self.metadata] if self.kind is Kind.DEPLOYMENT else [self.metadata, *pods]
+        return [*pods, self.metadata] if self.kind.is_only_an_owner else [self.metadata, *pods]
 
     def everywhere(self, key: str) -> list[Field]:
         """Each place where a label or annotation is set, and is of the sort that is read."""
@@ -188,9 +185,8 @@ class Job:
         return ""
 
     def restart_policy(self, role: Role) -> tuple[Field, str]:
-        if self.kind is Kind.ASCEND_JOB:
-            return role.field["restartPolicy"], role.field["restartPolicy"].rendered() or "Never"
-        return role.pod["restartPolicy"], role.pod["restartPolicy"].rendered() or "Always"
+        field = self.kind.restart_in(role.field)
+        return field, field.rendered() or self.kind.default_restart
 
     def config_map(self, name: str) -> Field | None:
         """The one in the job's namespace, if several have the name."""

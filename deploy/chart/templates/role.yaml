@@ -30,25 +30,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [batch.volcano.sh]
-    resources: [jobs]
-    verbs: [get, list, watch]
-  - apiGroups: [mindxdl.gitee.com]
-    resources: [ascendjobs]
-    verbs: [get, list, watch]
-  # The other kinds of job. Rank tables need the Deployments too.
-  - apiGroups: [apps]
-    resources: [deployments, replicasets, statefulsets]
-    verbs: [list, watch]
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [list, watch]
-  - apiGroups: [jobset.x-k8s.io]
-    resources: [jobsets]
-    verbs: [list, watch]
-  - apiGroups: [kubeflow.org]
-    resources: [pytorchjobs]
-    verbs: [list, watch]
+  {{- .Files.Get "job-kinds.yaml" | trim | nindent 2 }}
   {{- if .Values.postgres.secret }}
   # A replica reads an object's version before it writes.
   - apiGroups: [""]

@@ -1,0 +1,50 @@
+"""Fields that most kinds of job have."""
+
+from typing import Any
+
+from msgspec import field
+
+from clusterd.manifest.objects import Condition, Slim
+from clusterd.manifest.policy import whole_number
+
+
+class _Marks(Slim):
+    """A custom resource keeps a template's values as they were written, strings or not."""
+
+    labels: dict[str, Any] | None = None
+    annotations: dict[str, Any] | None = None
+
+
+class _Resources(Slim):
+    limits: dict[str, Any] | None = None
+
+
+class _Container(Slim):
+    resources: _Resources = field(default_factory=_Resources)
+
+
+class _PodSpec(Slim):
+    containers: tuple[_Container, ...] = ()
+
+
+class Template(Slim):
+    metadata: _Marks = field(default_factory=_Marks)
+    spec: _PodSpec = field(default_factory=_PodSpec)
+
+    @property
+    def wants_ascend(self) -> bool:
+        limits = (container.resources.limits or () for container in self.spec.containers)
+        return any("huawei.com/" in name for names in limits for name in names)
+
+
+class Replicas(Slim):
+    replicas: int = 1
+    template: Template = field(default_factory=Template)
+
+
+class Status(Slim):
+    conditions: tuple[Condition, ...] | None = None
+
+
+def number_at_end(name: str) -> int | None:
+    return whole_number(name.rpartition("-")[2])
