@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 import textwrap
@@ -107,6 +108,38 @@ def test_it_gives_up_on_a_server_that_is_not_there(served):
     assert "gave up on the server at 127.0.0.1" in served.output(launcher)
 
 
+def test_output_goes_where_torchrun_would_put_it(served):
+    script = "echo out$RANK; printf err$RANK >&2"
+    launcher = served.launch(
+        *("--server", served.address, "--nproc-per-node=5", "--log_dir", "logs/new"),
+        *("-r", "1:3,2:1", "--tee=0:3,3:1", "--local-ranks-filter=0,1,2"),
+        *("--no-python", "sh", "-c", script),
+    )
+    assert launcher.wait(PATIENCE) == 0
+    (attempt,) = served.folder.glob("logs/new/*/attempt_0")
+    assert {str(log.relative_to(attempt)): log.read_text() for log in attempt.glob("*/*")} == {
+        "0/stdout.log": "out0\n",
+        "0/stderr.log": "err0",
+        "1/stdout.log": "out1\n",
+        "1/stderr.log": "err1",
+        "2/stdout.log": "out2\n",
+        "3/stdout.log": "out3\n",
+    }
+    shown = re.findall(
+        r"(?:\[default\d\]:)?(?:out|err)\d", served.output(launcher).split("\n", 1)[1]
+    )
+    assert sorted(shown) == ["[default0]:err0", "[default0]:out0", "err2"]
+
+
+def test_each_restart_has_logs_of_its_own(served):
+    flags = "--server", served.address, "--max-restarts=1", "--log-dir=restarts", "--tee=3"
+    launcher = served.launch(*flags, "--no-python", "sh", "-c", "seq 50000; exit 1")
+    assert launcher.wait(PATIENCE) == 1
+    logs = sorted(served.folder.glob("restarts/*/attempt_*/0/stdout.log"))
+    assert [len(lines_of(log)) for log in logs] == [50_000, 50_000]
+    assert served.output(launcher).count("[default0]:") == 100_000
+
+
 def test_sharded_state_comes_from_the_last_checkpoint(served):
     trap, flags = served.trap(1, 6, "forward"), ("--server", served.address, "--rdzv-id=shards")
     launcher = served.launch(*flags, "--nproc-per-node=2", TRAPPED, 8, "sharded")
@@ -157,6 +190,10 @@ def test_the_example_survives_the_loss_of_rank_0s_device(tmp_path, monkeypatch):
         ("--nnodes 2 --node-rank 1 -m x", "give --server"),
         ("--nnodes 2 --node-rank 1 --server 127.0.0.1 -m x", "give --rdzv-id"),
         ("--server http://127.0.0.1/ -m x", "HOST or HOST:PORT"),
+        ("--server a..b -m x", "HOST or HOST:PORT"),
+        ("--tee 4 -m x", "--tee is '4', but must be 0 to 3"),
+        ("--local-ranks-filter first -m x", "--local-ranks-filter is 'first'"),
+        ("--log-dir /dev/null/logs -r 3 -m x", "cannot keep logs in /dev/null/logs"),
         ("--recover-strategy retry,pray -m x", "'pray' is no strategy"),
     ],
 )

@@ -1,19 +1,22 @@
 """`clusterd launch`."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
+from clusterd.cli import options, output
 from clusterd.cli.exits import WRONG_USE, fail
 
 # A group, because only then do the options end where the script's own arguments begin.
 launch = typer.Typer(subcommand_metavar="")
 
 
-def _torchrun(name: str, text: str = "", metavar: str | None = None, **more: Any) -> Any:
+def _torchrun(
+    name: str, text: str = "", metavar: str | None = None, short: str = "", **more: Any
+) -> Any:
     """One of torchrun's options, with both its spellings and its variable."""
     other = name.replace("-", "_")
-    names = dict.fromkeys((f"--{name}", f"--{other}"))
+    names = dict.fromkeys(filter(None, (f"--{name}", f"--{other}", short)))
     variable = f"PET_{other.upper()}"
     return typer.Option(
         *names, help=text, metavar=metavar, envvar=variable, show_envvar=False, **more
@@ -24,8 +27,8 @@ def _unused(name: str) -> Any:
     return _torchrun(name, hidden=True)
 
 
-def _seconds(text: str) -> Any:
-    return typer.Option(min=0.1, max=10**6, metavar="SECONDS", help=text)
+def _timeout(text: str) -> Any:
+    return options.duration(help=text, min=0.1, max=10**6)
 
 
 @launch.callback(invoke_without_command=True)
@@ -56,22 +59,32 @@ def _launch(
     local_addr: Annotated[
         str | None, _torchrun("local-addr", "Where other pods reach this one.", "HOST")
     ] = None,
+    log_dir: Annotated[
+        str | None, _torchrun("log-dir", "For --redirects and --tee.", "FOLDER")
+    ] = None,
+    redirects: Annotated[
+        str, _torchrun("redirects", "To files: 1 stdout, 2 stderr, 3 both.", "N|RANK:N,...", "-r")
+    ] = "0",
+    tee: Annotated[
+        str, _torchrun("tee", "The same, and to the console too.", "N|RANK:N,...", "-t")
+    ] = "0",
+    local_ranks_filter: Annotated[
+        str, _torchrun("local-ranks-filter", "Only these ranks reach the console.", "RANK,...")
+    ] = "",
     devices: Annotated[
         str | None, typer.Option(metavar="ID,...", help="The ranks' devices, if no platform knows.")
     ] = None,
     recover_strategy: Annotated[
         str, typer.Option(metavar="NAME,...", help="What may be tried, if no manifest says.")
     ] = "retry,recover-in-place,recover,dump",
-    hang_timeout: Annotated[float, _seconds("The longest that a step may take.")] = 300,
-    start_timeout: Annotated[float, _seconds("The same for start-up and checkpoints.")] = 1800,
-    server_timeout: Annotated[float, _seconds("How long to wait for a server.")] = 600,
+    hang_timeout: Annotated[float, _timeout("The longest that a step may take.")] = 300,
+    start_timeout: Annotated[float, _timeout("The same for start-up and checkpoints.")] = 1800,
+    server_timeout: Annotated[float, _timeout("How long to wait for a server.")] = 600,
     standby: Annotated[bool, typer.Option(help="Fork ranks from a process that has torch.")] = True,
     preload: Annotated[
         list[str] | None, typer.Option(metavar="MODULE", help="More for the standby to import.")
     ] = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="End with one JSON object; all else goes to stderr.")
-    ] = False,
+    as_json: options.JsonAtEnd = False,
     master_addr: Annotated[str | None, _unused("master-addr")] = None,
     master_port: Annotated[str | None, _unused("master-port")] = None,
     rdzv_backend: Annotated[str | None, _unused("rdzv-backend")] = None,
@@ -81,7 +94,6 @@ def _launch(
     start_method: Annotated[str | None, _unused("start-method")] = None,
 ) -> None:
     """Run one pod's PyTorch ranks in place of torchrun, and recover them from faults."""
-    import json
     import os
 
     from clusterd.client.launch import plan
@@ -107,6 +119,10 @@ def _launch(
         server_timeout=server_timeout,
         standby=standby,
         preload=preload or (),
+        log_dir=log_dir,
+        redirects=redirects,
+        tee=tee,
+        local_ranks_filter=local_ranks_filter,
     )
     try:
         chosen = plan.make(flags, os.environ)
@@ -120,11 +136,8 @@ def _launch(
     if outcome.status:
         say(outcome.reason)
     if as_json:
-        summary = {
-            "job": chosen.job,
-            "succeeded": outcome.status == 0,
-            "reason": outcome.reason,
-            "generations": supervisor.pod.generation,
-        }
-        typer.echo(json.dumps(summary, indent=2))
+        from clusterd.cli.answers import Launched
+
+        status: Literal["succeeded", "failed"] = "failed" if outcome.status else "succeeded"
+        output.print_json(Launched(chosen.job, status, outcome.reason, supervisor.pod.generation))
     raise typer.Exit(outcome.status)

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from clusterd.client.channel import server_at
@@ -20,6 +21,7 @@ MAX_COMMAND = 30_000
 _PRELOADED = ("torch", "torch._dynamo", "clusterd.client.training")
 _POD_RANKS = ("RANK", "JOB_COMPLETION_INDEX", "SLURM_NODEID")
 _VISIBLE = ("CUDA_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES")
+_BOTH_STREAMS = 3
 
 
 class UsageError(Exception):
@@ -47,6 +49,17 @@ class Flags:
     server_timeout: float = 600
     standby: bool = True
     preload: Sequence[str] = ()
+    log_dir: str | None = None
+    redirects: str = "0"
+    tee: str = "0"
+    local_ranks_filter: str = ""
+
+
+class Route(NamedTuple):
+    """Of one rank's output. In each, 1 stands for stdout, 2 for stderr, and 3 for both."""
+
+    to_file: int
+    to_console: int
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,7 @@ class Plan:
     node: str
     devices: tuple[str, ...]
     strategies: tuple[str, ...]
+    routes: tuple[Route, ...]  # by local rank
 
     @property
     def first_rank(self) -> int:
@@ -174,11 +188,33 @@ def _server(flags: Flags, variables: Mapping[str, str]) -> str:
         return ""
     server = named if re.fullmatch(r"(\[.+\]|[^:]+):[0-9]+", named) else server_at(named)
     try:
-        if "/" not in server and urlsplit(f"//{server}").port:
+        target = urlsplit(f"//{server}")
+        if "/" not in server and target.port and (target.hostname or "").encode("idna"):
             return server
     except ValueError:
         pass
     raise UsageError(f"the server must be given as HOST or HOST:PORT, not {named!r}")
+
+
+def _streams(text: str, flag: str, ranks: int) -> list[int]:
+    """By local rank."""
+    text = "".join(text.split())
+    if re.fullmatch("[0-3]", text):
+        return [int(text)] * ranks
+    if not re.fullmatch(r"[0-9]{1,9}:[0-3](,[0-9]{1,9}:[0-3])*", text):
+        raise UsageError(f"{flag} is {text!r}, but must be 0 to 3, or by local rank as in 0:3,1:2")
+    chosen = {int(pair[:-2]): int(pair[-1]) for pair in text.split(",")}
+    return [chosen.get(rank, 0) for rank in range(ranks)]
+
+
+def _routes(flags: Flags, ranks: int) -> tuple[Route, ...]:
+    shown = {_number(word, "--local-ranks-filter", 0) for word in _words(flags.local_ranks_filter)}
+    redirects = _streams(flags.redirects, "--redirects", ranks)
+    routes = []
+    for rank, tee in enumerate(_streams(flags.tee, "--tee", ranks)):
+        to_console = tee | (_BOTH_STREAMS & ~redirects[rank])
+        routes.append(Route(tee | redirects[rank], to_console if rank in shown or not shown else 0))
+    return tuple(routes)
 
 
 def _as_name(text: str) -> str:
@@ -211,4 +247,5 @@ def make(flags: Flags, variables: Mapping[str, str]) -> Plan:
         variables.get("NODE_NAME") or socket.gethostname(),
         visible[:count] if flags.devices is None else _words(flags.devices),
         strategies,
+        _routes(flags, count),
     )

@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Collection
 
+from clusterd.client.launch.output import Output
 from clusterd.client.launch.plan import Plan
 from clusterd.client.launch.processes import Post, Standby
 from clusterd.client.launch.ranks import RankProcess
@@ -22,14 +23,14 @@ def _reserve_port() -> socket.socket:
 
 
 class Pod:
-    def __init__(self, plan: Plan, post: Post, stdout: int) -> None:
+    def __init__(self, plan: Plan, post: Post, output: Output) -> None:
         self.generation = 0
         self.ranks: list[RankProcess] = []
-        self._plan, self._post = plan, post
+        self._plan, self._post, self._output = plan, post, output
         self._marks_steps = False
         self._ports = [_reserve_port(), _reserve_port()]  # this generation's, and the next one's
         variables = plan.shared_variables()
-        self._standby = Standby(post, variables, plan.import_folder, plan.preload, stdout)
+        self._standby = Standby(post, variables, plan.import_folder, plan.preload, output.stdout)
 
     @property
     def is_done(self) -> bool:
@@ -67,17 +68,19 @@ class Pod:
             rank.rejoin(Run(orders.store_address, orders.store_port))
 
     def _spawn(self, number: int, orders: LauncherOrders) -> RankProcess:
+        local_rank, attempt = number - self._plan.first_rank, orders.generation - 1
         values = {
             "RANK": number,
             "ROLE_RANK": number,
-            "LOCAL_RANK": number - self._plan.first_rank,
+            "LOCAL_RANK": local_rank,
             "MASTER_ADDR": orders.store_address,
             "MASTER_PORT": orders.store_port,
-            "TORCHELASTIC_RESTART_COUNT": orders.generation - 1,
+            "TORCHELASTIC_RESTART_COUNT": attempt,
             "TORCHELASTIC_MAX_RESTARTS": orders.max_restarts,
         }
         variables = {name: str(value) for name, value in values.items()}
-        return RankProcess(self._plan, self._standby, self._post, variables)
+        with self._output.of(local_rank, attempt) as streams:
+            return RankProcess(self._plan, self._standby, self._post, variables, streams)
 
     def halt(self, doomed: Collection[int] = (), grace: float = _RESTART_GRACE) -> None:
         for number, rank in enumerate(self.ranks, self._plan.first_rank):
@@ -118,5 +121,6 @@ class Pod:
 
     def close(self) -> None:
         self._standby.close()
+        self._output.close()
         for holder in self._ports:
             holder.close()

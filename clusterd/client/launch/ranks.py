@@ -33,6 +33,7 @@ class RankProcess:
         standby: Standby,
         post: Post,
         variables: Mapping[str, str],
+        streams: Mapping[int, int],
     ) -> None:
         self.report: Report | None = None  # None unless the script names its state
         self.exit_code: int | None = None
@@ -49,12 +50,13 @@ class RankProcess:
         ours, theirs = socket.socketpair()
         self._line = Line(ours)
         briefing = Briefing(PASSED, plan.flags.hang_timeout, plan.flags.start_timeout)
+        passed = dict(zip(PASSED, (theirs.fileno(), progress_file, self._stack_file), strict=True))
         with theirs:
             self._key = standby.spawn(
                 plan.how,
                 plan.flags.command,
                 {**variables, rank_line.VARIABLE: msgspec.json.encode(briefing).decode()},
-                dict(zip(PASSED, (theirs.fileno(), progress_file, self._stack_file), strict=True)),
+                {**passed, **streams},
                 self._ended,
             )
         os.close(progress_file)

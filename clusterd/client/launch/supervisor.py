@@ -14,6 +14,7 @@ import grpc
 
 from clusterd.client.channel import open_channel
 from clusterd.client.launch.link import Link
+from clusterd.client.launch.output import Output
 from clusterd.client.launch.own_server import OwnServer
 from clusterd.client.launch.plan import Plan
 from clusterd.client.launch.pod import Pod
@@ -66,7 +67,9 @@ def _identity(plan: Plan) -> LauncherIdentity:
 
 class Supervisor:
     def __init__(self, plan: Plan, stdout: int) -> None:
-        self._plan = plan
+        self._plan, output = plan, Output(plan, stdout)
+        if output.folder:
+            say(f"logs in {output.folder}")
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._orders, self._skipped = LauncherOrders(), 0
         self._outcome: Outcome | None = None
@@ -84,7 +87,7 @@ class Supervisor:
             say(f"status at {self._own_server.url}")
         else:
             self._server, channel = plan.server, open_channel(plan.server)
-        self.pod = Pod(plan, post, stdout)
+        self.pod = Pod(plan, post, output)
         self._stated = self.pod.status()
         self._link = Link(
             self._server,
