@@ -34,7 +34,7 @@ def undisturbed(tmp_path_factory):
         last.release()
         assert launcher.wait(PATIENCE) == 0
         summary = json.loads("{" + run.output(launcher).rpartition("{")[2])
-        assert (summary["succeeded"], summary["generations"]) == (True, 1)
+        assert (summary["status"], summary["generations"]) == ("succeeded", 1)
         until(lambda: all(map(is_gone, family)), "its processes to end")
         assert run.repeats() == {}
         assert len(set(run.results().values())) == 1
@@ -195,3 +195,13 @@ def test_a_bug_stops_the_job_and_sigterm_saves_it(tmp_path, undisturbed):
         assert run.launch(*command, TRAPPED, STEPS).wait(PATIENCE) == 0
         assert run.results() == undisturbed
         assert set(run.repeats()) <= {5, 10, 20}
+
+
+def test_the_last_checkpoint_is_saved_though_rank_0_dies_at_the_very_end(tmp_path):
+    with Launches(tmp_path) as run:
+        # No collective follows, so the peer finishes the last step and hands that state on.
+        at_the_end = run.trap(0, 1, "evaluation")
+        launcher = run.launch("--nproc-per-node=2", TRAPPED, 2)
+        at_the_end.kill()
+        assert launcher.wait(PATIENCE) == 0
+        assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["step-2.pt"]

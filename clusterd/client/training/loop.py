@@ -120,6 +120,8 @@ class Training:
         try:
             while True:
                 self._recover()
+                if not self._sharded:
+                    self._save_if_due(total)  # a fault may have cut the first try short
                 if self._state.finished < total:
                     step = Step(self, self._state.finished)
                     yield step
@@ -221,11 +223,13 @@ class Training:
         return False
 
     def _save_if_due(self, total: int) -> None:
-        finished = self._state.finished
+        finished, checkpoints = self._state.finished, self._checkpoints
+        if checkpoints is None or self._failure or not 0 < finished <= total:
+            return
         due = finished == total or finished % (self._every or total) == 0
-        if self._checkpoints and due and not self._failure and (self._sharded or self.rank == 0):
+        if due and (self._sharded or (self.rank == 0 and checkpoints.newest() < finished)):
             with self.allow(self._long_allowance):
-                self._checkpoints.save()
+                checkpoints.save()
 
     def _recover(self) -> None:
         while self._tether and (self._failure or self._state.is_halted):
