@@ -11,7 +11,7 @@ from clusterd.kube.objects import CHIPS_IN_USE, GROUP_NAME, Pod
 from clusterd.manifest.kinds import JobObject
 from clusterd.manifest.objects import Meta
 from clusterd.manifest.policy import whole_number
-from clusterd.mindcluster import annotations
+from clusterd.mindcluster.allocations import ALLOCATIONS, allocation_key, read_allocation
 from clusterd.mindcluster.gojson import FormatError
 from clusterd.mindcluster.levels import chip_ids
 
@@ -143,7 +143,7 @@ def _translate(pod: Pod, known: model.Pod | None, faults: list[str]) -> model.Po
     # By now the scheduler, the job's controller and the device plugin have all had their say.
     trains = GROUP_NAME in meta.annotations and any(name in _TRAINING_CHIPS for name, _ in limits)
     settled = trains and pod.status.phase == "Running"
-    allocation = _allocation(meta, known, settled, faults)
+    chips, super_pod = _allocation(meta, known, settled, faults)
     return model.Pod(
         uid=meta.uid,
         job="" if shares_a_chip(meta) else pod.job,
@@ -152,10 +152,10 @@ def _translate(pod: Pod, known: model.Pod | None, faults: list[str]) -> model.Po
         rank=_rank(meta, known, settled, faults),
         node=pod.spec.node_name,
         phase=_PHASES.get(pod.status.phase, model.PodPhase.PENDING),
-        devices=allocation.chips,
+        devices=chips,
         wants=sum(whole_number(quantity) or 1 for _, quantity in limits),
         resource=limits[0][0] if limits else "",
-        devices_unnamed=bool(limits) and not (allocation.chips or pod.is_volcanos_ascend_pod),
+        devices_unnamed=bool(limits) and not (chips or pod.is_volcanos_ascend_pod),
         restarts=sum(container.restart_count for container in containers),
         exit_code=max((end.exit_code for end in ends), key=abs, default=None),
         backing_off=any(c.state.waiting and c.last_state.terminated for c in containers),
@@ -163,7 +163,7 @@ def _translate(pod: Pod, known: model.Pod | None, faults: list[str]) -> model.Po
         plain_worker=meta.labels.get("training.kubeflow.org/replica-type") == "worker",
         backup=meta.annotations.get("podType") == "backup",
         returned_in_place=meta.annotations.get("reschedule-in-place") == "true",
-        super_pod=allocation.super_pod,
+        super_pod=super_pod,
         client_patience=whole_number(pod.variable("MINDIO_WAIT_MINDX_TIME")),
     )
 
@@ -182,15 +182,16 @@ def _rank(meta: Meta, known: model.Pod | None, settled: bool, faults: list[str])
 
 def _allocation(
     meta: Meta, known: model.Pod | None, settled: bool, faults: list[str]
-) -> annotations.Allocation:
-    key = next((key for key in annotations.ALLOCATIONS if meta.annotations.get(key)), None)
-    if key:
+) -> tuple[tuple[str, ...], int | None]:
+    """Its chips, and its super pod."""
+    if key := allocation_key(meta.annotations):
         try:
-            return annotations.read_allocation(meta.annotations[key])
+            found = read_allocation(meta.annotations[key])
+            return tuple(chip.device_id for chip in found.devices), found.super_pod
         except FormatError as error:
             faults.append(f"annotation {key}: {error}")
     elif settled:
-        faults.append(f"annotation {annotations.ALLOCATIONS[0]} is missing")
+        faults.append(f"annotation {ALLOCATIONS[0]} is missing")
     if known and known.devices:
-        return annotations.Allocation(known.devices, known.super_pod)
-    return annotations.Allocation(tuple(chip_ids(meta.annotations.get(CHIPS_IN_USE, ""))), None)
+        return known.devices, known.super_pod
+    return tuple(chip_ids(meta.annotations.get(CHIPS_IN_USE, ""))), None

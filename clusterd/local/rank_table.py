@@ -5,8 +5,8 @@ from pathlib import Path
 
 from clusterd.local.launcher import Launcher
 from clusterd.local.scheduler import Seat
+from clusterd.mindcluster.allocations import Chip
 from clusterd.mindcluster.hccl.table import INITIALIZING, Form, Server, Table, render
-from clusterd.mindcluster.server_tables import Chip
 
 
 def write_rank_table(launcher: Launcher, seats: Mapping[str, Seat]) -> None:

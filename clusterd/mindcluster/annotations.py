@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from msgspec import Struct, field
+from msgspec import field
 
 from clusterd.core.pods import Steering
 from clusterd.core.policy import Strategy
@@ -10,10 +10,6 @@ from clusterd.core.signals import FaultType, RankFaults
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import FormatError, Record
 
-ALLOCATIONS = (
-    "ascend.kubectl.kubernetes.io/ascend-910-configuration",
-    "ascend.kubectl.kubernetes.io/ascend-npu-configuration",
-)
 CONFIRM_FAULT = "ProcessConfirmFault"
 
 _PLATFORM_STRATEGIES = {
@@ -21,39 +17,9 @@ _PLATFORM_STRATEGIES = {
 }
 
 
-class _Chip(Record):
-    device_id: str = ""
-    device_ip: str = ""
-    super_device_id: str = ""
-
-
-class _Allocation(Record):
-    pod_name: str = ""
-    server_id: str = ""
-    host_ip: str = ""
-    super_pod_id: int = -1
-    devices: list[_Chip] = []
-    rack_id: int = 0
-    server_index: str = ""
-    server_ip: str = ""
-
-
 class _BaseDevice(Record):
     address: str = field(default="", name="IP")
     super_device_id: int = field(default=0, name="SuperDeviceID")
-
-
-class Allocation(Struct, frozen=True):
-    chips: tuple[str, ...]  # in the order of their ranks
-    super_pod: int | None
-
-
-def read_allocation(text: str) -> Allocation:
-    found = gojson.decode(text, _Allocation)
-    chips = tuple(chip.device_id for chip in found.devices)
-    if not all(chips):
-        raise FormatError("a device has no device_id")
-    return Allocation(chips, found.super_pod_id if found.super_pod_id >= 0 else None)
 
 
 def read_super_device_ids(text: str) -> tuple[str, ...]:

@@ -6,8 +6,8 @@ from msgspec import field
 
 from clusterd.core.values import Value
 from clusterd.mindcluster import gojson
+from clusterd.mindcluster.allocations import Layer, Network
 from clusterd.mindcluster.gojson import Record
-from clusterd.mindcluster.server_tables import Layer, Network
 
 _ONE_RACK = "850-SuperPod-Atlas-8"
 

@@ -6,54 +6,12 @@ from msgspec import field
 
 from clusterd.core.values import Value
 from clusterd.mindcluster import gojson
+from clusterd.mindcluster.allocations import Allocation, Chip, Network
 from clusterd.mindcluster.gojson import Record
 
 PART_BYTES = 819_200
 _ROCE, _UBOE, _UBG = "ROCE", "UBOE", "UBG"
 _PORT_TYPES = {"": (_ROCE, _UBOE, _UBG), _ROCE: (_ROCE,), _UBOE: (_UBOE, _UBG)}  # best first
-
-
-class Address(Record):
-    addr_type: str = ""
-    addr: str = ""
-    ports: list[str] | None = None
-    plane_id: str = ""
-
-
-class Network(Record):
-    """How an Ascend 950 chip is reached on one layer."""
-
-    net_layer: int = 0
-    net_instance_id: str = ""
-    net_type: str = ""
-    net_attr: str = ""
-    rank_addr_list: list[Address] | None = None
-
-
-class Layer(Record):
-    level: int = 0
-    info: dict[str, Network] = {}  # by port type
-
-
-class Chip(Record):
-    device_id: str = ""
-    device_ip: str = ""
-    super_device_id: str = ""
-    layers: list[Layer] = field(default_factory=list, name="levelList")
-
-
-class Allocation(Record):
-    """The annotation in which the device plugin names a pod's chips."""
-
-    server_id: str = ""
-    host_ip: str = ""
-    super_pod_id: int = 0
-    devices: list[Chip] = []
-    # Unused, but an unknown field would send every pod down the decoder's slow path.
-    pod_name: object = None
-    rack_id: object = None
-    server_index: object = None
-    server_ip: object = None
 
 
 class _Device(Record, omit_defaults=True):
@@ -146,7 +104,7 @@ class ServerTable(Value, frozen=True):
                 [_Device(c.device_id, c.device_ip, str(n), c.super_device_id) for n, c in chips],
                 server_id=_address(place) if apart else place.allocation.server_id,
                 host_ip=_address(place),
-                super_pod_id=place.allocation.super_pod_id,
+                super_pod_id=place.allocation.super_pod_id or 0,
                 server_name=place.node,
                 server_sn=serial,
                 pod_name=place.pod,

@@ -5,12 +5,13 @@ from msgspec.structs import replace
 
 from clusterd.core.faults import Level, PublicFault
 from clusterd.mindcluster import gojson, ping_mesh
+from clusterd.mindcluster.allocations import Allocation, Chip
 from clusterd.mindcluster.job_records import Condition, Group, JobRecord, Member, Owner, Status
 from clusterd.mindcluster.job_statistics import Statistic, read_statistics, write_statistics
 from clusterd.mindcluster.job_summaries import Summary, summarise
 from clusterd.mindcluster.public_faults import read_record, write_record
 from clusterd.mindcluster.scheduling import Entry, Obstacle, Workload, explain, write_report
-from clusterd.mindcluster.server_tables import PART_BYTES, Allocation, Chip, Placement, server_table
+from clusterd.mindcluster.server_tables import PART_BYTES, Placement, server_table
 from clusterd.mindcluster.service_tables import merge, read_instance
 
 OWNER = Owner("id", "llm", "AscendJob", "mindxdl.gitee.com/v1")

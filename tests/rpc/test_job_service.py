@@ -7,9 +7,10 @@ import pytest
 from clusterd.core.effects import CaughtUp, JobChanged, JobForgotten
 from clusterd.core.pods import JobSpec
 from clusterd.core.views import JobStatus, JobView
+from clusterd.mindcluster.allocations import Allocation, Chip
 from clusterd.mindcluster.job_records import Status
 from clusterd.mindcluster.job_summaries import Summary
-from clusterd.mindcluster.server_tables import Allocation, Chip, Placement, server_table
+from clusterd.mindcluster.server_tables import Placement, server_table
 from clusterd.rpc.jobs import JobService
 from clusterd.wire.job_pb2 import ClientInfo
 from clusterd.wire.job_pb2_grpc import JobStub, add_JobServicer_to_server

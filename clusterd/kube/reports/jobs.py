@@ -10,8 +10,8 @@ from clusterd.kube.cluster import Cluster
 from clusterd.kube.pods import shares_a_chip
 from clusterd.manifest import objects as manifest_objects
 from clusterd.manifest.policy import whole_number
-from clusterd.mindcluster import gojson, profiling
-from clusterd.mindcluster.annotations import ALLOCATIONS
+from clusterd.mindcluster import profiling
+from clusterd.mindcluster.allocations import Allocation, allocation_key, read_allocation
 from clusterd.mindcluster.job_records import (
     Condition,
     Group,
@@ -22,7 +22,7 @@ from clusterd.mindcluster.job_records import (
     site_id,
 )
 from clusterd.mindcluster.job_summaries import Past, Summary, SummaryListener, summarise
-from clusterd.mindcluster.server_tables import Allocation, Placement
+from clusterd.mindcluster.server_tables import Placement
 
 GONE_FOR = 60.0  # so long, readers can see that a job has been deleted
 _SETTLE_RUNNING, _SETTLE_DOWN = 0.2, 2.0  # for changes that leave the status as it is
@@ -161,11 +161,11 @@ def _group(found: objects.PodGroup) -> Group | None:
 
 def _member(pod: objects.Pod, before: Member | None) -> Member:
     labels, notes = pod.metadata.labels, pod.metadata.annotations
-    text = next((notes[key] for key in ALLOCATIONS if key in notes), "")
+    key = allocation_key(notes)
     # A broken annotation leaves the last good one standing.
     allocation = before.place.allocation if before else Allocation()
     with suppress(ValueError):
-        allocation = gojson.decode(text, Allocation) if text else allocation
+        allocation = read_allocation(notes[key]) if key else allocation
     place = Placement(
         pod=pod.metadata.name,
         rank=whole_number(notes.get("hccl/rankIndex")),

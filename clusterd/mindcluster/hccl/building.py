@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 
 from clusterd.core.prose import listing
 from clusterd.mindcluster import gojson
-from clusterd.mindcluster.annotations import ALLOCATIONS
+from clusterd.mindcluster.allocations import Allocation, allocation_key, read_allocation
 from clusterd.mindcluster.hccl.table import Form, Server, Table, TableError
-from clusterd.mindcluster.server_tables import Allocation
 
 RANK_INDEX = "hccl/rankIndex"
 MAX_PODS = 40_000
@@ -136,11 +135,11 @@ def build(seated: Sequence[Member], form: Form, settings: Mapping[str, str]) -> 
 
 
 def _allocation(member: Member) -> Allocation:
-    key = next((key for key in ALLOCATIONS if key in member.annotations), None)
+    key = allocation_key(member.annotations)
     if key is None:
         raise IncompleteError(f"pod {member.name} has not been given its chips")
     try:
-        allocation = gojson.decode(member.annotations[key], Allocation)
+        allocation = read_allocation(member.annotations[key])
     except gojson.FormatError as error:
         raise TableError(f"pod {member.name}: annotation {key}: {error}") from None
     ids = [number(chip.device_id) for chip in allocation.devices]

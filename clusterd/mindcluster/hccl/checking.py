@@ -9,10 +9,10 @@ from typing import Any
 
 from clusterd.core.prose import listing
 from clusterd.mindcluster import gojson
+from clusterd.mindcluster.allocations import Chip, Network
 from clusterd.mindcluster.hccl.building import is_address, needs_chip_addresses, number
 from clusterd.mindcluster.hccl.files import read_objects
 from clusterd.mindcluster.hccl.table import Form, Server, Table, TableError, render
-from clusterd.mindcluster.server_tables import Chip, Network
 
 Json = dict[str, Any]
 

@@ -11,7 +11,7 @@ from yaml.constructor import SafeConstructor
 from clusterd.core.prose import listing
 from clusterd.manifest.documents import ManifestError, decode, parse_documents
 from clusterd.mindcluster import gojson
-from clusterd.mindcluster.annotations import ALLOCATIONS
+from clusterd.mindcluster.allocations import ALLOCATIONS
 from clusterd.mindcluster.gojson import Record
 from clusterd.mindcluster.hccl.building import MAX_PODS, Member, number
 from clusterd.mindcluster.hccl.table import TableError

@@ -6,7 +6,8 @@ from itertools import groupby
 
 import msgspec
 
-from clusterd.mindcluster.server_tables import Chip, chip_rank, port_type
+from clusterd.mindcluster.allocations import Chip
+from clusterd.mindcluster.server_tables import chip_rank, port_type
 
 INITIALIZING = '{"status":"initializing"}'
 

@@ -18,6 +18,7 @@ from clusterd.access import certificates, identity, tokens
 from clusterd.diagnosis import rules, scan, verdict
 from clusterd.manifest import documents, lint, policy, variables, workloads
 from clusterd.mindcluster import (
+    allocations,
     annotations,
     device_info,
     gojson,
@@ -102,7 +103,7 @@ def _mindcluster():
     simple = {
         "switch report": (switch_info.read, report["SwitchInfoCfg"]),
         "allocation": (
-            annotations.read_allocation,
+            allocations.read_allocation,
             pod["metadata"]["annotations"][make.DEVICES_ANNOTATION],
         ),
         "base devices": (annotations.read_super_device_ids, of_node["baseDeviceInfos"]),
