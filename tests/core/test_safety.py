@@ -150,15 +150,29 @@ def test_probation_does_not_end_while_the_agent_is_silent():
 
 def test_silence_alone_is_unknown_and_with_a_lost_pod_a_fault():
     fleet = Fleet()
+    fleet.live(20)
     fleet.silent = {"node-0"}
-    fleet.live(59)
+    fleet.live(39)
     assert fleet.view("node-0").health == "healthy"
-    fleet.live(3600)
+    fleet.live(200)
     assert (fleet.view("node-0").health, fleet.closed, fleet.deleted()) == ("unknown", [], [])
     fleet.jobs[0].crash(0)
     assert (fleet.view("node-0").health, fleet.deleted()) == ("faulty", ["node-0"])
     fleet.report(WELL, "node-0")
     assert fleet.view("node-0").findings == ()
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_crash_long_after_the_agent_was_uninstalled_does_not_condemn_the_node(restarts):
+    fleet = Fleet()
+    fleet.live(20)
+    fleet.silent = {"node-0"}
+    fleet.live(3600)
+    if restarts:
+        fleet.restart()
+    fleet.jobs[0].crash(0)
+    fleet.live(100)
+    assert (fleet.view("node-0").health, fleet.closed) == ("unknown", [])
 
 
 def test_a_pod_that_failed_under_a_live_agent_is_no_evidence_later():

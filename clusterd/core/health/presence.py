@@ -13,6 +13,9 @@ from clusterd.core.state import Node
 LOST = "lost"
 # How long a silent agent alone keeps a node that the platform does not have.
 STRAY_AGENT = 3600
+# In loss periods since the agent last spoke. A node that went on working for longer than this has
+# only lost its agent, and what fails there later has some other cause.
+COINCIDENCE = 5
 
 
 def hear(cx: Context, node: Node) -> None:
@@ -27,10 +30,17 @@ def hear(cx: Context, node: Node) -> None:
         cx.touch_jobs_on(node)
 
 
+def _may_have_gone_with_it(cx: Context, node: Node) -> bool:
+    if node.agent is not AgentState.SILENT:
+        return node.agent is not AgentState.ABSENT
+    # Of a silence that began before the server did, the length is not known.
+    return max(cx.world.awake_since, cx.now - COINCIDENCE * cx.waits.heartbeat_loss) < node.heard
+
+
 def note_loss(cx: Context, name: str, what: str, text: str, delay: float = 0) -> None:
     """Something else on the node has vanished. It counts unless the agent speaks after it."""
     node = cx.world.nodes.get(name)
-    if node and node.agent is not AgentState.ABSENT:
+    if node and _may_have_gone_with_it(cx, node):
         node.losses[what] = cx.now + delay, text
         cx.node(name)
 
