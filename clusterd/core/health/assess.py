@@ -1,21 +1,10 @@
 """Looks at one node: gathers its faults, runs the rules, and tells its jobs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from clusterd.core.context import Context
 from clusterd.core.faults import Fault, Finding, Health, Level, PublicFault, Veil
-from clusterd.core.health import (
-    companions,
-    echoes,
-    filters,
-    in_place,
-    pre_separation,
-    presence,
-    public,
-    repeats,
-    retry,
-    stress,
-)
+from clusterd.core.health import pre_separation, presence, public, repeats, rules
 from clusterd.core.health.tenancy import devices_in_use, touches
 from clusterd.core.nodes import AgentState, NodeView
 from clusterd.core.pods import Pod
@@ -23,17 +12,10 @@ from clusterd.core.prose import describe
 from clusterd.core.safety import operators, quarantine
 from clusterd.core.state import Node, Trouble
 
-Rule = Callable[[Context, Node, list[Finding]], list[Finding]]
-
-# In order: each sees what the earlier ones have veiled.
-RULES: tuple[Rule, ...] = (
+# An operator's release comes before any rule, and the limits on harm have the last word.
+RULES: tuple[rules.Rule, ...] = (
     operators.apply_pardons,
-    filters.apply,
-    companions.apply,
-    retry.apply,
-    echoes.apply,
-    stress.apply,
-    in_place.apply,
+    *rules.in_order(),
     pre_separation.apply,
     quarantine.apply,
 )

@@ -6,7 +6,7 @@ from typing import Any
 from clusterd.core.context import Context
 from clusterd.core.effects import Verdict
 from clusterd.core.flows import HotSwitch, Phase, Upkeep
-from clusterd.core.health.retry import REPORT_MEMORY
+from clusterd.core.health.rules.retry import REPORT_MEMORY
 from clusterd.core.incidents import EntryKind
 from clusterd.core.recovery import (
     elastic,

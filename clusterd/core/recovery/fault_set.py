@@ -7,7 +7,8 @@ from clusterd.core.context import Context
 from clusterd.core.effects import Blame, BlamePod
 from clusterd.core.faults import Finding, Level, Part, Veil
 from clusterd.core.flows import FaultyPod, Phase, Recovery
-from clusterd.core.health import presence, retry
+from clusterd.core.health import presence
+from clusterd.core.health.rules import retry
 from clusterd.core.health.tenancy import ranks_hit
 from clusterd.core.incidents import Evidence
 from clusterd.core.pods import Pod, PodPhase

@@ -10,6 +10,7 @@ from clusterd.core.policy import Strategy
 from clusterd.core.signals import FaultType
 from clusterd.core.state import Echo, Job, Node
 
+ORDER = 30
 REPORT_MEMORY = 60
 LINK_DOWN_MEMORY = 180
 

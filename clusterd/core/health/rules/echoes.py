@@ -2,10 +2,11 @@
 
 from clusterd.core.context import Context
 from clusterd.core.faults import Finding
-from clusterd.core.health import retry
+from clusterd.core.health.rules import retry
 from clusterd.core.health.tenancy import devices_in_use
 from clusterd.core.state import Node
 
+ORDER = 40
 # Long enough for a scheduler that looks once a second.
 MOMENT = 3
 

@@ -8,6 +8,8 @@ from clusterd.core.health.tenancy import holders
 from clusterd.core.policy import FaultFilter
 from clusterd.core.state import Job, Node
 
+ORDER = 10
+
 
 def _matching(cx: Context, job: Job, fault: Fault) -> FaultFilter | None:
     if job.policy.filters_need_subscriber and job.spec.service not in cx.world.watched_services:

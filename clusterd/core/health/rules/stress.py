@@ -7,6 +7,8 @@ from clusterd.core.faults import Finding, Veil
 from clusterd.core.flows import Phase, Upkeep
 from clusterd.core.state import Node
 
+ORDER = 50
+
 
 def _is_under_test(cx: Context, node: Node) -> bool:
     jobs = (cx.world.jobs.get(pod.job) for pod in node.pods.values())

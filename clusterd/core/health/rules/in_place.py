@@ -11,6 +11,8 @@ from clusterd.core.pods import Pod
 from clusterd.core.policy import Strategy, SubHealth
 from clusterd.core.state import Job, Node
 
+ORDER = 60
+
 
 def _serious(job: Job, findings: Iterable[Finding]) -> list[Finding]:
     harmless = {Level.NOT_HANDLE}

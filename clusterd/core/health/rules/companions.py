@@ -8,6 +8,7 @@ from clusterd.core.health.tenancy import holders, ranks_hit
 from clusterd.core.signals import FaultType
 from clusterd.core.state import Echo, Node
 
+ORDER = 20
 WINDOW = 5
 
 

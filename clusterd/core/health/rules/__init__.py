@@ -1,0 +1,21 @@
+"""One module per fault rule, found by being here. CONTRIBUTING.md shows how to add one.
+
+A module has `apply(cx, node, findings)`, which returns the node's findings as it would have them,
+and `ORDER`: each rule sees what those of a lower order have veiled.
+"""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+
+from clusterd.core.context import Context
+from clusterd.core.faults import Finding
+from clusterd.core.state import Node
+
+Rule = Callable[[Context, Node, list[Finding]], list[Finding]]
+
+
+def in_order() -> list[Rule]:
+    names = (f"{__name__}.{entry.name}" for entry in pkgutil.iter_modules(__path__))
+    modules = sorted(map(importlib.import_module, names), key=lambda module: module.ORDER)
+    return [module.apply for module in modules]
