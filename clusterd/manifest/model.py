@@ -69,6 +69,10 @@ class Role:
     def resource(self) -> str:
         return next((one.resource for one in self.containers if one.chips), "")
 
+    @property
+    def is_launched(self) -> bool:
+        return any(runs_launcher(one.command + one.args) for one in self.containers)
+
 
 @dataclass(frozen=True)
 class Replica:

@@ -1,4 +1,4 @@
-"""Finds what would keep a job from starting or from recovering. docs/lint.md lists the rules."""
+"""Finds what would keep a job from starting or recovering. See docs/reference/lint.md."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,12 +8,12 @@ import yaml
 from clusterd.core.config import Waits
 from clusterd.core.pods import Advice
 from clusterd.manifest.documents import Field, ManifestError
-from clusterd.manifest.lint import companions, placement, recovery, shape
+from clusterd.manifest.lint import companions, placement, recovery, shape, spelling
 from clusterd.manifest.lint.findings import UNREADABLE, Finding, Level
 from clusterd.manifest.lint.subject import Job
 from clusterd.manifest.workloads import kind_of
 
-RULES = shape.RULES | placement.RULES | recovery.RULES | companions.RULES
+RULES = shape.RULES | placement.RULES | recovery.RULES | companions.RULES | spelling.RULES
 GRACE_OVER_TIME = Waits().grace_over_time
 MAX_ADVICE = 50
 

@@ -32,7 +32,7 @@ def _reset_config_exists(job: Job) -> Complaints:
     }
     name = f"reset-config-{job.name}"
     key = next((key for key, needed in needs.items() if needed), None)
-    if key and job.config_map(name) is None and not all(role.is_launched for role in job.roles):
+    if key and job.config_map(name) is None and not job.is_launched:
         cause = f"{key} reaches the training agents through ConfigMap {name}, which is missing"
         fix = 'Create it with the job, with label reset: "true" and key reset.json'
         yield warning(job.setting(key), cause, fix)

@@ -8,9 +8,10 @@ from clusterd.core.incidents import Action, Outcome
 from clusterd.core.prose import duration
 from clusterd.manifest.kinds.ascend_job import AscendJob
 from clusterd.manifest.kinds.deployment import Deployment
+from clusterd.manifest.lint.clients import Client, Launchers, TaskD
 from clusterd.manifest.lint.rehearsal import Rehearsal
 from clusterd.manifest.lint.subject import POLICY_ANNOTATIONS, POLICY_LABELS
-from clusterd.manifest.model import Workload, runs_launcher
+from clusterd.manifest.model import Workload
 
 # A larger job is rehearsed with fewer pods, as no decision depends on how many there are.
 MAX_ROLES, MAX_PODS = 8, 16
@@ -34,19 +35,18 @@ class Forecast:
     decisions: list[str]  # in the core's words
 
 
-def _has_client(workload: Workload) -> bool:
-    """The variables that start a client are set only for these jobs."""
+def _client(workload: Workload) -> type[Client]:
+    ranked = {one.role.name: one.role for one in workload.replicas if one.rank is not None}
+    if all(role.is_launched for role in ranked.values()):
+        return Launchers
+    # The variables that start TaskD are set only for these jobs.
     policy = workload.policy
     prepared = workload.kind is AscendJob and policy.framework != "tensorflow"
-    return prepared and policy.process_recovery and bool(policy.strategies)
+    return TaskD if prepared and policy.process_recovery and policy.strategies else Client
 
 
 def assumptions(workload: Workload) -> list[str]:
-    found = ["a spare node is free"]
-    if _has_client(workload):
-        found.append("its training client registers and can carry out every strategy")
-    if any(runs_launcher(c.command + c.args) for role in workload.roles for c in role.containers):
-        found.append("its client is TaskD; under clusterd launch, rank 0 fares like any other")
+    found = ["a spare node is free", *filter(None, [_client(workload).assumption])]
     pods = workload.roles[0].labels | workload.roles[0].annotations
     unread = (workload.labels | workload.annotations).keys() - pods.keys()
     if workload.kind is Deployment and unread & {*POLICY_LABELS, *POLICY_ANNOTATIONS}:
@@ -64,7 +64,7 @@ def forecast(workload: Workload, waits: Waits) -> list[Forecast]:
     found = []
     for fault, (situation, strike) in _FAULTS.items():
         for victim in victims if fault != "device-fault" or workload.chips_per_pod else ():
-            rehearsal = Rehearsal(small, _has_client(workload), waits)
+            rehearsal = Rehearsal(small, _client(small), waits)
             strike(rehearsal, victim.name)
             where = situation.format(f"{victim.name} (rank {victim.rank})")
             found.append(_tell(rehearsal, fault, victim.name, where, small.size))

@@ -176,7 +176,11 @@ def _strategy_supported(job: Job) -> Complaints:
     if job.value("subHealthyStrategy") == SubHealth.HOT_SWITCH:
         used["hotSwitch"] = job.setting("subHealthyStrategy")
     for name, field in used.items():
-        if job.kind is not AscendJob or job.framework == "tensorflow":
+        if job.is_launched and name == "recover-strategy":
+            if not job.kind.strategy_turns_on and job.value("process-recover-enable") != "on":
+                cause = "recover-strategy alone does not turn recovery on in this kind of job"
+                yield warning(field, cause, 'Add the label process-recover-enable: "on"')
+        elif job.kind is not AscendJob or job.framework == "tensorflow":
             cause = f"The operator prepares {name} only in a PyTorch or MindSpore AscendJob"
             yield warning(field, cause, "Remove it, or make the job one")
     if "elastic-training" in words and job.framework != "pytorch":

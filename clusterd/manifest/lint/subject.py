@@ -167,6 +167,10 @@ class Job:
         return self.setting(key).rendered()
 
     @property
+    def is_launched(self) -> bool:
+        return all(role.is_launched for role in self.roles)
+
+    @property
     def retries(self) -> int:
         return max(whole_number(self.value("fault-retry-times")) or 0, 0)
 

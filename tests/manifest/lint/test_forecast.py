@@ -58,6 +58,18 @@ def test_every_strategy_is_played_to_its_end(strategies):
         }
 
 
+def test_under_launch_rank_0_fares_like_any_other():
+    job = recovering("recover-in-place,recover", command=["clusterd", "launch", "train.py"])
+    moved = ("recover", "recovered", "some")
+    assert outcomes(job, 0) == [("recover-in-place", "recovered", "none"), moved, moved]
+    assert outcomes(job, 1) == outcomes(job, 0)
+
+
+def test_under_launch_a_crash_is_survived_with_no_policy_at_all():
+    crash, device, node = outcomes(ascend_job(command=["clusterd", "launch", "train.py"]))
+    assert (crash[1:], device[1], node[1]) == (("recovered", "none"), "failed", "failed")
+
+
 def test_a_job_that_stays_scaled_in_is_not_called_stuck():
     notes = {"recover-strategy": "elastic-training"}
     crash = told(ascend_job(labels={"fault-scheduling": "force"}, annotations=notes))[0]

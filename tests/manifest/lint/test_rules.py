@@ -108,6 +108,9 @@ GRACE_PERIOD = "terminationGracePeriodSeconds"
 WORKER_LABEL = at("job", "spec", "replicaSpecs", "Worker", "template", "metadata", "labels")
 
 # The rule under test, the job, its changes, and what trips: E or W for that rule, then others.
+LAUNCHED = task("containers", 0, "command", ["clusterd", "launch", "train.py"])
+DUMP, RECOVERY_ON = note("recover-strategy", "dump"), label("process-recover-enable", "on")
+
 CASES = [
     (1, "ac", label("team", 3), "E"),
     (1, "ac", label("tor-affinity", None), "E"),
@@ -280,6 +283,17 @@ CASES = [
         + template("metadata", "annotations", "huawei.com/schedule_minAvailable", "2"),
         "",
     ),
+    (41, "ac", label("fault-schedulling", "force"), "W"),
+    (41, "ac", label("Fault_Scheduling", "force"), "W"),
+    (41, "vc", label("subhealthy-strategy", "ignore"), "W"),
+    (41, "ac", note("recovery-strategy", "recover"), "W"),
+    (41, "ac", note("huawei.com/schedule-policy", "chip4-node8"), "W"),
+    (41, "ac", note("hauwei.com/recover_policy_path", "pod"), "W"),
+    (41, "deploy", template("metadata", "labels", "pod-reschedule", "on"), "W"),
+    (41, "ac", label("elastic-scheduling", "on") + note("tp-block", "8"), ""),
+    (41, "ac", label("example.com/fault-scheduling", "force"), ""),
+    (32, "vc", LAUNCHED + label("fault-scheduling", "force") + DUMP, "W"),
+    (32, "vc", LAUNCHED + label("fault-scheduling", "force") + DUMP + RECOVERY_ON, ""),
 ]
 
 
@@ -314,8 +328,8 @@ def test_rule(rule, kind, changes, expected):
 
 def test_every_rule_has_a_case_that_trips_it_and_one_that_does_not():
     covered = {(rule, bool(expected)) for rule, _, _, expected in CASES}
-    assert covered == {(rule, trips) for rule in range(1, 41) for trips in (True, False)}
-    assert sorted(RULES) == list(range(1, 41))
+    assert covered == {(rule, trips) for rule in range(1, 42) for trips in (True, False)}
+    assert sorted(RULES) == list(range(1, 42))
 
 
 def test_grace_over_time_is_the_clusters():
