@@ -61,6 +61,19 @@ def test_the_cap_is_at_least_one_node():
     assert fleet.closed == ["node-0"]
 
 
+def test_a_node_needs_no_person_while_one_holds_it():
+    fleet = Fleet(size=2)
+    fleet.names.append("idle")
+    fleet.node("idle")
+    fleet.report(BROKEN, "node-0")
+    fleet.report(BROKEN, "idle")
+    assert "the cap" in fleet.incidents[-1].needs_person
+    fleet.post(events.Isolate("ops", "a repair", "idle", seconds=60))
+    assert fleet.incidents[-1].needs_person == ""
+    fleet.live(61)
+    assert "the cap" in fleet.incidents[-1].needs_person
+
+
 def test_when_room_returns_only_what_is_still_faulty_is_acted_on():
     fleet = Fleet(size=10, probation=0)
     fleet.report(BROKEN, "node-0", "node-1", "node-2")

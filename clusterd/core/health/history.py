@@ -52,7 +52,9 @@ def _note_incident(cx: Context, node: Node, before: Findings, after: Findings) -
     if node.memory.incident and serious:
         flaps = (f.fault.message for f in serious if f.fault.unit == FLAPPING)
         refused = f"it is not isolated, because {node.refusal}" if node.refusal else ""
-        casebook.amend(cx, node.memory.incident, needs_person=next(flaps, refused))
+        seen_to = any(hold.device is None for hold in node.memory.holds)
+        need = "" if seen_to else next(flaps, refused)
+        casebook.amend(cx, node.memory.incident, needs_person=need)
     elif node.memory.incident:
         outcome = Outcome.CANCELLED if node.gone else Outcome.CLEARED
         text = (
