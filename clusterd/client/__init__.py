@@ -1,4 +1,4 @@
-"""What a training job uses to take part in its own recovery. See docs/client.md."""
+"""What a training job uses to take part in its own recovery. See docs/reference/client.md."""
 
 from clusterd.client.connection import Client, ClientError, RecoveryDisabledError
 from clusterd.client.messages import FaultType, Result, Signal, SignalType, Strategy

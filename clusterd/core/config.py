@@ -7,7 +7,7 @@ from clusterd.core.values import Value
 
 
 class Waits(Value, frozen=True):
-    """Each is explained in docs/settings.md."""
+    """Each is explained in docs/reference/settings.md."""
 
     pre_exit_wait: float = 10
     settle_window: float = 0
@@ -87,7 +87,7 @@ class Limits(Value, frozen=True):
     cap: NodeCount = NodeCount(10, percent=True)
     rate: NodeCount | None = None  # as the cap
     rate_window: float = 600
-    probation: float = 7200  # doubled by each relapse; docs/replay.md says why this long
+    probation: float = 7200  # doubled by each relapse; docs/reference/replay.md says why this long
     relapse_window: float = 86400
     flap_limit: int = 4
 

@@ -25,7 +25,7 @@ class RulesError(Exception):
 
 
 class Role(StrEnum):
-    """What a line is worth, from most to least. docs/diagnosis.md explains each."""
+    """What a line is worth, from most to least. docs/reference/diagnosis.md explains each."""
 
     CAUSE = "cause"
     EXCEPTION = "exception"

@@ -1,1 +1,1 @@
-"""The one-machine platform: a manifest's pods as local processes. See docs/local.md."""
+"""The one-machine platform: a manifest's pods as local processes. See docs/reference/local.md."""

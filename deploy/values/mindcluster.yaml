@@ -1,4 +1,4 @@
-# Takes the place of MindCluster's ClusterD, behind its Service. The steps are in docs/install.md.
+# Takes the place of MindCluster's ClusterD, behind its Service. The steps are in docs/mindcluster.md.
 grpcService:
   create: false
 server:

@@ -1,1 +1,1 @@
-"""`hccl.json`, the rank table that training reads. docs/rank-tables.md describes its forms."""
+"""`hccl.json`, the rank table that training reads. See docs/reference/rank-tables.md."""
