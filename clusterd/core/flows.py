@@ -162,3 +162,5 @@ class Episode(State):
     whole_job: bool = False
     saving: bool = False
     emptied: float | None = None  # when the last doomed pod went
+    refused: dict[str, str] = {}  # why doomed pods were not deleted, the longest untried first
+    retry_at: float = 0

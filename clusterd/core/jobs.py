@@ -12,6 +12,7 @@ from clusterd.core.policy import SubHealth
 from clusterd.core.prose import duration
 from clusterd.core.recovery import hot_switch
 from clusterd.core.recovery.advance import advance
+from clusterd.core.rescheduling import crash_loops
 from clusterd.core.rescheduling.causes import crash_of
 from clusterd.core.rescheduling.episode import reschedule
 from clusterd.core.rescheduling.halt import stand_down
@@ -73,6 +74,8 @@ def _close_incident_if_over(cx: Context, job: Job, troubled: bool) -> None:
         if not (incident.resumed or incident.needs_person) and cx.reached(incident.opened + limit):
             casebook.ask_for_person(cx, job, f"not resolved after {duration(limit)}")
         return
+    if crash_loops.is_on_trial(cx, job, incident):
+        return
     replaced = bool(job.roster.predecessors)
     if record.client and replaced and incident.action in (Action.NONE, Action.RESCHEDULE_POD):
         if incident.resumed is None:
@@ -86,14 +89,6 @@ def _close_incident_if_over(cx: Context, job: Job, troubled: bool) -> None:
         casebook.conclude(cx, job, Outcome.CLEARED, "the fault cleared, and the job ran on")
     else:
         casebook.conclude(cx, job, Outcome.RECOVERED, "the job runs again")
-
-
-def _explain_restarts_in_place(cx: Context, job: Job) -> None:
-    incident = casebook.incident_of(cx, job)
-    waiting = any(pod.backing_off for pod in job.roster.crashed.values())
-    if waiting and incident and not incident.reason and not job.policy.retries:
-        reason = "The container restarts in its pod, as its restartPolicy asks."
-        casebook.decide(cx, job, Action.NONE, "restart-policy", reason)
 
 
 def look_at(cx: Context, job: Job) -> None:
@@ -124,9 +119,10 @@ def _move_on(cx: Context, job: Job) -> None:
     if record.started is None and job.is_running:
         record.started = cx.now
         cx.log(EntryKind.JOB, "the job is running", job)
+    looping = crash_loops.restarted_lately(cx, job)
     for piece in evidence:
         casebook.witness(cx, job, piece)
-    _explain_restarts_in_place(cx, job)
+    crash_loops.explain(cx, job, looping, bool(evidence))
     if record.client:
         advance(cx, job)
     if record.gang:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from clusterd.core import casebook, events, jobs
 from clusterd.core.context import Context
-from clusterd.core.effects import JobChanged, JobForgotten, ReleaseMemory, RestartFile
+from clusterd.core.effects import DeletePod, JobChanged, JobForgotten, ReleaseMemory, RestartFile
 from clusterd.core.faults import AGENT
 from clusterd.core.flows import Phase, Recovery, Upkeep
 from clusterd.core.health import presence, repeats
@@ -14,6 +14,7 @@ from clusterd.core.nodes import AgentState
 from clusterd.core.pods import Pod, PodPhase
 from clusterd.core.records import JobRecord, Problem, StoredJob
 from clusterd.core.recovery import requests, steps, super_pod, upkeep
+from clusterd.core.rescheduling import refused
 from clusterd.core.roster import Roster
 from clusterd.core.safety import limits
 from clusterd.core.state import Job
@@ -270,6 +271,9 @@ def written(cx: Context, event: events.Written) -> None:
         cx.changes.owed[write.key] = None
     job = _job(cx, write.job.id) if event.error else None
     if job is None:
+        return
+    if isinstance(write, DeletePod):
+        refused.note(cx, job, write, event.error)
         return
     cx.log(EntryKind.REFUSAL, f"a write to the platform failed: {event.error}", job)
     flow, client = job.record.flow, job.record.client

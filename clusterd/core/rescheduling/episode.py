@@ -1,6 +1,7 @@
 """One round of rescheduling, from the first deletion until the job is placed again."""
 
 from collections.abc import Collection, Iterable
+from itertools import islice
 
 from clusterd.core import casebook, ending
 from clusterd.core.config import Rescheduling
@@ -12,7 +13,7 @@ from clusterd.core.pods import Pod
 from clusterd.core.policy import Eviction, SubHealth
 from clusterd.core.prose import duration, listing
 from clusterd.core.recovery import steps
-from clusterd.core.rescheduling import verdict
+from clusterd.core.rescheduling import refused, verdict
 from clusterd.core.rescheduling.causes import Cause, Kind, faulty_pods
 from clusterd.core.rescheduling.verdict import Refusal, Scope
 from clusterd.core.safety import limits
@@ -223,7 +224,16 @@ def _give_up_if_late(cx: Context, job: Job, episode: Episode) -> None:
         _close(cx, job, episode)
         return
     missing = listing("pod", episode.names - placed)
-    ending.end(cx, job, succeeded=False, reason=f"{missing}: not replaced in {duration(limit)}")
+    reason = [f"{missing}: not replaced in {duration(limit)}", *islice(episode.refused.values(), 1)]
+    ending.end(cx, job, succeeded=False, reason="; ".join(reason))
+
+
+def _call_off(cx: Context, job: Job, episode: Episode) -> None:
+    cx.log(EntryKind.DECISION, "the pods stay: none could be deleted, and their fault is gone", job)
+    job.record.episode = job.record.failing_since = None
+    if episode.saving:
+        steps.write_file(cx, job)
+    cx.touch(job)
 
 
 def _is_replacement(episode: Episode, pod: Pod) -> bool:
@@ -234,6 +244,10 @@ def _is_replacement(episode: Episode, pod: Pod) -> bool:
 
 def _carry_on(cx: Context, job: Job, episode: Episode, causes: dict[str, Cause]) -> None:
     episode.doomed = {uid: used for uid, used in episode.doomed.items() if uid in job.roster.pods}
+    refused.forget_those_that_went(cx, job, episode)
+    if refused.none_went(episode) and not causes and job.record.flow is None:
+        _call_off(cx, job, episode)
+        return
     fresh = [c for uid, c in causes.items() if uid not in episode.doomed and not c.withheld]
     if withheld := [c for uid, c in causes.items() if uid not in episode.doomed and c.withheld]:
         _hold_back(cx, job, withheld[0])
@@ -261,20 +275,21 @@ def _carry_on(cx: Context, job: Job, episode: Episode, causes: dict[str, Cause])
         _doom(cx, job, episode, (cause.pod for cause in joining), joining)
     if not episode.whole_job:
         _widen(cx, job, episode)
+    refused.try_again(cx, job, episode)
     _force_stragglers(cx, job, episode)
     _give_up_if_late(cx, job, episode)
 
 
 def reschedule(cx: Context, job: Job) -> None:
-    causes, refused = faulty_pods(cx, job), cx.world.refused_jobs
-    was_refused = job.id in refused
+    causes, held_back = faulty_pods(cx, job), cx.world.refused_jobs
+    was_held_back = job.id in held_back
     if not limits.why_paused(cx):
-        refused.discard(job.id)
+        held_back.discard(job.id)
     if job.record.episode:
         _carry_on(cx, job, job.record.episode, causes)
     elif causes:
         _consider(cx, job, causes.values())
     else:
         job.record.failing_since = None
-    if was_refused and job.id not in refused:
+    if was_held_back and job.id not in held_back:
         cx.touch(job)  # its other waits count again

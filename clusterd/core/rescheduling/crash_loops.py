@@ -1,0 +1,52 @@
+"""A container that restarts in its pod has recovered, unless it does so again and again."""
+
+from clusterd.core import casebook
+from clusterd.core.context import Context
+from clusterd.core.incidents import Action, Incident
+from clusterd.core.prose import duration
+from clusterd.core.state import Job
+
+# The kubelet, too, ends its back-off only once a container has run for this long.
+PROVEN_AFTER = 600
+
+_RESTART, _LOOP = "restart-policy", "crash-loop"
+
+
+def restarted_lately(cx: Context, job: Job) -> bool:
+    """To be asked before a crash opens its incident. A client says for itself when it trains."""
+    record = job.record
+    if not job.roster.crashed or record.client or record.gang:
+        return False
+    last = casebook.recall(cx, record.last_incident or 0)
+    if last is None or last.rule != _RESTART or last.closed is None:
+        return False
+    crashed = {pod.name for pod in job.roster.crashed.values()}
+    same_pod = any(piece.pod in crashed for piece in last.evidence)
+    return same_pod and cx.now < last.closed + PROVEN_AFTER
+
+
+def explain(cx: Context, job: Job, looping: bool, troubled: bool) -> None:
+    incident = casebook.incident_of(cx, job)
+    if incident is None:
+        return
+    if incident.rule == _LOOP and (troubled or not job.is_running):
+        casebook.amend(cx, incident.id, resumed=None)
+    waiting = any(pod.backing_off for pod in job.roster.crashed.values())
+    if not waiting or incident.reason or job.policy.retries:
+        return
+    reason = "The container restarts in its pod, as its restartPolicy asks."
+    if looping:
+        reason += f" It keeps crashing, so it must run for {duration(PROVEN_AFTER)} to count."
+        casebook.decide(cx, job, Action.NONE, _LOOP, reason)
+        casebook.ask_for_person(cx, job, "a container keeps crashing, and is only restarted")
+    else:
+        casebook.decide(cx, job, Action.NONE, _RESTART, reason)
+
+
+def is_on_trial(cx: Context, job: Job, incident: Incident) -> bool:
+    """For a job that runs again."""
+    if incident.rule != _LOOP or job.roster.succeeded:
+        return False
+    if incident.resumed is None:
+        casebook.note_resumed(cx, job)
+    return not cx.reached((incident.resumed or cx.now) + PROVEN_AFTER)

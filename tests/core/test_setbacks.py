@@ -1,0 +1,108 @@
+"""Reschedulings that do not take: the platform refuses a deletion, or a pod keeps crashing."""
+
+import pytest
+
+from clusterd.core import events
+from clusterd.core.config import Rescheduling
+from clusterd.core.effects import DeletePod
+from clusterd.core.policy import Eviction
+from clusterd.core.rescheduling.refused import AT_ONCE, RETRY_WAIT
+from tests.support.story import Story
+
+FORBIDDEN = 'admission webhook "keeper" denied the request'
+
+
+@pytest.fixture
+def story():
+    story = Story(rescheduling=Rescheduling.ON)
+    story.acknowledges_writes = False
+    return story
+
+
+def refuse(story):
+    story.post(*(events.Written(write, FORBIDDEN) for write in story.take(DeletePod)))
+
+
+def refused_job(story, pods=2, **policy):
+    job = story.job(pods=pods, devices=2, **{"eviction": Eviction.FORCE} | policy)
+    story.fault("node-1", "1")
+    job.deleted()
+    refuse(story)
+    return job
+
+
+@pytest.mark.parametrize("eviction", [Eviction.FORCE, Eviction.GRACE])
+def test_a_refused_deletion_asks_for_a_person_and_is_tried_until_it_works(story, eviction):
+    job = refused_job(story, pod_rescheduling=True, eviction=eviction)
+    assert job.incident.needs_person == f"the deletion of pod train-1 was refused: {FORBIDDEN}"
+    for _ in range(2):
+        story.wait(RETRY_WAIT)
+        assert job.deleted() == ["train-1"]
+        refuse(story)
+    assert sum(FORBIDDEN in line for line in story.journal) == 1
+    story.restart(RETRY_WAIT)
+    assert job.deleted() == ["train-1"]
+    job.remove(1)
+    assert job.incident.needs_person == ""
+    job.create(1, "spare")
+    assert (job.incident.outcome, job.view.reschedulings) == ("recovered", 1)
+
+
+def test_a_job_whose_pods_never_go_fails_with_the_platforms_reason(story):
+    job = refused_job(story)
+    story.wait(1300)
+    assert job.view.status == "failed"
+    assert FORBIDDEN in job.view.reason
+
+
+def test_nothing_is_tried_again_during_a_pause(story):
+    job = refused_job(story)
+    story.post(events.Pause("ops", ""))
+    story.wait(10 * RETRY_WAIT)
+    assert job.deleted() == []
+    story.post(events.Resume("ops", ""))
+    assert job.deleted() == ["train-0", "train-1"]
+
+
+def test_pods_that_could_not_be_deleted_stay_once_their_fault_is_gone(story):
+    job = refused_job(story)
+    story.clear("node-1")
+    story.wait(2000)
+    assert (job.deleted(), job.view.status, job.incident.needs_person) == ([], "running", "")
+
+
+def test_a_large_job_is_tried_a_few_pods_at_a_time_and_each_in_its_turn(story):
+    job, tried = refused_job(story, pods=3 * AT_ONCE), []
+    for _ in range(3):
+        story.wait(RETRY_WAIT)
+        tried += job.deleted()
+        refuse(story)
+    assert tried == [*dict.fromkeys(tried)]
+    assert len(tried) == 3 * AT_ONCE
+
+
+def crash_in_place(story, job, rank, runs_for):
+    job.update(rank, backing_off=True, exit_code=1)
+    story.wait(10)
+    job.update(rank, backing_off=False, restarts=job.pods[rank].restarts + 1)
+    story.wait(runs_for)
+
+
+def test_a_crash_loop_is_one_incident_until_the_container_stays_up(story):
+    job = story.job()
+    for _ in range(5):
+        crash_in_place(story, job, 1, runs_for=400)
+    last_start = story.now - 400
+    assert [incident.outcome for incident in job.incidents] == ["recovered", "open"]
+    assert "keeps crashing" in job.incident.needs_person
+    story.restart()
+    story.wait(201)
+    assert (job.incident.outcome, job.incident.resumed) == ("recovered", last_start)
+
+
+@pytest.mark.parametrize(("ranks", "runs_for"), [((1, 1), 700), ((1, 0), 20)])
+def test_crashes_that_are_far_apart_or_of_other_pods_are_no_loop(story, ranks, runs_for):
+    job = story.job()
+    for rank in ranks:
+        crash_in_place(story, job, rank, runs_for)
+    assert [incident.outcome for incident in job.incidents] == ["recovered", "recovered"]
