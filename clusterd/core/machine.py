@@ -126,6 +126,8 @@ class Core:
             if not isinstance(event, events.Request):
                 _OBSERVERS[type(event)](self._cx, event)
                 return None
+            if isinstance(event, events.LauncherJoined) and attendance.is_routine(self._cx, event):
+                return attendance.join(self._cx, event)
             # A request is judged by all that came before it, and acted on before the next.
             self._settle()
             reply = self._answer(event)

@@ -325,6 +325,21 @@ def test_an_announced_job_leaves_the_core(plain, last_words, status):
     assert not (world.jobs or world.pods or world.rosters or world.nodes or world.incidents)
 
 
+def test_launchers_that_return_together_share_one_look_at_their_job(plain, monkeypatch):
+    gang, looks, take = Launchers(plain, pods=40), [], conduct.take
+    plain.restart()
+    monkeypatch.setattr(conduct, "take", lambda *given: looks.append(given) or take(*given))
+    plain.post(
+        *(
+            events.LauncherJoined("train", identity, gang.standings[seat], next(_numbers))
+            for seat, identity in gang.identities.items()
+        )
+    )
+    assert len(looks) == 1
+    assert len(plain.core.world.jobs["train"].launchers) == 40
+    assert (gang.orders.kind, gang.orders.generation) == ("run", 1)
+
+
 def test_launchers_that_do_not_fit_are_refused(plain):
     gang = Launchers(plain)
     first = gang.identities[1]

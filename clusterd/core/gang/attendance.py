@@ -63,6 +63,13 @@ def _refusal(gang: Gang, launcher: Launcher) -> Reply | None:
     return None
 
 
+def is_routine(cx: Context, request: events.LauncherJoined) -> bool:
+    """It displaces nobody, so many such can share one look at their job, which costs its size."""
+    job, launcher = cx.world.jobs.get(request.job), request.launcher
+    gang = job.record.gang if job else None
+    return gang is not None and gang.seats.get(launcher.seat, launcher.id) == launcher.id
+
+
 def join(cx: Context, request: events.LauncherJoined) -> Reply:
     launcher, job = request.launcher, cx.world.jobs.get(request.job)
     if not cx.world.synced:

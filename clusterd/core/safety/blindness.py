@@ -9,14 +9,16 @@ from clusterd.core.state import Node
 SHARE = 0.1
 # In loss periods. After that they are judged one by one, under the cap.
 PATIENCE = 10
+# Likewise. Silent agents come due one by one, and each would otherwise cost a scan of the fleet.
+COUNT_HOLDS_FOR = 0.01
 
 
 def _quiet_agents(cx: Context) -> tuple[list[float], int]:
-    """When each quiet agent was last heard, and how many agents there are. One scan an instant."""
-    world = cx.world
-    if world.quiet_agents is None or world.quiet_agents[0] != cx.now:
+    """When each quiet agent was last heard, and how many agents there are."""
+    world, loss = cx.world, cx.waits.heartbeat_loss
+    if world.quiet_agents is None or abs(cx.now - world.quiet_agents[0]) > COUNT_HOLDS_FOR * loss:
         heard = [n.heard for n in world.nodes.values() if n.agent is not AgentState.ABSENT]
-        quiet = sorted(at for at in heard if cx.now - at > cx.waits.heartbeat_loss / 2)
+        quiet = sorted(at for at in heard if cx.now - at > loss / 2)
         world.quiet_agents = cx.now, quiet, len(heard)
     return world.quiet_agents[1:]
 

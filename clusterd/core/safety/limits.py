@@ -96,5 +96,6 @@ def refusal(cx: Context, node: Node | None = None) -> str:
 
 def count_isolation(cx: Context) -> None:
     cluster, window = cx.world.cluster, cx.config.limits.rate_window
-    cluster.admissions = [*(at for at in cluster.admissions if at + window > cx.now), cx.now]
+    del cluster.admissions[: bisect_right(cluster.admissions, cx.now - window)]
+    cluster.admissions.append(cx.now)
     cx.changes.cluster = cluster

@@ -163,5 +163,5 @@ def closed_because(cx: Context, node: Node) -> str:
     acts = limits.acts_on(cx, node)
     for hold in node.memory.holds:
         if acts or hold.device is None:
-            return f"held by {hold.word.who}: {hold.word.why}"
+            return ": ".join(filter(None, (f"held by {hold.word.who}", hold.word.why)))
     return node.memory.quarantine.reason if acts and node.memory.quarantine else ""
