@@ -65,6 +65,6 @@ class ServerProcess:
     def get(self, path, **query):
         # Without `verify` each call would first read all of the system's certificates.
         response = httpx.get(
-            f"{self.url}{path}", params=query, trust_env=False, verify=False, timeout=30
+            f"{self.url}{path}", params=query or None, trust_env=False, verify=False, timeout=30
         )
         return response.raise_for_status().json()
