@@ -35,7 +35,7 @@ def read_text(path: Path) -> str:
         raise ValueError(f"{path} is not text") from None
 
 
-def _stamp(path: Path) -> object:
+def stamp_of(path: Path) -> object:
     try:
         stat = path.stat()
     except OSError:
@@ -48,12 +48,12 @@ class Watched(Generic[T]):
 
     def __init__(self, paths: Sequence[Path], load: Callable[[], T]) -> None:
         self.paths, self._load = paths, load
-        self._stamps = list(map(_stamp, paths))
+        self._stamps = list(map(stamp_of, paths))
         self.value = load()
         self.listeners: list[Callable[[str], None]] = []  # each gets what is wrong, or ""
 
     def refresh(self) -> None:
-        if (stamps := list(map(_stamp, self.paths))) == self._stamps:
+        if (stamps := list(map(stamp_of, self.paths))) == self._stamps:
             return
         self._stamps, cause = stamps, ""
         try:

@@ -6,12 +6,8 @@ import uuid
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
-from msgspec.structs import replace
-
-from clusterd.core.effects import CaughtUp, Effect, JobChanged, JobForgotten
-from clusterd.core.views import JobStatus, JobView
 from clusterd.mindcluster.job_records import Status
-from clusterd.mindcluster.job_summaries import PENDING_TABLE, Summary, summarise_view
+from clusterd.mindcluster.job_summaries import PENDING_TABLE, Summary
 from clusterd.rpc.rates import BucketsByAddress
 from clusterd.rpc.subscriptions import RATE_LIMITED, Context, Mailbox, Subscribers, refuse
 from clusterd.wire import job_pb2, job_pb2_grpc
@@ -101,32 +97,6 @@ class JobService(job_pb2_grpc.JobServicer):
             await refuse(context, RATE_LIMITED)
         with self._subscribers.open(role, client) as events:
             yield events
-
-
-class CoreSummaries:
-    """Feeds the service from the core, on platforms that have no PodGroups to summarise."""
-
-    def __init__(self, service: JobService) -> None:
-        self._service = service
-        self._jobs: dict[str, tuple[JobView, Summary]] = {}
-
-    def hear(self, effect: Effect) -> None:
-        match effect:
-            case JobChanged(job=view):
-                self._follow(view)
-            case JobForgotten(job=job) if job in self._jobs:
-                self._follow(replace(self._jobs[job][0], status=JobStatus.DELETED))
-                del self._jobs[job]
-                self._service.forgotten(job)
-            case CaughtUp():
-                self._service.caught_up()
-
-    def _follow(self, view: JobView) -> None:
-        _, before = self._jobs.get(view.spec.id, (None, None))
-        summary = summarise_view(view, before, time.time())
-        self._jobs[view.spec.id] = view, summary
-        if summary != before:
-            self._service.summarised(summary)
 
 
 def _stage(summary: Summary) -> tuple[str, Status, bool]:

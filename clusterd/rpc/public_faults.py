@@ -3,19 +3,18 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 import grpc
 
-from clusterd.core.events import ProblemSeen, PublicFaultsSent, Status
+from clusterd.core.events import PublicFaultsSent, Status
 from clusterd.core.faults import Level
 from clusterd.engine.port import Port, UnavailableError
-from clusterd.mindcluster.public_fault_config import PublicFaultConfig, built_in, read_config
 from clusterd.mindcluster.public_faults import Asserted, Claim, Influence, Message, check
 from clusterd.rpc.directory import Directory, until_loaded
+from clusterd.rpc.public_fault_file import ConfigFile
 from clusterd.rpc.rates import BucketsByAddress
 from clusterd.rpc.subscriptions import Context
 from clusterd.wire import public_fault_pb2 as wire
@@ -24,51 +23,7 @@ from clusterd.wire import public_fault_pb2_grpc
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
-_LARGEST_FILE = 1 << 20
 _SLICE = 128  # of a message's pairs of a fault and a node
-
-
-class ConfigFile:
-    """The first of some files that has ever been valid since it appeared, else the built-in tables.
-
-    Each message checks the files' dates, so a change applies at once and costs nothing while idle.
-    """
-
-    def __init__(self, paths: Sequence[Path], engine: Port) -> None:
-        self._paths, self._engine = paths, engine
-        self._stamps: dict[Path, object] = {}
-        self._valid: dict[Path, PublicFaultConfig] = {}
-        self._broken: set[Path] = set()
-        self._built_in = built_in()
-
-    def current(self) -> PublicFaultConfig:
-        for path in self._paths:
-            self._refresh(path)
-        return next((self._valid[p] for p in self._paths if p in self._valid), self._built_in)
-
-    def _refresh(self, path: Path) -> None:
-        try:
-            stat = path.stat()
-            stamp = stat.st_ino, stat.st_ctime_ns, stat.st_size
-        except OSError:
-            stamp = None
-        if stamp == self._stamps.get(path):
-            return
-        self._stamps[path], cause = stamp, ""
-        try:
-            if stamp is None:
-                self._valid.pop(path, None)
-            elif stat.st_size > _LARGEST_FILE:
-                raise ValueError("it is larger than 1 MiB")
-            else:
-                self._valid[path] = read_config(path.read_bytes())
-                log.info("read the public fault configuration %s", path)
-        except (OSError, ValueError) as error:
-            cause = str(error)[:500]
-            log.warning("ignoring %s: %r", path, cause)
-        if cause or path in self._broken:
-            (self._broken.add if cause else self._broken.discard)(path)
-            self._engine.post(ProblemSeen(f"File {path}", cause))
 
 
 class PublicFaultService(public_fault_pb2_grpc.PubFaultServicer):

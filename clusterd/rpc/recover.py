@@ -19,12 +19,11 @@ from clusterd.wire import recover_pb2 as pb
 from clusterd.wire.recover_pb2_grpc import RecoverServicer
 
 T = TypeVar("T")
+M = TypeVar("M", bound=Message)
 
 # Some clients act on their own flags only when a signal arrives.
 KEEP_ALIVE_PERIOD = 5
 VERDICT_WAIT = 900
-# These drop a repeated signal, and take their orders from signals, not from `reset.json`.
-SIGNAL_DRIVEN_ROLES = ("taskd", "sdk")
 
 
 class RecoverService(RecoverServicer):
@@ -78,32 +77,25 @@ class RecoverService(RecoverServicer):
             verdict.set_result(dialect.verdict_text(report))
 
     async def _ask(
-        self,
-        context: Context,
-        request: Message,
-        job: str,
-        translate: Callable[[], events.JobRequest],
-        codes: dict[Status, int] = dialect.CODES,
-        success: str = "ok",
+        self, translate: Callable[[M], events.JobRequest], request: M, context: Context
     ) -> pb.Status:
+        job = dialect.job_of(request)
         try:
             dialect.check_length(request, self._registered.get(job, 0))
-            reply = await self._engine.ask(translate())
+            reply = await self._engine.ask(translate(request))
         except dialect.MalformedError as error:
             known = job in self._registered
             unknown = Reply(Status.NOT_REGISTERED, f"job:{job[:LONGEST_NAME]} is not registered")
             reply = Reply(Status.INVALID, str(error)) if known else unknown
         except UnavailableError as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
-        return pb.Status(code=codes[reply.status], info=(reply.text or success)[:600])
+        return dialect.status_message(request, reply)
 
     async def Init(self, request: pb.ClientInfo, context: Context) -> pb.Status:
-        return await self._ask(context, request, request.jobId, lambda: events.Init(request.jobId))
+        return await self._ask(dialect.init, request, context)
 
     async def Register(self, request: pb.ClientInfo, context: Context) -> pb.Status:
-        job, role = request.jobId, request.role[:LONGEST_NAME]
-        register = events.Register(job, role, role not in SIGNAL_DRIVEN_ROLES)
-        return await self._ask(context, request, job, lambda: register)
+        return await self._ask(dialect.register, request, context)
 
     async def HealthCheck(self, request: pb.ClientInfo, context: Context) -> pb.Status:
         return pb.Status(info=f"jobId={request.jobId[:LONGEST_NAME]}, receive HeathCheck")
@@ -116,7 +108,7 @@ class RecoverService(RecoverServicer):
             await refuse(context, f"jobId={job} not registed")
         with self._signals.open(job) as stream:
             try:
-                drops_repeats = request.role in SIGNAL_DRIVEN_ROLES
+                drops_repeats = request.role in dialect.SIGNAL_DRIVEN_ROLES
                 self._engine.post(events.Subscribed(job, stream.id, drops_repeats))
                 await context.send_initial_metadata(())
                 while message := await self._next_signal(job, stream.waiting):
@@ -137,69 +129,36 @@ class RecoverService(RecoverServicer):
     async def ReportProcessFault(
         self, request: pb.ProcessFaultRequest, context: Context
     ) -> pb.Status:
-        return await self._ask(
-            context, request, request.jobId, lambda: dialect.fault_report(request)
-        )
+        return await self._ask(dialect.fault_report, request, context)
 
     async def ReportStopComplete(
         self, request: pb.StopCompleteRequest, context: Context
     ) -> pb.Status:
-        return await self._ask(
-            context, request, request.jobId, lambda: dialect.stop_report(request)
-        )
+        return await self._ask(dialect.stop_report, request, context)
 
     async def ReportRecoverStrategy(
         self, request: pb.RecoverStrategyRequest, context: Context
     ) -> pb.Status:
-        return await self._ask(
-            context, request, request.jobId, lambda: dialect.strategy_report(request)
-        )
+        return await self._ask(dialect.strategy_report, request, context)
 
     async def ReportRecoverStatus(
         self, request: pb.RecoverStatusRequest, context: Context
     ) -> pb.Status:
-        return await self._ask(
-            context, request, request.jobId, lambda: dialect.status_report(request)
-        )
+        return await self._ask(dialect.status_report, request, context)
 
     async def SwitchNicTrack(self, request: pb.SwitchNics, context: Context) -> pb.Status:
-        accepted = "switching operation was successfully distributed"
-        return await self._ask(
-            context,
-            request,
-            request.jobID,
-            lambda: dialect.switch_nics(request),
-            dialect.OPERATOR_CODES,
-            accepted,
-        )
+        return await self._ask(dialect.switch_nics, request, context)
 
     async def StressTest(self, request: pb.StressTestParam, context: Context) -> pb.Status:
-        accepted = "stress test operation was successfully distributed"
-        return await self._ask(
-            context,
-            request,
-            request.jobID,
-            lambda: dialect.stress_test(request),
-            dialect.OPERATOR_CODES,
-            accepted,
-        )
+        return await self._ask(dialect.stress_test, request, context)
 
     async def ReplySwitchNicResult(self, request: pb.SwitchResult, context: Context) -> pb.Status:
-        report = events.NicReport(request.jobId, request.result)
-        return await self._ask(
-            context, request, request.jobId, lambda: report, success="reply success"
-        )
+        return await self._ask(dialect.nic_report, request, context)
 
     async def ReplyStressTestResult(
         self, request: pb.StressTestResult, context: Context
     ) -> pb.Status:
-        return await self._ask(
-            context,
-            request,
-            request.jobId,
-            lambda: dialect.stress_report(request),
-            success="reply success",
-        )
+        return await self._ask(dialect.stress_report, request, context)
 
     async def _orders(self, streams: Streams[T], job: str, context: Context) -> AsyncIterator[T]:
         if job not in self._registered:

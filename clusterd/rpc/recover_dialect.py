@@ -1,6 +1,7 @@
 """The `Recover` service's words and numbers, to and from the core's."""
 
 from collections.abc import Mapping, Sized
+from typing import Any
 
 import msgspec
 from google.protobuf.message import Message
@@ -14,7 +15,7 @@ from clusterd.core.effects import (
     StressOrder,
     Verdict,
 )
-from clusterd.core.events import Status
+from clusterd.core.events import Reply, Status
 from clusterd.core.policy import Strategy
 from clusterd.core.signals import (
     FaultType,
@@ -24,9 +25,13 @@ from clusterd.core.signals import (
     StressResult,
     StressVerdict,
 )
+from clusterd.rpc.subscriptions import LONGEST_NAME
 from clusterd.wire import recover_pb2 as pb
 
-CODES = {
+# These drop a repeated signal, and take their orders from signals, not from `reset.json`.
+SIGNAL_DRIVEN_ROLES = ("taskd", "sdk")
+
+_CODES = {
     Status.OK: 0,
     Status.NOT_REGISTERED: 400,
     Status.DISABLED: 403,
@@ -37,7 +42,13 @@ CODES = {
     Status.UNKNOWN_JOB: 502,
     Status.LOADING: 502,
 }
-OPERATOR_CODES = CODES | {Status.NOT_REGISTERED: 413, Status.INVALID: 413}
+_OPERATOR_CODES = _CODES | {Status.NOT_REGISTERED: 413, Status.INVALID: 413}
+_SUCCESSES: dict[type[Message], str] = {
+    pb.SwitchNics: "switching operation was successfully distributed",
+    pb.StressTestParam: "stress test operation was successfully distributed",
+    pb.SwitchResult: "reply success",
+    pb.StressTestResult: "reply success",
+}
 
 _RESULTS = {
     0: Result.OK,
@@ -108,6 +119,20 @@ def check_length(request: Message, pods: int) -> None:
         raise MalformedError(f"the request lists over {most} ranks or other entries")
 
 
+def _is_an_operators(request: Message) -> bool:
+    return isinstance(request, pb.SwitchNics | pb.StressTestParam)
+
+
+def job_of(request: Any) -> str:
+    return str(request.jobID if _is_an_operators(request) else request.jobId)
+
+
+def status_message(request: Message, reply: Reply) -> pb.Status:
+    codes = _OPERATOR_CODES if _is_an_operators(request) else _CODES
+    text = reply.text or _SUCCESSES.get(type(request), "ok")
+    return pb.Status(code=codes[reply.status], info=text[:600])
+
+
 def _rank(text: str) -> int:
     digits = text.strip()
     if not (digits.isascii() and digits.isdecimal() and len(digits) < 10):
@@ -119,6 +144,15 @@ def _result(report: pb.StopCompleteRequest | pb.RecoverStatusRequest) -> Result:
     if not report.HasField("status"):
         raise MalformedError("the report has no status")
     return _RESULTS.get(report.status.code, Result.FAILED)
+
+
+def init(request: pb.ClientInfo) -> events.Init:
+    return events.Init(request.jobId)
+
+
+def register(request: pb.ClientInfo) -> events.Register:
+    role = request.role[:LONGEST_NAME]
+    return events.Register(request.jobId, role, role not in SIGNAL_DRIVEN_ROLES)
 
 
 def fault_report(request: pb.ProcessFaultRequest) -> events.FaultReport:
@@ -150,6 +184,10 @@ def switch_nics(request: pb.SwitchNics) -> events.SwitchNics:
         raise MalformedError("dev and op length is not equal")
     links = {node: tuple(zip(d.dev, d.op, strict=True)) for node, d in request.nicOps.items()}
     return events.SwitchNics(request.jobID, links)
+
+
+def nic_report(request: pb.SwitchResult) -> events.NicReport:
+    return events.NicReport(request.jobId, request.result)
 
 
 def stress_test(request: pb.StressTestParam) -> events.StressTest:

@@ -15,11 +15,13 @@ from clusterd.kube.reports.service_tables import TableParts
 from clusterd.kube.reports.statistics import StatisticsWriter
 from clusterd.kube.reports.summaries import SummaryWriter
 from clusterd.kube.reports.workloads import Workloads
+from clusterd.rpc.core_summaries import CoreSummaries
 from clusterd.rpc.directory import Directory
 from clusterd.rpc.faults import FaultService
-from clusterd.rpc.jobs import CoreSummaries, JobService
+from clusterd.rpc.jobs import JobService
 from clusterd.rpc.profiling import ProfilingService
-from clusterd.rpc.public_faults import ConfigFile, PublicFaultService
+from clusterd.rpc.public_fault_file import ConfigFile
+from clusterd.rpc.public_faults import PublicFaultService
 from clusterd.rpc.rank_tables import ConfigService
 from clusterd.wire.config_pb2_grpc import add_ConfigServicer_to_server
 from clusterd.wire.fault_pb2_grpc import add_FaultServicer_to_server
