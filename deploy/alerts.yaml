@@ -1,4 +1,5 @@
 # Prometheus alert rules. They assume that the scrape job is named `clusterd`.
+# docs/operate.md says what to do about each.
 groups:
   - name: clusterd
     rules:
@@ -8,8 +9,8 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No clusterd server answers, so no job is recovered.
-      - alert: ClusterdStoreLost
-        expr: clusterd_store_up == 0
+      - alert: ClusterdDatabaseLost
+        expr: clusterd_database_up == 0
         for: 1m
         labels: {severity: critical}
         annotations:

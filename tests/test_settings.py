@@ -1,6 +1,5 @@
 import json
 import os
-from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -8,8 +7,6 @@ from typer.testing import CliRunner
 from clusterd import settings
 from clusterd.cli.app import app
 from clusterd.core.config import NodeCount, Rescheduling, Waits
-from clusterd.settings import reference
-from clusterd.settings.model import AllSettings
 from clusterd.settings.profiles import TUNED
 
 
@@ -163,7 +160,7 @@ def test_a_misspelt_variable_is_refused_but_a_strangers_is_not():
         ("# site\nprobaton: 3\n", "bad.yaml:2: there is no setting 'probaton'; did you mean prob"),
         ("profile: default\nprobation: {{ .Values.p }}\n", "bad.yaml:2: this is an unrendered"),
         ("profile: default\njob_dir: ${HOME}/info\n", "bad.yaml:2: this is an unrendered"),
-        ("probation: yes\n", "bad.yaml:1): Input should be a valid number"),
+        ("probation: yes\n", "bad.yaml:1): it must be a number of seconds, or like 45s"),
         (
             "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
             "ali",
@@ -181,10 +178,3 @@ def test_several_documents_and_a_comment_in_another_encoding(tmp_path):
     (tmp_path / "a.yaml").write_bytes("# 注释\nprobation: 5\n---\nflap_limit: 2\n".encode("gbk"))
     loaded = settings.load({}, tmp_path / "a.yaml", {})
     assert (loaded.probation, loaded.flap_limit) == (5, 2)
-
-
-def test_the_reference_explains_every_setting_and_is_fresh():
-    explained = [name for section in reference.meanings().values() for name in section]
-    assert sorted(explained) == sorted(AllSettings.model_fields), "see settings/meanings.toml"
-    page = (Path(__file__).parents[1] / "docs/settings.md").read_text("utf-8")
-    assert page == reference.refreshed(page), "run `python -m clusterd.settings.reference`"

@@ -40,9 +40,9 @@ class _Lines(logging.Formatter):
 
 
 class _AgingFile(RotatingFileHandler):
-    def __init__(self, path: Path, files: int, days: int) -> None:
+    def __init__(self, path: Path, files: int, retention: float) -> None:
         super().__init__(path, maxBytes=ROTATE_AT, backupCount=files, encoding="utf-8")
-        self._max_age = days * 86400
+        self._max_age = retention
         self._remove_old()
 
     def doRollover(self) -> None:
@@ -62,7 +62,7 @@ def configure(settings: Settings) -> None:
     if path := settings.log_file:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            handlers.append(_AgingFile(path, settings.log_max_files, settings.log_max_days))
+            handlers.append(_AgingFile(path, settings.log_max_files, settings.log_retention))
         except OSError as error:
             raise StartError(f"cannot write the log {path}: {error.strerror}") from None
     for handler in handlers:

@@ -19,7 +19,7 @@ _NUMBERS = {
 _FILES = ("logFile", "tls-cert-file", "tls-private-key-file")
 _CONTROLLER_FLAGS = {"json", "jobParallelism", "podParallelism", "kubeConfig"}
 _CONTROLLER_BACKUPS = 30
-_FLAGS = {*_SWITCHES, *_NUMBERS, *_FILES, *_CONTROLLER_FLAGS}
+FLAGS = {*_SWITCHES, *_NUMBERS, *_FILES, *_CONTROLLER_FLAGS}
 _TRUE, _FALSE = ("1", "t", "true"), ("0", "f", "false")
 _LOG_LEVELS = {"-1": "debug", "0": "info", "1": "warning", "2": "error", "3": "critical"}
 _POD_VARIABLES = ("KUBERNETES_SERVICE_HOST", "POD_IP")
@@ -38,7 +38,7 @@ def translate(arguments: Sequence[str], environ: Mapping[str, str], interactive:
     """Our own command line for these arguments. Those that are not MindCluster's pass through."""
     in_pod = [bool(environ.get(name)) for name in _POD_VARIABLES]
     if arguments:
-        if _name(arguments[0]) not in _FLAGS or _is_our_json_flag(arguments):
+        if _name(arguments[0]) not in FLAGS or _is_our_json_flag(arguments):
             return list(arguments)
     elif interactive or not all(in_pod):  # someone at a shell wants the help
         return []
@@ -71,7 +71,7 @@ def _parse(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
     rest = iter(arguments)
     for argument in rest:
         name, (_, equals, value) = _name(argument), argument.partition("=")
-        if name not in _FLAGS:
+        if name not in FLAGS:
             raise FlagError(
                 f"{argument!r} is not one of MindCluster's flags, and cannot go with them"
             )
@@ -105,7 +105,7 @@ def _settings(flags: dict[str, str], environ: Mapping[str, str]) -> dict[str, st
     settings = {
         "log_file": log_file,
         "log_level": _LOG_LEVELS.get(flags.get("logLevel", ""), ""),
-        "log_max_days": flags.get("maxAge", ""),
+        "log_retention": f"{flags['maxAge']}d" if "maxAge" in flags else "",
         "log_max_files": flags.get("maxBackups", ""),
         "address": "127.0.0.1" if flags.get("useProxy") else "",
     }

@@ -41,18 +41,18 @@ class _NotYetError(Exception):
 class Client:
     """A job's one connection to the server, which belongs in pod rank 0.
 
-    Creating it registers the job. Every call keeps trying for `patience` seconds while the
+    Creating it registers the job. Every call keeps trying for `server_timeout` seconds while the
     server is away, and then raises `ClientError`. Any thread may call any method.
     """
 
-    def __init__(self, server: str = "", job: str = "", *, patience: float = 60) -> None:
+    def __init__(self, server: str = "", job: str = "", *, server_timeout: float = 60) -> None:
         try:
             self._server = server or server_at(_required("MINDX_SERVER_IP"))
             self._job = job or _required("MINDX_TASK_ID")
             self._channel = open_channel(self._server)
         except ValueError as error:
             raise ClientError(str(error)) from None
-        self._patience = patience
+        self._server_timeout = server_timeout
         self._identity = wire.ClientInfo(jobId=self._job, role="sdk")
         self._stub = RecoverStub(self._channel)
         self._closed = threading.Event()
@@ -136,7 +136,7 @@ class Client:
             raise ClientError(f"the server refused: {answer}")
 
     def _persist(self, attempt: Callable[[], None]) -> None:
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._server_timeout
         for pause in self._pauses():
             try:
                 return attempt()
@@ -146,7 +146,7 @@ class Client:
                 if time.monotonic() + pause > deadline:
                     raise ClientError(
                         f"the server at {self._server} did not take job {self._job}'s call "
-                        f"within {self._patience:g} s: {_cause(error)}"
+                        f"within {self._server_timeout:g} s: {_cause(error)}"
                     ) from None
         raise ClientError("the client is closed")
 

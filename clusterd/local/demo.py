@@ -13,8 +13,9 @@ from pathlib import Path
 from clusterd.core.incidents import Entry, Incident, Outcome
 from clusterd.local.cluster import Cluster, Options, local_cluster
 from clusterd.local.daemons import RunError
-from clusterd.local.running import Interruption, Narrator, print_json, summary, verdict
+from clusterd.local.running import Interruption, Narrator, print_json
 from clusterd.local.showcase import STAGE_WAIT, Showcase, write_xid
+from clusterd.local.summary import summary, verdict
 from clusterd.manifest.model import Workload
 
 _STEPS_BETWEEN = 10

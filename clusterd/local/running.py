@@ -6,12 +6,12 @@ import os
 import signal
 import time
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
 from clusterd.core.incidents import Entry, EntryKind
-from clusterd.local.cluster import Cluster, Options, local_cluster
+from clusterd.local.cluster import Options, local_cluster
+from clusterd.local.summary import summary, verdict
 from clusterd.manifest.model import Workload
 
 _WORTH_TELLING = (EntryKind.EVIDENCE, EntryKind.DECISION, EntryKind.REFUSAL, EntryKind.OUTCOME)
@@ -77,30 +77,5 @@ async def run_job(workload: Workload, options: Options, as_json: bool) -> int:
     return 0 if cluster.ending.succeeded else 1
 
 
-def verdict(cluster: Cluster) -> str:
-    reason = cluster.ending.reason if cluster.ending else ""
-    return f"job {cluster.workload.name} {_status(cluster)}{reason and ': '}{reason}"
-
-
-def summary(cluster: Cluster) -> dict[str, Any]:
-    return {
-        "job": f"{cluster.workload.namespace}/{cluster.workload.name}",
-        "status": _status(cluster),
-        "reason": cluster.ending.reason if cluster.ending else "",
-        "reschedulings": cluster.job.reschedulings if cluster.job else 0,
-        "url": cluster.url,
-        "nodes": [{"name": node.name, "virtual": node.virtual} for node in cluster.nodes.values()],
-        "pods": [{"name": name, "runs": runs} for name, runs in cluster.controller.runs.items()],
-        # Field by field, or those that hold their default would be left out.
-        "incidents": [msgspec.structs.asdict(one) for _, one in sorted(cluster.incidents.items())],
-    }
-
-
 def print_json(value: object) -> None:
     print(msgspec.json.format(msgspec.json.encode(value)).decode(), flush=True)
-
-
-def _status(cluster: Cluster) -> str:
-    if cluster.ending is None:
-        return "interrupted"
-    return "succeeded" if cluster.ending.succeeded else "failed"

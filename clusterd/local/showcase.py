@@ -8,7 +8,8 @@ import aiohttp
 from clusterd.core.faults import Health
 from clusterd.local.cluster import Cluster
 from clusterd.local.daemons import RunError
-from clusterd.local.running import Narrator, verdict
+from clusterd.local.running import Narrator
+from clusterd.local.summary import verdict
 from clusterd.manifest.documents import read_documents
 from clusterd.manifest.lint import advise
 from clusterd.manifest.workloads import workload_in
@@ -65,9 +66,10 @@ class Showcase:
         person = f", and needs a person: {view.refusal}" if view.refusal else ""
         self._narrator.say(f"=> {node} {health}{person}")
 
-    async def _isolate(self, node: str, why: str) -> None:
-        url, order = f"{self._cluster.url}api/v1/isolate", {"node": node, "who": "demo", "why": why}
-        self._narrator.say(f"POST {url} for {node}: {why}")
+    async def _isolate(self, node: str, reason: str) -> None:
+        url = f"{self._cluster.url}api/v1/isolate"
+        order = {"node": node, "who": "demo", "reason": reason}
+        self._narrator.say(f"POST {url} for {node}: {reason}")
         try:
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(STAGE_WAIT)) as session,

@@ -24,21 +24,13 @@ from clusterd.access.identity import read_accounts
 from clusterd.core.config import Config, Limits, NodeCount, Rescheduling, Waits
 from clusterd.mindcluster.code_rules import BUILT_IN
 from clusterd.settings.profiles import PROFILES
+from clusterd.times import DAY, seconds_in
 
-DAY = 86400
-_UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": DAY}
 _LIMITS = Limits()
 
-
-def in_seconds(value: object) -> object:
-    """`90d` or `1.5 h` as a number. Anything else is left as it is."""
-    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *([a-z]+)", str(value).strip().lower())
-    return float(match[1]) * _UNITS[match[2]] if match and match[2] in _UNITS else value
-
-
 Port = Annotated[int, Field(ge=0, le=65535)]
-Seconds = Annotated[float, Field(ge=0, le=3660 * DAY), BeforeValidator(in_seconds)]
-Period = Annotated[float, Field(gt=0, le=3660 * DAY), BeforeValidator(in_seconds)]
+Seconds = Annotated[float, Field(ge=0, le=3660 * DAY), BeforeValidator(seconds_in)]
+Period = Annotated[float, Field(gt=0, le=3660 * DAY), BeforeValidator(seconds_in)]
 
 
 def _checked_by(read: Callable[[str], object]) -> AfterValidator:
@@ -54,12 +46,12 @@ def _node_count(text: str) -> NodeCount:
 
 
 class Settings(BaseModel):
-    """Every wait of the core is a setting too; `AllSettings` adds them."""
+    """The core's waits are settings too; `AllSettings` adds them."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     platform: Literal["none", "kubernetes", "local"] = "none"
-    platform_fd: int | None = None
+    platform_fd: int | None = None  # with `local`, how `clusterd run` starts its own server
     address: str = "127.0.0.1"
     grpc_port: Port = 8899
     http_port: Port = 8080
@@ -79,7 +71,7 @@ class Settings(BaseModel):
     log_level: Literal["debug", "info", "warning", "error", "critical"] = "info"
     log_format: Literal["text", "json"] = "text"
     log_file: Path | None = None
-    log_max_days: int = Field(7, ge=1)
+    log_retention: Period = 7 * DAY
     log_max_files: int = Field(30, ge=1)
     liveness_port: Port | None = None
     liveness_cert_file: Path | None = None
@@ -110,7 +102,7 @@ class Settings(BaseModel):
     call_rate: float = Field(200, ge=1, le=10**6)
     operator_token: SecretStr | None = None
     webhook_url: SecretStr | None = None
-    diagnosis_rules: Path | None = None
+    diagnosis_rules_file: Path | None = None
     rank_tables: Literal["off", "v1", "v2"] = "off"
     rank_table_job_parallelism: int = Field(1, ge=1, le=32)
     rank_table_pod_parallelism: int = Field(1, ge=1, le=32)
@@ -203,6 +195,14 @@ class Settings(BaseModel):
         )
 
 
-_WAITS: dict[str, Any] = {f.name: (Seconds, f.default) for f in msgspec.structs.fields(Waits)}
+# These follow from how the core keeps its books, and no site has a reason to change them.
+_FIXED = ("running_distrust", "original_pod_delay")
+_WAITS: dict[str, Any] = {
+    wait.name: (Seconds, wait.default)
+    for wait in msgspec.structs.fields(Waits)
+    if wait.name not in _FIXED
+}
 _WAITS["heartbeat_loss"] = Period, Waits().heartbeat_loss
 AllSettings = create_model("AllSettings", __base__=Settings, **_WAITS)
+# What users may give and are shown.
+NAMES = tuple(name for name in AllSettings.model_fields if name != "platform_fd")

@@ -2,14 +2,18 @@
 
 import re
 from pathlib import Path
+from typing import Any, TypedDict
 
 from pydantic import SecretStr
 
+from clusterd.settings.model import NAMES
 from clusterd.settings.sources import Chosen, Given, Source
 
 HIDDEN = "***"
 _URL_PASSWORD = re.compile(r"(://[^:/]*:).*@", re.DOTALL)
 _NAMED_PASSWORD = re.compile(r"((?:^|[?&\s])\w*password\s*=).*", re.DOTALL | re.IGNORECASE)
+
+Shown = TypedDict("Shown", {"value": Any, "source": Source, "from": str})
 
 
 def printable(value: object) -> object:
@@ -24,10 +28,10 @@ def printable(value: object) -> object:
     return value
 
 
-def explain(chosen: Chosen) -> dict[str, dict[str, object]]:
+def explain(chosen: Chosen) -> dict[str, Shown]:
     values = dict(chosen.settings) | {"job_dir": chosen.settings.archive_folder}
-    explained = {}
-    for name, value in values.items():
-        given = chosen.given.get(name, Given(None, Source.DEFAULT))
-        explained[name] = {"value": printable(value), "source": given.source, "from": given.place}
+    explained: dict[str, Shown] = {}
+    for name in NAMES:
+        _, source, place = chosen.given.get(name, Given(None, Source.DEFAULT))
+        explained[name] = {"value": printable(values[name]), "source": source, "from": place}
     return explained

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from clusterd.manifest.documents import ManifestError, parse_documents
-from clusterd.settings.model import AllSettings, Settings
+from clusterd.settings.model import NAMES, AllSettings, Settings
 from clusterd.settings.profiles import PROFILES, TUNED
 
 PREFIX = "CLUSTERD_"
@@ -49,7 +49,7 @@ class Chosen:
 
 def _name(text: str, place: str) -> str:
     name = text.strip().lower().replace("-", "_")
-    if name not in AllSettings.model_fields:
+    if name not in NAMES:
         close = _RENAMED.get(name) or _closest(name, 0.6)
         hint = f"; did you mean {close}?" if close else "; `clusterd config` lists them"
         raise SettingsError(f"{place}: there is no setting {name[:60]!r}{hint}")
@@ -57,7 +57,7 @@ def _name(text: str, place: str) -> str:
 
 
 def _closest(name: str, likeness: float) -> str:
-    return next(iter(difflib.get_close_matches(name, AllSettings.model_fields, 1, likeness)), "")
+    return next(iter(difflib.get_close_matches(name, NAMES, 1, likeness)), "")
 
 
 def _from_file(path: Path) -> dict[str, Given]:
@@ -94,7 +94,7 @@ def _from_environment(environ: Mapping[str, str]) -> Iterator[tuple[str, Given]]
         if not variable.startswith(PREFIX) or not value or of_service:
             continue
         name = variable.removeprefix(PREFIX).lower()
-        if name in AllSettings.model_fields:
+        if name in NAMES:
             # A Secret that was made from a file ends in a line break.
             yield name, Given(value.strip(), Source.ENVIRONMENT, variable)
         elif close := _RENAMED.get(name) or _closest(name, _NEAR_MISS):
@@ -121,7 +121,8 @@ def choose(
     given.update(_from_environment(environ))
     for key, value in flags.items():
         if value is not None:
-            given[_name(key, "the command line")] = Given(value, Source.FLAG, "the command line")
+            name = key if key in AllSettings.model_fields else _name(key, "the command line")
+            given[name] = Given(value, Source.FLAG, "the command line")
     own = _validate(given)
     if own.profile != "none":
         values = own.model_dump() | PROFILES[own.profile]

@@ -55,7 +55,7 @@ class Backend:
     def state(self) -> ServerState:
         if self.engine.store_error:
             reason = f"no job is recovered for now: {self.engine.store_error}"
-            return ServerState(status="store-lost", reason=reason, version=__version__)
+            return ServerState(status="database-lost", reason=reason, version=__version__)
         if self.engine.standing_by:
             return ServerState(status="standby", reason="", version=__version__)
         if not self.engine.synced:

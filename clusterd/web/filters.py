@@ -1,9 +1,7 @@
 """The query parameters of each list, for the API and the dashboard alike."""
 
-import re
 import time
 from abc import abstractmethod
-from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, create_model
@@ -14,27 +12,12 @@ from clusterd.core.incidents import Action, EntryKind, Outcome
 from clusterd.core.views import JobStatus
 from clusterd.store import queries
 from clusterd.store.reading import CURSOR_OF_NUMBER, CURSOR_OF_RANK, CURSOR_OF_TIME, Listing
+from clusterd.times import WITH_UNIT, timestamp_in
 from clusterd.web import models, present
 
 MAX_ID = 10**15
 MAX_NAME = 1024
 MAX_PAGE = 500
-
-_AGO = r"^([0-9]{1,9})([smhd])$"
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_DATE_OR_TIME = r"\d{4}-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d))?"
-
-
-def _seconds(value: object) -> float:
-    text = str(value)
-    if ago := re.fullmatch(_AGO, text):
-        return time.time() - int(ago[1]) * _UNITS[ago[2]]
-    # A plus sign that was not escaped arrives as a space.
-    text = text.upper().replace(" ", "+")
-    if not re.fullmatch(_DATE_OR_TIME, text):
-        raise ValueError("it must be like 2026-03-01T12:00:00Z, 2026-03-01, or 90m, 24h, 7d ago")
-    moment = datetime.fromisoformat(text)
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def _flag(value: object) -> object:
@@ -43,10 +26,10 @@ def _flag(value: object) -> object:
     return value
 
 
-_FORMS = ({"format": "date-time"}, {"format": "date"}, {"pattern": _AGO})
+_FORMS = ({"format": "date-time"}, {"format": "date"}, {"pattern": WITH_UNIT})
 Moment = Annotated[
     float,
-    BeforeValidator(_seconds),
+    BeforeValidator(timestamp_in),
     WithJsonSchema({"anyOf": [{"type": "string", **form} for form in _FORMS]}),
 ]
 Flag = Annotated[bool, BeforeValidator(_flag)]

@@ -11,6 +11,7 @@ from prometheus_client import (
     Counter,
     Histogram,
     ProcessCollector,
+    disable_created_metrics,
     generate_latest,
 )
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -75,6 +76,7 @@ class Metrics:
         self._registry = registry = CollectorRegistry()
         self._ending: int | None = None
         ProcessCollector(registry=registry)
+        disable_created_metrics()  # type: ignore[no-untyped-call]
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"clusterd_{name}", meaning, labels, registry=registry)
@@ -126,11 +128,11 @@ class Metrics:
             stored = await self._backend.read(lambda db: list(_of_store(db, server)))
         except StoreError:
             stored = []
-        works = bool(stored) and server.status != "store-lost"
+        works = bool(stored) and server.status != "database-lost"
         engine = self._backend.engine
         own = [
             _gauge("leader", "Whether this replica leads.", not engine.standing_by),
-            _gauge("store_up", "Whether the database can be read and written.", works),
+            _gauge("database_up", "Whether the database can be read and written.", works),
             _gauge("synced", "Whether the server knows the cluster.", engine.synced),
         ]
         families = [*own, *stored, *self._registry.collect()]

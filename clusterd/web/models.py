@@ -55,22 +55,22 @@ class OpenFault(Fault):
     """The rule that keeps it from the scheduler for now."""
 
 
-class Word(Model):
+class StandingOrder(Model):
     """What an operator has ordered."""
 
     who: str
-    why: str
+    reason: str
     since: datetime
     until: datetime | None
 
 
-class Hold(Word):
+class Hold(StandingOrder):
     device: str | None
     """Null for the whole node."""
-    evicts: bool
+    evict: bool
 
 
-class Isolation(Model):
+class DeviceIsolation(Model):
     """A device that is kept out for failing again and again."""
 
     device: str
@@ -78,7 +78,9 @@ class Isolation(Model):
     since: datetime
 
 
-class Quarantine(Model):
+class Isolation(Model):
+    """Of a whole node, by the rules and not by an operator."""
+
     since: datetime
     reason: str
     relapses: int
@@ -99,7 +101,7 @@ class Device(Model):
 
 class ProbeError(Model):
     probe: str
-    error: str
+    cause: str
 
 
 class Pod(Model):
@@ -142,10 +144,10 @@ class NodeDetail(Node):
     faults: list[OpenFault]
     probe_errors: list[ProbeError]
     holds: list[Hold]
-    pardons: list[Word]
-    """Releases in spite of faults that are still open."""
-    isolations: list[Isolation]
-    quarantine: Quarantine | None
+    releases: list[StandingOrder]
+    """Those in spite of faults that are still open."""
+    device_isolations: list[DeviceIsolation]
+    isolation: Isolation | None
     pods: list[Pod]
 
 
@@ -168,7 +170,7 @@ class Job(Model):
     created: datetime
     started: datetime | None
     finished: datetime | None
-    size: int
+    pod_count: int
     """The pods that it needs."""
     pods_up: int
     device_count: int
@@ -194,7 +196,9 @@ class Policy(Model):
     restart_limit: int | None
 
 
-class Advice(Model):
+class Finding(Model):
+    """As `clusterd lint` would report it."""
+
     rule: int
     level: str
     message: str
@@ -202,7 +206,7 @@ class Advice(Model):
 
 class JobDetail(Job):
     policy: Policy
-    advice: list[Advice]
+    findings: list[Finding]
     pods: list[Pod]
     """The first ones by rank."""
     pods_next: str | None
@@ -271,7 +275,7 @@ class Evidence(Model):
 
 class PassedOver(Model):
     option: str
-    why: str
+    reason: str
 
 
 class Diagnosis(Model):
@@ -298,7 +302,7 @@ class IncidentDetail(Incident):
 
 
 class ServerState(Model):
-    status: Literal["ok", "loading", "standby", "store-lost"]
+    status: Literal["ok", "loading", "standby", "database-lost"]
     reason: str
     """Empty when all is well."""
     version: str

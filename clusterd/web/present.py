@@ -1,7 +1,6 @@
 """Turns the core's records into the API's models."""
 
-from datetime import UTC, datetime
-from typing import Any, overload
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -11,20 +10,10 @@ from clusterd.core.faults import Health, Level
 from clusterd.core.policy import Strategy
 from clusterd.core.views import JobView
 from clusterd.store import derived, queries
+from clusterd.times import moment
 from clusterd.web import models
 
-_LAST_MOMENT = 253_402_214_400  # late in the year 9999
 _HELD = Explanation("", "Release it when the work on it is done.")
-
-
-@overload
-def moment(seconds: float) -> datetime: ...
-@overload
-def moment(seconds: None) -> None: ...
-def moment(seconds: float | None) -> datetime | None:
-    if seconds is None:
-        return None
-    return datetime.fromtimestamp(round(min(max(seconds, 0), _LAST_MOMENT), 3), UTC)
 
 
 def _copied(record: object, *names: str) -> dict[str, Any]:
@@ -46,9 +35,9 @@ def fault_record(span: incidents.FaultSpan) -> models.FaultRecord:
     )
 
 
-def word(said: nodes.Word) -> models.Word:
-    return models.Word(
-        who=said.who, why=said.why, since=moment(said.since), until=moment(said.until)
+def standing_order(said: nodes.Word) -> models.StandingOrder:
+    return models.StandingOrder(
+        who=said.who, reason=said.why, since=moment(said.since), until=moment(said.until)
     )
 
 
@@ -109,20 +98,20 @@ def node_detail(view: nodes.NodeView, its_pods: list[models.Pod]) -> models.Node
             for finding in sorted(view.findings, key=lambda f: -f.fault.level.severity)
         ],
         probe_errors=[
-            models.ProbeError(probe=probe, error=error)
+            models.ProbeError(probe=probe, cause=cause)
             for report in view.reports.values()
-            for probe, error in report.probe_errors
+            for probe, cause in report.probe_errors
         ],
         holds=[
-            models.Hold(**dict(word(hold.word)), device=hold.device, evicts=hold.evicts)
+            models.Hold(**dict(standing_order(hold.word)), device=hold.device, evict=hold.evicts)
             for hold in view.holds
         ],
-        pardons=[word(pardon.word) for pardon in view.pardons],
-        isolations=[
-            models.Isolation(device=each.device, code=each.code, since=moment(each.since))
+        releases=[standing_order(pardon.word) for pardon in view.pardons],
+        device_isolations=[
+            models.DeviceIsolation(device=each.device, code=each.code, since=moment(each.since))
             for each in view.isolations
         ],
-        quarantine=models.Quarantine(
+        isolation=models.Isolation(
             **_copied(kept_out, "reason", "relapses", "flapping"),
             since=moment(kept_out.since),
             probation_ends=moment(kept_out.probation_ends),
@@ -156,7 +145,8 @@ def pod_list(connection: Connection, found: list[pods.Pod]) -> list[models.Pod]:
 def job(view: JobView) -> models.Job:
     client = view.client
     return models.Job(
-        **_copied(view.spec, "id", "namespace", "name", "kind", "size"),
+        **_copied(view.spec, "id", "namespace", "name", "kind"),
+        pod_count=view.spec.size,
         **_copied(view, "status", "reason", "pods_up", "reschedulings", "incident"),
         phase=view.phase or None,
         created=moment(view.created),
@@ -182,7 +172,9 @@ def job_detail(view: JobView, its_pods: models.Page[models.Pod]) -> models.JobDe
             strategies=[strategy for strategy in Strategy if policy.uses(strategy)],
             replacement_timeout_seconds=policy.replacement_timeout,
         ),
-        advice=[models.Advice(**_copied(a, "rule", "level", "message")) for a in view.spec.advice],
+        findings=[
+            models.Finding(**_copied(a, "rule", "level", "message")) for a in view.spec.advice
+        ],
         pods=its_pods.items,
         pods_next=its_pods.next,
     )
@@ -244,7 +236,7 @@ def incident_detail(
             )
             for piece in case.evidence
         ],
-        passed_over=[models.PassedOver(option=p.option, why=p.why) for p in case.passed_over],
+        passed_over=[models.PassedOver(option=p.option, reason=p.why) for p in case.passed_over],
         diagnoses=[
             models.Diagnosis(
                 **_copied(found, "pod", "node", "cause", "blames", "summary", "lines", "remedies"),

@@ -72,7 +72,7 @@ def routes(backend: Backend) -> APIRouter:
         state = backend.state()
         return await _answer(backend, lambda db: reports.summary(db, state))
 
-    @router.get("/why", response_model=why.Answer, responses=missing, summary="Explain")
+    @router.get("/why", response_model=why.Explanation, responses=missing, summary="Explain")
     async def explain(asked: Annotated[why.Question, Query()]) -> Response:
         """A node, job or incident in a few sentences."""
         return await _answer(backend, lambda db: why.answer(db, asked))

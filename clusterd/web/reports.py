@@ -12,6 +12,7 @@ from clusterd.core.views import JobStatus, JobView
 from clusterd.store import queries, totals
 from clusterd.store.costs import Loss, Outages
 from clusterd.store.derived import MAX_DETECTION
+from clusterd.times import moment
 from clusterd.web import details, filters, models, present
 from clusterd.web.words import count
 
@@ -52,7 +53,7 @@ class Summary(models.Model):
     needs_person: bool
     attention: Attention
     server: models.ServerState
-    pause: models.Word | None
+    pause: models.StandingOrder | None
     nodes: dict[Health, int]
     nodes_withheld: int
     device_count: int
@@ -65,7 +66,7 @@ class Summary(models.Model):
 
 def _headline(summary: Summary) -> str:
     incidents, nodes = summary.attention.incident_count, summary.attention.node_count
-    if summary.server.status == "store-lost":
+    if summary.server.status == "database-lost":
         return "The database cannot be used"
     if incidents or nodes:
         waiting = [count(n, noun) for n, noun in ((incidents, "incident"), (nodes, "node")) if n]
@@ -92,12 +93,14 @@ def summary(connection: Connection, server: models.ServerState) -> Summary:
     )
     pause = queries.pause(connection, now)
     made = Summary(
-        at=present.moment(now),
+        at=moment(now),
         headline="",
-        needs_person=bool(attention.incidents or attention.nodes or server.status == "store-lost"),
+        needs_person=bool(
+            attention.incidents or attention.nodes or server.status == "database-lost"
+        ),
         attention=attention,
         server=server,
-        pause=present.word(pause) if pause else None,
+        pause=present.standing_order(pause) if pause else None,
         nodes=fleet.by_health,
         nodes_withheld=fleet.withheld,
         device_count=fleet.devices,
@@ -106,7 +109,7 @@ def summary(connection: Connection, server: models.ServerState) -> Summary:
         open_faults=queries.faults(open=True).count(connection, MAX_COUNTED),
         problem_count=problems.count(connection, MAX_COUNTED),
         problems=[
-            Problem(subject=one.subject, cause=one.cause, since=present.moment(one.since))
+            Problem(subject=one.subject, cause=one.cause, since=moment(one.since))
             for one in problems.page(connection, LISTED).items
         ],
     )
@@ -204,8 +207,8 @@ def costs(connection: Connection, asked: CostsAsked) -> Costs:
     recovered, (median, p95) = period.recovery_times(connection, 0.5, 0.95)
     nodes = period.costliest(connection, "faulty_node", asked.limit)
     return Costs(
-        since=present.moment(since),
-        until=present.moment(until),
+        since=moment(since),
+        until=moment(until),
         total=_cost(total),
         recoveries=Recoveries(
             count=recovered,

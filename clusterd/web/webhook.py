@@ -13,6 +13,7 @@ from clusterd.core.incidents import Action
 from clusterd.engine.port import StoreError
 from clusterd.store import announcements
 from clusterd.store.announcements import Due, News
+from clusterd.times import moment
 from clusterd.web import models, present
 from clusterd.web.backend import Backend
 from clusterd.web.errors import ApiError
@@ -60,7 +61,7 @@ def message(news: News, due: Due) -> Message:
     return Message(
         id=f"{incident.id}-{news}",
         event=news,
-        at=present.moment(now),
+        at=moment(now),
         text=_text(news, incident).translate(_PLAIN),
         incident=incident,
     )

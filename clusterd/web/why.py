@@ -24,7 +24,7 @@ class Question(filters.Parameters):
     """For a subject that could be several. Without it, they are tried in the order above."""
 
 
-class Answer(models.Model):
+class Explanation(models.Model):
     kind: Kind
     id: str
     sentences: list[str]
@@ -36,9 +36,9 @@ def _fault(fault: models.Fault) -> Iterator[str]:
     yield f"Remedy: {fault.remedy}"
 
 
-def _by(word: models.Word) -> str:
+def _by(word: models.StandingOrder) -> str:
     until = f" until {utc(word.until)}" if word.until else ""
-    return f"by {word.who}{until}: {word.why}"
+    return f"by {word.who}{until}: {word.reason}"
 
 
 def _of_node(node: models.NodeDetail) -> Iterator[str]:
@@ -56,11 +56,11 @@ def _of_node(node: models.NodeDetail) -> Iterator[str]:
         yield f"New pods do not get device {', '.join(node.withheld_devices)}"
     for hold in node.holds:
         yield f"{f'Device {hold.device}' if hold.device else 'It'} was isolated {_by(hold)}"
-    for pardon in node.pardons:
+    for pardon in node.releases:
         yield f"It was released in spite of open faults {_by(pardon)}"
-    if kept_out := node.quarantine:
+    if kept_out := node.isolation:
         ends = kept_out.probation_ends
-        probation = f"on probation until {utc(ends)}" if ends else "in quarantine"
+        probation = f"on probation until {utc(ends)}" if ends else "isolated"
         yield f"It is {probation}: {kept_out.reason}"
     if node.needs_person:
         yield f"It needs a person: {node.needs_person}"
@@ -95,7 +95,7 @@ def _of_incident(incident: models.IncidentDetail) -> Iterator[str]:
     if incident.action is not Action.NONE:
         yield f"The action was {incident.action}, by rule {incident.rule}"
     yield incident.reason
-    if passed := "; ".join(f"{p.option} ({p.why})" for p in incident.passed_over):
+    if passed := "; ".join(f"{p.option} ({p.reason})" for p in incident.passed_over):
         yield f"Passed over: {passed}"
     lasted = duration(incident.seconds.total)
     hours = incident.accelerator_hours_lost
@@ -140,7 +140,7 @@ def identify(connection: Connection, subject: str, kind: Kind | None = None) -> 
     raise ApiError(Code.NOT_FOUND, f"there is no {kind or 'node, job or incident'} {subject!r}")
 
 
-def answer(connection: Connection, asked: Question) -> Answer:
+def answer(connection: Connection, asked: Question) -> Explanation:
     kind, name = identify(connection, asked.subject, asked.kind)
     if kind == "node":
         parts = _of_node(details.node(connection, name))
@@ -148,4 +148,4 @@ def answer(connection: Connection, asked: Question) -> Answer:
         parts = _of_job(connection, details.job(connection, name))
     else:
         parts = _of_incident(details.incident(connection, int(name)))
-    return Answer(kind=kind, id=name, sentences=[sentence(part) for part in parts if part])
+    return Explanation(kind=kind, id=name, sentences=[sentence(part) for part in parts if part])

@@ -26,7 +26,7 @@ _REFUSALS = {
     Status.UNKNOWN_JOB: Code.NOT_FOUND,
     Status.LOADING: Code.UNAVAILABLE,
 }
-_bearer = HTTPBearer(auto_error=False, description="The server's `operator_token`.")
+_bearer = HTTPBearer(auto_error=False, description="An operator's token.")
 
 
 class Order(models.Model):
@@ -34,10 +34,11 @@ class Order(models.Model):
 
     who: str = Field("", max_length=100)
     """For the journal, which adds the token's name and the caller's address. It is not verified."""
-    why: str = Field("", max_length=1000)
+    reason: str = Field("", max_length=1000)
+    """For the journal."""
 
 
-class Timed(Order):
+class TimedOrder(Order):
     seconds: Seconds | None = None
     """After this long the order lapses."""
 
@@ -46,7 +47,7 @@ class Timed(Order):
         return "" if self.seconds is None else f" for {duration(self.seconds)}"
 
 
-class OfNode(Timed):
+class NodeOrder(TimedOrder):
     node: filters.Name
     device: DeviceId | None = None
     """Without it, the whole node."""
@@ -62,12 +63,12 @@ class OfNode(Timed):
         )
 
 
-class Isolate(OfNode):
+class IsolateOrder(NodeOrder):
     evict: bool = False
     """The pods that are there go too."""
 
 
-class Acknowledge(Order):
+class AcknowledgeOrder(Order):
     incident: Annotated[filters.Id, Whole]
 
 
@@ -80,7 +81,7 @@ def _signed(order: Order, request: Request) -> tuple[str, str]:
     if identity and identity.name:
         who = f"{identity.name} for {who}" if who not in ("", identity.name) else identity.name
     who = who or "an operator"
-    return f"{who} ({peer.host})" if peer else who, order.why.strip() or "no reason given"
+    return f"{who} ({peer.host})" if peer else who, order.reason.strip() or "no reason given"
 
 
 def routes(backend: Backend, asks_token: bool) -> APIRouter:
@@ -91,14 +92,14 @@ def routes(backend: Backend, asks_token: bool) -> APIRouter:
         return Done(message=reply.text or done)
 
     router = APIRouter(
-        tags=["Changes"],
+        tags=["Orders"],
         # The document names the token only if this server asks for one.
         dependencies=[Depends(_bearer)] if asks_token else [],
         responses=documented(*(code for code in Code if code is not Code.WRONG_METHOD)),
     )
 
     @router.post("/isolate")
-    async def isolate(order: Isolate, request: Request) -> Done:
+    async def isolate(order: IsolateOrder, request: Request) -> Done:
         """Keeps new pods off a node or device."""
         place = order.node, order.device_id
         return await ask(
@@ -107,7 +108,7 @@ def routes(backend: Backend, asks_token: bool) -> APIRouter:
         )
 
     @router.post("/release")
-    async def release(order: OfNode, request: Request) -> Done:
+    async def release(order: NodeOrder, request: Request) -> Done:
         """Lifts holds, isolations and probation, and overrules the faults that are open now."""
         place = order.node, order.device_id
         return await ask(
@@ -116,7 +117,7 @@ def routes(backend: Backend, asks_token: bool) -> APIRouter:
         )
 
     @router.post("/pause")
-    async def pause(order: Timed, request: Request) -> Done:
+    async def pause(order: TimedOrder, request: Request) -> Done:
         """The server goes on watching and signalling, but isolates and deletes nothing."""
         return await ask(
             events.Pause(*_signed(order, request), order.seconds),
@@ -129,7 +130,7 @@ def routes(backend: Backend, asks_token: bool) -> APIRouter:
         return await ask(events.Resume(*_signed(order, request)), "The server is at work.")
 
     @router.post("/acknowledge")
-    async def acknowledge(order: Acknowledge, request: Request) -> Done:
+    async def acknowledge(order: AcknowledgeOrder, request: Request) -> Done:
         """Says that someone has seen to an incident, which then stops asking for a person."""
         incident = await backend.read(lambda db: details.stored_incident(db, order.incident))
         return await ask(

@@ -10,7 +10,7 @@ reschedule: "off" # off, auto or on. Only the last two may delete pods
 rankTables: "off" # off, v1 or v2
 podLogs: true # may read a failed pod's log, to say why it failed
 
-# Further settings of docs/settings.md, such as `profile: parallel` or `isolation_cap: 5%`.
+# Further settings of docs/reference/settings.md, such as `profile: parallel` or `isolation_cap: 5%`.
 settings: {}
 # operator_token and webhook_url, each as {name: SECRET, key: KEY}.
 secretSettings: {}
@@ -47,7 +47,7 @@ grpcService:
 
 agent:
   enabled: true
-  config: {} # the site's file of docs/agent.md
+  config: {} # the site's file of docs/reference/agent.md
   runtimeClassName: "" # `nvidia`, where that runtime is not the default
   kubeletDir: /var/lib/kubelet
   stateDir: /var/lib/clusterd-noded # on the host

@@ -90,7 +90,7 @@ def test_a_long_list_takes_several_pages(server, clusterd):
         (["why", "nobody"], 1, "there is no node, job or incident 'nobody'"),
         (["isolate", "nowhere"], 1, "there is no node 'nowhere'"),
         (["nodes", "--health", "sick"], 2, "health: "),
-        (["pause", "--for", "soon"], 2, "--for takes a duration"),
+        (["pause", "--for", "soon"], 2, "like 45s"),
         (["status", "--url", "ftp://host"], 2, "must be like http://"),
         (["status", "--url", "http://"], 2, "must be like http://"),
     ],

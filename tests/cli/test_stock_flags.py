@@ -28,7 +28,7 @@ def test_every_flag_in_each_spelling(pod, tmp_path):
     assert settings(line, pod) == {
         "log_file": f"{tmp_path}/a.log",
         "log_level": "debug",
-        "log_max_days": "30",
+        "log_retention": "30d",
         "log_max_files": "5",
         "address": "127.0.0.1",
         "liveness_port": "11253",

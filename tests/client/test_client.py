@@ -133,7 +133,7 @@ def test_no_server():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(ClientError, match=r"127\.0\.0\.1:\d+ .* within 0\.2 s"):
-            Client(f"127.0.0.1:{unused.getsockname()[1]}", "job", patience=0.2)
+            Client(f"127.0.0.1:{unused.getsockname()[1]}", "job", server_timeout=0.2)
 
 
 def test_no_address(monkeypatch):

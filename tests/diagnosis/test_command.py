@@ -53,7 +53,7 @@ def test_a_cut_archive_gives_what_it_holds_and_is_never_healthy(tmp_path):
     [
         (["absent.log"], "cannot read absent.log: No such file"),
         (["."], "there are no logs in ."),
-        (["-", "--rules", "absent.toml"], "cannot use the rules in absent.toml"),
+        (["-", "--rules-file", "absent.toml"], "cannot use the rules in absent.toml"),
     ],
 )
 def test_wrong_use(tmp_path, monkeypatch, arguments, complaint):

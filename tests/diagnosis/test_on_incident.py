@@ -15,7 +15,9 @@ RULES = "[rule.lustre]\ncause = 'storage_full'\nmatch = 'LustreError: .*evicted'
 def test_a_failed_pod_is_diagnosed_by_the_rules_of_the_site(tmp_path):
     (tmp_path / "site.toml").write_text(RULES)
     job = ascend_job(labels={"fault-scheduling": "force", "fault-retry-times": "2"})
-    with Run.of(tmp_path, job, SCRIPT, "--set", f"diagnosis_rules={tmp_path}/site.toml") as run:
+    with Run.of(
+        tmp_path, job, SCRIPT, "--set", f"diagnosis_rules_file={tmp_path}/site.toml"
+    ) as run:
         run.said("the log of llm-worker-0 points to storage_full")
         (tmp_path / "end").touch()
         status, result = run.finish()

@@ -26,7 +26,7 @@ async def test_two_replicas_lose_nothing(tmp_path, plane, space, postgres):
 
         async def lease_is_lost():
             refused = await leader.call("POST", "/api/v1/resume", json={"who": "ops", "why": "-"})
-            return refused.status_code == 503 and await leader.state() == "store-lost"
+            return refused.status_code == 503 and await leader.state() == "database-lost"
 
         await eventually(lease_is_lost)
         plane.admin.put(make.device_info(node, [make.DeviceFault(1, "40F84E00", "SeparateNPU")]))

@@ -18,7 +18,7 @@ def test_the_demo_recovers_twice_and_keeps_serving(tmp_path):
         served = run.get("api/v1/incidents")["items"]
         summary = run.get("api/v1/summary")
         nodes = {node["name"]: node for node in run.get("api/v1/nodes")["items"]}
-        advice = run.get("api/v1/jobs/too-big")["advice"]
+        advice = run.get("api/v1/jobs/too-big")["findings"]
         until(lambda: "ran out of memory" in str(run.get("api/v1/why?subject=too-big")))
         started = run.descendants()
         run.process.send_signal(signal.SIGINT)

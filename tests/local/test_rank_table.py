@@ -9,7 +9,7 @@ def test_pods_get_a_table_that_follows_them_and_the_page_gets_the_findings(tmp_p
     with Run.of(tmp_path, job, script) as run:
         run.when(lambda: lines_of(tmp_path / "tables-0") and lines_of(tmp_path / "tables-1"))
         (listed,) = run.when(lambda: run.get("api/v1/jobs")["items"])
-        assert [one["rule"] for one in run.get(f"api/v1/jobs/{listed['id']}")["advice"]] == [35]
+        assert [one["rule"] for one in run.get(f"api/v1/jobs/{listed['id']}")["findings"]] == [35]
         run.lose_device("virtual-1")
         run.when(lambda: len(lines_of(tmp_path / "tables-1")) == 2)
         (tmp_path / "end").touch()

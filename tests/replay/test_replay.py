@@ -82,7 +82,7 @@ def test_the_cap_is_a_share_of_the_fleet_that_is_given():
 
 
 def test_an_operator_releases_a_flapping_node():
-    settings = ("--set=flap_limit=1", "--set=probation=1h", "--release-after=10")
+    settings = ("--set=flap_limit=1", "--set=probation=1h", "--release-after=10h")
     run = replay(RELAPSE, *settings)["runs"][0]
     assert (run["operator_releases"], run["healthy_node_hours_withheld"]) == (1, 1 + 10)
 

@@ -168,7 +168,7 @@ async def test_oversized_input_is_refused_and_never_held(server, direct):
     async with httpx.AsyncClient(
         base_url=server.url, headers=operator, trust_env=False, timeout=60
     ) as web:
-        assert (await web.post("/api/v1/pause", json={"why": "x" * 8 * MIB})).status_code == 413
+        assert (await web.post("/api/v1/pause", json={"reason": "x" * 8 * MIB})).status_code == 413
         with suppress(httpx.TransportError):
             assert (await web.get("/", headers={"X": "x" * 8 * MIB})).status_code == 400
     assert peak_memory(server) - before < 48 * MIB

@@ -92,7 +92,7 @@ def test_a_training_client_recovers_only_its_own_job(server, monkeypatch, tmp_pa
     for name, value in (server.keys.variables | variables).items():
         monkeypatch.setenv(name, value)
     with pytest.raises(ClientError, match="job default/job may not speak for 'other'"):
-        Client(job="other", patience=0)
+        Client(job="other", server_timeout=0)
     with Client(job="job") as client:
         client.report_fault([8])
         assert client.receive(60).type == "stopTrain"
@@ -109,7 +109,7 @@ def test_an_agent_and_an_operator_use_the_tokens_that_the_command_prints(server,
     keys = server.keys
 
     def variables(*whose):
-        made = clusterd("token", *whose, "--secrets", keys.secrets_file, "--for", "1h")
+        made = clusterd("token", *whose, "--secrets-file", keys.secrets_file, "--for", "1h")
         return keys.variables | {"CLUSTERD_TOKEN": made.stdout, "CLUSTERD_URL": server.url}
 
     flags = "--server", server.tls, "--node", "n9", "--state-dir", tmp_path, "--virtual-devices", 1

@@ -292,7 +292,7 @@ def test_the_command_searches_the_database_and_the_archives(cluster, database_ur
         page = json.loads(history(*where, "--json", *arguments).stdout)
         return [item["text"] for item in page["items"]], page["more"]
 
-    assert texts("old\x1b", "--type", "Job") == (["succeeded: every pod succeeded"], False)
+    assert texts("--job", "old\x1b", "--type", "Job") == (["succeeded: every pod succeeded"], False)
     assert texts("--search", "RUNNING", "--limit", 1) == (["the job is running"], True)
     assert texts("--incident", 1, "--type", "incident") == (["failed: pod bad failed"], False)
     assert texts("--node", "node", "--type", "entry") == (["pod bad failed"], False)
@@ -324,4 +324,4 @@ def test_a_server_hides_and_then_rotates_a_deleted_job(database_url, tmp_path):
         server.add_job("second", Policy(), pods=1)
         until(lambda: "moved 3 records" in server.log, "a rotation")
         assert (tmp_path / "info/journal.1.jsonl.gz").exists()
-        assert "the job was deleted" in history("first", "--database", database_url).stdout
+        assert "the job was deleted" in history("--job=first", "--database", database_url).stdout

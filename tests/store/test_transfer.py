@@ -63,7 +63,7 @@ def test_a_backup_is_one_moment_of_a_database_in_use(database_url, tmp_path, mon
 
         monkeypatch.setattr(formats, "create_schema", write_meanwhile)
         result = db("backup", backup, "--database", database_url, "--json")
-    assert json.loads(result.stdout)["rows"]["incidents"] == 2
+    assert json.loads(result.stdout)["rows"] == sum(map(len, before.values()))
     assert [file.name for file in tmp_path.glob("back*")] == [backup.name]
     assert content(backup) == before != content(database_url)
 

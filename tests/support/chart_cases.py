@@ -20,7 +20,7 @@ image: {repository: team/clusterd, tag: 20261225, pullSecrets: [pull]}
 reschedule: on
 podLogs: false
 settings: {profile: parallel, isolation_cap: 5%, max_connections: 2000000, anonymous_view: true,
-           signal_spacing: 0.5, diagnosis_rules: /rules/$(POD_NAME).yaml}
+           signal_spacing: 0.5, diagnosis_rules_file: /rules/$(POD_NAME).yaml}
 secretSettings: {operator_token: {name: ours, key: token}, webhook_url: {name: ours, key: hook}}
 storage: {className: fast, size: 1.5Ti}
 tls: {secret: clusterd-tls, http: false}

@@ -100,7 +100,7 @@ def test_a_failed_job_needs_a_person_until_acknowledged(server, client):
 
 def test_orders_take_effect_and_are_audited(server, client):
     report(server, "idle")
-    order = {"node": "idle", "device": 2, "who": "sre", "why": "fan noise"}
+    order = {"node": "idle", "device": 2, "who": "sre", "reason": "fan noise"}
     assert client.post("/isolate", json=order).json() == {
         "message": "Device 2 of idle is isolated."
     }
@@ -110,8 +110,8 @@ def test_orders_take_effect_and_are_audited(server, client):
     lines = [line["text"] for line in items(server, "journal", kind="operator", node="idle")]
     assert lines[1:] == ["sre (127.0.0.1) isolated device 2: fan noise"]
 
-    client.post("/pause", json={"why": "upgrade", "seconds": 600}).raise_for_status()
-    assert server.get("/api/v1/summary")["pause"]["why"] == "upgrade"
+    client.post("/pause", json={"reason": "upgrade", "seconds": 600}).raise_for_status()
+    assert server.get("/api/v1/summary")["pause"]["reason"] == "upgrade"
     assert "Paused:" in page(server, "/jobs").text
     client.post("/resume", json={}).raise_for_status()
     assert server.get("/api/v1/summary")["pause"] is None
@@ -143,7 +143,7 @@ def test_a_bad_filter_is_named(server, client, path, parameter):
         (b"{", 400),
         (b"[" * 10_000, 400),
         (b'{"node": "\xff"}', 400),
-        (b'{"node": "a", "why": "\\ud800"}', 422),
+        (b'{"node": "a", "reason": "\\ud800"}', 422),
         (b'{"\\ud800": 1, "node": "a"}', 422),
         (b'{"node": "a", "seconds": NaN}', 422),
         (b'{"node": "nowhere"}', 404),
@@ -161,7 +161,7 @@ def test_users_text_stays_text(server, client):
     server.add_job(NASTY, RESCHEDULED)
     node = f"{NASTY}-n0"
     until(lambda: items(server, "nodes", first=node, last=node))
-    client.post("/isolate", json={"node": node, "who": NASTY, "why": NASTY}).raise_for_status()
+    client.post("/isolate", json={"node": node, "who": NASTY, "reason": NASTY}).raise_for_status()
     report(server, "marked", lost_gpu(message=NASTY))
 
     shown = [page(server, f"/{name}").text for name in ("", *LISTS)]
@@ -227,10 +227,10 @@ def entries(response):
 
 def test_the_feed_resumes_where_it_stopped_even_after_a_restart(server, client):
     with client.stream("GET", "/feed") as response:
-        client.post("/pause", json={"why": "first"})
+        client.post("/pause", json={"reason": "first"})
         last, text = next(each for each in entries(response) if "paused" in each[1])
         assert text.endswith("first")
-    client.post("/resume", json={"why": "missed"})
+    client.post("/resume", json={"reason": "missed"})
     server.restart()
     resumed = {"Last-Event-ID": last}
     with api(server) as again, again.stream("GET", "/feed?follow=false", headers=resumed) as rest:

@@ -168,7 +168,7 @@ def test_a_viewer_signs_in_and_an_order_needs_an_operator(tmp_path, browser):
         expect(page.locator("#pulse")).to_have_text("Live", timeout=60_000)
         page.get_by_role("button", name="Pause").click()
         dialog = page.get_by_role("dialog")
-        dialog.locator("[name=why]").fill("upgrade")
+        dialog.locator("[name=reason]").fill("upgrade")
         dialog.get_by_label("token").fill(viewer["password"])
         dialog.locator("#order-send").click()
         expect(dialog.get_by_role("alert")).to_have_text("viewer vi may not make changes")

@@ -144,7 +144,7 @@ def test_a_standby_serves_the_view_and_passes_orders_on(on_postgres):
         with httpx.Client(base_url=url, trust_env=False, timeout=30) as client:
             assert client.get("/healthz").raise_for_status().json()["status"] == "standby"
             assert "clusterd_leader 0" in client.get("/metrics").text
-            client.post("/api/v1/pause", json={"why": "upgrade"}).raise_for_status()
+            client.post("/api/v1/pause", json={"reason": "upgrade"}).raise_for_status()
             assert "upgrade" in client.get("/").text
         assert metrics(leader)["clusterd_leader",] == metrics(leader)["clusterd_paused",] == 1
 
@@ -156,9 +156,9 @@ def test_a_lost_database_shows_everywhere_and_passes(on_postgres, postgres):
         try:
             assert client.post("/pause", json={}).status_code == 503
             assert client.get("/nodes").json()["error"]["code"] == "unavailable"
-            assert client.get(f"{server.url}/healthz").json()["status"] == "store-lost"
-            assert metrics(server)["clusterd_store_up",] == 0
+            assert client.get(f"{server.url}/healthz").json()["status"] == "database-lost"
+            assert metrics(server)["clusterd_database_up",] == 0
         finally:
             postgres.start()
-        until(lambda: metrics(server)["clusterd_store_up",] == 1, "the database")
+        until(lambda: metrics(server)["clusterd_database_up",] == 1, "the database")
         assert "Traceback" not in server.log

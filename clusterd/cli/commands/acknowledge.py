@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from clusterd.cli.operator import options, output
+from clusterd.cli import options, output
 
 
 def acknowledge(
@@ -14,7 +14,7 @@ def acknowledge(
     as_json: options.Json = False,
 ) -> None:
     """Say that someone has seen to an incident, which then stops asking for a person."""
-    from clusterd.cli.operator.client import Api
+    from clusterd.cli.api import Api
 
     answer = Api(url).order("acknowledge", reason, incident=incident)
     output.print_done(answer, as_json)

@@ -1,7 +1,6 @@
 """`clusterd config`."""
 
-from clusterd.cli import setting_options
-from clusterd.cli.operator import options, output
+from clusterd.cli import options, output, setting_options
 
 _COLUMNS: output.Columns = {
     "SETTING": lambda item: item[0],
@@ -17,7 +16,7 @@ def config(
     assignments: setting_options.Assignments = None,
     as_json: options.Json = False,
 ) -> None:
-    """Check the settings, and print each as `serve` would use it. Times are seconds."""
+    """Check the settings, and print each as `serve` would use it. Durations are seconds."""
     from clusterd.settings.shown import explain
 
     explained = explain(setting_options.choose(file, assignments, profile=profile))

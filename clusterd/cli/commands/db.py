@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from clusterd.cli import setting_options
+from clusterd.cli import options, output, setting_options
 from clusterd.cli.exits import WRONG_USE, fail
-from clusterd.cli.operator import options, output
 
 db = typer.Typer(help="Back up, restore or copy the database.", no_args_is_help=True)
 
@@ -19,6 +18,7 @@ def _configured(config: Path | None, database: str | None) -> str:
 
 
 def _copy(source: str, target: str, force: bool, as_json: bool) -> None:
+    from clusterd.cli.answers import Copied
     from clusterd.engine.port import StoreError
     from clusterd.store import transfer
     from clusterd.store.database import describe, parse_url
@@ -28,16 +28,17 @@ def _copy(source: str, target: str, force: bool, as_json: bool) -> None:
     except StoreError as error:
         fail(error, WRONG_USE)
     try:
-        rows = transfer.copy(*urls, overwrite=force)
+        rows = sum(transfer.copy(*urls, overwrite=force).values())
     except transfer.NotEmptyError as error:
         fail(f"{error}; --force replaces it")
     except StoreError as error:
         fail(error)
     source, target = map(describe, urls)
-    message = f"Copied {sum(rows.values())} rows from {source} to {target}."
-    output.print_done(
-        {"source": source, "target": target, "rows": rows, "message": message}, as_json
-    )
+    message = f"Copied {rows} rows from {source} to {target}."
+    if as_json:
+        output.print_json(Copied(source, target, rows, message))
+    else:
+        output.say(message)
 
 
 @db.command()

@@ -4,16 +4,14 @@ from typing import Annotated
 
 import typer
 
-from clusterd.cli import interrupts
+from clusterd.cli import interrupts, options
 from clusterd.cli.exits import fail
 
 
 @interrupts.abrupt()  # until it handles Ctrl-C itself
 def demo(
     once: Annotated[bool, typer.Option("--once", help="Exit when the job ends.")] = False,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print one JSON object; the story goes to stderr.")
-    ] = False,
+    as_json: options.JsonAtEnd = False,
 ) -> None:
     """Run an example job, break it twice, and watch it recover."""
     import asyncio

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from clusterd.cli import options, output
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail
 
 if TYPE_CHECKING:
@@ -14,30 +15,36 @@ if TYPE_CHECKING:
 def diagnose(
     files: Annotated[
         list[Path],
-        typer.Argument(help="The logs of one job: files, folders, .gz, or - for standard input."),
+        typer.Argument(
+            metavar="FILE...",
+            help="The logs of one job: files, folders, .gz, or - for standard input.",
+        ),
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    rules: Annotated[
+    rules_file: Annotated[
         Path | None,
-        typer.Option(envvar="CLUSTERD_DIAGNOSIS_RULES", help="A file of your site's own rules."),
+        typer.Option(
+            envvar="CLUSTERD_DIAGNOSIS_RULES_FILE", metavar="FILE", help="Your site's own rules."
+        ),
     ] = None,
+    as_json: options.Json = False,
 ) -> None:
     """Name the probable cause of a failure in training or MPI logs.
 
     Exits 0 if they show no failure, and 1 if they do or it cannot tell.
     """
-    import msgspec
-
     from clusterd.diagnosis.files import NoLogsError, scan_paths
     from clusterd.diagnosis.rules import HEALTHY, RulesError, load_rules
     from clusterd.diagnosis.verdict import judge
 
     try:
-        book = load_rules(rules)
+        book = load_rules(rules_file)
         verdict = judge(scan_paths(files, book), book)
     except (RulesError, NoLogsError) as error:
         fail(error, WRONG_USE)
-    typer.echo(msgspec.json.encode(verdict) if as_json else "\n".join(_lines(verdict)))
+    if as_json:
+        output.print_json(verdict)
+    else:
+        typer.echo("\n".join(_lines(verdict)))
     if verdict.cause != HEALTHY:
         raise typer.Exit(FAILURE)
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from clusterd.cli import options, output
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail
 
 
@@ -21,9 +22,12 @@ def env(
     check: Annotated[
         bool, typer.Option("--check", help="Check the variables that are set here.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: options.Json = False,
 ) -> None:
-    """Print the variables that a job's pod will get, or check those of this container."""
+    """Print the variables that a job's pod will get, or check those of this container.
+
+    With --check, exits 1 if there is an error.
+    """
     if check and (manifest or pod or container):
         fail("--check looks at this process's own variables, and takes no manifest", WRONG_USE)
     if check:
@@ -35,9 +39,7 @@ def env(
 
 
 def _preview(manifest: Path, pod: str, container: str | None, as_json: bool) -> None:
-    import json
     import shlex
-    from dataclasses import asdict
 
     from clusterd.cli.inputs import label, read_input
     from clusterd.manifest.documents import MAX_BYTES, ManifestError, parse_documents
@@ -50,7 +52,7 @@ def _preview(manifest: Path, pod: str, container: str | None, as_json: bool) -> 
     except ManifestError as error:
         fail(f"{label(manifest)}: {error}", WRONG_USE)
     if as_json:
-        typer.echo(json.dumps(asdict(found), indent=2))
+        output.print_json(found)
         return
     typer.echo(f"# container {found.container} of {found.pod}; <...> is known only once it runs")
     for name, value in found.variables.items():
@@ -58,17 +60,15 @@ def _preview(manifest: Path, pod: str, container: str | None, as_json: bool) -> 
 
 
 def _check(as_json: bool) -> None:
-    import json
     import os
-    from dataclasses import asdict
 
+    from clusterd.cli.answers import EnvironmentChecked
     from clusterd.manifest.variables import CHECKS, check_environment
 
     problems, checked = check_environment(os.environ), sorted(CHECKS.keys() & os.environ.keys())
     errors = sum(problem.level == "error" for problem in problems)
     if as_json:
-        findings = [asdict(problem) for problem in problems]
-        typer.echo(json.dumps({"checked": checked, "findings": findings}, indent=2))
+        output.print_json(EnvironmentChecked(checked, list(problems)))
     else:
         for problem in problems:
             typer.echo(f"{problem.level}: {problem.variable} {problem.message}")

@@ -1,17 +1,16 @@
 """`clusterd history`."""
 
-import time
-from datetime import UTC, datetime
+from datetime import datetime
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from clusterd.cli import setting_options
+from clusterd.cli import options, output, setting_options
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail
-from clusterd.cli.operator import options, output
+from clusterd.times import timestamp_in
 
 _COLUMNS: output.Columns = {
     "TIME": lambda record: f"{datetime.fromtimestamp(record.at):%Y-%m-%d %H:%M:%S}",
@@ -23,21 +22,9 @@ _COLUMNS: output.Columns = {
 }
 
 
-def _moment(text: str) -> float:
-    from clusterd.settings.model import in_seconds
-
-    if isinstance(ago := in_seconds(text), float):
-        return time.time() - ago
-    try:
-        moment = datetime.fromisoformat(text.strip().upper())
-    except ValueError:
-        fail(f"{text!r} is no time: write 2026-03-01T12:00Z, 2026-03-01, 90m or 7d", WRONG_USE)
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
 def history(
-    job: Annotated[str | None, Argument(help="A job's name, namespace/name, or id.")] = None,
-    node: Annotated[str | None, Option(metavar="NAME", help="Only this node's.")] = None,
+    job: options.Job = None,
+    node: options.Node = None,
     incident: Annotated[
         int | None, Option(metavar="N", min=1, max=10**15, help="Only it and its timeline.")
     ] = None,
@@ -47,16 +34,18 @@ def history(
     ] = None,
     text: Annotated[str, Option("--search", metavar="TEXT", help="A part of the text.")] = "",
     since: options.Since = None,
-    until: options.Since = None,
+    until: options.Until = None,
     limit: Annotated[int, Option(min=1, max=10**7, metavar="N", help="The newest N.")] = 100,
     database: setting_options.Database = None,
     job_dir: Annotated[Path | None, Option(metavar="FOLDER", help="The archives.")] = None,
     config: setting_options.File = None,
     as_json: options.Json = False,
 ) -> None:
-    """Search the database and its archives, with or without a running server."""
-    import msgspec
+    """Search the database and its archives, with or without a running server.
 
+    Exits 1 if a part of them cannot be read.
+    """
+    from clusterd.cli.answers import History, HistoryRecord
     from clusterd.cli.records import search
     from clusterd.store.history import Kind
     from clusterd.store.search import Query
@@ -65,12 +54,12 @@ def history(
         wanted = tuple(dict.fromkeys(Kind(kind.lower()) for kind in kinds or Kind))
     except ValueError:
         fail(f"--type is one of {', '.join(Kind)}", WRONG_USE)
-    period = {name: _moment(at) for name, at in (("since", since), ("until", until)) if at}
+    period = {name: timestamp_in(at) for name, at in (("since", since), ("until", until)) if at}
     settings = setting_options.choose(config, None, database=database, job_dir=job_dir).settings
     found = search(settings, Query(wanted, job or None, node, incident, text, **period), limit + 1)
     records, more = found.records[-limit:], len(found.records) > limit
     if as_json:
-        typer.echo(msgspec.json.encode({"items": records, "more": more}))
+        output.print_json(History([HistoryRecord.of(one) for one in records], more))
     else:
         output.print_list({"items": records, "next": more}, _COLUMNS, "records", False)
     if found.problems:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from clusterd.cli.operator import options, output
+from clusterd.cli import options, output
 
 _COLUMNS: output.Columns = {
     "ID": itemgetter("id"),
@@ -22,18 +22,19 @@ def incidents(
     outcome: Annotated[
         str | None, Option(metavar="STATE", help="Such as open, recovered or failed.")
     ] = None,
-    job: Annotated[str | None, Option(metavar="NAME", help="Only this job's.")] = None,
-    node: Annotated[str | None, Option(metavar="NAME", help="Only this node's.")] = None,
+    job: options.Job = None,
+    node: options.Node = None,
     needs_person: Annotated[
         bool, Option("--needs-person", help="Only those that wait for one.")
     ] = False,
     since: options.Since = None,
+    until: options.Until = None,
     limit: options.Limit = 50,
     url: options.Url = None,
     as_json: options.Json = False,
 ) -> None:
     """List incidents, newest first."""
-    from clusterd.cli.operator.client import Api
+    from clusterd.cli.api import Api
 
     page = Api(url).listed(
         "incidents",
@@ -43,5 +44,6 @@ def incidents(
         node=node,
         needs_person=needs_person or None,
         since=since,
+        until=until,
     )
     output.print_list(page, _COLUMNS, "incidents", as_json)

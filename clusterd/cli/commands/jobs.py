@@ -5,12 +5,12 @@ from typing import Annotated
 
 from typer import Option
 
-from clusterd.cli.operator import options, output
+from clusterd.cli import options, output
 
 _COLUMNS: output.Columns = {
     "JOB": lambda job: f"{job['namespace']}/{job['name']}",
     "STATUS": itemgetter("status"),
-    "PODS": lambda job: f"{job['pods_up']}/{job['size']}",
+    "PODS": lambda job: f"{job['pods_up']}/{job['pod_count']}",
     "DEVICES": itemgetter("device_count"),
     "RESCHEDULED": itemgetter("reschedulings"),
     "REASON": itemgetter("reason"),
@@ -26,12 +26,13 @@ def jobs(
     ] = None,
     search: options.Search = None,
     since: options.Since = None,
+    until: options.Until = None,
     limit: options.Limit = 100,
     url: options.Url = None,
     as_json: options.Json = False,
 ) -> None:
     """List jobs, newest first."""
-    from clusterd.cli.operator.client import Api
+    from clusterd.cli.api import Api
 
     page = Api(url).listed(
         "jobs",
@@ -40,5 +41,6 @@ def jobs(
         namespace=namespace,
         search=search,
         since=since,
+        until=until,
     )
     output.print_list(page, _COLUMNS, "jobs", as_json)

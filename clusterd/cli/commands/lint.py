@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from clusterd.cli import options, output
 from clusterd.cli.exits import FAILURE
 
 if TYPE_CHECKING:
@@ -16,17 +17,15 @@ def lint(
         list[Path], typer.Argument(metavar="FILE...", help="Manifests; - is standard input.")
     ],
     grace_over_time: Annotated[
-        int, typer.Option(min=2, max=3600, metavar="SECONDS", help="The cluster's value.")
+        float, options.duration(help="The cluster's value.", min=2, max=3600)
     ] = 900,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: options.Json = False,
 ) -> None:
     """Check job manifests, and say what will happen to each job on a fault.
 
     Exits 1 if there is an error. Warnings alone do not.
     """
-    import json
-    from dataclasses import asdict
-
+    from clusterd.cli.answers import Linted, LintedJob, LintFinding
     from clusterd.cli.inputs import label, read_input
     from clusterd.manifest.documents import MAX_BYTES
     from clusterd.manifest.lint.report import review
@@ -34,14 +33,14 @@ def lint(
     contents = {label(path): read_input(path, MAX_BYTES) for path in dict.fromkeys(files)}
     reports = review(contents, grace_over_time)
     findings = [
-        {"file": report.file, **asdict(finding), "message": finding.message}
+        LintFinding(report.file, one.line, one.rule, one.level, one.cause, one.fix, one.message)
         for report in reports
-        for finding in report.findings
+        for one in report.findings
     ]
-    errors = sum(finding["level"] == "error" for finding in findings)
+    errors = sum(finding.level == "error" for finding in findings)
     if as_json:
-        jobs = [{"file": report.file, **asdict(job)} for report in reports for job in report.jobs]
-        typer.echo(json.dumps({"findings": findings, "jobs": jobs}, indent=2))
+        jobs = [LintedJob(**vars(job), file=each.file) for each in reports for job in each.jobs]
+        output.print_json(Linted(findings, jobs))
     else:
         for report in reports:
             _print(report)

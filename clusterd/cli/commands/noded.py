@@ -5,22 +5,30 @@ from typing import Annotated
 
 import typer
 
+from clusterd.cli import output
 from clusterd.cli.exits import WRONG_USE, fail
 
 ConfigFile = Annotated[
     Path | None,
     typer.Option(
-        envvar="CLUSTERD_NODED_CONFIG", help="The site's levels, escalation, mounts and checks."
+        envvar="CLUSTERD_NODED_CONFIG",
+        metavar="FILE",
+        help="The site's levels, escalation, mounts and checks.",
     ),
 ]
-HostRoot = Annotated[Path, typer.Option(help="Where the host's /sys, /proc and /dev are mounted.")]
+HostRoot = Annotated[
+    Path, typer.Option(metavar="FOLDER", help="Where the host's /sys, /proc and /dev are mounted.")
+]
 KernelLog = Annotated[
     Path | None,
-    typer.Option(help="A plain file is followed from its end.", show_default="/dev/kmsg"),
+    typer.Option(
+        metavar="FILE", help="A plain file is followed from its end.", show_default="/dev/kmsg"
+    ),
 ]
 StateDir = Annotated[
     Path | None,
     typer.Option(
+        metavar="FOLDER",
         help="Keeps faults and the log's position across restarts.",
         show_default="/var/lib/clusterd-noded for root",
     ),
@@ -28,10 +36,20 @@ StateDir = Annotated[
 KubeletSocket = Annotated[
     Path | None,
     typer.Option(
+        metavar="FILE",
         help="Tells which pod holds which device.",
         show_default="/var/lib/kubelet/pod-resources/kubelet.sock",
     ),
 ]
+
+
+def _print_released(faults: list[str], as_json: bool) -> None:
+    from clusterd.cli.answers import Released
+
+    if as_json:
+        output.print_json(Released(faults))
+    else:
+        typer.echo("\n".join(f"released {fault}" for fault in faults))
 
 
 def noded(
@@ -39,7 +57,10 @@ def noded(
         str, typer.Option(envvar="MINDX_SERVER_IP", metavar="HOST[:PORT]", help="The server.")
     ] = "",
     node: Annotated[
-        str, typer.Option(envvar="NODE_NAME", help="This node's name.", show_default="host name")
+        str,
+        typer.Option(
+            envvar="NODE_NAME", metavar="NAME", help="This node's name.", show_default="host name"
+        ),
     ] = "",
     config: ConfigFile = None,
     state_dir: StateDir = None,
@@ -48,10 +69,12 @@ def noded(
     kubelet_socket: KubeletSocket = None,
     virtual_devices: Annotated[
         int | None,
-        typer.Option(min=0, max=240, help="Report this many made-up devices; probe no hardware."),
+        typer.Option(
+            min=0, max=240, metavar="N", help="Report this many made-up devices; probe no hardware."
+        ),
     ] = None,
     virtual_resource: Annotated[
-        str, typer.Option(help="The resource name of those devices.")
+        str, typer.Option(metavar="NAME", help="The resource name of those devices.")
     ] = "nvidia.com/gpu",
     release: Annotated[
         str | None,
@@ -60,6 +83,9 @@ def noded(
             help="Release the held faults of a device id, component or code, or 'all', and exit.",
         ),
     ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="With --release, print one JSON object.")
+    ] = False,
 ) -> None:
     """Watch this node's health and report it to the server."""
     import asyncio
@@ -79,7 +105,7 @@ def noded(
             released = agent.release(machine, folder, release)
             if not released:
                 fail(f"the agent holds no fault that matches {release!r}")
-            typer.echo("\n".join(f"released {fault}" for fault in released))
+            _print_released(released, as_json)
             return
         if not server:
             fail("no server: pass --server or set MINDX_SERVER_IP", WRONG_USE)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from clusterd.cli.operator import options, output
+from clusterd.cli import options, output
 
 
 def _withheld(node: Any) -> str:
@@ -24,7 +24,7 @@ _COLUMNS: output.Columns = {
 
 def nodes(
     health: Annotated[
-        str | None, Option(metavar="STATE", help="healthy, unknown, degraded or faulty.")
+        str | None, Option(metavar="STATE", help="One of healthy, unknown, degraded and faulty.")
     ] = None,
     withheld: Annotated[bool, Option("--withheld", help="Only those kept from new pods.")] = False,
     search: options.Search = None,
@@ -33,7 +33,7 @@ def nodes(
     as_json: options.Json = False,
 ) -> None:
     """List nodes and their health."""
-    from clusterd.cli.operator.client import Api
+    from clusterd.cli.api import Api
 
     page = Api(url).listed(
         "nodes", limit, health=health and health.lower(), withheld=withheld or None, search=search

@@ -1,16 +1,16 @@
 """`clusterd pause`."""
 
-from clusterd.cli.operator import options, output
+from clusterd.cli import options, output
 
 
 def pause(
-    duration: options.For = None,
+    seconds: options.For = None,
     reason: options.Reason = "",
     url: options.Url = None,
     as_json: options.Json = False,
 ) -> None:
     """Have the server isolate and delete nothing. It goes on watching and signalling."""
-    from clusterd.cli.operator.client import Api, seconds_in
+    from clusterd.cli.api import Api
 
-    answer = Api(url).order("pause", reason, seconds=seconds_in(duration))
+    answer = Api(url).order("pause", reason, seconds=seconds)
     output.print_done(answer, as_json)

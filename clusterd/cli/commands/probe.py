@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from clusterd.cli import options, output
 from clusterd.cli.commands.noded import ConfigFile, HostRoot, KernelLog, KubeletSocket, StateDir
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail
 
@@ -16,19 +17,17 @@ def probe(
     file: Annotated[
         Path | None, typer.Argument(help="A saved tool output or kernel log; - is standard input.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     config: ConfigFile = None,
     state_dir: StateDir = None,
     kernel_log: KernelLog = None,
     host_root: HostRoot = Path("/"),
     kubelet_socket: KubeletSocket = None,
+    as_json: options.Json = False,
 ) -> None:
     """Show what the node agent sees on this machine, or reads in a file.
 
     Exits 1 if there is a fault, or a probe could not look.
     """
-    import msgspec
-
     from clusterd.noded import setup, survey
     from clusterd.noded.config import ConfigError
     from clusterd.noded.folder import Folder, FolderError, default_folder
@@ -51,7 +50,10 @@ def probe(
             found = survey.of_file(Path("/dev/stdin") if str(file) == "-" else file, machine.config)
         except (OSError, ProbeError) as error:
             fail(f"cannot read {file}: {getattr(error, 'strerror', error)}", WRONG_USE)
-    typer.echo(msgspec.json.encode(found) if as_json else "\n".join(_lines(found)))
+    if as_json:
+        output.print_json(found)
+    else:
+        typer.echo("\n".join(_lines(found)))
     if not found.is_clear:
         raise typer.Exit(FAILURE)
 

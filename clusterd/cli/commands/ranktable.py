@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from clusterd.cli import options, output
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail
 from clusterd.cli.inputs import label, read_input
 
@@ -26,13 +27,16 @@ OneLine = Annotated[bool, typer.Option("--json", help="Print it on one line, as 
 def build(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="From `kubectl get pods -o json`; - is stdin."),
+        typer.Argument(
+            metavar="FILE...", help="From `kubectl get pods -o json`; - is standard input."
+        ),
     ],
     form: Annotated[
         str | None, typer.Option("--format", metavar=_FORMS, help="Default: the operator's choice.")
     ] = None,
     pods: Annotated[
-        int | None, typer.Option(min=1, max=40_000, help="How many pods with chips the job has.")
+        int | None,
+        typer.Option(min=1, max=40_000, metavar="N", help="How many pods with chips the job has."),
     ] = None,
     as_json: OneLine = False,
 ) -> None:
@@ -55,20 +59,18 @@ def build(
 @ranktable.command()
 def check(
     file: TableFile,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: options.Json = False,
 ) -> None:
     """Say what is wrong with a rank table. Exits 1 if anything is."""
-    import json
-
+    from clusterd.cli.answers import TableChecked, TableFinding
     from clusterd.mindcluster.hccl.checking import read_table
     from clusterd.mindcluster.hccl.files import MAX_BYTES
 
     with _blaming(label(file)):
         found = read_table(read_input(file, MAX_BYTES))
     if as_json:
-        findings = [{"where": flaw.where, "message": flaw.message} for flaw in found.flaws]
-        verdict = {"format": found.form, "ranks": found.ranks, "findings": findings}
-        typer.echo(json.dumps(verdict, indent=2))
+        findings = [TableFinding(flaw.where, flaw.message) for flaw in found.flaws]
+        output.print_json(TableChecked(found.form, found.ranks, findings))
     elif found.flaws:
         typer.echo("\n".join(f"{label(file)}: {f.where} {f.message}" for f in found.flaws))
     else:
@@ -79,7 +81,7 @@ def check(
 @ranktable.command()
 def convert(
     file: TableFile,
-    form: Annotated[str, typer.Option("--format", "--to", metavar=_FORMS, help="What to write.")],
+    form: Annotated[str, typer.Option("--format", metavar=_FORMS, help="What to write.")],
     as_json: OneLine = False,
 ) -> None:
     """Print a rank table in another format."""

@@ -1,18 +1,18 @@
 """`clusterd replay`."""
 
-from dataclasses import asdict
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from clusterd.cli import setting_options
+from clusterd.cli import options, output, setting_options
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail
 from clusterd.cli.inputs import read_input
-from clusterd.cli.operator import options, output
+from clusterd.times import DAY
 
 if TYPE_CHECKING:
+    from clusterd.cli.answers import Replayed
     from clusterd.replay.trace import Trace
     from clusterd.settings import Settings
 
@@ -47,20 +47,24 @@ def _read(source: str, settings: "Settings") -> "Trace":
     return trace.from_spans(msgspec.json.decode(r.data, type=FaultSpan) for r in found.records)
 
 
-def _print(report: dict[str, Any]) -> None:
-    soon = ", ".join(f"{n} within {time}" for time, n in report["relapses_within"].items())
+def _print(report: "Replayed") -> None:
+    soon = ", ".join(f"{n} within {time}" for time, n in report.relapses_within.items())
     output.say(
-        f"{report['faults']} faults on {report['nodes_with_faults']} nodes in {report['days']:g} "
-        f"days; at most {report['peak_nodes_faulty']} nodes were faulty at once."
+        f"{report.faults} faults on {report.nodes_with_faults} nodes in {report.days:g} "
+        f"days; at most {report.peak_nodes_faulty} nodes were faulty at once."
     )
-    output.say(f"{report['faults_after_repair']} came after an earlier repair: {soon}.")
+    output.say(f"{report.faults_after_repair} came after an earlier repair: {soon}.")
     output.say("")
-    runs = [run.pop("settings") | run for run in report["runs"]]
-    rows = [(name.replace("_", " "), *(run[name] for run in runs)) for name in runs[0]]
+    runs = [{**run.settings, **vars(run)} for run in report.runs]
+    rows = [
+        (name.replace("_", " "), *(run[name] for run in runs))
+        for name in runs[0]
+        if name != "settings"
+    ]
     titles = ("", "BASELINE", "AGAINST")[: len(runs) + 1]
     columns = {title: itemgetter(index) for index, title in enumerate(titles)}
     output.print_list({"items": rows, "next": None}, columns, "results", False)
-    for line in ("", "Assumed:", *(f"  {text}" for text in report["assumptions"])):
+    for line in ("", "Assumed:", *(f"  {text}" for text in report.assumptions)):
         output.say(line)
 
 
@@ -89,11 +93,14 @@ def replay(
     job_size: Annotated[int, Option(min=1, metavar="N", help="Nodes in an invented job.")] = 8,
     release_after: Annotated[
         float,
-        Option(min=0, metavar="HOURS", help="Until an operator releases a healed flapping node."),
-    ] = 24,
+        options.duration(
+            help="Until an operator releases a healed flapping node.", min=0, max=3660 * DAY
+        ),
+    ] = DAY,
     as_json: options.Json = False,
 ) -> None:
     """Run recorded faults through the real core, and compare two sets of settings."""
+    from clusterd.cli.answers import Replayed, ReplayedRun
     from clusterd.replay.simulation import Scene, simulate
     from clusterd.replay.totals import totals
     from clusterd.replay.trace import TraceError
@@ -115,14 +122,16 @@ def replay(
         assumptions.append(f"The fleet is only the {fleet} nodes that had a fault; see --nodes.")
     if unended := sum(span.closed is None for span in trace.spans):
         assumptions.append(f"{unended} faults have no end, and last until the last event.")
-    scene = Scene(fleet, min(job_size, fleet), release_after * 3600)
+    scene = Scene(fleet, min(job_size, fleet), release_after)
     shown = {"probation", "relapse_window", "flap_limit", "isolation_cap"}
     shown |= {name for name, value in sets[0] if value != getattr(sets[-1], name)}
     runs = [
-        {"settings": {name: printable(value) for name, value in each if name in shown}}
-        | asdict(simulate(trace, each.core_config(), scene))
+        ReplayedRun(
+            **vars(simulate(trace, each.core_config(), scene)),
+            settings={name: printable(value) for name, value in each if name in shown},
+        )
         for each in sets
     ]
-    report = asdict(totals(trace)) | {"nodes": fleet, "runs": runs}
-    report["assumptions"] = assumptions + scene.assumptions()
+    assumptions += scene.assumptions()
+    report = Replayed(**vars(totals(trace)), nodes=fleet, runs=runs, assumptions=assumptions)
     (output.print_json if as_json else _print)(report)

@@ -1,13 +1,13 @@
 """`clusterd resume`."""
 
-from clusterd.cli.operator import options, output
+from clusterd.cli import options, output
 
 
 def resume(
     reason: options.Reason = "", url: options.Url = None, as_json: options.Json = False
 ) -> None:
     """End a pause."""
-    from clusterd.cli.operator.client import Api
+    from clusterd.cli.api import Api
 
     answer = Api(url).order("resume", reason)
     output.print_done(answer, as_json)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from clusterd.cli import interrupts
+from clusterd.cli import interrupts, options
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail
 
 
@@ -18,18 +18,16 @@ def run(
     ] = None,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="A setting of the server."),
+        typer.Option("--set", metavar="NAME=VALUE", help="Any setting; repeatable."),
     ] = None,
     database: Annotated[
         str | None,
         typer.Option(metavar="URL", help="Where to keep the history. By default it is not kept."),
     ] = None,
     http_port: Annotated[
-        int | None, typer.Option(min=1, max=65_535, help="The status view's port.")
+        int | None, typer.Option(min=1, max=65_535, metavar="PORT", help="The status view's port.")
     ] = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="End with one JSON object; all else goes to stderr.")
-    ] = False,
+    as_json: options.JsonAtEnd = False,
 ) -> None:
     """Run a manifest's pods as processes on this machine, under a server of their own."""
     import asyncio
@@ -51,7 +49,7 @@ def run(
         fail(f"{manifest}: {error}", WRONG_USE)
     if command and not shutil.which(command[0]):
         fail(f"cannot run {command[0]!r}: no such program, or it is not executable", WRONG_USE)
-    options = Options(
+    chosen = Options(
         command=command or (),
         settings=settings or (),
         database=database,
@@ -60,7 +58,7 @@ def run(
         advice=advise(documents),
     )
     try:
-        raise typer.Exit(asyncio.run(run_job(workload, options, as_json)))
+        raise typer.Exit(asyncio.run(run_job(workload, chosen, as_json)))
     except RunError as error:
         fail(error, WRONG_USE if error.wrong_use else FAILURE)
     except OSError as error:

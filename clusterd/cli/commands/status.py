@@ -5,8 +5,8 @@ from typing import Any
 
 import typer
 
+from clusterd.cli import options, output
 from clusterd.cli.exits import FAILURE
-from clusterd.cli.operator import options, output
 
 
 def _counts(counts: dict[str, int]) -> str:
@@ -26,7 +26,7 @@ def _lines(summary: Any) -> Iterator[str]:
         yield f"  node {node['name']}: {node['needs_person']}"
     if pause := summary["pause"]:
         until = f" until {output.local_time(pause['until'])}" if pause["until"] else ""
-        yield f"Paused by {pause['who']}{until}: {pause['why']}"
+        yield f"Paused by {pause['who']}{until}: {pause['reason']}"
     yield ""
     yield f"Nodes      {_counts(summary['nodes'])}"
     yield f"Withheld   {summary['nodes_withheld']:,} of them, in whole or part"
@@ -39,7 +39,7 @@ def _lines(summary: Any) -> Iterator[str]:
 
 def status(url: options.Url = None, as_json: options.Json = False) -> None:
     """Say whether anything needs a person. The exit status is 1 if so."""
-    from clusterd.cli.operator.client import Api
+    from clusterd.cli.api import Api
 
     summary = Api(url).get("summary")
     if as_json:

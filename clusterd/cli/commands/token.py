@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from clusterd.cli import options, output
 from clusterd.cli.exits import WRONG_USE, fail
-from clusterd.cli.operator import options
+from clusterd.times import DAY, moment
 
 
 def token(
@@ -15,7 +16,7 @@ def token(
     name: Annotated[
         str, Argument(help="A person, an agent's node, or a job's id or NAMESPACE/NAME.")
     ],
-    secrets: Annotated[
+    secrets_file: Annotated[
         Path,
         Option(
             envvar="CLUSTERD_TOKEN_SECRETS_FILE",
@@ -23,27 +24,29 @@ def token(
             help="The server's token_secrets_file.",
         ),
     ],
-    lasting: options.For = None,
+    seconds: Annotated[
+        float | None,
+        options.duration("--for", help="Lapse after this long.", min=1, max=36_600 * DAY),
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Print a token for a viewer, an operator, a node's agent or a job."""
-    import json
     import math
     import time
 
     from clusterd.access.identity import Identity, Role
     from clusterd.access.tokens import read_keyring
-    from clusterd.cli.operator.client import seconds_in
+    from clusterd.cli.answers import Token
 
     if role.lower() not in tuple(Role):
         fail(f"there is no role {role!r}; choose from {', '.join(Role)}", WRONG_USE)
-    identity, seconds = Identity(Role(role.lower()), name), seconds_in(lasting)
-    if seconds and seconds > 36_600 * 86400:
-        fail("--for takes at most 100 years; without it the token never lapses", WRONG_USE)
+    identity = Identity(Role(role.lower()), name)
     expiry = math.ceil(time.time() + seconds) if seconds else 0
     try:
-        issued = read_keyring(secrets).issue(identity, expiry)
+        issued = read_keyring(secrets_file).issue(identity, expiry)
     except ValueError as error:
         fail(error, WRONG_USE)
-    described = {**identity._asdict(), "expires": expiry or None, "token": issued}
-    typer.echo(json.dumps(described) if as_json else issued)
+    if as_json:
+        output.print_json(Token(identity.role, identity.name, moment(expiry or None), issued))
+    else:
+        typer.echo(issued)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from clusterd.cli.operator import options, output
+from clusterd.cli import options, output
 
 
 def why(
@@ -18,7 +18,7 @@ def why(
     as_json: options.Json = False,
 ) -> None:
     """Explain a node, a job or an incident in a few sentences."""
-    from clusterd.cli.operator.client import Api
+    from clusterd.cli.api import Api
 
     answer = Api(url).get("why", subject=subject, kind=kind and kind.lower())
     if as_json:

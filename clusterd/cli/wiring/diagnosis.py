@@ -7,7 +7,7 @@ from clusterd.diagnosis.rules import RulesError, load_rules
 
 def attach(wiring: Wiring) -> Diagnoser:
     try:
-        rules = load_rules(wiring.settings.diagnosis_rules)
+        rules = load_rules(wiring.settings.diagnosis_rules_file)
     except RulesError as error:
         raise StartError(str(error)) from None
     diagnoser = Diagnoser(rules, wiring.engine.post)

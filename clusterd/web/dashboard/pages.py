@@ -11,7 +11,8 @@ from clusterd.core.faults import Health, Level
 from clusterd.core.incidents import Action, EntryKind, Outcome
 from clusterd.core.views import JobStatus
 from clusterd.store import queries, totals
-from clusterd.web import details, filters, models, present, reports, why
+from clusterd.times import moment
+from clusterd.web import details, filters, models, reports, why
 from clusterd.web.errors import ApiError
 
 ROWS = 50
@@ -51,7 +52,7 @@ def _bars(connection: Connection, period: str) -> list[Bar]:
     since = (time.time() // step + 1 - steps) * step
     bars = []
     for number, counts in enumerate(totals.new_faults(connection, since, step, steps)):
-        start, end = (present.moment(since + n * step) for n in (number, number + 1))
+        start, end = (moment(since + n * step) for n in (number, number + 1))
         bars.append(Bar(start, end, *counts))
     return bars
 

@@ -72,7 +72,7 @@ class _Pages:
             values, pause = page(connection), queries.pause(connection, time.time())
             if exact := values.get("exact"):
                 return RedirectResponse(link(*exact), 303)
-            shown = present.word(pause) if pause else None
+            shown = present.standing_order(pause) if pause else None
             return HTMLResponse(render(template, **values, **around, pause=shown))
 
         return await self._backend.read(make)

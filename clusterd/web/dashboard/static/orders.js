@@ -23,7 +23,7 @@ function open(button) {
 }
 
 async function post(form) {
-  const body = { ...order.fields, who: form.who.value, why: form.why.value };
+  const body = { ...order.fields, who: form.who.value, reason: form.reason.value };
   if (form.seconds.value) body.seconds = Number(form.seconds.value);
   if (form.evict.checked) body.evict = true;
   const headers = { "Content-Type": "application/json" };

@@ -4,7 +4,6 @@ import getpass
 import http.client
 import json
 import os
-import re
 import socket
 import ssl
 from collections.abc import Callable
@@ -13,29 +12,19 @@ from urllib.parse import urlencode, urlsplit
 
 from clusterd.access.credentials import Credentials
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail
-from clusterd.cli.operator.output import plain
+from clusterd.cli.output import plain
 
 TIMEOUT = 30
 # The server's own setting, so that a command in its pod needs nothing more.
 TOKEN_VARIABLE = "CLUSTERD_OPERATOR_TOKEN"
 _PAGE = 500
 _KEYS = {"items", "headline", "sentences", "message"}  # each answer that we ask for has one
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def _default_place() -> str:
     host = os.environ.get("POD_IP") or "127.0.0.1"
     port = os.environ.get("CLUSTERD_HTTP_PORT", "")
     return f"{f'[{host}]' if ':' in host else host}:{port if port.isdigit() else 8080}"
-
-
-def seconds_in(text: str | None) -> float | None:
-    if text is None:
-        return None
-    parts = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", text.strip().lower())
-    if not parts or not float(parts[1]):
-        fail(f"--for takes a duration such as 45s, 90m, 12h or 7d, not {text!r}", WRONG_USE)
-    return float(parts[1]) * _UNITS[parts[2]]
 
 
 def _user() -> str:
@@ -103,9 +92,10 @@ class Api:
             if cursor is None or len(items) >= limit:
                 return {"items": items, "next": cursor}
 
-    def order(self, name: str, why: str, **fields: object) -> Any:
+    def order(self, name: str, reason: str, **fields: object) -> Any:
         headers = {"Content-Type": "application/json"}
-        return self._call("POST", name, json.dumps({"who": _user(), "why": why, **fields}), headers)
+        body = json.dumps({"who": _user(), "reason": reason, **fields})
+        return self._call("POST", name, body, headers)
 
     def _call(self, method: str, path: str, body: str | None, headers: dict[str, str]) -> Any:
         headers = headers | self._headers

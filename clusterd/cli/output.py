@@ -1,4 +1,4 @@
-"""Prints what the server said. None of it may command the terminal or forge a line."""
+"""Prints a command's answer. None of it may command the terminal or forge a line."""
 
 import json
 import sys
@@ -23,8 +23,18 @@ def say(text: object) -> None:
     typer.echo(plain(text))
 
 
+def _whole(value: object) -> object:
+    """With the fields that the core's records would leave out for holding their default."""
+    if fields := getattr(value, "__struct_fields__", None):
+        return {name: _whole(getattr(value, name)) for name in fields}
+    return list(map(_whole, value)) if isinstance(value, list | tuple) else value
+
+
 def print_json(value: object) -> None:
-    typer.echo(json.dumps(value, indent=2))
+    import msgspec
+
+    # Not msgspec's own encoder: this one escapes all that is not ASCII.
+    typer.echo(json.dumps(msgspec.to_builtins(_whole(value)), indent=2))
 
 
 def local_time(text: str) -> str:
