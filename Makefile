@@ -5,7 +5,7 @@ READY := .venv/.ready
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 STUBS_INTO ?= .
 
-.PHONY: run test lint stubs manifests lock
+.PHONY: run test lint stubs manifests docs surface lock
 
 run: $(INSTALLED)
 	$(BIN)/clusterd demo
@@ -27,6 +27,13 @@ stubs: $(READY)
 
 manifests: $(READY)
 	$(BIN)/python -m deploy.render
+
+docs: $(READY)
+	$(BIN)/python -m scripts.write_reference
+	$(BIN)/python scripts/draw_phases.py
+
+surface: $(READY)
+	$(BIN)/python -m scripts.surface
 
 lock:
 	$(BIN)/pip freeze --exclude-editable | grep '==' | sed 's/+.*//' > constraints.txt

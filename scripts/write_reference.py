@@ -1,0 +1,126 @@
+"""Writes the ends of the references for settings and commands. `make docs` runs it."""
+
+import inspect
+import re
+import tomllib
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from clusterd.settings.model import AllSettings
+from clusterd.settings.profiles import PROFILES, TUNED
+from clusterd.settings.shown import printable
+from scripts.surface.commands import ANSWERS, commands, is_argument
+from scripts.surface.promises import SEPARATOR
+from scripts.surface.schemas import given
+
+FOLDER = Path(__file__).parents[1] / "docs/reference"
+MARK = "<!-- The rest is written by `make docs`. -->\n"
+
+
+def _table(head: list[str], rows: list[list[str]]) -> str:
+    lines = [head, ["---"] * len(head), *([c.replace("|", "\\|") for c in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _code(value: object) -> str:
+    return "" if value in (None, "") else f"`{str(value).lower() if value in (0, 1) else value}`"
+
+
+def meanings() -> dict[str, dict[str, str]]:
+    """By section, then by setting."""
+    return tomllib.loads(files("clusterd.settings").joinpath("meanings.toml").read_text("utf-8"))
+
+
+def _default(name: str) -> str:
+    return _code(printable(AllSettings.model_fields[name].default))
+
+
+def _profile_row(name: str) -> list[str]:
+    values = [_code(each[name]) if name in each else _default(name) for each in PROFILES.values()]
+    return [_code(name), *values, _code(TUNED[name])]
+
+
+def _settings() -> Iterator[str]:
+    yield "## The profiles' values"
+    yield _table(["Setting", *map(_code, PROFILES), "In LSF"], list(map(_profile_row, TUNED)))
+    for title, section in meanings().items():
+        yield f"## {title}"
+        rows = [[_code(name), _default(name), meaning] for name, meaning in section.items()]
+        yield _table(["Setting", "Default", "Meaning"], rows)
+
+
+def _argument(parameter: Any) -> str:
+    name = parameter.metavar or parameter.name.upper()
+    return name if parameter.required or name.startswith("[") else f"[{name}]"
+
+
+def _row(parameter: Any) -> list[str]:
+    if is_argument(parameter):
+        return [_code(_argument(parameter)), "", parameter.help or ""]
+    spellings = [name for name in parameter.opts + parameter.secondary_opts if "_" not in name]
+    value = "" if parameter.is_flag else f" {parameter.metavar or parameter.name.upper()}"
+    meaning, _, told = parameter.help.partition("Default: ")
+    default = "" if parameter.default is False else _code(parameter.default)
+    if isinstance(parameter.show_default, str):
+        told = parameter.show_default
+    if parameter.envvar and parameter.show_envvar:
+        meaning = f"{meaning.strip()} Variable: `{parameter.envvar}`."
+    default = "required" if parameter.required else told.removesuffix(".") or default
+    return [_code(", ".join(spellings) + value), default, meaning.strip()]
+
+
+def _fields(answer: Any) -> str:
+    """The first two levels."""
+    schema, inner = msgspec.json.schema(answer), dict[str, list[str]]()
+    for path in given("", schema, schema):
+        steps = [step for step in path.split(SEPARATOR)[1:] if step != "[]"]
+        if steps:
+            inner.setdefault(steps[0], []).extend(set(steps[1:2]) - {"*"})
+    named = {"each name" if name == "*" else _code(name): found for name, found in inner.items()}
+    return ", ".join(
+        f"{name} ({', '.join(map(_code, dict.fromkeys(found)))})" if found else name
+        for name, found in named.items()
+    )
+
+
+def _answers(name: str) -> Iterator[str]:
+    for key, answer in ANSWERS.items():
+        command, _, flag = f"clusterd {key}".partition(" --")
+        if command == name and answer != "hccl.json":
+            lead = f"With `--{flag} --json`" if flag else "With `--json`"
+            route = isinstance(answer, str) and f"the answer of [`{answer}`](api.md)"
+            yield f"{lead}: {route or _fields(answer)}."
+
+
+def _commands() -> Iterator[str]:
+    leaves = {name: one for name, one in commands() if not getattr(one, "commands", None)}
+    helps = {name: inspect.cleandoc(one.help) for name, one in leaves.items()}
+    rows = [
+        [f"[`{name.partition(' ')[2]}`](#{name.replace(' ', '-')})", re.split(r"\.\s", text)[0]]
+        for name, text in helps.items()
+    ]
+    yield "## Commands"
+    yield _table(["Command", "Does"], [[name, text.removesuffix(".")] for name, text in rows])
+    for name, command in leaves.items():
+        shown = [parameter for parameter in command.params if not parameter.hidden]
+        usage = " ".join([name, "[OPTIONS]", *map(_argument, filter(is_argument, shown))])
+        yield from (f"### {name}", f"`{usage}`", helps[name])
+        yield _table(["Takes", "Default", "Meaning"], list(map(_row, shown)))
+        yield from _answers(name)
+
+
+PAGES = {"settings.md": _settings, "cli.md": _commands}
+
+
+def refreshed(name: str) -> str:
+    start = (FOLDER / name).read_text("utf-8").partition(MARK)[0]
+    return "\n".join([start + MARK, *(f"{block}\n" for block in PAGES[name]())])
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        (FOLDER / page).write_text(refreshed(page), "utf-8")
