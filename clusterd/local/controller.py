@@ -5,6 +5,8 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from clusterd.core.effects import DeletePod
 from clusterd.core.events import Event, JobSeen, PodGone, PodSeen
 from clusterd.core.nodes import NodeView
@@ -15,7 +17,7 @@ from clusterd.local.launcher import Launcher
 from clusterd.local.pod_logs import ContainerFailed
 from clusterd.local.rank_table import write_rank_table
 from clusterd.local.scheduler import place
-from clusterd.manifest.model import Replica, Restart
+from clusterd.manifest.model import Replica
 
 
 class JobController:
@@ -90,16 +92,8 @@ class JobController:
         )
 
     def _create(self, replica: Replica) -> None:
-        state = Pod(
-            uid=str(uuid.uuid4()),
-            job=self.id,
-            namespace=self._workload.namespace,
-            name=replica.name,
-            rank=replica.rank,
-            wants=replica.role.chips,
-            resource=replica.role.resource,
-            replaced_if_killed=replica.role.restart is Restart.EXIT_CODE,
-            plain_worker=self._workload.has_leader and replica.role.name == "Worker",
+        state = replace(
+            self._workload.new_pod(replica, str(uuid.uuid4()), self.id),
             client_patience=self._launcher.client_patience(replica),
         )
         self.pods[replica.name] = LocalPod(replica, state, self._changed, self._say, self._failed)

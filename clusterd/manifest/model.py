@@ -7,6 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from clusterd.core.pods import Pod
 from clusterd.core.policy import Policy
 
 if TYPE_CHECKING:
@@ -109,6 +110,21 @@ class Workload:
     @property
     def has_leader(self) -> bool:
         return self.roles[0].name in LEADERS.values()
+
+    def new_pod(self, replica: Replica, uid: str, job: str) -> Pod:
+        """As its controller makes it, before it has a node."""
+        role = replica.role
+        return Pod(
+            uid=uid,
+            job=job,
+            namespace=self.namespace,
+            name=replica.name,
+            rank=replica.rank,
+            wants=role.chips,
+            resource=role.resource,
+            replaced_if_killed=role.restart is Restart.EXIT_CODE,
+            plain_worker=self.has_leader and role.name == "Worker",
+        )
 
     @cached_property
     def replicas(self) -> list[Replica]:

@@ -14,8 +14,9 @@ from clusterd.core.machine import Core
 from clusterd.core.nodes import NodeFacts, NodeView
 from clusterd.core.prose import duration
 from clusterd.core.records import Changes, Snapshot
-from clusterd.replay.trace import DAY, Trace
+from clusterd.replay.trace import Trace
 from clusterd.replay.workload import Workload
+from clusterd.times import DAY
 
 # The core takes a time of 0 for none.
 _EPOCH = 1e9

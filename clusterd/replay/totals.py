@@ -3,7 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from clusterd.replay.trace import DAY, Trace
+from clusterd.replay.trace import Trace
+from clusterd.times import DAY
 
 _SOON = {"1h": 3600, "1d": DAY, "7d": 7 * DAY}
 

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from clusterd.core.faults import OPERATOR, SERVER, Fault, Level, Part
 from clusterd.core.incidents import FaultSpan
+from clusterd.times import DAY
 
 T = TypeVar("T")
 
 MAX_BYTES = 64 * 2**20
 MAX_FAULTS = 100_000
-DAY = 86400
 _LATEST = 1e11
 
 

@@ -42,7 +42,7 @@ class Rehearsal:
         self._core = Core(config, Snapshot(), self._now)
         namespace, name, kind = workload.namespace, workload.name, workload.kind.resource.kind
         spec = JobSpec(JOB, namespace, name, kind, workload.size, workload.policy)
-        self._plain_workers = workload.has_leader
+        self._workload = workload
         self.post(events.JobSeen(replace(spec, shares_memory=False)))
         for name in self._replicas:
             self._create(name)
@@ -122,25 +122,13 @@ class Rehearsal:
 
     def _create(self, name: str) -> None:
         replica, serial = self._replicas[name], next(self._serials)
-        role, node = replica.role, f"node-{serial}"
+        node = f"node-{serial}"
         self.post(events.NodeSeen(node, NodeFacts()))
         if name in self.pods:
             self.replaced.add(name)
-        pod = Pod(
-            str(serial),
-            JOB,
-            "",
-            name,
-            replica.rank,
-            node,
-            PodPhase.RUNNING,
-            devices=tuple(map(str, range(role.chips))),
-            wants=role.chips,
-            resource=role.resource,
-            replaced_if_killed=role.restart is Restart.EXIT_CODE,
-            plain_worker=self._plain_workers and role.name == "Worker",
-        )
-        self._update(pod)
+        pod = self._workload.new_pod(replica, str(serial), JOB)
+        devices = tuple(map(str, range(pod.wants)))
+        self._update(replace(pod, node=node, phase=PodPhase.RUNNING, devices=devices))
 
     def _update(self, pod: Pod) -> None:
         self.pods[pod.name] = pod
