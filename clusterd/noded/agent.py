@@ -11,12 +11,12 @@ from contextlib import suppress
 import msgspec
 
 from clusterd.core.faults import Device, Report
-from clusterd.noded.config import Rules
 from clusterd.noded.folder import Folder, FolderError, InUseError
 from clusterd.noded.ledger import Books, Ledger
 from clusterd.noded.link import Link
 from clusterd.noded.machine import Machine
 from clusterd.noded.readings import Seen
+from clusterd.noded.rules import Rules
 from clusterd.noded.watch import Watch, in_thread
 
 FIRST_ROUND_WAIT = 5

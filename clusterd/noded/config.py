@@ -1,7 +1,8 @@
-"""A site's file: levels, escalation, and what to watch. Times are seconds."""
+"""A site's file: levels, escalation, and what to watch."""
 
-import re
 import shlex
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -11,16 +12,15 @@ import msgspec
 import yaml
 from msgspec import Meta
 
-from clusterd import codes
-from clusterd.core.faults import Level, Part
+from clusterd.core.faults import Level
 from clusterd.manifest.documents import ManifestError, parse_documents
-from clusterd.noded.readings import Sign
+from clusterd.times import DAY, seconds_in
 
 MAX_BYTES = 1 << 20
-YEAR = 365 * 86400
+YEAR = 365 * DAY
 
 Seconds = Annotated[float, Meta(ge=0, le=YEAR)]
-Period = Annotated[float, Meta(ge=0.05, le=86400)]
+Period = Annotated[float, Meta(ge=0.05, le=DAY)]
 
 
 class ConfigError(Exception):
@@ -81,51 +81,16 @@ class Config(_Section, frozen=True):
         if not all(path.startswith("/") for path in self.mounts):
             raise ValueError("mounts must be absolute paths")
 
-
-class Rules:
-    """A site's levels and escalation, laid over the built-in ones code by code."""
-
-    def __init__(self, site: Config) -> None:
-        built_in = _built_in()
-        self.event_hold = site.event_hold
-        self._levels = {code.lower(): level for code, level in site.levels.items()}
-        self._durations = {
-            code.lower(): rule
-            for rule in built_in.durations + site.durations
-            for code in rule.codes
-        }
-        self._frequencies = {
-            code.lower(): rule
-            for rule in built_in.frequencies + site.frequencies
-            for code in rule.codes
-        }
-
-    def level(self, sign: Sign) -> Level | None:
-        if chosen := sign.level or self._levels.get((sign.listed_as or sign.code).lower()):
-            return fitted(chosen, sign.part)
-        family = codes.Family.AGENT if sign.listed_as else sign.family
-        listed = codes.lookup(family, sign.listed_as or sign.code)
-        return listed.level if listed else sign.if_unlisted
-
-    def duration(self, sign: Sign) -> Duration | None:
-        return self._durations.get(sign.code.lower())
-
-    def frequency(self, sign: Sign) -> Frequency | None:
-        return self._frequencies.get(sign.code.lower())
+    @property
+    def codes(self) -> list[str]:
+        """Every fault code that it names."""
+        rules: tuple[Duration | Frequency, ...] = (*self.durations, *self.frequencies)
+        return [*self.levels, *(code for rule in rules for code in rule.codes)]
 
 
 @cache
-def _built_in() -> Config:
+def built_in() -> Config:
     return _parse(files("clusterd.noded").joinpath("escalation.yaml").read_bytes())
-
-
-_ON_HOSTS = {Level.PRE_SEPARATE: Level.PRE_SEPARATE_NODE, Level.SEPARATE: Level.SEPARATE_NODE}
-_ON_DEVICES = {on_host: on_device for on_device, on_host in _ON_HOSTS.items()}
-
-
-def fitted(level: Level, part: Part) -> Level:
-    """A site may write `SeparateNPU` for a host's fault, or `SeparateFault` for a device's."""
-    return (_ON_HOSTS if part is Part.HOST else _ON_DEVICES).get(level, level)
 
 
 def load(path: Path | None) -> Config:
@@ -136,13 +101,11 @@ def load(path: Path | None) -> Config:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise ValueError(f"it is over {MAX_BYTES} bytes")
-        config = _parse(content)
-        _check_codes(config)
+        return _parse(content)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError, ManifestError, yaml.YAMLError) as error:
         raise ConfigError(f"{path}: {' '.join(str(error).split())}") from None
-    return config
 
 
 _LEVELS = {level.lower(): level for level in Level}
@@ -160,7 +123,18 @@ def _parse(content: bytes) -> Config:
             for item in _as(list, document.get(section)):
                 for key in {"level", "warning", "critical"} & _as(dict, item).keys():
                     item[key] = _level(item[key])
+                _read_durations(item, ("after", "recover_after", "window", "release_after"))
+                _read_durations(item, ("period", "timeout"))
+        _read_durations(document, ("event_hold",))
+        for section in ("periods", "timeouts"):
+            _read_durations(document.get(section), _as(dict, document.get(section)))
     return msgspec.convert(document, Config, strict=False)
+
+
+def _read_durations(section: Any, keys: Iterable[str]) -> None:
+    for key in _as(dict, section).keys() & keys:
+        with suppress(ValueError):  # the conversion names the place of what is no duration
+            section[key] = seconds_in(section[key])
 
 
 def _as(kind: type, value: object) -> Any:
@@ -171,14 +145,3 @@ def _level(name: object) -> Level:
     if not isinstance(name, str) or name.lower() not in _LEVELS:
         raise ValueError(f"{name!r:.80} is not a level; use one of {', '.join(Level)}")
     return _LEVELS[name.lower()]
-
-
-def _check_codes(config: Config) -> None:
-    rules: tuple[Duration | Frequency, ...] = (*config.durations, *config.frequencies)
-    for code in (*config.levels, *(code for rule in rules for code in rule.codes)):
-        numeric = re.fullmatch(r"[0-9A-Fa-f]{8,9}|[1-9]\d{0,2}", code)
-        if not numeric and not codes.lookup(codes.Family.AGENT, code):
-            raise ValueError(
-                f"{code!r} is not a fault code: use an Xid's number, 8 or 9 hex digits, "
-                "or a code of the agent such as mount-full"
-            )

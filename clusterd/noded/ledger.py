@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from clusterd.core.faults import Fault, Level, Part, Report
 from clusterd.core.values import State
-from clusterd.noded.config import Frequency, Rules, fitted
+from clusterd.noded.config import Frequency
 from clusterd.noded.readings import Ended, Holding, Reading, Seen, Sign, WasReset, tidy
+from clusterd.noded.rules import Rules, fitted
 
 MAX_FAULTS = 512
 MAX_TALLIES = 2048

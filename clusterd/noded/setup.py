@@ -1,7 +1,9 @@
 """From flags to a machine and the kinds of probe to run on it."""
 
+import re
 from pathlib import Path
 
+from clusterd import codes
 from clusterd.noded import config, probes
 from clusterd.noded.machine import Machine
 
@@ -14,9 +16,21 @@ def machine(
         if name not in probes.modules():
             known = ", ".join(probes.modules())
             raise config.ConfigError(f"{config_file}: {name!r} is not a probe; there are {known}")
+    for code in site.codes:
+        if not _is_code(code):
+            raise config.ConfigError(
+                f"{config_file}: {code!r} is not a fault code: use an Xid's number, "
+                "8 or 9 hex digits, or a code of the agent such as mount-full"
+            )
     if not root.is_dir():
         raise config.ConfigError(f"--host-root: {root} is not a folder")
     return Machine(site, root, kernel_log, kubelet_socket)
+
+
+def _is_code(code: str) -> bool:
+    numeric = re.fullmatch(r"[0-9A-Fa-f]{8,9}|[1-9]\d{0,2}", code)
+    listed = codes.lookup(codes.Family.AGENT, code)
+    return bool(numeric or listed) or code.lower() in probes.own_codes()
 
 
 def kinds(machine: Machine, virtual: bool = False) -> list[str]:

@@ -9,11 +9,12 @@ from msgspec import Struct
 from clusterd import codes
 from clusterd.core.faults import Device, Fault, Level, Part
 from clusterd.noded import probes
-from clusterd.noded.config import Config, Rules
+from clusterd.noded.config import Config
 from clusterd.noded.ledger import Books, Ledger
 from clusterd.noded.machine import Machine, decode
 from clusterd.noded.probes._ascend import QUERIED
 from clusterd.noded.readings import ProbeError
+from clusterd.noded.rules import Rules
 from clusterd.noded.watch import Watch
 
 MAX_FILE = 64 << 20

@@ -9,6 +9,7 @@ from clusterd.noded import config, setup
 from clusterd.noded.ledger import MAX_FAULTS, Books, Ledger
 from clusterd.noded.probes._xid import xid
 from clusterd.noded.readings import Reading, Seen, Sign, host
+from clusterd.noded.rules import Rules
 
 DAY = 86400
 LINK = Sign("81078603", Part.NETWORK, "3", family=Family.DEVICE)
@@ -17,7 +18,7 @@ UCE = Sign("80E01801", Part.DEVICE, "3", family=Family.DEVICE)
 
 class Node:
     def __init__(self, site=None):
-        self.rules = config.Rules(site or config.Config())
+        self.rules = Rules(site or config.Config())
         self.ledger = Ledger(self.rules, Books("boot-1"))
 
     def at(self, now, *conditions, **rest):

@@ -4,10 +4,11 @@ import time
 import pytest
 
 from clusterd.noded import tail
-from clusterd.noded.config import Config, Rules
+from clusterd.noded.config import Config
 from clusterd.noded.ledger import Books, Ledger
 from clusterd.noded.machine import Machine
 from clusterd.noded.probes.kernel_log import KernelLog
+from clusterd.noded.rules import Rules
 from tests.support.agents import append
 
 

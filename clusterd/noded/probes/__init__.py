@@ -1,4 +1,4 @@
-"""One module per source, found by being here.
+"""One module per source, found by being here. CONTRIBUTING.md shows how to add one.
 
 A module has `find(machine)`, which returns its probes or raises `AbsentError`. If its source can
 be saved to a file it also has `read_saved(text)`, which returns None for text of another kind.
@@ -13,7 +13,7 @@ from types import ModuleType
 
 from clusterd.noded.ledger import Memory
 from clusterd.noded.machine import Machine
-from clusterd.noded.readings import Reading
+from clusterd.noded.readings import Reading, Sign
 
 
 class Probe(ABC):
@@ -43,6 +43,12 @@ def modules() -> dict[str, ModuleType]:
         for found in pkgutil.iter_modules(__path__)
         if not found.name.startswith("_")
     }
+
+
+def own_codes() -> set[str]:
+    """A `Sign` at a module's top level that has `if_unlisted` needs no line in the code tables."""
+    values = (value for module in modules().values() for value in vars(module).values())
+    return {sign.code.lower() for sign in values if isinstance(sign, Sign) and sign.if_unlisted}
 
 
 def find(kind: str, machine: Machine) -> list[Probe]:
