@@ -4,6 +4,10 @@ INSTALLED := .venv/.installed
 READY := .venv/.ready
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 STUBS_INTO ?= .
+# Stubs need a grpcio and a protobuf at least as new as their generator, so it stays at the floors
+# in pyproject.toml. It has wheels for Python 3.11 and 3.12.
+GENERATOR_VERSION := 1.62.3
+GENERATOR := .venv/grpcio-tools-$(GENERATOR_VERSION)
 
 .PHONY: run test lint stubs manifests docs surface lock
 
@@ -19,8 +23,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-stubs: $(READY)
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos \
+stubs: $(READY) | $(GENERATOR)
+	PATH="$(CURDIR)/$(BIN):$$PATH" PYTHONPATH=$(GENERATOR) \
+	$(BIN)/python -m grpc_tools.protoc -I protos \
 		--python_out=$(STUBS_INTO) --grpc_python_out=$(STUBS_INTO) \
 		--mypy_out=quiet:$(STUBS_INTO) --mypy_grpc_out=quiet:$(STUBS_INTO) \
 		$$(find protos -name '*.proto' | sort)
@@ -42,6 +47,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) .
 	touch $@
+
+$(GENERATOR): | $(INSTALLED)
+	$(BIN)/pip install --quiet --no-deps --target $@ grpcio-tools==$(GENERATOR_VERSION)
 
 # Apart from the above, since the tests need PyTorch and the demo does not.
 $(READY): $(INSTALLED)
