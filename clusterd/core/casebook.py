@@ -142,6 +142,13 @@ def ask_for_person(cx: Context, job: Job, why: str) -> None:
         amend(cx, job.record.incident, needs_person=why)
 
 
+def note_paused(cx: Context, job: Job, switch_began: float) -> None:
+    """Not in an incident that had acted before the switch: its outage runs from that time."""
+    incident = incident_of(cx, job)
+    if incident and not incident.resumed and (incident.decided or 0) >= switch_began:
+        amend(cx, incident.id, paused=cx.now)
+
+
 def note_resumed(cx: Context, job: Job) -> None:
     if job.record.incident:
         amend(cx, job.record.incident, resumed=cx.now)

@@ -70,6 +70,7 @@ class Incident(Value, frozen=True):
     reason: str = ""
     passed_over: tuple[PassedOver, ...] = ()
     decided: float | None = None
+    paused: float | None = None  # when a job that had trained on stopped for a hot switch
     resumed: float | None = None  # when training went on, in full or in part
     redone_steps: int = 0
     redo_seconds: float = 0  # that it took, after resuming, to get back to where it had been

@@ -24,6 +24,11 @@ class Loss(NamedTuple):
     repair: float
 
 
+def _loss(key: str, count: int, seconds: float, known: float, decided: float, lost: float) -> Loss:
+    """The last three are sums from each outage's start, which are cheaper than those of phases."""
+    return Loss(key, count, seconds, known, max(decided - known, 0.0), max(lost - decided, 0.0))
+
+
 @dataclass(frozen=True)
 class Outages:
     since: float
@@ -48,13 +53,14 @@ class Outages:
 
     def _sums(self) -> list[ColumnElement[Any]]:
         began, ended = self._at_least(_c.began), self._at_most(_c.ended)
-        opened, decided = self._clipped(_c.opened), self._clipped(_c.decided)
-        phases = (opened - began, decided - opened, ended - decided)
-        lengths = (ended - began, *(_c.devices * phase for phase in phases))
+        # A hot switch stops its job long after the incident has opened.
+        known = case((_c.opened > _c.began, self._clipped(_c.opened) - began), else_=0.0)
+        spans = (known, self._clipped(_c.decided) - began, ended - began)
+        lengths = (ended - began, *(_c.devices * span for span in spans))
         return [func.count(), *(func.coalesce(func.sum(length), 0.0) for length in lengths)]
 
     def total(self, connection: Connection) -> Loss:
-        return Loss("", *connection.execute(select(*self._sums()).where(*self._where())).one())
+        return _loss("", *connection.execute(select(*self._sums()).where(*self._where())).one())
 
     def _key(self, name: str) -> ColumnElement[str]:
         """One job's outages are found by its own index."""
@@ -62,15 +68,11 @@ class Outages:
 
     def by_cause(self, connection: Connection, limit: int) -> tuple[Loss, list[Loss]]:
         """The total too, since each outage has one cause and a second pass would cost as much."""
-        key, names = self._key("category"), Loss._fields[1:]
-        sums = [each.label(name) for each, name in zip(self._sums(), names, strict=True)]
-        where = self._where(by_time=False)
-        c = select(key.label("cause"), *sums).where(*where).group_by(key).subquery().c
-        query = select(*c, *(func.sum(c[name]).over() for name in names))
-        query = query.order_by((c.detect + c.decide + c.repair).desc(), c.seconds.desc(), c.cause)
-        rows, width = connection.execute(query.limit(limit)).all(), len(Loss._fields)
-        count, *lengths = rows[0][width:] if rows else (0,) * len(names)
-        return Loss("", int(count), *lengths), [Loss(*row[:width]) for row in rows]
+        key = self._key("category")
+        query = select(key, *self._sums()).where(*self._where(by_time=False)).group_by(key)
+        rows = sorted(connection.execute(query), key=lambda row: (-row[-1], -row[2], row[0]))
+        sums = (sum(row[column] for row in rows) for column in range(1, len(Loss._fields)))
+        return _loss("", *sums), [_loss(*row) for row in rows[:limit]]
 
     def costliest(
         self, connection: Connection, by: Literal["job", "faulty_node"], limit: int
@@ -81,16 +83,18 @@ class Outages:
         ranked = select(key).where(key > "", *where).group_by(key).order_by(lost.desc(), key)
         names = connection.scalars(ranked.limit(limit)).all()
         query = select(key, *self._sums()).where(key.in_(names), *where).group_by(key)
-        losses = {row[0]: Loss(*row) for row in connection.execute(query)}
+        losses = {row[0]: _loss(*row) for row in connection.execute(query)}
         return [losses[name] for name in names]
 
     def recovery_times(
         self, connection: Connection, *quantiles: float
     ) -> tuple[int, list[float | None]]:
         """How many recoveries ended in the period, and the latest ones' lengths by nearest rank."""
-        where = *self._where(), unindexed(_c.outcome) == Outcome.RECOVERED, _c.ended <= self.until
-        count = connection.scalar(select(func.count()).where(*where)) or 0
-        latest = select(_c.ended - _c.began).where(*where).order_by(_c.ended.desc())
-        lengths = sorted(connection.scalars(latest.limit(MAX_RECOVERIES)))
+        where = *self._where(), _c.ended <= self.until
+        recovered = func.count().filter(_c.outcome == Outcome.RECOVERED)
+        count = connection.scalar(select(recovered).where(*where)) or 0
+        latest = select(_c.ended - _c.began).order_by(_c.ended.desc())
+        latest = latest.where(*where, unindexed(_c.outcome) == Outcome.RECOVERED)
+        lengths = sorted(connection.scalars(latest.limit(MAX_RECOVERIES)).all())
         ranks = (math.ceil(quantile * len(lengths)) for quantile in quantiles)
         return count, [lengths[rank - 1] if rank else None for rank in ranks]

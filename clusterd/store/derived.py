@@ -24,17 +24,20 @@ class Outage(NamedTuple):
 
 
 def outage(incident: Incident) -> Outage:
+    ended = incident.resumed + incident.redo_seconds if incident.resumed else incident.closed
+    if incident.paused:  # it trained on while the fault was detected and decided on
+        return Outage(incident.paused, incident.paused, incident.paused, ended)
     opened = incident.opened
     began = min(max(incident.began or opened, opened - MAX_DETECTION), opened)
-    ended = incident.resumed + incident.redo_seconds if incident.resumed else incident.closed
     moments = [moment for moment in (incident.decided, ended) if moment is not None]
     return Outage(began, opened, min(moments, default=None), ended)
 
 
 def stopped_job(incident: Incident) -> bool:
-    # A job trains on while a stand-in starts, so a switch that is called off has cost nothing.
-    called_off = incident.action is Action.HOT_SWITCH and incident.outcome is Outcome.CANCELLED
-    return bool(incident.job) and incident.outcome is not Outcome.CLEARED and not called_off
+    # A job trains on while a stand-in starts, so a switch costs nothing until the job pauses.
+    unpaused = incident.action is Action.HOT_SWITCH and not incident.paused
+    trains_on = unpaused and incident.outcome in (Outcome.OPEN, Outcome.CANCELLED)
+    return bool(incident.job) and incident.outcome is not Outcome.CLEARED and not trains_on
 
 
 def hardware_evidence(incident: Incident) -> Evidence | None:

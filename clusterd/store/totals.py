@@ -70,7 +70,8 @@ def jobs_by_status(connection: Connection) -> dict[JobStatus, int]:
 def oldest_outage(connection: Connection) -> float | None:
     """When the job that has stood still for longest was stopped."""
     c = tables.incidents.c
-    query = select(func.min(c.opened)).where(c.stopped_job, c.ended >= NOT_YET)
+    stopped = case((c.began > c.opened, c.began), else_=c.opened)  # the former in a hot switch
+    query = select(func.min(stopped)).where(c.stopped_job, c.ended >= NOT_YET)
     opened: float | None = connection.scalar(query)
     return opened
 

@@ -241,6 +241,15 @@ def test_a_stand_in_takes_over_from_a_sub_healthy_pod(story):
     assert job.heard()[-1] == "global ranks=8-15 pods=1"
 
 
+def test_a_switch_notes_when_training_paused(story):
+    job = switching(story)
+    story.wait(40)
+    assert job.incident.paused is None
+    story.restart()
+    job.connect().create(1, "spare", backup=True)
+    assert job.incident.paused == story.now > job.incident.opened
+
+
 def test_pods_are_switched_one_at_a_time_and_never_the_leader(story):
     job = story.job(pods=4, sub_health=SubHealth.HOT_SWITCH)
     for node in (3, 0, 2):

@@ -173,6 +173,22 @@ def test_costs_are_cut_to_the_period(database):
         assert totals.oldest_outage(connection) == 1090
 
 
+def test_a_hot_switch_costs_only_its_pause(database):
+    switch = {"action": Action.HOT_SWITCH, "devices": 8, "began": 1000, "decided": 1005}
+    done = {"outcome": Outcome.RECOVERED, "resumed": 1060, "closed": 1060}
+    commit(
+        database,
+        Incident(1, 1002, "", "done", paused=1050, **switch, **done),
+        Incident(2, 1002, "", "preparing", **switch),
+        Incident(3, 1002, "", "migrating", paused=1095, **switch),
+    )
+    period = Outages(1000, 1100)
+    with reading(database) as connection:
+        assert period.total(connection) == Loss("", 2, 15, 0, 0, 8 * 15)
+        assert period.recovery_times(connection, 0.5) == (1, [10])
+        assert totals.oldest_outage(connection) == 1095
+
+
 def test_announcements_are_what_the_webhook_has_not_heard(database):
     def tell():
         with reading(database) as connection:

@@ -123,6 +123,7 @@ def awaiting_backup(cx: Context, job: Job, switch: HotSwitch) -> None:
     running = [pod for pod in _backups(job, switch) if pod.phase is PodPhase.RUNNING]
     if running:
         switch.backup = ref(running[0])
+        casebook.note_paused(cx, job, switch.entered)
         steps.enter(cx, job, switch, Phase.AWAITING_PAUSE)
         mailbox.ask(job, Signal(SignalKind.SWITCH_BACKUP_UP, switch.id))
     elif cx.overdue(switch.entered + cx.waits.backup_pod_wait):
