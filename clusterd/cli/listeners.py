@@ -1,27 +1,22 @@
-"""The server's sockets, and the bare port that MindCluster's liveness probe asks."""
+"""The server's sockets."""
 
-import asyncio
 import contextlib
 import ipaddress
 import logging
 import os
 import socket
-import ssl
 
 import grpc
 
 from clusterd.access.door import MAX_CONNECTIONS as HTTP_CONNECTIONS
 from clusterd.cli import connections
-from clusterd.cli.wiring import StartError, Wiring
+from clusterd.cli.wiring import StartError
 from clusterd.cli.wiring.security import Security
 from clusterd.rpc.server import credentials_following, make_server
 from clusterd.rpc.standby import StandbyGate
 from clusterd.settings import Settings
 
 log = logging.getLogger(__name__)
-
-_OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok"
-_PROBE_PATIENCE = 3
 
 
 def endpoint(address: str, port: int) -> str:
@@ -85,32 +80,3 @@ class Listeners:
         ports = {*self._grpc_ports, self.http.getsockname()[1], self._settings.liveness_port or 0}
         most = self._settings.max_connections_per_address
         await connections.ConnectionLimit(ports, most, self._security.addresses).run()
-
-
-async def _answer_probe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    gone = (OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError)
-    with contextlib.closing(writer), contextlib.suppress(*gone):
-        await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _PROBE_PATIENCE)
-        writer.write(_OK)
-
-
-def serve_liveness(wiring: Wiring) -> None:
-    settings, tls = wiring.settings, None
-    if settings.liveness_port is None:
-        return
-    if settings.liveness_cert_file:
-        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        try:
-            tls.load_cert_chain(settings.liveness_cert_file, settings.liveness_key_file)
-        except OSError as error:
-            files = f"{settings.liveness_cert_file} and {settings.liveness_key_file}"
-            raise StartError(f"cannot use {files}: {error.strerror}") from None
-    # The kubelet asks the pod's address, even when gRPC is on loopback behind a proxy.
-    address = os.environ.get("POD_IP") or settings.address
-    listener = bind(address, settings.liveness_port, "the liveness probe")
-
-    async def serve() -> None:
-        async with await asyncio.start_server(_answer_probe, sock=listener, ssl=tls) as server:
-            await server.serve_forever()
-
-    wiring.standby_work.append(serve())

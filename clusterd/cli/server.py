@@ -14,8 +14,9 @@ import uvloop
 
 from clusterd import __version__
 from clusterd.cli import logs
-from clusterd.cli.listeners import Listeners, serve_liveness
+from clusterd.cli.listeners import Listeners
 from clusterd.cli.wiring import StartError, Wiring, Work, retention, services, web
+from clusterd.cli.wiring.liveness import serve_liveness
 from clusterd.cli.wiring.security import Security
 from clusterd.core.events import Synced
 from clusterd.engine import relay
