@@ -139,6 +139,7 @@ def installing_and_switching(checkout):
             ]
         )
         variables = {"KUBECONFIG": plane.kubeconfig, "POSTGRES_URL": "postgresql:///unused"}
+        variables["GOGC"] = "800"  # Helm spends much of its time collecting garbage
         with Terminal(checkout, NOT_RUN, STATUSES, *tools, **variables) as terminal:
             follow(terminal, ON_KUBERNETES)
             play_mindcluster(plane)
