@@ -10,12 +10,12 @@ from clusterd import __version__
 from clusterd.access.door import Door
 from clusterd.engine.port import StoreError, UnavailableError
 from clusterd.web import models, reads, writes
-from clusterd.web.access import Hardened
 from clusterd.web.backend import Backend
 from clusterd.web.dashboard import routes as dashboard
 from clusterd.web.errors import STATUS, ApiError, Code, Failure, error_of
 from clusterd.web.feed import Feed
 from clusterd.web.guard import READS, Guard
+from clusterd.web.hardening import Hardened
 from clusterd.web.metrics import Metrics
 
 API = "/api/v1"

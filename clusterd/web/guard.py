@@ -13,8 +13,8 @@ from clusterd.access.addresses import canonical
 from clusterd.access.allowances import Allowance, Allowances
 from clusterd.access.door import Door
 from clusterd.access.identity import Identity, Role, TokenError, UndecidedError
-from clusterd.web.access import check_write
 from clusterd.web.errors import ApiError, Code
+from clusterd.web.origins import check_write
 
 RATE = 100
 PATIENCE = 5

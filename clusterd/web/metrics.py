@@ -22,9 +22,10 @@ from clusterd.core.effects import Effect, IncidentChanged, Journaled
 from clusterd.core.incidents import Action, EntryKind, Incident, Outcome
 from clusterd.engine.port import StoreError
 from clusterd.store import derived, totals
-from clusterd.web import present, reports
+from clusterd.web import present
 from clusterd.web.backend import Backend
 from clusterd.web.models import Phases, ServerState
+from clusterd.web.summary import summarise
 
 _RECOVERY_BUCKETS = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
 
@@ -41,7 +42,7 @@ def _gauges(name: str, meaning: str, label: str, values: dict[str, int]) -> Metr
 
 
 def _of_store(connection: Connection, server: ServerState) -> Iterator[Metric]:
-    now = reports.summary(connection, server)
+    now = summarise(connection, server)
     waiting = {"incident": now.attention.incident_count, "node": now.attention.node_count}
     stopped = totals.oldest_outage(connection)
     yield _gauges("nodes", "Nodes.", "health", {k.value: n for k, n in now.nodes.items()})

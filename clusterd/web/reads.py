@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from clusterd.web import details, export, filters, models, reports, why
+from clusterd.web import costs, details, export, filters, models, summary, why
 from clusterd.web.backend import Backend
 from clusterd.web.errors import Code, documented
 
@@ -39,11 +39,11 @@ async def _answer(backend: Backend, query: Callable[[Connection], BaseModel]) ->
 
 
 def _add_list(router: APIRouter, backend: Backend, name: str) -> None:
-    kind, summary = LISTS[name]
+    kind, title = LISTS[name]
     paged: Any = filters.paged(kind)
     page_of: Any = models.Page
 
-    @router.get(f"/{name}", response_model=page_of[kind.item], name=f"list_{name}", summary=summary)
+    @router.get(f"/{name}", response_model=page_of[kind.item], name=f"list_{name}", summary=title)
     async def page(asked: Annotated[paged, Query()]) -> Response:
         return await _answer(backend, lambda db: asked.page(db, asked.limit, asked.cursor))
 
@@ -56,7 +56,7 @@ def _add_list(router: APIRouter, backend: Backend, name: str) -> None:
         response_class=StreamingResponse,
         responses=answers,
         name=f"export_{name}",
-        summary=f"{summary}, as CSV",
+        summary=f"{title}, as CSV",
     )
     async def everything(asked: Annotated[whole, Query()]) -> Response:
         return await export.as_csv(backend, asked, name)
@@ -66,21 +66,21 @@ def routes(backend: Backend) -> APIRouter:
     router = APIRouter(tags=["Reading"], responses=documented(Code.INVALID, Code.UNAVAILABLE))
     missing = documented(Code.NOT_FOUND)
 
-    @router.get("/summary", response_model=reports.Summary)
+    @router.get("/summary", response_model=summary.Summary)
     async def get_summary() -> Response:
         """What needs a person, and the counts."""
         state = backend.state()
-        return await _answer(backend, lambda db: reports.summary(db, state))
+        return await _answer(backend, lambda db: summary.summarise(db, state))
 
     @router.get("/why", response_model=why.Explanation, responses=missing, summary="Explain")
     async def explain(asked: Annotated[why.Question, Query()]) -> Response:
         """A node, job or incident in a few sentences."""
         return await _answer(backend, lambda db: why.answer(db, asked))
 
-    @router.get("/costs", response_model=reports.Costs, responses=missing)
-    async def get_costs(asked: Annotated[reports.CostsAsked, Query()]) -> Response:
+    @router.get("/costs", response_model=costs.Costs, responses=missing)
+    async def get_costs(asked: Annotated[costs.CostsAsked, Query()]) -> Response:
         """Accelerator-hours lost by job, cause, node and phase; by default in the last week."""
-        return await _answer(backend, lambda db: reports.costs(db, asked))
+        return await _answer(backend, lambda db: costs.report(db, asked))
 
     for name in LISTS:
         _add_list(router, backend, name)

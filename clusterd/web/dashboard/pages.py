@@ -12,8 +12,10 @@ from clusterd.core.incidents import Action, EntryKind, Outcome
 from clusterd.core.views import JobStatus
 from clusterd.store import queries, totals
 from clusterd.times import moment
-from clusterd.web import details, filters, models, reports, why
+from clusterd.web import details, filters, models, why
+from clusterd.web.costs import CostsAsked, job_cost, report, total_cost
 from clusterd.web.errors import ApiError
+from clusterd.web.summary import summarise
 
 ROWS = 50
 SOME_ROWS = 10
@@ -58,7 +60,7 @@ def _bars(connection: Connection, period: str) -> list[Bar]:
 
 
 def overview(connection: Connection, asked: OverviewAsked, server: models.ServerState) -> Values:
-    summary = reports.summary(connection, server)
+    summary = summarise(connection, server)
     size = sum(summary.nodes.values())
     per_cell = 2 ** math.ceil(math.log2(max(size / MAX_CELLS, 1)))
     under_way = filters.Incidents(outcome=Outcome.OPEN).page(connection, SOME_ROWS).items
@@ -70,7 +72,7 @@ def overview(connection: Connection, asked: OverviewAsked, server: models.Server
         "period": asked.period,
         "periods": _PERIODS,
         "bars": _bars(connection, asked.period),
-        "lost": reports.total_cost(connection, time.time() - 86400),
+        "lost": total_cost(connection, time.time() - 86400),
         "stopped": [one for one in under_way if one.job and not one.needs_person],
         "latest": filters.Incidents().page(connection, SOME_ROWS),
     }
@@ -98,7 +100,7 @@ def job(connection: Connection, name: str) -> Values:
     latest = details.incident(connection, incidents.items[0].id) if incidents.items else None
     return {
         "job": found,
-        "cost": reports.job_cost(connection, found.id),
+        "cost": job_cost(connection, found.id),
         "incidents": incidents,
         "latest": latest,
         "blame": why.blame(latest) if latest else "",
@@ -110,8 +112,8 @@ def incident(connection: Connection, number: int) -> Values:
     return {"incident": found, "blame": why.blame(found) if found.job else ""}
 
 
-def costs(connection: Connection, asked: reports.CostsAsked) -> Values:
-    return {"costs": reports.costs(connection, asked)}
+def costs(connection: Connection, asked: CostsAsked) -> Values:
+    return {"costs": report(connection, asked)}
 
 
 def search(connection: Connection, asked: SearchAsked) -> Values:

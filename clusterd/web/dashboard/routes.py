@@ -15,8 +15,9 @@ from pydantic import BaseModel, ValidationError
 from sqlalchemy import Connection
 
 from clusterd.store import queries
-from clusterd.web import filters, present, reports
+from clusterd.web import filters, present
 from clusterd.web.backend import Backend
+from clusterd.web.costs import CostsAsked
 from clusterd.web.dashboard import pages, reference
 from clusterd.web.dashboard.render import link, render
 from clusterd.web.errors import Error
@@ -111,7 +112,7 @@ def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None
 
     @router.get("/costs")
     async def costs(request: Request) -> Response:
-        asked = _asked(reports.CostsAsked, request, limit=pages.SOME_ROWS)
+        asked = _asked(CostsAsked, request, limit=pages.SOME_ROWS)
         return await shown.show(request, "costs", lambda db: pages.costs(db, asked))
 
     @router.get("/search")

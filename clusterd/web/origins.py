@@ -1,25 +1,13 @@
-"""Who may write, and what every response and request is held to."""
+"""Where an order may come from."""
 
 import ipaddress
 from urllib.parse import urlsplit
 
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from clusterd.web.errors import ApiError, Code
 
-MAX_BODY = 16 * 1024
 _FORWARDED = ("forwarded", "x-forwarded-for", "x-real-ip")
-_HEADERS = [
-    (
-        b"content-security-policy",
-        b"default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
-    ),
-    (b"x-content-type-options", b"nosniff"),
-    (b"referrer-policy", b"same-origin"),
-    (b"cache-control", b"no-cache"),
-]
 
 
 def _address(text: str | None) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -62,28 +50,3 @@ def check_write(request: Request, asks_token: bool) -> None:
             "changes are taken only from the server's own machine, "
             "addressed by IP or as localhost",
         )
-
-
-class Hardened:
-    """Limits the size of bodies, and adds the headers that confine a browser."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        received = 0
-
-        async def limited() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > MAX_BODY and scope["method"] == "POST":
-                raise HTTPException(413, f"the body is over {MAX_BODY} bytes")
-            return message
-
-        async def with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                message["headers"] = [*message.get("headers", ()), *_HEADERS]
-            await send(message)
-
-        await self._app(scope, limited, with_headers)

@@ -1,4 +1,4 @@
-"""The summary of the cluster, and the cost of its faults."""
+"""The cost of faults, as the API and the dashboard show it."""
 
 import time
 from datetime import datetime
@@ -6,18 +6,13 @@ from datetime import datetime
 from pydantic import Field
 from sqlalchemy import Connection
 
-from clusterd.core.faults import Health
-from clusterd.core.incidents import Outcome
-from clusterd.core.views import JobStatus, JobView
-from clusterd.store import queries, totals
+from clusterd.core.views import JobView
+from clusterd.store import queries
 from clusterd.store.costs import Loss, Outages
 from clusterd.store.derived import MAX_DETECTION
 from clusterd.times import moment
-from clusterd.web import details, filters, models, present
-from clusterd.web.words import count
+from clusterd.web import details, filters, models
 
-LISTED = 10
-MAX_COUNTED = 1_000_000
 WEEK = 7 * 86400
 NOT_COUNTED = [
     "Steps that are trained again, back to the last checkpoint, unless the job reports them.",
@@ -27,94 +22,6 @@ NOT_COUNTED = [
     "The time until a fault is first noticed, unless its reporter dates it; "
     f"at most {MAX_DETECTION // 60} minutes of it count.",
 ]
-
-
-class Problem(models.Model):
-    """An object or file that the server cannot read."""
-
-    subject: str
-    cause: str
-    since: datetime
-
-
-class Attention(models.Model):
-    """What waits for a person. Each list has at most ten."""
-
-    incident_count: int
-    incidents: list[models.Incident]
-    node_count: int
-    nodes: list[models.Node]
-    """Without those whose own incident waits."""
-
-
-class Summary(models.Model):
-    at: datetime
-    headline: str
-    needs_person: bool
-    attention: Attention
-    server: models.ServerState
-    pause: models.StandingOrder | None
-    nodes: dict[Health, int]
-    nodes_withheld: int
-    device_count: int
-    jobs: dict[JobStatus, int]
-    open_incidents: int
-    open_faults: int
-    problem_count: int
-    problems: list[Problem]
-
-
-def _headline(summary: Summary) -> str:
-    incidents, nodes = summary.attention.incident_count, summary.attention.node_count
-    if summary.server.status == "database-lost":
-        return "The database cannot be used"
-    if incidents or nodes:
-        waiting = [count(n, noun) for n, noun in ((incidents, "incident"), (nodes, "node")) if n]
-        return f"{' and '.join(waiting)} need{'s' * (incidents + nodes == 1)} a person"
-    if summary.server.status == "loading":
-        return "The server is loading the cluster"
-    if recovering := summary.jobs[JobStatus.RECOVERING]:
-        return f"{count(recovering, 'job')} recovering; nothing needs a person yet"
-    return "Nothing needs a person" if any(summary.nodes.values()) else "No node has reported yet"
-
-
-def summary(connection: Connection, server: models.ServerState) -> Summary:
-    now, fleet = time.time(), totals.fleet(connection)
-    incidents, problems = queries.incidents(needs_person=True), queries.problems()
-    nodes = queries.nodes_waiting_without_incident()
-    node_count = nodes.count(connection, MAX_COUNTED) if fleet.needing_person else 0
-    attention = Attention(
-        incident_count=incidents.count(connection, MAX_COUNTED),
-        incidents=[present.incident(one, now) for one in incidents.page(connection, LISTED).items],
-        node_count=node_count,
-        nodes=[present.node(one) for one in nodes.page(connection, LISTED).items]
-        if node_count
-        else [],
-    )
-    pause = queries.pause(connection, now)
-    made = Summary(
-        at=moment(now),
-        headline="",
-        needs_person=bool(
-            attention.incidents or attention.nodes or server.status == "database-lost"
-        ),
-        attention=attention,
-        server=server,
-        pause=present.standing_order(pause) if pause else None,
-        nodes=fleet.by_health,
-        nodes_withheld=fleet.withheld,
-        device_count=fleet.devices,
-        jobs=totals.jobs_by_status(connection),
-        open_incidents=queries.incidents(outcome=Outcome.OPEN).count(connection, MAX_COUNTED),
-        open_faults=queries.faults(open=True).count(connection, MAX_COUNTED),
-        problem_count=problems.count(connection, MAX_COUNTED),
-        problems=[
-            Problem(subject=one.subject, cause=one.cause, since=moment(one.since))
-            for one in problems.page(connection, LISTED).items
-        ],
-    )
-    made.headline = _headline(made)
-    return made
 
 
 class Cost(models.Model):
@@ -195,7 +102,7 @@ def job_cost(connection: Connection, job: str) -> JobCost:
     return _job_cost(loss, queries.jobs(id=job).first(connection), period)
 
 
-def costs(connection: Connection, asked: CostsAsked) -> Costs:
+def report(connection: Connection, asked: CostsAsked) -> Costs:
     now = time.time()
     until = now if asked.until is None else min(asked.until, now)
     since = until - WEEK if asked.since is None else min(asked.since, until)

@@ -1,7 +1,7 @@
 import pytest
 from starlette.requests import Request
 
-from clusterd.web.access import check_write
+from clusterd.web.origins import check_write
 from clusterd.web.errors import ApiError
 from tests.support.server import Server
 from tests.support.status_view import api, items

@@ -1,0 +1,105 @@
+"""What needs a person, and the counts."""
+
+import time
+from datetime import datetime
+
+from sqlalchemy import Connection
+
+from clusterd.core.faults import Health
+from clusterd.core.incidents import Outcome
+from clusterd.core.views import JobStatus
+from clusterd.store import queries, totals
+from clusterd.times import moment
+from clusterd.web import models, present
+from clusterd.web.words import count
+
+LISTED = 10
+MAX_COUNTED = 1_000_000
+
+
+class Problem(models.Model):
+    """An object or file that the server cannot read."""
+
+    subject: str
+    cause: str
+    since: datetime
+
+
+class Attention(models.Model):
+    """What waits for a person. Each list has at most ten."""
+
+    incident_count: int
+    incidents: list[models.Incident]
+    node_count: int
+    nodes: list[models.Node]
+    """Without those whose own incident waits."""
+
+
+class Summary(models.Model):
+    at: datetime
+    headline: str
+    needs_person: bool
+    attention: Attention
+    server: models.ServerState
+    pause: models.StandingOrder | None
+    nodes: dict[Health, int]
+    nodes_withheld: int
+    device_count: int
+    jobs: dict[JobStatus, int]
+    open_incidents: int
+    open_faults: int
+    problem_count: int
+    problems: list[Problem]
+
+
+def _headline(summary: Summary) -> str:
+    incidents, nodes = summary.attention.incident_count, summary.attention.node_count
+    if summary.server.status == "database-lost":
+        return "The database cannot be used"
+    if incidents or nodes:
+        waiting = [count(n, noun) for n, noun in ((incidents, "incident"), (nodes, "node")) if n]
+        return f"{' and '.join(waiting)} need{'s' * (incidents + nodes == 1)} a person"
+    if summary.server.status == "loading":
+        return "The server is loading the cluster"
+    if recovering := summary.jobs[JobStatus.RECOVERING]:
+        return f"{count(recovering, 'job')} recovering; nothing needs a person yet"
+    return "Nothing needs a person" if any(summary.nodes.values()) else "No node has reported yet"
+
+
+def summarise(connection: Connection, server: models.ServerState) -> Summary:
+    now, fleet = time.time(), totals.fleet(connection)
+    incidents, problems = queries.incidents(needs_person=True), queries.problems()
+    nodes = queries.nodes_waiting_without_incident()
+    node_count = nodes.count(connection, MAX_COUNTED) if fleet.needing_person else 0
+    attention = Attention(
+        incident_count=incidents.count(connection, MAX_COUNTED),
+        incidents=[present.incident(one, now) for one in incidents.page(connection, LISTED).items],
+        node_count=node_count,
+        nodes=[present.node(one) for one in nodes.page(connection, LISTED).items]
+        if node_count
+        else [],
+    )
+    pause = queries.pause(connection, now)
+    made = Summary(
+        at=moment(now),
+        headline="",
+        needs_person=bool(
+            attention.incidents or attention.nodes or server.status == "database-lost"
+        ),
+        attention=attention,
+        server=server,
+        pause=present.standing_order(pause) if pause else None,
+        nodes=fleet.by_health,
+        nodes_withheld=fleet.withheld,
+        device_count=fleet.devices,
+        jobs=totals.jobs_by_status(connection),
+        open_incidents=queries.incidents(outcome=Outcome.OPEN).count(connection, MAX_COUNTED),
+        open_faults=queries.faults(open=True).count(connection, MAX_COUNTED),
+        problem_count=problems.count(connection, MAX_COUNTED),
+        problems=[
+            Problem(subject=one.subject, cause=one.cause, since=moment(one.since))
+            for one in problems.page(connection, LISTED).items
+        ],
+    )
+    made.headline = _headline(made)
+    return made
