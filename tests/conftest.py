@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -8,6 +9,18 @@ from hypothesis import settings
 # The tests start hundreds of processes, each of which would compile clusterd anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+os.environ.setdefault("GOGC", "400")  # Helm and Kubernetes trade memory for processor time
+
+# The longest files go first and the quick folders last, so that the workers finish together.
+LONGEST = (
+    "client/test_training.py",
+    "kube/test_rescheduling.py",
+    "docs/test_commands.py",
+    "core/test_simulation.py",
+    "client/test_launch.py",
+    "noded/test_whole_agent.py",
+)
+QUICK = ("core", "codes", "engine", "manifest", "mindcluster", "rpc")
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -20,9 +33,13 @@ def shared():
 
 
 def pytest_collection_modifyitems(items):
-    """The slow files go first, so that no worker is left with one at the end."""
-    quick = ("core", "codes", "engine", "manifest", "mindcluster", "replay", "rpc", "noded")
-    items.sort(key=lambda item: item.path.parent.name in quick)
+    def place(item):
+        folder = item.path.parent.name
+        name = f"{folder}/{item.path.name}"
+        return LONGEST.index(name) if name in LONGEST else len(LONGEST) + (folder in QUICK)
+
+    items.sort(key=place)
+    gc.freeze()  # or every full collection would walk all that the test files import
 
 
 @pytest.hookimpl(wrapper=True)

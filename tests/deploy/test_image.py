@@ -12,6 +12,7 @@ import httpx
 import pytest
 
 import clusterd
+from tests.support import loopback
 from tests.support.chart import ROOT
 from tests.support.ports import free_port
 from tests.support.waiting import until
@@ -66,7 +67,7 @@ def test_the_image_boots_as_mindclusters_pod_starts_it(plane, tmp_path):
 
     def answers(port, path):
         with suppress(httpx.TransportError):
-            return httpx.get(f"http://127.0.0.1:{port}{path}", trust_env=False).is_success
+            return loopback.get(f"http://127.0.0.1:{port}{path}").is_success
 
     def files():
         return {path: path.lstat().st_mtime_ns for path in root.rglob("*")}

@@ -2,10 +2,10 @@
 
 import json
 
-import httpx
 import pytest
 
 from tests.support import kubernetes_objects as make
+from tests.support import loopback
 from tests.support.agents import append, noded
 from tests.support.ascend_cluster import broken_chips, new_nodes, outcome, published, recoverable
 from tests.support.kubernetes_objects import DeviceFault, SwitchFault
@@ -45,7 +45,7 @@ def marks(plane, job, name, part):
 
 
 def problems(server, about):
-    summary = httpx.get(f"{server.url}/api/v1/summary", trust_env=False)
+    summary = loopback.get(f"{server.url}/api/v1/summary")
     return " ".join(p["cause"] for p in summary.json()["problems"] if about in p["subject"])
 
 

@@ -10,6 +10,7 @@ import pytest
 from clusterd.kube.api import NODES, Api, ApiError
 from clusterd.kube.credentials import load_credentials
 from tests.support import kubernetes_objects as make
+from tests.support import loopback
 from tests.support.ascend_cluster import broken_chips, new_nodes, outcome, recoverable
 from tests.support.kubernetes import ControlPlane
 from tests.support.kubernetes_objects import DeviceFault
@@ -82,7 +83,7 @@ async def test_stock_arguments_and_role_without_crds_and_through_an_outage(
 ):
     def is_alive():
         with suppress(httpx.TransportError):
-            return httpx.get(f"http://127.0.0.1:{health}/", trust_env=False).text == "ok"
+            return loopback.get(f"http://127.0.0.1:{health}/").text == "ok"
 
     async def publishes(node, chip):
         plane.admin.put(make.device_info(node, [DeviceFault(chip, "80E18402", "SeparateNPU")]))

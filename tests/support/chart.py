@@ -34,7 +34,7 @@ def helm(*arguments, values=None, kubeconfig=os.devnull):
         done = subprocess.run(
             [*command, "--values=-"] if values else command,
             input=values if isinstance(values, str) else json.dumps(values),
-            env={"HOME": home, "KUBECONFIG": str(kubeconfig)},
+            env={"HOME": home, "KUBECONFIG": str(kubeconfig), "GOGC": "400"},
             capture_output=True,
             text=True,
         )

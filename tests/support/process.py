@@ -5,8 +5,7 @@ import signal
 import subprocess
 import sys
 
-import httpx
-
+from tests.support import loopback
 from tests.support.ports import free_port
 
 CLUSTERD = [sys.executable, "-m", "clusterd"]
@@ -14,7 +13,8 @@ CLUSTERD = [sys.executable, "-m", "clusterd"]
 
 def clean_environment(**extra):
     ours = ("CLUSTERD_", "POD_IP", "KUBE")
-    return {k: v for k, v in os.environ.items() if not k.startswith(ours)} | extra
+    kept = (k for k in os.environ if not k.startswith(ours) and not k.lower().endswith("_proxy"))
+    return {name: os.environ[name] for name in kept} | extra
 
 
 class ServerProcess:
@@ -63,8 +63,4 @@ class ServerProcess:
         self.start()
 
     def get(self, path, **query):
-        # Without `verify` each call would first read all of the system's certificates.
-        response = httpx.get(
-            f"{self.url}{path}", params=query or None, trust_env=False, verify=False, timeout=30
-        )
-        return response.raise_for_status().json()
+        return loopback.get(self.url + path, params=query or None).raise_for_status().json()

@@ -6,10 +6,10 @@ import re
 import subprocess
 import sys
 
-import httpx
 import psutil
 import yaml
 
+from tests.support import loopback
 from tests.support.waiting import until
 
 
@@ -86,11 +86,7 @@ class Run:
 
     def get(self, path):
         url = self.said(r"status at (\S+/),")[1]
-        return (
-            httpx.get(url + path, trust_env=False, verify=False, timeout=30)
-            .raise_for_status()
-            .json()
-        )
+        return loopback.get(url + path).raise_for_status().json()
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -5,7 +5,6 @@ import json
 import re
 from datetime import datetime
 
-import httpx
 import pytest
 
 from clusterd.core.events import JobSeen
@@ -15,6 +14,7 @@ from clusterd.core.pods import Advice, JobSpec
 from clusterd.core.records import Changes, Problem
 from clusterd.store.database import connect, parse_url
 from clusterd.store.ledger import SqlLedger
+from tests.support import loopback
 from tests.support.status_view import (
     NASTY,
     RESCHEDULED,
@@ -37,7 +37,7 @@ def client(server):
 
 
 def page(server, path):
-    return httpx.get(server.url + path, headers={"Accept": "text/html"}, trust_env=False)
+    return loopback.get(server.url + path, headers={"Accept": "text/html"})
 
 
 def test_an_empty_server_has_every_page(server):

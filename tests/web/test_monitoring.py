@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from clusterd.cli.wiring import StartError
 from clusterd.cli.wiring.web import check_webhook
+from tests.support import loopback
 from tests.support.ports import free_port
 from tests.support.process import clean_environment
 from tests.support.server import Server
@@ -24,7 +25,7 @@ RULES = Path(__file__).parents[2] / "deploy/alerts.yaml"
 
 
 def metrics(server):
-    text = httpx.get(f"{server.url}/metrics", trust_env=False).raise_for_status().text
+    text = loopback.get(f"{server.url}/metrics").raise_for_status().text
     samples = (s for family in text_string_to_metric_families(text) for s in family.samples)
     return {(s.name, *s.labels.values()): s.value for s in samples}
 
@@ -53,7 +54,7 @@ def test_prometheus_takes_the_rules_and_raises_an_alert(server, tmp_path):
 
     def alerts():
         try:
-            answer = httpx.get(f"http://{address}/api/v1/alerts", trust_env=False)
+            answer = loopback.get(f"http://{address}/api/v1/alerts")
             found = answer.raise_for_status().json()["data"]["alerts"]
         except httpx.HTTPError:
             return set()

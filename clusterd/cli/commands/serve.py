@@ -1,5 +1,6 @@
 """`clusterd serve`."""
 
+import gc
 from typing import Annotated
 
 from typer import Option
@@ -37,7 +38,10 @@ def serve(
     }
     chosen = setting_options.choose(config, assignments, **flags)
 
+    gc.disable()  # loading makes no garbage, and collections would lengthen it by a sixth
     from clusterd.cli import server
 
+    gc.freeze()
+    gc.enable()
     if problem := server.run(chosen.settings):
         fail(problem)
