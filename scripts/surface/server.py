@@ -35,6 +35,8 @@ def routes(document: Schema) -> Area:
             for each in operation.get("parameters", ()):
                 name = under(route, f"{each['in']} {each['name']}")
                 area |= taken(name, each["schema"], document, each.get("required", False))
+                if each["name"] == "cursor":  # only the server makes one
+                    area[name].pop("pattern", None)
             if body := operation.get("requestBody"):
                 schema = body["content"]["application/json"]["schema"]
                 area |= taken(under(route, "body"), schema, document, body.get("required", False))
