@@ -24,6 +24,17 @@ class Pod:
 
 
 @dataclass
+class Diagnosis:
+    pod: str
+    node: str
+    cause: str
+    blames: str
+    summary: str
+    lines: tuple[str, ...]
+    remedies: tuple[str, ...]
+
+
+@dataclass
 class Incident:
     """A part of what the REST API says of one."""
 
@@ -39,6 +50,7 @@ class Incident:
     resumed: datetime | None
     closed: datetime | None
     redone_steps: int
+    diagnoses: list[Diagnosis]
 
 
 @dataclass
@@ -73,6 +85,10 @@ def _incident(case: incidents.Incident) -> Incident:
         resumed=moment(case.resumed),
         closed=moment(case.closed),
         redone_steps=case.redone_steps,
+        diagnoses=[
+            Diagnosis(d.pod, d.node, d.cause, d.blames, d.summary, d.lines, d.remedies)
+            for d in case.diagnoses
+        ],
     )
 
 
