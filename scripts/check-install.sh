@@ -1,38 +1,111 @@
-#!/bin/sh
-# Installs clusterd in empty environments outside the checkout, from a wheel and from the
-# last commit, and runs the demo in each.
-set -eu
+#!/usr/bin/env bash
+# Builds the wheel of the last commit from its git URL, installs it in empty environments, and runs
+# the demo and a slice of the tests in each. Needs the environment that `make test` makes.
+#
+#   scripts/check-install.sh [lowest] [newest] [newest-python]     all three by default
+set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
-python=${PYTHON:-$root/.venv/bin/python}
+python=$root/.venv/bin/python
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-cd "$scratch"
-unset PYTHONPATH
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
 
-check() {
-    echo "== $1: $2"
-    "$python" -m venv --without-pip "$1"
-    "$python" -m pip --python "$1/bin/python" install --quiet "$2"
-    began=$(date +%s)
-    if ! timeout 40 "$1/bin/clusterd" demo --once --json >"$1.json" 2>"$1.log"; then
-        cat "$1.log"
-        echo "the demo failed, or took more than 40 s" >&2
-        exit 1
-    fi
-    "$python" - "$1.json" <<'PYTHON'
-import json
-import sys
+# Between them they use every dependency. The slowest come first.
+slice=(
+  tests/web/test_api.py
+  tests/kube/test_serving.py::test_a_platform_drives_a_recovery
+  tests/cli/test_serve.py::test_health_reflection_and_liveness_over_ipv6
+  tests/cli/test_serve.py::test_a_frozen_agent_is_unknown_and_its_fault_reaches_the_status_view
+  tests/cli/test_serve.py::test_nothing_is_acknowledged_while_postgres_is_away
+  tests/security/test_tls.py::test_a_training_client_recovers_only_its_own_job
+  tests/cli/test_lint.py
+  tests/diagnosis/test_command.py
+  tests/kube/test_credentials.py
+  tests/store/test_formats.py
+)
+with_torch=tests/client/test_training.py::test_the_last_checkpoint_is_saved_though_rank_0_dies_at_the_very_end
 
-with open(sys.argv[1]) as file:
-    incidents = json.load(file)["incidents"]
-story = [(one["action"], one["outcome"], bool(one["reason"])) for one in incidents]
-if story != [("recover-in-place", "recovered", True), ("recover", "recovered", True)]:
-    sys.exit(f"unexpected incidents: {incidents}")
+conda_python() { echo "$(cd "$root" && "$python" -m tests.support.tools "$@")/python"; }
+uv() { "$scratch/uv/bin/uv" --quiet "$@"; }
+
+# Each `name>=version` of the package and of its nvidia extra, as `name==version`.
+floors() {
+  "$python" - <<'PYTHON'
+import tomllib
+from pathlib import Path
+
+project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
+for needed in project["dependencies"] + project["optional-dependencies"]["nvidia"]:
+    assert ">=" in needed, f"{needed} has no floor"
+    print(needed.replace(">=", "=="))
 PYTHON
-    echo "the demo passed in $(($(date +%s) - began)) s"
 }
 
-"$python" -m pip wheel --quiet --no-deps --wheel-dir dist "$root"
-check from-wheel dist/clusterd-*.whl
-check from-git "git+file://$root"
+# Before the tests' own dependencies are there, which could hide one that is not declared.
+stands_alone() {
+  "$1/python" - <<'PYTHON'
+import importlib
+import json
+import pkgutil
+import subprocess
+import sys
+
+import clusterd
+
+assert clusterd.__file__.startswith(sys.prefix), clusterd.__file__
+apart = ("clusterd.client.training", "clusterd.store.migrations")
+for module in pkgutil.walk_packages(clusterd.__path__, "clusterd."):
+    if not module.name.startswith(apart) and not module.name.endswith("__main__"):
+        importlib.import_module(module.name)
+
+command = [f"{sys.prefix}/bin/clusterd", "demo", "--once", "--json"]
+demo = subprocess.run(command, capture_output=True, text=True, timeout=120)
+assert demo.returncode == 0 and "Warning" not in demo.stderr, demo.stderr
+incidents = json.loads(demo.stdout)["incidents"]
+story = [(one["action"], one["outcome"], bool(one["reason"])) for one in incidents]
+assert story == [("recover-in-place", "recovered", True), ("recover", "recovered", True)], incidents
+PYTHON
+}
+
+check() {
+  local bin=$scratch/$1/bin began=$SECONDS pins=() tests=("${slice[@]}") torch
+  case $1 in
+    lowest)
+      # From conda-forge, which has a small CPU build of the oldest PyTorch that is allowed.
+      torch=$(sed -n 's/^torch = \["torch>=\(.*\)"\]/\1/p' pyproject.toml)
+      uv venv --system-site-packages "$scratch/$1" \
+        --python "$(conda_python 'python 3.11.*' "pytorch $torch.* cpu_generic*")"
+      floors >"$scratch/floors.txt"
+      pins=(--requirements "$scratch/floors.txt")
+      tests=("$with_torch" "${tests[@]}")
+      ;;
+    newest) uv venv --python "$(conda_python 'python 3.11.*')" "$scratch/$1" ;;
+    newest-python) uv venv --python "$(conda_python python)" "$scratch/$1" ;;
+    *) echo "no such environment: $1" >&2 && exit 2 ;;
+  esac
+  echo "== $1, on $("$bin/python" --version)"
+  uv pip install --python "$bin/python" --only-binary :all: "${pins[@]}" "${wheel}[nvidia]"
+  # In every process, a deprecated call that clusterd makes is an error.
+  echo 'import warnings; warnings.filterwarnings("error", "", DeprecationWarning, "clusterd")' \
+    >"$("$bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/strict.pth"
+  stands_alone "$bin"
+  uv pip install --python "$bin/python" "${pins[@]}" \
+    httpx hypothesis psutil py-rattler pytest pytest-asyncio pytest-timeout pytest-xdist
+  "$bin/pytest" -q -n "${WORKERS:-3}" --dist loadfile --no-loadscope-reorder "${tests[@]}"
+  echo "$1 passed in $((SECONDS - began)) s"
+}
+
+"$python" -m pip install --quiet --target "$scratch/uv" uv
+"$python" -m pip wheel --quiet --no-deps --wheel-dir "$scratch" "git+file://$root"
+wheel=$(echo "$scratch"/clusterd-*.whl)
+
+# The tests without the source, so that they can only find what is installed.
+mkdir "$scratch/tree"
+cd "$scratch/tree"
+git -C "$root" archive HEAD | tar --extract --anchored --exclude=clusterd --exclude=migrations
+
+(($#)) || set -- lowest newest newest-python
+for environment; do
+  check "$environment"
+done
