@@ -3,7 +3,7 @@
 import time
 from datetime import datetime
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
 from clusterd.core.views import JobView
@@ -24,11 +24,10 @@ NOT_COUNTED = [
 ]
 
 
-class Cost(models.Model):
+class Cost(BaseModel):
     incidents: int
     accelerator_hours: float
-    by_phase: models.Phases
-    """In accelerator-hours too."""
+    by_phase: models.Phases = Field(description="In accelerator-hours too.")
 
 
 class NamedCost(Cost):
@@ -38,11 +37,13 @@ class NamedCost(Cost):
 class JobCost(NamedCost):
     job: str
     stopped_seconds: float
-    effective_share: float | None
-    """The part of its time since it started, within the period, in which it was not stopped."""
+    effective_share: float | None = Field(
+        description="The part of its time since it started, within the period, "
+        "in which it was not stopped."
+    )
 
 
-class Recoveries(models.Model):
+class Recoveries(BaseModel):
     """From the fault until training went on."""
 
     count: int
@@ -50,23 +51,24 @@ class Recoveries(models.Model):
     p95_seconds: float | None
 
 
-class Costs(models.Model):
+class Costs(BaseModel):
     since: datetime
     until: datetime
     total: Cost
     recoveries: Recoveries
     by_job: list[JobCost]
     by_cause: list[NamedCost]
-    by_node: list[NamedCost]
-    """Only outages with a fault on that node: a program's own crash is no node's."""
+    by_node: list[NamedCost] = Field(
+        description="Only outages with a fault on that node: a program's own crash is no node's."
+    )
     not_counted: list[str]
 
 
 class CostsAsked(filters.Period):
-    job: filters.Name | None = None
-    """Its id, `namespace/name` or name."""
-    limit: int = Field(20, ge=1, le=filters.MAX_PAGE)
-    """Of each list, which has the costliest first."""
+    job: filters.Name | None = Field(default=None, description="Its id, `namespace/name` or name.")
+    limit: int = Field(
+        20, ge=1, le=filters.MAX_PAGE, description="Of each list, which has the costliest first."
+    )
 
 
 def _cost(loss: Loss) -> Cost:

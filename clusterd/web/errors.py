@@ -4,9 +4,8 @@ from enum import StrEnum
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
-
-from clusterd.web.models import Model
 
 
 class Code(StrEnum):
@@ -24,14 +23,13 @@ class Code(StrEnum):
 STATUS = dict(zip(Code, (400, 401, 403, 404, 405, 409, 413, 422, 503), strict=True))
 
 
-class Error(Model):
+class Error(BaseModel):
     code: Code
     message: str
-    parameter: str | None
-    """The parameter or field that is at fault, if one is."""
+    parameter: str | None = Field(description="The parameter or field that is at fault, if one is.")
 
 
-class Failure(Model):
+class Failure(BaseModel):
     error: Error
 
 

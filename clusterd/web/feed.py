@@ -43,12 +43,16 @@ class Pulse(models.ServerState):
 
 
 class Wanted(filters.Parameters):
-    after: int | None = Field(None, ge=0, le=filters.MAX_ID)
-    """The id of the last entry that was seen. Without it, the feed starts now."""
-    journal: filters.Flag = True
-    """With false, only `state` events come."""
-    follow: filters.Flag = True
-    """With false, the stream ends once it has caught up."""
+    after: int | None = Field(
+        None,
+        ge=0,
+        le=filters.MAX_ID,
+        description="The id of the last entry that was seen. Without it, the feed starts now.",
+    )
+    journal: filters.Flag = Field(default=True, description="With false, only `state` events come.")
+    follow: filters.Flag = Field(
+        default=True, description="With false, the stream ends once it has caught up."
+    )
 
 
 def _entries(connection: Connection, after: int) -> tuple[int, str, bool]:

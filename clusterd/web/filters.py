@@ -4,7 +4,7 @@ import time
 from abc import abstractmethod
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, create_model
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, create_model
 from sqlalchemy import Connection
 
 from clusterd.core.faults import Health, Level
@@ -37,19 +37,21 @@ Name = Annotated[str, Field(max_length=MAX_NAME)]
 Id = Annotated[int, Field(ge=1, le=MAX_ID)]
 
 
-class Parameters(models.Model):
+class Parameters(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
 class Period(Parameters):
-    since: Moment | None = None
-    """A time, a date in UTC, or how long ago: `90m`, `24h`, `7d`."""
-    until: Moment | None = None
-    """Like `since`. The moment itself is left out."""
+    since: Moment | None = Field(
+        default=None, description="A time, a date in UTC, or how long ago: `90m`, `24h`, `7d`."
+    )
+    until: Moment | None = Field(
+        default=None, description="Like `since`. The moment itself is left out."
+    )
 
 
 class Filter(Parameters):
-    item: ClassVar[type[models.Model]]
+    item: ClassVar[type[BaseModel]]
     cursors: ClassVar[str] = ""
 
     @abstractmethod
@@ -74,14 +76,13 @@ class Filter(Parameters):
 class Nodes(Filter):
     item = models.Node
 
-    search: Name | None = None
-    """A part of the name, in any letter case."""
+    search: Name | None = Field(default=None, description="A part of the name, in any letter case.")
     health: Health | None = None
-    withheld: Flag | None = None
-    """New pods are kept off it, or off some of its devices."""
+    withheld: Flag | None = Field(
+        default=None, description="New pods are kept off it, or off some of its devices."
+    )
     needs_person: Flag | None = None
-    first: Name | None = None
-    """The first of a range of names."""
+    first: Name | None = Field(default=None, description="The first of a range of names.")
     last: Name | None = None
 
     def listing(self, connection: Connection) -> Listing[Any]:
@@ -95,8 +96,9 @@ class Jobs(Period, Filter):
     item = models.Job
     cursors = CURSOR_OF_TIME
 
-    search: Name | None = None
-    """A part of `namespace/name`, in any letter case."""
+    search: Name | None = Field(
+        default=None, description="A part of `namespace/name`, in any letter case."
+    )
     namespace: Name | None = None
     status: JobStatus | None = None
 
@@ -108,8 +110,7 @@ class Jobs(Period, Filter):
 
 
 class _OfJobOrNode(Filter):
-    job: Name | None = None
-    """Its id, `namespace/name` or name."""
+    job: Name | None = Field(default=None, description="Its id, `namespace/name` or name.")
     node: Name | None = None
 
 
@@ -131,8 +132,9 @@ class Incidents(Period, _OfJobOrNode):
     action: Action | None = None
     outcome: Outcome | None = None
     category: Name | None = None
-    needs_person: Flag | None = None
-    """It needs a person, and nobody has acknowledged it."""
+    needs_person: Flag | None = Field(
+        default=None, description="It needs a person, and nobody has acknowledged it."
+    )
 
     def listing(self, connection: Connection) -> Listing[Any]:
         return queries.incidents(**self._given(connection))

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, Field
 
 from clusterd.core.faults import Health, Level, Part, Veil
 from clusterd.core.incidents import Action, EntryKind, Outcome
@@ -15,29 +15,22 @@ from clusterd.core.views import JobStatus
 T = TypeVar("T")
 
 
-class Model(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
-
-class Page(Model, Generic[T]):
+class Page(BaseModel, Generic[T]):
     items: list[T]
-    next: str | None
-    """Pass it as `cursor` for the following page. Null on the last."""
+    next: str | None = Field(
+        description="Pass it as `cursor` for the following page. Null on the last."
+    )
 
 
-class Fault(Model):
+class Fault(BaseModel):
     node: str
     part: Part
-    unit: str
-    """The id of the device, switch port or host component."""
-    subject: str
-    """The part and unit in words."""
+    unit: str = Field(description="The id of the device, switch port or host component.")
+    subject: str = Field(description="The part and unit in words.")
     code: str
     level: Level
-    message: str
-    """As its reporter put it."""
-    meaning: str
-    """Empty if the code is not known."""
+    message: str = Field(description="As its reporter put it.")
+    meaning: str = Field(description="Empty if the code is not known.")
     remedy: str
 
 
@@ -51,11 +44,10 @@ class OpenFault(Fault):
     source: str
     opened: datetime
     stops_jobs: bool
-    hidden_by: Veil | None
-    """The rule that keeps it from the scheduler for now."""
+    hidden_by: Veil | None = Field(description="The rule that keeps it from the scheduler for now.")
 
 
-class StandingOrder(Model):
+class StandingOrder(BaseModel):
     """What an operator has ordered."""
 
     who: str
@@ -65,12 +57,11 @@ class StandingOrder(Model):
 
 
 class Hold(StandingOrder):
-    device: str | None
-    """Null for the whole node."""
+    device: str | None = Field(description="Null for the whole node.")
     evict: bool
 
 
-class DeviceIsolation(Model):
+class DeviceIsolation(BaseModel):
     """A device that is kept out for failing again and again."""
 
     device: str
@@ -78,7 +69,7 @@ class DeviceIsolation(Model):
     since: datetime
 
 
-class Isolation(Model):
+class Isolation(BaseModel):
     """Of a whole node, by the rules and not by an operator."""
 
     since: datetime
@@ -88,7 +79,7 @@ class Isolation(Model):
     flapping: bool
 
 
-class Device(Model):
+class Device(BaseModel):
     id: str
     model: str
     bus: str
@@ -99,20 +90,20 @@ class Device(Model):
     withheld: bool
 
 
-class ProbeError(Model):
+class ProbeError(BaseModel):
     probe: str
     cause: str
 
 
-class Pod(Model):
+class Pod(BaseModel):
     uid: str
     namespace: str
     name: str
     job: str | None
-    rank: int | None
-    """The pod's place in its job."""
-    ranks: list[int]
-    """The global ranks of its processes, in the order of its devices."""
+    rank: int | None = Field(description="The pod's place in its job.")
+    ranks: list[int] = Field(
+        description="The global ranks of its processes, in the order of its devices."
+    )
     node: str | None
     node_health: Health | None
     devices: list[str]
@@ -122,17 +113,17 @@ class Pod(Model):
     terminating: bool
 
 
-class Node(Model):
+class Node(BaseModel):
     name: str
     health: Health
     reason: str
     takes_pods: bool
     withheld_devices: list[str]
-    needs_person: str | None
-    """Why, if it does."""
+    needs_person: str | None = Field(description="Why, if it does.")
     agent: AgentState
-    ready: bool | None
-    """As the platform says. Null if it does not know the node."""
+    ready: bool | None = Field(
+        description="As the platform says. Null if it does not know the node."
+    )
     address: str | None
     virtual: bool
     device_count: int
@@ -144,49 +135,46 @@ class NodeDetail(Node):
     faults: list[OpenFault]
     probe_errors: list[ProbeError]
     holds: list[Hold]
-    releases: list[StandingOrder]
-    """Those in spite of faults that are still open."""
+    releases: list[StandingOrder] = Field(
+        description="Those in spite of faults that are still open."
+    )
     device_isolations: list[DeviceIsolation]
     isolation: Isolation | None
     pods: list[Pod]
 
 
-class Client(Model):
+class Client(BaseModel):
     role: str
     registered: datetime
     connected: bool
 
 
-class Job(Model):
+class Job(BaseModel):
     id: str
     namespace: str
     name: str
     kind: str
     status: JobStatus
-    reason: str
-    """Why it is pending, recovering or failed."""
-    phase: str | None
-    """Of the recovery that it is in."""
+    reason: str = Field(description="Why it is pending, recovering or failed.")
+    phase: str | None = Field(description="Of the recovery that it is in.")
     created: datetime
     started: datetime | None
     finished: datetime | None
-    pod_count: int
-    """The pods that it needs."""
+    pod_count: int = Field(description="The pods that it needs.")
     pods_up: int
     device_count: int
     reschedulings: int
-    budget_left: int | None
-    """Reschedulings that it may still have. Null is no limit."""
+    budget_left: int | None = Field(
+        description="Reschedulings that it may still have. Null is no limit."
+    )
     client: Client | None
-    incident: int | None
-    """The open one."""
+    incident: int | None = Field(description="The open one.")
 
 
-class Policy(Model):
+class Policy(BaseModel):
     framework: str
     process_recovery: bool
-    strategies: list[Strategy]
-    """Cheapest first."""
+    strategies: list[Strategy] = Field(description="Cheapest first.")
     replacement_timeout_seconds: float
     sub_health: SubHealth
     platform_driven: bool
@@ -196,7 +184,7 @@ class Policy(Model):
     restart_limit: int | None
 
 
-class Finding(Model):
+class Finding(BaseModel):
     """As `clusterd lint` would report it."""
 
     rule: int
@@ -207,13 +195,11 @@ class Finding(Model):
 class JobDetail(Job):
     policy: Policy
     findings: list[Finding]
-    pods: list[Pod]
-    """The first ones by rank."""
-    pods_next: str | None
-    """The cursor for the rest, at `/api/v1/pods`."""
+    pods: list[Pod] = Field(description="The first ones by rank.")
+    pods_next: str | None = Field(description="The cursor for the rest, at `/api/v1/pods`.")
 
 
-class Entry(Model):
+class Entry(BaseModel):
     id: int
     at: datetime
     kind: EntryKind
@@ -223,49 +209,45 @@ class Entry(Model):
     node: str | None
 
 
-class Phases(Model):
-    detect: float
-    """From the fault, by its reporter's clock, until the server knew."""
-    decide: float
-    """From then until an action was chosen."""
-    repair: float
-    """From then until training went on, or the incident ended."""
+class Phases(BaseModel):
+    detect: float = Field(
+        description="From the fault, by its reporter's clock, until the server knew."
+    )
+    decide: float = Field(description="From then until an action was chosen.")
+    repair: float = Field(description="From then until training went on, or the incident ended.")
 
     @property
     def total(self) -> float:
         return self.detect + self.decide + self.repair
 
 
-class Incident(Model):
+class Incident(BaseModel):
     id: int
     cause: str
-    category: str
-    """The kind of cause, by which costs are grouped."""
-    job: str | None
-    """Its id. Null if no job was stopped."""
+    category: str = Field(description="The kind of cause, by which costs are grouped.")
+    job: str | None = Field(description="Its id. Null if no job was stopped.")
     job_name: str | None
     node: str | None
     action: Action
     rule: str
     reason: str
     outcome: Outcome
-    needs_person: str | None
-    """Why, if it does."""
+    needs_person: str | None = Field(description="Why, if it does.")
     acknowledged_by: str | None
     began: datetime
     opened: datetime
     decided: datetime | None
     resumed: datetime | None
     closed: datetime | None
-    seconds: Phases
-    """So far."""
-    redone_steps: int
-    """Trained again after the recovery. Zero unless the job reports its steps."""
+    seconds: Phases = Field(description="So far.")
+    redone_steps: int = Field(
+        description="Trained again after the recovery. Zero unless the job reports its steps."
+    )
     device_count: int
     accelerator_hours_lost: float
 
 
-class Evidence(Model):
+class Evidence(BaseModel):
     at: datetime
     text: str
     node: str | None
@@ -273,12 +255,12 @@ class Evidence(Model):
     fault: Fault | None
 
 
-class PassedOver(Model):
+class PassedOver(BaseModel):
     option: str
     reason: str
 
 
-class Diagnosis(Model):
+class Diagnosis(BaseModel):
     """What the end of a failed pod's log says."""
 
     pod: str
@@ -295,14 +277,13 @@ class IncidentDetail(Incident):
     evidence: list[Evidence]
     passed_over: list[PassedOver]
     diagnoses: list[Diagnosis]
-    timeline: list[Entry]
-    """Oldest first."""
-    timeline_complete: bool
-    """If not, its middle is left out; `/api/v1/journal` has it all."""
+    timeline: list[Entry] = Field(description="Oldest first.")
+    timeline_complete: bool = Field(
+        description="If not, its middle is left out; `/api/v1/journal` has it all."
+    )
 
 
-class ServerState(Model):
+class ServerState(BaseModel):
     status: Literal["ok", "loading", "standby", "database-lost"]
-    reason: str
-    """Empty when all is well."""
+    reason: str = Field(description="Empty when all is well.")
     version: str

@@ -3,6 +3,7 @@
 import time
 from datetime import datetime
 
+from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
 from clusterd.core.faults import Health
@@ -17,7 +18,7 @@ LISTED = 10
 MAX_COUNTED = 1_000_000
 
 
-class Problem(models.Model):
+class Problem(BaseModel):
     """An object or file that the server cannot read."""
 
     subject: str
@@ -25,17 +26,16 @@ class Problem(models.Model):
     since: datetime
 
 
-class Attention(models.Model):
+class Attention(BaseModel):
     """What waits for a person. Each list has at most ten."""
 
     incident_count: int
     incidents: list[models.Incident]
     node_count: int
-    nodes: list[models.Node]
-    """Without those whose own incident waits."""
+    nodes: list[models.Node] = Field(description="Without those whose own incident waits.")
 
 
-class Summary(models.Model):
+class Summary(BaseModel):
     at: datetime
     headline: str
     needs_person: bool

@@ -7,6 +7,7 @@ from datetime import datetime
 
 import aiohttp
 from prometheus_client import Counter
+from pydantic import BaseModel, Field
 
 from clusterd.core.effects import Effect, IncidentChanged
 from clusterd.core.incidents import Action
@@ -31,9 +32,8 @@ _NEVER_ACCEPTED = (400, 413, 422)
 _PLAIN = str.maketrans("<>@[]`\r\n", "\u2039\u203a\uff20()'  ")
 
 
-class Message(models.Model):
-    id: str
-    """The same when a message is sent again."""
+class Message(BaseModel):
+    id: str = Field(description="The same when a message is sent again.")
     event: News
     at: datetime
     text: str

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
+from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
 from clusterd.core.faults import OPERATOR
@@ -18,13 +19,17 @@ Kind = Literal["node", "job", "incident"]
 
 
 class Question(filters.Parameters):
-    subject: filters.Name
-    """An incident's number, a node's name, or a job's id, `namespace/name` or name."""
-    kind: Kind | None = None
-    """For a subject that could be several. Without it, they are tried in the order above."""
+    subject: filters.Name = Field(
+        description="An incident's number, a node's name, or a job's id, `namespace/name` or name."
+    )
+    kind: Kind | None = Field(
+        default=None,
+        description="For a subject that could be several. Without it, they are "
+        "tried in the order above.",
+    )
 
 
-class Explanation(models.Model):
+class Explanation(BaseModel):
     kind: Kind
     id: str
     sentences: list[str]

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request
 from fastapi.security import HTTPBearer
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from clusterd.core import events
 from clusterd.core.events import Status
-from clusterd.web import details, filters, models
+from clusterd.web import details, filters
 from clusterd.web.backend import Backend
 from clusterd.web.errors import ApiError, Code, documented
 from clusterd.web.words import duration
@@ -29,18 +29,20 @@ _REFUSALS = {
 _bearer = HTTPBearer(auto_error=False, description="An operator's token.")
 
 
-class Order(models.Model):
+class Order(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    who: str = Field("", max_length=100)
-    """For the journal, which adds the token's name and the caller's address. It is not verified."""
-    reason: str = Field("", max_length=1000)
-    """For the journal."""
+    who: str = Field(
+        "",
+        max_length=100,
+        description="For the journal, which adds the token's name and the "
+        "caller's address. It is not verified.",
+    )
+    reason: str = Field("", max_length=1000, description="For the journal.")
 
 
 class TimedOrder(Order):
-    seconds: Seconds | None = None
-    """After this long the order lapses."""
+    seconds: Seconds | None = Field(default=None, description="After this long the order lapses.")
 
     @property
     def length(self) -> str:
@@ -49,8 +51,7 @@ class TimedOrder(Order):
 
 class NodeOrder(TimedOrder):
     node: filters.Name
-    device: DeviceId | None = None
-    """Without it, the whole node."""
+    device: DeviceId | None = Field(default=None, description="Without it, the whole node.")
 
     @property
     def device_id(self) -> str | None:
@@ -64,15 +65,14 @@ class NodeOrder(TimedOrder):
 
 
 class IsolateOrder(NodeOrder):
-    evict: bool = False
-    """The pods that are there go too."""
+    evict: bool = Field(default=False, description="The pods that are there go too.")
 
 
 class AcknowledgeOrder(Order):
     incident: Annotated[filters.Id, Whole]
 
 
-class Done(models.Model):
+class Done(BaseModel):
     message: str
 
 
