@@ -1,0 +1,68 @@
+"""The cost of a large cluster, and how fast the server decides in one.
+
+python -m benchmarks.scale [--nodes 16000] [--agents N] [--postgres] [--json]
+
+Without --agents, only the nodes whose faults are timed have one.
+"""
+
+import argparse
+import gc
+import json
+import os
+import time
+
+from benchmarks.scale import rows
+from benchmarks.scale.rig import assembled
+from clusterd.core.config import Waits
+from tests.support.waiting import until
+
+
+def measure(rig, args):
+    layout, server = rig.layout, rig.server
+    timed = layout.small[: min(args.samples, len(layout.small) // 2)]
+    storm = layout.small[len(timed) :][: args.nodes // 10 if args.nodes < 10_000 else 1000]
+    attended = dict.fromkeys([job.nodes[-1] for job in timed + storm * bool(args.agents)])
+    attended = list(attended | dict.fromkeys(layout.nodes))[: args.agents or len(attended)]
+    yield "load", {"nodes": args.nodes, "jobs": len(layout.jobs), "agents": len(attended)}
+    yield "objects", rig.api.stock() | {"bytes": rig.specimens.sizes()}
+    server.start()
+    rig.add_agents(attended)
+    yield "first_start", {"deciding_s": server.time_to_decide(layout.probes[0])}
+    until(rig.agents.last_greeted, "the agents")
+    rig.settle()
+    yield "settled", {"after_s": round(time.time() - server.started), "cpu_s": round(server.cpu())}
+    yield "idle", rows.idle(rig, args.idle) | {"mib": server.mib()}
+    yield "signals", rows.signals(rig, args.samples)
+    yield "agent_faults", rows.agent_faults(rig, timed)
+    yield "large_job", rows.large_job(rig, 5)
+    yield "storm", rows.storm(rig, storm, by_agents=bool(args.agents))
+    yield "peak", {"mib": server.mib("VmHWM")}
+    yield "restart", rows.restart(rig, Waits().heartbeat_loss + 5 if args.agents else 5)
+    yield "machine", {"load": round(os.getloadavg()[0], 2)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=16_000)
+    parser.add_argument("--agents", type=int, default=0)
+    parser.add_argument("--samples", type=int, default=200)
+    parser.add_argument("--idle", type=int, default=60, help="seconds")
+    parser.add_argument("--postgres", action="store_true")
+    parser.add_argument("--json", action="store_true")
+    args = parser.parse_args()
+    if args.nodes < 100:
+        parser.error("--nodes must be 100 or more")
+    # The limits on harm would hold back most of the storm, and make it cheaper.
+    with assembled(args.nodes, args.postgres, isolation_cap="100%") as rig:
+        gc.freeze()  # a collection here would count as the server's delay
+        figures = {}
+        for name, row in measure(rig, args):
+            figures[name] = row
+            if not args.json:
+                print(f"{name}: {json.dumps(row)}", flush=True)
+    if args.json:
+        print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()

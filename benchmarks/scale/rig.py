@@ -1,0 +1,112 @@
+"""A server among its load: the stand-in and the agents, each in a process of its own."""
+
+import json
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+
+import grpc
+import psutil
+
+from benchmarks.scale.agents import Agents
+from benchmarks.scale.layout import Layout
+from benchmarks.scale.remote import Remote
+from benchmarks.scale.specimens import Specimens
+from benchmarks.scale.stand_in import StandIn
+from clusterd.wire.recover_pb2 import ClientInfo
+from clusterd.wire.recover_pb2_grpc import RecoverStub
+from tests.support import postgres
+from tests.support.kubernetes import ControlPlane
+from tests.support.process import ServerProcess
+from tests.support.waiting import until
+
+_EAGER = [(f"grpc.{bound}_reconnect_backoff_ms", 100) for bound in ("initial", "max")]
+
+
+class Server(ServerProcess):
+    def __init__(self, folder, kubeconfig, **settings):
+        arguments = ["serve", "--platform=kubernetes", "--profile=default", "--reschedule=on"]
+        super().__init__(folder, arguments, {"log_format": "json", **settings})
+        self.env["KUBECONFIG"], self._read = str(kubeconfig), 0
+
+    def start(self):
+        self.started = time.time()
+        super().start()
+
+    def news(self):
+        """The lines that its log has gained. One of the journal is logged once it is committed."""
+        with self.log_file.open("rb") as log:
+            log.seek(self._read)
+            text = b"".join(log.read().rpartition(b"\n")[:2])
+        self._read += len(text)
+        lines = [json.loads(line) for line in text.splitlines() if line.startswith(b"{")]
+        for line in lines:
+            # The log cuts the time down to a millisecond.
+            line["time"] = datetime.fromisoformat(line["time"]).timestamp() + 0.001
+            if line["level"] in ("error", "warning"):
+                print(line, file=sys.stderr)
+        return lines
+
+    def cpu(self):
+        return sum(psutil.Process(self.process.pid).cpu_times()[:2])
+
+    def mib(self, field="VmRSS"):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition(f"{field}:")[2].split()[0]) >> 10
+
+    def time_to_decide(self, job):
+        """From the start of the process until it lets a client register, which takes a commit."""
+        job_info = ClientInfo(jobId=job.uid, role="sdk")
+        with grpc.insecure_channel(self.grpc, _EAGER) as channel:
+            stub = RecoverStub(channel)
+
+            def is_registered():
+                assert self.process.poll() is None, self.log[-2000:]
+                with suppress(grpc.RpcError):
+                    return not any(call(job_info).code for call in (stub.Init, stub.Register))
+
+            until(is_registered, "a registration", 600)
+        return round(time.time() - self.started, 1)
+
+
+class Rig:
+    def __init__(self, layout, specimens, api, server):
+        self.layout, self.specimens, self.api, self.server = layout, specimens, api, server
+        self.agents = None
+
+    def replace_pod(self, job, rank, node):
+        self.api.remove([self.specimens.pod(job, rank)])
+        job.nodes[rank] = node
+        self.api.put([self.specimens.pod(job, rank)])
+
+    def settle(self):
+        """Waits until every job's summary has been written."""
+        until(lambda: self.api.summaries() >= len(self.layout.jobs), "the summaries", 600)
+        time.sleep(5)
+
+
+@contextmanager
+def assembled(size, with_postgres=False, **settings):
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        with ControlPlane(folder) as plane:
+            specimens = Specimens(plane.admin)
+        if with_postgres:
+            settings["database"] = stack.enter_context(postgres.running(fsync=True)).new_database()
+        api = stack.enter_context(Remote(StandIn, specimens, size))
+        port = api.start(plane.ca, plane.ca.with_suffix(".key"))
+        server = Server(
+            folder, plane.write_kubeconfig("stand-in", {"token": "any"}, port), **settings
+        )
+        stack.callback(lambda: server.process and server.kill())
+        rig = Rig(Layout(size), specimens, api, server)
+
+        def add_agents(nodes):
+            names = [node.name for node in nodes]
+            rig.agents = stack.enter_context(Remote(Agents, names, server.settings["grpc_port"]))
+
+        rig.add_agents = add_agents
+        yield rig

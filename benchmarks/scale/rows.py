@@ -1,0 +1,173 @@
+"""The measurements. Each takes a rig whose server runs, and returns its figures."""
+
+import itertools
+import threading
+import time
+from contextlib import ExitStack
+
+from benchmarks.signals import percentiles
+from clusterd.client import Client
+from tests.support.kubernetes_objects import DeviceFault
+from tests.support.waiting import until
+
+BROKEN = [DeviceFault(0, "8C084E00", "SeparateNPU")]
+STORM_WATCH = 3
+SPACING = 0.05  # between samples, so that they spread over the server's periodic work
+
+
+def idle(rig, seconds):
+    before = rig.server.cpu()
+    time.sleep(seconds)
+    return {"cpu_percent": round(100 * (rig.server.cpu() - before) / seconds, 1)}
+
+
+def _answered(client, report, arguments, expected, meanwhile=None):
+    began = time.perf_counter()
+    report(*arguments)
+    if meanwhile:
+        meanwhile()
+    signal = client.receive(60)
+    assert signal and signal.type == expected, signal
+    return time.perf_counter() - began
+
+
+def recover(rig, job, client):
+    """A reported fault of pod 1, which is replaced in place. Returns the times of its signals."""
+    stop = _answered(client, client.report_fault, [[8]], "stopTrain")
+    blame = _answered(client, client.report_stopped, [], "globalFault")
+    strategy = _answered(client, client.offer, [["recover", "exit"]], "changeStrategy")
+    rig.replace_pod(job, 1, job.nodes[1])
+    time.sleep(SPACING)
+    client.report_result("recover")
+    return [stop, blame, strategy]
+
+
+def _signal_times(rig, is_enough):
+    """(when, how long) for each signal."""
+    samples = []
+    with ExitStack() as stack:
+        jobs = rig.layout.probes
+        clients = [stack.enter_context(Client(rig.server.grpc, job.uid)) for job in jobs]
+        turns = itertools.cycle(zip(jobs, clients, strict=True))
+        while not is_enough(samples):
+            samples += [(time.time(), took) for took in recover(rig, *next(turns))]
+            time.sleep(SPACING)
+    return samples
+
+
+def signals(rig, count):
+    samples = _signal_times(rig, lambda samples: len(samples) >= 3 * count)
+    return percentiles([took for _, took in samples])
+
+
+def _decisions(rig, jobs):
+    """When the journal took each job's first decision."""
+    decided, waiting = {}, {job.uid for job in jobs}
+
+    def have_come():
+        for line in rig.server.news():
+            if line.get("job") in waiting and line["message"].startswith("decision"):
+                decided.setdefault(line["job"], line["time"])
+        return len(decided) == len(waiting)
+
+    time.sleep(SPACING)
+    until(have_come, "the decisions")
+    return list(decided.values())
+
+
+def _job_is_deleted(rig, job):
+    rig.api.remove(rig.specimens.of_job(job))
+    rig.layout.small.remove(job)
+
+
+def agent_faults(rig, jobs):
+    """From an agent's report to the commit of the decision to replace the node's pod."""
+    samples = []
+    for job in jobs:
+        began = rig.agents.report([job.nodes[-1].name], "SeparateNPU")
+        samples.append(_decisions(rig, [job])[0] - began)
+        rig.agents.report([job.nodes[-1].name], "")
+        _job_is_deleted(rig, job)
+        time.sleep(SPACING)
+    return percentiles(samples)
+
+
+def large_job(rig, count):
+    """From a pod's loss to the recovery's result on the PodGroup. All others answer at once."""
+    job, samples = rig.layout.large, []
+    with Client(rig.server.grpc, job.uid) as client:
+        for turn in range(count):
+            rank, spare = turn + 1, rig.layout.spare.pop()
+            rig.layout.spare.insert(0, job.nodes[rank])
+            lost = rig.specimens.pod(job, rank)
+            job.nodes[rank] = spare
+            successor = rig.specimens.pod(job, rank)
+            time.sleep(3)
+            rig.api.writes()
+            began = time.time()
+            rig.api.remove([lost])
+            _answered(client, client.report_fault, [[8 * rank]], "stopTrain")
+            _answered(client, client.report_stopped, [], "globalFault")
+            rig.api.put([successor])
+            _answered(client, client.offer, [["recover", "exit"]], "changeStrategy")
+            client.report_result("recover")
+            time.sleep(2)
+            marks = [at for at, _, path in rig.api.writes() if path.endswith(job.group_name)]
+            samples.append(marks[-1] - began)
+    return {"pods": len(job.nodes), **percentiles(samples)}
+
+
+def storm(rig, jobs, by_agents):
+    """A node of each job fails, all at once, while other jobs go through recoveries."""
+    nodes, over, others = [job.nodes[-1] for job in jobs], threading.Event(), []
+    bystanders = threading.Thread(
+        target=lambda: others.extend(_signal_times(rig, lambda _: over.is_set()))
+    )
+    rig.server.news()
+    rig.api.writes()
+    bystanders.start()
+    time.sleep(2)
+    try:
+        if by_agents:
+            began = rig.agents.report([node.name for node in nodes], "SeparateNPU")
+        else:
+            began = rig.api.report(nodes, BROKEN)
+        # Reading the log here would hold up the thread that times the others.
+        time.sleep(STORM_WATCH)
+    finally:
+        over.set()
+        bystanders.join()
+    decided = max(_decisions(rig, jobs))
+    names, deleted = {job.pod_name(len(job.nodes) - 1) for job in jobs}, {}
+
+    def are_deleted():
+        for at, method, path in rig.api.writes():
+            if method == "DELETE" and (name := path.rpartition("/")[2]) in names:
+                deleted.setdefault(name, at)
+        return len(deleted) == len(names)
+
+    until(are_deleted, "the deletions")
+    meanwhile = [took for at, took in others if at > began]
+    return {
+        "nodes": len(nodes),
+        "decided_s": round(decided - began, 2),
+        "deleted_s": round(max(deleted.values()) - began, 1),
+        "others": {"samples": len(meanwhile), **percentiles(meanwhile)},
+    }
+
+
+def restart(rig, linger):
+    """SIGKILL and a new start. `linger` outlasts the time after which an agent counts as silent."""
+    server = rig.server
+    server.kill()
+    server.news()
+    server.start()
+    figures = {"deciding_s": server.time_to_decide(rig.layout.latecomer)}
+    greeted = until(rig.agents.last_greeted, "the agents")
+    time.sleep(linger)
+    suspected = [line for line in server.news() if "silent" in line["message"]]
+    return figures | {
+        "agents_back_s": round(greeted - server.started, 1),
+        "taken_for_silent": len(suspected),
+        "peak_mib": server.mib("VmHWM"),
+    }
