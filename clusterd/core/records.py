@@ -110,6 +110,7 @@ class Changes(State):
 class Snapshot(State):
     cluster: ClusterRecord = field(default_factory=ClusterRecord)
     jobs: list[JobRecord] = []
+    job_views: list[JobView] = []  # so that only those that have changed are stored again
     memories: dict[str, NodeMemory] = {}
     open_incidents: list[Incident] = []
     last_incident: int = 0

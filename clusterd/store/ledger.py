@@ -7,8 +7,7 @@ from operator import or_
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import Column, Connection, Engine, Executable, Table, bindparam, func, select
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import Column, Connection, Engine, Table, func, select
 
 from clusterd.core.effects import Write
 from clusterd.core.incidents import FaultSpan, Incident
@@ -23,6 +22,7 @@ from clusterd.core.records import (
     Snapshot,
     StoredJob,
 )
+from clusterd.core.views import JobView
 from clusterd.engine.port import StoreError
 from clusterd.store import derived, tables
 from clusterd.store.database import describe, patience, translated_errors
@@ -114,12 +114,33 @@ def _by_table(changes: Changes) -> Iterator[tuple[Table, Mapping[Any, Any], Call
 
 
 @cache
-def _statements(dialect: str, table: Table) -> tuple[str, Executable, Executable]:
-    (key,) = table.primary_key
-    insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
-    others = {c.name: insert.excluded[c.name] for c in table.columns if c is not key}
-    upsert = insert.on_conflict_do_update(index_elements=[key], set_=others)
-    return key.name, upsert, table.delete().where(key == bindparam("key"))
+def _statements(dialect: str, table: Table) -> tuple[str, str]:
+    """An upsert and a delete, as text: SQLAlchemy's work on each row would double a commit's."""
+    mark = "?" if dialect == "sqlite" else "%s"
+    names = [f'"{column.name}"' for column in table.columns]
+    key, *others = names
+    upsert = (
+        f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join(mark for _ in names)}) "
+        f"ON CONFLICT ({key}) DO UPDATE SET {', '.join(f'{n} = excluded.{n}' for n in others)}"
+    )
+    return upsert, f"DELETE FROM {table.name} WHERE {key} = {mark}"
+
+
+def _write(
+    connection: Connection, table: Table, values: Mapping[Any, Any], to_row: Callable[[Any], Row]
+) -> None:
+    upsert, delete = _statements(connection.dialect.name, table)
+    columns = table.columns.keys()[1:]  # the key is the first
+    rows, gone = [], []
+    for key, value in values.items():
+        if value is None:
+            gone.append((tables.storable(key),))
+        else:
+            row = to_row(value)
+            rows.append(tuple(map(tables.storable, (key, *(row[name] for name in columns)))))
+    for statement, parameters in ((upsert, rows), (delete, gone)):
+        if parameters:
+            connection.exec_driver_sql(statement, parameters)
 
 
 def _decoded(connection: Connection, column: Column[Any], kind: type[T], *where: Any) -> list[T]:
@@ -149,13 +170,8 @@ class SqlLedger:
             if self._fence:
                 self._fence(connection)
             for table, values, to_row in work:
-                if not values:
-                    continue
-                key, upsert, delete = _statements(connection.dialect.name, table)
-                if rows := [{**to_row(v), key: k} for k, v in values.items() if v is not None]:
-                    connection.execute(upsert, rows)
-                if gone := [{"key": k} for k, value in values.items() if value is None]:
-                    connection.execute(delete, gone)
+                if values:
+                    _write(connection, table, values, to_row)
 
     def load(self) -> Snapshot:
         with translated_errors(self._database.url), self._database.connect() as connection:
@@ -171,6 +187,7 @@ class SqlLedger:
         return Snapshot(
             cluster=cluster[0] if cluster else ClusterRecord(),
             jobs=_decoded(connection, jobs.record, JobRecord, jobs.record.is_not(None)),
+            job_views=_decoded(connection, jobs.view, JobView, jobs.record.is_not(None)),
             memories={
                 name: msgspec.json.decode(memory, type=NodeMemory)
                 for name, memory in connection.execute(tables.node_memories.select())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import or_
 
 import msgspec
@@ -13,6 +13,7 @@ from sqlalchemy import (
     Connection,
     Double,
     Engine,
+    Executable,
     Integer,
     Table,
     Text,
@@ -78,6 +79,14 @@ def _end_commits(connection: Connection, term: int) -> None:
     connection.execute(select(func.pg_terminate_backend(activity.pid)).where(here, frozen))
 
 
+@lru_cache(maxsize=1)  # to build it takes as long as to run it
+def _fence(term: int) -> Executable:
+    named = func.set_config("application_name", _commit_name(term), True)
+    limit = func.set_config("lock_timeout", f"{LOCK_WAIT}s", True)
+    ours = select(named, limit).select_from(lease).where(lease.c.term == term)
+    return ours.with_for_update(read=True, key_share=True)
+
+
 class SqlLease:
     def __init__(self, database: Engine, holder: str, seconds: float) -> None:
         """`holder` names a port that this process has bound, so an earlier holder of it is dead."""
@@ -113,10 +122,7 @@ class SqlLease:
 
     def fence(self, connection: Connection) -> None:
         """Until the transaction ends the term cannot change, though the lease can be renewed."""
-        named = func.set_config("application_name", _commit_name(self._term), True)
-        limit = func.set_config("lock_timeout", f"{LOCK_WAIT}s", True)
-        ours = select(named, limit).select_from(lease).where(lease.c.term == self._term)
-        if connection.scalar(ours.with_for_update(read=True, key_share=True)) is None:
+        if connection.scalar(_fence(self._term)) is None:
             raise StoreError("another server leads now")
 
 

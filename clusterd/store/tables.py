@@ -1,5 +1,7 @@
 """The schema. Columns are what queries filter by; the rest of each row is the core's own JSON."""
 
+from typing import TypeVar
+
 from sqlalchemy import (
     BigInteger,
     Boolean,
@@ -14,17 +16,22 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
+T = TypeVar("T")
+
 metadata = MetaData()
 
 
-class AnyText(TypeDecorator[str]):
+def storable(value: T) -> T | str:
     """Postgres cannot store NUL, and one bad name must not fail everyone's commit."""
+    return value.replace("\0", "\N{REPLACEMENT CHARACTER}") if isinstance(value, str) else value
 
+
+class AnyText(TypeDecorator[str]):
     impl = Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.replace("\0", "\N{REPLACEMENT CHARACTER}")
+        return storable(value)
 
 
 # SQLite makes only an INTEGER key the row's own id.

@@ -19,6 +19,7 @@ class JsonLedger:
         tables = msgspec.structs.asdict(changes) | {
             "cluster": {1: changes.cluster} if changes.cluster else {},
             "jobs": {key: job.record for key, job in changes.jobs.items()},
+            "job_views": {key: job.record and job.view for key, job in changes.jobs.items()},
             "owed": {key: owed and owed.write for key, owed in changes.owed.items()},
             "spans": {},  # history, which the core never reads back
         }
@@ -46,6 +47,7 @@ class JsonLedger:
             last_entry=self._last_entry,
             owed=[Owed(write, self._due[key]) for key, write in self._read("owed").items()],
             **{
-                name: [*self._read(name).values()] for name in ("jobs", "nodes", "pods", "problems")
+                name: [*self._read(name).values()]
+                for name in ("jobs", "job_views", "nodes", "pods", "problems")
             },
         )
