@@ -1,7 +1,6 @@
 """Puts the server together, runs it, and takes it apart again."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -13,7 +12,7 @@ import sqlalchemy
 import uvloop
 
 from clusterd import __version__
-from clusterd.cli import logs
+from clusterd.cli import collector, logs
 from clusterd.cli.listeners import Listeners
 from clusterd.cli.wiring import StartError, Wiring, Work, retention, services, web
 from clusterd.cli.wiring.liveness import serve_liveness
@@ -109,14 +108,14 @@ class _Server:
         return not any(task.done() for task in self._tasks)
 
     async def _lead(self) -> bool:
+        collector.expect_growth()
+        self._engine.listen(collector.settle_when_caught_up)
         self._writer = asyncio.create_task(self._engine.run())
         self._tasks.append(self._writer)
         if not await self._until(self._engine.started):
             return False
         self._start(self._leader_work)
         self._gate.is_open = True
-        # What was made so far lives for good, and need not be walked by every collection.
-        gc.freeze()
         return True
 
     async def _open(self) -> None:

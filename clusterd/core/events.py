@@ -11,7 +11,7 @@ from clusterd.core.faults import PublicFault, Report
 from clusterd.core.gang.model import Launcher, Standing
 from clusterd.core.incidents import Diagnosis, Incident
 from clusterd.core.nodes import Isolation, NodeFacts
-from clusterd.core.pods import JobSpec, Pod
+from clusterd.core.pods import Advice, JobSpec, Pod
 from clusterd.core.policy import Strategy
 from clusterd.core.signals import RankFaults, Result, StressResult
 from clusterd.core.values import Value
@@ -32,6 +32,13 @@ class NodeGone(Event, frozen=True):
 
 class JobSeen(Event, frozen=True):
     spec: JobSpec
+
+
+class JobAdvised(Event, frozen=True):
+    """It stands until the next, whatever a `JobSeen` without advice says."""
+
+    job: str
+    advice: tuple[Advice, ...]
 
 
 class JobGone(Event, frozen=True):

@@ -21,7 +21,7 @@ from clusterd.core.effects import (
 )
 from clusterd.core.events import Event, Reply
 from clusterd.core.gang import attendance
-from clusterd.core.health import history, public
+from clusterd.core.health import history, presence, public
 from clusterd.core.health.assess import assess
 from clusterd.core.nodes import NodeMemory, NodeView
 from clusterd.core.records import Changes, Snapshot, StoredJob
@@ -33,6 +33,7 @@ _OBSERVERS: dict[type[Event], Callable[[Context, Any], None]] = {
     events.NodeSeen: observations.node_seen,
     events.NodeGone: observations.node_gone,
     events.JobSeen: observations.job_seen,
+    events.JobAdvised: observations.job_advised,
     events.JobGone: observations.job_gone,
     events.PodSeen: observations.pod_seen,
     events.PodGone: observations.pod_gone,
@@ -87,9 +88,12 @@ class Core:
         self._parked: set[str] = set()  # jobs that are due a look once the store is back
         self._errors: list[Exception] = []
         self._caught_up = False
+        stored = {record.spec.id: _digest(record) for record in snapshot.jobs}
         restart.restore(self._cx, snapshot)
         for node in self.world.nodes.values():
             node.stored_memory = _digest(node.memory)
+        for job in self.world.jobs.values():
+            job.stored_record = stored[job.id]
 
     @property
     def world(self) -> World:
@@ -120,6 +124,11 @@ class Core:
         output = Output(replies, cx.effects, self._errors)
         cx.effects, self._errors = [], []
         return output
+
+    def absorbs(self, event: Event, now: float) -> bool:
+        """Takes an event that needs no step: the heartbeat of an agent that is in no doubt."""
+        node = self.world.nodes.get(event.node) if isinstance(event, events.AgentBeat) else None
+        return node is not None and presence.hear_again(node, now)
 
     def _take(self, event: Event) -> Reply | None:
         try:
@@ -245,11 +254,12 @@ class Core:
         if digest != job.stored_record or view != job.view:
             cx.changes.jobs[job.id] = StoredJob(view, job.record)
             cx.changes.urgent |= digest != job.stored_record
-        if view != job.view:
+        if view != job.view or not job.is_told:
             cx.effects.append(JobChanged(view))
         if job.troubles_changed:
             cx.effects.append(JobFaultsChanged(jobs.faults(job)))
         job.view, job.stored_record, job.troubles_changed = view, digest, False
+        job.is_told = True
 
     def _store_memory(self, node: Node) -> None:
         digest = _digest(node.memory)

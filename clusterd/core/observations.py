@@ -28,6 +28,12 @@ def _confirm(cx: Context, *key: str) -> None:
         cx.world.unconfirmed.discard(key)
 
 
+def _touch_if_synced(cx: Context, job: Job) -> None:
+    """Until then it would be stored again with each pod. `Synced` touches every job."""
+    if cx.world.synced:
+        cx.touch(job)
+
+
 def node_seen(cx: Context, event: events.NodeSeen) -> None:
     _confirm(cx, "node", event.name)
     node = cx.node(event.name)
@@ -82,8 +88,13 @@ def job_seen(cx: Context, event: events.JobSeen) -> None:
                 cx.node(pod.node)
     elif (spec.policy, spec.other_rescheduler) != (job.policy, job.spec.other_rescheduler):
         cx.touch_troubled_nodes(job)
-    job.record.spec = spec
-    cx.touch(job)
+    job.record.spec = spec if spec.advice else replace(spec, advice=job.spec.advice)
+    _touch_if_synced(cx, job)
+
+
+def job_advised(cx: Context, event: events.JobAdvised) -> None:
+    if job := _job(cx, event.job):
+        job.record.spec = replace(job.spec, advice=event.advice)
 
 
 def job_gone(cx: Context, event: events.JobGone) -> None:
@@ -126,7 +137,7 @@ def _update_roster(cx: Context, job_id: str, old: Pod | None, new: Pod | None) -
     roster = world.rosters.setdefault(job_id, Roster())
     roster.update(old, new, cx.now)
     if job := world.jobs.get(job_id):
-        cx.touch(job)
+        _touch_if_synced(cx, job)
     elif not roster.pods:
         del world.rosters[job_id]
 

@@ -2,6 +2,8 @@
 
 import heapq
 
+from msgspec.structs import replace
+
 from clusterd.core import events, observations
 from clusterd.core.context import Context
 from clusterd.core.faults import AGENT, Part
@@ -41,8 +43,8 @@ def restore(cx: Context, snapshot: Snapshot) -> None:
     world.cluster, world.awake_since, world.unconfirmed = snapshot.cluster, cx.now, unconfirmed
     world.last_incident, world.last_entry = snapshot.last_incident, snapshot.last_entry
     world.incidents = {incident.id: incident for incident in snapshot.open_incidents}
-    for view in snapshot.nodes:
-        _restore_node(cx, view, unconfirmed)
+    for node in snapshot.nodes:
+        _restore_node(cx, node, unconfirmed)
     for name, memory in snapshot.memories.items():
         cx.node(name).memory = memory
         world.public_faults += len(memory.public)
@@ -59,6 +61,9 @@ def restore(cx: Context, snapshot: Snapshot) -> None:
             world.registered.add(job.id)
         if record.flow:
             record.flow.resumed = cx.now
+    for view in snapshot.job_views:
+        job = world.jobs[view.spec.id]
+        job.view = replace(view, spec=job.spec)  # the same, and one copy is enough
     for pod in snapshot.pods:
         observations.place(cx, pod)
         if not _is_announced(cx, pod.job):

@@ -78,6 +78,7 @@ class Job:
     launchers: dict[int, Presence] = field(default_factory=dict)  # by pod rank
     orders: Orders | None = None  # the last that they were given
     view: JobView | None = None
+    is_told: bool = False  # to the adapters, which do not know a restored view
     stored_record: int = 0  # a digest
     wake_at: float = math.inf
 

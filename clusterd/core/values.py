@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 
-class Value(Struct, frozen=True, omit_defaults=True):
-    """Immutable, so it may be handed to adapters and to the committing thread."""
+class Value(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Immutable, so it is in no cycle, and may be handed to adapters and the committing thread."""
 
 
 class State(Struct, omit_defaults=True):

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from clusterd.core.records import Changes
 
 _OBSERVED = ("nodes", "pods", "problems")
+_NONE = Changes()
 
 
 def is_empty(changes: Changes) -> bool:
-    return changes == Changes()
+    return changes == _NONE
 
 
 def next_commit(changes: Changes, observed_rows: int) -> Changes:

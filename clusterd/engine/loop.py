@@ -28,7 +28,8 @@ from clusterd.engine.port import Ledger, StoreError, UnavailableError
 log = logging.getLogger(__name__)
 
 MAX_BATCH = 256
-MAX_QUEUED = 2048
+# A flood of observations waits at its source, so that a request has few of them ahead of it.
+MAX_QUEUED = 32
 # What can be observed again is stored this late, and this many rows at a time.
 OBSERVED_DELAY = 0.1
 OBSERVED_ROWS = 200
@@ -62,7 +63,8 @@ class Engine:
         self._listeners: list[Callable[[Effect], None]] = []
         self._held: deque[Effect] = deque()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="commit")
-        self._work, self._room = asyncio.Event(), asyncio.Event()
+        self._work = asyncio.Event()
+        self._outside: deque[asyncio.Future[None]] = deque()  # those who wait for room
         self._store_by = math.inf
         self._commit_error = ""
         self._closing = False
@@ -86,17 +88,18 @@ class Engine:
 
     def post(self, event: Event) -> None:
         if not self.standing_by:
-            self._queue.append((event, None))
-            self._work.set()
+            if self._queue or not self._core.absorbs(event, self._clock()):
+                self._queue.append((event, None))
+                self._work.set()
         elif isinstance(event, ProblemSeen):
             self._problems[event.subject] = event
             if not event.cause:
                 del self._problems[event.subject]
 
     async def room(self) -> None:
-        while len(self._queue) >= MAX_QUEUED:
-            self._room.clear()
-            await self._room.wait()
+        if self._outside or len(self._queue) >= MAX_QUEUED:
+            self._outside.append(turn := asyncio.get_running_loop().create_future())
+            await turn
 
     async def ask(self, request: Request) -> Reply:
         if self.standing_by and self._tray and isinstance(request, OperatorRequest):
@@ -132,7 +135,7 @@ class Engine:
                 pass
 
     async def _wait(self) -> None:
-        if self._queue or self._core.world.store_lost != bool(self._commit_error):
+        if self._queue or self._outside or self._core.world.store_lost != bool(self._commit_error):
             await asyncio.sleep(0)
             return
         delay = min(self._core.next_deadline, self._store_by) - self._clock()
@@ -146,7 +149,9 @@ class Engine:
 
     def _next_batch(self, now: float) -> list[_Queued]:
         batch = [self._queue.popleft() for _ in range(min(len(self._queue), MAX_BATCH))]
-        self._room.set()
+        for _ in range(min(len(self._outside), MAX_QUEUED - len(self._queue))):
+            if not (turn := self._outside.popleft()).done():
+                turn.set_result(None)
         # Without the lease reports are refused too, so no deadline may pass, commit or no commit.
         if not (self._commit_error or self._leadership.holds()):
             self._lose_store(self._leadership.error or _NOT_LEADING)

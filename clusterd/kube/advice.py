@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
 import msgspec
 
+from clusterd.core.events import Event, JobAdvised
 from clusterd.core.pods import Advice
 from clusterd.kube.api import CONFIG_MAPS, UNREACHABLE, ApiError
 from clusterd.kube.cluster import Cluster
@@ -20,70 +22,83 @@ log = logging.getLogger(__name__)
 
 _KINDS = {kind.resource.group: kind.resource for kind in KINDS if kind.is_mindclusters}
 _PAUSE, _PAUSE_AFTER_FAILURE = 0.05, 5
+_SHARE_FOR_OLD_JOBS, _PAUSE_FOR_OLD_JOBS = 0.005, 1  # of a core; at least
 
 
 class Adviser:
     """Make it before the cluster runs."""
 
-    def __init__(self, cluster: Cluster, grace_over_time: float) -> None:
-        self.on_change: list[Callable[[str], None]] = []  # gets the job's id
-        self._cluster, self._grace_over_time = cluster, grace_over_time
-        self._advice: dict[str, tuple[Advice, ...]] = {}
+    def __init__(
+        self, cluster: Cluster, post: Callable[[Event], None], grace_over_time: float
+    ) -> None:
+        self._cluster, self._post, self._grace_over_time = cluster, post, grace_over_time
         self._due: dict[str, None] = {}
         self._wake = asyncio.Event()
         cluster.groups.listen(self._on_group)
 
-    def of(self, job: str) -> tuple[Advice, ...]:
-        return self._advice.get(job, ())
-
     async def run(self) -> None:
+        """The jobs that are there already may be thousands, and most have their advice stored."""
+        old, self._due = self._due, {}
+        await asyncio.gather(self._lint_new_jobs(), self._lint_old_jobs(list(old)))
+
+    async def _lint_new_jobs(self) -> None:
         while True:
             await self._wake.wait()
-            if not self._due:
-                self._wake.clear()
-                continue
-            job, pause = next(iter(self._due)), _PAUSE
-            del self._due[job]
-            try:
-                await self._lint(job)
-            except ApiError as error:
-                log.debug("cannot lint job %s: %s", job, error)
-                passing = (UNREACHABLE, HTTPStatus.TOO_MANY_REQUESTS)
-                if error.status in passing or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-                    self._due[job], pause = None, _PAUSE_AFTER_FAILURE
-            except Exception:  # advice must never end the server
-                log.exception("cannot lint job %s", job)
-            await asyncio.sleep(pause)
+            self._wake.clear()
+            while self._due:
+                job = next(iter(self._due))
+                del self._due[job]
+                await self._attempt(job)
+                await asyncio.sleep(_PAUSE)
+
+    async def _lint_old_jobs(self, jobs: list[str]) -> None:
+        while jobs:
+            cost = await self._attempt(jobs.pop())
+            await asyncio.sleep(max(cost / _SHARE_FOR_OLD_JOBS, _PAUSE_FOR_OLD_JOBS))
+
+    async def _attempt(self, job: str) -> float:
+        """Returns the processor time that the linter took."""
+        try:
+            return await self._lint(job)
+        except ApiError as error:
+            log.debug("cannot lint job %s: %s", job, error)
+            passing = (UNREACHABLE, HTTPStatus.TOO_MANY_REQUESTS)
+            if error.status in passing or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+                await asyncio.sleep(_PAUSE_AFTER_FAILURE)
+                self._make_due(job)
+        except Exception:  # advice must never end the server
+            log.exception("cannot lint job %s", job)
+        return 0
+
+    def _make_due(self, job: str) -> None:
+        self._due[job] = None
+        self._wake.set()
 
     def _on_group(self, old: PodGroup | None, new: PodGroup | None) -> None:
         if old and self._cluster.group_of(old.job) is None:
-            self._advice.pop(old.job, None)
             self._due.pop(old.job, None)
         if new is None or not new.job:
             return
         # A ConfigMap that was missing when the job was submitted may be there when it starts.
         started = old and old.status.phase != "Running" == new.status.phase
         if old is None or old.job != new.job or started:
-            self._due[new.job] = None
-            self._wake.set()
+            self._make_due(new.job)
 
-    async def _lint(self, job: str) -> None:
+    async def _lint(self, job: str) -> float:
         group = self._cluster.group_of(job)
         owner = group.metadata.controller if group else None
         kind = _KINDS.get(owner.api_version.partition("/")[0]) if owner else None
         if not (group and owner and kind and kind.kind == owner.kind):
-            return
+            return 0
         namespace = group.metadata.namespace
         objects = await self._get(kind, namespace, owner.name)
         if not objects or objects[0]["metadata"]["uid"] != job:
-            return
+            return 0
         for prefix in ("reset-config-", "rings-config-"):
             objects += await self._get(CONFIG_MAPS, namespace, prefix + owner.name)
-        advice = await asyncio.to_thread(self._advise, objects)
-        if advice != self.of(job) and self._cluster.group_of(job):
-            self._advice[job] = advice
-            for listener in self.on_change:
-                listener(job)
+        advice, cost = await asyncio.to_thread(self._advise, objects)
+        self._post(JobAdvised(job, advice))
+        return cost
 
     async def _get(self, kind: Resource, namespace: str, name: str) -> list[dict[str, Any]]:
         try:
@@ -97,5 +112,7 @@ class Adviser:
         found["metadata"].pop("managedFields", None)
         return [found]
 
-    def _advise(self, objects: list[dict[str, Any]]) -> tuple[Advice, ...]:
-        return advise([document_of(found) for found in objects], self._grace_over_time)
+    def _advise(self, objects: list[dict[str, Any]]) -> tuple[tuple[Advice, ...], float]:
+        began = time.thread_time()
+        advice = advise([document_of(found) for found in objects], self._grace_over_time)
+        return advice, time.thread_time() - began

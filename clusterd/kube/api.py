@@ -42,7 +42,11 @@ class Api:
         self._session = aiohttp.ClientSession(
             # The write queue bounds the requests, and a watch must never wait for a connection.
             connector=aiohttp.TCPConnector(ssl=credentials.tls, limit=0, keepalive_timeout=60),
-            headers={"User-Agent": f"clusterd/{__version__}", "Accept": "application/json"},
+            headers={
+                "User-Agent": f"clusterd/{__version__}",
+                "Accept": "application/json",
+                "Accept-Encoding": "identity",  # inside a cluster, gzip costs more than it saves
+            },
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 

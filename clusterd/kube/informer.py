@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Generic, TypeVar
@@ -16,10 +16,11 @@ from clusterd.manifest.objects import Object, Resource, Slim
 
 log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Object)
+_Item = TypeVar("_Item")
 Listener = Callable[[T | None, T | None], None]
 
 PAGE = 500
-_SLICE = 50  # objects handled before other tasks get a turn
+_SLICE = 25  # objects handled before other tasks get a turn
 _WATCH_SECONDS = (45, 90)  # short, as only silence past its end gives a dead connection away
 _BACKLOG_WAIT = 1  # for a resumed watch to replay what we missed, or to say that it cannot
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5
@@ -56,9 +57,9 @@ class _Stub(Slim):
     metadata: _Position
 
 
-class _Page(Slim):
+class _Page(Slim, Generic[_Item]):
     metadata: _Position
-    items: list[msgspec.Raw] | None = None
+    items: list[_Item] | None = None
 
 
 class _Change(Slim):
@@ -87,6 +88,7 @@ class Informer(Generic[T]):
         self._room, self._keep = room, keep
         self._path = selection.resource.path(selection.namespace)
         self._decode = msgspec.json.Decoder(kind).decode
+        self._decode_page = msgspec.json.Decoder(_Page[kind]).decode  # type: ignore[valid-type]
         self._version = ""
         self._settled = False  # the latest watch stayed open for a while
         self._unreadable: set[str] = set()
@@ -184,18 +186,31 @@ class Informer(Generic[T]):
 
     async def _list(self) -> None:
         seen: set[str] = set()
-        query = {**self._selection.query, "limit": str(PAGE)}
-        while True:
-            body = await self._api.request("GET", self._path, query=query)
-            page = msgspec.json.decode(body, type=_Page)
-            for count, raw in enumerate(page.items or (), 1):
-                seen.add(self._take(raw)[0])
-                await self._pace(count)
-            if not page.metadata.next_page:
-                break
-            query["continue"] = page.metadata.next_page
+        coming = asyncio.create_task(self._page(""))
+        try:
+            while True:
+                page = await coming
+                if page.metadata.next_page:  # the API server works on it while we take this one
+                    coming = asyncio.create_task(self._page(page.metadata.next_page))
+                items: Sequence[T | msgspec.Raw] = page.items or ()
+                for count, item in enumerate(items, 1):
+                    seen.add(self._take(item)[0])
+                    await self._pace(count)
+                if not page.metadata.next_page:
+                    break
+        finally:
+            coming.cancel()
         await self._drop_all_but(seen)
         self._version = page.metadata.resource_version
+
+    async def _page(self, start: str) -> _Page[T] | _Page[msgspec.Raw]:
+        query = {**self._selection.query, "limit": str(PAGE)}
+        query |= {"continue": start} if start else {}
+        body = await self._api.request("GET", self._path, query=query)
+        try:
+            return self._decode_page(body)
+        except msgspec.ValidationError:  # each object is then read by itself
+            return msgspec.json.decode(body, type=_Page[msgspec.Raw])
 
     async def _drop_all_but(self, kept: set[str]) -> None:
         for count, key in enumerate((self.objects.keys() | self._unreadable) - kept, 1):
@@ -236,13 +251,14 @@ class Informer(Generic[T]):
             await asyncio.sleep(0)
             await self._room()
 
-    def _take(self, raw: msgspec.Raw, deleted: bool = False) -> tuple[str, str]:
+    def _take(self, item: T | msgspec.Raw, deleted: bool = False) -> tuple[str, str]:
         """Returns the object's key and version."""
         try:
-            found = self._decode(raw)
+            found = self._decode(item) if isinstance(item, msgspec.Raw) else item
         except msgspec.ValidationError as error:
             # The last readable version stands.
-            stub = msgspec.json.decode(raw, type=_Stub).metadata
+            assert isinstance(item, msgspec.Raw)
+            stub = msgspec.json.decode(item, type=_Stub).metadata
             key = f"{stub.namespace}/{stub.name}".lstrip("/")
             self._note_readable(key, "" if deleted else str(error))
             if deleted:

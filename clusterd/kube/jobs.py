@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from clusterd.core.events import Event, JobGone, JobSeen
 from clusterd.core.pods import Controller, JobSpec
 from clusterd.core.policy import Policy, Success
-from clusterd.kube.advice import Adviser
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.nodes import is_ascend_950
 from clusterd.kube.objects import GROUP_NAME, UID_LABELS, Pod, PodGroup
@@ -42,18 +41,16 @@ class JobWatch:
         self,
         cluster: Cluster,
         post: Callable[[Event], None],
-        adviser: Adviser,
         pods: PodWatch,
         plugin: PluginWatch | None,
     ) -> None:
         """There is a `plugin` if jobs are to be left to it."""
-        self._cluster, self._post, self._adviser = cluster, post, adviser
+        self._cluster, self._post = cluster, post
         self._pods, self._plugin = pods, plugin
         self._specs: dict[str, JobSpec] = {}
         self._from_pods: dict[str, _FromPods] = {}
         self._owned: dict[str, set[str]] = {}  # workloads, by the UID of their owner
         self._started = False
-        adviser.on_change.append(self._update)
         if plugin:
             plugin.on_change.append(self._update_all)
 
@@ -168,7 +165,6 @@ class JobWatch:
             service=service,
             service_role=labels.get("app", "") if service else "",
             other_rescheduler=self._other_rescheduler(pods),
-            advice=self._adviser.of(job),
             controller=_controller(workload) if workload else Controller(),
         )
         return self._with_group(spec, group) if group else spec

@@ -38,14 +38,14 @@ class Platform:
         mode: Rescheduling = Rescheduling.OFF,
     ) -> None:
         self._cluster, self._post = cluster, engine.post
-        self._adviser = Adviser(cluster, grace_over_time)
+        self._adviser = Adviser(cluster, engine.post, grace_over_time)
         self._codes = CodeFiles(config_dir, cluster.problems, engine.post)
         self._info = ClusterInfo(cluster)
         self._policy = PolicyWatch(cluster, engine.post)
         self._isolations = IsolationRecord(cluster, engine.post)
         self._plugin = PluginWatch(cluster, engine.post) if mode is Rescheduling.AUTO else None
         self._pods = PodWatch(cluster, engine.post)
-        self.jobs = JobWatch(cluster, engine.post, self._adviser, self._pods, self._plugin)
+        self.jobs = JobWatch(cluster, engine.post, self._pods, self._plugin)
         taints = Taints(cluster)
         deletions = Deletions(cluster, self.jobs, taints, mode)
         self._writes = Writes(cluster, engine.post, deletions)

@@ -25,6 +25,7 @@ class Shards(Generic[E]):
         self._entries: dict[str, E] = {}
         self._members: dict[int, set[str]] = {}
         self._homes: dict[str, int] = {}
+        self._filling = -1  # the shard that got the last new node
         self._undated: dict[str, int] = {}  # entries due a new time, and the least that it may be
 
     def take_over(self, number: int, text: str) -> None:
@@ -80,10 +81,16 @@ class Shards(Generic[E]):
                 members.remove(key)
                 self._house(key, spill)
 
+    def _shard_with_room(self) -> int:
+        last = self._members.get(self._filling)
+        if last is None or len(last) >= NODES_PER_SHARD:
+            roomy = (n for n, members in self._members.items() if len(members) < NODES_PER_SHARD)
+            self._filling = min(roomy, default=max(self._members, default=-1) + 1)
+        return self._filling
+
     def _house(self, key: str, number: int | None = None) -> None:
         if number is None:
-            roomy = (n for n, members in self._members.items() if len(members) < NODES_PER_SHARD)
-            number = min(roomy, default=max(self._members, default=-1) + 1)
+            number = self._shard_with_room()
         self._homes[key] = number
         self._members.setdefault(number, set()).add(key)
         self.changed.add(number)

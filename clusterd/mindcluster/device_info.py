@@ -74,7 +74,14 @@ def read(text: str) -> tuple[Report, int]:
     config = gojson.decode(text, _Config)
     if config.check_code != gojson.check_code(config.device_info):
         raise FormatError("CheckCode does not match DeviceInfo")
-    lists = config.device_info.device_list or {}
+    lists = tuple((config.device_info.device_list or {}).items())
+    report = _report(lists, config.super_pod, config.rack, config.server_index)
+    return report, config.device_info.update_time
+
+
+@lru_cache(maxsize=1024)  # most nodes say the same, and say it again every few minutes
+def _report(items: tuple[tuple[str, str], ...], super_pod: int, rack: int, server: int) -> Report:
+    lists = dict(items)
     kind = next((t for t in _CHIP_TYPES if any(t in key for key in lists)), "npu")
     free, broken, cut_off, recovering = (
         chip_ids(lists.get(f"huawei.com/{kind}{suffix}", ""))
@@ -83,15 +90,14 @@ def read(text: str) -> tuple[Report, int]:
     entries = gojson.decode(lists.get(f"huawei.com/{kind}-Fault") or "[]", list[_FaultEntry])
     listed = [fault for entry in entries for fault in _split(entry)]
     faults = {f.key: f for f in sorted(listed, key=lambda fault: fault.level.severity)}
-    place = config.super_pod, config.rack, config.server_index
+    place = super_pod, rack, server
     original = _Original(kind, sorted(free), sorted(cut_off), sorted(recovering), *place)
-    report = Report(
+    return Report(
         faults=tuple(faults[key] for key in sorted(faults)),
         devices=_devices(kind, frozenset(free + broken + cut_off + recovering)),
         broken=frozenset(broken),
         original=sys.intern(msgspec.json.encode(original).decode()),
     )
-    return report, config.device_info.update_time
 
 
 def _split(entry: _FaultEntry) -> Iterator[Fault]:

@@ -86,7 +86,8 @@ class JobRecord:
 
     @property
     def size(self) -> int:
-        return max([self.group.size if self.group else 0, *+self._least_pods])
+        asked = (least for least, pods in self._least_pods.items() if pods)
+        return max([self.group.size if self.group else 0, *asked])
 
     @property
     def is_gone(self) -> bool:

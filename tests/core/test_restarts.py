@@ -3,12 +3,19 @@
 import pytest
 
 from clusterd.core import events
-from clusterd.core.effects import MaintenanceReport, NicOrder, RestartFile, StressOrder, Write
+from clusterd.core.effects import (
+    JobChanged,
+    MaintenanceReport,
+    NicOrder,
+    RestartFile,
+    StressOrder,
+    Write,
+)
 from clusterd.core.events import Status
 from clusterd.core.faults import Level
 from clusterd.core.flows import Phase
 from clusterd.core.machine import Core
-from clusterd.core.pods import Steering
+from clusterd.core.pods import Advice, Steering
 from clusterd.core.policy import Strategy, SubHealth
 from clusterd.core.records import Snapshot
 from clusterd.core.signals import FaultType, Result, StressResult, StressVerdict
@@ -208,3 +215,25 @@ def test_a_leader_that_was_replaced_during_the_outage_hears_nothing_old():
     story.restart(meanwhile=[events.PodGone(job.pods[0].uid)])
     job.create(0, "node-0")
     assert (job.connect().heard(), job.phase) == ([], "idle")
+
+
+def test_a_restart_stores_only_the_jobs_that_have_changed_but_tells_of_all(monkeypatch):
+    story, stored = Story(), []
+    story.job("steady")
+    shrunk = story.job("shrunk", first_node=2)
+    monkeypatch.setattr(story._ledger, "commit", lambda changes: stored.extend(changes.jobs))
+    story.take(JobChanged)
+    story.restart(meanwhile=[events.PodGone(shrunk.pods[1].uid)])
+    assert stored == ["shrunk"]
+    assert {told.job.spec.id for told in story.take(JobChanged)} == {"steady", "shrunk"}
+
+
+def test_advice_outlasts_a_restart_and_gives_way_to_newer():
+    story, advice = Story(), (Advice(3, "warning", "no checkpoint folder"),)
+    job = story.job()
+    story.post(events.JobAdvised(job.id, advice))
+    story.restart()
+    job.change(size=3)
+    assert story.all(JobChanged)[-1].job.spec.advice == advice
+    story.post(events.JobAdvised(job.id, ()))
+    assert story.all(JobChanged)[-1].job.spec.advice == ()

@@ -155,3 +155,41 @@ async def test_jobs_that_wait_for_the_store_cost_nothing_meanwhile(rig, monkeypa
 
     rig.ledger.broken = False
     await rig.until(lambda: "pre-exit" in rig.signals())
+
+
+async def test_a_request_overtakes_a_flood_that_waits_for_room(rig):
+    names = [f"flood-{number}" for number in range(50 * loop.MAX_QUEUED)]
+
+    async def observe(name):
+        await rig.engine.room()
+        rig.engine.post(events.NodeSeen(name, NodeFacts()))
+
+    def seen():
+        changed = (e.node.name for e in rig.effects if isinstance(e, effects.NodeChanged))
+        return [name for name in changed if name.startswith("flood")]
+
+    flood = [asyncio.create_task(observe(name)) for name in names]
+    await asyncio.sleep(0)
+    flood[-2].cancel()  # a waiter that has gone holds up nobody
+    await rig.engine.ask(REPORT)
+    assert len(seen()) <= 3 * loop.MAX_QUEUED
+    await flood[-1]
+    await rig.engine.ask(events.Init("job"))
+    assert seen() == [*names[:-2], names[-1]]
+
+
+async def test_heartbeats_keep_an_agent_alive_and_bring_a_silent_one_back(rig):
+    async def state_after(seconds, *posted):
+        rig.now += seconds
+        for event in posted:
+            rig.engine.post(event)
+        await rig.engine.ask(events.Init("job"))
+        await rig.engine.ask(events.Init("job"))
+        views = [e.node for e in rig.effects if isinstance(e, effects.NodeChanged)]
+        return [view.agent for view in views if view.name == "n0"][-1]
+
+    assert await state_after(0, events.AgentReported("n0", Report())) == "reporting"
+    for _ in range(100):
+        assert await state_after(2, events.AgentBeat("n0")) == "reporting"
+    assert [await state_after(2) for _ in range(31)][-3:] == ["reporting", "silent", "silent"]
+    assert await state_after(2, events.AgentBeat("n0")) == "reporting"

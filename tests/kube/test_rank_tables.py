@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from clusterd.core.events import JobSeen
+from clusterd.core.events import JobAdvised, JobSeen
 from clusterd.kube.platform import Platform
 from clusterd.kube.rank_tables import RankTables
 from clusterd.mindcluster.hccl.table import Form
@@ -113,7 +113,7 @@ async def test_a_live_job_gets_its_findings(plane, space, tmp_path):
     cluster = await connect(plane.kubeconfig, engine)
 
     def rules():
-        return {one.rule for seen in engine.seen(JobSeen)[-1:] for one in seen.spec.advice}
+        return {one.rule for seen in engine.seen(JobAdvised)[-1:] for one in seen.advice}
 
     async with running(Platform(cluster, engine, tmp_path).run(), cluster.run()):
         await eventually(lambda: rules() == {5, 19, 24, 35})  # the template names no image

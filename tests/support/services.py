@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import grpc
 import pytest
 
-from clusterd.cli.wiring import Wiring, services
+from clusterd.cli.wiring import Wiring, reports, services
 from clusterd.settings import Settings
 from clusterd.wire import public_fault_pb2
 from tests.support.waiting import running
@@ -21,7 +21,7 @@ async def serving(engine, folder, cluster=None, first_start=False):
     settings = Settings(site_config_dir=folder, image_config_dir=folder, pending_reason_period=0.02)
     wiring = Wiring(engine, settings, server, tasks.append, first_start=first_start)
     if cluster:
-        services.attach(wiring, cluster)
+        reports.attach(wiring, cluster)
         tasks.append(cluster.run())
     else:
         services.attach_without_cluster(wiring)

@@ -2,7 +2,7 @@
 
 import os
 
-from clusterd.cli.wiring import StartError, Wiring, diagnosis, rank_tables, services
+from clusterd.cli.wiring import StartError, Wiring, diagnosis, rank_tables, reports
 from clusterd.kube.api import Api
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.credentials import CredentialsError, load_credentials
@@ -37,7 +37,7 @@ async def attach(wiring: Wiring) -> Cluster:
             logs.on_pod(old, new)
 
     cluster.pods.listen(read_logs_of_jobs)
-    services.attach(wiring, cluster)
+    reports.attach(wiring, cluster)
     rank_tables.attach(wiring, cluster)
 
     async def lead() -> None:

@@ -30,6 +30,14 @@ def hear(cx: Context, node: Node) -> None:
         cx.touch_jobs_on(node)
 
 
+def hear_again(node: Node, now: float) -> bool:
+    """False, and nothing is noted, if more than the time would change."""
+    if node.agent is not AgentState.REPORTING or node.losses:
+        return False
+    node.heard = now
+    return True
+
+
 def _may_have_gone_with_it(cx: Context, node: Node) -> bool:
     if node.agent is not AgentState.SILENT:
         return node.agent is not AgentState.ABSENT

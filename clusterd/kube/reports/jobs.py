@@ -42,13 +42,13 @@ class JobBook:
         self._settling: dict[str, asyncio.TimerHandle] = {}
         self._expiring: dict[str, asyncio.TimerHandle] = {}
         self._new_serials: set[str] = set()
-        cluster.groups.listen(self._group_changed)
-        cluster.pods.listen(self._pod_changed)
         cluster.nodes.listen(self._node_changed)
 
     async def load(self, past: Mapping[str, Past]) -> None:
         """`past` is what the summaries said of each job when the server last ran."""
         await self._cluster.listed()
+        await self._cluster.groups.follow(self._group_changed)
+        await self._cluster.pods.follow(self._pod_changed)
         self._past = past
         for count, job in enumerate(list(self.records), 1):
             if job in self.records and job not in self.summaries:

@@ -1,0 +1,24 @@
+"""Keeps Python's cycle collector from walking the whole cluster again and again."""
+
+import gc
+
+from clusterd.core.effects import CaughtUp, Effect
+
+_YOUNG = 10_000  # objects; a look at these takes about a millisecond
+_NEVER = 10**9
+
+
+def expect_growth() -> None:
+    """While a cluster is read in, full collections would take a quarter of the time for nothing."""
+    gc.set_threshold(_YOUNG, 3, _NEVER)
+
+
+def settle() -> None:
+    """What is there now is freed by its reference count, or lives for good."""
+    gc.freeze()
+    gc.set_threshold(_YOUNG, 3, 10)
+
+
+def settle_when_caught_up(effect: Effect) -> None:
+    if isinstance(effect, CaughtUp):
+        settle()

@@ -1,0 +1,61 @@
+"""The five services that only inform, and the Kubernetes objects behind them."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from clusterd.cli import collector
+from clusterd.cli.wiring import Wiring
+from clusterd.cli.wiring.services import serve_faults, serve_jobs, serve_public_faults
+from clusterd.kube.cluster import Cluster
+from clusterd.kube.reports.jobs import JobBook
+from clusterd.kube.reports.ping_mesh import PingMeshWriter
+from clusterd.kube.reports.profiling import SwitchMaps
+from clusterd.kube.reports.public_faults import PublicFaultMaps
+from clusterd.kube.reports.scheduling import SchedulingWriter
+from clusterd.kube.reports.service_tables import TableParts
+from clusterd.kube.reports.statistics import StatisticsWriter
+from clusterd.kube.reports.summaries import SummaryWriter
+from clusterd.kube.reports.workloads import Workloads
+from clusterd.rpc.profiling import ProfilingService
+from clusterd.rpc.rank_tables import ConfigService
+from clusterd.wire.config_pb2_grpc import add_ConfigServicer_to_server
+from clusterd.wire.profiling_pb2_grpc import add_TrainingDataTraceServicer_to_server
+
+
+def attach(wiring: Wiring, cluster: Cluster) -> None:
+    directory = serve_faults(wiring)
+    fault_maps = PublicFaultMaps(cluster, wiring.engine, wiring.first_start)
+    intake = serve_public_faults(wiring, directory, fault_maps.ready)
+
+    book, workloads = JobBook(cluster), Workloads(cluster)
+    summaries = SummaryWriter(cluster, book)
+    book.listeners.append(serve_jobs(wiring))
+
+    tables = TableParts(cluster, book)
+    config = ConfigService(tables)
+    tables.on_change.append(config.changed)
+    add_ConfigServicer_to_server(config, wiring.grpc)
+
+    profiling = ProfilingService(directory, SwitchMaps(cluster, book, summaries))
+    add_TrainingDataTraceServicer_to_server(profiling, wiring.grpc)
+
+    statistics = StatisticsWriter(cluster, book, workloads)
+    scheduling = SchedulingWriter(cluster, book, workloads, wiring.settings.pending_reason_period)
+    # MindCluster's own switch for the ping mesh. Nothing is written under that folder.
+    mesh_folder = os.environ.get("RAS_NET_ROOT_PATH")
+    if mesh_folder and Path(mesh_folder).is_dir():
+        wiring.spawn(PingMeshWriter(cluster).run())
+
+    async def run() -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(fault_maps.run(intake))
+            await directory.loaded.wait()  # reports must not delay the first decision
+            tasks.create_task(summaries.start())
+            tasks.create_task(tables.start())
+            tasks.create_task(statistics.run())
+            tasks.create_task(scheduling.run())
+            await book.loaded.wait()
+            collector.settle()
+
+    wiring.spawn(run())
