@@ -26,7 +26,7 @@ class _Failure(NamedTuple):
 class PodLogs:
     def __init__(self, cluster: Cluster, diagnoser: Diagnoser) -> None:
         self._cluster, self._diagnoser = cluster, diagnoser
-        self._allowed = True
+        self._was_refused = False
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
         """A pod that is being deleted did not fail: it was stopped."""
@@ -58,14 +58,14 @@ class PodLogs:
         }
         text = b""
         try:
-            for lines in _TAILS if self._allowed and failure.container else ():
+            for lines in _TAILS if failure.container else ():
                 tail = {"tailLines": str(lines)}
                 text = await self._cluster.api.request("GET", path, query=query | tail)
                 if len(text) < _MOST_BYTES:
                     break
         except ApiError as error:
-            if error.status == HTTPStatus.FORBIDDEN and self._allowed:
-                self._allowed = False
+            if error.status == HTTPStatus.FORBIDDEN and not self._was_refused:
+                self._was_refused = True
                 log.info("without the right to get pods/log, only termination messages are read")
             log.debug("cannot read the log of %s: %s", pod.metadata.key, error)
         # A successor has the same name, and the kubelet reports a lost log in the log's place.
