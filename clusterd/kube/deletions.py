@@ -50,7 +50,7 @@ class Deletions:
                 done(f"pod {write.pod.name} is not deleted, because {taint_error}")
             else:
                 action = partial(self._delete, write)
-                self._cluster.writer.submit(write.key, action, Priority.RECOVERY, done)
+                self._cluster.writer.submit(write.key, action, Priority.EVICTION, done)
 
     def _end(self, write: DeletePod, done: Done, error: str) -> None:
         job = write.job.id

@@ -30,12 +30,13 @@ _PASSING = (
 
 class Priority(IntEnum):
     RECOVERY = 0  # a job waits for it
-    HEALTH = 1  # the scheduler acts on it
-    BULK = 2
+    EVICTION = 1  # so too, but a storm brings thousands, and a restart takes long anyway
+    HEALTH = 2  # the scheduler acts on it
+    BULK = 3
 
 
 # Each has requests of its own in flight, so slow writes of one kind hold up no other.
-_IN_FLIGHT = {Priority.RECOVERY: 16, Priority.HEALTH: 4, Priority.BULK: 2}
+_IN_FLIGHT = {Priority.RECOVERY: 16, Priority.EVICTION: 16, Priority.HEALTH: 4, Priority.BULK: 2}
 
 
 class RefusedError(Exception):

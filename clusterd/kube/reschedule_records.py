@@ -44,20 +44,18 @@ class RescheduleRecords:
         )
         self._jobs: dict[str, JobView] = {}  # those that we reschedule
         self._closed: dict[str, NodeView] = {}
-        self._retries: dict[str, tuple[str, int]] = {}  # by job: its key, and how many are left
+        self._retries: dict[str, str] = {}  # each job's entry
         self._histories: dict[str, formats.History] = {}
         self._inherited: dict[str, formats.History] = {}  # by key
         self._faulty: dict[str, dict[str, formats.Task]] = {}  # of the round in hand, by job
         self._touched: set[str] = set()
+        self._stale = {_RETRIES_MAP, _HISTORY_MAP}
         self._caught_up, self._changed = asyncio.Event(), asyncio.Event()
-        self._reporter = {
-            name: partial(cluster.problems.set, f"Writing ConfigMap {name}")
-            for name in (_RETRIES_MAP, _HISTORY_MAP)
-        }
+        self._reporter = {name: partial(self._note_outcome, name) for name in self._stale}
         deletions.on_settled.append(self._touch)
         self._retries_map.listen(self._on_retries_map)
         if plugin:
-            plugin.on_change.append(self._changed.set)
+            plugin.on_change.append(partial(self._outdate, _RETRIES_MAP, _HISTORY_MAP))
 
     def on_effect(self, effect: Effect) -> None:
         match effect:
@@ -71,10 +69,10 @@ class RescheduleRecords:
                 self._forget(job_id)
             case effects.NodeChanged(node=node) if node.closed:
                 self._closed[node.name] = node
-                self._changed.set()
+                self._outdate(_RETRIES_MAP)
             case effects.NodeChanged(node=NodeView(name=name)) | effects.NodeForgotten(name=name):
                 if self._closed.pop(name, None):
-                    self._changed.set()
+                    self._outdate(_RETRIES_MAP)
             case DeletePod():
                 self._note(effect)
             case effects.CaughtUp():
@@ -101,11 +99,22 @@ class RescheduleRecords:
         self._touched.add(job)
         self._changed.set()
 
+    def _outdate(self, *names: str) -> None:
+        self._stale.update(names)
+        self._changed.set()
+
+    def _note_outcome(self, name: str, error: str) -> None:
+        self._cluster.problems.set(f"Writing ConfigMap {name}", error)
+        if error:
+            self._stale.add(name)  # for the next round
+
     def _forget(self, job: str) -> None:
-        for kept in (self._retries, self._histories, self._faulty):
-            kept.pop(job, None)
-        if self._jobs.pop(job, None):
-            self._changed.set()
+        self._jobs.pop(job, None)
+        self._faulty.pop(job, None)
+        if self._retries.pop(job, None):
+            self._outdate(_RETRIES_MAP)
+        if self._histories.pop(job, None):
+            self._outdate(_HISTORY_MAP)
 
     def _note(self, write: DeletePod) -> None:
         if write.grounds and (pod := self._pods.told(write.pod.uid)):
@@ -121,19 +130,24 @@ class RescheduleRecords:
         if not pending:
             tasks = self._faulty.pop(spec.id, {}).values()
             history = history.with_round(job.reschedulings, tasks, time.time())
-        self._histories[spec.id] = history
+        if history.reschedule_records and history != self._histories.get(spec.id):
+            self._histories[spec.id] = history
+            self._stale.add(_HISTORY_MAP)
         if spec.group and spec.policy.retries and job.budget:
             done = max(history.total_reschedule_times, job.reschedulings - pending)
-            self._retries[spec.id] = key, max(job.budget - done, 0)
+            entry = formats.retries_entry(key, spec.id, max(job.budget - done, 0))
+            if entry != self._retries.get(spec.id):
+                self._retries[spec.id] = entry
+                self._stale.add(_RETRIES_MAP)
 
     def _publish(self) -> None:
         writer = self._cluster.writer
-        histories = [history for history in self._histories.values() if history.reschedule_records]
-        if histories or _is_ours(self._history_map.objects):
-            data = {_HISTORY: formats.write_histories(histories)}
+        stale, self._stale = self._stale, set()
+        if _HISTORY_MAP in stale and (self._histories or _is_ours(self._history_map.objects)):
+            data = {_HISTORY: formats.write_histories(self._histories.values())}
             done = self._reporter[_HISTORY_MAP]
             writer.put_config_map(MINDX_DL, _HISTORY_MAP, data, labels=OUR_LABEL, done=done)
-        if self._retries or _is_ours(self._retries_map.objects):
+        if _RETRIES_MAP in stale and (self._retries or _is_ours(self._retries_map.objects)):
             writer.put_config_map(
                 VOLCANO_SYSTEM,
                 _RETRIES_MAP,
@@ -145,17 +159,17 @@ class RescheduleRecords:
             )
 
     def _retries_data(self) -> dict[str, str]:
-        return {
-            _RETRIES: formats.write_retries(self._retries),
-            "fault-node": formats.write_fault_nodes(self._closed.values()),
-        }
+        text, left_out = formats.write_retries(self._retries.values())
+        cause = f"it is full, so {left_out} jobs end at their first failed pod" if left_out else ""
+        self._cluster.problems.set(f"ConfigMap {_RETRIES_MAP} {_RETRIES}", cause)
+        return {_RETRIES: text, "fault-node": formats.write_fault_nodes(self._closed.values())}
 
     def _on_retries_map(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
         is_foreign = new is not None and not _is_ours({"": new})
         warning = "the Ascend plugin has written it, and may still be rescheduling jobs"
         self._cluster.problems.set(f"ConfigMap {_RETRIES_MAP}", warning if is_foreign else "")
         if new is None:
-            self._changed.set()
+            self._outdate(_RETRIES_MAP)
 
 
 def _is_ours(maps: dict[str, ConfigMap]) -> bool:

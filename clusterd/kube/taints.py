@@ -76,7 +76,7 @@ class Taints:
         writer, action = self._cluster.writer, partial(self._write, name)
         answer = self._answers.setdefault(name, partial(self._answered, name))
         for waiter in filter(None, (answer, done)):
-            writer.submit(_key(name), action, Priority.RECOVERY, waiter)
+            writer.submit(_key(name), action, Priority.EVICTION, waiter)
 
     def _answered(self, name: str, error: str) -> None:
         if not self._cluster.writer.holds(_key(name)):

@@ -1,6 +1,8 @@
 """When each job ran, failed and stopped: the content of `current-job-statistic`."""
 
+import math
 from collections.abc import Iterable
+from operator import attrgetter
 
 from msgspec import field
 
@@ -47,7 +49,8 @@ def read_statistics(text: str) -> list[Statistic]:
 
 def write_statistics(statistics: Iterable[Statistic]) -> dict[str, str]:
     """If not all fit, those that stopped longest ago are left out. `totalJob` counts them too."""
-    ordered = sorted(statistics, key=lambda one: (bool(one.stopped), -one.stopped, one.id))
+    ordered = sorted(statistics, key=attrgetter("id"))
+    ordered.sort(key=lambda one: -one.stopped or -math.inf)
     listed = ordered[:_MOST_JOBS]
     while (size := len((text := gojson.encode(listed)).encode())) > _MOST_BYTES:
         del listed[len(listed) * _MOST_BYTES // size :]

@@ -1,9 +1,10 @@
 """What the Ascend plugin records of its reschedulings, for the operator and for people."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping
+from bisect import bisect_right
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from itertools import islice
+from itertools import accumulate, islice
 
 from msgspec import field
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from clusterd.mindcluster.levels import chip_name
 _MOST_RECORDS = _MOST_TASKS = 10
 _MOST_BYTES = 950 * 1024
 _MOST_NODES = 500
+_MOST_RETRY_BYTES = 800 * 1024  # they share their ConfigMap with the nodes
 
 
 class Task(gojson.Record, rename="pascal"):
@@ -67,10 +69,14 @@ def write_histories(histories: Collection[History]) -> str:
     return ""
 
 
-def write_retries(left: Mapping[str, tuple[str, int]]) -> str:
-    """`left` gives each job's key and count, by its UID."""
-    entries = {key: {"UUID": uid, "Times": times} for uid, (key, times) in left.items()}
-    return gojson.encode(entries) if entries else ""
+def retries_entry(key: str, uid: str, times: int) -> str:
+    return gojson.encode({key: {"UUID": uid, "Times": times}})[1:-1]
+
+
+def write_retries(entries: Collection[str]) -> tuple[str, int]:
+    """The text, and how many of the last entries did not fit."""
+    kept = bisect_right(list(accumulate(len(entry) + 1 for entry in entries)), _MOST_RETRY_BYTES)
+    return f"{{{','.join(islice(entries, kept))}}}" if entries else "", len(entries) - kept
 
 
 def write_fault_nodes(nodes: Iterable[NodeView]) -> str:

@@ -29,11 +29,12 @@ async def test_recoveries_go_first_and_a_newer_write_replaces_one_that_waits():
     queue, log, answers = WriteQueue(rate=1000), [], []
     queue.submit("bulk", noting(log, "bulk"), Priority.BULK)
     queue.submit("raised", noting(log, "old"), Priority.BULK, lambda _: answers.append("old"))
+    queue.submit("eviction", noting(log, "eviction"), Priority.EVICTION)
     queue.submit("health", noting(log, "health"), Priority.HEALTH)
     queue.submit("raised", noting(log, "new"), Priority.RECOVERY, lambda _: answers.append("new"))
     async with running(queue.run()):
-        await eventually(lambda: len(log) == 3)
-    assert log == ["new", "health", "bulk"]
+        await eventually(lambda: len(log) == 4)
+    assert log == ["new", "eviction", "health", "bulk"]
     assert answers == ["old", "new"]
 
 

@@ -36,7 +36,7 @@ class StatisticsWriter:
             self._update(job)
         await self._book.loaded.wait()
         async for _ in rounds(self._changed, SPACING):
-            data = write_statistics(self._statistics.values())
+            data = await asyncio.to_thread(write_statistics, list(self._statistics.values()))
             self._cluster.writer.put_config_map(MINDX_DL, _NAME, data)
 
     def summarised(self, summary: Summary) -> None:

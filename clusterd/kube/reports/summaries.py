@@ -26,6 +26,8 @@ from clusterd.mindcluster.job_summaries import (
     read_past,
 )
 
+_FEW_SERVERS = 50
+
 Name = tuple[str, str]  # a namespace, and the name of a job or of a ConfigMap
 
 
@@ -86,7 +88,9 @@ class SummaryWriter:
                 stored[part] = b""
                 await self._if_there("PATCH", namespace, part, {"data": last_words})
             return
-        parts = summary.config_maps() if summary else {}
+        # A large job's table takes long enough to hold up its own recovery.
+        is_large = summary and summary.table and len(summary.table.servers) > _FEW_SERVERS
+        parts = await asyncio.to_thread(_parts, summary) if is_large else _parts(summary)
         for part in stored.keys() - parts.keys():
             # A job called `llm-1` has the same ConfigMap as part 1 of the job `llm`.
             other = namespace, part.removeprefix(NAME_PREFIX)
@@ -97,8 +101,8 @@ class SummaryWriter:
             del self._stored[name]
             return
         # Last part first: a reader that starts at part 0 then finds all the others.
-        for part, data in reversed(parts.items()):
-            if stored.get(part) != (digest := _digest(data)):
+        for part, (data, digest) in reversed(parts.items()):
+            if stored.get(part) != digest:
                 stored[part] = b""  # unknown, should the request fail
                 patch = {
                     "metadata": {"labels": summary.labels()},
@@ -113,6 +117,11 @@ class SummaryWriter:
         except ApiError as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
+
+
+def _parts(summary: Summary | None) -> dict[str, tuple[dict[str, str], bytes]]:
+    parts = summary.config_maps() if summary else {}
+    return {name: (data, _digest(data)) for name, data in parts.items()}
 
 
 def _digest(data: Mapping[str, str]) -> bytes:
