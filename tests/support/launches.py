@@ -86,7 +86,10 @@ class Launches:
 
     def trap(self, rank, step, place, kind=""):
         (self.folder / f"trap-{rank}-{step}-{place}").write_text(kind)
-        return Trap(self.folder / f"sprung-{rank}-{step}-{place}")
+        return Trap(self.folder / f"sprung-{rank}-{step}-{place}", self._is_launching)
+
+    def _is_launching(self):
+        return any(one.poll() is None for one in self._processes if "launch" in one.args)
 
     def _notes(self, word):
         lines = (line.split() for line in lines_of(self.folder / "notes"))
@@ -109,12 +112,13 @@ class Launches:
 
 
 class Trap:
-    def __init__(self, file):
-        self._file = file
+    def __init__(self, file, can_spring):
+        self._file, self._can_spring = file, can_spring
 
     def sprung(self):
         """The process id of the rank, which waits in the trap."""
-        until(self._file.exists, self._file.name, PATIENCE)
+        until(lambda: self._file.exists() or not self._can_spring(), self._file.name, PATIENCE)
+        assert self._file.exists(), "every launcher has ended"
         return int(self._file.read_text())
 
     def kill(self, how=signal.SIGKILL):

@@ -4,6 +4,7 @@ import math
 import os
 import signal
 import socket
+import tempfile
 import threading
 import time
 from collections.abc import Mapping
@@ -26,6 +27,13 @@ _STACK_BYTES = 1 << 20
 _STACK_LINES = 60
 
 
+def _nameless_file() -> int:
+    if hasattr(os, "memfd_create"):  # conda's builds of Python may lack it
+        return os.memfd_create("clusterd")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
 class RankProcess:
     def __init__(
         self,
@@ -43,7 +51,7 @@ class RankProcess:
         self._signals: set[int] = set()
         self._hung = self._saving = False
         self._stack: tuple[str, ...] = ()
-        self._stack_file, progress_file = os.memfd_create("stack"), os.memfd_create("progress")
+        self._stack_file, progress_file = _nameless_file(), _nameless_file()
         os.ftruncate(progress_file, Progress.SIZE)
         self.progress = Progress(progress_file)
         self.progress.allow(plan.flags.start_timeout)
