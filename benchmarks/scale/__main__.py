@@ -1,6 +1,6 @@
 """The cost of a large cluster, and how fast the server decides in one.
 
-python -m benchmarks.scale [--nodes 16000] [--agents N] [--postgres] [--json]
+python -m benchmarks.scale [--nodes 16000] [--agents N] [--cost-only] [--postgres] [--json]
 
 Without --agents, only the nodes whose faults are timed have one.
 """
@@ -9,6 +9,7 @@ import argparse
 import gc
 import json
 import os
+import sys
 import time
 
 from benchmarks.scale import rows
@@ -31,7 +32,9 @@ def measure(rig, args):
     until(rig.agents.last_greeted, "the agents")
     rig.settle()
     yield "settled", {"after_s": round(time.time() - server.started), "cpu_s": round(server.cpu())}
-    yield "idle", rows.idle(rig, args.idle) | {"mib": server.mib()}
+    yield "idle", rows.idle(server, args.idle) | {"mib": server.mib()}
+    if args.cost_only:
+        return
     yield "signals", rows.signals(rig, args.samples)
     yield "agent_faults", rows.agent_faults(rig, timed)
     yield "large_job", rows.large_job(rig, 5)
@@ -47,6 +50,7 @@ def main():
     parser.add_argument("--agents", type=int, default=0)
     parser.add_argument("--samples", type=int, default=200)
     parser.add_argument("--idle", type=int, default=60, help="seconds")
+    parser.add_argument("--cost-only", action="store_true", help="stop after the idle cost")
     parser.add_argument("--postgres", action="store_true")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
@@ -58,8 +62,7 @@ def main():
         figures = {}
         for name, row in measure(rig, args):
             figures[name] = row
-            if not args.json:
-                print(f"{name}: {json.dumps(row)}", flush=True)
+            print(f"{name}: {json.dumps(row)}", file=sys.stderr if args.json else sys.stdout)
     if args.json:
         print(json.dumps(figures))
 

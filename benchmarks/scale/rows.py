@@ -15,10 +15,10 @@ STORM_WATCH = 3
 SPACING = 0.05  # between samples, so that they spread over the server's periodic work
 
 
-def idle(rig, seconds):
-    before = rig.server.cpu()
+def idle(server, seconds):
+    before = server.cpu()
     time.sleep(seconds)
-    return {"cpu_percent": round(100 * (rig.server.cpu() - before) / seconds, 1)}
+    return {"cpu_percent": round(100 * (server.cpu() - before) / seconds, 1)}
 
 
 def _answered(client, report, arguments, expected, meanwhile=None):

@@ -116,19 +116,27 @@ def _daemon_pod(node):
     return _running(merged(bare, _daemon_marks(DAEMONS[0], node)), node)
 
 
-def _recorded(admin, body):
+def write(admin, body):
+    """Creates the object and reports its status. Returns it as it is stored."""
     meta, kind = body["metadata"], body["kind"]
     where = path(kind, meta.get("namespace"), meta["name"])
-    made = admin.http.post(where.rpartition("/")[0], json=body, params={"fieldManager": "maker"})
-    if kind in ("Node", "Pod", "AscendJob"):
+    unmanaged = merged(body, {"metadata": {"managedFields": None, "uid": None}})
+    made = admin.http.post(
+        where.rpartition("/")[0], json=unmanaged, params={"fieldManager": "maker"}
+    )
+    if kind in ("Pod", "AscendJob"):
         made = admin.http.patch(
             f"{where}/status",
             json={"status": body["status"]},
             params={"fieldManager": "reporter"},
             headers={"Content-Type": "application/merge-patch+json"},
         )
-    admin.delete(kind, meta.get("namespace"), meta["name"])
-    pattern = made.raise_for_status().json()
+    return made.raise_for_status().json()
+
+
+def _recorded(admin, body):
+    pattern, meta = write(admin, body), body["metadata"]
+    admin.delete(body["kind"], meta.get("namespace"), meta["name"])
     del pattern["metadata"]["uid"], pattern["metadata"]["resourceVersion"]
     return pattern
 

@@ -4,6 +4,7 @@ import asyncio
 import math
 import re
 from collections.abc import Sized
+from functools import lru_cache
 from typing import Any
 
 import grpc
@@ -78,17 +79,9 @@ def _decode(report: agent_pb2.AgentReport) -> Report:
     lists: tuple[Sized, ...] = (report.devices, report.faults, report.probe_errors, report.holders)
     if max(map(len, (*lists, *(holder.devices for holder in report.holders)))) > MAX_ITEMS:
         raise ValueError(f"a list in the report has over {MAX_ITEMS} items")
-    devices = tuple(
-        Device(
-            _name(d.id, "a device id"), _text(d.model), _text(d.bus), _text(d.resource), d.virtual
-        )
-        for d in report.devices
-    )
-    if len({device.id for device in devices}) < len(devices):
-        raise ValueError("two devices have the same id")
     return Report(
         faults=tuple(map(_decode_fault, report.faults)),
-        devices=devices,
+        devices=_decode_devices(tuple(d.SerializeToString() for d in report.devices)),
         probe_errors=tuple(
             (_name(e.probe, "a probe"), _text(e.cause)) for e in report.probe_errors
         ),
@@ -101,6 +94,19 @@ def _decode(report: agent_pb2.AgentReport) -> Report:
             for holder in report.holders
         ),
     )
+
+
+@lru_cache(maxsize=16)  # most nodes are alike
+def _decode_devices(encoded: tuple[bytes, ...]) -> tuple[Device, ...]:
+    devices = tuple(
+        Device(
+            _name(d.id, "a device id"), _text(d.model), _text(d.bus), _text(d.resource), d.virtual
+        )
+        for d in map(agent_pb2.AgentReport.Device.FromString, encoded)
+    )
+    if len({device.id for device in devices}) < len(devices):
+        raise ValueError("two devices have the same id")
+    return devices
 
 
 def _decode_fault(fault: agent_pb2.AgentReport.Fault) -> Fault:

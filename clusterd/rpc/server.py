@@ -12,6 +12,7 @@ from clusterd.access.watched import Watched
 from clusterd.rpc.permissions import RULES
 
 _MIB = 1024 * 1024
+_MOST_WAITING_CALLS = 16_384
 _OPTIONS = {
     "grpc.max_receive_message_length": 4 * _MIB,
     "grpc.max_send_message_length": 8 * _MIB,
@@ -19,6 +20,10 @@ _OPTIONS = {
     # What a stream may send ahead of our reading. Probing would let it grow to many MiB.
     "grpc.http2.lookahead_bytes": 64 * 1024,
     "grpc.http2.bdp_probe": 0,
+    # After a restart all agents call at once. Past 1,000, gRPC would have them start over.
+    "grpc.server.max_pending_requests": _MOST_WAITING_CALLS,
+    "grpc.server.max_pending_requests_hard_limit": _MOST_WAITING_CALLS,
+    "grpc.enable_channelz": 0,  # it keeps records on each connection that nobody reads
     "grpc.server_handshake_timeout_ms": 20_000,
     # Otherwise a second server would share the port instead of failing.
     "grpc.so_reuseport": 0,
