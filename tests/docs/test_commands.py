@@ -239,6 +239,7 @@ def walks(request, tmp_path_factory):
         yield started
 
 
+@pytest.mark.timeout(400)  # the first shares its time with the others
 @pytest.mark.parametrize("walk", WALKS)
 def test_a_reader_can_follow(walk, walks):
     walks[walk].result()
