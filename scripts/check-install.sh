@@ -75,7 +75,7 @@ check() {
       # From conda-forge, which has a small CPU build of the oldest PyTorch that is allowed.
       torch=$(sed -n 's/^torch = \["torch>=\(.*\)"\]/\1/p' pyproject.toml)
       uv venv --system-site-packages "$scratch/$1" \
-        --python "$(conda_python 'python 3.11.*' "pytorch $torch.* cpu_generic*")"
+        --python "$(conda_python 'python 3.11.*' "pytorch ==$torch cpu_generic*")"
       floors >"$scratch/floors.txt"
       pins=(--requirements "$scratch/floors.txt")
       tests=("$with_torch" "${tests[@]}")

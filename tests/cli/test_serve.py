@@ -7,10 +7,13 @@ import sys
 
 import grpc
 import pytest
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
+from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 from clusterd.client import Client
 from clusterd.core.policy import Policy, Strategy
@@ -74,7 +77,10 @@ def test_health_reflection_and_liveness_over_ipv6(tmp_path):
             assert checked.status == health_pb2.HealthCheckResponse.SERVING
             reflected = ProtoReflectionDescriptorDatabase(channel)
             assert {"Recover", "clusterd.v1.NodeAgents"} <= set(reflected.get_services())
-            assert reflected.FindFileContainingSymbol("Recover").service[0].name == "Recover"
+            asked = reflection_pb2.ServerReflectionRequest(file_containing_symbol="Recover")
+            (told,) = ServerReflectionStub(channel).ServerReflectionInfo(iter([asked]))
+            (file,) = told.file_descriptor_response.file_descriptor_proto
+            assert FileDescriptorProto.FromString(file).service[0].name == "Recover"
         with socket.create_connection(("::1", liveness)) as probe:
             probe.sendall(b"GET / HTTP/1.1\r\n\r\n")
             assert probe.makefile("rb").read().endswith(b"\r\n\r\nok")
