@@ -4,8 +4,8 @@ INSTALLED := .venv/.installed
 READY := .venv/.ready
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 STUBS_INTO ?= .
-# Stubs need a grpcio and a protobuf at least as new as their generator, so it stays at the floors
-# in pyproject.toml. It has wheels for Python 3.11 and 3.12.
+# Stubs need a protobuf at least as new as their generator's, so it stays at the floor in
+# pyproject.toml. It has wheels for Python 3.11 and 3.12.
 GENERATOR_VERSION := 1.62.3
 GENERATOR := .venv/grpcio-tools-$(GENERATOR_VERSION)
 

@@ -12,11 +12,8 @@ from clusterd.core.effects import CaughtUp
 from clusterd.core.nodes import NodeFacts
 from clusterd.core.pods import JobSpec, Pod, PodPhase
 from clusterd.local.link import Downward
-from tests.support.ports import free_port
-from tests.support.process import ServerProcess, clean_environment
+from tests.support.process import ServerProcess
 from tests.support.waiting import until
-
-__all__ = ["Server", "clean_environment", "free_port", "until"]
 
 _STARTED = re.compile(r"clusterd \S+: (?:gRPC on (\S+), )?(https?://\S+),")
 

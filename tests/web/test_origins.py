@@ -1,8 +1,8 @@
 import pytest
 from starlette.requests import Request
 
-from clusterd.web.origins import check_write
 from clusterd.web.errors import ApiError
+from clusterd.web.origins import check_write
 from tests.support.server import Server
 from tests.support.status_view import api, items
 
