@@ -67,6 +67,9 @@ def configure(settings: Settings) -> None:
             raise StartError(f"cannot write the log {path}: {error.strerror}") from None
     for handler in handlers:
         handler.setFormatter(_Lines(settings.log_format == "json"))
+    # No line names its source, thread or process. The logging HOWTO gives these switches.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.basicConfig(level=logging.WARNING, handlers=handlers, force=True)
     logging.getLogger("clusterd").setLevel(settings.log_level.upper())
 

@@ -22,14 +22,12 @@ from clusterd.core.machine import Core
 from clusterd.core.records import Snapshot
 from clusterd.engine import backlog, relay
 from clusterd.engine.clock import Clock
+from clusterd.engine.inbox import Inbox, Queued
 from clusterd.engine.leadership import Leadership
 from clusterd.engine.port import Ledger, StoreError, UnavailableError
 
 log = logging.getLogger(__name__)
 
-MAX_BATCH = 256
-# A flood of observations waits at its source, so that a request has few of them ahead of it.
-MAX_QUEUED = 32
 # What can be observed again is stored this late, and this many rows at a time.
 OBSERVED_DELAY = 0.1
 OBSERVED_ROWS = 200
@@ -42,8 +40,6 @@ MAX_UNSTORED = 100_000
 _OBSERVED_EFFECTS = (NodeChanged, JobFaultsChanged, CaughtUp)
 
 _NOT_LEADING = "this server does not hold the leader's lease"
-
-_Queued = tuple[Event, "asyncio.Future[Reply] | None"]
 
 
 class Engine:
@@ -58,13 +54,12 @@ class Engine:
         self._config, self._ledger, self._clock = config, ledger, clock or Clock()
         self._leadership, self._tray = leadership or Leadership(), tray
         self._core = Core(config, Snapshot(), self._clock())  # until this server leads
-        self._queue: deque[_Queued] = deque()
+        self._inbox = Inbox()
         self._problems: dict[str, ProblemSeen] = {}  # all that a standby keeps of its events
         self._listeners: list[Callable[[Effect], None]] = []
         self._held: deque[Effect] = deque()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="commit")
         self._work = asyncio.Event()
-        self._outside: deque[asyncio.Future[None]] = deque()  # those who wait for room
         self._store_by = math.inf
         self._commit_error = ""
         self._closing = False
@@ -88,8 +83,8 @@ class Engine:
 
     def post(self, event: Event) -> None:
         if not self.standing_by:
-            if self._queue or not self._core.absorbs(event, self._clock()):
-                self._queue.append((event, None))
+            if self._inbox or not self._core.absorbs(event, self._clock()):
+                self._inbox.add((event, None))
                 self._work.set()
         elif isinstance(event, ProblemSeen):
             self._problems[event.subject] = event
@@ -97,9 +92,10 @@ class Engine:
                 del self._problems[event.subject]
 
     async def room(self) -> None:
-        if self._outside or len(self._queue) >= MAX_QUEUED:
-            self._outside.append(turn := asyncio.get_running_loop().create_future())
-            await turn
+        await self._inbox.room()
+
+    def is_flooded(self) -> bool:
+        return self._inbox.is_flooded()
 
     async def ask(self, request: Request) -> Reply:
         if self.standing_by and self._tray and isinstance(request, OperatorRequest):
@@ -109,7 +105,7 @@ class Engine:
         if self._commit_error or not self._leadership.holds():
             raise UnavailableError(self.store_error or _NOT_LEADING)
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        self._queue.append((request, reply))
+        self._inbox.add((request, reply))
         self._work.set()
         return await reply
 
@@ -125,17 +121,17 @@ class Engine:
                 self._thread, self._ledger.load
             )
             self._core = Core(self._config, snapshot, self._clock())
-            self._queue.extendleft((problem, None) for problem in self._problems.values())
+            self._inbox.add_in_front(self._problems.values())
             await self._turn()
             self.started.set()
-            while not self._closing or self._queue:
+            while not self._closing or self._inbox:
                 await self._wait()
                 await self._turn()
             while not backlog.is_empty(self._core.changes) and await self._commit(OBSERVED_ROWS):
                 pass
 
     async def _wait(self) -> None:
-        if self._queue or self._outside or self._core.world.store_lost != bool(self._commit_error):
+        if self._inbox.is_awaited or self._core.world.store_lost != bool(self._commit_error):
             await asyncio.sleep(0)
             return
         delay = min(self._core.next_deadline, self._store_by) - self._clock()
@@ -147,18 +143,15 @@ class Engine:
         if timer:
             timer.cancel()
 
-    def _next_batch(self, now: float) -> list[_Queued]:
-        batch = [self._queue.popleft() for _ in range(min(len(self._queue), MAX_BATCH))]
-        for _ in range(min(len(self._outside), MAX_QUEUED - len(self._queue))):
-            if not (turn := self._outside.popleft()).done():
-                turn.set_result(None)
+    def _next_batch(self, now: float) -> list[Queued]:
+        batch = self._inbox.take()
         # Without the lease reports are refused too, so no deadline may pass, commit or no commit.
         if not (self._commit_error or self._leadership.holds()):
             self._lose_store(self._leadership.error or _NOT_LEADING)
         was_lost = self._core.world.store_lost
         if self._commit_error:
             self._refuse(batch)
-            news: list[_Queued] = [] if was_lost else [(StoreLost(), None)]
+            news: list[Queued] = [] if was_lost else [(StoreLost(), None)]
             return news + [queued for queued in batch if queued[1] is None]
         if was_lost:
             batch.insert(0, (Stalled(), None))
@@ -218,7 +211,7 @@ class Engine:
             log.error("%s; no job moves meanwhile", why)
         self._commit_error, self._store_by = why, self._clock() + STORE_RETRY
 
-    def _refuse(self, batch: list[_Queued]) -> None:
+    def _refuse(self, batch: list[Queued]) -> None:
         for _, future in batch:
             if future and not future.done():
                 future.set_exception(UnavailableError(self._commit_error))

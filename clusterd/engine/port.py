@@ -19,6 +19,9 @@ class Port(Protocol):
     async def room(self) -> None:
         """Returns once the queue is below its limit."""
 
+    def is_flooded(self) -> bool:
+        """Observations have had to wait for room just now."""
+
     async def ask(self, request: Request) -> Reply:
         """Returns after the commit, and after the request's effects. May raise UnavailableError."""
 

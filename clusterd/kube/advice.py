@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _KINDS = {kind.resource.group: kind.resource for kind in KINDS if kind.is_mindclusters}
 _PAUSE, _PAUSE_AFTER_FAILURE = 0.05, 5
-_SHARE_FOR_OLD_JOBS, _PAUSE_FOR_OLD_JOBS = 0.005, 1  # of a core; at least
+_SHARE_FOR_OLD_JOBS, _PAUSE_FOR_OLD_JOBS = 0.002, 1  # of a core; at least
 
 
 class Adviser:

@@ -1,5 +1,6 @@
 """Raw requests to the API server. Callers decode only the fields that they need."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
@@ -8,12 +9,14 @@ import aiohttp
 import msgspec
 
 from clusterd import __version__
+from clusterd.access.allowances import TokenBucket
 from clusterd.kube.credentials import Credentials, CredentialsError
 from clusterd.manifest.objects import Resource
 
 UNREACHABLE = 0
 _CONNECT_TIMEOUT = 5
 _REQUEST_TIMEOUT = 30
+_PROMPT_LINES = 1, 30  # lone ones that are taken at once: each second, and in a burst
 
 
 NODES = Resource("Node", "/api/v1", "nodes")
@@ -63,12 +66,12 @@ class Api:
 
     @asynccontextmanager
     async def stream(
-        self, path: str, query: Mapping[str, str], silence: float
+        self, path: str, query: Mapping[str, str], silence: float, may_lag: float = 0
     ) -> AsyncIterator[AsyncIterator[list[bytes]]]:
         """Gives the lines of a response in the batches that they arrive in."""
         timeout = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
         async with self._exchange("GET", path, None, query, timeout) as response:
-            yield _lines(response)
+            yield _lines(response, may_lag)
 
     @asynccontextmanager
     async def _exchange(
@@ -114,11 +117,26 @@ async def _failure(response: aiohttp.ClientResponse) -> ApiError:
     return ApiError(response.status, message or f"{response.status} {response.reason}", retry_after)
 
 
-async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:
+async def _lines(response: aiohttp.ClientResponse, may_lag: float) -> AsyncIterator[list[bytes]]:
     unfinished: list[bytes] = []
+    lone_lines = TokenBucket(*_PROMPT_LINES)
     async for chunk in response.content.iter_any():
         unfinished.append(chunk)
         if b"\n" in chunk:
             *lines, rest = b"".join(unfinished).split(b"\n")
             unfinished = [rest]
             yield lines
+            if may_lag and len(lines) == 1 and not lone_lines.take():
+                await _look_away(response, may_lag)
+
+
+async def _look_away(response: aiohttp.ClientResponse, seconds: float) -> None:
+    """To wake for one line costs several times as much as to read it with others."""
+    transport = response.connection.transport if response.connection else None
+    if transport and not transport.is_closing():
+        transport.pause_reading()
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            if not transport.is_closing():
+                transport.resume_reading()

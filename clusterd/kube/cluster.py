@@ -16,6 +16,8 @@ MINDX_DL = "mindx-dl"
 CLUSTER_SYSTEM = "cluster-system"
 VOLCANO_SYSTEM = "volcano-system"
 
+# Each node and each report is rewritten every few minutes. News in them is seconds old anyway.
+_NODE_LAG, _REPORT_LAG = 1, 0.1
 _JOB_APIS = tuple(f"{kind.resource.group}/" for kind in KINDS if kind.is_mindclusters)
 _OWNERS = {(kind.resource.group, kind.resource.kind) for kind in KINDS}
 
@@ -23,15 +25,17 @@ _OWNERS = {(kind.resource.group, kind.resource.kind) for kind in KINDS}
 class Cluster:
     def __init__(self, api: Api, engine: Port, write_rate: float) -> None:
         self.api = api
-        self.writer = Writer(api, write_rate)
+        self.writer = Writer(api, write_rate, engine.is_flooded)
         self.problems = Problems(engine.post)
         self._engine = engine
         self._informers: list[Informer[Any]] = []
 
-        self.nodes = self.watch(Selection(NODES), Node)
+        self.nodes = self.watch(Selection(NODES, may_lag=_NODE_LAG), Node)
         self.pods = self.watch(Selection(PODS), Pod, keep=_may_concern_us)
         self.groups = self.watch(Selection(POD_GROUPS), PodGroup)
-        self.reports = self.watch(Selection(CONFIG_MAPS, labels="mx-consumer-cim=true"), ConfigMap)
+        self.reports = self.watch(
+            Selection(CONFIG_MAPS, labels="mx-consumer-cim=true", may_lag=_REPORT_LAG), ConfigMap
+        )
 
         self.kinds = {
             kind: self.watch(Selection(kind.resource, optional=not kind.is_mindclusters), kind)

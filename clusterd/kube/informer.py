@@ -20,7 +20,7 @@ _Item = TypeVar("_Item")
 Listener = Callable[[T | None, T | None], None]
 
 PAGE = 500
-_SLICE = 25  # objects handled before other tasks get a turn
+_SLICE = 16  # objects handled before other tasks get a turn
 _WATCH_SECONDS = (45, 90)  # short, as only silence past its end gives a dead connection away
 _BACKLOG_WAIT = 1  # for a resumed watch to replay what we missed, or to say that it cannot
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5
@@ -35,6 +35,7 @@ class Selection:
     labels: str = ""
     name: str = ""
     optional: bool = False  # a role that may not list them is no problem
+    may_lag: float = 0  # seconds, while its changes come in a steady trickle
 
     def __str__(self) -> str:
         which = self.name or self.labels
@@ -113,7 +114,7 @@ class Informer(Generic[T]):
         for count, key in enumerate(list(self.objects), 1):
             if key in self.objects:
                 self._tell(key, None, self.objects[key], [listener])
-            await self._pace(count)
+            await self.pace(count)
 
     def listen_to_status(self, listener: Callable[[], None]) -> None:
         """`listener` runs when `current` has changed."""
@@ -195,7 +196,7 @@ class Informer(Generic[T]):
                 items: Sequence[T | msgspec.Raw] = page.items or ()
                 for count, item in enumerate(items, 1):
                     seen.add(self._take(item)[0])
-                    await self._pace(count)
+                    await self.pace(count)
                 if not page.metadata.next_page:
                     break
         finally:
@@ -216,7 +217,7 @@ class Informer(Generic[T]):
         for count, key in enumerate((self.objects.keys() | self._unreadable) - kept, 1):
             self._note_readable(key, "")
             self._store(key, None)
-            await self._pace(count)
+            await self.pace(count)
 
     async def _watch(self) -> None:
         seconds = random.randint(*_WATCH_SECONDS)
@@ -226,14 +227,15 @@ class Informer(Generic[T]):
             "resourceVersion": self._version,
             "timeoutSeconds": str(seconds),
         }
-        async with self._api.stream(self._path, query, silence=seconds + 10) as batches:
+        lag = self._selection.may_lag
+        async with self._api.stream(self._path, query, seconds + 10, lag) as batches:
             settling = asyncio.get_running_loop().call_later(_BACKLOG_WAIT, self._settle)
             count = 0
             try:
                 async for lines in batches:
                     for line in filter(None, lines):
                         self._apply(_decode_change(line))
-                        await self._pace(count := count + 1)
+                        await self.pace(count := count + 1)
             finally:
                 settling.cancel()
 
@@ -246,7 +248,8 @@ class Informer(Generic[T]):
         else:
             self._version = self._take(change.object, deleted=change.type == "DELETED")[1]
 
-    async def _pace(self, count: int) -> None:
+    async def pace(self, count: int) -> None:
+        """For a loop that posts an event or so in each round."""
         if count % _SLICE == 0:
             await asyncio.sleep(0)
             await self._room()

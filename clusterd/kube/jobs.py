@@ -51,6 +51,7 @@ class JobWatch:
         self._from_pods: dict[str, _FromPods] = {}
         self._owned: dict[str, set[str]] = {}  # workloads, by the UID of their owner
         self._started = False
+        self._due: dict[str, None] = {}  # at the start
         if plugin:
             plugin.on_change.append(self._update_all)
 
@@ -61,11 +62,15 @@ class JobWatch:
         """The pods are read first, so that no job is told of with half of its policy."""
         cluster = self._cluster
         await cluster.pods.follow(self._on_pod)
-        await cluster.groups.listed.wait()
-        self._started = True
         await cluster.groups.follow(self._on_group)
         for informer in cluster.kinds.values():
             await informer.replay(self._on_workload)
+        self._started = True
+        # Only now, or each would be worked out for its PodGroup and again for its owner.
+        for count, job in enumerate(self._due, 1):
+            self._update(job)
+            await cluster.pods.pace(count)
+        self._due.clear()
 
     def _on_group(self, old: PodGroup | None, new: PodGroup | None) -> None:
         if old and not new:
@@ -122,6 +127,7 @@ class JobWatch:
 
     def _update(self, job: str) -> None:
         if not self._started:
+            self._due[job] = None
             return
         spec = self._spec(job)
         if spec is None:

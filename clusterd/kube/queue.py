@@ -18,6 +18,7 @@ Action = Callable[[], Awaitable[None]]
 Done = Callable[[str], None]  # gets why the write can never succeed, or "" when it has
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 5
+_REST_IN_A_FLOOD = 0.05
 _DENIALS = 10  # an API server that is starting refuses everyone until it has loaded the roles
 _DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 _PASSING = (
@@ -55,8 +56,10 @@ class _Entry:
 class WriteQueue:
     """Holds at most one waiting action for each key, and runs at most one at a time."""
 
-    def __init__(self, rate: float) -> None:
-        self._rate = rate
+    def __init__(self, rate: float, is_flooded: Callable[[], bool] = lambda: False) -> None:
+        """While `is_flooded`, the processor is needed for deciding, and lesser writes trickle."""
+        self._rate, self._is_flooded = rate, is_flooded
+        self._rest: asyncio.TimerHandle | None = None
         self._burst = self._tokens = max(rate, 1)
         self._refilled = time.monotonic()
         self._waiting: dict[str, _Entry] = {}
@@ -90,7 +93,7 @@ class WriteQueue:
                 await self._wake.wait()
                 await self._earn_token()
                 for priority, keys in self._ready.items():
-                    if keys and self._in_flight[priority] < _IN_FLIGHT[priority]:
+                    if keys and self._may_start(priority):
                         key, _ = keys.popitem(last=False)
                         self._tokens -= 1
                         self._busy.add(key)
@@ -99,6 +102,21 @@ class WriteQueue:
                         break
                 else:
                     self._wake.clear()
+
+    def _may_start(self, priority: Priority) -> bool:
+        if self._in_flight[priority] >= _IN_FLIGHT[priority]:
+            return False
+        if priority is Priority.RECOVERY:
+            return True
+        if self._rest:
+            return False
+        if self._is_flooded():
+            self._rest = asyncio.get_running_loop().call_later(_REST_IN_A_FLOOD, self._end_rest)
+        return True
+
+    def _end_rest(self) -> None:
+        self._rest = None
+        self._wake.set()
 
     async def _earn_token(self) -> None:
         while True:

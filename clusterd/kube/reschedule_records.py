@@ -144,8 +144,7 @@ class RescheduleRecords:
         writer = self._cluster.writer
         stale, self._stale = self._stale, set()
         if _HISTORY_MAP in stale and (self._histories or _is_ours(self._history_map.objects)):
-            data = {_HISTORY: formats.write_histories(self._histories.values())}
-            done = self._reporter[_HISTORY_MAP]
+            data, done = self._history_data, self._reporter[_HISTORY_MAP]
             writer.put_config_map(MINDX_DL, _HISTORY_MAP, data, labels=OUR_LABEL, done=done)
         if _RETRIES_MAP in stale and (self._retries or _is_ours(self._retries_map.objects)):
             writer.put_config_map(
@@ -157,6 +156,9 @@ class RescheduleRecords:
                 force=not self._retries_map.objects,
                 done=self._reporter[_RETRIES_MAP],
             )
+
+    def _history_data(self) -> dict[str, str]:
+        return {_HISTORY: formats.write_histories(self._histories.values())}
 
     def _retries_data(self) -> dict[str, str]:
         text, left_out = formats.write_retries(self._retries.values())

@@ -19,8 +19,8 @@ Json = dict[str, Any]
 class Writer(WriteQueue):
     """The queue's key for an object is its path."""
 
-    def __init__(self, api: Api, rate: float) -> None:
-        super().__init__(rate)
+    def __init__(self, api: Api, rate: float, is_flooded: Callable[[], bool]) -> None:
+        super().__init__(rate, is_flooded)
         self._api = api
         self._marks: dict[str, Json] = {}
         self._written: dict[str, bytes] = {}

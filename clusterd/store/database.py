@@ -89,6 +89,9 @@ def _prepare_sqlite(connection: Any, _: object) -> None:
     connection.isolation_level = None
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA synchronous=FULL")
+    # A storm touches the same pages of the indexes in commit after commit.
+    connection.execute("PRAGMA cache_size=-16000")  # KiB
+    connection.execute("PRAGMA wal_autocheckpoint=4000")  # pages
 
 
 def _begin(connection: Connection) -> None:

@@ -9,7 +9,7 @@ from clusterd.core.nodes import NodeFacts
 from clusterd.core.pods import JobSpec, Pod, PodPhase
 from clusterd.core.policy import Policy, Strategy
 from clusterd.core.signals import FaultType
-from clusterd.engine import loop
+from clusterd.engine import inbox, loop
 from clusterd.engine.leadership import Leadership
 from clusterd.engine.port import StoreError, UnavailableError
 from tests.support.json_ledger import JsonLedger
@@ -158,7 +158,7 @@ async def test_jobs_that_wait_for_the_store_cost_nothing_meanwhile(rig, monkeypa
 
 
 async def test_a_request_overtakes_a_flood_that_waits_for_room(rig):
-    names = [f"flood-{number}" for number in range(50 * loop.MAX_QUEUED)]
+    names = [f"flood-{number}" for number in range(50 * inbox.MAX_QUEUED)]
 
     async def observe(name):
         await rig.engine.room()
@@ -172,7 +172,7 @@ async def test_a_request_overtakes_a_flood_that_waits_for_room(rig):
     await asyncio.sleep(0)
     flood[-2].cancel()  # a waiter that has gone holds up nobody
     await rig.engine.ask(REPORT)
-    assert len(seen()) <= 3 * loop.MAX_QUEUED
+    assert len(seen()) <= 3 * inbox.MAX_QUEUED
     await flood[-1]
     await rig.engine.ask(events.Init("job"))
     assert seen() == [*names[:-2], names[-1]]
@@ -193,3 +193,32 @@ async def test_heartbeats_keep_an_agent_alive_and_bring_a_silent_one_back(rig):
         assert await state_after(2, events.AgentBeat("n0")) == "reporting"
     assert [await state_after(2) for _ in range(31)][-3:] == ["reporting", "silent", "silent"]
     assert await state_after(2, events.AgentBeat("n0")) == "reporting"
+
+
+@pytest.mark.parametrize(
+    ("between", "batches"),
+    [((), [1, inbox.MAX_QUEUED]), ((events.PodGone("p1"),), [inbox.MAX_QUEUED + 2, 0])],
+)
+async def test_in_a_flood_a_request_passes_reports_on_health_but_nothing_else(between, batches):
+    waiting = inbox.Inbox()
+    for event in (*[events.AgentBeat("n0")] * inbox.MAX_QUEUED, *between, REPORT):
+        waiting.add((event, None))
+    outside = asyncio.create_task(waiting.room())
+    await asyncio.sleep(0)
+    taken = [waiting.take(), waiting.take()]
+    assert [len(batch) for batch in taken] == batches
+    assert taken[0][-1][0] is REPORT
+    await outside
+
+
+async def test_requests_without_end_do_not_starve_a_flood():
+    waiting = inbox.Inbox()
+    for _ in range(inbox.MAX_QUEUED):
+        waiting.add((events.AgentBeat("n0"), None))
+    outside = asyncio.create_task(waiting.room())
+    await asyncio.sleep(0)
+    for _ in range(2):
+        waiting.add((REPORT, None))
+        waiting.take()
+    assert not waiting
+    await outside

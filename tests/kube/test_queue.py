@@ -77,3 +77,15 @@ async def test_only_what_may_pass_is_tried_again(statuses, tries, answer):
         await eventually(lambda: answers)
     assert (len(log), answers) == (tries, [answer])
     assert not queue.holds("key")
+
+
+async def test_in_a_flood_only_recoveries_are_written_without_a_rest(monkeypatch):
+    monkeypatch.setattr("clusterd.kube.queue._REST_IN_A_FLOOD", 3600)
+    queue, log = WriteQueue(rate=1000, is_flooded=lambda: True), []
+    for name in ("first", "second"):
+        queue.submit(name, noting(log, name), Priority.EVICTION)
+    async with running(queue.run()):
+        await eventually(lambda: log)
+        queue.submit("urgent", noting(log, "urgent"), Priority.RECOVERY)
+        await eventually(lambda: "urgent" in log)
+    assert log == ["first", "urgent"]

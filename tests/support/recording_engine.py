@@ -17,6 +17,9 @@ class RecordingEngine:
     async def room(self):
         pass
 
+    def is_flooded(self):
+        return False
+
     async def ask(self, request):
         self.events.append(request)
         return Reply()
