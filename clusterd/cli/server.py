@@ -12,7 +12,7 @@ import sqlalchemy
 import uvloop
 
 from clusterd import __version__
-from clusterd.cli import collector, logs
+from clusterd.cli import logs
 from clusterd.cli.listeners import Listeners
 from clusterd.cli.wiring import StartError, Wiring, Work, retention, services, web
 from clusterd.cli.wiring.liveness import serve_liveness
@@ -84,6 +84,8 @@ class _Server:
     async def _attach(self) -> None:
         wiring, engine = self._wiring, self._engine
         engine.listen(logs.log_journal)
+        engine.listen(wiring.collector.hear)
+        self._start([wiring.collector.run()])
         add_RecoverServicer_to_server(RecoverService(engine), wiring.grpc)
         AgentService(engine, wiring.settings.heartbeat_period).add_to(wiring.grpc)
         LauncherService(engine).add_to(wiring.grpc)
@@ -108,8 +110,6 @@ class _Server:
         return not any(task.done() for task in self._tasks)
 
     async def _lead(self) -> bool:
-        collector.expect_growth()
-        self._engine.listen(collector.settle_when_caught_up)
         self._writer = asyncio.create_task(self._engine.run())
         self._tasks.append(self._writer)
         if not await self._until(self._engine.started):

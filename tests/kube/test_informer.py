@@ -34,6 +34,16 @@ def refusal(status, **headers):
     return web.json_response({"message": f"refused with {status}"}, status=status, headers=headers)
 
 
+async def connected(folder, server, engine):
+    config = {
+        "current-context": "a",
+        "clusters": [{"name": "a", "cluster": {"server": str(server.make_url(""))}}],
+        "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+    }
+    (folder / "config").write_text(json.dumps(config))
+    return await connect(folder / "config", engine)
+
+
 @pytest.fixture
 def play(tmp_path, monkeypatch):
     """Gives an informer these answers. Returns its names (`-` if deleted), queries and problems."""
@@ -57,13 +67,7 @@ def play(tmp_path, monkeypatch):
         app = web.Application()
         app.router.add_get(CONFIG_MAPS.path(), answer)
         async with TestServer(app, host="127.0.0.1") as server:
-            config = {
-                "current-context": "a",
-                "clusters": [{"name": "a", "cluster": {"server": str(server.make_url(""))}}],
-                "contexts": [{"name": "a", "context": {"cluster": "a"}}],
-            }
-            (tmp_path / "config").write_text(json.dumps(config))
-            cluster = await connect(tmp_path / "config", engine)
+            cluster = await connected(tmp_path, server, engine)
             maps = Informer(
                 cluster.api, Selection(CONFIG_MAPS), ConfigMap, cluster.problems, engine.room
             )
@@ -110,3 +114,28 @@ async def test_neither_a_passing_404_nor_a_proxys_page_empties_the_cache(play):
     )
     assert names == ["a"]
     assert "not an API server's" in problems[1]
+
+
+async def test_a_watch_that_may_lag_loses_no_line(tmp_path, monkeypatch):
+    monkeypatch.setattr("clusterd.kube.api._PROMPT_LINES", (1e-9, 1))
+    batches, taken = [], asyncio.Event()
+
+    async def answer(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        for number in range(5):
+            taken.clear()
+            await response.write(b"%d\n" % number)
+            await taken.wait()
+        return response
+
+    app = web.Application()
+    app.router.add_get("/watch", answer)
+    async with TestServer(app, host="127.0.0.1") as server:
+        api = (await connected(tmp_path, server, RecordingEngine())).api
+        async with api.stream("/watch", {}, silence=60, may_lag=0.01) as stream:
+            async for lines in stream:
+                batches += lines
+                taken.set()
+        await api.close()
+    assert batches == [b"0", b"1", b"2", b"3", b"4"]

@@ -6,6 +6,7 @@ from typing import Any
 
 import grpc
 
+from clusterd.cli.collector import Collector
 from clusterd.engine.leadership import Leadership
 from clusterd.engine.port import Port
 from clusterd.settings import Settings
@@ -28,4 +29,5 @@ class Wiring:
     spawn: Callable[[Work], None]
     first_start: bool  # the store has never known a node or a job
     leadership: Leadership = field(default_factory=Leadership)
+    collector: Collector = field(default_factory=Collector)
     standby_work: list[Work] = field(default_factory=list)  # like `spawn`, but on a standby too

@@ -4,7 +4,6 @@ import asyncio
 import os
 from pathlib import Path
 
-from clusterd.cli import collector
 from clusterd.cli.wiring import Wiring
 from clusterd.cli.wiring.services import serve_faults, serve_jobs, serve_public_faults
 from clusterd.kube.cluster import Cluster
@@ -56,6 +55,6 @@ def attach(wiring: Wiring, cluster: Cluster) -> None:
             tasks.create_task(statistics.run())
             tasks.create_task(scheduling.run())
             await book.loaded.wait()
-            collector.settle()
+            wiring.collector.settle()
 
     wiring.spawn(run())

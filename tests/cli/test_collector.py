@@ -1,0 +1,29 @@
+import asyncio
+import gc
+import weakref
+
+from clusterd.cli import collector
+from tests.support.waiting import eventually, running
+
+
+class Loop:
+    def __init__(self):
+        self.itself = self
+
+
+async def test_an_old_cycle_is_freed_once_memory_has_grown(monkeypatch):
+    monkeypatch.setattr(collector, "YOUNG_PERIOD", 0)
+    monkeypatch.setattr(collector, "LOOKS_BETWEEN_COUNTS", 1)
+    blocks, usual = [1000], gc.get_threshold()
+    monkeypatch.setattr(collector.sys, "getallocatedblocks", lambda: blocks[0])
+    async with running(collector.Collector().run()):
+        await asyncio.sleep(0)
+        cycle = Loop()
+        gc.collect(1)
+        old, young = weakref.ref(cycle), weakref.ref(Loop())
+        del cycle
+        await eventually(lambda: young() is None)
+        assert old() is not None
+        blocks[0] *= 2
+        await eventually(lambda: old() is None)
+    assert gc.get_threshold() == usual
