@@ -57,7 +57,7 @@ class _Stream(asyncio.Protocol):
     def __init__(self, agent):
         self.closed = asyncio.Event()
         self._agent, self._unread, self._timer = agent, b"", None
-        self._refresh = time.monotonic() + REFRESH_PERIOD * random.uniform(0.5, 1)
+        self._refresh = time.monotonic() + REFRESH_PERIOD * random.random()  # as after hours
 
     def connection_made(self, transport):
         self.transport = transport

@@ -11,7 +11,7 @@ from tests.support.kubernetes_objects import DeviceFault
 from tests.support.waiting import until
 
 BROKEN = [DeviceFault(0, "8C084E00", "SeparateNPU")]
-STORM_WATCH = 3
+STORM_WATCH = 6
 SPACING = 0.05  # between samples, so that they spread over the server's periodic work
 
 
@@ -21,14 +21,13 @@ def idle(server, seconds):
     return {"cpu_percent": round(100 * (server.cpu() - before) / seconds, 1)}
 
 
-def _answered(client, report, arguments, expected, meanwhile=None):
-    began = time.perf_counter()
+def _answered(client, report, arguments, expected):
+    """When the report was made, and how long its signal took."""
+    began = time.time()
     report(*arguments)
-    if meanwhile:
-        meanwhile()
     signal = client.receive(60)
     assert signal and signal.type == expected, signal
-    return time.perf_counter() - began
+    return began, time.time() - began
 
 
 def recover(rig, job, client):
@@ -43,14 +42,13 @@ def recover(rig, job, client):
 
 
 def _signal_times(rig, is_enough):
-    """(when, how long) for each signal."""
     samples = []
     with ExitStack() as stack:
         jobs = rig.layout.probes
         clients = [stack.enter_context(Client(rig.server.grpc, job.uid)) for job in jobs]
         turns = itertools.cycle(zip(jobs, clients, strict=True))
         while not is_enough(samples):
-            samples += [(time.time(), took) for took in recover(rig, *next(turns))]
+            samples += recover(rig, *next(turns))
             time.sleep(SPACING)
     return samples
 
@@ -110,9 +108,11 @@ def large_job(rig, count):
             _answered(client, client.report_stopped, [], "globalFault")
             rig.api.put([successor])
             _answered(client, client.offer, [["recover", "exit"]], "changeStrategy")
+            reported = time.time()
             client.report_result("recover")
             time.sleep(2)
             marks = [at for at, _, path in rig.api.writes() if path.endswith(job.group_name)]
+            assert marks[-1] > reported, "the result has not been written"
             samples.append(marks[-1] - began)
     return {"pods": len(job.nodes), **percentiles(samples)}
 
@@ -138,6 +138,7 @@ def storm(rig, jobs, by_agents):
         over.set()
         bystanders.join()
     decided = max(_decisions(rig, jobs))
+    assert decided < began + STORM_WATCH, "the storm outlasted the watch on other jobs"
     names, deleted = {job.pod_name(len(job.nodes) - 1) for job in jobs}, {}
 
     def are_deleted():
@@ -147,7 +148,7 @@ def storm(rig, jobs, by_agents):
         return len(deleted) == len(names)
 
     until(are_deleted, "the deletions")
-    meanwhile = [took for at, took in others if at > began]
+    meanwhile = [took for at, took in others if began < at + took and at < decided]
     return {
         "nodes": len(nodes),
         "decided_s": round(decided - began, 2),

@@ -42,9 +42,10 @@ class Inbox:
     def add_in_front(self, found: Iterable[events.Event]) -> None:
         self._queue.extendleft((event, None) for event in found)
 
-    async def room(self) -> None:
+    async def room(self, first: bool = False) -> None:
         if self._outside or len(self._queue) >= MAX_QUEUED:
-            self._outside.append(turn := asyncio.get_running_loop().create_future())
+            turn = asyncio.get_running_loop().create_future()
+            (self._outside.appendleft if first else self._outside.append)(turn)
             self._flooded_at = time.monotonic()
             await turn
 

@@ -91,8 +91,8 @@ class Engine:
             if not event.cause:
                 del self._problems[event.subject]
 
-    async def room(self) -> None:
-        await self._inbox.room()
+    async def room(self, first: bool = False) -> None:
+        await self._inbox.room(first)
 
     def is_flooded(self) -> bool:
         return self._inbox.is_flooded()

@@ -16,8 +16,8 @@ class Port(Protocol):
     def post(self, event: Event) -> None:
         """Queues an event. A caller that can produce a flood awaits `room` as it goes."""
 
-    async def room(self) -> None:
-        """Returns once the queue is below its limit."""
+    async def room(self, first: bool = False) -> None:
+        """Returns once the queue is below its limit. `first` passes thousands of agents."""
 
     def is_flooded(self) -> bool:
         """Observations have had to wait for room just now."""

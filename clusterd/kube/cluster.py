@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from clusterd.engine.port import Port
@@ -17,7 +18,7 @@ CLUSTER_SYSTEM = "cluster-system"
 VOLCANO_SYSTEM = "volcano-system"
 
 # Each node and each report is rewritten every few minutes. News in them is seconds old anyway.
-_NODE_LAG, _REPORT_LAG = 1, 0.1
+_NODE_LAG, _REPORT_LAG = 1, 0.2
 _JOB_APIS = tuple(f"{kind.resource.group}/" for kind in KINDS if kind.is_mindclusters)
 _OWNERS = {(kind.resource.group, kind.resource.kind) for kind in KINDS}
 
@@ -54,7 +55,9 @@ class Cluster:
         self, selection: Selection, kind: type[T], keep: Callable[[T], bool] | None = None
     ) -> Informer[T]:
         """Adds an informer. Like its listeners, it must be in place before `run`."""
-        informer = Informer(self.api, selection, kind, self.problems, self._engine.room, keep)
+        # Clients' reports are judged by the pods, so these must not lag behind agents.
+        room = partial(self._engine.room, first=True)
+        informer = Informer(self.api, selection, kind, self.problems, room, keep)
         self._informers.append(informer)
         return informer
 

@@ -54,6 +54,7 @@ class RescheduleRecords:
         self._reporter = {name: partial(self._note_outcome, name) for name in self._stale}
         deletions.on_settled.append(self._touch)
         self._retries_map.listen(self._on_retries_map)
+        self._history_map.listen(self._on_history_map)
         if plugin:
             plugin.on_change.append(partial(self._outdate, _RETRIES_MAP, _HISTORY_MAP))
 
@@ -170,8 +171,12 @@ class RescheduleRecords:
         is_foreign = new is not None and not _is_ours({"": new})
         warning = "the Ascend plugin has written it, and may still be rescheduling jobs"
         self._cluster.problems.set(f"ConfigMap {_RETRIES_MAP}", warning if is_foreign else "")
-        if new is None:
+        if old is None or new is None:
             self._outdate(_RETRIES_MAP)
+
+    def _on_history_map(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
+        if old is None:  # it may have been listed only after our first round
+            self._outdate(_HISTORY_MAP)
 
 
 def _is_ours(maps: dict[str, ConfigMap]) -> bool:

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import msgspec
 from msgspec import field
+from msgspec.structs import replace
 
 from clusterd.core.faults import Device, Fault, Finding, Level, Part, Report, Veil, worst
 from clusterd.core.nodes import NodeView
@@ -74,13 +75,18 @@ def read(text: str) -> tuple[Report, int]:
     config = gojson.decode(text, _Config)
     if config.check_code != gojson.check_code(config.device_info):
         raise FormatError("CheckCode does not match DeviceInfo")
-    lists = tuple((config.device_info.device_list or {}).items())
-    report = _report(lists, config.super_pod, config.rack, config.server_index)
-    return report, config.device_info.update_time
+    report, placeless = _read_lists(tuple((config.device_info.device_list or {}).items()))
+    place = {
+        "super_pod": config.super_pod,
+        "rack": config.rack,
+        "server_index": config.server_index,
+    }
+    original = sys.intern(msgspec.json.encode(replace(placeless, **place)).decode())
+    return replace(report, original=original), config.device_info.update_time
 
 
 @lru_cache(maxsize=1024)  # most nodes say the same, and say it again every few minutes
-def _report(items: tuple[tuple[str, str], ...], super_pod: int, rack: int, server: int) -> Report:
+def _read_lists(items: tuple[tuple[str, str], ...]) -> tuple[Report, _Original]:
     lists = dict(items)
     kind = next((t for t in _CHIP_TYPES if any(t in key for key in lists)), "npu")
     free, broken, cut_off, recovering = (
@@ -90,14 +96,12 @@ def _report(items: tuple[tuple[str, str], ...], super_pod: int, rack: int, serve
     entries = gojson.decode(lists.get(f"huawei.com/{kind}-Fault") or "[]", list[_FaultEntry])
     listed = [fault for entry in entries for fault in _split(entry)]
     faults = {f.key: f for f in sorted(listed, key=lambda fault: fault.level.severity)}
-    place = super_pod, rack, server
-    original = _Original(kind, sorted(free), sorted(cut_off), sorted(recovering), *place)
-    return Report(
+    report = Report(
         faults=tuple(faults[key] for key in sorted(faults)),
         devices=_devices(kind, frozenset(free + broken + cut_off + recovering)),
         broken=frozenset(broken),
-        original=sys.intern(msgspec.json.encode(original).decode()),
     )
+    return report, _Original(kind, sorted(free), sorted(cut_off), sorted(recovering), 0, 0, 0)
 
 
 def _split(entry: _FaultEntry) -> Iterator[Fault]:

@@ -211,6 +211,20 @@ async def test_in_a_flood_a_request_passes_reports_on_health_but_nothing_else(be
     await outside
 
 
+async def test_the_platform_gets_room_before_agents_that_have_waited_longer():
+    waiting = inbox.Inbox()
+    for _ in range(inbox.MAX_QUEUED):
+        waiting.add((events.AgentBeat("n0"), None))
+    agents = [asyncio.create_task(waiting.room()) for _ in range(inbox.MAX_QUEUED)]
+    platform = asyncio.create_task(waiting.room(first=True))
+    await asyncio.sleep(0)
+    waiting.take()
+    await platform
+    assert not agents[-1].done()
+    waiting.take()
+    await asyncio.gather(*agents)
+
+
 async def test_requests_without_end_do_not_starve_a_flood():
     waiting = inbox.Inbox()
     for _ in range(inbox.MAX_QUEUED):

@@ -14,7 +14,7 @@ class RecordingEngine:
     def post(self, event):
         self.events.append(event)
 
-    async def room(self):
+    async def room(self, first=False):
         pass
 
     def is_flooded(self):
