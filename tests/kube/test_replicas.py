@@ -15,7 +15,9 @@ async def test_two_replicas_lose_nothing(tmp_path, plane, space, postgres):
 
         leader = await replicas.settled()
         (standby,) = (replica for replica in replicas.all if replica is not leader)
-        paused = await standby.call("POST", "/api/v1/pause", json={"who": "ops", "why": "a test"})
+        paused = await standby.call(
+            "POST", "/api/v1/pause", json={"who": "ops", "reason": "a test"}
+        )
         assert paused.is_success, paused.text
         assert replicas.count("journal", "text LIKE 'ops % the server: a test'") == 1
 
@@ -25,7 +27,9 @@ async def test_two_replicas_lose_nothing(tmp_path, plane, space, postgres):
             replica.cable.cut()
 
         async def lease_is_lost():
-            refused = await leader.call("POST", "/api/v1/resume", json={"who": "ops", "why": "-"})
+            refused = await leader.call(
+                "POST", "/api/v1/resume", json={"who": "ops", "reason": "-"}
+            )
             return refused.status_code == 503 and await leader.state() == "database-lost"
 
         await eventually(lease_is_lost)

@@ -49,8 +49,9 @@ def main(specs):
         if not (prefix / ".complete").exists():
             asyncio.run(_install(specs, prefix))
             (prefix / ".complete").touch()
-    print(prefix / "bin")
+    print(prefix / "bin", flush=True)
 
 
 if __name__ == "__main__":
     main(sys.argv[1:])
+    os._exit(0)  # rattler's threads sometimes crash an interpreter that is shutting down
