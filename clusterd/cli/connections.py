@@ -59,20 +59,21 @@ class ConnectionLimit:
         self._ports, self._most, self._addresses = ports, most, addresses
 
     async def run(self) -> None:
-        held, counted = 0, time.monotonic()
+        held, cut, counted = 0, 0, time.monotonic()
         while True:
             await asyncio.sleep(LOOK_PERIOD)
             lowest_free = _lowest_free_descriptor()
             is_due = held > self._most and time.monotonic() - counted > RECOUNT_PERIOD
-            if is_due or lowest_free > max(self._most, held + self._most // 8):
-                held, counted = await self._sweep(), time.monotonic()
+            # A cut frees low descriptors, which hide those that were opened meanwhile.
+            if cut or is_due or lowest_free > max(self._most, held + self._most // 8):
+                (held, cut), counted = await self._sweep(), time.monotonic()
 
-    async def _sweep(self) -> int:
-        """Returns how many descriptors are left."""
+    async def _sweep(self) -> tuple[int, int]:
+        """Returns how many descriptors are left, and how many were cut."""
         try:
             descriptors = sorted(map(int, await asyncio.to_thread(os.listdir, "/proc/self/fd")))
         except OSError:
-            return 0
+            return 0, 0
         counts: Counter[str] = Counter()
         for start in range(0, len(descriptors), _SLICE):
             for descriptor in descriptors[start : start + _SLICE]:
@@ -82,7 +83,8 @@ class ConnectionLimit:
         excess = {address: n - self._most for address, n in counts.items() if n > self._most}
         for address, count in list(excess.items())[:5]:
             log.warning("cut %d connections of %s, which may have %d", count, address, self._most)
-        return len(descriptors) - sum(excess.values())
+        cut = sum(excess.values())
+        return len(descriptors) - cut, cut
 
     def _count(self, connection: socket.socket, counts: Counter[str]) -> None:
         if connection.family not in (socket.AF_INET, socket.AF_INET6):
