@@ -13,6 +13,7 @@ import socket
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator
+from pathlib import Path
 
 from clusterd.access.addresses import Addresses, canonical
 
@@ -35,8 +36,12 @@ def make_room(wanted: int, ports: int, others: int) -> int:
     return wanted
 
 
-def _lowest_free_descriptor() -> float:
+def _descriptors_held() -> float:
+    """Linux gives the count since 6.2. Before, the lowest free one tells, unless it is in a gap."""
     try:
+        with contextlib.suppress(FileNotFoundError):
+            if count := Path("/proc/self/fd").stat().st_size:
+                return count
         descriptor = os.open(os.devnull, os.O_RDONLY)
     except OSError:
         return float("inf")
@@ -62,10 +67,10 @@ class ConnectionLimit:
         held, cut, counted = 0, 0, time.monotonic()
         while True:
             await asyncio.sleep(LOOK_PERIOD)
-            lowest_free = _lowest_free_descriptor()
+            now_held = _descriptors_held()
             is_due = held > self._most and time.monotonic() - counted > RECOUNT_PERIOD
             # A cut frees low descriptors, which hide those that were opened meanwhile.
-            if cut or is_due or lowest_free > max(self._most, held + self._most // 8):
+            if cut or is_due or now_held > max(self._most, held + self._most // 8):
                 (held, cut), counted = await self._sweep(), time.monotonic()
 
     async def _sweep(self) -> tuple[int, int]:

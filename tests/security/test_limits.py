@@ -200,8 +200,10 @@ async def test_one_address_cannot_take_every_connection(server, port):
     target = server.grpc if port == "grpc" else server.url.removeprefix("http://")
     most = 150 if port == "grpc" else door.MAX_CONNECTIONS_OF_AN_ADDRESS
     with ExitStack() as stack:
+        early = stack.enter_context(connect_from("127.0.0.24", target))
         few = [stack.enter_context(connect_from("127.0.0.25", target)) for _ in range(5)]
         many = [stack.enter_context(connect_from("127.0.0.26", target)) for _ in range(400)]
+        early.close()  # the free descriptor that it leaves must not hide the others
         until(lambda: count_open(many) <= most, "the excess to be cut")
         assert count_open(few) == 5
         assert count_open(many)
