@@ -5,6 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from typing import Generic, TypeVar
 
 BURST_SECONDS = 5
 MAX_OPEN_CALLS = 128
@@ -22,19 +23,28 @@ class TokenBucket:
         self._rate, self._burst, self._clock = rate, burst, clock
         self._tokens, self._filled = burst, clock()
 
+    def is_full(self) -> bool:
+        return self._refill() >= self._burst
+
+    def wait_for(self, cost: float = 1) -> float:
+        """How long until there are so many tokens."""
+        return max(0.0, (cost - self._refill()) / self._rate)
+
     def take(self) -> bool:
         return self.reserve(patience=0) is not None
 
     def reserve(self, patience: float, cost: float = 1) -> float | None:
         """Takes the next tokens and says how long to wait for them. None if over `patience`."""
-        now = self._clock()
-        self._tokens = min(self._burst, self._tokens + (now - self._filled) * self._rate)
-        self._filled = now
-        wait = max(0.0, (cost - self._tokens) / self._rate)
-        if wait > patience:
+        if (wait := self.wait_for(cost)) > patience:
             return None
         self._tokens -= cost
         return wait
+
+    def _refill(self) -> float:
+        now = self._clock()
+        self._tokens = min(self._burst, self._tokens + (now - self._filled) * self._rate)
+        self._filled = now
+        return self._tokens
 
 
 class Allowance:
@@ -48,18 +58,42 @@ class Allowance:
         self.turns = asyncio.Semaphore(MAX_TURNS * factor)
         self.most_open, self.open = MAX_OPEN_CALLS * factor, 0
 
+    def is_full(self) -> bool:
+        return self.general.is_full() and self.urgent.is_full()
+
+
+_Budget = TypeVar("_Budget", TokenBucket, Allowance)
+
+
+class Shelf(Generic[_Budget]):
+    """Holds what callers have used between their calls. One that is full again is as good as new,
+    and is forgotten."""
+
+    def __init__(self) -> None:
+        self._held: OrderedDict[Hashable, _Budget] = OrderedDict()
+
+    def take(self, caller: Hashable) -> _Budget | None:
+        return self._held.pop(caller, None)
+
+    def put(self, caller: Hashable, budget: _Budget) -> None:
+        held = self._held
+        for _ in range(2):  # more go than come, and no call pays for a crowd
+            if held and (len(held) >= MAX_IDLE_CALLERS or next(iter(held.values())).is_full()):
+                held.popitem(last=False)
+        held[caller] = budget
+
 
 class Allowances:
     def __init__(self, rate: float) -> None:
         self._rate = rate
         self._busy: dict[Hashable, Allowance] = {}
-        self._idle: OrderedDict[Hashable, Allowance] = OrderedDict()
+        self._idle: Shelf[Allowance] = Shelf()
 
     @contextmanager
     def during_a_call(self, caller: Hashable, shared: bool) -> Iterator[Allowance]:
         allowance = self._busy[caller] = (
             self._busy.get(caller)
-            or self._idle.pop(caller, None)
+            or self._idle.take(caller)
             or Allowance(self._rate, SHARED_FACTOR if shared else 1)
         )
         allowance.open += 1
@@ -68,6 +102,4 @@ class Allowances:
         finally:
             allowance.open -= 1
             if not allowance.open:
-                self._idle[caller] = self._busy.pop(caller)
-                if len(self._idle) > MAX_IDLE_CALLERS:
-                    self._idle.popitem(last=False)
+                self._idle.put(caller, self._busy.pop(caller))

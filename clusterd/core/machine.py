@@ -160,19 +160,24 @@ class Core:
         cx, world = self._cx, self.world
         limits.end_pause_if_expired(cx)
         while self._alarms and self._alarms[0][0] <= cx.now:
-            when, is_job, key = heapq.heappop(self._alarms)
-            subject = world.jobs.get(key) if is_job else world.nodes.get(key)
-            if subject is None or subject.wake_at != when:
+            if (subject := self._sleeper(*heapq.heappop(self._alarms))) is None:
                 continue
             subject.wake_at = math.inf
             if isinstance(subject, Job):
                 cx.touch(subject)
             else:
-                cx.node(key)
+                cx.node(subject.name)
+        if len(self._alarms) > 2 * (len(world.jobs) + len(world.nodes)):
+            self._alarms = sorted({alarm for alarm in self._alarms if self._sleeper(*alarm)})
         while cx.later_writes and cx.later_writes[0][0] <= cx.now:
             due, key = heapq.heappop(cx.later_writes)
             if (owed := world.owed.get(key)) and owed.due == due:
                 cx.effects.append(owed.write)
+
+    def _sleeper(self, when: float, is_job: bool, key: str) -> Job | Node | None:
+        """None if the alarm's subject has gone, or has set an earlier one."""
+        subject = self.world.jobs.get(key) if is_job else self.world.nodes.get(key)
+        return subject if subject and subject.wake_at == when else None
 
     def _settle(self) -> None:
         cx = self._cx

@@ -1,13 +1,12 @@
 """Limits that single methods put on each address."""
 
-from collections import OrderedDict
 from typing import Any
 from urllib.parse import unquote
 
 import grpc
 
 from clusterd.access.addresses import canonical
-from clusterd.access.allowances import MAX_IDLE_CALLERS, TokenBucket
+from clusterd.access.allowances import Shelf, TokenBucket
 
 
 def address_of(peer: str) -> str:
@@ -20,12 +19,10 @@ class BucketsByAddress:
 
     def __init__(self, rate: float, burst: float) -> None:
         self._rate, self._burst = rate, burst
-        self._buckets: OrderedDict[tuple[str, str], TokenBucket] = OrderedDict()
+        self._buckets: Shelf[TokenBucket] = Shelf()
 
     def of(self, context: grpc.aio.ServicerContext[Any, Any], name: str = "") -> TokenBucket:
         key = address_of(context.peer()), name
-        bucket = self._buckets.pop(key, None) or TokenBucket(self._rate, self._burst)
-        self._buckets[key] = bucket
-        if len(self._buckets) > MAX_IDLE_CALLERS:
-            self._buckets.popitem(last=False)
+        bucket = self._buckets.take(key) or TokenBucket(self._rate, self._burst)
+        self._buckets.put(key, bucket)
         return bucket

@@ -89,8 +89,9 @@ def _prepare_sqlite(connection: Any, _: object) -> None:
     connection.isolation_level = None
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA synchronous=FULL")
-    # A storm touches the same pages of the indexes in commit after commit.
-    connection.execute("PRAGMA cache_size=-16000")  # KiB
+    # A storm touches the same pages of the indexes again and again. Only a commit may outgrow the
+    # cache: each thread that has filled one keeps the memory.
+    connection.execute("PRAGMA cache_spill=4000")  # pages
     connection.execute("PRAGMA wal_autocheckpoint=4000")  # pages
 
 
@@ -104,7 +105,8 @@ def connect(url: URL) -> Engine:
         return create_engine(
             url, connect_args={k: v for k, v in waits.items() if k not in url.query}
         )
-    engine = create_engine(url, connect_args={"timeout": LOCK_WAIT})
+    # A connection's cache is void once another has written, so they do not take turns.
+    engine = create_engine(url, connect_args={"timeout": LOCK_WAIT}, pool_use_lifo=True)
     event.listen(engine, "connect", _prepare_sqlite)
     event.listen(engine, "begin", _begin)
     return engine

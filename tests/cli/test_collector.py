@@ -1,6 +1,10 @@
 import asyncio
 import gc
+import platform
 import weakref
+
+import psutil
+import pytest
 
 from clusterd.cli import collector
 from tests.support.waiting import eventually, running
@@ -27,3 +31,14 @@ async def test_an_old_cycle_is_freed_once_memory_has_grown(monkeypatch):
         blocks[0] *= 2
         await eventually(lambda: old() is None)
     assert gc.get_threshold() == usual
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators need no asking")
+async def test_memory_that_is_freed_between_what_stays_goes_back_to_the_system(monkeypatch):
+    monkeypatch.setattr(collector, "YOUNG_PERIOD", 0)
+    monkeypatch.setattr(collector, "LOOKS_BETWEEN_COUNTS", 1)
+    pieces = [b"x" * (1 << 16) for _ in range(1024)]
+    pieces = pieces[15::16]
+    before = psutil.Process().memory_info().rss
+    async with running(collector.Collector().run()):
+        await eventually(lambda: psutil.Process().memory_info().rss < before - (32 << 20))

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from msgspec.structs import replace
 
@@ -55,6 +57,13 @@ def test_which_pods_go(story, policy, faulty, deleted):
     story.fault(f"node-{faulty}", "1")
     assert job.deleted() == deleted
     assert job.incident.reason
+
+
+@pytest.mark.parametrize(("pods", "why"), [(1, "it has one pod"), (3, "the others depend on")])
+def test_the_reason_for_a_faulty_rank_zero_fits_the_job(story, pods, why):
+    job = start(story, pods=pods, pod_rescheduling=True)
+    story.fault("node-0", "1")
+    assert why in job.incident.reason
 
 
 def test_a_plain_worker_of_rank_zero_goes_alone(story):
@@ -296,6 +305,18 @@ def test_the_pods_of_a_job_that_is_being_deleted_have_not_failed(story):
     job.update(1, terminating=True, phase=PodPhase.FAILED, exit_code=143)
     story.wait(5)
     assert (job.deleted(), job.incidents) == ([], [])
+
+
+def test_the_deadlines_of_what_has_gone_are_not_kept_until_they_come():
+    story = Story(rescheduling=Rescheduling.ON)
+    job = start(story)
+    story.fault("node-1", "1")
+    assert story.core.next_deadline < math.inf
+    story.post(events.JobGone(job.id), events.FaultsReported("node-1", "device-plugin", None))
+    job.remove(*job.pods)
+    story.post(*(events.NodeGone(f"node-{number}") for number in range(3)))
+    story.post()
+    assert story.core.next_deadline == math.inf
 
 
 @pytest.mark.parametrize("phase", ["failing", "deleting", "waiting"])

@@ -47,7 +47,8 @@ def scope(job: Job, leader_hit: bool) -> Scope:
     if policy.never_widen:
         return Scope(False, "pods-only", "the job asks never to be restarted as a whole")
     if leader_hit and job.record.gang is None:
-        return Scope(True, "leader-faulty", "the others depend on the pod of rank 0")
+        why = "the others depend on the pod of rank 0" if job.spec.size != 1 else "it has one pod"
+        return Scope(True, "leader-faulty", why)
     if policy.process_recovery and not job.record.paused:
         return Scope(False, "process-recovery", "process-level recovery keeps the others alive")
     if policy.pod_rescheduling:
