@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
@@ -10,8 +9,7 @@ from typing import Any
 import msgspec
 
 from clusterd.core.events import Event, JobAdvised
-from clusterd.core.pods import Advice
-from clusterd.kube.api import CONFIG_MAPS, UNREACHABLE, ApiError
+from clusterd.kube.api import CONFIG_MAPS, ApiError
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.objects import PodGroup
 from clusterd.manifest.kinds import KINDS
@@ -21,8 +19,7 @@ from clusterd.manifest.objects import Resource
 log = logging.getLogger(__name__)
 
 _KINDS = {kind.resource.group: kind.resource for kind in KINDS if kind.is_mindclusters}
-_PAUSE, _PAUSE_AFTER_FAILURE = 0.05, 5
-_SHARE_FOR_OLD_JOBS, _PAUSE_FOR_OLD_JOBS = 0.002, 1  # of a core; at least
+_PAUSE, _PAUSE_FOR_OLD_JOBS, _PAUSE_AFTER_FAILURE = 0.05, 3, 5
 
 
 class Adviser:
@@ -53,22 +50,19 @@ class Adviser:
 
     async def _lint_old_jobs(self, jobs: list[str]) -> None:
         while jobs:
-            cost = await self._attempt(jobs.pop())
-            await asyncio.sleep(max(cost / _SHARE_FOR_OLD_JOBS, _PAUSE_FOR_OLD_JOBS))
+            await self._attempt(jobs.pop())
+            await asyncio.sleep(_PAUSE_FOR_OLD_JOBS)
 
-    async def _attempt(self, job: str) -> float:
-        """Returns the processor time that the linter took."""
+    async def _attempt(self, job: str) -> None:
         try:
-            return await self._lint(job)
+            await self._lint(job)
         except ApiError as error:
             log.debug("cannot lint job %s: %s", job, error)
-            passing = (UNREACHABLE, HTTPStatus.TOO_MANY_REQUESTS)
-            if error.status in passing or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            if error.may_pass:
                 await asyncio.sleep(_PAUSE_AFTER_FAILURE)
                 self._make_due(job)
         except Exception:  # advice must never end the server
             log.exception("cannot lint job %s", job)
-        return 0
 
     def _make_due(self, job: str) -> None:
         self._due[job] = None
@@ -84,21 +78,22 @@ class Adviser:
         if old is None or old.job != new.job or started:
             self._make_due(new.job)
 
-    async def _lint(self, job: str) -> float:
+    async def _lint(self, job: str) -> None:
         group = self._cluster.group_of(job)
         owner = group.metadata.controller if group else None
         kind = _KINDS.get(owner.api_version.partition("/")[0]) if owner else None
         if not (group and owner and kind and kind.kind == owner.kind):
-            return 0
+            return
         namespace = group.metadata.namespace
         objects = await self._get(kind, namespace, owner.name)
         if not objects or objects[0]["metadata"]["uid"] != job:
-            return 0
+            return
         for prefix in ("reset-config-", "rings-config-"):
             objects += await self._get(CONFIG_MAPS, namespace, prefix + owner.name)
-        advice, cost = await asyncio.to_thread(self._advise, objects)
+        advice = await asyncio.to_thread(
+            lambda: advise([document_of(found) for found in objects], self._grace_over_time)
+        )
         self._post(JobAdvised(job, advice))
-        return cost
 
     async def _get(self, kind: Resource, namespace: str, name: str) -> list[dict[str, Any]]:
         try:
@@ -111,8 +106,3 @@ class Adviser:
         found.pop("status", None)
         found["metadata"].pop("managedFields", None)
         return [found]
-
-    def _advise(self, objects: list[dict[str, Any]]) -> tuple[tuple[Advice, ...], float]:
-        began = time.thread_time()
-        advice = advise([document_of(found) for found in objects], self._grace_over_time)
-        return advice, time.thread_time() - began

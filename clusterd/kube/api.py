@@ -14,6 +14,12 @@ from clusterd.kube.credentials import Credentials, CredentialsError
 from clusterd.manifest.objects import Resource
 
 UNREACHABLE = 0
+_PASSING = (
+    UNREACHABLE,
+    HTTPStatus.REQUEST_TIMEOUT,
+    HTTPStatus.CONFLICT,
+    HTTPStatus.TOO_MANY_REQUESTS,
+)
 _CONNECT_TIMEOUT = 5
 _REQUEST_TIMEOUT = 30
 _PROMPT_LINES = 1, 30  # lone ones that are taken at once: each second, and in a burst
@@ -30,6 +36,10 @@ class ApiError(Exception):
         super().__init__(message)
         self.status = status  # of HTTP, or UNREACHABLE
         self.retry_after = retry_after
+
+    @property
+    def may_pass(self) -> bool:
+        return self.status in _PASSING or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 class Status(msgspec.Struct):

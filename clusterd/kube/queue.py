@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import random
-import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from http import HTTPStatus
 
-from clusterd.kube.api import UNREACHABLE, ApiError
+from clusterd.access.allowances import TokenBucket
+from clusterd.kube.api import ApiError
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +21,6 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 5
 _REST_IN_A_FLOOD = 0.05
 _DENIALS = 10  # an API server that is starting refuses everyone until it has loaded the roles
 _DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
-_PASSING = (
-    UNREACHABLE,
-    HTTPStatus.REQUEST_TIMEOUT,
-    HTTPStatus.CONFLICT,
-    HTTPStatus.TOO_MANY_REQUESTS,
-)
 
 
 class Priority(IntEnum):
@@ -58,10 +52,8 @@ class WriteQueue:
 
     def __init__(self, rate: float, is_flooded: Callable[[], bool] = lambda: False) -> None:
         """While `is_flooded`, the processor is needed for deciding, and lesser writes trickle."""
-        self._rate, self._is_flooded = rate, is_flooded
+        self._tokens, self._is_flooded = TokenBucket(rate, max(rate, 1)), is_flooded
         self._rest: asyncio.TimerHandle | None = None
-        self._burst = self._tokens = max(rate, 1)
-        self._refilled = time.monotonic()
         self._waiting: dict[str, _Entry] = {}
         self._ready: dict[Priority, OrderedDict[str, None]] = {p: OrderedDict() for p in Priority}
         self._busy: set[str] = set()  # in flight, or pausing after a failure
@@ -91,11 +83,14 @@ class WriteQueue:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 await self._wake.wait()
-                await self._earn_token()
+                # The token comes first, so that it goes to what is most urgent by then.
+                if wait := self._tokens.wait_for():
+                    await asyncio.sleep(max(wait, 0.001))
+                    continue
                 for priority, keys in self._ready.items():
                     if keys and self._may_start(priority):
                         key, _ = keys.popitem(last=False)
-                        self._tokens -= 1
+                        self._tokens.take()
                         self._busy.add(key)
                         self._in_flight[priority] += 1
                         tasks.create_task(self._attempt(key, self._waiting.pop(key)))
@@ -118,15 +113,6 @@ class WriteQueue:
         self._rest = None
         self._wake.set()
 
-    async def _earn_token(self) -> None:
-        while True:
-            now = time.monotonic()
-            self._tokens = min(self._burst, self._tokens + (now - self._refilled) * self._rate)
-            self._refilled = now
-            if self._tokens >= 1:
-                return
-            await asyncio.sleep(max((1 - self._tokens) / self._rate, 0.001))
-
     def _offer(self, key: str) -> None:
         if key in self._waiting and key not in self._busy:
             self._ready[self._waiting[key].priority][key] = None
@@ -141,8 +127,9 @@ class WriteQueue:
         try:
             await entry.action()
         except ApiError as failure:
-            entry.denials += failure.status in _DENIED
-            if _may_pass(failure, entry.denials):
+            is_denied = failure.status in _DENIED
+            entry.denials += is_denied
+            if failure.may_pass or (is_denied and entry.denials <= _DENIALS):
                 log.debug("will try %s again: %s", key, failure)
                 self._retry(key, entry, failure.retry_after)
                 return
@@ -172,9 +159,3 @@ class WriteQueue:
         pause = min(_FIRST_PAUSE * 2 ** min(entry.failures, 10), _LONGEST_PAUSE)
         pause = max(pause * random.uniform(0.5, 1), at_least)
         asyncio.get_running_loop().call_later(pause, self._release, key)
-
-
-def _may_pass(failure: ApiError, denials: int) -> bool:
-    if failure.status in _DENIED:
-        return denials <= _DENIALS
-    return failure.status in _PASSING or failure.status >= HTTPStatus.INTERNAL_SERVER_ERROR

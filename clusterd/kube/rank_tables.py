@@ -14,9 +14,10 @@ from clusterd.kube.cluster import Cluster
 from clusterd.kube.informer import Selection
 from clusterd.kube.objects import ConfigMap, Pod
 from clusterd.kube.queue import Priority, WriteQueue
+from clusterd.manifest.kinds import Replicas
 from clusterd.manifest.kinds.deployment import Deployment
 from clusterd.manifest.kinds.volcano_job import VolcanoJob
-from clusterd.manifest.objects import Object, Resource, Slim
+from clusterd.manifest.objects import Object, Resource
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.hccl.building import RANK_INDEX, IncompleteError, Member, build, seat
 from clusterd.mindcluster.hccl.table import INITIALIZING, Form, TableError, render
@@ -37,40 +38,14 @@ class _Rings(ConfigMap):
         self.data = {key: _fingerprint(text) for key, text in self.data.items()}
 
 
-class _Resources(Slim):
-    limits: dict[str, str | float] = {}  # a custom resource keeps them as they were written
+class _Spec(Replicas):
+    """A Deployment's is a role itself."""
 
-
-class _Container(Slim):
-    resources: _Resources = field(default_factory=_Resources)
-
-
-class _PodSpec(Slim):
-    containers: tuple[_Container, ...] = ()
-
-
-class _Template(Slim):
-    spec: _PodSpec = field(default_factory=_PodSpec)
-
-
-class _Role(Slim):
-    replicas: int = 1
-    template: _Template = field(default_factory=_Template)
+    tasks: tuple[Replicas, ...] = ()
 
     @property
     def pods_with_chips(self) -> int:
-        wanted = any(
-            "huawei.com/" in name and amount not in ("0", 0)
-            for container in self.template.spec.containers
-            for name, amount in container.resources.limits.items()
-        )
-        return self.replicas if wanted else 0
-
-
-class _Spec(_Role):
-    """A Deployment's is a role itself."""
-
-    tasks: tuple[_Role, ...] = ()
+        return sum(role.replicas for role in (self, *self.tasks) if role.template.wants_ascend)
 
 
 class _Job(Object):
@@ -190,7 +165,7 @@ class RankTables:
 
     def _table(self, key: str, job: _Job | None, pods: list[Pod]) -> tuple[str, list[Member]]:
         table, seated, cause = INITIALIZING, list[Member](), ""
-        size = sum(role.pods_with_chips for role in (job.spec, *job.spec.tasks)) if job else 0
+        size = job.spec.pods_with_chips if job else 0
         if job and 0 < size <= len(pods):
             # A job of the same name may have left pods behind.
             own = [pod for pod in pods if not job.spec.tasks or pod.job == job.metadata.uid]

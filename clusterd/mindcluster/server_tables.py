@@ -10,6 +10,7 @@ from clusterd.mindcluster.allocations import Allocation, Chip, Network
 from clusterd.mindcluster.gojson import Record
 
 PART_BYTES = 819_200
+_FEW_SERVERS = 50
 _ROCE, _UBOE, _UBG = "ROCE", "UBOE", "UBG"
 _PORT_TYPES = {"": (_ROCE, _UBOE, _UBG), _ROCE: (_ROCE,), _UBOE: (_UBOE, _UBG)}  # best first
 
@@ -62,6 +63,11 @@ class ServerTable(Value, frozen=True):
     @property
     def chips(self) -> int:
         return sum(len(place.allocation.devices) for _, place, _ in self.servers)
+
+    @property
+    def is_large(self) -> bool:
+        """Its JSON takes long enough to hold up a recovery, and is for a thread to build."""
+        return len(self.servers) > _FEW_SERVERS
 
     @property
     def first_address(self) -> str:

@@ -63,7 +63,7 @@ class JobService(job_pb2_grpc.JobServicer):
                     events.put(_stage(summary), summary)
             await context.send_initial_metadata(())
             async for summary in events.deliver(context):
-                await context.write(_signal(summary))
+                await context.write(await _signal(summary))
 
     async def SubscribeJobSummarySignalList(  # type: ignore[override]
         self, request: job_pb2.ClientInfo, context: Context
@@ -77,7 +77,7 @@ class JobService(job_pb2_grpc.JobServicer):
             async for batch in _batches(jobs):
                 await context.write(_list(batch, now, len(jobs)))
             async for summary in events.deliver(context):
-                await context.write(_list([_signal(summary)], _milliseconds(), 1))
+                await context.write(_list([await _signal(summary)], _milliseconds(), 1))
 
     @asynccontextmanager
     async def _subscription(
@@ -107,8 +107,10 @@ def _chips(summary: Summary) -> int:
     return summary.table.chips if summary.table else 0
 
 
-def _signal(summary: Summary, pending_table: str = PENDING_TABLE) -> job_pb2.JobSummarySignal:
-    table, total = summary.table.whole() if summary.table else ("", 1)
+async def _signal(summary: Summary, pending_table: str = PENDING_TABLE) -> job_pb2.JobSummarySignal:
+    table, total = "", 1
+    if found := summary.table:
+        table, total = await asyncio.to_thread(found.whole) if found.is_large else found.whole()
     if summary.status is Status.PENDING:
         table = pending_table
     elif _chips(summary) > _MOST_CHIPS or len(table) > _MOST_BYTES:
@@ -136,7 +138,7 @@ async def _batches(jobs: Iterable[Summary]) -> AsyncIterator[list[job_pb2.JobSum
     batch: list[job_pb2.JobSummarySignal] = []
     chips = size = 0
     for summary in jobs:
-        signal = _signal(summary, _PENDING_IN_SNAPSHOT)
+        signal = await _signal(summary, _PENDING_IN_SNAPSHOT)
         chips, size = chips + _chips(summary), size + signal.ByteSize()
         if batch and (chips > _MOST_CHIPS or size > _BATCH_BYTES):
             yield batch

@@ -26,8 +26,6 @@ from clusterd.mindcluster.job_summaries import (
     read_past,
 )
 
-_FEW_SERVERS = 50
-
 Name = tuple[str, str]  # a namespace, and the name of a job or of a ConfigMap
 
 
@@ -88,8 +86,7 @@ class SummaryWriter:
                 stored[part] = b""
                 await self._if_there("PATCH", namespace, part, {"data": last_words})
             return
-        # A large job's table takes long enough to hold up its own recovery.
-        is_large = summary and summary.table and len(summary.table.servers) > _FEW_SERVERS
+        is_large = summary and summary.table and summary.table.is_large
         parts = await asyncio.to_thread(_parts, summary) if is_large else _parts(summary)
         for part in stored.keys() - parts.keys():
             # A job called `llm-1` has the same ConfigMap as part 1 of the job `llm`.

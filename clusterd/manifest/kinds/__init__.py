@@ -8,6 +8,7 @@ import pkgutil
 from collections.abc import Iterator
 
 from clusterd.manifest.kinds._base import JobObject, ManifestJob
+from clusterd.manifest.kinds._parts import Replicas
 
 
 def _found() -> Iterator[type[JobObject]]:
@@ -23,4 +24,4 @@ def _found() -> Iterator[type[JobObject]]:
 KINDS = tuple(_found())
 MANIFEST_KINDS = tuple(kind for kind in KINDS if issubclass(kind, ManifestJob))
 
-__all__ = ["KINDS", "MANIFEST_KINDS", "JobObject", "ManifestJob"]
+__all__ = ["KINDS", "MANIFEST_KINDS", "JobObject", "ManifestJob", "Replicas"]

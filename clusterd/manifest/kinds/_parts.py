@@ -33,8 +33,11 @@ class Template(Slim):
 
     @property
     def wants_ascend(self) -> bool:
-        limits = (container.resources.limits or () for container in self.spec.containers)
-        return any("huawei.com/" in name for names in limits for name in names)
+        return any(
+            "huawei.com/" in name and amount not in ("0", 0)
+            for container in self.spec.containers
+            for name, amount in (container.resources.limits or {}).items()
+        )
 
 
 class Replicas(Slim):
