@@ -32,6 +32,9 @@ class Priority(IntEnum):
 
 # Each has requests of its own in flight, so slow writes of one kind hold up no other.
 _IN_FLIGHT = {Priority.RECOVERY: 16, Priority.EVICTION: 16, Priority.HEALTH: 4, Priority.BULK: 2}
+# The scheduler should learn of a storm's broken nodes while it places the evicted pods.
+_EVICTIONS_IN_A_ROW = 4
+_HEALTH_FIRST = (Priority.RECOVERY, Priority.HEALTH, Priority.EVICTION, Priority.BULK)
 
 
 class RefusedError(Exception):
@@ -58,6 +61,7 @@ class WriteQueue:
         self._ready: dict[Priority, OrderedDict[str, None]] = {p: OrderedDict() for p in Priority}
         self._busy: set[str] = set()  # in flight, or pausing after a failure
         self._in_flight = dict.fromkeys(Priority, 0)
+        self._evictions = 0  # since the last write of health
         self._wake = asyncio.Event()
 
     def submit(
@@ -87,16 +91,23 @@ class WriteQueue:
                 if wait := self._tokens.wait_for():
                     await asyncio.sleep(max(wait, 0.001))
                     continue
-                for priority, keys in self._ready.items():
-                    if keys and self._may_start(priority):
-                        key, _ = keys.popitem(last=False)
-                        self._tokens.take()
-                        self._busy.add(key)
-                        self._in_flight[priority] += 1
-                        tasks.create_task(self._attempt(key, self._waiting.pop(key)))
-                        break
-                else:
+                if (priority := self._next_priority()) is None:
                     self._wake.clear()
+                    continue
+                key, _ = self._ready[priority].popitem(last=False)
+                self._tokens.take()
+                self._busy.add(key)
+                self._in_flight[priority] += 1
+                tasks.create_task(self._attempt(key, self._waiting.pop(key)))
+
+    def _next_priority(self) -> Priority | None:
+        order = _HEALTH_FIRST if self._evictions >= _EVICTIONS_IN_A_ROW else tuple(Priority)
+        found = next((one for one in order if self._ready[one] and self._may_start(one)), None)
+        if found is Priority.EVICTION:
+            self._evictions += 1
+        elif found is Priority.HEALTH:
+            self._evictions = 0
+        return found
 
     def _may_start(self, priority: Priority) -> bool:
         if self._in_flight[priority] >= _IN_FLIGHT[priority]:

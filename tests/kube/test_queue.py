@@ -38,6 +38,17 @@ async def test_recoveries_go_first_and_a_newer_write_replaces_one_that_waits():
     assert answers == ["old", "new"]
 
 
+async def test_health_does_not_wait_for_the_end_of_a_storm():
+    queue, log = WriteQueue(rate=1000), []
+    for number in range(10):
+        queue.submit(f"pod-{number}", noting(log, "e"), Priority.EVICTION)
+    for number in range(3):
+        queue.submit(f"shard-{number}", noting(log, "H"), Priority.HEALTH)
+    async with running(queue.run()):
+        await eventually(lambda: len(log) == 13)
+    assert "".join(log) == "eeeeHeeeeHeeH"
+
+
 async def test_stuck_writes_hold_up_neither_recoveries_nor_overtake_their_own_key():
     queue, log, gate = WriteQueue(rate=1000), [], asyncio.Event()
     async with running(queue.run()):

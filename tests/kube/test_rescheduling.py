@@ -2,6 +2,7 @@
 
 import copy
 import json
+from contextlib import contextmanager
 
 import pytest
 
@@ -97,6 +98,33 @@ class Scene:
 
     def break_under(self, pod):
         self.agent(node_of(pod)).report(0)
+
+    @contextmanager
+    def keeping(self, pod, why):
+        """Admission denies the deletion of pods in this namespace meanwhile."""
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+        check = {"expression": f"request.namespace != '{self.space}'", "message": why}
+        specs = {
+            "validatingadmissionpolicies": {
+                "matchConstraints": {"resourceRules": [rule | {"operations": ["DELETE"]}]},
+                "validations": [check],
+            },
+            "validatingadmissionpolicybindings": {
+                "policyName": self.space,
+                "validationActions": ["Deny"],
+            },
+        }
+        http, api = self.admin.http, "/apis/admissionregistration.k8s.io/v1"
+        for plural, spec in specs.items():
+            body = {"metadata": {"name": self.space}, "spec": spec}
+            http.post(f"{api}/{plural}", json=body).raise_for_status()
+        try:
+            url = f"/api/v1/namespaces/{self.space}/pods/{name_of(pod)}"
+            until(lambda: why in http.delete(url, params={"dryRun": "All"}).text)
+            yield
+        finally:
+            for plural in specs:
+                http.delete(f"{api}/{plural}/{self.space}")
 
     def deletes(self, status=200):
         """The server's DELETE requests, as the API server has logged them."""
@@ -356,6 +384,17 @@ def test_a_deployment_loses_only_the_pod_that_holds_the_broken_device(scene):
     assert delete["objectRef"]["name"] == name_of(pods[1])
     assert delete["requestObject"]["gracePeriodSeconds"] == 0
     assert (scene.job()["kind"], scene.job("bystander")) == ("Deployment", {})
+
+
+def test_a_deletion_that_an_admission_policy_denies_asks_for_a_person(scene):
+    scene.add_nodes(3)
+    scene.submit(replicated("StatefulSet", scene.space, 2, ONE_POD))
+    pods = scene.runs(2)
+    with scene.keeping(pods[1], "this pod is kept"):
+        scene.break_under(pods[1])
+        until(lambda: any(one["needs_person"] for one in scene.incidents()))
+        assert "this pod is kept" in scene.incident()["needs_person"]
+        assert set(scene.running()) == set(map(uid_of, pods))
 
 
 def test_a_job_is_not_ended_by_its_own_backoff_limit_over_our_deletions(scene):
