@@ -103,6 +103,9 @@ class Api:
             self._connection.request(method, f"{self._prefix}/api/v1/{path}", body, headers)
             response = self._connection.getresponse()
             data = response.read()
+        except http.client.BadStatusLine as error:
+            what = "hung up" if isinstance(error, OSError) else "does not speak HTTP"
+            fail(f"{self._url} {what}; is that the server's HTTP port, with the right scheme?")
         except (OSError, UnicodeError, http.client.HTTPException) as error:
             cause = plain(getattr(error, "strerror", None) or error)
             fail(f"cannot reach the server at {self._url}: {cause}; --url names another")
@@ -114,7 +117,8 @@ class Api:
         except (ValueError, KeyError, TypeError, AttributeError):
             fail(f"{self._url} answered {response.status}, and not as clusterd does")
 
-    @staticmethod
-    def _refused(code: str, message: str) -> NoReturn:
+    def _refused(self, code: str, message: str) -> NoReturn:
         hint = f"; set {TOKEN_VARIABLE} or CLUSTERD_TOKEN" if code == "unauthorized" else ""
+        if code == "not-found" and self._prefix.endswith("/api/v1"):
+            hint = "; give the server's URL without /api/v1"
         fail(plain(message) + hint, WRONG_USE if code == "invalid" else FAILURE)

@@ -36,12 +36,17 @@ def make_room(wanted: int, ports: int, others: int) -> int:
     return wanted
 
 
-def _descriptors_held() -> float:
-    """Linux gives the count since 6.2. Before, the lowest free one tells, unless it is in a gap."""
+def _descriptors_held() -> int | None:
+    """Linux gives the count since 6.2."""
     try:
-        with contextlib.suppress(FileNotFoundError):
-            if count := Path("/proc/self/fd").stat().st_size:
-                return count
+        return Path("/proc/self/fd").stat().st_size or None
+    except OSError:
+        return None
+
+
+def _lowest_free_descriptor() -> float:
+    """It tells how many are held, unless it is in a gap."""
+    try:
         descriptor = os.open(os.devnull, os.O_RDONLY)
     except OSError:
         return float("inf")
@@ -67,7 +72,9 @@ class ConnectionLimit:
         held, cut, counted = 0, 0, time.monotonic()
         while True:
             await asyncio.sleep(LOOK_PERIOD)
-            now_held = _descriptors_held()
+            exactly = _descriptors_held()
+            now_held = exactly or _lowest_free_descriptor()
+            held = min(held, exactly or held)
             is_due = held > self._most and time.monotonic() - counted > RECOUNT_PERIOD
             # A cut frees low descriptors, which hide those that were opened meanwhile.
             if cut or is_due or now_held > max(self._most, held + self._most // 8):

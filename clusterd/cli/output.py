@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import typer
@@ -37,8 +37,10 @@ def print_json(value: object) -> None:
     typer.echo(json.dumps(msgspec.to_builtins(_whole(value)), indent=2))
 
 
-def local_time(text: str) -> str:
-    return f"{datetime.fromisoformat(text).astimezone():%Y-%m-%d %H:%M:%S}"
+def utc(at: datetime | str) -> str:
+    """As `--since` takes it back."""
+    moment = datetime.fromisoformat(at) if isinstance(at, str) else at
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def print_done(answer: Any, as_json: bool) -> None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 Profile = Annotated[
     str | None,
-    Option(metavar="NAME", help="Starting values: default, high-throughput or parallel."),
+    Option(metavar="none|default|high-throughput|parallel", help="Starting values. Default: none."),
 ]
 File = Annotated[
     Path | None,

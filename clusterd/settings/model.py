@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,6 +19,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from yarl import URL
 
 from clusterd.access.addresses import read_networks
 from clusterd.access.identity import read_accounts
@@ -137,6 +139,25 @@ class Settings(BaseModel):
         if name not in PROFILES:
             raise ValueError(f"there is no profile {text!r}; choose from {', '.join(PROFILES)}")
         return name
+
+    @field_validator("database")
+    @classmethod
+    def _known_database(cls, text: str) -> str:
+        scheme, is_url, _ = text.lower().partition("://")
+        if is_url and scheme.partition("+")[0] not in ("sqlite", "postgres", "postgresql"):
+            raise ValueError("it must be a file, or a sqlite or postgresql URL")
+        return text
+
+    @field_validator("webhook_url")
+    @classmethod
+    def _web_address(cls, secret: SecretStr | None) -> SecretStr | None:
+        if not (text := secret.get_secret_value().strip() if secret else ""):
+            return secret
+        with suppress(ValueError):  # its message would show the secret
+            url = URL(text)
+            if url.scheme in ("http", "https") and url.host and url.port:
+                return secret
+        raise ValueError("it must be an http or https URL")
 
     @field_validator("address")
     @classmethod

@@ -74,6 +74,8 @@ def make_app(backend: Backend, feed: Feed, metrics: Metrics, door: Door) -> Fast
         """Always 200, for a probe that restarts the server: that would not mend a database."""
         return backend.state()
 
+    for path, probe in (("/healthz", get_health), ("/livez", get_liveness)):
+        app.add_api_route(path, probe, methods=["HEAD"], include_in_schema=False)
     app.add_api_route("/metrics", metrics.scrape, include_in_schema=False)
     dashboard.add_to(app, backend, feed, asks_token)
     return app

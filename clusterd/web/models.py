@@ -1,7 +1,7 @@
 """What the REST API answers with. Every field is always present; names here are a promise."""
 
 from datetime import datetime
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -20,6 +20,10 @@ class Page(BaseModel, Generic[T]):
     next: str | None = Field(
         description="Pass it as `cursor` for the following page. Null on the last."
     )
+
+    @classmethod
+    def model_parametrized_name(cls, params: tuple[Any, ...]) -> str:
+        return f"{params[0].__name__}Page"
 
 
 class Fault(BaseModel):
@@ -87,7 +91,7 @@ class Device(BaseModel):
     virtual: bool
     health: Health
     in_use: bool
-    withheld: bool
+    withheld: bool = Field(description="New pods are kept off it, or off its whole node.")
 
 
 class ProbeError(BaseModel):
@@ -118,7 +122,9 @@ class Node(BaseModel):
     health: Health
     reason: str
     takes_pods: bool
-    withheld_devices: list[str]
+    withheld_devices: list[str] = Field(
+        description="For their own sake. Unless `takes_pods`, the others get no pods either."
+    )
     needs_person: str | None = Field(description="Why, if it does.")
     agent: AgentState
     ready: bool | None = Field(
@@ -188,7 +194,7 @@ class Finding(BaseModel):
     """As `clusterd lint` would report it."""
 
     rule: int
-    level: str
+    level: Literal["error", "warning"]
     message: str
 
 

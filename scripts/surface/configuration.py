@@ -30,6 +30,7 @@ def settings() -> Area:
     for name in NAMES:
         area |= taken(name, schema["properties"][name], schema)
         area[name]["variables"] = [PREFIX + name.upper()]
+    area["address"]["variables"].append("POD_IP")
     area["platform"]["choices"].remove("local")  # between `run` and its own server
     area["profile"]["choices"] = sorted(PROFILES)
     return area | {f"profile {name}": dict(values) for name, values in PROFILES.items()}

@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 from typer.testing import CliRunner
@@ -46,6 +47,18 @@ def test_an_outage_is_listed_and_explained(server, clusterd):
     assert clusterd("why", f"#{number}", "--json")["kind"] == "incident"
 
 
+def test_a_time_from_a_table_can_be_given_back_in_any_zone(server, clusterd, monkeypatch):
+    fail_job(server, "zoned")
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "JST-9")
+        time.tzset()
+        opened = clusterd("incidents", "--job", "zoned").splitlines()[1].split()[1]
+    time.tzset()
+    [incident] = clusterd("incidents", "--job", "zoned", "--since", opened, "--json")["items"]
+    assert "No incidents" in clusterd("incidents", "--job", "zoned", "--until", opened)
+    clusterd("acknowledge", str(incident["id"]))
+
+
 def test_status_fails_while_something_needs_a_person(server, clusterd):
     number = fail_job(server, NASTY)["id"]
     shown = [
@@ -89,6 +102,8 @@ def test_a_long_list_takes_several_pages(server, clusterd):
     [
         (["why", "nobody"], 1, "there is no node, job or incident 'nobody'"),
         (["isolate", "nowhere"], 1, "there is no node 'nowhere'"),
+        (["incidents", "--job", "tarin"], 1, "there is no job 'tarin'"),
+        (["incidents", "--node", "nowhere"], 1, "there is no node 'nowhere'"),
         (["nodes", "--health", "sick"], 2, "health: "),
         (["pause", "--for", "soon"], 2, "like 45s"),
         (["status", "--url", "ftp://host"], 2, "must be like http://"),
@@ -102,3 +117,25 @@ def test_errors_name_their_cause(clusterd, arguments, status, cause):
 def test_a_missing_token_or_server_is_explained(clusterd):
     assert "set CLUSTERD_OPERATOR_TOKEN" in clusterd("pause", status=1, token="")
     assert "cannot reach" in clusterd("status", "--url", f"127.0.0.1:{free_port()}", status=1)
+
+
+def test_an_address_that_is_nearly_right_is_explained(server, clusterd):
+    assert "HTTP port" in clusterd("status", "--url", server.grpc, status=1)
+    assert "without /api/v1" in clusterd("status", "--url", f"{server.url}/api/v1", status=1)
+
+
+@pytest.mark.parametrize("command", ["config", "serve"])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "database=mysql://me:s3cret@host/db",
+        "webhook_url=s3cret",
+        "webhook_url=ftp://host/s3cret",
+        "webhook_url=http://",
+        "webhook_url=http://host:x/s3cret",
+    ],
+)
+def test_a_bad_url_is_a_bad_setting_and_is_not_shown(clusterd, command, setting):
+    said = clusterd(command, "--set", setting, status=2)
+    assert f"{setting.partition('=')[0]} (from the command line): " in said
+    assert "s3cret" not in said

@@ -247,6 +247,17 @@ def test_a_release_outranks_the_open_fault_but_not_a_new_one():
     assert fleet.closed == ["node-0"]
 
 
+def test_a_release_for_a_time_is_refused_where_its_end_would_bring_nothing_back():
+    fleet = Fleet(rate=NodeCount(100))
+    fleet.post(events.Isolate("ops", "new firmware", "node-0"), events.JobGone("job1"))
+    for report in (BROKEN, WELL):
+        fleet.report(report, "node-1")
+    for node, why in (("node-0", "hold would not come back"), ("node-1", "no open fault")):
+        [reply] = fleet.core.step([events.Release("ops", "", node, seconds=9)], fleet.now).replies
+        assert why in reply.text
+        assert fleet.view(node).closed
+
+
 @pytest.mark.parametrize(("node", "device"), [("nowhere", None), ("node-0", "9")])
 def test_an_operator_is_told_of_a_wrong_name(node, device):
     reply = Fleet(size=1).post(events.Isolate("ops", "", node, device))

@@ -11,8 +11,6 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from clusterd.cli.wiring import StartError
-from clusterd.cli.wiring.web import check_webhook
 from tests.support import loopback
 from tests.support.ports import free_port
 from tests.support.process import clean_environment
@@ -114,12 +112,6 @@ def test_the_webhook_hears_everything_once_in_spite_of_an_outage_and_a_restart(t
         assert {m["incident"]["id"] for m in taken(400)} == {second}
 
 
-@pytest.mark.parametrize("url", ["s3cret", "ftp://host/s3cret", "http://", "http://h:x/s3cret"])
-def test_a_bad_webhook_url_is_refused_without_showing_it(url):
-    with pytest.raises(StartError, match=r"^webhook_url must be an http or https URL$"):
-        check_webhook(url)
-
-
 @pytest.fixture(scope="module")
 def on_postgres(tmp_path_factory, postgres):
     with Server(tmp_path_factory.mktemp("postgres"), postgres.new_database()) as running:
@@ -143,6 +135,7 @@ def test_a_standby_serves_the_view_and_passes_orders_on(on_postgres):
     leader = on_postgres
     with standby(leader.settings["database"]) as url:
         with httpx.Client(base_url=url, trust_env=False, timeout=30) as client:
+            assert client.head("/healthz").status_code == 200
             assert client.get("/healthz").raise_for_status().json()["status"] == "standby"
             assert "clusterd_leader 0" in client.get("/metrics").text
             client.post("/api/v1/pause", json={"reason": "upgrade"}).raise_for_status()

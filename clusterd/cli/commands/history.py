@@ -1,6 +1,5 @@
 """`clusterd history`."""
 
-from datetime import datetime
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated
@@ -10,10 +9,10 @@ from typer import Option
 
 from clusterd.cli import options, output, setting_options
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail
-from clusterd.times import timestamp_in
+from clusterd.times import moment, timestamp_in
 
 _COLUMNS: output.Columns = {
-    "TIME": lambda record: f"{datetime.fromtimestamp(record.at):%Y-%m-%d %H:%M:%S}",
+    "TIME": lambda record: output.utc(moment(record.at)),
     "TYPE": attrgetter("type"),
     "JOB": lambda record: record.job_name or record.job,
     "NODE": attrgetter("node"),

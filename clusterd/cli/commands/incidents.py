@@ -9,7 +9,7 @@ from clusterd.cli import options, output
 
 _COLUMNS: output.Columns = {
     "ID": itemgetter("id"),
-    "OPENED": lambda incident: output.local_time(incident["opened"]),
+    "OPENED": lambda incident: output.utc(incident["opened"]),
     "JOB": itemgetter("job_name"),
     "ACTION": itemgetter("action"),
     "OUTCOME": itemgetter("outcome"),
@@ -36,7 +36,8 @@ def incidents(
     """List incidents, newest first."""
     from clusterd.cli.api import Api
 
-    page = Api(url).listed(
+    api = Api(url)
+    page = api.listed(
         "incidents",
         limit,
         outcome=outcome and outcome.lower(),
@@ -46,4 +47,7 @@ def incidents(
         since=since,
         until=until,
     )
+    for kind, name in (("job", job), ("node", node)):
+        if name and not page["items"]:  # a typing error must not read as all clear
+            api.get("why", subject=name, kind=kind)
     output.print_list(page, _COLUMNS, "incidents", as_json)

@@ -25,7 +25,7 @@ def _lines(summary: Any) -> Iterator[str]:
     for node in summary["attention"]["nodes"]:
         yield f"  node {node['name']}: {node['needs_person']}"
     if pause := summary["pause"]:
-        until = f" until {output.local_time(pause['until'])}" if pause["until"] else ""
+        until = f" until {output.utc(pause['until'])}" if pause["until"] else ""
         yield f"Paused by {pause['who']}{until}: {pause['reason']}"
     yield ""
     yield f"Nodes      {_counts(summary['nodes'])}"

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 
 import sqlalchemy
 from pydantic import SecretStr
-from yarl import URL
 
 from clusterd.access.door import Door
-from clusterd.cli.wiring import StartError, Wiring
+from clusterd.cli.wiring import Wiring
 from clusterd.cli.wiring.retention import retention_of
 from clusterd.core.effects import Effect, IncidentChanged, Journaled
 from clusterd.engine.loop import Engine
@@ -25,16 +24,6 @@ if TYPE_CHECKING:
 def _revealed(secret: SecretStr | None) -> str | None:
     """One that is read from a file often ends in a line break."""
     return secret.get_secret_value().strip() if secret else None
-
-
-def check_webhook(text: str) -> None:
-    try:
-        url = URL(text)
-        usable = url.scheme in ("http", "https") and url.host and url.port
-    except ValueError:
-        usable = False
-    if not usable:
-        raise StartError("webhook_url must be an http or https URL")
 
 
 class _Loader:
@@ -89,6 +78,5 @@ def attach(
     """Serves HTTP on `listeners`."""
     loader = _Loader(wiring, engine, database, door)
     if url := _revealed(wiring.settings.webhook_url):
-        check_webhook(url)
         wiring.spawn(loader.announce(url))
     wiring.standby_work.append(loader.serve(listeners))

@@ -41,16 +41,27 @@ def _isolate(cx: Context, node: Node, request: events.Isolate) -> None:
     cx.log(EntryKind.OPERATOR, _said(hold.word, what), node=node.name)
 
 
-def _release(cx: Context, node: Node, request: events.Release) -> None:
+def _why_it_cannot_lapse(node: Node, device: str | None, pardoned: list[Finding]) -> str:
+    """Only a pardon comes to an end. All else that a release does is for good."""
+    if any(device in (None, hold.device) for hold in node.memory.holds):
+        return "an operator's hold would not come back"
+    if any(device in (None, isolation.device) for isolation in node.memory.isolations):
+        return "a device's isolation would not come back"
+    return "" if pardoned else "there is no open fault that would count again"
+
+
+def _release(cx: Context, node: Node, request: events.Release) -> Reply:
     memory, device, word = node.memory, request.device, _word(cx, request)
-    memory.holds = tuple(h for h in memory.holds if device not in (None, h.device))
-    memory.isolations = tuple(i for i in memory.isolations if device not in (None, i.device))
-    memory.strikes = {d: times for d, times in memory.strikes.items() if device not in (None, d)}
     findings = node.view.findings if node.view else ()
     reported = [f for f in findings if f.source not in (OPERATOR, SERVER)]
     pardoned = [
         f for f in reported if device in (None, f.fault.device) and f.veil is not Veil.PARDON
     ]
+    if word.until is not None and (why := _why_it_cannot_lapse(node, device, pardoned)):
+        return Reply(Status.INVALID, f"{node.name} cannot be released for a time, since {why}")
+    memory.holds = tuple(h for h in memory.holds if device not in (None, h.device))
+    memory.isolations = tuple(i for i in memory.isolations if device not in (None, i.device))
+    memory.strikes = {d: times for d, times in memory.strikes.items() if device not in (None, d)}
     if pardoned:
         pardon = Pardon(word, frozenset(_identity(finding.fault) for finding in pardoned))
         memory.pardons = (*memory.pardons, pardon)
@@ -59,6 +70,7 @@ def _release(cx: Context, node: Node, request: events.Release) -> None:
         quarantine.lift(cx, node)
     text = _said(word, f"released {_subject(device)}")
     cx.log(EntryKind.OPERATOR, text, node=node.name, incident=memory.incident)
+    return Reply()
 
 
 def _answer_for_node(cx: Context, request: events.Isolate | events.Release) -> Reply:
@@ -69,10 +81,9 @@ def _answer_for_node(cx: Context, request: events.Isolate | events.Release) -> R
     known |= node.view.in_use | {finding.fault.device or "" for finding in node.view.findings}
     if request.device is not None and request.device not in known - {""}:
         return Reply(Status.UNKNOWN_NODE, f"{node.name} has no device {request.device!r}")
-    if isinstance(request, events.Isolate):
-        _isolate(cx, cx.node(node.name), request)
-    else:
-        _release(cx, cx.node(node.name), request)
+    if isinstance(request, events.Release):
+        return _release(cx, cx.node(node.name), request)
+    _isolate(cx, cx.node(node.name), request)
     return Reply()
 
 
