@@ -1,6 +1,6 @@
 """The start and the idle cost against a real etcd and kube-apiserver, on the same machine.
 
-python -m benchmarks.scale.real_api [--nodes 16000]
+python -m benchmarks.scale.real_api [--nodes 16000] [--etcd PROGRAM]
 
 Nothing rewrites the nodes or their reports here. Creating the objects takes most of the time.
 """
@@ -49,8 +49,10 @@ def measure(folder, plane, layout):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=16_000)
-    layout = Layout(parser.parse_args().nodes)
-    with tempfile.TemporaryDirectory() as home, ControlPlane(Path(home)) as plane:
+    parser.add_argument("--etcd", type=Path, help="another than conda-forge's 3.4")
+    args = parser.parse_args()
+    layout = Layout(args.nodes)
+    with tempfile.TemporaryDirectory() as home, ControlPlane(Path(home), etcd=args.etcd) as plane:
         fill(plane, Specimens(plane.admin), layout)
         print(json.dumps(measure(Path(home), plane, layout)))
 

@@ -1,7 +1,7 @@
 """What the REST API answers with. Every field is always present; names here are a promise."""
 
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -20,10 +20,6 @@ class Page(BaseModel, Generic[T]):
     next: str | None = Field(
         description="Pass it as `cursor` for the following page. Null on the last."
     )
-
-    @classmethod
-    def model_parametrized_name(cls, params: tuple[Any, ...]) -> str:
-        return f"{params[0].__name__}Page"
 
 
 class Fault(BaseModel):

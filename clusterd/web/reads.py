@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 from sqlalchemy import Connection
 from starlette.convertors import PathConvertor, register_url_convertor
 
@@ -42,8 +42,9 @@ def _add_list(router: APIRouter, backend: Backend, name: str) -> None:
     kind, title = LISTS[name]
     paged: Any = filters.paged(kind)
     page_of: Any = models.Page
+    model = create_model(f"{kind.item.__name__}Page", __base__=page_of[kind.item])
 
-    @router.get(f"/{name}", response_model=page_of[kind.item], name=f"list_{name}", summary=title)
+    @router.get(f"/{name}", response_model=model, name=f"list_{name}", summary=title)
     async def page(asked: Annotated[paged, Query()]) -> Response:
         return await _answer(backend, lambda db: asked.page(db, asked.limit, asked.cursor))
 

@@ -31,13 +31,14 @@ _spaces = itertools.count()
 
 
 class ControlPlane:
-    def __init__(self, home, crds=True):
+    def __init__(self, home, crds=True, etcd=None):
         self.home, self._crds = home, crds
         self.port = free_port()
         self.ca = home / "certs" / "apiserver.crt"
         self.token = secrets.token_hex(16)
         self.kubeconfig = self.write_kubeconfig("kubeconfig", {"token": self.token})
         self._bin = programs("kubernetes-server", "etcd")
+        self._other_programs = {"etcd": etcd} if etcd else {}
         self._etcd = f"http://127.0.0.1:{free_port()}"
         self._children = {}
         self.admin = None
@@ -145,7 +146,7 @@ class ControlPlane:
 
     def _spawn(self, name, *flags):
         with (self.home / f"{name}.log").open("ab") as log:
-            command = [self._bin / name, *flags]
+            command = [self._other_programs.get(name, self._bin / name), *flags]
             self._children[name] = subprocess.Popen(command, stdout=log, stderr=log)
 
     def _stop(self, name):
