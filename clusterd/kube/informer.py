@@ -201,6 +201,7 @@ class Informer(Generic[T]):
                     break
         finally:
             coming.cancel()
+            del coming  # its error holds this frame, and old cycles are seldom collected
         await self._drop_all_but(seen)
         self._version = page.metadata.resource_version
 

@@ -1,6 +1,7 @@
 """Answers that a real API server gives only under stress, from a scripted one."""
 
 import asyncio
+import gc
 import json
 
 import pytest
@@ -9,7 +10,7 @@ from aiohttp.test_utils import TestServer
 
 from clusterd.core.events import ProblemSeen
 from clusterd.kube import informer
-from clusterd.kube.api import CONFIG_MAPS
+from clusterd.kube.api import CONFIG_MAPS, ApiError
 from clusterd.kube.informer import Informer, Selection
 from clusterd.kube.objects import ConfigMap
 from tests.support.kubernetes import connect
@@ -114,6 +115,19 @@ async def test_neither_a_passing_404_nor_a_proxys_page_empties_the_cache(play):
     )
     assert names == ["a"]
     assert "not an API server's" in problems[1]
+
+
+async def test_asking_for_a_kind_that_is_absent_leaves_no_cycles_behind(play):
+    def errors():
+        return sum(type(one) is ApiError for one in gc.get_objects())
+
+    gc.disable()
+    try:
+        before = errors()
+        await play(*(refusal(404) for _ in range(10)), page(5, "a"))
+        assert errors() - before <= 1
+    finally:
+        gc.enable()
 
 
 async def test_a_watch_that_may_lag_loses_no_line(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from clusterd.access.door import Door
 from clusterd.web.view import StatusView
 from tests.support.secured_cluster import account_token
 
-PROBES = {("GET", "/healthz"), ("GET", "/livez")}
+PROBES = {(method, path) for method in ("GET", "HEAD") for path in ("/healthz", "/livez")}
 
 
 def leaves(routes, prefix=""):
