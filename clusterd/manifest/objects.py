@@ -1,10 +1,11 @@
 """What all Kubernetes objects share. The decoder skips the fields that are not named here."""
 
-import sys
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from msgspec import Struct
+
+from clusterd.sharing import shared_name
 
 DISRUPTION_TARGET = "DisruptionTarget"
 
@@ -52,9 +53,9 @@ class Meta(Slim):
 
     def __post_init__(self) -> None:
         # Labels repeat across thousands of objects.
-        self.labels = {sys.intern(key): sys.intern(value) for key, value in self.labels.items()}
+        self.labels = {shared_name(key): shared_name(value) for key, value in self.labels.items()}
         self.annotations = {
-            sys.intern(key): text for key, text in self.annotations.items() if key != _LAST_APPLIED
+            shared_name(key): text for key, text in self.annotations.items() if key != _LAST_APPLIED
         }
 
     @property

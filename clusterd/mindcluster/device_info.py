@@ -1,6 +1,5 @@
 """The device plugin's report on a node's chips, and the entry that the scheduler gets for it."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -14,6 +13,7 @@ from clusterd.core.nodes import NodeView
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import FormatError, Record
 from clusterd.mindcluster.levels import Timing, chip_id, chip_ids, chip_name, read_level
+from clusterd.sharing import shared_name, shared_report
 
 SOURCE = "device-plugin"
 PREFIX = "mindx-dl-deviceinfo-"
@@ -81,7 +81,7 @@ def read(text: str) -> tuple[Report, int]:
         "rack": config.rack,
         "server_index": config.server_index,
     }
-    original = sys.intern(msgspec.json.encode(replace(placeless, **place)).decode())
+    original = shared_report(msgspec.json.encode(replace(placeless, **place)).decode())
     return replace(report, original=original), config.device_info.update_time
 
 
@@ -145,7 +145,7 @@ def entry(node: NodeView) -> DeviceEntry | None:
     kind = original.chip_type
 
     def names(chips: Iterable[str]) -> str:
-        return sys.intern(",".join(sorted(chip_name(kind, chip) for chip in chips)))
+        return shared_name(",".join(sorted(chip_name(kind, chip) for chip in chips)))
 
     shown = [finding for finding in findings if finding.veil is None]
     lists = {
@@ -156,7 +156,7 @@ def entry(node: NodeView) -> DeviceEntry | None:
         "-Unhealthy": names(broken),
     }
     return DeviceEntry(
-        {sys.intern(f"huawei.com/{kind}{suffix}"): text for suffix, text in lists.items()},
+        {shared_name(f"huawei.com/{kind}{suffix}"): text for suffix, text in lists.items()},
         cm_name=PREFIX + node.name,
         super_pod=original.super_pod,
         rack=original.rack,

@@ -1,7 +1,5 @@
 """The device plugin's report on a node's switch, and the entry that the scheduler gets for it."""
 
-import sys
-
 from clusterd.core.faults import Fault, Level, Part, Report, worst
 from clusterd.core.nodes import NodeView
 from clusterd.mindcluster import gojson
@@ -13,6 +11,7 @@ from clusterd.mindcluster.levels import (
     read_level,
     switch_spelling,
 )
+from clusterd.sharing import shared_report
 
 SOURCE = "switch"
 PREFIX = "mindx-dl-switchinfo-"
@@ -68,7 +67,7 @@ def read(text: str) -> Report:
     ):
         faults[""] = Fault("", overall if accounts_for(overall, claimed) else claimed, Part.SWITCH)
     info.fault_code, info.update_time = [gojson.encode(event) for event in events], 0
-    return Report(faults=tuple(faults.values()), original=sys.intern(gojson.encode(info)))
+    return Report(faults=tuple(faults.values()), original=shared_report(gojson.encode(info)))
 
 
 def entry(node: NodeView) -> SwitchEntry | None:
