@@ -74,7 +74,8 @@ def measure(rig, minutes):
         samples = []
         for count in range(60 * minute, 60 * minute + 60):
             churn.second(count)
-            samples.append((server.mib(), process.num_fds()))
+            # Without the pages of libraries, which the kernel drops when it likes.
+            samples.append((server.mib("RssAnon"), process.num_fds()))
             time.sleep(max(0, began + count + 1 - time.monotonic()))
         server.news()  # shows its warnings
         mib, files = (round(statistics.median(column)) for column in zip(*samples, strict=True))

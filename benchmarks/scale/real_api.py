@@ -35,7 +35,17 @@ def fill(plane, specimens, layout):
         list(pool.map(add_job, layout.jobs))
 
 
+def stir(admin, layout):
+    """A kind that has not changed since etcd's last compaction is not listed from the cache."""
+    job, mark = layout.large, {"metadata": {"annotations": {"stirred": str(time.time())}}}
+    admin.patch("Node", None, layout.nodes[0].name, mark)
+    admin.patch("Pod", job.namespace, job.pod_name(0), mark)
+    admin.patch("PodGroup", job.namespace, job.group_name, mark)
+    admin.patch("AscendJob", job.namespace, job.name, mark)
+
+
 def measure(folder, plane, layout):
+    stir(plane.admin, layout)
     with Server(folder, plane.kubeconfig) as server:
         figures = {"deciding_s": server.time_to_decide(layout.large), "cpu_s": round(server.cpu())}
         last = f"job-summary-{layout.jobs[-1].name}"

@@ -6,21 +6,15 @@ quarter of the time and find nothing.
 """
 
 import asyncio
-import ctypes
 import gc
 import sys
 
+from clusterd.cli import allocator
 from clusterd.core.effects import CaughtUp, Effect
 
 YOUNG_PERIOD = 0.5
 LOOKS_BETWEEN_COUNTS = 120
 GROWTH = 1.25  # since the last full collection, which stops the server for up to a second
-
-
-def _return_free_pages() -> None:
-    """glibc keeps what is freed in the middle of its heaps, unless it is asked."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(ctypes.c_size_t(0))
 
 
 class Collector:
@@ -47,6 +41,6 @@ class Collector:
                 if sys.getallocatedblocks() > GROWTH * self._blocks:
                     gc.collect()
                     self._blocks = sys.getallocatedblocks()
-                await asyncio.to_thread(_return_free_pages)
+                await asyncio.to_thread(allocator.return_free_pages)
         finally:
             gc.set_threshold(*usual)

@@ -12,7 +12,7 @@ import sqlalchemy
 import uvloop
 
 from clusterd import __version__
-from clusterd.cli import logs
+from clusterd.cli import allocator, logs
 from clusterd.cli.listeners import Listeners
 from clusterd.cli.wiring import StartError, Wiring, Work, retention, services, web
 from clusterd.cli.wiring.liveness import serve_liveness
@@ -181,6 +181,7 @@ def run(settings: Settings) -> str:
     """Returns what kept the server from starting, if anything."""
     # A commit takes the interpreter lock several times, and would wait this long each time.
     sys.setswitchinterval(0.0005)
+    allocator.share_one_heap()
     try:
         uvloop.run(_main(settings))
     except (StartError, StoreError) as error:
