@@ -90,7 +90,7 @@ def _prepare_sqlite(connection: Any, _: object) -> None:
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA synchronous=FULL")
     # A storm touches the same pages of the indexes again and again. Only a commit may outgrow the
-    # cache: each thread that has filled one keeps the memory.
+    # cache: a larger one would stay filled, in each connection.
     connection.execute("PRAGMA cache_spill=4000")  # pages
     connection.execute("PRAGMA wal_autocheckpoint=4000")  # pages
 
