@@ -96,17 +96,17 @@ class Write(Effect, frozen=True):
     """Something that should become true on the platform.
 
     It is stored until the platform answers with `Written`, so it must be safe to do twice.
-    A later write with the same key replaces it.
+    A later write with the same key replaces it. Tags and keys are stored, so they never change.
     """
 
     job: JobRef
 
     @property
     def key(self) -> str:
-        return f"{type(self).__name__}/{self.job.id}"
+        return f"{self.__struct_config__.tag}/{self.job.id}"
 
 
-class RestartFile(Write, frozen=True):
+class RestartFile(Write, frozen=True, tag="RestartFile"):
     """The file that per-pod training agents poll."""
 
     ranks: tuple[int, ...] = ()
@@ -117,16 +117,16 @@ class RestartFile(Write, frozen=True):
     save_and_exit: bool = False
 
 
-class RecoverySwitch(Write, frozen=True):
+class RecoverySwitch(Write, frozen=True, tag="RecoverySwitch"):
     paused: bool  # lets the scheduler widen to the whole job
 
 
-class RecoveryResult(Write, frozen=True):
+class RecoveryResult(Write, frozen=True, tag="RecoveryResult"):
     strategy: Strategy  # retry, recover, dump or exit
     succeeded: bool
 
 
-class ConfirmFaults(Write, frozen=True):
+class ConfirmFaults(Write, frozen=True, tag="ConfirmFaults"):
     """Puts the fault set before the platform that drives the job."""
 
     ranks: RankFaults
@@ -138,7 +138,7 @@ class SuperPodRelease(Value, frozen=True):
     healthy_nodes: tuple[str, ...]
 
 
-class ReleaseMemory(Write, frozen=True):
+class ReleaseMemory(Write, frozen=True, tag="ReleaseMemory"):
     """Has healthy nodes let go of what they share with faulty ones. No `super_pods` undoes it."""
 
     super_pods: tuple[SuperPodRelease, ...] = ()
@@ -163,19 +163,19 @@ class SwitchStep(StrEnum):
     DISCARD = "discard"  # the switch is off, and the stand-in goes
 
 
-class PodWrite(Write, frozen=True):
+class PodWrite(Write, frozen=True, tag="PodWrite"):
     pod: PodRef
 
     @property
     def key(self) -> str:
-        return f"{type(self).__name__}/{self.pod.uid}"
+        return f"{self.__struct_config__.tag}/{self.pod.uid}"
 
 
-class BlamePod(PodWrite, frozen=True):
+class BlamePod(PodWrite, frozen=True, tag="BlamePod"):
     blame: Blame
 
 
-class SwitchPod(PodWrite, frozen=True):
+class SwitchPod(PodWrite, frozen=True, tag="SwitchPod"):
     step: SwitchStep
 
 
@@ -188,7 +188,7 @@ class Grounds(StrEnum):
     SUB_HEALTH = "sub-health"
 
 
-class DeletePod(PodWrite, frozen=True):
+class DeletePod(PodWrite, frozen=True, tag="DeletePod"):
     """The job's controller then makes its successor."""
 
     force: bool
@@ -196,17 +196,17 @@ class DeletePod(PodWrite, frozen=True):
     grounds: Grounds | None = None  # None if it only goes with the others
 
 
-class CondemnNode(Write, frozen=True):
+class CondemnNode(Write, frozen=True, tag="CondemnNode"):
     """A stress test has found a hardware fault."""
 
     node: str
 
     @property
     def key(self) -> str:
-        return f"CondemnNode/{self.node}"
+        return f"{self.__struct_config__.tag}/{self.node}"
 
 
-class EndJob(Write, frozen=True):
+class EndJob(Write, frozen=True, tag="EndJob"):
     """Only for a platform without a job controller: its remaining pods are to be stopped."""
 
     succeeded: bool

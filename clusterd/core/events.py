@@ -206,8 +206,8 @@ class Reply(Value, frozen=True):
     text: str = ""
 
 
-class Request(Event, frozen=True):
-    pass
+class Request(Event, frozen=True, kw_only=True):
+    origin: str = ""  # for the journal: the caller's address and identity, or a ConfigMap's name
 
 
 class PublicFaultsSent(Request, frozen=True):
@@ -226,14 +226,14 @@ class OperatorRequest(Request, frozen=True):
     why: str
 
 
-class Isolate(OperatorRequest, frozen=True):
+class Isolate(OperatorRequest, frozen=True, tag="Isolate"):
     node: str
     device: str | None = None
     evict: bool = False
     seconds: float | None = None
 
 
-class Release(OperatorRequest, frozen=True):
+class Release(OperatorRequest, frozen=True, tag="Release"):
     """Lifts holds, isolations and probation, and pardons the faults that are open now."""
 
     node: str
@@ -241,17 +241,17 @@ class Release(OperatorRequest, frozen=True):
     seconds: float | None = None
 
 
-class Pause(OperatorRequest, frozen=True):
+class Pause(OperatorRequest, frozen=True, tag="Pause"):
     """The server goes on watching and signalling, but isolates and deletes nothing."""
 
     seconds: float | None = None
 
 
-class Resume(OperatorRequest, frozen=True):
+class Resume(OperatorRequest, frozen=True, tag="Resume"):
     pass
 
 
-class Acknowledge(OperatorRequest, frozen=True):
+class Acknowledge(OperatorRequest, frozen=True, tag="Acknowledge"):
     incident: Incident  # as stored, since the core forgets one that has closed
 
 

@@ -77,7 +77,7 @@ class Answer(Value, frozen=True):
     stress: tuple[StressResult, ...] = ()
 
 
-class Flow(State, tag=True):
+class Flow(State):
     id: str  # shared by the signals of one round
     phase: Phase = Phase.IDLE
     entered: float = 0
@@ -85,7 +85,7 @@ class Flow(State, tag=True):
     resumed: float | None = None  # when the server or the client's stream came back in this phase
 
 
-class Recovery(Flow):
+class Recovery(Flow, tag="Recovery"):
     configured: frozenset[Strategy] = frozenset()
     offers: frozenset[Strategy] = frozenset()
     retry_round: bool = False
@@ -102,13 +102,13 @@ class Recovery(Flow):
     exit_at: float | None = None
 
 
-class HotSwitch(Flow, kw_only=True):
+class HotSwitch(Flow, kw_only=True, tag="HotSwitch"):
     rank: int
     old: PodRef
     backup: PodRef | None = None
 
 
-class Upkeep(Flow, kw_only=True):
+class Upkeep(Flow, kw_only=True, tag="Upkeep"):
     """Training pauses for an operator's request."""
 
     kind: Maintenance
