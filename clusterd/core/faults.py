@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from enum import StrEnum
 
-from clusterd.core.values import Value
+from clusterd.core.values import Instant, Value
 
 # Sources of faults. A public sender's source is `public/<sender>`.
 AGENT = "agent"
@@ -123,15 +123,10 @@ class Finding(Value, frozen=True):
 
     fault: Fault
     source: str
-    received: float
+    received: Instant  # waits run from this, since the reporter's clock may be wrong
     stops_jobs: bool
     veil: Veil | None = None
     unusable: bool = False  # a scheduler should take the device or node for broken
-
-    @property
-    def began(self) -> float:
-        """A reporter's clock that runs ahead must not prolong a wait."""
-        return min(self.fault.since or self.received, self.received)
 
     @property
     def known_to_job(self) -> bool:

@@ -5,7 +5,7 @@ from enum import StrEnum
 from clusterd.core.effects import Maintenance, PodRef
 from clusterd.core.policy import Strategy
 from clusterd.core.signals import FaultType, Result, Signal, StressResult
-from clusterd.core.values import State, Value
+from clusterd.core.values import Instant, State, Value
 
 
 class Phase(StrEnum):
@@ -80,9 +80,9 @@ class Answer(Value, frozen=True):
 class Flow(State):
     id: str  # shared by the signals of one round
     phase: Phase = Phase.IDLE
-    entered: float = 0
+    entered: Instant = 0
     answer: Answer | None = None
-    resumed: float | None = None  # when the server or the client's stream came back in this phase
+    resumed: Instant | None = None  # when the server or the client's stream came back in this phase
 
 
 class Recovery(Flow, tag="Recovery"):
@@ -94,12 +94,12 @@ class Recovery(Flow, tag="Recovery"):
     no_plan: str = ""  # why there is none
     strategy: Strategy | None = None
     results: list[tuple[Strategy, Result]] = []
-    replace_by: float = 0
-    ready_at: float | None = None
+    replace_by: Instant = 0
+    ready_at: Instant | None = None
     dismissed: frozenset[int] = frozenset()  # the pods that were told to exit when training stopped
     given_up: frozenset[int] | None = None  # the pods that a scale-in does without
     scaled_in: bool = False
-    exit_at: float | None = None
+    exit_at: Instant | None = None
 
 
 class HotSwitch(Flow, kw_only=True, tag="HotSwitch"):
@@ -130,10 +130,10 @@ class FaultyPod(State):
 class FaultSet(State):
     ranks: dict[int, FaultType] = {}
     pods: dict[int, FaultyPod] = {}
-    first_at: float = 0
+    first_at: Instant = 0
     reported: bool = False  # a recovery is due
     doomed: set[int] = set()  # ranks on broken hardware that are still to be told to exit
-    last_hardware_at: float = 0
+    last_hardware_at: Instant = 0
     told: set[int] = set()  # ranks that a recovery's signals have named
 
 
@@ -142,7 +142,7 @@ class Mailbox(State):
     question: Signal | None = None  # the signal whose report is due
     question_written: bool = False
     last: Signal | None = None
-    last_at: float = 0
+    last_at: Instant = 0
     last_answered: bool = True  # so the client has seen it
     release: Signal | None = None  # lets agents start processes again; it may not have arrived
 
@@ -150,17 +150,17 @@ class Mailbox(State):
 class Episode(State):
     """One round of rescheduling."""
 
-    began: float
+    began: Instant
     force: bool
     reason: str
     doomed: dict[str, bool] = {}  # pods that must go, by uid, and whether force has been used
     names: set[str] = set()  # of all the pods that were told to go
     ranks: set[int] = set()
     unranked: set[str] = set()  # the job's pods without a rank when it began, by uid
-    last_deletion: float = 0
+    last_deletion: Instant = 0
     leader_hit: bool = False
     whole_job: bool = False
     saving: bool = False
-    emptied: float | None = None  # when the last doomed pod went
+    emptied: Instant | None = None  # when the last doomed pod went
     refused: dict[str, str] = {}  # why doomed pods were not deleted, the longest untried first
-    retry_at: float = 0
+    retry_at: Instant = 0

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from clusterd.core.faults import Fault
-from clusterd.core.values import Value
+from clusterd.core.values import Instant, Value
 
 
 class Action(StrEnum):
@@ -29,7 +29,7 @@ class Outcome(StrEnum):
 
 
 class Evidence(Value, frozen=True):
-    at: float
+    at: Instant
     text: str
     node: str = ""
     pod: str = ""
@@ -56,7 +56,7 @@ class Diagnosis(Value, frozen=True):
 
 class Incident(Value, frozen=True):
     id: int
-    opened: float
+    opened: Instant
     cause: str
     job: str = ""  # its id; empty when the fault stopped no job
     job_name: str = ""
@@ -69,15 +69,15 @@ class Incident(Value, frozen=True):
     rule: str = ""  # a short name of the rule that chose the action
     reason: str = ""
     passed_over: tuple[PassedOver, ...] = ()
-    decided: float | None = None
-    paused: float | None = None  # when a job that had trained on stopped for a hot switch
-    resumed: float | None = None  # when training went on, in full or in part
+    decided: Instant | None = None
+    paused: Instant | None = None  # when a job that had trained on stopped for a hot switch
+    resumed: Instant | None = None  # when training went on, in full or in part
     redone_steps: int = 0
     redo_seconds: float = 0  # that it took, after resuming, to get back to where it had been
     needs_person: str = ""  # why, if it does
     acknowledged_by: str = ""
     outcome: Outcome = Outcome.OPEN
-    closed: float | None = None
+    closed: Instant | None = None
 
 
 class EntryKind(StrEnum):

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import msgpack
 
-from clusterd.core import events, jobs, observations, restart
+from clusterd.core import clock, events, jobs, observations, restart
 from clusterd.core.config import Config
 from clusterd.core.context import Context
 from clusterd.core.effects import (
@@ -80,7 +80,8 @@ class Output:
 
 class Core:
     def __init__(self, config: Config, snapshot: Snapshot, now: float) -> None:
-        self._cx = Context(World(), config, now)
+        was_set_back = now < snapshot.last_entry_at - clock.LEAST_STEP
+        self._cx = Context(World(), config, snapshot.last_entry_at if was_set_back else now)
         self._alarms: list[tuple[float, bool, str]] = []  # a heap of (when, is a job, its key)
         self._seen_nodes: dict[str, NodeView | None] = {}  # as they were before this step
         self._seen_jobs: dict[str, Job] = {}
@@ -94,6 +95,8 @@ class Core:
             node.stored_memory = _digest(node.memory)
         for job in self.world.jobs.values():
             job.stored_record = stored[job.id]
+        if was_set_back:
+            self.set_clock(snapshot.last_entry_at, now)
 
     @property
     def world(self) -> World:
@@ -124,6 +127,12 @@ class Core:
         output = Output(replies, cx.effects, self._errors)
         cx.effects, self._errors = [], []
         return output
+
+    def set_clock(self, was: float, now: float) -> None:
+        """The system clock has been set. Every wait keeps the length that it had left."""
+        self._cx.now, step = now, now - was
+        self._alarms = sorted((when + step, is_job, key) for when, is_job, key in self._alarms)
+        clock.shift(self._cx, step)
 
     def absorbs(self, event: Event, now: float) -> bool:
         """Takes an event that needs no step: the heartbeat of an agent that is in no doubt."""

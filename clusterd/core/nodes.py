@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from clusterd.core.faults import Device, Finding, Health, PublicFault, Report, Veil
-from clusterd.core.values import State, Value
+from clusterd.core.values import Instant, State, Value
 
 
 class NodeFacts(Value, frozen=True):
@@ -28,13 +28,13 @@ class Isolation(Value, frozen=True):
 
     device: str
     code: str
-    since: float
+    since: Instant
 
 
 class StoredPublicFault(Value, frozen=True):
     fault: PublicFault
-    stored: float
-    ends: float | None = None
+    stored: Instant
+    ends: Instant | None = None
     withdrawn_early: bool = False  # the withdrawal came first, so it only cancels a late assertion
 
 
@@ -43,8 +43,8 @@ class Word(Value, frozen=True):
 
     who: str
     why: str
-    since: float
-    until: float | None = None
+    since: Instant
+    until: Instant | None = None
 
 
 class Hold(Value, frozen=True):
@@ -65,11 +65,11 @@ class Pardon(Value, frozen=True):
 class Quarantine(Value, frozen=True):
     """The rules keep new pods off the node: it is broken, or has not been well for long enough."""
 
-    since: float
+    since: Instant
     reason: str
     lasting: bool = True  # a fault that a process restart mends earns no probation
     relapses: int = 0
-    probation_ends: float | None = None  # set once it has healed
+    probation_ends: Instant | None = None  # set once it has healed
     flapping: bool = False  # only an operator lets it back
 
 
@@ -77,12 +77,12 @@ class NodeMemory(State):
     """What nobody would tell us again, so it is committed before it is acted on."""
 
     public: dict[str, StoredPublicFault] = {}
-    strikes: dict[str, dict[str, tuple[float, ...]]] = {}  # device, code, when
+    strikes: dict[str, dict[str, tuple[Instant, ...]]] = {}  # device, code, when
     isolations: tuple[Isolation, ...] = ()
     holds: tuple[Hold, ...] = ()
     pardons: tuple[Pardon, ...] = ()
     quarantine: Quarantine | None = None
-    returned: tuple[float, int] | None = None  # when its last quarantine ended, and its relapses
+    returned: tuple[Instant, int] | None = None  # when its last quarantine ended, and its relapses
     incident: int | None = None  # the open one, for faults that stopped no job
 
 

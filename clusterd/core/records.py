@@ -11,28 +11,28 @@ from clusterd.core.incidents import Entry, FaultSpan, Incident
 from clusterd.core.nodes import NodeMemory, NodeView, Word
 from clusterd.core.pods import JobSpec, Pod
 from clusterd.core.signals import FaultType
-from clusterd.core.values import State, Value
+from clusterd.core.values import Instant, State, Value
 from clusterd.core.views import JobView
 
 
 class Client(Value, frozen=True):
     role: str
-    registered: float
+    registered: Instant
     reads_restart_file: bool
 
 
 class Ending(Value, frozen=True):
     succeeded: bool
     reason: str
-    at: float
+    at: Instant
 
 
 class JobRecord(State):
     """All of a job that could not be observed again."""
 
     spec: JobSpec
-    created: float
-    started: float | None = None
+    created: Instant
+    started: Instant | None = None
     ending: Ending | None = None
     incident: int | None = None
     last_incident: int | None = None
@@ -40,19 +40,19 @@ class JobRecord(State):
     initialised: bool = False
     client: Client | None = None
     leader: tuple[str, int] | None = None  # the uid and restarts of the pod that holds the client
-    leader_doomed: float | None = None  # when it was told to end the job
+    leader_doomed: Instant | None = None  # when it was told to end the job
     mailbox: Mailbox = field(default_factory=Mailbox)
     signal_ids: int = 0
     faults: FaultSet = field(default_factory=FaultSet)
     seen_hardware: set[tuple[str, int, FaultType]] = set()  # (pod uid, rank, type)
-    retry_reports: dict[int, tuple[FaultType, float]] = {}
-    leaving: dict[str, float] = {}  # pods that recovery gave up on, by uid, and when
+    retry_reports: dict[int, tuple[FaultType, Instant]] = {}
+    leaving: dict[str, Instant] = {}  # pods that recovery gave up on, by uid, and when
     verdicts: dict[str, tuple[Finding, ...]] = {}  # of related faults, by pod uid
     flow: Recovery | HotSwitch | Upkeep | None = None
     restart_file: RestartFile | None = None
     paused: bool = False
     released_nodes: tuple[str, ...] = ()  # whose shared memory the others have let go of
-    released_at: float = 0
+    released_at: Instant = 0
     hot_switch_off: bool = False
     switched_out: set[str] = set()  # pods that a hot switch wants evicted
     maintenance: dict[str, MaintenanceReport] = {}
@@ -61,7 +61,7 @@ class JobRecord(State):
 
     episode: Episode | None = None
     reschedulings: int = 0
-    failing_since: float | None = None
+    failing_since: Instant | None = None
     refusal: str = ""  # the last one, so that it is recorded once
 
 
@@ -72,7 +72,7 @@ class StoredJob(Value, frozen=True):
 
 class Owed(Value, frozen=True):
     write: Write
-    due: float
+    due: Instant
 
 
 class Problem(Value, frozen=True):
@@ -84,7 +84,7 @@ class Problem(Value, frozen=True):
 class ClusterRecord(State):
     repeat_policy: RepeatPolicy | None = None
     pause: Word | None = None
-    admissions: list[float] = []  # when nodes were isolated lately
+    admissions: list[Instant] = []  # when nodes were isolated lately
 
 
 class Changes(State):
@@ -98,7 +98,7 @@ class Changes(State):
     incidents: dict[int, Incident] = {}
     entries: list[Entry] = []
     owed: dict[str, Owed | None] = {}
-    spans: dict[tuple[str, str, str, float], FaultSpan] = {}
+    spans: dict[tuple[str, str, str, float], FaultSpan | None] = {}
 
     # These can be observed again. They may be stored late, and a slice at a time.
     nodes: dict[str, NodeView | None] = {}
@@ -115,6 +115,7 @@ class Snapshot(State):
     open_incidents: list[Incident] = []
     last_incident: int = 0
     last_entry: int = 0
+    last_entry_at: float = 0
     owed: list[Owed] = []
     nodes: list[NodeView] = []
     pods: list[Pod] = []

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from clusterd.core.pods import Pod, PodPhase
+from clusterd.core.values import Instant
 
 
 @dataclass(slots=True)
@@ -11,7 +12,7 @@ class Predecessor:
     """The pod that a late report about this rank would mean."""
 
     pod: Pod
-    succeeded_at: float | None = None
+    succeeded_at: Instant | None = None
 
 
 class Roster:

@@ -12,15 +12,15 @@ from clusterd.core.pods import JobSpec, Pod
 from clusterd.core.policy import Policy
 from clusterd.core.records import ClusterRecord, JobRecord, Owed, Problem
 from clusterd.core.roster import Roster
+from clusterd.core.values import Instant, Value
 from clusterd.core.views import JobView
 
 
-@dataclass(slots=True, frozen=True)
-class Echo:
+class Echo(Value, frozen=True):
     """A fault that was hidden for its whole life, and is to be shown for a moment after all."""
 
     finding: Finding
-    due: float
+    due: Instant
 
 
 @dataclass(slots=True, eq=False)
@@ -31,21 +31,20 @@ class Node:
     gone: bool = False  # the platform had it, or should have, and has not
     reports: dict[str, Report] = field(default_factory=dict)
     agent: AgentState = AgentState.ABSENT
-    heard: float = 0
+    heard: Instant = 0
     report_is_stored: bool = False  # its agent has not spoken since the server started
     has_joined: bool = False  # it has been ready
-    losses: dict[str, tuple[float, str]] = field(default_factory=dict)  # what else vanished there
+    losses: dict[str, tuple[Instant, str]] = field(default_factory=dict)  # what else vanished there
     pods: dict[str, Pod] = field(default_factory=dict)
     echoes: dict[str, Echo] = field(default_factory=dict)
-    memory_faults: dict[str, float] = field(default_factory=dict)  # the last one of each device
+    memory_faults: dict[str, Finding] = field(default_factory=dict)  # the last one of each device
     refusal: str = ""  # why a limit keeps it from being isolated
     view: NodeView | None = None
     stored_memory: int = 0  # a digest
-    wake_at: float = math.inf
+    wake_at: Instant = math.inf
 
 
-@dataclass(slots=True, frozen=True)
-class Trouble:
+class Trouble(Value, frozen=True):
     """The findings that touch one pod."""
 
     pod: Pod
@@ -58,7 +57,7 @@ class Suspect:
 
     node: str
     fault: Fault
-    received: float
+    received: Instant
     excused: bool = False
 
 
@@ -74,13 +73,13 @@ class Job:
     suspects: list[Suspect] = field(default_factory=list)
     armed: dict[str, tuple[Pod, Finding]] = field(default_factory=dict)
     deferred: set[str] = field(default_factory=set)  # armed faults, to be blamed if they last
-    link_down_at: float = -math.inf  # when one of its links was last seen down
+    link_down_at: Instant = -math.inf  # when one of its links was last seen down
     launchers: dict[int, Presence] = field(default_factory=dict)  # by pod rank
     orders: Orders | None = None  # the last that they were given
     view: JobView | None = None
     is_told: bool = False  # to the adapters, which do not know a restored view
     stored_record: int = 0  # a digest
-    wake_at: float = math.inf
+    wake_at: Instant = math.inf
 
     @property
     def spec(self) -> JobSpec:
@@ -152,7 +151,7 @@ class World:
     unconfirmed: set[tuple[str, ...]] | None = field(default_factory=set)
     platform_lost: bool = False
     store_lost: bool = False
-    awake_since: float = 0  # the start, or the end of the last stall
+    awake_since: Instant = 0  # the start, or the end of the last stall
 
     @property
     def synced(self) -> bool:

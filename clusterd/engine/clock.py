@@ -1,6 +1,8 @@
-"""UTC that never runs backwards, so that setting the system clock back stretches no wait."""
+"""UTC, advanced by the monotonic clock, so that setting the system clock changes no wait."""
 
 import time
+
+from clusterd.core.clock import LEAST_STEP
 
 
 class Clock:
@@ -8,6 +10,15 @@ class Clock:
         self._offset = time.time() - time.monotonic()
 
     def __call__(self) -> float:
-        elapsed = time.monotonic()
-        self._offset = max(self._offset, time.time() - elapsed)
-        return elapsed + self._offset
+        return time.monotonic() + self._offset
+
+    def follow_system(self) -> float:
+        """Catches up with a system clock that has been set, and returns by how much."""
+        before = self()
+        system = time.time()
+        # The process may be frozen between two readings, which is no step.
+        step = system - min(max(system, before), self())
+        if abs(step) < LEAST_STEP:
+            return 0
+        self._offset += step
+        return step

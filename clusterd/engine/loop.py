@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 # What can be observed again is stored this late, and this many rows at a time.
 OBSERVED_DELAY = 0.1
 OBSERVED_ROWS = 200
-# A deadline that is noticed this late means that the process was frozen, or the clock was set.
+# A deadline that is noticed this late means that the process was frozen.
 STALL = 5
 STORE_RETRY = 0.25
 MAX_UNSTORED = 100_000
@@ -47,7 +47,7 @@ class Engine:
         self,
         config: Config,
         ledger: Ledger,
-        clock: Callable[[], float] | None = None,
+        clock: Clock | None = None,
         leadership: Leadership | None = None,
         tray: relay.Tray | None = None,
     ) -> None:
@@ -120,6 +120,7 @@ class Engine:
             snapshot = await asyncio.get_running_loop().run_in_executor(
                 self._thread, self._ledger.load
             )
+            self._clock.follow_system()
             self._core = Core(self._config, snapshot, self._clock())
             self._inbox.add_in_front(self._problems.values())
             await self._turn()
@@ -161,6 +162,10 @@ class Engine:
         return batch
 
     async def _turn(self) -> None:
+        if step := self._clock.follow_system():
+            now = self._clock()
+            self._core.set_clock(now - step, now)
+            self._store_by += step
         now = self._clock()
         batch = self._next_batch(now)
         output = self._core.step((event for event, _ in batch), now)

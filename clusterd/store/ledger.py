@@ -184,6 +184,9 @@ class SqlLedger:
     def _load(self, connection: Connection) -> Snapshot:
         jobs, incidents, owed = tables.jobs.c, tables.incidents.c, tables.owed_writes.c
         cluster = _decoded(connection, tables.cluster.c.record, ClusterRecord)
+        journal = tables.journal.c
+        latest = select(journal.id, journal.at).order_by(journal.id.desc()).limit(1)
+        last_entry, last_entry_at = connection.execute(latest).first() or (0, 0)
         return Snapshot(
             cluster=cluster[0] if cluster else ClusterRecord(),
             jobs=_decoded(connection, jobs.record, JobRecord, jobs.record.is_not(None)),
@@ -196,7 +199,8 @@ class SqlLedger:
                 connection, incidents.incident, Incident, incidents.closed.is_(None)
             ),
             last_incident=connection.scalar(select(func.max(incidents.id))) or 0,
-            last_entry=connection.scalar(select(func.max(tables.journal.c.id))) or 0,
+            last_entry=last_entry,
+            last_entry_at=last_entry_at,
             owed=[
                 Owed(_ANY_WRITE.decode(write), due)
                 for write, due in connection.execute(select(owed.write, owed.due))

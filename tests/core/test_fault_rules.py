@@ -407,6 +407,7 @@ def test_an_error_after_the_window_blames_nothing(story):
 def test_in_a_super_pod_the_link_gets_its_whole_window_to_return(story, lasts):
     job = story.job()
     job.update(1, super_pod=0)
+    story.wait(1)
     link_down(story)
     story.fault("node-0", "5", Level.NOT_HANDLE, COMPLETION)
     story.wait(299)
@@ -417,9 +418,18 @@ def test_in_a_super_pod_the_link_gets_its_whole_window_to_return(story, lasts):
     assert blamed(job) == [("train-1", Blame.SEPARATE)] * lasts
 
 
-@pytest.mark.parametrize(("age", "count"), [(0, 1), (100, 0)])
-def test_a_switch_port_that_stays_down_is_sub_healthy_unless_older_than_the_job(story, age, count):
+@pytest.mark.parametrize("skew", [0, -1000, 1000])
+def test_a_switch_port_that_stays_down_is_sub_healthy(story, skew):
     job = story.job()
-    link_down(story, SWITCH_PORT_DOWN, since=story.now - age)
+    story.wait(1)
+    link_down(story, SWITCH_PORT_DOWN, since=story.now + skew)
     story.wait(301)
-    assert blamed(job) == [("train-1", Blame.SUB_HEALTH)] * count
+    assert blamed(job) == [("train-1", Blame.SUB_HEALTH)]
+
+
+def test_a_switch_port_that_was_down_before_the_job_ran_is_not_held_against_it(story):
+    story.node("node-1")
+    link_down(story, SWITCH_PORT_DOWN)
+    job = story.job()
+    story.wait(301)
+    assert blamed(job) == []

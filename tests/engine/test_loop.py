@@ -30,8 +30,14 @@ class Rig:
     def __init__(self, leadership):
         self.leadership = leadership
         self.ledger, self.now, self.effects = Ledger(), 1000.0, []
-        self.engine = loop.Engine(Config(), self.ledger, lambda: self.now, leadership)
+        self.engine = loop.Engine(Config(), self.ledger, self, leadership)
         self.engine.listen(self.effects.append)
+
+    def __call__(self):
+        return self.now
+
+    def follow_system(self):
+        return 0
 
     def signals(self):
         return [e.signal.kind for e in self.effects if isinstance(e, effects.Send)]

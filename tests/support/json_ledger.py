@@ -13,7 +13,7 @@ _decoder = cache(msgspec.json.Decoder)
 class JsonLedger:
     def __init__(self):
         self._tables = defaultdict(dict)
-        self._due, self._last_entry = {}, 0
+        self._due, self._last_entry = {}, (0, 0)
 
     def commit(self, changes):
         tables = msgspec.structs.asdict(changes) | {
@@ -30,7 +30,8 @@ class JsonLedger:
                 else:
                     self._tables[name][key] = type(value), msgspec.json.encode(value)
         self._due |= {key: owed.due for key, owed in changes.owed.items() if owed}
-        self._last_entry = changes.entries[-1].id if changes.entries else self._last_entry
+        if changes.entries:
+            self._last_entry = changes.entries[-1].id, changes.entries[-1].at
 
     def _read(self, name):
         return {
@@ -44,7 +45,8 @@ class JsonLedger:
             memories=self._read("memories"),
             open_incidents=[one for one in incidents.values() if one.closed is None],
             last_incident=max(incidents, default=0),
-            last_entry=self._last_entry,
+            last_entry=self._last_entry[0],
+            last_entry_at=self._last_entry[1],
             owed=[Owed(write, self._due[key]) for key, write in self._read("owed").items()],
             **{
                 name: [*self._read(name).values()]

@@ -110,6 +110,11 @@ class Story:
             self.post()
         self.now = end
 
+    def set_clock(self, step):
+        self.core.set_clock(self.now, self.now + step)
+        self.now += step
+        self.post()
+
     def restart(self, downtime=0, meanwhile=()):
         """A new server on what was committed. Streams and agents do not come back by themselves.
 

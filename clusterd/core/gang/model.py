@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from clusterd.core.policy import Strategy
-from clusterd.core.values import State, Value
+from clusterd.core.values import Instant, State, Value
 
 
 class Launcher(Value, frozen=True):
@@ -68,7 +68,7 @@ class Presence(State):
     launcher: Launcher
     standing: Standing
     stream: int
-    left: float | None = None
+    left: Instant | None = None
 
 
 class OrderKind(StrEnum):
@@ -110,13 +110,13 @@ class Member(Value, frozen=True):
 class Stop(State):
     """The time between two generations."""
 
-    began: float
+    began: Instant
     stalled_seconds: float = 0
     suspects: set[int] = set()  # ranks on faulty hardware, whose state is not to be trusted
-    spare_since: float | None = None  # a rank that will stay has parked with the state
+    spare_since: Instant | None = None  # a rank that will stay has parked with the state
     late: set[int] = set()  # ranks that are not waited for any longer
     strategy: Strategy | None = None
-    waiting_since: float | None = None  # for a pod, with nobody known to be seeing to it
+    waiting_since: Instant | None = None  # for a pod, with nobody known to be seeing to it
     saver: int = 0
     dump: str | None = None  # once it is over: why it failed, or nothing
 
@@ -127,7 +127,7 @@ class Gang(State):
     announced: bool = False  # only its launchers tell of the job
     max_restarts: int | None = None
     phase: GangPhase = GangPhase.GATHERING
-    entered: float = 0
+    entered: Instant = 0
     seats: dict[int, str] = {}  # the newest launcher of each pod rank
     retired: list[str] = []  # launchers that a newer one has displaced
 

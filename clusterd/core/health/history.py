@@ -14,7 +14,7 @@ from clusterd.core.state import Node
 Findings = tuple[Finding, ...]
 
 
-def _spans(node: Node, findings: Findings) -> dict[tuple[str, str, str, float], FaultSpan]:
+def spans(node: Node, findings: Findings) -> dict[tuple[str, str, str, float], FaultSpan]:
     return {
         (node.name, f.source, f.fault.key, f.received): FaultSpan(
             node.name, f.source, f.fault, f.received
@@ -65,7 +65,7 @@ def _note_incident(cx: Context, node: Node, before: Findings, after: Findings) -
 
 
 def record(cx: Context, node: Node, before: Findings, after: Findings) -> None:
-    old, new = _spans(node, before), _spans(node, after)
+    old, new = spans(node, before), spans(node, after)
     if old != new:
         cx.changes.evidence.add(node.name)
     for key, span in new.items():

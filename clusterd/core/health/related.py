@@ -73,7 +73,7 @@ def _expire(cx: Context, job: Job, present: dict[str, tuple[Pod, Finding]]) -> N
         deferred = key in job.deferred
         del job.armed[key]
         job.deferred.discard(key)
-        lasted = key in present and finding.began >= job.record.created
+        lasted = key in present and finding.received > (job.record.started or cx.now)
         if lasted and (deferred or finding.fault.part is Part.SWITCH):
             _blame(cx, job, pod, finding, separates=deferred)
 

@@ -12,20 +12,29 @@ ORDER = 20
 WINDOW = 5
 
 
+def _apart(one: Finding, other: Finding) -> float:
+    """A reporter's clock may be wrong, but it still orders that reporter's own faults."""
+    if one.source == other.source and one.fault.since and other.fault.since:
+        return abs(one.fault.since - other.fault.since)
+    return abs(one.received - other.received)
+
+
 def _is_explained(cx: Context, node: Node, finding: Finding) -> bool:
     fault = finding.fault
-    times = [node.memory_faults[fault.unit]] if fault.unit in node.memory_faults else []
+    cause = node.memory_faults.get(fault.unit)
+    gaps = [_apart(cause, finding)] if cause else []
     for job, pod in holders(cx, node, fault):
         reports = job.record.retry_reports
-        times += [reports[rank][1] for rank in ranks_hit(job, pod, fault) if rank in reports]
-    return any(abs(time - finding.began) <= WINDOW for time in times)
+        hit = (reports[rank][1] for rank in ranks_hit(job, pod, fault) if rank in reports)
+        gaps += [abs(reported - finding.received) for reported in hit]
+    return any(gap <= WINDOW for gap in gaps)
 
 
 def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
     codes = cx.config.codes
     for finding in findings:
         if codes.retryable.get(finding.fault.code) is FaultType.MEMORY:
-            node.memory_faults[finding.fault.unit] = finding.began
+            node.memory_faults[finding.fault.unit] = finding
     for key, echo in list(node.echoes.items()):
         if echo.finding.fault.code in codes.companions and _is_explained(cx, node, echo.finding):
             del node.echoes[key]
@@ -37,8 +46,8 @@ def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
         if finding.veil is None and finding.fault.code in codes.companions:
             if key in explained or _is_explained(cx, node, finding):
                 finding = replace(finding, veil=Veil.COMPANION)
-            elif not cx.reached(finding.began + WINDOW):
-                node.echoes[key] = Echo(finding, finding.began + WINDOW)
+            elif not cx.reached(finding.received + WINDOW):
+                node.echoes[key] = Echo(finding, finding.received + WINDOW)
                 finding = replace(finding, veil=Veil.AWAITING_CAUSE)
         judged.append(finding)
     return judged

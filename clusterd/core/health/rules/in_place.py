@@ -37,7 +37,7 @@ def _leader_must_leave(job: Job, pod: Pod) -> bool:
 def _may_stay(cx: Context, job: Job, pod: Pod, serious: list[Finding]) -> bool:
     if not all(f.fault.level.is_transient and f.fault.device is not None for f in serious):
         return False
-    oldest = min(finding.began for finding in serious)
+    oldest = min(finding.received for finding in serious)
     return (
         job.record.leaving.get(pod.uid, -1) < oldest
         and not _leader_must_leave(job, pod)

@@ -27,13 +27,13 @@ def fault_type(cx: Context, job: Job, pod: Pod, finding: Finding) -> FaultType:
     if kind is None or not job.policy.uses(Strategy.RETRY):
         return FaultType.OTHER
     reported = _reported_at(job, pod, finding)
-    if reported is None or min(cx.now - reported, abs(reported - finding.began)) > wait:
+    if reported is None or min(cx.now - reported, abs(reported - finding.received)) > wait:
         return FaultType.OTHER
     return kind
 
 
 def _is_hidden(cx: Context, job: Job, pod: Pod, finding: Finding) -> bool:
-    until = finding.began + cx.waits.retry_report_wait
+    until = finding.received + cx.waits.retry_report_wait
     reported = _reported_at(job, pod, finding)
     if reported is not None and reported <= until:
         until = max(until, reported + cx.waits.retry_hiding)
@@ -42,7 +42,7 @@ def _is_hidden(cx: Context, job: Job, pod: Pod, finding: Finding) -> bool:
 
 def _watch_for_report(cx: Context, node: Node, finding: Finding) -> None:
     """A network fault that nobody reports has hung the job, so it comes back if it clears."""
-    due = finding.began + REPORT_MEMORY
+    due = finding.received + REPORT_MEMORY
     if cx.now < due:
         node.echoes.setdefault(finding.fault.key, Echo(finding, due))
 

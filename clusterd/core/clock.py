@@ -1,0 +1,82 @@
+"""Moves every time that the core holds when the system clock is set, forwards or back."""
+
+from dataclasses import is_dataclass
+from functools import cache
+from types import UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from clusterd.core import casebook
+from clusterd.core.context import Context
+from clusterd.core.health.history import spans
+from clusterd.core.incidents import EntryKind
+from clusterd.core.prose import duration
+from clusterd.core.values import Instant, Value
+
+LEAST_STEP = 1  # a smaller difference from the system clock is left alone
+
+
+@cache
+def _timed_fields(kind: Any) -> dict[str, Any]:
+    """The fields of a struct or dataclass that hold an `Instant` at any depth."""
+    is_record = isinstance(kind, type) and (issubclass(kind, Struct) or is_dataclass(kind))
+    hints = get_type_hints(kind, include_extras=True) if is_record else {}
+    return {name: hint for name, hint in hints.items() if _holds_time(hint)}
+
+
+def _holds_time(hint: Any) -> bool:
+    return hint == Instant or bool(_timed_fields(hint)) or any(map(_holds_time, get_args(hint)))
+
+
+def _shifted(value: Any, hint: Any, step: float) -> Any:
+    """A mutable record is changed in place."""
+    origin, inner = get_origin(hint), get_args(hint)
+    if not value:
+        return value
+    if hint == Instant:
+        return value + step
+    if origin in (Union, UnionType):
+        return _shifted(value, inner[0], step)  # a record's own type outranks the hint
+    if isinstance(value, dict):
+        return {key: _shifted(item, inner[1], step) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        hints = inner[:1] * len(value) if origin is list or ... in inner else inner
+        return type(value)(_shifted(*pair, step) for pair in zip(value, hints, strict=True))
+    kind: Any = type(value)
+    timed = _timed_fields(kind)
+    fields = {name: _shifted(getattr(value, name), timed[name], step) for name in timed}
+    if isinstance(value, Value):
+        return replace(value, **fields)
+    for name, field in fields.items():
+        setattr(value, name, field)
+    return value
+
+
+def shift(cx: Context, step: float) -> None:
+    """The journal and closed faults keep the times at which they were written."""
+    world = cx.world
+    for node in world.nodes.values():
+        # An open fault's row has its time in its key.
+        cx.changes.spans |= dict.fromkeys(spans(node, node.view.findings) if node.view else ())
+    _shifted(world, type(world), step)
+    world.quiet_agents = None
+    for roster in world.rosters.values():
+        for predecessor in roster.predecessors.values():
+            _shifted(predecessor, type(predecessor), step)
+    for node in world.nodes.values():
+        cx.node(node.name)
+        if node.view and (node.view.findings or node.view.quarantine):
+            cx.changes.spans |= spans(node, node.view.findings)
+            cx.changes.nodes[node.name] = node.view
+            cx.changes.evidence.add(node.name)
+    for job in world.jobs.values():
+        cx.touch(job)
+    for incident in list(world.incidents.values()):
+        casebook.save(cx, incident)
+    cx.later_writes = sorted((due + step, key) for due, key in cx.later_writes)
+    cx.changes.owed |= world.owed
+    cx.changes.cluster = world.cluster
+    way = "forward" if step > 0 else "back"
+    cx.log(EntryKind.OPERATOR, f"the server's clock was set {way} by {duration(abs(step))}")
