@@ -9,13 +9,17 @@ STUBS_INTO ?= .
 GENERATOR_VERSION := 1.62.3
 GENERATOR := .venv/grpcio-tools-$(GENERATOR_VERSION)
 
-.PHONY: run test lint stubs manifests docs surface lock
+.PHONY: run test conformance lint stubs manifests docs surface lock
 
 run: $(INSTALLED)
 	$(BIN)/clusterd demo
 
 test: $(READY)
 	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
+
+conformance: $(READY)
+	$(BIN)/python -m tests.conformance
+	$(BIN)/python -m tests.conformance --scenarios tests/conformance/scenarios/slow
 
 lint: $(READY)
 	$(BIN)/ruff check .
