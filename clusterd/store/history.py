@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from sqlalchemy import Column, ColumnElement, Row, select
@@ -10,11 +10,8 @@ from sqlalchemy import Column, ColumnElement, Row, select
 from clusterd.core.incidents import Entry, EntryKind, FaultSpan, Incident
 from clusterd.core.prose import describe
 from clusterd.core.views import JobView
-from clusterd.engine.port import StoreError
 from clusterd.store import tables
 from clusterd.store.reading import Listing
-
-T = TypeVar("T")
 
 
 class Kind(StrEnum):
@@ -41,15 +38,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
         return self.at, self.type, str(self.id).zfill(20)
 
 
-def _decoded(text: str, kind: type[T]) -> T:
-    try:
-        return msgspec.json.decode(text, type=kind)
-    except msgspec.DecodeError as error:
-        raise StoreError(f"a record in the database is damaged: {error}") from None
-
-
 def _job(row: Row[Any]) -> Record:
-    view = _decoded(row.view, JobView)
+    view = msgspec.json.decode(row.view, type=JobView)
     return Record(
         type=Kind.JOB,
         id=row.id,
@@ -62,7 +52,7 @@ def _job(row: Row[Any]) -> Record:
 
 
 def _incident(row: Row[Any]) -> Record:
-    incident = _decoded(row.incident, Incident)
+    incident = msgspec.json.decode(row.incident, type=Incident)
     return Record(
         type=Kind.INCIDENT,
         id=incident.id,
@@ -92,7 +82,7 @@ def _entry(row: Row[Any]) -> Record:
 
 
 def _fault(row: Row[Any]) -> Record:
-    span = _decoded(row.span, FaultSpan)
+    span = msgspec.json.decode(row.span, type=FaultSpan)
     return Record(
         type=Kind.FAULT,
         id=row.id,

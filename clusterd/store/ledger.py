@@ -1,5 +1,6 @@
 """Commits the core's changes, and reads them back as a snapshot."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, reduce
 from hashlib import blake2b
@@ -23,9 +24,11 @@ from clusterd.core.records import (
     StoredJob,
 )
 from clusterd.core.views import JobView
-from clusterd.engine.port import StoreError
 from clusterd.store import derived, tables
-from clusterd.store.database import describe, patience, translated_errors
+from clusterd.store.database import patience, translated_errors
+from clusterd.store.reading import DamagedRowError
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -41,7 +44,7 @@ def _kinds_of(base: type[Write]) -> Iterator[Any]:
         yield from _kinds_of(kind)
 
 
-_ANY_WRITE: msgspec.json.Decoder[Write] = msgspec.json.Decoder(reduce(or_, _kinds_of(Write)))
+_ANY_WRITE = reduce(or_, _kinds_of(Write))
 
 
 def _json(value: object) -> str:
@@ -143,9 +146,53 @@ def _write(
             connection.exec_driver_sql(statement, parameters)
 
 
-def _decoded(connection: Connection, column: Column[Any], kind: type[T], *where: Any) -> list[T]:
-    decode = msgspec.json.Decoder(kind).decode
-    return [decode(text) for text in connection.scalars(select(column).where(*where))]
+def _decoded(
+    connection: Connection, column: Column[Any], kind: Any, *where: Any, drop: bool = False
+) -> dict[Any, Any]:
+    """By key. With `drop`, a row that cannot be read is None."""
+    decode, found = msgspec.json.Decoder(kind).decode, dict[Any, Any]()
+    for key, text in connection.execute(select(column.table.c[0], column).where(*where)):
+        try:
+            found[key] = decode(text)
+        except msgspec.DecodeError as error:
+            damage = DamagedRowError(column.table.name, key, error)
+            if not drop:
+                raise damage from None
+            log.warning("%s; it will be observed again", damage)
+            found[key] = None
+    return found
+
+
+def _read(rows: dict[Any, T | None]) -> list[T]:
+    return [row for row in rows.values() if row is not None]
+
+
+def _unread(rows: dict[str, Any]) -> dict[str, Any]:
+    return {key: None for key, row in rows.items() if row is None}
+
+
+def _decisions(connection: Connection) -> Snapshot:
+    jobs, incidents, owed = tables.jobs.c, tables.incidents.c, tables.owed_writes.c
+    journal = tables.journal.c
+    latest = select(journal.id, journal.at).order_by(journal.id.desc()).limit(1)
+    last_entry, last_entry_at = connection.execute(latest).first() or (0, 0)
+    writes = _decoded(connection, owed.write, _ANY_WRITE)
+    return Snapshot(
+        cluster=_decoded(connection, tables.cluster.c.record, ClusterRecord).get(
+            1, ClusterRecord()
+        ),
+        jobs=_read(_decoded(connection, jobs.record, JobRecord, jobs.record.is_not(None))),
+        memories=_decoded(connection, tables.node_memories.c.memory, NodeMemory),
+        open_incidents=_read(
+            _decoded(connection, incidents.incident, Incident, incidents.closed.is_(None))
+        ),
+        last_incident=connection.scalar(select(func.max(incidents.id))) or 0,
+        last_entry=last_entry,
+        last_entry_at=last_entry_at,
+        owed=[
+            Owed(writes[key], due) for key, due in connection.execute(select(owed.key, owed.due))
+        ],
+    )
 
 
 class SqlLedger:
@@ -175,37 +222,19 @@ class SqlLedger:
 
     def load(self) -> Snapshot:
         with translated_errors(self._database.url), self._database.connect() as connection:
-            try:
-                return self._load(connection)
-            except msgspec.DecodeError as error:
-                where = describe(self._database.url)
-                raise StoreError(f"a record in the database {where} is damaged: {error}") from None
-
-    def _load(self, connection: Connection) -> Snapshot:
-        jobs, incidents, owed = tables.jobs.c, tables.incidents.c, tables.owed_writes.c
-        cluster = _decoded(connection, tables.cluster.c.record, ClusterRecord)
-        journal = tables.journal.c
-        latest = select(journal.id, journal.at).order_by(journal.id.desc()).limit(1)
-        last_entry, last_entry_at = connection.execute(latest).first() or (0, 0)
-        return Snapshot(
-            cluster=cluster[0] if cluster else ClusterRecord(),
-            jobs=_decoded(connection, jobs.record, JobRecord, jobs.record.is_not(None)),
-            job_views=_decoded(connection, jobs.view, JobView, jobs.record.is_not(None)),
-            memories={
-                name: msgspec.json.decode(memory, type=NodeMemory)
-                for name, memory in connection.execute(tables.node_memories.select())
-            },
-            open_incidents=_decoded(
-                connection, incidents.incident, Incident, incidents.closed.is_(None)
-            ),
-            last_incident=connection.scalar(select(func.max(incidents.id))) or 0,
-            last_entry=last_entry,
-            last_entry_at=last_entry_at,
-            owed=[
-                Owed(_ANY_WRITE.decode(write), due)
-                for write, due in connection.execute(select(owed.write, owed.due))
-            ],
-            nodes=_decoded(connection, tables.nodes.c.view, NodeView),
-            pods=_decoded(connection, tables.pods.c.pod, Pod),
-            problems=[Problem(*row) for row in connection.execute(tables.problems.select())],
+            snapshot = _decisions(connection)
+            jobs = tables.jobs.c
+            views = _decoded(connection, jobs.view, JobView, jobs.record.is_not(None), drop=True)
+            nodes = _decoded(connection, tables.nodes.c.view, NodeView, drop=True)
+            pods = _decoded(connection, tables.pods.c.pod, Pod, drop=True)
+            problems = [Problem(*row) for row in connection.execute(tables.problems.select())]
+        unread = Changes(nodes=_unread(nodes), pods=_unread(pods))
+        if unread != Changes():
+            self.commit(unread)
+        return msgspec.structs.replace(
+            snapshot,
+            job_views=_read(views),
+            nodes=_read(nodes),
+            pods=_read(pods),
+            problems=problems,
         )

@@ -25,7 +25,6 @@ from clusterd.core.nodes import NodeView, Word
 from clusterd.core.pods import Pod
 from clusterd.core.records import ClusterRecord, Problem
 from clusterd.core.views import JobStatus, JobView
-from clusterd.engine.port import StoreError
 from clusterd.store import tables
 from clusterd.store.reading import Listing
 from clusterd.store.retention import Retention
@@ -37,14 +36,7 @@ Conditions = list[ColumnElement[bool]]
 @cache
 def _decoder(kind: type[T]) -> Callable[[Any], T]:
     decoder = msgspec.json.Decoder(kind)
-
-    def decode(row: Row[Any]) -> T:
-        try:
-            return decoder.decode(row[0])
-        except msgspec.DecodeError as error:
-            raise StoreError(f"a record in the database is damaged: {error}") from None
-
-    return decode
+    return lambda row: decoder.decode(row[0])
 
 
 def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
@@ -132,8 +124,8 @@ def jobs(
 
 def jobs_by_id(connection: Connection, ids: set[str]) -> dict[str, JobView]:
     c = tables.jobs.c
-    rows = connection.execute(select(c.view, c.id).where(c.id.in_(ids)))
-    return {row.id: _decoder(JobView)(row) for row in rows}
+    listing = Listing([c.view], [c.id], _decoder(JobView), [c.id.in_(ids)])
+    return {view.spec.id: view for view in listing.page(connection, len(ids)).items}
 
 
 def find_job(connection: Connection, text: str) -> JobView | None:
@@ -233,6 +225,7 @@ def problems() -> Listing[Problem]:
 
 
 def pause(connection: Connection, now: float) -> Word | None:
-    row = connection.execute(select(tables.cluster.c.record)).first()
-    word = _decoder(ClusterRecord)(row).pause if row else None
+    c = tables.cluster.c
+    record = Listing([c.record], [c.id], _decoder(ClusterRecord)).first(connection)
+    word = record.pause if record else None
     return word if word and (word.until is None or word.until > now) else None

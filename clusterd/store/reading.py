@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import msgspec
 from sqlalchemy import (
     Column,
     ColumnElement,
@@ -21,6 +22,7 @@ from sqlalchemy import (
     tuple_,
 )
 
+from clusterd.engine.port import StoreError
 from clusterd.store.database import translated_errors
 from clusterd.store.tables import AnyText
 
@@ -32,6 +34,11 @@ CURSOR_OF_NUMBER = r"^[0-9]{1,18}$"
 CURSOR_OF_RANK = r"^[0-9]{1,18}~"
 CURSOR_OF_TIME = r"^[0-9]{1,12}\.[0-9]{9}~"
 _STEPS_BETWEEN_CHECKS = 200_000
+
+
+class DamagedRowError(StoreError):
+    def __init__(self, table: str, key: object, cause: Exception) -> None:
+        super().__init__(f"the row {key!r} of the table {table} is damaged: {cause}")
 
 
 @contextmanager
@@ -84,7 +91,14 @@ class Listing(Generic[T]):
             query = query.where(key < last if self.descending else key > last)
         rows = connection.execute(query).all()
         following = _cursor(rows[limit - 1][-len(keys) :]) if len(rows) > limit else None
-        return Page([self.decode(row) for row in rows[:limit]], following)
+        return Page([self._decoded(row) for row in rows[:limit]], following)
+
+    def _decoded(self, row: Row[Any]) -> T:
+        try:
+            return self.decode(row)
+        except msgspec.DecodeError as error:
+            # Each order ends in the table's own key.
+            raise DamagedRowError(self.key[0].table.name, row[-1], error) from None
 
     def first(self, connection: Connection) -> T | None:
         return next(iter(self.page(connection, 1).items), None)

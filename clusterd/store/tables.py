@@ -43,6 +43,13 @@ cluster = Table(
     Column("id", Integer, primary_key=True, autoincrement=False),
     Column("record", Text, nullable=False),
 )
+owner = Table(
+    "owner",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("platform", Text, nullable=False),
+    Column("cluster", Text, nullable=False),  # empty if it is not known
+)
 jobs = Table(
     "jobs",
     metadata,

@@ -1,119 +1,206 @@
-"""A database of each released format opens whole, and its unfinished recovery goes on.
+"""What each format's own code has stored opens whole with today's."""
 
-`python -m tests.store.test_formats` writes the sample of the present format. Never rewrite one.
-"""
-
+import gzip
 import json
+import shutil
 import sqlite3
-import tempfile
 from contextlib import closing
-from pathlib import Path
 
 import msgspec
 import pytest
-from alembic.script import ScriptDirectory
 from sqlalchemy import select
+from typer.testing import CliRunner
 
+from clusterd.cli.app import app
 from clusterd.core import events
-from clusterd.core.config import RepeatPolicy, Rescheduling
-from clusterd.core.faults import Level, PublicFault
-from clusterd.core.incidents import FaultSpan, Incident
-from clusterd.core.nodes import NodeMemory, NodeView
-from clusterd.core.pods import Pod
-from clusterd.core.policy import Eviction
-from clusterd.core.records import ClusterRecord, JobRecord
-from clusterd.core.signals import FaultType
+from clusterd.core.config import Rescheduling
+from clusterd.core.faults import Fault
+from clusterd.core.incidents import Entry, FaultSpan, Incident
+from clusterd.core.records import Changes, StoredJob
 from clusterd.core.views import JobView
-from clusterd.store import tables
-from clusterd.store.database import alembic_config, open_database
+from clusterd.engine.port import StoreError
+from clusterd.noded.folder import Folder
+from clusterd.store import queries, tables, transfer
+from clusterd.store.database import open_database, parse_url
 from clusterd.store.ledger import SqlLedger
+from clusterd.store.reading import reading
+from clusterd.store.search import Query, Search
+from tests.support.agents import append
+from tests.support.formats import SAMPLES, agent, full, revision_of, samples
 from tests.support.story import JobStory, Story
 
-SAMPLES = Path(__file__).with_name("formats")
-PRESENT = ScriptDirectory.from_config(alembic_config()).get_current_head()
-RECORDS = {
-    tables.cluster.c.record: ClusterRecord,
-    tables.jobs.c.view: JobView,
-    tables.jobs.c.record: JobRecord,
-    tables.node_memories.c.memory: NodeMemory,
-    tables.incidents.c.incident: Incident,
-    tables.nodes.c.view: NodeView,
-    tables.pods.c.pod: Pod,
-    tables.faults.c.span: FaultSpan,
-}
+
+def each(*names):
+    found = [sample for name in names for sample in samples(name)]
+    return pytest.mark.parametrize("sample", found, ids=lambda s: f"{revision_of(s)}-{s.stem}")
 
 
-def write_sample(database):
-    story = Story(rescheduling=Rescheduling.ON)
-    story._ledger = SqlLedger(database)
-    job = story.job("llm", 2, 2, "retry,recover,dump", eviction=Eviction.GRACE, retries=3).connect()
-    job.report_fault(2, kind=FaultType.MEMORY)
-    job.report_stop()
-    job.offer()
-    job.report_status()
-    public = PublicFault(
-        "CCAE", "fault-0001", "NPU", "220001001", Level.SEPARATE, ("7",), story.now
-    )
-    story.post(
-        events.RepeatPolicySet(RepeatPolicy(3, 86400, None)),
-        events.ProblemSeen("ConfigMap kube-system/x", "it is not JSON"),
-        events.PublicFaultsSent((("node-0", events.Assertion.OCCUR, public),)),
-        events.Isolate("ops", "new firmware", "node-0", seconds=3600),
-    )
-    story.acknowledges_writes = False
-    story.fault("node-1", "1")
-    job.report_fault(3)
-    story.wait(1)
-    job.report_stop()
-    story.wait(1)
+def restored(script, folder):
+    with closing(sqlite3.connect(folder / "sample.db")) as connection:
+        connection.executescript(script)
+    return str(folder / "sample.db")
 
 
-@pytest.fixture(params=sorted(SAMPLES.glob("*.sql")), ids=lambda path: path.stem)
-def database(request, tmp_path):
-    with closing(sqlite3.connect(tmp_path / "sample.db")) as connection:
-        connection.executescript(request.param.read_text())
-    with open_database(str(tmp_path / "sample.db")) as database:
-        yield database
-
-
-def fields(value, path=""):
+def values(value, path=""):
+    """As a set, since a set's order in JSON is not fixed, and later code may add fields."""
+    if isinstance(value, str) and value.startswith("{"):
+        value = json.loads(value)
     if isinstance(value, dict):
-        return {field for key, item in value.items() for field in fields(item, f"{path}.{key}")}
+        return {found for key, item in value.items() for found in values(item, f"{path}.{key}")}
     if isinstance(value, list):
-        return {field for item in value for field in fields(item, path)}
+        return {found for item in value for found in values(item, f"{path}[]")}
     return {(path, value)}
 
 
-def test_the_present_format_has_a_sample():
-    assert (SAMPLES / f"{PRESENT}.sql").exists()
+def as_stored(value):
+    return values(json.loads(msgspec.json.encode(value)))
 
 
-def test_no_stored_field_is_lost_in_reading(database):
-    with database.connect() as connection:
-        for column, kind in RECORDS.items():
-            texts = connection.scalars(select(column)).all()
-            assert texts, column
-            for text in texts:
-                again = msgspec.json.encode(msgspec.json.decode(text, type=kind))
-                assert fields(json.loads(text)) <= fields(json.loads(again))
+def rows(file):
+    with closing(sqlite3.connect(file)) as connection:
+        connection.row_factory = sqlite3.Row
+        names = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        return {
+            (name, row[0]): values(dict(row))
+            for (name,) in names
+            for row in connection.execute(f"SELECT * FROM {name}")
+            if name != "alembic_version"
+        }
 
 
-def test_the_recovery_goes_on(database):
-    story, stored = Story(rescheduling=Rescheduling.ON), SqlLedger(database).load()
-    story._ledger = SqlLedger(database)
-    nodes = [events.NodeSeen(node.name, node.facts) for node in stored.nodes]
-    spec = stored.jobs[0].spec
-    story.restart(10, [*nodes, events.JobSeen(spec), *map(events.PodSeen, stored.pods)])
-    job = JobStory(story, spec, 2).connect()
-    job.offer()
-    assert job.heard() == ["global ranks=2-3 pods=1", "recover ranks=2-3 pods=1"]
-    assert job.deleted() == ["llm-1"]
-    assert story.view("node-0").closed == "held by ops: new firmware"
+def all_that_is_read(database):
+    stored = SqlLedger(database).load()
+    records = {record.spec.id: record for record in stored.jobs}
+    with reading(database) as connection:
+        views, incidents, entries, spans = (
+            listing().page(connection, 1000).items
+            for listing in (queries.jobs, queries.incidents, queries.journal, queries.faults)
+        )
+    return Changes(
+        cluster=stored.cluster,
+        jobs={view.spec.id: StoredJob(view, records.get(view.spec.id)) for view in views},
+        memories=stored.memories,
+        incidents={incident.id: incident for incident in incidents},
+        entries=entries,
+        owed={owed.write.key: owed for owed in stored.owed},
+        spans={full.span_key(span): span for span in spans},
+        nodes={node.name: node for node in stored.nodes},
+        pods={pod.uid: pod for pod in stored.pods},
+        problems={problem.subject: problem for problem in stored.problems},
+    )
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        with open_database(f"{folder}/sample.db") as made:
-            write_sample(made)
-        with (SAMPLES / f"{PRESENT}.sql").open("x") as sample:
-            sample.writelines(f"{line}\n" for line in sqlite3.connect(made.url.database).iterdump())
+@each("story.sql", "full.sql")
+def test_every_key_and_value_of_a_database_is_read(sample, database_url, tmp_path):
+    """It is migrated on each kind of database, and what is read is stored anew and compared."""
+    old, new = restored(sample.read_text(), tmp_path), str(tmp_path / "new.db")
+    transfer.copy(parse_url(old), parse_url(database_url), overwrite=False)
+    with open_database(database_url) as database, open_database(new) as again:
+        SqlLedger(again).commit(all_that_is_read(database))
+        with database.connect() as source, again.begin() as target:
+            for told in source.execute(select(tables.announcements)).mappings():
+                target.execute(tables.announcements.insert(), dict(told))
+    before, after = rows(old), rows(new)
+    assert before.keys() == after.keys()
+    assert {key: lost for key in before if (lost := before[key] - after[key])} == {}
+
+
+@each("story.sql")
+def test_the_recovery_goes_on(sample, tmp_path):
+    with open_database(restored(sample.read_text(), tmp_path)) as database:
+        story, stored = Story(rescheduling=Rescheduling.ON), SqlLedger(database).load()
+        story._ledger = SqlLedger(database)
+        nodes = [events.NodeSeen(node.name, node.facts) for node in stored.nodes]
+        spec = stored.jobs[0].spec
+        story.restart(10, [*nodes, events.JobSeen(spec), *map(events.PodSeen, stored.pods)])
+        job = JobStory(story, spec, 2).connect()
+        job.offer()
+        assert job.heard() == ["global ranks=2-3 pods=1", "recover ranks=2-3 pods=1"]
+        assert job.deleted() == ["llm-1"]
+        assert story.view("node-0").closed == "held by ops: new firmware"
+        with reading(database) as connection:  # its reporter has not come back
+            (span,) = queries.faults(code="E1").page(connection, 9).items
+        assert span.closed == story.now
+
+
+@each("journal.1.jsonl.gz")
+def test_every_value_of_an_archive_is_read(sample):
+    kinds = {"job": JobView, "incident": Incident, "entry": Entry, "fault": FaultSpan}
+    text = gzip.decompress(sample.read_bytes())
+    lines = {line["type"]: line for line in map(json.loads, text.splitlines())}
+    found = Search(Query(), 100)
+    found.in_archives(sample.parent)
+    assert (sorted(record.type for record in found.records), found.problems) == (sorted(kinds), [])
+    for record in found.records:
+        line, data = lines[record.type], msgspec.json.decode(record.data, type=kinds[record.type])
+        assert values(line) <= as_stored(record)
+        assert values(line["data"]) <= as_stored(data)
+
+
+@each("full.sql")
+def test_history_reads_a_database_that_no_server_has_migrated(sample, tmp_path):
+    flags = ["--database", restored(sample.read_text(), tmp_path), "--job-dir", str(sample.parent)]
+    result = CliRunner().invoke(app, ["history", "--json", *flags])
+    assert result.exit_code == 0, result.output
+    assert {"job", "incident", "entry", "fault"} == {
+        item["type"] for item in json.loads(result.stdout)["items"]
+    }
+
+
+@each("full-agent.json", "agent/state.json")
+def test_every_value_of_the_agent_s_state_is_read(sample, tmp_path):
+    shutil.copyfile(sample, tmp_path / "state.json")
+    assert values(sample.read_text()) <= as_stored(Folder(tmp_path).load())
+
+
+@each("agent")
+async def test_an_agent_keeps_its_faults_and_its_place_in_the_log(sample, tmp_path):
+    folder = shutil.copytree(sample, tmp_path / "agent")
+    held = msgspec.json.decode((sample / "faults.json").read_bytes(), type=list[Fault])
+    append(folder / "kern.log", agent.xid("10", 119))
+    async with agent.running(folder) as server:
+        first = server.reports[0]
+    assert [fault.code for fault in first.faults if fault not in held] == ["119"]
+    assert (len(first.faults), first.probe_errors) == (len(held) + 1, ())
+
+
+def damaged(table, folder):
+    column = {"nodes": "view", "pods": "pod", "jobs": "view", "node_memories": "memory"}[table]
+    script = (SAMPLES / "0001/story.sql").read_text()
+    first = f"(SELECT min(rowid) FROM {table})"
+    return restored(f"{script} UPDATE {table} SET {column} = '[]' WHERE rowid = {first};", folder)
+
+
+@pytest.mark.parametrize("table", ["nodes", "pods", "jobs"])
+def test_what_can_be_observed_again_may_be_unreadable(table, tmp_path, caplog):
+    whole = restored((SAMPLES / "0001/story.sql").read_text(), tmp_path)
+    with open_database(whole) as database:
+        stored = SqlLedger(database).load()
+    (tmp_path / "damaged").mkdir()
+    with open_database(damaged(table, tmp_path / "damaged")) as database:
+        story = Story(rescheduling=Rescheduling.ON)
+        story._ledger = SqlLedger(database)
+        nodes = [events.NodeSeen(node.name, node.facts) for node in stored.nodes]
+        seen = [*nodes, events.JobSeen(stored.jobs[0].spec), *map(events.PodSeen, stored.pods)]
+        story.restart(10, seen)
+        assert f"of the table {table} is damaged" in caplog.text
+        assert story.view("node-0").closed == "held by ops: new firmware"
+        again = all_that_is_read(database)
+    assert (len(again.nodes), len(again.pods), len(again.jobs)) == (2, 2, 1)
+
+
+def test_an_unreadable_pod_that_is_gone_leaves_the_status_view_too(tmp_path):
+    with open_database(damaged("pods", tmp_path)) as database:
+        with pytest.raises(StoreError, match="'llm-0#1' of the table pods"), reading(database) as c:
+            queries.pods().page(c, 9)
+        assert list(all_that_is_read(database).pods) == ["llm-1#2"]
+        with reading(database) as connection:
+            assert queries.pods().count(connection, 9) == 1
+
+
+def test_an_unreadable_decision_is_named_and_left_alone(tmp_path):
+    with open_database(file := damaged("node_memories", tmp_path)) as database:
+        before = rows(file)
+        with pytest.raises(StoreError, match="row 'node-0' of the table node_memories is damaged"):
+            SqlLedger(database).load()
+    assert rows(file) == before

@@ -1,7 +1,5 @@
 import json
 import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 from sqlalchemy import select
@@ -118,20 +116,6 @@ def test_a_copy_that_fails_half_way_leaves_the_target_as_it_was(database_url, tm
     assert f"{source}: no such table" in db("copy", source, database_url, "--force").stderr
     assert content(database_url) == before
     assert not list(tmp_path.glob("*.part"))
-
-
-@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
-def test_an_older_backup_is_brought_up_to_date_by_the_server(database_url, tmp_path):
-    source = filled(tmp_path / "source.db")
-    before = content(source)
-    with closing(sqlite3.connect(source)) as connection:
-        connection.executescript(
-            "DROP TABLE lease; DROP TABLE passed_requests;"
-            "UPDATE alembic_version SET version_num = '0001'"
-        )
-    assert db("copy", source, database_url).exit_code == 0
-    with open_database(database_url):
-        assert content(database_url) == before
 
 
 def test_a_damaged_database_can_be_restored_over(tmp_path):

@@ -1,0 +1,88 @@
+"""The JSON schema of every stored type, and what a later one has lost of it."""
+
+import json
+from functools import reduce
+from operator import or_
+
+import msgspec
+
+from clusterd.core.effects import Write
+from clusterd.core.events import OperatorRequest, Reply
+from clusterd.core.incidents import Entry, FaultSpan, Incident
+from clusterd.core.nodes import NodeMemory, NodeView
+from clusterd.core.pods import Pod
+from clusterd.core.records import ClusterRecord, JobRecord
+from clusterd.core.views import JobView
+from clusterd.noded.ledger import Books
+from clusterd.store.history import Record
+
+
+def leaves(base):
+    kinds = base.__subclasses__()
+    return [leaf for kind in kinds for leaf in leaves(kind)] if kinds else [base]
+
+
+STORED = {
+    "cluster.record": ClusterRecord,
+    "jobs.view": JobView,
+    "jobs.record": JobRecord,
+    "node_memories.memory": NodeMemory,
+    "incidents.incident": Incident,
+    "journal": Entry,
+    "owed_writes.write": reduce(or_, leaves(Write)),
+    "nodes.view": NodeView,
+    "pods.pod": Pod,
+    "faults.span": FaultSpan,
+    "passed_requests.request": reduce(or_, leaves(OperatorRequest)),
+    "passed_requests.reply": Reply,
+    "archive": Record,
+    "agent": Books,
+}
+
+
+def present():
+    places, types = msgspec.json.schema_components(STORED.values(), ref_template="{name}")
+    for one in types.values():
+        one.pop("title", None)
+        one.pop("description", None)
+    whole = {"stored": dict(zip(STORED, places, strict=True))} | dict(sorted(types.items()))
+    return json.loads(json.dumps(whole))
+
+
+def as_text(value, depth=0):
+    """A line for each field, so that a change reads as a diff."""
+    if depth > 2 or not isinstance(value, dict) or not value or "$ref" in value:
+        return json.dumps(value)
+    indent = "\n" + " " * depth
+    lines = [f"{indent} {json.dumps(key)}: {as_text(v, depth + 1)}" for key, v in value.items()]
+    return "{" + ",".join(lines) + indent + "}"
+
+
+def _facts(types, node, path):
+    if "default" in node:
+        yield f"{path} defaults to {json.dumps(node['default'])}"
+    node = types.get(node.get("$ref"), node)
+    for choice in node.get("anyOf", ()):
+        yield from _facts(types, choice, path)
+    for value in node.get("enum", ()):
+        yield f"{path} may be {json.dumps(value)}"
+    fields = node.get("properties", {})
+    if tag := fields.get("type", {}).get("enum"):
+        path += f"<{tag[0]}>"
+    if "type" in node:
+        yield f"{path} may be of type {node['type']}"
+    for name, field in fields.items():
+        yield from _facts(types, field, f"{path}.{name}")
+    for place, item in enumerate(node.get("prefixItems", ())):
+        yield from _facts(types, item, f"{path}[{place}]")
+    if isinstance(item := node.get("items") or node.get("additionalProperties"), dict):
+        yield from _facts(types, item, f"{path}[]")
+
+
+def lost(old, new):
+    """What was true of stored data, and is no longer. A class's name is no part of that."""
+    before, after = (
+        {fact for path, node in types["stored"].items() for fact in _facts(types, node, path)}
+        for types in (old, new)
+    )
+    return sorted(before - after)
