@@ -15,6 +15,7 @@ _OPTIONS = [
     # A server whose machine has died closes nothing, so only a ping can tell.
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),  # internal, but it is what times an unanswered ping
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.enable_http_proxy", 0),
 ]

@@ -29,6 +29,7 @@ _OPTIONS = {
     "grpc.so_reuseport": 0,
     "grpc.keepalive_time_ms": 60_000,
     "grpc.keepalive_timeout_ms": 5_000,
+    "grpc.http2.ping_timeout_ms": 10_000,  # internal, but it is what times an unanswered ping
     # Some clients ping every 3 s, even with no call open.
     "grpc.keepalive_permit_without_calls": 1,
     "grpc.http2.min_ping_interval_without_data_ms": 2_000,
