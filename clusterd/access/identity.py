@@ -44,3 +44,10 @@ def read_accounts(text: str) -> dict[str, Role]:
     if not accounts:
         raise ValueError("it names no account")
     return accounts
+
+
+def read_namespaces(text: str) -> list[str]:
+    names = text.lower().replace(",", " ").split()
+    if wrong := [name for name in names if not re.fullmatch(r"[a-z0-9-]{1,63}", name)]:
+        raise ValueError(f"{wrong[0][:80]!r} is not the name of a namespace")
+    return names

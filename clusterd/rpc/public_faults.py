@@ -14,6 +14,7 @@ from clusterd.core.faults import Level
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.mindcluster.public_faults import Asserted, Claim, Influence, Message, check
 from clusterd.rpc.directory import Directory, until_loaded
+from clusterd.rpc.origin import origin_of
 from clusterd.rpc.public_fault_file import ConfigFile
 from clusterd.rpc.rates import BucketsByAddress
 from clusterd.rpc.subscriptions import Context
@@ -47,7 +48,7 @@ class PublicFaultService(public_fault_pb2_grpc.PubFaultServicer):
         await until_loaded(self._ready, context)
         try:
             message = await _aside(_size(request), partial(_message, request))
-            dropped = await self.accept(message)
+            dropped = await self.accept(message, origin_of(context))
         except ValueError as error:
             return wire.RespStatus(code=409, info=f"check public fault info failed, error: {error}")
         except UnavailableError as error:
@@ -56,7 +57,7 @@ class PublicFaultService(public_fault_pb2_grpc.PubFaultServicer):
             log.warning("dropped from message %s of %s: %s", request.id, sender, "; ".join(dropped))
         return wire.RespStatus(code=0, info="public fault send successfully")
 
-    async def accept(self, message: Message) -> list[str]:
+    async def accept(self, message: Message, origin: str) -> list[str]:
         config = self._config.current()
         if message.resource not in config.senders:
             raise ValueError(f"{message.resource!r} is not a configured sender")
@@ -68,7 +69,7 @@ class PublicFaultService(public_fault_pb2_grpc.PubFaultServicer):
             )
             refusal = ""
             for asserted in slices:
-                reply = await self._engine.ask(PublicFaultsSent(tuple(asserted)))
+                reply = await self._engine.ask(PublicFaultsSent(tuple(asserted), origin=origin))
                 if reply.status in (Status.LOADING, Status.BUSY):
                     raise UnavailableError(reply.text or "the server is still loading")
                 if reply.status is not Status.OK:

@@ -22,7 +22,7 @@ from pydantic import (
 from yarl import URL
 
 from clusterd.access.addresses import read_networks
-from clusterd.access.identity import read_accounts
+from clusterd.access.identity import read_accounts, read_namespaces
 from clusterd.core.config import Config, Limits, NodeCount, Rescheduling, Waits
 from clusterd.mindcluster.code_rules import BUILT_IN
 from clusterd.settings.profiles import PROFILES
@@ -96,6 +96,7 @@ class Settings(BaseModel):
     http_tls: bool = True
     cleartext: Literal["open", "pods", "off"] = "open"
     trusted_callers: Annotated[str, _checked_by(read_networks)] | None = None
+    report_namespaces: Annotated[str, _checked_by(read_namespaces)] | None = None
     token_secrets_file: Path | None = None
     service_accounts: Annotated[str, _checked_by(read_accounts)] | None = None
     anonymous_view: bool = False

@@ -16,6 +16,7 @@ from clusterd.core.pods import JobSpec
 from clusterd.core.views import JobStatus, JobView
 from clusterd.kube.reports import jobs, ping_mesh, public_faults, statistics
 from clusterd.mindcluster import server_tables
+from clusterd.mindcluster.job_summaries import LABEL
 from clusterd.wire import (
     config_pb2,
     config_pb2_grpc,
@@ -28,6 +29,7 @@ from clusterd.wire import (
 from tests.support import kubernetes_objects as objects
 from tests.support.ascend_cluster import broken_chips, new_nodes
 from tests.support.kubernetes import connect
+from tests.support.kubernetes_objects import now_ms
 from tests.support.kubernetes_server import KubernetesServer
 from tests.support.recording_engine import RecordingEngine
 from tests.support.services import claim, message, opened, read, refusal, request, serving
@@ -52,10 +54,10 @@ def admin(plane):
 @pytest.fixture
 def server(plane, tmp_path):
     @asynccontextmanager
-    async def start(*effects, first_start=False):
+    async def start(*effects, first_start=False, **settings):
         engine = RecordingEngine()
         cluster = await connect(plane.kubeconfig, engine)
-        async with serving(engine, tmp_path, cluster, first_start) as engine.channel:
+        async with serving(engine, tmp_path, cluster, first_start, **settings) as engine.channel:
             engine.issue(*effects, CaughtUp())
             await cluster.listed()
             yield engine
@@ -323,7 +325,7 @@ async def test_a_config_map_is_one_message_and_only_missed_ones_are_replayed(
 
     admin.delete("ConfigMap", SYSTEM, "statistic-fault-info")
     post(admin, space, "older", now(claim("older")))
-    async with server() as engine:
+    async with server(report_namespaces=space) as engine:
         await eventually(lambda: data("statistic-fault-info", SYSTEM))
         post(admin, space, "a", "{")
         post(admin, space, "b", json.dumps(message(resource="stranger")))
@@ -337,9 +339,63 @@ async def test_a_config_map_is_one_message_and_only_missed_ones_are_replayed(
 
     sealed = data("statistic-fault-info", SYSTEM)
     post(admin, space, "c", now(claim("missed"), claim("passing", assertion="once")))
-    async with server() as engine:
+    async with server(report_namespaces=space) as engine:
         await eventually(lambda: data("statistic-fault-info", SYSTEM) != sealed)
         assert asserted(engine) == [("missed", "occur", "fault-0001")]
+
+
+async def test_a_tenants_config_map_is_no_report(server, admin, space, data):
+    def send(at, node):
+        post(admin, at, "report", json.dumps(message(claim(node), timestamp=now_ms())))
+
+    admin.delete("ConfigMap", SYSTEM, "statistic-fault-info")
+    async with server() as engine:
+        await eventually(lambda: data("statistic-fault-info", SYSTEM))
+        send(space, "by-a-tenant")
+        send("mindx-dl", "by-the-system")
+        await eventually(lambda: ("by-the-system", "occur", "fault-0001") in asserted(engine))
+        (sent,) = engine.seen(PublicFaultsSent)
+        assert sent.origin == "ConfigMap mindx-dl/report"
+        await eventually(lambda: f"{space}/report" in problem(engine, "Refused ConfigMaps"))
+        assert "report_namespaces" in problem(engine, "Refused ConfigMaps")
+
+    admin.delete("ConfigMap", "mindx-dl", "report")
+    sealed = data("statistic-fault-info", SYSTEM)
+    send(space, "while-it-was-down")
+    async with server() as engine:
+        await eventually(lambda: data("statistic-fault-info", SYSTEM) != sealed)
+        assert not asserted(engine)
+
+
+async def test_a_tenants_summary_says_nothing_of_anothers_job(server, admin, space, data):
+    job, tenant = job_of(space), f"{space}-tenant"
+    admin.create(objects.namespace(tenant))
+    forged = {"job_name": "x", "job_id": job.uid, "job_status": "complete", "time": "1"}
+    admin.put(objects.config_map(tenant, "job-summary-x", forged, {LABEL: "true"}))
+    admin.start_job(job)
+    async with server():
+        summary = await eventually(lambda: data("job-summary-llm"))
+    assert summary["time"] != "1"
+
+
+async def test_a_tenant_cannot_fill_the_table_of_anothers_service(server, admin, space):
+    def serve(at, uid, *roles):
+        for number, role in enumerate(roles):
+            labels = {"jobID": space, "app": f"mindie-ms-{role}"}
+            admin.start_job(job_of(at, role, pods=1, labels=labels, uid=f"{uid}{number}"))
+        labels = WATCHED | {"jobID": space, "grt-server/deploy-server": at}
+        table = {"hccl.json": '{"status":"completed"}'}
+        admin.put(objects.config_map(at, "rings-config-a", table, labels))
+
+    serve(space, "z", "server", "coordinator", "controller")
+    await asyncio.sleep(1)  # Kubernetes counts ages in seconds
+    admin.create(objects.namespace(f"a-{space}"))
+    serve(f"a-{space}", "a", "server", "coordinator", "controller")
+    async with server() as engine:
+        stub, me = config_pb2_grpc.ConfigStub(engine.channel), config_pb2.ClientInfo(jobId=space)
+        await stub.Register(me)
+        table = json.loads((await read(stub.SubscribeRankTable(me))).rankTable)
+    assert table["server_group_list"][-1]["deploy_server"] == space
 
 
 async def test_a_global_table_waits_for_its_parts_and_outlasts_a_broken_one(server, admin, space):

@@ -15,10 +15,11 @@ SENT = 1_767_225_600_000
 
 
 @asynccontextmanager
-async def serving(engine, folder, cluster=None, first_start=False):
+async def serving(engine, folder, cluster=None, first_start=False, **chosen):
     """Gives a channel. `folder` stands for both folders of configuration files."""
     server, tasks = grpc.aio.server(), []
-    settings = Settings(site_config_dir=folder, image_config_dir=folder, pending_reason_period=0.02)
+    folders = {"site_config_dir": folder, "image_config_dir": folder}
+    settings = Settings(**folders, pending_reason_period=0.02, **chosen)
     wiring = Wiring(engine, settings, server, tasks.append, first_start=first_start)
     if cluster:
         reports.attach(wiring, cluster)

@@ -4,6 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
+from clusterd.access.identity import read_namespaces
 from clusterd.cli.wiring import Wiring
 from clusterd.cli.wiring.services import serve_faults, serve_jobs, serve_public_faults
 from clusterd.kube.cluster import Cluster
@@ -24,7 +25,8 @@ from clusterd.wire.profiling_pb2_grpc import add_TrainingDataTraceServicer_to_se
 
 def attach(wiring: Wiring, cluster: Cluster) -> None:
     directory = serve_faults(wiring)
-    fault_maps = PublicFaultMaps(cluster, wiring.engine, wiring.first_start)
+    listed = read_namespaces(wiring.settings.report_namespaces or "")
+    fault_maps = PublicFaultMaps(cluster, wiring.engine, wiring.first_start, listed)
     intake = serve_public_faults(wiring, directory, fault_maps.ready)
 
     book, workloads = JobBook(cluster), Workloads(cluster)

@@ -38,14 +38,14 @@ class JobBook:
         self.listeners: list[SummaryListener] = []
         self.on_touch: list[Callable[[str], None]] = []  # gets the id of each record that changes
         self._cluster = cluster
-        self._past: Mapping[str, Past] | None = None  # None until the caches are full
+        self._past: Mapping[tuple[str, str], Past] | None = None  # None until the caches are full
         self._settling: dict[str, asyncio.TimerHandle] = {}
         self._expiring: dict[str, asyncio.TimerHandle] = {}
         self._new_serials: set[str] = set()
         cluster.nodes.listen(self._node_changed)
 
-    async def load(self, past: Mapping[str, Past]) -> None:
-        """`past` is what the summaries said of each job when the server last ran."""
+    async def load(self, past: Mapping[tuple[str, str], Past]) -> None:
+        """`past` is what the summaries said when the server last ran, by namespace and job."""
         await self._cluster.listed()
         await self._cluster.groups.follow(self._group_changed)
         await self._cluster.pods.follow(self._pod_changed)
@@ -99,7 +99,8 @@ class JobBook:
         elif record.group and self._past is not None:
             before, now = self.summaries.get(job), time.time()
             if before is None:
-                past = self._past.get(job, Past(Status.PENDING, int(now), 0))
+                new = Past(Status.PENDING, int(now), 0)
+                past = self._past.get((record.group.namespace, job), new)
                 record.status, record.first_seen, record.ended = past
             if record.update_status(now) or before is None or before.gone != record.is_gone:
                 self._publish(record)

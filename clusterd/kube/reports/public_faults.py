@@ -4,24 +4,25 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
+from clusterd.access.refusals import Refusals, Remedy
 from clusterd.core.effects import CaughtUp, Effect, NodeChanged, NodeForgotten
 from clusterd.core.events import Assertion, PublicFaultsSent
 from clusterd.core.faults import PublicFault
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.kube.api import CONFIG_MAPS
-from clusterd.kube.cluster import CLUSTER_SYSTEM, Cluster
+from clusterd.kube.cluster import CLUSTER_SYSTEM, MINDX_DL, Cluster
 from clusterd.kube.informer import Selection
 from clusterd.kube.objects import ConfigMap
 from clusterd.kube.reports.upkeep import read_data, rounds
 from clusterd.mindcluster import gojson
-from clusterd.mindcluster.public_faults import Intake, Message, read_record, write_record
+from clusterd.mindcluster.public_faults import Message, read_record, write_record
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -30,6 +31,19 @@ _RECORD = "statistic-fault-info"
 _SEAL = "ClusterdSeal"  # our own key in the record
 _MOST_WAITING = 20_000
 SPACING = 1.0
+_SYSTEM_NAMESPACES = (MINDX_DL, CLUSTER_SYSTEM, "kube-system")
+_UNLISTED = Remedy(
+    "ConfigMaps",
+    "A public fault counts only in the system's namespaces and those in report_namespaces.",
+)
+
+
+class Intake(Protocol):
+    async def accept(self, message: Message, origin: str) -> list[str]:
+        """Returns once it is stored, with the reasons why faults were dropped.
+
+        Raises ValueError if all of it is refused, and UnavailableError if it is worth another try.
+        """
 
 
 class _Seal(gojson.Record):
@@ -40,15 +54,19 @@ class _Seal(gojson.Record):
 
 
 class PublicFaultMaps:
-    def __init__(self, cluster: Cluster, engine: Port, first_start: bool) -> None:
+    def __init__(
+        self, cluster: Cluster, engine: Port, first_start: bool, namespaces: Iterable[str]
+    ) -> None:
         self.ready = asyncio.Event()  # what was left behind has been taken over
         self._cluster, self._engine, self._first_start = cluster, engine, first_start
         self._faults: dict[str, tuple[PublicFault, ...]] = {}
         self._caught_up, self._changed, self._arrived = (asyncio.Event() for _ in range(3))
         self._left_over: list[ConfigMap] = []
         self._waiting: deque[ConfigMap] = deque()
+        self._namespaces, self._refusals = {*_SYSTEM_NAMESPACES, *namespaces}, Refusals()
+        self._refusals.listeners.append(cluster.problems.set)
         selection = Selection(CONFIG_MAPS, labels="mc-consumer-publicfault=true")
-        self._messages = cluster.watch(selection, ConfigMap)
+        self._messages = cluster.watch(selection, ConfigMap, keep=self._counts)
         self._messages.listen(self._message_changed)
         engine.listen(self._hear)
 
@@ -65,6 +83,11 @@ class PublicFaultMaps:
                 await self._take(intake, found, missed_since=seal.written)
         self.ready.set()
         await asyncio.gather(self._keep_record(), self._take_messages(intake))
+
+    def _counts(self, found: ConfigMap) -> bool:
+        if found.metadata.namespace not in self._namespaces:
+            self._refusals.note(_UNLISTED, found.metadata.key)
+        return found.metadata.namespace in self._namespaces
 
     def _hear(self, effect: Effect) -> None:
         match effect:
@@ -87,7 +110,8 @@ class PublicFaultMaps:
             subject = f"ConfigMap {CLUSTER_SYSTEM}/{_RECORD}, as found at the start"
             self._cluster.problems.set(subject, "; ".join(dropped))
         if asserted:
-            await _insist(partial(self._engine.ask, PublicFaultsSent(tuple(asserted))))
+            sent = PublicFaultsSent(tuple(asserted), origin=f"ConfigMap {CLUSTER_SYSTEM}/{_RECORD}")
+            await _insist(partial(self._engine.ask, sent))
             log.info("took over %d public faults from %s", len(asserted), _RECORD)
 
     async def _keep_record(self) -> None:
@@ -122,6 +146,7 @@ class PublicFaultMaps:
 
     async def _take(self, intake: Intake, found: ConfigMap, missed_since: int = 0) -> None:
         """With `missed_since`, only a message that was sent while the server was down counts."""
+        origin = f"ConfigMap {found.metadata.key}"
         try:
             if "PublicFault" not in found.data:
                 raise ValueError("it has no key PublicFault")
@@ -133,11 +158,11 @@ class PublicFaultMaps:
                 if not (lasting and missed_since < message.timestamp <= time.time() * 1000):
                     return
                 message = replace(message, faults=lasting)
-            causes = await _insist(partial(intake.accept, message))
+            causes = await _insist(partial(intake.accept, message, origin))
         except ValueError as error:
             causes = [str(error)]
         if found.metadata.key in self._messages.objects:
-            self._cluster.problems.set(f"ConfigMap {found.metadata.key}", "; ".join(causes))
+            self._cluster.problems.set(origin, "; ".join(causes))
 
 
 def _seal_of(record: dict[str, str]) -> _Seal | None:

@@ -15,6 +15,8 @@ from clusterd.mindcluster.service_tables import (
     read_instance,
 )
 
+_NEVER = "9999"  # sorts after every timestamp
+
 
 class _Part(NamedTuple):
     """One job of a service."""
@@ -22,6 +24,7 @@ class _Part(NamedTuple):
     service: str
     role: str
     namespace: str
+    created: str
     addresses: list[tuple[str, str]]  # of its pods, unless it is a server
 
 
@@ -43,9 +46,11 @@ class TableParts:
 
     def table(self, service: str) -> str | None:
         parts = [self._parts[job] for job in sorted(self._jobs.get(service, ()))]
-        namespace = next((part.namespace for part in parts if part.role == SERVER), None)
+        # Any tenant can use the service's label, so it belongs to the namespace that had it first.
+        namespace = min(parts, key=lambda part: part.created).namespace if parts else ""
+        has_server = any((part.role, part.namespace) == (SERVER, namespace) for part in parts)
         keys = sorted(k for k in self._inputs.get(service, ()) if k.startswith(f"{namespace}/"))
-        if not (namespace and self._book.loaded.is_set() and self._instances.keys() >= set(keys)):
+        if not (has_server and self._book.loaded.is_set() and self._instances.keys() >= set(keys)):
             return None
         coordinators, controllers = (
             [
@@ -77,7 +82,9 @@ class TableParts:
             return None
         pods = [] if role == SERVER else sorted(record.members.values(), key=lambda p: p.place.pod)
         live = [(p.host_ip, p.pod_ip) for p in pods if p.phase not in ("Failed", "Succeeded")]
-        return _Part(service, role, record.group.namespace, live)
+        group = self._cluster.group_of(job)
+        created = (group and group.metadata.creation_timestamp) or _NEVER
+        return _Part(service, role, record.group.namespace, created, live)
 
     def _input_changed(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
         found, was, service = new or old, _service_of(old), _service_of(new)

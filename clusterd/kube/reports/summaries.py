@@ -41,7 +41,7 @@ class SummaryWriter:
 
     async def start(self) -> None:
         """Loads the book, with what the summaries remember from before a restart."""
-        past: dict[str, Past] = {}
+        past: dict[tuple[str, str], Past] = {}
         heads: dict[Name, dict[str, str]] = {}
         for found in await read_once(self._cluster, Selection(CONFIG_MAPS, labels=f"{LABEL}=true")):
             meta, data = found.metadata, found.data
@@ -50,7 +50,7 @@ class SummaryWriter:
                 self._stored.setdefault(name, {})[meta.name] = _digest(data)
                 heads[name] = {key: text for key, text in data.items() if key != "hccl.json"}
                 with suppress(ValueError):
-                    past[data.get("job_id", "")] = read_past(data)
+                    past[meta.namespace, data.get("job_id", "")] = read_past(data)
         await self._book.load(past)
         for name in heads.keys() - self.holders.keys():
             self._submit(name, farewell(heads[name], time.time()))
