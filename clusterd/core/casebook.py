@@ -29,13 +29,13 @@ DIAGNOSIS_DELAY = 60
 def save(cx: Context, incident: Incident) -> None:
     world = cx.world
     if incident.outcome is Outcome.OPEN:
-        world.incidents[incident.id] = incident
+        cx.put(world.incidents, incident.id, incident)
     else:
-        world.incidents.pop(incident.id, None)
-        world.closed_incidents[incident.id] = incident
+        cx.drop(world.incidents, incident.id)
+        cx.put(world.closed_incidents, incident.id, incident)
         if len(world.closed_incidents) > REMEMBERED:
             del world.closed_incidents[next(iter(world.closed_incidents))]
-    cx.changes.incidents[incident.id] = incident
+    cx.put(cx.changes.incidents, incident.id, incident)
     cx.changes.urgent = True
     cx.effects.append(IncidentChanged(incident))
 
@@ -63,7 +63,7 @@ def open_incident(cx: Context, first: Evidence, job: Job | None = None) -> int:
         name = f"{job.spec.namespace}/{job.spec.name}"
         incident = replace(incident, job=job.id, job_name=name, devices=job.roster.devices)
     save(cx, incident)
-    cx.log(EntryKind.EVIDENCE, first.text, job, first.node, incident.id)
+    cx.log(EntryKind.EVIDENCE, first.journal_line, job, first.node, incident.id)
     return incident.id
 
 
@@ -73,7 +73,7 @@ def add_evidence(cx: Context, number: int, evidence: Evidence, job: Job | None =
         return
     if len(held) < MAX_EVIDENCE:
         amend(cx, number, evidence=(*held, evidence))
-    cx.log(EntryKind.EVIDENCE, evidence.text, job, evidence.node, number)
+    cx.log(EntryKind.EVIDENCE, evidence.journal_line, job, evidence.node, number)
 
 
 def close(cx: Context, number: int, outcome: Outcome, text: str, job: Job | None = None) -> None:

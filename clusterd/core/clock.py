@@ -76,6 +76,7 @@ def shift(cx: Context, step: float) -> None:
     for incident in list(world.incidents.values()):
         casebook.save(cx, incident)
     cx.later_writes = sorted((due + step, key) for due, key in cx.later_writes)
+    cx.changes.memories |= world.absent
     cx.changes.owed |= world.owed
     cx.changes.cluster = world.cluster
     way = "forward" if step > 0 else "back"

@@ -2,12 +2,18 @@
 
 import heapq
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 from clusterd.core.config import Config, Waits
 from clusterd.core.effects import Effect, Journaled, Write
 from clusterd.core.incidents import Entry, EntryKind
-from clusterd.core.records import Changes, Owed
+from clusterd.core.records import Changes, ClusterRecord, Owed
 from clusterd.core.state import Job, Node, World
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class Context:
@@ -21,6 +27,7 @@ class Context:
         self.stale_jobs: dict[str, Job] = {}
         self.wake_at = math.inf  # for the node or job that is being looked at
         self.later_writes: list[tuple[float, str]] = []  # a heap
+        self.undo: list[Callable[[], object]] | None = None  # within a savepoint
 
     @property
     def waits(self) -> Waits:
@@ -44,6 +51,8 @@ class Context:
         node = self.world.nodes.get(name)
         if node is None:
             node = self.world.nodes[name] = Node(name)
+            if memory := self.world.absent.pop(name, None):
+                node.memory, node.stored_memory = memory, -1  # no digest, so it is stored afresh
         self.stale_nodes[name] = node
         return node
 
@@ -60,11 +69,30 @@ class Context:
         for trouble in job.troubles.values():
             self.node(trouble.pod.node)
 
+    def put(self, table: dict[K, V], key: K, value: V) -> None:
+        """Changes a table that all nodes and jobs share, so that a savepoint can undo it."""
+        self._remember(table, key)
+        table[key] = value
+
+    def drop(self, table: dict[K, V], key: K) -> None:
+        self._remember(table, key)
+        table.pop(key, None)
+
+    def _remember(self, table: dict[K, V], key: K) -> None:
+        if self.undo is not None and key in table:
+            self.undo.append(partial(table.update, {key: table[key]}))
+        elif self.undo is not None:
+            self.undo.append(lambda: table.pop(key, None))
+
+    def set_cluster(self, cluster: ClusterRecord) -> None:
+        self.world.cluster = self.changes.cluster = cluster
+
     def write(self, write: Write, delay: float = 0) -> None:
         if not self.config.has_platform:
             return
         owed = Owed(write, self.now + delay)
-        self.world.owed[write.key] = self.changes.owed[write.key] = owed
+        self.put(self.world.owed, write.key, owed)
+        self.put(self.changes.owed, write.key, owed)
         self.changes.urgent = True
         if delay:
             heapq.heappush(self.later_writes, (owed.due, write.key))

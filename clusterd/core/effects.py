@@ -45,6 +45,12 @@ class CaughtUp(Effect, frozen=True):
     """Every node and job has been published once since the start."""
 
 
+class PauseChanged(Effect, frozen=True):
+    """Issued at a start in a pause, and after that on change."""
+
+    paused: bool
+
+
 class IncidentChanged(Effect, frozen=True):
     incident: Incident
 

@@ -6,7 +6,7 @@ An observation says how something is now, so repeating one is harmless. A reques
 from enum import StrEnum
 
 from clusterd.core.config import CodeRules, RepeatPolicy
-from clusterd.core.effects import Write
+from clusterd.core.effects import DeletePod, Write
 from clusterd.core.faults import PublicFault, Report
 from clusterd.core.gang.model import Launcher, Standing
 from clusterd.core.incidents import Diagnosis, Incident
@@ -102,6 +102,7 @@ class PodDiagnosed(Event, frozen=True):
 class AgentReported(Event, frozen=True):
     node: str
     report: Report
+    origin: str = ""
 
 
 class AgentBeat(Event, frozen=True):
@@ -212,6 +213,12 @@ class Request(Event, frozen=True, kw_only=True):
 
 class PublicFaultsSent(Request, frozen=True):
     assertions: tuple[tuple[str, Assertion, PublicFault], ...]  # node first
+
+
+class CheckDeletion(Request, frozen=True):
+    """Asked just before each try. `LOADING` means later, and `BUSY` that the pod is to stay."""
+
+    write: DeletePod
 
 
 class LauncherJoined(Request, frozen=True):

@@ -127,6 +127,7 @@ class Finding(Value, frozen=True):
     stops_jobs: bool
     veil: Veil | None = None
     unusable: bool = False  # a scheduler should take the device or node for broken
+    flapping: bool = False  # it keeps coming back, so it counts as open in between
 
     @property
     def known_to_job(self) -> bool:

@@ -164,3 +164,5 @@ class Episode(State):
     emptied: Instant | None = None  # when the last doomed pod went
     refused: dict[str, str] = {}  # why doomed pods were not deleted, the longest untried first
     retry_at: Instant = 0
+    has_deleted: bool = False
+    ordered: bool = False  # by an operator, or for a hot switch under way, so no pause stops it

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from clusterd.core.faults import Fault
+from clusterd.core.prose import from_origin
 from clusterd.core.values import Instant, Value
 
 
@@ -34,6 +35,11 @@ class Evidence(Value, frozen=True):
     node: str = ""
     pod: str = ""
     fault: Fault | None = None
+    origin: str = ""  # who reported it
+
+    @property
+    def journal_line(self) -> str:
+        return f"{self.text}{from_origin(self.origin)}"
 
 
 class PassedOver(Value, frozen=True):

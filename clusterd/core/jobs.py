@@ -4,8 +4,8 @@ from clusterd.core import casebook, ending
 from clusterd.core.context import Context
 from clusterd.core.faults import Finding, Level, Veil
 from clusterd.core.gang import conduct
-from clusterd.core.health import related, repeats
-from clusterd.core.health.tenancy import describe_for
+from clusterd.core.health import damping, related, repeats
+from clusterd.core.health.tenancy import describe_for, origin_of
 from clusterd.core.incidents import Action, EntryKind, Evidence, Outcome
 from clusterd.core.pods import Pod, PodPhase
 from clusterd.core.policy import SubHealth
@@ -20,10 +20,13 @@ from clusterd.core.rescheduling.verdict import budget
 from clusterd.core.state import Job
 from clusterd.core.views import ClientView, JobFaults, JobStatus, JobView
 
+MAX_STORED_PREDECESSORS = 64
+
 
 def _fault_evidence(cx: Context, pod: Pod, finding: Finding) -> Evidence:
-    text = describe_for(cx.world.nodes[pod.node], pod, finding.fault)
-    return Evidence(cx.now, text, pod.node, pod.name, finding.fault)
+    node = cx.world.nodes[pod.node]
+    text = describe_for(node, pod, finding.fault)
+    return Evidence(cx.now, text, pod.node, pod.name, finding.fault, origin_of(node, finding))
 
 
 def _evidence(cx: Context, job: Job) -> list[Evidence]:
@@ -81,13 +84,16 @@ def _close_incident_if_over(cx: Context, job: Job, troubled: bool) -> None:
         if incident.resumed is None:
             casebook.note_resumed(cx, job)
         return  # the client's report on the old pod may still come
-    restarted = any(evidence.fault is None for evidence in incident.evidence)
+    restarted = any(evidence.pod and not evidence.fault for evidence in incident.evidence)
     stood_still = replaced or restarted or incident.resumed or incident.action is not Action.NONE
     if incident.action is Action.HOT_SWITCH and not incident.resumed:
         casebook.conclude(cx, job, Outcome.CANCELLED, "the job runs on where it is")
     elif not stood_still:
-        casebook.conclude(cx, job, Outcome.CLEARED, "the fault cleared, and the job ran on")
+        nodes = (cx.world.nodes.get(evidence.node) for evidence in incident.evidence)
+        if all(damping.is_quiet(cx, node) for node in nodes if node):
+            casebook.conclude(cx, job, Outcome.CLEARED, "the fault cleared, and the job ran on")
     else:
+        crash_loops.note_recovered(cx, job, incident)
         casebook.conclude(cx, job, Outcome.RECOVERED, "the job runs again")
 
 
@@ -95,6 +101,10 @@ def look_at(cx: Context, job: Job) -> None:
     _move_on(cx, job)
     if job.record.gang:
         conduct.give_orders(cx, job, job.record.gang)
+    # Only a client's late report asks for them, and it does not outlive a restart of many pods.
+    earlier = job.roster.predecessors
+    is_worth_storing = job.record.client and len(earlier) <= MAX_STORED_PREDECESSORS
+    job.record.predecessors = {r: p.pod for r, p in earlier.items()} if is_worth_storing else {}
     # Last, since the failure that was diagnosed may have opened its incident only now.
     while job.diagnoses:
         casebook.add_diagnosis(cx, job, job.diagnoses.pop(0))

@@ -4,11 +4,12 @@ import heapq
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from msgspec import msgpack
 
-from clusterd.core import clock, events, jobs, observations, restart
+from clusterd.core import absence, clock, errors, events, jobs, observations, restart
 from clusterd.core.config import Config
 from clusterd.core.context import Context
 from clusterd.core.effects import (
@@ -22,12 +23,14 @@ from clusterd.core.effects import (
 from clusterd.core.events import Event, Reply
 from clusterd.core.gang import attendance
 from clusterd.core.health import history, presence, public
-from clusterd.core.health.assess import assess
+from clusterd.core.health.assess import assess, tell_jobs
 from clusterd.core.nodes import NodeMemory, NodeView
 from clusterd.core.records import Changes, Snapshot, StoredJob
-from clusterd.core.recovery import requests, steps
+from clusterd.core.recovery import requests
+from clusterd.core.rescheduling import refused
 from clusterd.core.safety import limits, operators
 from clusterd.core.state import Job, Node, World
+from clusterd.core.views import JobStatus, JobView
 
 _OBSERVERS: dict[type[Event], Callable[[Context, Any], None]] = {
     events.NodeSeen: observations.node_seen,
@@ -75,7 +78,7 @@ _EMPTY_MEMORY = _digest(NodeMemory())
 class Output:
     replies: list[Reply | None]  # one for each event
     effects: list[Effect]
-    errors: list[Exception]  # bugs; each was confined to one event, node or job
+    errors: list[Exception]  # bugs; each was confined to one event, node or job, and undone
 
 
 class Core:
@@ -88,6 +91,7 @@ class Core:
         self._unjudged: dict[str, Node] = {}
         self._parked: set[str] = set()  # jobs that are due a look once the store is back
         self._errors: list[Exception] = []
+        self._failed: set[Node | Job] = set()  # in this step
         self._caught_up = False
         stored = {record.spec.id: _digest(record) for record in snapshot.jobs}
         restart.restore(self._cx, snapshot)
@@ -118,12 +122,17 @@ class Core:
 
     def step(self, batch: Iterable[Event], now: float) -> Output:
         cx = self._cx
-        cx.now = now
+        cx.now, batch = now, list(batch)
         replies = [self._take(event) for event in batch]
         if self.world.synced:
             self._ring_alarms()
         self._settle()
+        for position, event in enumerate(batch):
+            # Last, so that the answer holds for all that is known, and costs no pass of its own.
+            if isinstance(event, events.CheckDeletion):
+                replies[position] = self._check_deletion(event)
         self._publish()
+        self._failed.clear()
         output = Output(replies, cx.effects, self._errors)
         cx.effects, self._errors = [], []
         return output
@@ -144,16 +153,31 @@ class Core:
             if not isinstance(event, events.Request):
                 _OBSERVERS[type(event)](self._cx, event)
                 return None
+            if isinstance(event, events.CheckDeletion):
+                return None
             if isinstance(event, events.LauncherJoined) and attendance.is_routine(self._cx, event):
                 return attendance.join(self._cx, event)
             # A request is judged by all that came before it, and acted on before the next.
             self._settle()
-            reply = self._answer(event)
+            with errors.Savepoint(self._cx, self._subject_of(event)):
+                reply = self._answer(event)
             self._settle()
         except Exception as error:
             self._errors.append(error)
             return Reply(events.Status.INVALID, "the server could not handle this request")
         return reply
+
+    def _subject_of(self, request: events.Request) -> Node | Job | None:
+        if isinstance(request, events.Isolate | events.Release):
+            return self.world.nodes.get(request.node)
+        return self.world.jobs.get(request.job) if isinstance(request, events.JobRequest) else None
+
+    def _check_deletion(self, request: events.CheckDeletion) -> Reply:
+        try:
+            return refused.check(self._cx, request.write)
+        except Exception as error:
+            self._errors.append(error)
+            return Reply(events.Status.LOADING, "the server could not handle this request")
 
     def _answer(self, request: events.Request) -> Reply:
         if isinstance(request, events.PublicFaultsSent):
@@ -205,97 +229,138 @@ class Core:
             if cx.stale_nodes:
                 nodes, cx.stale_nodes = cx.stale_nodes, {}
                 for node in nodes.values():
-                    self._look(node, node.name, self._look_at_node)
+                    self._seen_nodes.setdefault(node.name, node.view)
+                    self._attempt(node, self._look_at_node)
             elif cx.stale_jobs and not self.world.store_lost:
                 self._seen_jobs |= cx.stale_jobs
                 for job_id in list(cx.stale_jobs):
-                    self._look(cx.stale_jobs.pop(job_id), job_id, self._look_at_job)
+                    self._attempt(cx.stale_jobs.pop(job_id), self._look_at_job)
             else:
                 self._seen_jobs |= cx.stale_jobs
                 self._parked.update(cx.stale_jobs)
                 cx.stale_jobs = {}
                 return
-        self._errors.append(RuntimeError(f"unsettled: {[*cx.stale_nodes, *cx.stale_jobs]}"))
+        error = RuntimeError(f"unsettled: {[*cx.stale_nodes, *cx.stale_jobs]}")
+        self._seen_jobs |= cx.stale_jobs
+        unsettled: list[Node | Job] = [*cx.stale_nodes.values(), *cx.stale_jobs.values()]
+        for subject in unsettled:
+            self._fail(subject, error)
         cx.stale_nodes, cx.stale_jobs = {}, {}
 
-    def _look(self, subject: Node | Job, key: str, look: Callable[[Any], None]) -> None:
+    def _attempt(self, subject: Node | Job, work: Callable[[Any], None]) -> None:
+        self._cx.wake_at = math.inf
+        try:
+            work(subject)
+        except Exception as error:
+            self._fail(subject, error)
+        self._set_alarm(subject)
+
+    def _set_alarm(self, subject: Node | Job) -> None:
+        if (when := self._cx.wake_at) < subject.wake_at:
+            subject.wake_at = when
+            key = subject.id if isinstance(subject, Job) else subject.name
+            heapq.heappush(self._alarms, (when, isinstance(subject, Job), key))
+
+    def _fail(self, subject: Node | Job, error: Exception) -> None:
         cx = self._cx
         cx.wake_at = math.inf
+        self._errors.append(error)
+        self._failed.add(subject)
+        if isinstance(subject, Job):
+            cx.stale_jobs.pop(subject.id, None)
+        else:
+            cx.stale_nodes.pop(subject.name, None)
+            self._seen_nodes.setdefault(subject.name, subject.view)
+        errors.count(cx, subject)
         try:
-            look(subject)
-        except Exception as error:
-            self._errors.append(error)
-        if cx.wake_at < subject.wake_at:
-            subject.wake_at = cx.wake_at
-            heapq.heappush(self._alarms, (cx.wake_at, isinstance(subject, Job), key))
+            with errors.Savepoint(cx, subject):
+                errors.escalate(cx, subject)
+        except Exception as second:
+            self._errors.append(second)
+        self._set_alarm(subject)
 
     def _look_at_node(self, node: Node) -> None:
-        before = node.view
-        self._seen_nodes.setdefault(node.name, before)
-        view = assess(self._cx, node)
-        if view != before:
-            node.view = view
-            history.record(self._cx, node, before.findings if before else (), view.findings)
+        cx, before = self._cx, node.view
+        with errors.Savepoint(cx, node):
+            view = assess(cx, node)
+            if view != before or node.memory.incident:
+                node.view = view
+                history.record(cx, node, before.findings if before else (), view.findings)
+            tell_jobs(cx, node, before, view)
 
     def _look_at_job(self, job: Job) -> None:
-        try:
+        with errors.Savepoint(self._cx, job):
             jobs.look_at(self._cx, job)
-            attendance.forget_if_over(self._cx, job)
-        except Exception:
-            if flow := job.record.flow:
-                steps.abort(self._cx, job, flow, "the server hit an error of its own")
-            raise
+        attendance.forget_if_over(self._cx, job)
 
     def _publish(self) -> None:
         cx, first = self._cx, self.world.synced and not self._caught_up
         seen_jobs, self._seen_jobs = self._seen_jobs, {}
         for job in seen_jobs.values():
             if self.world.jobs.get(job.id) is job:
-                self._publish_job(job)
+                self._attempt(job, self._publish_job)
+                self._store_job(job)
         if not self.world.synced:
             unjudged, self._unjudged = self._unjudged, {}
             for node in unjudged.values():
                 self._store_memory(node)
-        seen_nodes, self._seen_nodes = self._seen_nodes, {}
-        for name, before in seen_nodes.items():
-            self._publish_node(self.world.nodes[name], before, first)
+        for name, before in list(self._seen_nodes.items()):
+            node = self.world.nodes[name]
+            self._attempt(node, partial(self._publish_node, before=before, first=first))
+            self._store_memory(node)
+        self._seen_nodes = {}
         if first:
             self._caught_up = True
             cx.effects.append(CaughtUp())
 
+    def _forgive(self, subject: Node | Job) -> None:
+        if subject.failures and subject not in self._failed:
+            errors.forgive(self._cx, subject)
+
     def _publish_job(self, job: Job) -> None:
-        cx, view, digest = self._cx, jobs.view(self._cx, job), _digest(job.record)
-        if digest != job.stored_record or view != job.view:
+        cx, view = self._cx, jobs.view(self._cx, job)
+        faults = jobs.faults(job) if job.troubles_changed else None
+        self._forgive(job)
+        if view != job.view:
             cx.changes.jobs[job.id] = StoredJob(view, job.record)
-            cx.changes.urgent |= digest != job.stored_record
         if view != job.view or not job.is_told:
             cx.effects.append(JobChanged(view))
-        if job.troubles_changed:
-            cx.effects.append(JobFaultsChanged(jobs.faults(job)))
-        job.view, job.stored_record, job.troubles_changed = view, digest, False
-        job.is_told = True
+        if faults:
+            cx.effects.append(JobFaultsChanged(faults))
+        job.view, job.troubles_changed, job.is_told = view, False, True
+
+    def _store_job(self, job: Job) -> None:
+        """Even if it has no fresh view, since its signals must not go out unstored."""
+        changes, digest = self._cx.changes, _digest(job.record)
+        if digest != job.stored_record or job.id in changes.jobs:
+            view = job.view or JobView(job.spec, JobStatus.PENDING, job.record.created)
+            changes.jobs[job.id] = StoredJob(view, job.record)
+            changes.urgent |= digest != job.stored_record
+            job.stored_record = digest
 
     def _store_memory(self, node: Node) -> None:
-        digest = _digest(node.memory)
-        if digest != (node.stored_memory or _EMPTY_MEMORY):
-            self._cx.changes.memories[node.name] = node.memory if digest != _EMPTY_MEMORY else None
-            self._cx.changes.urgent, node.stored_memory = True, digest
+        changes, digest = self._cx.changes, _digest(node.memory)
+        is_new = digest != (node.stored_memory or _EMPTY_MEMORY)
+        # A row that waits may hold a memory that a savepoint has since replaced.
+        if is_new or node.name in changes.memories:
+            changes.memories[node.name] = node.memory if digest != _EMPTY_MEMORY else None
+            changes.urgent, node.stored_memory = changes.urgent or is_new, digest
 
     def _publish_node(self, node: Node, before: NodeView | None, first: bool) -> None:
         cx, view = self._cx, node.view
         unheard_of = node.facts is None and not (node.reports or node.pods)
         if unheard_of and view and not (node.memory.public or node.memory.isolations):
-            node.gone = True
+            node.gone, node.recurrences = True, {}
             history.record(cx, node, view.findings, ())
-            node.memory = NodeMemory()
-            self._store_memory(node)
+            absence.set_aside(cx, node)
             del self.world.nodes[node.name]
+            self._forgive(node)
             if before:
                 cx.changes.nodes[node.name] = None
                 cx.effects.append(NodeForgotten(node.name))
             return
-        self._store_memory(node)
         if view and view != before:
             cx.changes.nodes[node.name] = view
         if view and (first or view != before):
             cx.effects.append(NodeChanged(view))
+        self._forgive(node)

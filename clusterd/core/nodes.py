@@ -14,6 +14,7 @@ class NodeFacts(Value, frozen=True):
     serial: str = ""
     virtual: bool = False
     shared_memory_ids: tuple[str, ...] = ()  # of its devices, if peers in a super pod map them
+    machine: str = ""  # tells it from another machine that takes its name later
 
 
 class AgentState(StrEnum):
@@ -73,6 +74,18 @@ class Quarantine(Value, frozen=True):
     flapping: bool = False  # only an operator lets it back
 
 
+class Echo(Value, frozen=True):
+    """A fault that was hidden for its whole life, and is to be shown for a moment after all."""
+
+    finding: Finding
+    due: Instant
+
+
+class Absence(Value, frozen=True):
+    since: Instant
+    machine: str = ""
+
+
 class NodeMemory(State):
     """What nobody would tell us again, so it is committed before it is acted on."""
 
@@ -84,6 +97,10 @@ class NodeMemory(State):
     quarantine: Quarantine | None = None
     returned: tuple[Instant, int] | None = None  # when its last quarantine ended, and its relapses
     incident: int | None = None  # the open one, for faults that stopped no job
+    echoes: dict[str, Echo] = {}
+    memory_faults: dict[str, Finding] = {}  # the last one of each device
+    losses: dict[str, tuple[Instant, str]] = {}  # what else vanished there
+    absence: Absence | None = None
 
 
 class NodeView(Value, frozen=True):

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from clusterd.core import casebook, events, jobs
+from clusterd.core import absence, casebook, events, jobs
 from clusterd.core.context import Context
 from clusterd.core.effects import DeletePod, JobChanged, JobForgotten, ReleaseMemory, RestartFile
 from clusterd.core.faults import AGENT
@@ -37,6 +37,7 @@ def _touch_if_synced(cx: Context, job: Job) -> None:
 def node_seen(cx: Context, event: events.NodeSeen) -> None:
     _confirm(cx, "node", event.name)
     node = cx.node(event.name)
+    absence.end(cx, node, event.facts)
     node.facts, node.gone = event.facts, False
     node.has_joined |= event.facts.ready
     if node.name not in cx.world.fleet:
@@ -47,6 +48,7 @@ def node_seen(cx: Context, event: events.NodeSeen) -> None:
 def node_gone(cx: Context, event: events.NodeGone) -> None:
     if event.name in cx.world.nodes:
         node = cx.node(event.name)
+        absence.begin(cx, node)
         node.facts, node.gone, node.agent = None, True, AgentState.ABSENT
         node.reports.pop(AGENT, None)
         cx.world.fleet.discard(node.name)
@@ -66,7 +68,9 @@ def report_unreadable(cx: Context, event: events.ReportUnreadable) -> None:
 
 def agent_reported(cx: Context, event: events.AgentReported) -> None:
     node = cx.node(event.node)
-    node.reports[AGENT] = event.report
+    node.reports[AGENT], node.agent_origin = event.report, event.origin
+    if not cx.config.has_platform:
+        node.memory.absence = None
     presence.hear(cx, node)
 
 
@@ -216,7 +220,7 @@ def isolation_released(cx: Context, event: events.IsolationReleased) -> None:
 def repeat_policy_set(cx: Context, event: events.RepeatPolicySet) -> None:
     cluster = cx.world.cluster
     if event.policy != cluster.repeat_policy:
-        cluster.repeat_policy, cx.changes.cluster = event.policy, cluster
+        cx.set_cluster(replace(cluster, repeat_policy=event.policy))
     for node in cx.world.nodes.values():
         if node.memory.isolations or node.memory.strikes:
             cx.node(node.name)
@@ -280,11 +284,13 @@ def written(cx: Context, event: events.Written) -> None:
     if owed and owed.write == write:
         del cx.world.owed[write.key]
         cx.changes.owed[write.key] = None
-    job = _job(cx, write.job.id) if event.error else None
-    if job is None:
-        return
-    if isinstance(write, DeletePod):
+    job = cx.world.jobs.get(write.job.id)
+    if job and isinstance(write, DeletePod):
         refused.note(cx, job, write, event.error)
+    if job is None or not event.error:
+        return
+    cx.touch(job)
+    if isinstance(write, DeletePod):
         return
     cx.log(EntryKind.REFUSAL, f"a write to the platform failed: {event.error}", job)
     flow, client = job.record.flow, job.record.client

@@ -28,3 +28,7 @@ def describe(node: str, fault: Fault) -> str:
         return f"{node}: {fault.message}"
     code = f"fault {fault.code}" if fault.code else "a fault"
     return f"{fault.subject} of {node} has {code} ({fault.level})"
+
+
+def from_origin(origin: str) -> str:
+    return f" (from {origin})" if origin else ""

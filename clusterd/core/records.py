@@ -4,7 +4,7 @@ from msgspec import field
 
 from clusterd.core.config import RepeatPolicy
 from clusterd.core.effects import MaintenanceReport, RestartFile, Write
-from clusterd.core.faults import Finding
+from clusterd.core.faults import Fault, Finding
 from clusterd.core.flows import Episode, FaultSet, HotSwitch, Mailbox, Recovery, Upkeep
 from clusterd.core.gang.model import Gang
 from clusterd.core.incidents import Entry, FaultSpan, Incident
@@ -27,6 +27,15 @@ class Ending(Value, frozen=True):
     at: Instant
 
 
+class Suspect(State):
+    """A device's fault that waits to be counted, in case the job's software caused it."""
+
+    node: str
+    fault: Fault
+    received: Instant
+    excused: bool = False
+
+
 class JobRecord(State):
     """All of a job that could not be observed again."""
 
@@ -37,12 +46,20 @@ class JobRecord(State):
     incident: int | None = None
     last_incident: int | None = None
 
+    suspects: list[Suspect] = []
+    armed: dict[str, tuple[Pod, Finding]] = {}  # related faults that wait for a trigger
+    deferred: set[str] = set()  # armed faults, to be blamed if they last
+    link_is_down: bool = False
+    link_up_at: Instant = 0
+    restarted: dict[str, Instant] = {}  # when each pod, by name, ran again after a crash in place
+
     initialised: bool = False
     client: Client | None = None
     leader: tuple[str, int] | None = None  # the uid and restarts of the pod that holds the client
     leader_doomed: Instant | None = None  # when it was told to end the job
     mailbox: Mailbox = field(default_factory=Mailbox)
     signal_ids: int = 0
+    predecessors: dict[int, Pod] = {}  # the roster's, by rank
     faults: FaultSet = field(default_factory=FaultSet)
     seen_hardware: set[tuple[str, int, FaultType]] = set()  # (pod uid, rank, type)
     retry_reports: dict[int, tuple[FaultType, Instant]] = {}
@@ -81,10 +98,11 @@ class Problem(Value, frozen=True):
     since: float
 
 
-class ClusterRecord(State):
+class ClusterRecord(Value, frozen=True):
     repeat_policy: RepeatPolicy | None = None
     pause: Word | None = None
     admissions: list[Instant] = []  # when nodes were isolated lately
+    admitted: dict[str, Instant] = {}  # and which, since a node counts once
 
 
 class Changes(State):

@@ -6,20 +6,26 @@ from msgspec.structs import replace
 
 from clusterd.core import events, observations
 from clusterd.core.context import Context
-from clusterd.core.faults import AGENT, Part
+from clusterd.core.effects import PauseChanged
+from clusterd.core.faults import AGENT, Part, Veil
+from clusterd.core.health import damping
 from clusterd.core.health.presence import LOST
 from clusterd.core.nodes import AgentState, NodeView
 from clusterd.core.records import Snapshot
-from clusterd.core.roster import Roster
-from clusterd.core.state import Job
+from clusterd.core.recovery.requests import client_of
+from clusterd.core.roster import Predecessor, Roster
+from clusterd.core.state import Job, Recurrence
 
 
 def _restore_node(cx: Context, view: NodeView, unconfirmed: set[tuple[str, ...]]) -> None:
     node = cx.node(view.name)
     node.view, node.facts, node.reports = view, view.facts, dict(view.reports)
     node.agent = AgentState.AWAITED if view.agent is AgentState.REPORTING else view.agent
-    if any(f.fault.part is Part.NODE and f.fault.unit == LOST for f in view.findings):
-        node.losses[LOST] = cx.now, "something on it was lost before the server restarted"
+    node.recurrences = {
+        damping.identity(f): Recurrence(replace(f, veil=None, unusable=False))
+        for f in view.findings
+        if f.flapping and f.veil is not Veil.PARDON
+    }
     node.heard, node.refusal = cx.now, view.refusal
     node.report_is_stored = AGENT in view.reports
     node.has_joined = bool(view.facts and (view.facts.ready or view.refusal))
@@ -29,6 +35,28 @@ def _restore_node(cx: Context, view: NodeView, unconfirmed: set[tuple[str, ...]]
         cx.world.fleet.add(view.name)
         unconfirmed.add(("node", view.name))
     unconfirmed.update(("report", view.name, source) for source in view.reports if source != AGENT)
+
+
+def _restore_nodes(cx: Context, snapshot: Snapshot, unconfirmed: set[tuple[str, ...]]) -> None:
+    world, absent = cx.world, []
+    for view in snapshot.nodes:
+        _restore_node(cx, view, unconfirmed)
+    for name, memory in snapshot.memories.items():
+        if memory.absence and name not in world.nodes and not (memory.public or memory.isolations):
+            absent.append((memory.absence.since, name))
+            continue
+        cx.node(name).memory = memory
+        # A client that went as the server did says nothing of its node.
+        for what in [what for what in memory.losses if what.startswith(client_of(""))]:
+            del memory.losses[what]
+        world.public_faults += len(memory.public)
+        if memory.quarantine:
+            world.quarantined.add(name)
+    world.absent = {name: snapshot.memories[name] for _, name in sorted(absent)}
+    for view in snapshot.nodes:
+        if any(f.fault.part is Part.NODE and f.fault.unit == LOST for f in view.findings):
+            text = "something on it was lost before the server restarted"
+            world.nodes[view.name].memory.losses.setdefault(LOST, (cx.now, text))
 
 
 def _is_announced(cx: Context, job_id: str) -> bool:
@@ -43,15 +71,12 @@ def restore(cx: Context, snapshot: Snapshot) -> None:
     world.cluster, world.awake_since, world.unconfirmed = snapshot.cluster, cx.now, unconfirmed
     world.last_incident, world.last_entry = snapshot.last_incident, snapshot.last_entry
     world.incidents = {incident.id: incident for incident in snapshot.open_incidents}
-    for node in snapshot.nodes:
-        _restore_node(cx, node, unconfirmed)
-    for name, memory in snapshot.memories.items():
-        cx.node(name).memory = memory
-        world.public_faults += len(memory.public)
-        if memory.quarantine:
-            world.quarantined.add(name)
+    if world.cluster.pause:
+        cx.effects.append(PauseChanged(True))
+    _restore_nodes(cx, snapshot, unconfirmed)
     for record in snapshot.jobs:
         job = Job(record, world.rosters.setdefault(record.spec.id, Roster()))
+        job.roster.predecessors = {r: Predecessor(pod) for r, pod in record.predecessors.items()}
         world.jobs[job.id] = job
         if not _is_announced(cx, job.id):
             unconfirmed.add(("job", job.id))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from clusterd.core.effects import JobRef, PodRef
-from clusterd.core.faults import Fault, Finding, Report
+from clusterd.core.faults import Finding, Report
 from clusterd.core.gang.model import Orders, Presence
 from clusterd.core.incidents import Diagnosis, Incident
 from clusterd.core.nodes import AgentState, NodeFacts, NodeMemory, NodeView
@@ -16,11 +16,13 @@ from clusterd.core.values import Instant, Value
 from clusterd.core.views import JobView
 
 
-class Echo(Value, frozen=True):
-    """A fault that was hidden for its whole life, and is to be shown for a moment after all."""
+class Recurrence(Value, frozen=True):
+    """A fault that is open or has cleared lately. Once it flaps, the node's stored view says so."""
 
     finding: Finding
-    due: Instant
+    earlier: tuple[Instant, ...] = ()  # when it came before
+    longest_gap: float = 0
+    cleared: Instant = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -34,14 +36,14 @@ class Node:
     heard: Instant = 0
     report_is_stored: bool = False  # its agent has not spoken since the server started
     has_joined: bool = False  # it has been ready
-    losses: dict[str, tuple[Instant, str]] = field(default_factory=dict)  # what else vanished there
     pods: dict[str, Pod] = field(default_factory=dict)
-    echoes: dict[str, Echo] = field(default_factory=dict)
-    memory_faults: dict[str, Finding] = field(default_factory=dict)  # the last one of each device
+    recurrences: dict[tuple[str, str, str], Recurrence] = field(default_factory=dict)
+    agent_origin: str = ""
     refusal: str = ""  # why a limit keeps it from being isolated
     view: NodeView | None = None
     stored_memory: int = 0  # a digest
     wake_at: Instant = math.inf
+    failures: int = 0  # of the server's own, in a row
 
 
 class Trouble(Value, frozen=True):
@@ -49,16 +51,6 @@ class Trouble(Value, frozen=True):
 
     pod: Pod
     findings: tuple[Finding, ...]
-
-
-@dataclass(slots=True)
-class Suspect:
-    """A device's fault that waits to be counted, in case the job's software caused it."""
-
-    node: str
-    fault: Fault
-    received: Instant
-    excused: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -70,16 +62,14 @@ class Job:
     troubles_changed: bool = False
     witnessed: set[str] = field(default_factory=set)  # evidence that its incident already has
     diagnoses: list[Diagnosis] = field(default_factory=list)  # yet to be put on an incident
-    suspects: list[Suspect] = field(default_factory=list)
-    armed: dict[str, tuple[Pod, Finding]] = field(default_factory=dict)
-    deferred: set[str] = field(default_factory=set)  # armed faults, to be blamed if they last
-    link_down_at: Instant = -math.inf  # when one of its links was last seen down
+    held_deletions: set[str] = field(default_factory=set)  # by uid, until the platform answers
     launchers: dict[int, Presence] = field(default_factory=dict)  # by pod rank
     orders: Orders | None = None  # the last that they were given
     view: JobView | None = None
     is_told: bool = False  # to the adapters, which do not know a restored view
     stored_record: int = 0  # a digest
     wake_at: Instant = math.inf
+    failures: int = 0  # of the server's own, in a row
 
     @property
     def spec(self) -> JobSpec:
@@ -125,6 +115,7 @@ def ref(pod: Pod) -> PodRef:
 class World:
     cluster: ClusterRecord = field(default_factory=ClusterRecord)
     nodes: dict[str, Node] = field(default_factory=dict)
+    absent: dict[str, NodeMemory] = field(default_factory=dict)  # of nodes that have gone
     jobs: dict[str, Job] = field(default_factory=dict)
     pods: dict[str, Pod] = field(default_factory=dict)
     rosters: dict[str, Roster] = field(default_factory=dict)  # a job's pods may come before it

@@ -6,13 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 
+import msgspec
+
 from clusterd.core.config import Rescheduling
 from clusterd.core.effects import DeletePod
+from clusterd.core.events import CheckDeletion, Status
+from clusterd.engine.port import Port, UnavailableError
 from clusterd.kube.api import PODS, ApiError
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.events import record_event
 from clusterd.kube.jobs import JobWatch
-from clusterd.kube.queue import Done, Priority, RefusedError
+from clusterd.kube.queue import Done, NotYetError, Priority, RefusedError
 from clusterd.kube.taints import Taints
 from clusterd.kube.writer import is_gone
 from clusterd.manifest.objects import DISRUPTION_TARGET
@@ -20,8 +24,10 @@ from clusterd.manifest.objects import DISRUPTION_TARGET
 
 class Deletions:
     def __init__(
-        self, cluster: Cluster, jobs: JobWatch, taints: Taints, mode: Rescheduling
+        self, cluster: Cluster, engine: Port, jobs: JobWatch, taints: Taints, mode: Rescheduling
     ) -> None:
+        self._engine = engine
+        self._in_doubt: set[str] = set()  # pods whose deletion was sent, and not answered
         self.on_settled: list[Callable[[str], None]] = []  # gets a job with no deletion left to do
         self._cluster, self._jobs, self._taints, self._mode = cluster, jobs, taints, mode
         self._asked: dict[str, list[tuple[DeletePod, Done]]] = {}
@@ -54,6 +60,7 @@ class Deletions:
 
     def _end(self, write: DeletePod, done: Done, error: str) -> None:
         job = write.job.id
+        self._in_doubt.discard(write.pod.uid)
         done(error)
         self._pending[job] -= 1
         if not self._pending[job]:
@@ -75,13 +82,38 @@ class Deletions:
             raise RefusedError(f"pod {meta.name} is not deleted, because {why}")
         return True
 
+    async def _may_go(self, write: DeletePod) -> bool:
+        """The core has the last word, on the pause and on the cause."""
+        if not self._is_needed(write):
+            return False
+        try:
+            reply = await self._engine.ask(CheckDeletion(write))
+        except UnavailableError as error:
+            raise NotYetError(str(error)) from None
+        if reply.status is not Status.OK:
+            raise (RefusedError if reply.status is Status.BUSY else NotYetError)(reply.text)
+        return self._is_needed(write)
+
+    async def _has_landed(self, write: DeletePod) -> bool:
+        """It lists, since the server's role need not allow `get`."""
+        pod, query = write.pod, {"fieldSelector": f"metadata.name={write.pod.name}"}
+        body = await self._cluster.api.request("GET", PODS.path(pod.namespace), query=query)
+        return not any(
+            meta["uid"] == pod.uid and (write.force or "deletionTimestamp" not in meta)
+            for meta in (item["metadata"] for item in msgspec.json.decode(body)["items"])
+        )
+
     async def _delete(self, write: DeletePod) -> None:
         pod, api = write.pod, self._cluster.api
         path = PODS.path(pod.namespace, pod.name)
-        if not self._is_needed(write):
+        if pod.uid in self._in_doubt and await self._has_landed(write):
             return
-        await self._excuse(write, path)
+        if not await self._may_go(write):
+            return
+        if await self._excuse(write, path) and not await self._may_go(write):
+            return
         grace = {"gracePeriodSeconds": 0} if write.force else {}
+        self._in_doubt.add(pod.uid)
         try:
             await api.request("DELETE", path, {"preconditions": {"uid": pod.uid}, **grace})
         except ApiError as error:
@@ -91,12 +123,12 @@ class Deletions:
         about = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
         record_event(self._cluster, about, "ForceEvict" if write.force else "Evict", write.reason)
 
-    async def _excuse(self, write: DeletePod, path: str) -> None:
-        """Tells a Job that the pod has not failed. Without that the deletion might end the Job."""
+    async def _excuse(self, write: DeletePod, path: str) -> bool:
+        """Tells a Job that the pod has not failed, or the Job might end. True if it has written."""
         workload = self._cluster.workloads.get(write.job.id)
         pod = self._cluster.pods_of(write.job.id)[write.pod.uid]
         if not (workload and workload.excuses_disruptions()) or pod.status.phase == "Failed":
-            return
+            return False
         condition = {"type": DISRUPTION_TARGET, "status": "True", "reason": "DeletionByClusterd"}
         patch = {"metadata": {"uid": write.pod.uid}, "status": {"conditions": [condition]}}
         try:
@@ -104,3 +136,4 @@ class Deletions:
         except ApiError as error:
             if not is_gone(error):
                 raise
+        return True

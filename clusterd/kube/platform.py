@@ -47,7 +47,7 @@ class Platform:
         self._pods = PodWatch(cluster, engine.post)
         self.jobs = JobWatch(cluster, engine.post, self._pods, self._plugin)
         taints = Taints(cluster)
-        deletions = Deletions(cluster, self.jobs, taints, mode)
+        deletions = Deletions(cluster, engine, self.jobs, taints, mode)
         self._writes = Writes(cluster, engine.post, deletions)
         self._records = None
         if mode is not Rescheduling.OFF:

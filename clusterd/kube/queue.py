@@ -41,6 +41,10 @@ class RefusedError(Exception):
     """An action raises this when trying again would not help."""
 
 
+class NotYetError(Exception):
+    """An action raises this to be tried again."""
+
+
 @dataclass
 class _Entry:
     action: Action
@@ -145,6 +149,9 @@ class WriteQueue:
                 self._retry(key, entry, failure.retry_after)
                 return
             error = str(failure)
+        except NotYetError:
+            self._retry(key, entry, 0)
+            return
         except RefusedError as refusal:
             error = str(refusal)
         except Exception as bug:  # it must not stop the other writes

@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 import msgspec
 
-from clusterd.core.effects import Effect, NodeChanged, NodeForgotten
+from clusterd.core.effects import Effect, NodeChanged, NodeForgotten, PauseChanged
 from clusterd.kube.api import NODES, ApiError
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.events import record_event
@@ -30,6 +30,8 @@ class Taints:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._closed: dict[str, str] = {}  # why, or empty for an open node
+        self._held: set[str] = set()  # by an operator
+        self._paused = False
         self._answers: dict[str, Done] = {}  # of the nodes whose write is under way
         cluster.nodes.listen(self._on_node)
 
@@ -38,11 +40,18 @@ class Taints:
             name, reason = effect.node.name, effect.node.closed
             turned = bool(reason) != bool(self._closed.get(name))
             self._closed[name] = reason
+            (self._held.add if effect.node.holds else self._held.discard)(name)
             if turned if name in self._answers else self._differs(name):
                 self._submit(name)
         elif isinstance(effect, NodeForgotten):
             self._closed.pop(effect.name, None)
+            self._held.discard(effect.name)
             self._cluster.problems.set(_subject(effect.name), "")
+        elif isinstance(effect, PauseChanged):
+            self._paused = effect.paused
+            for name, reason in self._closed.items():
+                if reason and self._differs(name):
+                    self._submit(name)
 
     def after(self, nodes: Iterable[str], then: Done) -> None:
         """Calls `then` once those of the nodes that are closed have their taint, or cannot."""
@@ -68,9 +77,15 @@ class Taints:
 
     def _differs(self, name: str) -> bool:
         node = self._cluster.nodes.objects.get(name)
-        if node is None or name not in self._closed:
+        return node is not None and self._needs_write(node)
+
+    def _needs_write(self, node: Node) -> bool:
+        """No taint is added in a pause, even if it was decided on before, but for an operator's."""
+        name = node.metadata.name
+        reason = self._closed.get(name)
+        if reason is None or (reason and self._paused and name not in self._held):
             return False
-        return _is_tainted(node) != bool(self._closed[name])
+        return _is_tainted(node) != bool(reason)
 
     def _submit(self, name: str, done: Done | None = None) -> None:
         writer, action = self._cluster.writer, partial(self._write, name)
@@ -96,10 +111,10 @@ class Taints:
 
     async def _patch(self, node: Node, may_be_stale: bool = True) -> bool:
         """Whether it has written. The list is replaced whole, so the version guards the others."""
-        name = node.metadata.name
-        reason = self._closed.get(name)
-        if reason is None or _is_tainted(node) == bool(reason):
+        if not self._needs_write(node):
             return False
+        name = node.metadata.name
+        reason = self._closed[name]
         taints = [taint for taint in node.spec.taints if not _is_ours(taint)]
         patch = {
             "metadata": {"resourceVersion": node.metadata.resource_version},

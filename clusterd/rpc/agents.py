@@ -12,6 +12,7 @@ import grpc
 from clusterd.core.events import AgentBeat, AgentReported
 from clusterd.core.faults import Device, Fault, Level, Part, Report
 from clusterd.engine.port import Port
+from clusterd.rpc.origin import origin_of
 from clusterd.wire import agent_pb2, agent_pb2_grpc
 
 FIRST_MESSAGE_WAIT = 30
@@ -52,8 +53,8 @@ class AgentService:
             raise ValueError(f"{node[:80]!r} is not a node name")
         if not first.HasField("report"):
             raise ValueError("the first message must hold a report")
-        beat = AgentBeat(node)
-        event: AgentBeat | AgentReported = AgentReported(node, _decode(first.report))
+        beat, origin = AgentBeat(node), origin_of(context)
+        event: AgentBeat | AgentReported = AgentReported(node, _decode(first.report), origin)
         self._newest[node] = context
         try:
             await context.write(self._orders)
@@ -66,8 +67,8 @@ class AgentService:
                 message = await context.read()
                 if not isinstance(message, agent_pb2.AgentMessage):
                     return
-                has_report = message.HasField("report")
-                event = AgentReported(node, _decode(message.report)) if has_report else beat
+                report = _decode(message.report) if message.HasField("report") else None
+                event = AgentReported(node, report, origin) if report else beat
         finally:
             if self._newest.get(node) is context:
                 del self._newest[node]

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import grpc
 from google.protobuf.message import Message
+from msgspec.structs import replace
 
 from clusterd.core import effects, events
 from clusterd.core.effects import Maintenance
@@ -13,6 +14,7 @@ from clusterd.core.events import Reply, Status
 from clusterd.core.signals import SignalKind
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.rpc import recover_dialect as dialect
+from clusterd.rpc.origin import origin_of
 from clusterd.rpc.recover_streams import Streams
 from clusterd.rpc.subscriptions import LONGEST_NAME, Context, refuse
 from clusterd.wire import recover_pb2 as pb
@@ -82,7 +84,7 @@ class RecoverService(RecoverServicer):
         job = dialect.job_of(request)
         try:
             dialect.check_length(request, self._registered.get(job, 0))
-            reply = await self._engine.ask(translate(request))
+            reply = await self._engine.ask(replace(translate(request), origin=origin_of(context)))
         except dialect.MalformedError as error:
             known = job in self._registered
             unknown = Reply(Status.NOT_REGISTERED, f"job:{job[:LONGEST_NAME]} is not registered")

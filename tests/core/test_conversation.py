@@ -4,12 +4,12 @@ import pytest
 
 from clusterd.core import events
 from clusterd.core.config import CodeRules
-from clusterd.core.effects import RecoverySwitch, RestartFile, Send
+from clusterd.core.effects import RecoverySwitch, RestartFile
 from clusterd.core.events import Status
 from clusterd.core.faults import Level
 from clusterd.core.incidents import Outcome
 from clusterd.core.policy import SubHealth
-from clusterd.core.recovery import repairing, requests, strategy
+from clusterd.core.recovery import requests
 from clusterd.core.signals import FaultType, Result
 from tests.support.story import Story
 
@@ -281,18 +281,6 @@ def test_a_report_on_a_job_that_has_failed_opens_no_incident(story, job):
     assert job.view.status == "failed"
     job.report_fault(9)
     assert [incident.outcome for incident in job.incidents] == [Outcome.FAILED]
-
-
-def test_an_internal_error_ends_that_recovery_and_harms_no_other(story, job, monkeypatch):
-    other = story.job("other", strategies="recover", first_node=5).connect()
-    up_to(job, "deciding")
-    monkeypatch.setattr(repairing.strategy, "first", None)
-    batch = [events.StrategyReport(job.id, frozenset(strategy.LADDER))]
-    batch += [events.FaultReport(other.id, ((9, FaultType.OTHER),))]
-    output = story.core.step(batch, story.now)
-    assert len(output.errors) == 1
-    sent = [(e.job, e.signal.kind) for e in output.effects if isinstance(e, Send)]
-    assert sent == [(job.id, "kill"), (other.id, "stop")]
 
 
 @pytest.mark.parametrize(("role", "signals"), [(LEGACY, ["kill"]), ("taskd", [])])

@@ -106,3 +106,59 @@ def test_crashes_that_are_far_apart_or_of_other_pods_are_no_loop(story, ranks, r
     for rank in ranks:
         crash_in_place(story, job, rank, runs_for)
     assert [incident.outcome for incident in job.incidents] == ["recovered", "recovered"]
+
+
+def try_deletions(story):
+    """As a platform does when their turn comes. Returns the pods that may go."""
+    allowed = []
+    for write in story.take(DeletePod):
+        reply = story.post(events.CheckDeletion(write))
+        story.post(events.Written(write, reply.text))
+        allowed += [] if reply.text else [write.pod.name]
+    return allowed
+
+
+def test_a_deletion_that_has_waited_is_held_by_a_pause_and_goes_when_that_ends(story):
+    job = story.job(eviction=Eviction.FORCE)
+    story.fault("node-1", "1")
+    story.post(events.Pause("ops", ""))
+    story.restart()
+    assert try_deletions(story) == []
+    assert "ops has paused the server" in job.incident.needs_person
+    story.post(events.Resume("ops", ""))
+    assert try_deletions(story) == ["train-0", "train-1"]
+
+
+def test_a_deletion_whose_cause_has_gone_costs_the_job_nothing(story):
+    job = story.job(eviction=Eviction.FORCE, retries=1)
+    story.fault("node-1", "1")
+    story.clear("node-1")
+    assert try_deletions(story) == []
+    story.wait(2000)
+    assert (job.incident.outcome, job.incident.action) == ("cleared", "none")
+    assert (job.view.reschedulings, story.take(DeletePod)) == (0, [])
+
+
+def test_a_round_that_has_deleted_a_pod_is_finished_though_its_cause_has_gone(story):
+    story.job(eviction=Eviction.FORCE)
+    story.fault("node-1", "1")
+    first, second = story.take(DeletePod)
+    story.post(events.Written(first))
+    story.clear("node-1")
+    assert story.post(events.CheckDeletion(second)).status is events.Status.OK
+
+
+def test_an_operators_eviction_goes_ahead_in_a_pause(story):
+    job = story.job(eviction=Eviction.FORCE)
+    story.post(events.Pause("ops", ""), events.Isolate("ops", "", "node-1", evict=True))
+    job.remove(1)
+    assert try_deletions(story)[0] == "train-0"
+
+
+def test_no_deletion_goes_while_the_platform_cannot_be_seen(story):
+    story.job(eviction=Eviction.FORCE)
+    story.fault("node-1", "1")
+    story.post(events.PlatformLost())
+    check = events.CheckDeletion(story.take(DeletePod)[0])
+    assert story.post(check).status is events.Status.LOADING
+    assert story.post(events.Synced(), check).status is events.Status.OK

@@ -4,6 +4,7 @@ import copy
 import json
 from contextlib import contextmanager
 
+import httpx
 import pytest
 
 from clusterd.kube.taints import TAINT
@@ -239,6 +240,35 @@ def test_a_real_agents_fault_moves_one_pod_of_an_indexed_job(scene, tmp_path):
     ]
     journal = scene.server.get(f"/api/v1/journal?job={scene.job()['id']}")["items"]
     assert not [entry for entry in journal if entry["kind"] == "refusal"]
+
+
+def test_deletions_that_waited_for_a_frozen_api_server_heed_a_pause_and_a_cure(scene):
+    scene.add_nodes(3)
+    for name in ("broken", "cured"):
+        scene.submit(replicated("StatefulSet", scene.space, 1, {"fault-scheduling": "force"}, name))
+    pods = until(lambda: len(running := scene.running()) == 2 and running)
+    until(lambda: all(scene.job(name).get("status") == "running" for name in ("broken", "cured")))
+    broken, cured = sorted(pods.values(), key=name_of)
+
+    def order(what):
+        url = f"{scene.server.url}/api/v1/{what}"
+        httpx.post(url, json={"reason": "test"}, trust_env=False).raise_for_status()
+
+    with scene.plane.frozen():
+        for pod, name in ((broken, "broken"), (cured, "cured")):
+            scene.break_under(pod)
+            scene.incident(name, action="reschedule-job")
+        scene.agent(node_of(cured)).report()
+        order("pause")
+    try:
+        scene.incident("cured", outcome="cleared", action="none")
+        until(lambda: "has paused" in scene.incident("broken")["needs_person"])
+        assert scene.deleted() == []
+    finally:
+        order("resume")
+    scene.incident("broken", outcome="recovered")
+    assert scene.deleted() == ["broken-0"]
+    assert scene.job("cured")["reschedulings"] == 0
 
 
 def server_may_delete_pods(scene):

@@ -40,10 +40,10 @@ async def test_reports_and_beats_are_posted_and_a_close_is_not(server):
     assert orders.heartbeat_seconds == 7
     fault = Fault("79", Level.SEPARATE, Part.DEVICE, "0", since=5, message="a  b")
     assert server.events == [
-        AgentReported("n1", Report(devices=(Device("0", virtual=True),))),
+        AgentReported("n1", Report(devices=(Device("0", virtual=True),)), "127.0.0.1"),
         AgentBeat("n1"),
-        AgentReported("n1", Report(faults=(fault,))),
-        AgentReported("n1", Report()),
+        AgentReported("n1", Report(faults=(fault,)), "127.0.0.1"),
+        AgentReported("n1", Report(), "127.0.0.1"),
     ]
 
 

@@ -6,9 +6,10 @@ A conftest.py imports the fixtures: `plane` lasts for a test file, `space` for o
 import itertools
 import json
 import secrets
+import signal
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import httpx
 import pytest
@@ -116,6 +117,16 @@ class ControlPlane:
     def kill_api_server(self):
         """etcd keeps the objects for `start_api_server`."""
         self._stop("kube-apiserver")
+
+    @contextmanager
+    def frozen(self):
+        """The API server keeps its connections, and answers nothing."""
+        child = self._children["kube-apiserver"]
+        child.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            child.send_signal(signal.SIGCONT)
 
     def install_crds(self, crds=CRDS):
         schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}

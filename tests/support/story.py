@@ -60,7 +60,8 @@ class Story:
         self.config = Config(waits=Waits(**waits), **settings)
         self.now = START
         self.effects = []  # all of them, oldest first
-        self.acknowledges_writes = True
+        self.acknowledges_writes, self.expects_errors = True, False
+        self.spans = {}  # the history of faults, as stored
         self.stores_late_rows = True  # False leaves nodes and pods unstored, as in a sudden crash
         self._ledger = JsonLedger()
         self._platform = {}  # the latest observation of each thing that is there
@@ -73,12 +74,13 @@ class Story:
         for event in batch:
             self._remember(event)
         output = self.core.step(batch, self.now)
-        if output.errors:
+        if output.errors and not self.expects_errors:
             raise output.errors[0]
         changes = self.core.changes
         if changes.urgent or self.stores_late_rows:
             rows = backlog.next_commit(changes, 10**9 * self.stores_late_rows)
             self._ledger.commit(rows)
+            self.spans = {key: span for key, span in (self.spans | rows.spans).items() if span}
             backlog.remove(changes, rows)
         self.effects += output.effects
         writes = [effect for effect in output.effects if isinstance(effect, effects.Write)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from clusterd.core.context import Context
 from clusterd.core.faults import Fault, Finding, Health, Level, PublicFault, Veil
-from clusterd.core.health import pre_separation, presence, public, repeats, rules
+from clusterd.core.health import damping, pre_separation, presence, public, repeats, rules
 from clusterd.core.health.tenancy import devices_in_use, touches
 from clusterd.core.nodes import AgentState, NodeView
 from clusterd.core.pods import Pod
@@ -48,10 +48,13 @@ def _findings(cx: Context, node: Node, public_faults: tuple[PublicFault, ...]) -
         Finding(fault, source, received.get((source, fault.key), cx.now), _stops_jobs(node, fault))
         for source, fault in _open_faults(cx, node, public_faults)
     ]
+    if findings or node.recurrences:
+        findings = damping.apply(cx, node, findings)
     memory = node.memory
     if (
         findings
-        or node.echoes
+        or memory.echoes
+        or memory.memory_faults
         or node.refusal
         or memory.quarantine
         or memory.pardons
@@ -59,19 +62,22 @@ def _findings(cx: Context, node: Node, public_faults: tuple[PublicFault, ...]) -
     ):
         for rule in RULES:
             findings = rule(cx, node, findings)
-        repeats.suspect_new_faults(cx, node, findings)
     return findings
+
+
+def _describe(node: Node, finding: Finding) -> str:
+    return describe(node.name, finding.fault) + ", which comes and goes" * finding.flapping
 
 
 def _health(node: Node, findings: list[Finding]) -> tuple[Health, str]:
     counted = (finding for finding in findings if finding.veil is not Veil.PARDON)
     worst = max(counted, key=lambda f: (f.stops_jobs, f.fault.level.severity), default=None)
     if worst and worst.stops_jobs:
-        return Health.FAULTY, describe(node.name, worst.fault)
+        return Health.FAULTY, _describe(node, worst)
     if node.agent is AgentState.SILENT:
         return Health.UNKNOWN, "its agent is silent"
     if worst and worst.fault.level is not Level.NOT_HANDLE:
-        return Health.DEGRADED, describe(node.name, worst.fault)
+        return Health.DEGRADED, _describe(node, worst)
     if node.memory.quarantine:
         return Health.DEGRADED, "it has healed, and is on probation"
     if node.agent is AgentState.AWAITED:
@@ -99,11 +105,15 @@ def set_trouble(cx: Context, pod: Pod, findings: tuple[Finding, ...]) -> None:
         cx.touch_troubled_nodes(job)  # the others stay in place only if the leader does
 
 
+def tell_jobs(cx: Context, node: Node, before: NodeView | None, after: NodeView) -> None:
+    repeats.suspect_new_faults(cx, node, before, after)
+    for pod in node.pods.values():
+        set_trouble(cx, pod, tuple(f for f in after.findings if touches(node, pod, f.fault)))
+
+
 def assess(cx: Context, node: Node) -> NodeView:
     public_faults = public.standing(cx, node)
     findings = _findings(cx, node, public_faults)
-    for pod in node.pods.values():
-        set_trouble(cx, pod, tuple(f for f in findings if touches(node, pod, f.fault)))
     health, reason = _health(node, findings)
     return NodeView(
         node.name,

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from clusterd.core import casebook
 from clusterd.core.context import Context
 from clusterd.core.faults import OPERATOR, Finding, Veil
-from clusterd.core.health.tenancy import holders
+from clusterd.core.health import damping
+from clusterd.core.health.tenancy import holders, origin_of
 from clusterd.core.incidents import Evidence, FaultSpan, Outcome
 from clusterd.core.prose import describe
 from clusterd.core.safety.quarantine import FLAPPING
@@ -31,6 +32,16 @@ def _serious(findings: Findings) -> list[Finding]:
     ]
 
 
+def _why_it_needs_a_person(node: Node, serious: list[Finding]) -> str:
+    for finding in serious:
+        if finding.fault.unit == FLAPPING:
+            return finding.fault.message
+    if node.refusal:
+        return f"it is not isolated, because {node.refusal}"
+    flaps = (f"{describe(node.name, f.fault)}, which comes and goes" for f in serious if f.flapping)
+    return next(flaps, "")
+
+
 def _note_incident(cx: Context, node: Node, before: Findings, after: Findings) -> None:
     known, serious = {finding.fault.key for finding in _serious(before)}, _serious(after)
     for finding in serious:
@@ -41,7 +52,8 @@ def _note_incident(cx: Context, node: Node, before: Findings, after: Findings) -
             or (finding.stops_jobs and any(holders(cx, node, fault)))
         ):
             continue
-        evidence = Evidence(cx.now, describe(node.name, fault), node.name, fault=fault)
+        text, origin = describe(node.name, fault), origin_of(node, finding)
+        evidence = Evidence(cx.now, text, node.name, fault=fault, origin=origin)
         if node.memory.incident:
             casebook.add_evidence(cx, node.memory.incident, evidence)
             continue
@@ -50,12 +62,10 @@ def _note_incident(cx: Context, node: Node, before: Findings, after: Findings) -
         reason = f"No job is stopped, because {why}."
         casebook.amend(cx, node.memory.incident, rule="no-job-stopped", reason=reason)
     if node.memory.incident and serious:
-        flaps = (f.fault.message for f in serious if f.fault.unit == FLAPPING)
-        refused = f"it is not isolated, because {node.refusal}" if node.refusal else ""
         seen_to = any(hold.device is None for hold in node.memory.holds)
-        need = "" if seen_to else next(flaps, refused)
+        need = "" if seen_to else _why_it_needs_a_person(node, serious)
         casebook.amend(cx, node.memory.incident, needs_person=need)
-    elif node.memory.incident:
+    elif node.memory.incident and damping.is_quiet(cx, node):
         outcome = Outcome.CANCELLED if node.gone else Outcome.CLEARED
         text = (
             "the node is gone" if node.gone else "the node's faults have cleared, or were released"
@@ -70,7 +80,7 @@ def record(cx: Context, node: Node, before: Findings, after: Findings) -> None:
         cx.changes.evidence.add(node.name)
     for key, span in new.items():
         if old.get(key) != span:
-            cx.changes.spans[key] = span
+            cx.put(cx.changes.spans, key, span)
     for key in old.keys() - new.keys():
-        cx.changes.spans[key] = replace(old[key], closed=cx.now)
+        cx.put(cx.changes.spans, key, replace(old[key], closed=cx.now))
     _note_incident(cx, node, before, after)

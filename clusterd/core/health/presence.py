@@ -20,8 +20,8 @@ COINCIDENCE = 5
 
 def hear(cx: Context, node: Node) -> None:
     node.heard = cx.now
-    if node.losses:
-        node.losses.clear()
+    if node.memory.losses:
+        node.memory.losses.clear()
     if node.agent is not AgentState.REPORTING:
         if node.agent is AgentState.SILENT:
             cx.log(EntryKind.NODE, "its agent reports again", node=node.name)
@@ -32,7 +32,7 @@ def hear(cx: Context, node: Node) -> None:
 
 def hear_again(node: Node, now: float) -> bool:
     """False, and nothing is noted, if more than the time would change."""
-    if node.agent is not AgentState.REPORTING or node.losses:
+    if node.agent is not AgentState.REPORTING or node.memory.losses:
         return False
     node.heard = now
     return True
@@ -49,13 +49,13 @@ def note_loss(cx: Context, name: str, what: str, text: str, delay: float = 0) ->
     """Something else on the node has vanished. It counts unless the agent speaks after it."""
     node = cx.world.nodes.get(name)
     if node and _may_have_gone_with_it(cx, node):
-        node.losses[what] = cx.now + delay, text
+        node.memory.losses[what] = cx.now + delay, text
         cx.node(name)
 
 
 def withdraw_loss(cx: Context, name: str, what: str) -> None:
     node = cx.world.nodes.get(name)
-    if node and node.losses.pop(what, None):
+    if node and node.memory.losses.pop(what, None):
         cx.node(name)
 
 
@@ -78,7 +78,7 @@ def faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
     elif node.facts and not node.facts.ready:
         yield _fault("the node is not ready")
     elif node.agent is AgentState.SILENT:
-        for counts_from, text in node.losses.values():
+        for counts_from, text in node.memory.losses.values():
             if cx.reached(counts_from) and not is_blind_to(cx, node):
                 yield _fault(f"its agent is silent, and {text}", LOST)
                 break

@@ -1,5 +1,6 @@
 """Public faults: outside systems assert them, and they hold until withdrawn."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -7,7 +8,9 @@ from msgspec.structs import replace
 from clusterd.core.context import Context
 from clusterd.core.events import Assertion, PublicFaultsSent, Reply, Status
 from clusterd.core.faults import Fault, PublicFault
+from clusterd.core.incidents import EntryKind
 from clusterd.core.nodes import StoredPublicFault
+from clusterd.core.prose import from_origin, listing
 from clusterd.core.state import Node
 
 MAX_STORED = 50_000
@@ -15,8 +18,13 @@ MAX_STORED = 50_000
 MIN_LIFE = 5
 
 
+def _is_flapping(node: Node, fault: PublicFault) -> bool:
+    findings = node.view.findings if node.view else ()
+    return any(finding.flapping and finding.fault.code == fault.code for finding in findings)
+
+
 def receive(cx: Context, sent: PublicFaultsSent) -> Reply:
-    dropped = 0
+    dropped, news = 0, defaultdict[str, set[str]](set)
     for name, assertion, fault in sent.assertions:
         held, key = cx.node(name).memory.public, f"{fault.sender}/{fault.id}"
         if stored := held.get(key):
@@ -30,6 +38,12 @@ def receive(cx: Context, sent: PublicFaultsSent) -> Reply:
             ends = None if assertion is Assertion.OCCUR else cx.now + MIN_LIFE
             held[key] = StoredPublicFault(fault, cx.now, ends, assertion is Assertion.RECOVER)
             cx.world.public_faults += 1
+        if held.get(key) is not stored and not _is_flapping(cx.node(name), fault):
+            verb = "withdrawn" if assertion is Assertion.RECOVER else "raised"
+            news[f"public fault {fault.code} of {fault.sender} is {verb}"].add(name)
+    for what, names in news.items():
+        text = f"{what} on {listing('node', names)}{from_origin(sent.origin)}"
+        cx.log(EntryKind.REPORT, text, node=min(names) if len(names) == 1 else "")
     if dropped:
         return Reply(Status.TOO_MANY, f"{dropped} dropped: {MAX_STORED} public faults are stored")
     return Reply()

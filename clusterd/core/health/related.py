@@ -37,9 +37,7 @@ def _arm(cx: Context, job: Job, present: dict[str, tuple[Pod, Finding]]) -> None
     for key, (pod, finding) in present.items():
         code = finding.fault.code
         if code in related and cx.now < finding.received + codes.windows.get(code, 0):
-            job.armed[key] = pod, finding
-        if code in codes.link_down:
-            job.link_down_at = cx.now
+            job.record.armed[key] = pod, finding
 
 
 def _match(cx: Context, job: Job, present: dict[str, tuple[Pod, Finding]]) -> None:
@@ -53,26 +51,26 @@ def _match(cx: Context, job: Job, present: dict[str, tuple[Pod, Finding]]) -> No
         late_ok = late or (relation.trigger in codes.retryable and job.policy.uses(Strategy.RETRY))
         places = {
             key: (pod, finding)
-            for key, (pod, finding) in job.armed.items()
+            for key, (pod, finding) in job.record.armed.items()
             if finding.fault.code in relation.related and (late_ok or key in present)
         }
         if {finding.fault.code for _, finding in places.values()} != set(relation.related):
             continue
         for key, (pod, finding) in places.items():
             if late and pod.super_pod is not None:
-                job.deferred.add(key)
+                job.record.deferred.add(key)
             else:
                 _blame(cx, job, pod, finding, relation.separates)
 
 
 def _expire(cx: Context, job: Job, present: dict[str, tuple[Pod, Finding]]) -> None:
-    for key, (pod, finding) in list(job.armed.items()):
+    for key, (pod, finding) in list(job.record.armed.items()):
         window = cx.config.codes.windows.get(finding.fault.code, 0)
         if pod.uid in job.roster.pods and not cx.reached(finding.received + window):
             continue
-        deferred = key in job.deferred
-        del job.armed[key]
-        job.deferred.discard(key)
+        deferred = key in job.record.deferred
+        del job.record.armed[key]
+        job.record.deferred.discard(key)
         lasted = key in present and finding.received > (job.record.started or cx.now)
         if lasted and (deferred or finding.fault.part is Part.SWITCH):
             _blame(cx, job, pod, finding, separates=deferred)
@@ -85,7 +83,11 @@ def judge(cx: Context, job: Job) -> None:
         if uid in job.roster.pods
         for finding in _visible(trouble)
     }
-    if present or job.armed:
+    is_down = any(f.fault.code in cx.config.codes.link_down for _, f in present.values())
+    if job.record.link_is_down and not is_down:
+        job.record.link_up_at = cx.now
+    job.record.link_is_down = is_down
+    if present or job.record.armed:
         _arm(cx, job, present)
         _expire(cx, job, present)
         _match(cx, job, present)

@@ -6,9 +6,10 @@ from clusterd.core.context import Context
 from clusterd.core.faults import SERVER, Fault, Finding, Level
 from clusterd.core.health.tenancy import holders
 from clusterd.core.incidents import EntryKind
-from clusterd.core.nodes import Isolation
+from clusterd.core.nodes import Isolation, NodeView
 from clusterd.core.prose import duration
-from clusterd.core.state import Job, Node, Suspect
+from clusterd.core.records import Suspect
+from clusterd.core.state import Job, Node
 
 # The same code on another device of the job within this time points at software.
 SOFTWARE_TEST = 30
@@ -18,11 +19,11 @@ def _identity(finding: Finding) -> tuple[str, float, Level]:
     return finding.fault.key, finding.received, finding.fault.level
 
 
-def suspect_new_faults(cx: Context, node: Node, findings: list[Finding]) -> None:
+def suspect_new_faults(cx: Context, node: Node, before: NodeView | None, after: NodeView) -> None:
     if cx.world.cluster.repeat_policy is None:
         return
-    earlier = {_identity(finding) for finding in node.view.unveiled} if node.view else set()
-    for finding in findings:
+    earlier = {_identity(finding) for finding in before.unveiled} if before else set()
+    for finding in after.findings:
         fault = finding.fault
         counts = fault.device is not None and fault.code and fault.level.withholds
         reported = finding.source in node.reports
@@ -32,20 +33,20 @@ def suspect_new_faults(cx: Context, node: Node, findings: list[Finding]) -> None
         for job, _ in holders(cx, node, fault):
             alike = [
                 other
-                for other in job.suspects
+                for other in job.record.suspects
                 if other.fault.code == fault.code
                 and (other.node, other.fault.unit) != (node.name, fault.unit)
             ]
             for other in alike:
                 other.excused = True
-            job.suspects.append(Suspect(node.name, fault, cx.now, excused=bool(alike)))
+            job.record.suspects.append(Suspect(node.name, fault, cx.now, excused=bool(alike)))
             cx.touch(job)
             break
 
 
 def count_suspects(cx: Context, job: Job) -> None:
-    while job.suspects and cx.reached(job.suspects[0].received + SOFTWARE_TEST):
-        suspect = job.suspects.pop(0)
+    while job.record.suspects and cx.reached(job.record.suspects[0].received + SOFTWARE_TEST):
+        suspect = job.record.suspects.pop(0)
         if not suspect.excused:
             _strike(cx, cx.node(suspect.node), suspect)
 
@@ -56,6 +57,8 @@ def _strike(cx: Context, node: Node, suspect: Suspect) -> None:
         return
     strikes = node.memory.strikes.setdefault(device, {})
     recent = [time for time in strikes.get(code, ()) if suspect.received - time < policy.window]
+    if suspect.received in recent:  # the pass that counted it was undone
+        return
     strikes[code] = (*recent, suspect.received)
     if len(strikes[code]) < policy.threshold:
         return

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from clusterd.core.context import Context
-from clusterd.core.faults import AGENT, Fault
+from clusterd.core.faults import AGENT, OPERATOR, SERVER, Fault, Finding
 from clusterd.core.pods import Pod
 from clusterd.core.prose import describe
 from clusterd.core.state import Job, Node
@@ -39,6 +39,15 @@ def describe_for(node: Node, pod: Pod, fault: Fault) -> str:
     if fault.device is not None and named_devices(node, pod) is None:
         return f"{text}, which counts against {pod.name} as it is unknown which devices that holds"
     return text
+
+
+def origin_of(node: Node, finding: Finding) -> str:
+    """Who reported it. A public fault's origin is in the journal from when it was sent."""
+    if finding.source == AGENT:
+        return (
+            f"the node's agent at {node.agent_origin}" if node.agent_origin else "the node's agent"
+        )
+    return "" if finding.source in (OPERATOR, SERVER) else finding.source
 
 
 def holders(cx: Context, node: Node, fault: Fault) -> Iterator[tuple[Job, Pod]]:

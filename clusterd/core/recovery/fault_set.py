@@ -103,7 +103,7 @@ def _is_news(job: Job, rank: int) -> bool:
     return rank // job.roster.ranks_per_pod not in (flow.given_up or ())
 
 
-def take_report(cx: Context, job: Job, ranks: RankFaults) -> None:
+def take_report(cx: Context, job: Job, ranks: RankFaults, origin: str) -> None:
     record, per_pod = job.record, job.roster.ranks_per_pod
     ranks = tuple((rank, kind) for rank, kind in ranks if _is_news(job, rank))
     if not job.policy.uses(Strategy.RETRY):
@@ -122,9 +122,8 @@ def take_report(cx: Context, job: Job, ranks: RankFaults) -> None:
         record.faults.reported = True
         first = record.faults.pods[min(unheard) // per_pod]
         text = f"the job reports {_KINDS[max(unheard.values())]} on {listing('rank', unheard)}"
-        casebook.witness(
-            cx, job, Evidence(cx.now, text, first.node, first.name if first.uid else "")
-        )
+        pod_name = first.name if first.uid else ""
+        casebook.witness(cx, job, Evidence(cx.now, text, first.node, pod_name, origin=origin))
     blame = Blame.RETRYABLE if all_retryable(job) else Blame.SOFTWARE
     for pod_rank in new_pods:
         if job.is_original(pod_rank) and (pod := job.roster.at(pod_rank)):

@@ -9,7 +9,7 @@ from clusterd.core.health import presence
 from clusterd.core.incidents import EntryKind
 from clusterd.core.pods import PodPhase
 from clusterd.core.policy import Strategy, SubHealth
-from clusterd.core.prose import listing
+from clusterd.core.prose import from_origin, listing
 from clusterd.core.records import Client
 from clusterd.core.recovery import elastic, fault_set, mailbox, repairing, upkeep
 from clusterd.core.signals import Result
@@ -47,7 +47,11 @@ def _register(cx: Context, job: Job | None, request: events.Register) -> Reply:
         job.record.client = Client(request.role, cx.now, request.reads_restart_file)
         cx.world.registered.add(job.id)
         cx.write(RecoverySwitch(job.ref, paused=False))
-        cx.log(EntryKind.JOB, f"a client registered as {request.role!r}", job)
+        cx.log(
+            EntryKind.JOB,
+            f"a client registered as {request.role!r}{from_origin(request.origin)}",
+            job,
+        )
     return Reply()
 
 
@@ -113,7 +117,7 @@ def _take_answer(cx: Context, job: Job, report: events.JobRequest) -> Reply:
         case _:
             return OUT_OF_TURN
     mailbox.note_answer(job)
-    cx.log(EntryKind.REPORT, f"the client reports {text}", job)
+    cx.log(EntryKind.REPORT, f"the client reports {text}{from_origin(report.origin)}", job)
     return Reply()
 
 
@@ -146,7 +150,7 @@ def answer(cx: Context, request: events.JobRequest) -> Reply:
         return refusal
     if request.ranks and cx.world.synced:
         repairing.finish_if_training_again(cx, job)
-    fault_set.take_report(cx, job, request.ranks)
+    fault_set.take_report(cx, job, request.ranks, request.origin)
     return Reply()
 
 

@@ -27,6 +27,7 @@ class Cause:
     text: str
     withheld: str = ""  # why a limit on harm keeps the pod from being deleted
     of_device: bool = False
+    ordered: bool = False  # no pause withholds it
 
     @property
     def grounds(self) -> Grounds:
@@ -78,11 +79,16 @@ def _of_hardware(cx: Context, job: Job, trouble: Trouble) -> Cause | None:
             describe_for(cx.world.nodes[pod.node], pod, finding.fault),
             _withheld(cx, pod, finding),
             finding.fault.device is not None,
+            finding.source == OPERATOR,
         )
         for finding in findings
         if _evicts(finding) or (shuns and finding.fault.level is Level.SUB_HEALTH)
     ]
-    return min(causes, key=lambda cause: (cause.kind.value, bool(cause.withheld)), default=None)
+    return min(
+        causes,
+        key=lambda cause: (cause.kind.value, bool(cause.withheld), not cause.ordered),
+        default=None,
+    )
 
 
 def faulty_pods(cx: Context, job: Job) -> dict[str, Cause]:
@@ -93,7 +99,8 @@ def faulty_pods(cx: Context, job: Job) -> dict[str, Cause]:
             text = f"a hot switch needs pod {pod.name} to go"
             # Training has stopped for the switch, and would end if a pause kept the pod.
             under_way = isinstance(job.record.flow, HotSwitch)
-            causes[uid] = Cause(pod, Kind.SUB_HEALTH, text, "" if under_way else paused)
+            withheld = "" if under_way else paused
+            causes[uid] = Cause(pod, Kind.SUB_HEALTH, text, withheld, ordered=under_way)
     for trouble in job.live_troubles():
         finished = trouble.pod.phase is PodPhase.SUCCEEDED
         if not finished and (cause := _of_hardware(cx, job, trouble)):

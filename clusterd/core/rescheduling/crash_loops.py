@@ -17,12 +17,13 @@ def restarted_lately(cx: Context, job: Job) -> bool:
     record = job.record
     if not job.roster.crashed or record.client or record.gang:
         return False
-    last = casebook.recall(cx, record.last_incident or 0)
-    if last is None or last.rule != _RESTART or last.closed is None:
-        return False
-    crashed = {pod.name for pod in job.roster.crashed.values()}
-    same_pod = any(piece.pod in crashed for piece in last.evidence)
-    return same_pod and cx.now < last.closed + PROVEN_AFTER
+    earlier = (record.restarted.get(pod.name, 0) for pod in job.roster.crashed.values())
+    return cx.now < max(earlier) + PROVEN_AFTER
+
+
+def note_recovered(cx: Context, job: Job, incident: Incident) -> None:
+    pods = (piece.pod for piece in incident.evidence if incident.rule == _RESTART)
+    job.record.restarted = dict.fromkeys(pods, cx.now)
 
 
 def explain(cx: Context, job: Job, looping: bool, troubled: bool) -> None:

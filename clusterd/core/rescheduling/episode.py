@@ -109,6 +109,7 @@ def _begin(cx: Context, job: Job, causes: Collection[Cause], scope: Scope) -> No
     saving = only_sub_health and policy.sub_health is SubHealth.GRACE_EXIT
     force = not saving and (only_sub_health or policy.eviction is Eviction.FORCE)
     episode = record.episode = Episode(cx.now, force, reason, whole_job=scope.whole_job)
+    episode.ordered = any(cause.ordered for cause in causes)
     episode.leader_hit = verdict.hits_leader(causes)
     episode.unranked = {uid for uid, pod in job.roster.pods.items() if pod.rank is None}
     episode.saving = saving and not policy.process_recovery
@@ -229,7 +230,12 @@ def _give_up_if_late(cx: Context, job: Job, episode: Episode) -> None:
 
 
 def _call_off(cx: Context, job: Job, episode: Episode) -> None:
-    cx.log(EntryKind.DECISION, "the pods stay: none could be deleted, and their fault is gone", job)
+    reason = "The pods stay: their fault was gone before any of them was deleted."
+    cx.log(EntryKind.DECISION, reason, job)
+    incident = casebook.incident_of(cx, job)
+    if incident and incident.reason == episode.reason:
+        casebook.amend(cx, incident.id, action=Action.NONE, rule="called-off", reason=reason)
+    job.record.reschedulings -= 1
     job.record.episode = job.record.failing_since = None
     if episode.saving:
         steps.write_file(cx, job)
@@ -266,6 +272,7 @@ def _carry_on(cx: Context, job: Job, episode: Episode, causes: dict[str, Cause])
     joining = [c for c in fresh if not _is_replacement(episode, c.pod)]
     if limits.why_paused(cx) or cx.world.platform_lost or _left_to_others(cx, job):
         cx.world.refused_jobs.add(job.id)
+        episode.retry_at = 0  # what was held back goes as soon as it may
         return
     if joining and (refusal := verdict.too_costly(job, (cause.pod for cause in joining))):
         _decline(cx, job, joining, refusal)

@@ -4,9 +4,13 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import islice
 
+from msgspec.structs import replace
+
 from clusterd.core.config import Rescheduling
 from clusterd.core.context import Context
+from clusterd.core.effects import PauseChanged
 from clusterd.core.incidents import EntryKind
+from clusterd.core.nodes import Word
 from clusterd.core.policy import Eviction
 from clusterd.core.prose import duration
 from clusterd.core.state import Node
@@ -61,8 +65,13 @@ def place_is_needed(cx: Context) -> bool:
     return full and bool(world.refused_nodes) and not why_paused(cx)
 
 
+def set_pause(cx: Context, pause: Word | None) -> None:
+    cx.set_cluster(replace(cx.world.cluster, pause=pause))
+    cx.effects.append(PauseChanged(pause is not None))
+
+
 def end_pause(cx: Context, text: str) -> None:
-    cx.world.cluster.pause, cx.changes.cluster = None, cx.world.cluster
+    set_pause(cx, None)
     cx.log(EntryKind.OPERATOR, text)
     _reconsider(cx, cx.world.refused_nodes, cx.world.refused_jobs)
 
@@ -78,6 +87,10 @@ def why_paused(cx: Context) -> str:
     return f"{pause.who} has paused the server" if pause else ""
 
 
+def _is_counted(cx: Context, node: Node) -> bool:
+    return cx.now < cx.world.cluster.admitted.get(node.name, 0) + cx.config.limits.rate_window
+
+
 def refusal(cx: Context, node: Node | None = None) -> str:
     """Empty if there is room. It holds no running count, so that it is recorded only once."""
     world, limits = cx.world, cx.config.limits
@@ -86,6 +99,8 @@ def refusal(cx: Context, node: Node | None = None) -> str:
     (cap, rate), recent = _cap_and_rate(cx), world.cluster.admissions
     if len(world.quarantined) >= cap:
         return f"the cap on isolated nodes ({cap}) is reached"
+    if node and _is_counted(cx, node):
+        return ""
     if len(recent) >= rate and cx.now < (opens := recent[-rate] + limits.rate_window):
         # Only the head of the queue watches the time. It wakes the next as it leaves.
         if node is None or next(iter(world.refused_nodes), node.name) == node.name:
@@ -94,8 +109,16 @@ def refusal(cx: Context, node: Node | None = None) -> str:
     return ""
 
 
-def count_isolation(cx: Context) -> None:
-    cluster, window = cx.world.cluster, cx.config.limits.rate_window
-    del cluster.admissions[: bisect_right(cluster.admissions, cx.now - window)]
-    cluster.admissions.append(cx.now)
-    cx.changes.cluster = cluster
+def count_isolation(cx: Context, node: Node) -> None:
+    """A node counts once in a window, however often it is isolated."""
+    if _is_counted(cx, node):
+        return
+    cluster, start = cx.world.cluster, cx.now - cx.config.limits.rate_window
+    admissions, admitted = (
+        cluster.admissions[bisect_right(cluster.admissions, start) :],
+        cluster.admitted,
+    )
+    if len(admitted) > 2 * len(admissions):
+        admitted = {name: at for name, at in admitted.items() if at > start}
+    admitted = admitted | {node.name: cx.now}
+    cx.set_cluster(replace(cluster, admissions=[*admissions, cx.now], admitted=admitted))

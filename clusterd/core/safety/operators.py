@@ -102,8 +102,8 @@ def answer(cx: Context, request: events.OperatorRequest) -> Reply:
     cluster = cx.world.cluster
     match request:
         case events.Pause():
-            cluster.pause, cx.changes.cluster = _word(cx, request), cluster
-            cx.log(EntryKind.OPERATOR, _said(cluster.pause, "paused the server"))
+            limits.set_pause(cx, pause := _word(cx, request))
+            cx.log(EntryKind.OPERATOR, _said(pause, "paused the server"))
         case events.Resume() if cluster.pause:
             limits.end_pause(cx, _said(Word(request.who, request.why, cx.now), "ended the pause"))
         case events.Acknowledge():

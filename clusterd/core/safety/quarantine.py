@@ -58,6 +58,16 @@ def _set_refusal(cx: Context, node: Node, refusal: str) -> None:
     cx.touch_jobs_on(node)
 
 
+def index(cx: Context, node: Node) -> None:
+    """Brings the world's indexes in line with the node, after a pass on it was undone."""
+    quarantined = cx.world.quarantined
+    (quarantined.add if node.memory.quarantine else quarantined.discard)(node.name)
+    if node.refusal in ("", _UNCONFIRMED):
+        cx.world.refused_nodes.pop(node.name, None)
+    else:
+        cx.world.refused_nodes[node.name] = None
+
+
 def _relapse(cx: Context, held: Quarantine) -> Quarantine:
     relapses = held.relapses + 1
     flapping = relapses >= cx.config.limits.flap_limit
@@ -87,7 +97,7 @@ def _admit(cx: Context, node: Node, grounds: list[Finding]) -> None:
         held = _relapse(cx, replace(held, relapses=memory.returned[1]))
     memory.quarantine = held
     cx.world.quarantined.add(node.name)
-    limits.count_isolation(cx)
+    limits.count_isolation(cx, node)
     _note(cx, node, f"it is isolated: {held.reason}")
 
 

@@ -5,11 +5,13 @@ from msgspec.structs import replace
 from clusterd.core.context import Context
 from clusterd.core.faults import Finding, Veil
 from clusterd.core.health.tenancy import holders, ranks_hit
+from clusterd.core.nodes import Echo
 from clusterd.core.signals import FaultType
-from clusterd.core.state import Echo, Node
+from clusterd.core.state import Node
 
 ORDER = 20
 WINDOW = 5
+MEMORY = 60  # a companion may be reported long after it happened
 
 
 def _apart(one: Finding, other: Finding) -> float:
@@ -21,7 +23,7 @@ def _apart(one: Finding, other: Finding) -> float:
 
 def _is_explained(cx: Context, node: Node, finding: Finding) -> bool:
     fault = finding.fault
-    cause = node.memory_faults.get(fault.unit)
+    cause = node.memory.memory_faults.get(fault.unit)
     gaps = [_apart(cause, finding)] if cause else []
     for job, pod in holders(cx, node, fault):
         reports = job.record.retry_reports
@@ -31,13 +33,15 @@ def _is_explained(cx: Context, node: Node, finding: Finding) -> bool:
 
 
 def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
-    codes = cx.config.codes
+    codes, causes = cx.config.codes, node.memory.memory_faults
+    for device in [d for d, cause in causes.items() if cx.reached(cause.received + MEMORY)]:
+        del causes[device]
     for finding in findings:
         if codes.retryable.get(finding.fault.code) is FaultType.MEMORY:
-            node.memory_faults[finding.fault.unit] = finding
-    for key, echo in list(node.echoes.items()):
+            causes[finding.fault.unit] = finding
+    for key, echo in list(node.memory.echoes.items()):
         if echo.finding.fault.code in codes.companions and _is_explained(cx, node, echo.finding):
-            del node.echoes[key]
+            del node.memory.echoes[key]
     earlier = node.view.findings if node.view else ()
     explained = {finding.fault.key for finding in earlier if finding.veil is Veil.COMPANION}
     judged = []
@@ -47,7 +51,7 @@ def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
             if key in explained or _is_explained(cx, node, finding):
                 finding = replace(finding, veil=Veil.COMPANION)
             elif not cx.reached(finding.received + WINDOW):
-                node.echoes[key] = Echo(finding, finding.received + WINDOW)
+                node.memory.echoes[key] = Echo(finding, finding.received + WINDOW)
                 finding = replace(finding, veil=Veil.AWAITING_CAUSE)
         judged.append(finding)
     return judged

@@ -14,15 +14,15 @@ MOMENT = 3
 def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
     present = {finding.fault.key for finding in findings}
     # A pod that came after the fault had cleared is not to be evicted for it.
-    newly_held = devices_in_use(node) - node.view.in_use if node.view and node.echoes else ()
+    newly_held = devices_in_use(node) - node.view.in_use if node.view and node.memory.echoes else ()
     returned = []
-    for key, echo in list(node.echoes.items()):
+    for key, echo in list(node.memory.echoes.items()):
         if key not in present and echo.finding.fault.device in newly_held:
-            del node.echoes[key]
+            del node.memory.echoes[key]
         elif not cx.reached(echo.due):
             continue
         elif key in present or cx.reached(echo.due + MOMENT):
-            del node.echoes[key]
+            del node.memory.echoes[key]
         else:
             returned += retry.as_echoed(cx, node, echo.finding)
     return findings + returned

@@ -5,10 +5,11 @@ from msgspec.structs import replace
 from clusterd.core.context import Context
 from clusterd.core.faults import Finding, Level, Veil
 from clusterd.core.health.tenancy import holders, ranks_hit
+from clusterd.core.nodes import Echo
 from clusterd.core.pods import Pod
 from clusterd.core.policy import Strategy
 from clusterd.core.signals import FaultType
-from clusterd.core.state import Echo, Job, Node
+from clusterd.core.state import Job, Node
 
 ORDER = 30
 REPORT_MEMORY = 60
@@ -44,7 +45,7 @@ def _watch_for_report(cx: Context, node: Node, finding: Finding) -> None:
     """A network fault that nobody reports has hung the job, so it comes back if it clears."""
     due = finding.received + REPORT_MEMORY
     if cx.now < due:
-        node.echoes.setdefault(finding.fault.key, Echo(finding, due))
+        node.memory.echoes.setdefault(finding.fault.key, Echo(finding, due))
 
 
 def _may_hang(cx: Context, node: Node, finding: Finding) -> bool:
@@ -60,7 +61,7 @@ def as_echoed(cx: Context, node: Node, finding: Finding) -> list[Finding]:
     if cx.config.codes.retryable.get(finding.fault.code) is not FaultType.NETWORK:
         return [finding]
     for job, _ in holders(cx, node, finding.fault):
-        if cx.now - job.link_down_at <= LINK_DOWN_MEMORY:
+        if job.record.link_is_down or cx.now - job.record.link_up_at <= LINK_DOWN_MEMORY:
             return [finding]
         fault = replace(finding.fault, level=Level.RESTART_BUSINESS)
         return [replace(finding, fault=fault, stops_jobs=True)]
@@ -79,7 +80,7 @@ def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
                 if _is_hidden(cx, job, pod, finding):
                     finding = replace(finding, veil=Veil.RETRY)
         judged.append(finding)
-    for key, echo in list(node.echoes.items()):
+    for key, echo in list(node.memory.echoes.items()):
         if echo.finding.fault.code in retryable and not _may_hang(cx, node, echo.finding):
-            del node.echoes[key]
+            del node.memory.echoes[key]
     return judged
