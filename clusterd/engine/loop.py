@@ -20,7 +20,7 @@ from clusterd.core.events import (
 )
 from clusterd.core.machine import Core
 from clusterd.core.records import Snapshot
-from clusterd.engine import backlog, relay
+from clusterd.engine import backlog, relay, texts
 from clusterd.engine.clock import Clock
 from clusterd.engine.inbox import Inbox, Queued
 from clusterd.engine.leadership import Leadership
@@ -82,6 +82,7 @@ class Engine:
         self._listeners.append(listener)
 
     def post(self, event: Event) -> None:
+        event = texts.cleaned(event)
         if not self.standing_by:
             if self._inbox or not self._core.absorbs(event, self._clock()):
                 self._inbox.add((event, None))
@@ -98,6 +99,7 @@ class Engine:
         return self._inbox.is_flooded()
 
     async def ask(self, request: Request) -> Reply:
+        request = texts.cleaned(request)
         if self.standing_by and self._tray and isinstance(request, OperatorRequest):
             return await relay.pass_on(self._tray, request)
         if self._closing:

@@ -10,6 +10,7 @@ import msgspec
 
 from clusterd import __version__
 from clusterd.access.allowances import TokenBucket
+from clusterd.bounds import clean_text
 from clusterd.kube.credentials import Credentials, CredentialsError
 from clusterd.manifest.objects import Resource
 
@@ -47,6 +48,9 @@ class Status(msgspec.Struct):
 
     code: int = 0
     message: str = ""
+
+    def __post_init__(self) -> None:
+        self.message = clean_text(self.message)  # an admission webhook may say anything
 
 
 class Api:

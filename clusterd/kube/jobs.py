@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from clusterd.bounds import clamp_count, clean_name
 from clusterd.core.events import Event, JobGone, JobSeen
 from clusterd.core.pods import Controller, JobSpec
 from clusterd.core.policy import Policy, Success
@@ -159,17 +160,17 @@ class JobWatch:
             labels |= meta.labels
             notes |= meta.annotations
         namespace, owner = _identity(group, parent or workload)
-        service = labels.get("jobID", "")
+        service = clean_name(labels.get("jobID", ""))
         spec = JobSpec(
             id=job,
             namespace=namespace,
             name=owner.name,
             kind=owner.kind,
-            size=_size(group, workload, pods),
+            size=clamp_count(_size(group, workload, pods)),
             policy=_policy(labels, notes, owner.kind, workload, pods.chips, group is not None),
             shares_memory=not pods.ascend_950,
             service=service,
-            service_role=labels.get("app", "") if service else "",
+            service_role=clean_name(labels.get("app", "")) if service else "",
             other_rescheduler=self._other_rescheduler(pods),
             controller=_controller(workload) if workload else Controller(),
         )
@@ -267,7 +268,9 @@ def _policy(
 
 def _controller(workload: JobObject) -> Controller:
     halt, reason = workload.halt()
-    return replace(workload.habits(), halt=halt, reason=reason)
+    habits = workload.habits()
+    left = habits.deletions_left and clamp_count(habits.deletions_left)
+    return replace(habits, halt=halt, reason=reason, deletions_left=left)
 
 
 def _subject(group: PodGroup) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from clusterd.bounds import clean_name
 from clusterd.core.events import Event, FaultsReported, NodeGone, NodeSeen, ReportUnreadable
 from clusterd.core.faults import Report
 from clusterd.core.nodes import NodeFacts
@@ -34,7 +35,7 @@ class NodeWatch:
         if not (known and old and old.metadata.annotations == notes):
             with self._problems.reading(f"Node {name} baseDeviceInfos"):
                 shared = _shared_memory_ids(node)
-        serial = notes.get("product-serial-number", "")
+        serial = clean_name(notes.get("product-serial-number", ""))
         facts = NodeFacts(node.ready, node.address, serial, shared_memory_ids=shared)
         if facts != known:
             self._facts[name] = facts

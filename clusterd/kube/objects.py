@@ -4,6 +4,7 @@ import re
 
 from msgspec import field
 
+from clusterd.bounds import clean_name
 from clusterd.manifest.kinds import KINDS
 from clusterd.manifest.objects import Condition, Object, Slim
 
@@ -50,7 +51,8 @@ class Node(Object):
 
     @property
     def address(self) -> str:
-        return next((a.address for a in self.status.addresses if a.type == "InternalIP"), "")
+        internal = (a.address for a in self.status.addresses if a.type == "InternalIP")
+        return clean_name(next(internal, ""))
 
 
 class Variable(Slim):

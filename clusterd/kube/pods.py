@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from clusterd.bounds import MAX_COUNT, clamp_count
 from clusterd.core import pods as model
 from clusterd.core.events import Event, PodGone, PodSeen
 from clusterd.kube.cluster import Cluster, concerns_us
@@ -13,7 +14,7 @@ from clusterd.manifest.objects import Meta
 from clusterd.manifest.policy import whole_number
 from clusterd.mindcluster.allocations import ALLOCATIONS, allocation_key, read_allocation
 from clusterd.mindcluster.gojson import FormatError
-from clusterd.mindcluster.levels import chip_ids
+from clusterd.mindcluster.levels import MAX_DEVICES, chip_ids
 
 _RANK = "hccl/rankIndex"
 _TRAINING_CHIPS = ("huawei.com/Ascend910", "huawei.com/npu")  # other pods get no rank
@@ -133,7 +134,7 @@ def _rank_by_convention(pod: Pod, workload: JobObject) -> int | None:
     if GROUP_NAME in pod.metadata.annotations and workload.wants_ascend():
         return None  # the plugin has an order of its own, and will annotate the pod
     rank = workload.rank(pod)
-    return rank if rank is not None and rank >= 0 else None
+    return rank if rank is not None and 0 <= rank <= MAX_COUNT else None
 
 
 def _translate(pod: Pod, known: model.Pod | None, faults: list[str]) -> model.Pod:
@@ -144,6 +145,7 @@ def _translate(pod: Pod, known: model.Pod | None, faults: list[str]) -> model.Po
     trains = GROUP_NAME in meta.annotations and any(name in _TRAINING_CHIPS for name, _ in limits)
     settled = trains and pod.status.phase == "Running"
     chips, super_pod = _allocation(meta, known, settled, faults)
+    patience = whole_number(pod.variable("MINDIO_WAIT_MINDX_TIME"))
     return model.Pod(
         uid=meta.uid,
         job="" if shares_a_chip(meta) else pod.job,
@@ -153,7 +155,7 @@ def _translate(pod: Pod, known: model.Pod | None, faults: list[str]) -> model.Po
         node=pod.spec.node_name,
         phase=_PHASES.get(pod.status.phase, model.PodPhase.PENDING),
         devices=chips,
-        wants=sum(whole_number(quantity) or 1 for _, quantity in limits),
+        wants=_wants(limits, faults),
         resource=limits[0][0] if limits else "",
         devices_unnamed=bool(limits) and not (chips or pod.is_volcanos_ascend_pod),
         restarts=sum(container.restart_count for container in containers),
@@ -164,17 +166,25 @@ def _translate(pod: Pod, known: model.Pod | None, faults: list[str]) -> model.Po
         backup=meta.annotations.get("podType") == "backup",
         returned_in_place=meta.annotations.get("reschedule-in-place") == "true",
         super_pod=super_pod,
-        client_patience=whole_number(pod.variable("MINDIO_WAIT_MINDX_TIME")),
+        client_patience=patience and clamp_count(patience),
     )
+
+
+def _wants(limits: list[tuple[str, str]], faults: list[str]) -> int:
+    wants = sum(max(whole_number(quantity) or 1, 1) for _, quantity in limits)
+    if wants <= MAX_DEVICES:
+        return wants
+    faults.append(f"it asks for {wants} devices, which is over {MAX_DEVICES}, so it counts as 1")
+    return 1
 
 
 def _rank(meta: Meta, known: model.Pod | None, settled: bool, faults: list[str]) -> int | None:
     text = meta.annotations.get(_RANK)
     rank = whole_number(text)
-    if rank is not None and rank >= 0:
+    if rank is not None and 0 <= rank <= MAX_COUNT:
         return rank
     if text is not None:
-        faults.append(f"annotation {_RANK} is {text!r}, not a rank")
+        faults.append(f"annotation {_RANK} is {text[:40]!r}, not a rank")
     elif settled:
         faults.append(f"annotation {_RANK} is missing")
     return known.rank if known else None
@@ -194,4 +204,8 @@ def _allocation(
         faults.append(f"annotation {ALLOCATIONS[0]} is missing")
     if known and known.devices:
         return known.devices, known.super_pod
-    return tuple(chip_ids(meta.annotations.get(CHIPS_IN_USE, ""))), None
+    try:
+        return tuple(chip_ids(meta.annotations.get(CHIPS_IN_USE, ""))), None
+    except FormatError as error:
+        faults.append(f"annotation {CHIPS_IN_USE}: {error}")
+        return (), None

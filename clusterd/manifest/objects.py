@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from clusterd.bounds import clean_name, clean_text
 from clusterd.sharing import shared_name
 
 DISRUPTION_TARGET = "DisruptionTarget"
@@ -37,6 +38,10 @@ class Owner(Slim):
     name: str = ""
     uid: str = ""
     controller: bool | None = None
+
+    def __post_init__(self) -> None:
+        # The API server takes any text for these.
+        self.kind, self.name, self.uid = map(clean_name, (self.kind, self.name, self.uid))
 
 
 class Meta(Slim):
@@ -79,3 +84,6 @@ class Condition(Slim):
     status: str = ""
     reason: str = ""
     message: str = ""
+
+    def __post_init__(self) -> None:
+        self.reason, self.message = clean_text(self.reason), clean_text(self.message)

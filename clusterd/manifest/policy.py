@@ -6,6 +6,7 @@ Nothing here raises: a value that means nothing gives the default, as it does in
 import re
 from collections.abc import Iterator, Mapping
 
+from clusterd.bounds import clamp_count, clean_name
 from clusterd.core.faults import Level
 from clusterd.core.policy import Eviction, FaultFilter, Policy, Strategy, SubHealth
 
@@ -28,6 +29,8 @@ _OPT_IN_LABELS = (
     "subHealthyStrategy",
 )
 _REPLACEMENT_TIMEOUTS = range(30, 271)
+_BLOCK_SIZES = range(1, 20_001)  # chips
+_MOST_FILTERS = 1024
 _FILTER_SECONDS = range(86_401)
 _DEFAULT_FILTER_SECONDS = 60
 _FILTER_ENTRY = re.compile(r"(?:\[[^\[\]]*\]|[^,])+")
@@ -64,8 +67,9 @@ def parse_policy(
     mindie_server = bool(labels.get("jobID")) and app == "mindie-ms-server"
     timeout = whole_number(annotations.get("wait-reschedule-timeout"))
     block = whole_number(annotations.get("sp-block")) or 0
+    is_block = block in _BLOCK_SIZES and chips_per_pod > 0
     return Policy(
-        framework=labels.get("framework", ""),
+        framework=clean_name(labels.get("framework", "")),
         process_recovery=labels.get("process-recover-enable") in ("on", "pause")
         or (strategy_turns_on and bool(words)),
         strategies=frozenset(STRATEGY_WORDS[word] for word in words if word in STRATEGY_WORDS),
@@ -83,9 +87,9 @@ def parse_policy(
         never_widen=annotations.get("huawei.com/recover_policy_path") == "pod"
         or "ome.io/inferenceservice" in labels
         or app in ("mindie-ms-controller", "mindie-ms-coordinator"),
-        retries=max(whole_number(labels.get("fault-retry-times")) or 0, 0),
-        restart_limit=limit if limit and limit > 0 else None,
-        pods_per_super_pod=max(1, block // chips_per_pod) if block > 0 and chips_per_pod else 0,
+        retries=clamp_count(whole_number(labels.get("fault-retry-times")) or 0),
+        restart_limit=clamp_count(limit or 0) or None,
+        pods_per_super_pod=max(1, block // chips_per_pod) if is_block else 0,
         rack_blocks="ra-block" in annotations,
     )
 
@@ -125,10 +129,11 @@ def _filters(annotations: Mapping[str, str], mindie_server: bool) -> tuple[Fault
 
 
 def _filter_entries(text: str) -> Iterator[tuple[str, int]]:
-    for entry in _FILTER_ENTRY.findall("".join(text.translate(_FULL_WIDTH).split())):
+    entries = _FILTER_ENTRY.findall("".join(text.translate(_FULL_WIDTH).split()))
+    for entry in entries[:_MOST_FILTERS]:
         key, _, written = entry.partition(":")
         seconds = whole_number(written)
         if seconds is None or seconds not in _FILTER_SECONDS:
             seconds = _DEFAULT_FILTER_SECONDS
         if key:
-            yield key, seconds
+            yield clean_name(key), seconds

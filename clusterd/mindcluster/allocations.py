@@ -5,8 +5,10 @@ from functools import lru_cache
 
 from msgspec import field
 
+from clusterd.bounds import clean_name
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import FormatError, Record
+from clusterd.mindcluster.levels import check_devices
 
 ALLOCATIONS = (
     "ascend.kubectl.kubernetes.io/ascend-910-configuration",
@@ -70,4 +72,7 @@ def read_allocation(text: str) -> Allocation:
     found = gojson.decode(text, Allocation)
     if not all(chip.device_id for chip in found.devices):
         raise FormatError("a device has no device_id")
+    check_devices(found.devices)
+    for chip in found.devices:
+        chip.device_id = clean_name(chip.device_id)
     return found

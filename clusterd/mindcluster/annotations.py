@@ -9,6 +9,7 @@ from clusterd.core.policy import Strategy
 from clusterd.core.signals import FaultType, RankFaults
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import FormatError, Record
+from clusterd.mindcluster.levels import check_devices
 
 CONFIRM_FAULT = "ProcessConfirmFault"
 
@@ -25,6 +26,7 @@ class _BaseDevice(Record):
 def read_super_device_ids(text: str) -> tuple[str, ...]:
     """From a node's `baseDeviceInfos`."""
     chips = gojson.decode(text, dict[str, _BaseDevice]).values()
+    check_devices(chips)
     return tuple(map(str, sorted(chip.super_device_id for chip in chips)))
 
 

@@ -12,7 +12,7 @@ from clusterd.core.faults import Device, Fault, Finding, Level, Part, Report, Ve
 from clusterd.core.nodes import NodeView
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import FormatError, Record
-from clusterd.mindcluster.levels import Timing, chip_id, chip_ids, chip_name, read_level
+from clusterd.mindcluster.levels import Timing, bounded, chip_id, chip_ids, chip_name, read_level
 from clusterd.sharing import shared_name, shared_report
 
 SOURCE = "device-plugin"
@@ -97,7 +97,7 @@ def _read_lists(items: tuple[tuple[str, str], ...]) -> tuple[Report, _Original]:
     listed = [fault for entry in entries for fault in _split(entry)]
     faults = {f.key: f for f in sorted(listed, key=lambda fault: fault.level.severity)}
     report = Report(
-        faults=tuple(faults[key] for key in sorted(faults)),
+        faults=bounded([faults[key] for key in sorted(faults)]),
         devices=_devices(kind, frozenset(free + broken + cut_off + recovering)),
         broken=frozenset(broken),
     )

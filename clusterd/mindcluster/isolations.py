@@ -5,13 +5,14 @@ from collections.abc import Iterable
 import yaml
 from msgspec import field
 
+from clusterd.bounds import clean_name, time_or_zero
 from clusterd.core.config import RepeatPolicy
 from clusterd.core.faults import Level
 from clusterd.core.nodes import Isolation
 from clusterd.manifest.documents import ManifestError, parse_documents
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import FormatError, Record
-from clusterd.mindcluster.levels import chip_id, chip_name
+from clusterd.mindcluster.levels import check_devices, chip_id, chip_name
 
 _HOUR = 3600
 _NEVER = -1
@@ -71,8 +72,13 @@ def read_policy(text: str) -> RepeatPolicy | None:
 def read_record(text: str, now: float) -> tuple[Isolation, ...]:
     """`Total` decides which chips are isolated. One with no time in `Detail` counts from `now`."""
     record = gojson.decode(text.removeprefix("\ufeff"), _NodeRecord, strict=False)
+    check_devices(record.total)
     return tuple(
-        Isolation(chip_id(chip.strip()), reason.fault_code, reason.last_separate_time / 1000 or now)
+        Isolation(
+            chip_id(chip.strip()),
+            clean_name(reason.fault_code),
+            time_or_zero(reason.last_separate_time / 1000) or now,
+        )
         for chip in dict.fromkeys(record.total)
         for reason in record.detail.get(chip) or [_Reason()]
     )

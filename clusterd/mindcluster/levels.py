@@ -1,9 +1,16 @@
 """How MindCluster spells chips and fault levels."""
 
 import re
+from collections.abc import Collection, Sized
 
-from clusterd.core.faults import Level
+from msgspec.structs import replace
+
+from clusterd.bounds import clean_name, time_or_zero
+from clusterd.core.faults import Fault, Level
 from clusterd.mindcluster.gojson import FormatError, Record
+
+MAX_DEVICES = 1024  # of a node or a pod
+MAX_FAULTS = 4096
 
 _CHIP = re.compile(r"[A-Za-z0-9]+-([0-9]+)")
 _LEVELS = {level.value: level for level in Level}
@@ -35,7 +42,7 @@ def switch_spelling(level: Level) -> str:
 def chip_id(name: str) -> str:
     """`Ascend910-3` is `3`. A virtual chip has no physical id, and keeps its name."""
     found = _CHIP.fullmatch(name)
-    return found[1] if found else name
+    return clean_name(found[1] if found else name)
 
 
 def chip_name(chip_type: str, device: str) -> str:
@@ -43,7 +50,30 @@ def chip_name(chip_type: str, device: str) -> str:
 
 
 def chip_ids(names: str) -> list[str]:
-    return [chip_id(name) for name in names.replace(" ", "").split(",") if name]
+    """Raises FormatError."""
+    listed = [name for name in names.replace(" ", "").split(",") if name]
+    check_devices(listed)
+    return list(map(chip_id, listed))
+
+
+def check_devices(devices: Sized) -> None:
+    if len(devices) > MAX_DEVICES:
+        raise FormatError(f"it lists over {MAX_DEVICES} devices")
+
+
+def bounded(faults: Collection[Fault]) -> tuple[Fault, ...]:
+    """A report's faults, fit to be stored and shown. Raises FormatError."""
+    if len(faults) > MAX_FAULTS:
+        raise FormatError(f"it lists over {MAX_FAULTS} faults")
+    return tuple(
+        replace(
+            fault,
+            code=clean_name(fault.code),
+            component=clean_name(fault.component),
+            since=time_or_zero(fault.since),
+        )
+        for fault in faults
+    )
 
 
 def level_of_status(status: str) -> Level:

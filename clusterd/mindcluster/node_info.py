@@ -9,7 +9,7 @@ from clusterd.core.faults import Fault, Finding, Level, Part, Report
 from clusterd.core.nodes import NodeView
 from clusterd.mindcluster import gojson, switch_info
 from clusterd.mindcluster.gojson import FormatError, Record
-from clusterd.mindcluster.levels import accounts_for, level_of_status, read_level
+from clusterd.mindcluster.levels import accounts_for, bounded, level_of_status, read_level
 
 SOURCE = "noded"
 PREFIX = "mindx-dl-nodeinfo-"
@@ -56,7 +56,7 @@ def read(text: str, update_time: str) -> Report:
     claimed = level_of_status(config.node_info.node_status)
     if claimed is not Level.NOT_HANDLE and not any(accounts_for(f.level, claimed) for f in faults):
         faults.append(Fault("", claimed, Part.HOST, since=since))
-    return Report(faults=tuple(faults))
+    return Report(faults=bounded(faults))
 
 
 def entry(node: NodeView) -> NodeEntry | None:

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec import field
 
+from clusterd.bounds import clean_name, time_or_zero
 from clusterd.core.events import Assertion
 from clusterd.core.faults import Level, PublicFault
 from clusterd.mindcluster import gojson
@@ -162,7 +163,14 @@ def read_record(text: str) -> tuple[list[Asserted], list[str]]:
             if entry.level not in tuple(Level):
                 dropped.append(f"fault {entry.fault_id!r} has the unknown level {entry.level!r}")
                 continue
-            names = (entry.resource, entry.fault_id, entry.type, entry.fault_code)
-            fault = PublicFault(*names, Level(entry.level), _ids(entry.dev_ids), entry.fault_time)
-            asserted.append((node, Assertion.OCCUR, fault))
+            fault = PublicFault(
+                clean_name(entry.resource),
+                clean_name(entry.fault_id),
+                clean_name(entry.type),
+                clean_name(entry.fault_code),
+                Level(entry.level),
+                _ids(entry.dev_ids),
+                time_or_zero(entry.fault_time),
+            )
+            asserted.append((clean_name(node), Assertion.OCCUR, fault))
     return asserted, dropped

@@ -1,5 +1,6 @@
 """The two files that say which faults blame a link when they come together."""
 
+from clusterd.bounds import MAX_COUNT
 from clusterd.core.config import Relation
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import FormatError, Record
@@ -42,7 +43,7 @@ def read_windows(text: str) -> dict[str, float]:
     for number, row in enumerate(gojson.decode(text, list[_Window], strict=False), 1):
         if not row.fault_code or row.time_out_interval is None or not row.time_out_interval >= 0:
             raise FormatError(f"row {number} needs a FaultCode and a TimeOutInterval of 0 or more")
-        windows[_code(row.fault_code)] = row.time_out_interval
+        windows[_code(row.fault_code)] = min(row.time_out_interval, MAX_COUNT)
     return windows
 
 

@@ -1,5 +1,6 @@
 """The device plugin's report on a node's switch, and the entry that the scheduler gets for it."""
 
+from clusterd.bounds import clean_name
 from clusterd.core.faults import Fault, Level, Part, Report, worst
 from clusterd.core.nodes import NodeView
 from clusterd.mindcluster import gojson
@@ -7,6 +8,7 @@ from clusterd.mindcluster.gojson import Record
 from clusterd.mindcluster.levels import (
     Timing,
     accounts_for,
+    bounded,
     level_of_status,
     read_level,
     switch_spelling,
@@ -67,7 +69,7 @@ def read(text: str) -> Report:
     ):
         faults[""] = Fault("", overall if accounts_for(overall, claimed) else claimed, Part.SWITCH)
     info.fault_code, info.update_time = [gojson.encode(event) for event in events], 0
-    return Report(faults=tuple(faults.values()), original=shared_report(gojson.encode(info)))
+    return Report(faults=bounded(faults.values()), original=shared_report(gojson.encode(info)))
 
 
 def entry(node: NodeView) -> SwitchEntry | None:
@@ -83,7 +85,7 @@ def entry(node: NodeView) -> SwitchEntry | None:
     if hidden:
         events = {code: gojson.decode(code, _Event) for code in info.fault_code}
         for code, event in events.items():
-            if (event.assembled_fault_code, event.unit) in hidden:
+            if (clean_name(event.assembled_fault_code), event.unit) in hidden:
                 info.fault_code = [other for other in info.fault_code if other != code]
                 info.fault_time_and_level_map.pop(event.key, None)
         info.fault_level = switch_spelling(level) if level else ""

@@ -3,6 +3,7 @@
 import math
 import re
 
+from clusterd.bounds import clean_text
 from clusterd.core.gang.model import Launcher, OrderKind, Orders, Rank, RankState, Standing
 from clusterd.core.policy import Strategy
 from clusterd.wire import launch_pb2 as wire
@@ -115,4 +116,4 @@ def _seconds(value: float) -> float:
 
 
 def _text(value: str) -> str:
-    return "".join(c if c.isprintable() else " " for c in value[:MAX_TEXT])
+    return clean_text(value, MAX_TEXT)

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from clusterd.bounds import MAX_COUNT, clamp_count
 from clusterd.core.faults import Level, Part
 from clusterd.core.incidents import Action, Evidence, Incident, Outcome
 from clusterd.core.nodes import NodeView
@@ -9,7 +10,7 @@ from clusterd.core.pods import Pod
 
 # A fault that is older was there before the job stopped, or its reporter's clock is wrong.
 MAX_DETECTION = 300
-NO_RANK = 2**31 - 1
+NO_RANK = MAX_COUNT
 # In place of null, so that one range of an index finds the outages that still last too.
 NOT_YET = 1e18
 
@@ -81,7 +82,7 @@ def incident_columns(incident: Incident) -> dict[str, Any]:
     times, evidence = outage(incident), hardware_evidence(incident)
     return {
         "stopped_job": stopped_job(incident),
-        "devices": incident.devices,
+        "devices": clamp_count(incident.devices),
         "category": category(incident),
         "faulty_node": evidence.node if evidence else "",
         "began": times.began,
@@ -99,4 +100,4 @@ def node_columns(node: NodeView) -> dict[str, Any]:
 
 
 def pod_columns(pod: Pod) -> dict[str, Any]:
-    return {"rank": NO_RANK if pod.rank is None else max(0, min(pod.rank, NO_RANK))}
+    return {"rank": NO_RANK if pod.rank is None else clamp_count(pod.rank)}

@@ -1,149 +1,29 @@
 """Commits the core's changes, and reads them back as a snapshot."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache, reduce
-from hashlib import blake2b
-from operator import or_
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import Column, Connection, Engine, Table, func, select
+from sqlalchemy import Column, Connection, Engine, func, select
 
-from clusterd.core.effects import Write
-from clusterd.core.incidents import FaultSpan, Incident
+from clusterd.core.incidents import Incident
 from clusterd.core.nodes import NodeMemory, NodeView
 from clusterd.core.pods import Pod
-from clusterd.core.records import (
-    Changes,
-    ClusterRecord,
-    JobRecord,
-    Owed,
-    Problem,
-    Snapshot,
-    StoredJob,
-)
+from clusterd.core.records import Changes, ClusterRecord, JobRecord, Owed, Problem, Snapshot
 from clusterd.core.views import JobView
-from clusterd.store import derived, tables
+from clusterd.store import refusals, rows, tables
 from clusterd.store.database import patience, translated_errors
 from clusterd.store.reading import DamagedRowError
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Row = dict[str, Any]
 
 # How long a commit may take, with more for a large one.
 COMMIT_WAIT = 10
 _ROWS_A_SECOND = 500
-
-
-def _kinds_of(base: type[Write]) -> Iterator[Any]:
-    for kind in base.__subclasses__():
-        yield kind
-        yield from _kinds_of(kind)
-
-
-_ANY_WRITE = reduce(or_, _kinds_of(Write))
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
-
-
-def _job_row(job: StoredJob) -> Row:
-    view = job.view
-    return {
-        "namespace": view.spec.namespace,
-        "name": view.spec.name,
-        "status": view.status.value,
-        "created": view.created,
-        "finished": view.finished,
-        "view": _json(view),
-        "record": _json(job.record) if job.record else None,
-    }
-
-
-def _incident_row(incident: Incident) -> Row:
-    return {
-        "job": incident.job,
-        "node": incident.node,
-        "opened": incident.opened,
-        "closed": incident.closed,
-        "action": incident.action.value,
-        "outcome": incident.outcome.value,
-        "needs_person": bool(incident.needs_person) and not incident.acknowledged_by,
-        "incident": _json(incident),
-        **derived.incident_columns(incident),
-    }
-
-
-def _node_row(node: NodeView) -> Row:
-    return {"health": node.health.value, "view": _json(node), **derived.node_columns(node)}
-
-
-def _pod_row(pod: Pod) -> Row:
-    return {"job": pod.job, "node": pod.node, "pod": _json(pod), **derived.pod_columns(pod)}
-
-
-def _span_row(span: FaultSpan) -> Row:
-    return {
-        "node": span.node,
-        "code": span.fault.code,
-        "level": span.fault.level.value,
-        "opened": span.opened,
-        "closed": span.closed,
-        "span": _json(span),
-    }
-
-
-def _span_id(key: object) -> str:
-    return blake2b(msgspec.json.encode(key), digest_size=12).hexdigest()
-
-
-def _by_table(changes: Changes) -> Iterator[tuple[Table, Mapping[Any, Any], Callable[[Any], Row]]]:
-    cluster = {1: changes.cluster} if changes.cluster else {}
-    spans = {_span_id(key): span for key, span in changes.spans.items()}
-    yield tables.cluster, cluster, lambda record: {"record": _json(record)}
-    yield tables.jobs, changes.jobs, _job_row
-    yield tables.node_memories, changes.memories, lambda memory: {"memory": _json(memory)}
-    yield tables.incidents, changes.incidents, _incident_row
-    yield tables.journal, {entry.id: entry for entry in changes.entries}, msgspec.structs.asdict
-    yield tables.owed_writes, changes.owed, lambda o: {"due": o.due, "write": _json(o.write)}
-    yield tables.nodes, changes.nodes, _node_row
-    yield tables.pods, changes.pods, _pod_row
-    yield tables.faults, spans, _span_row
-    yield tables.problems, changes.problems, msgspec.structs.asdict
-
-
-@cache
-def _statements(dialect: str, table: Table) -> tuple[str, str]:
-    """An upsert and a delete, as text: SQLAlchemy's work on each row would double a commit's."""
-    mark = "?" if dialect == "sqlite" else "%s"
-    names = [f'"{column.name}"' for column in table.columns]
-    key, *others = names
-    upsert = (
-        f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join(mark for _ in names)}) "
-        f"ON CONFLICT ({key}) DO UPDATE SET {', '.join(f'{n} = excluded.{n}' for n in others)}"
-    )
-    return upsert, f"DELETE FROM {table.name} WHERE {key} = {mark}"
-
-
-def _write(
-    connection: Connection, table: Table, values: Mapping[Any, Any], to_row: Callable[[Any], Row]
-) -> None:
-    upsert, delete = _statements(connection.dialect.name, table)
-    columns = table.columns.keys()[1:]  # the key is the first
-    rows, gone = [], []
-    for key, value in values.items():
-        if value is None:
-            gone.append((tables.storable(key),))
-        else:
-            row = to_row(value)
-            rows.append(tuple(map(tables.storable, (key, *(row[name] for name in columns)))))
-    for statement, parameters in ((upsert, rows), (delete, gone)):
-        if parameters:
-            connection.exec_driver_sql(statement, parameters)
 
 
 def _decoded(
@@ -163,12 +43,12 @@ def _decoded(
     return found
 
 
-def _read(rows: dict[Any, T | None]) -> list[T]:
-    return [row for row in rows.values() if row is not None]
+def _read(found: dict[Any, T | None]) -> list[T]:
+    return [row for row in found.values() if row is not None]
 
 
-def _unread(rows: dict[str, Any]) -> dict[str, Any]:
-    return {key: None for key, row in rows.items() if row is None}
+def _unread(found: dict[str, Any]) -> dict[str, Any]:
+    return {key: None for key, row in found.items() if row is None}
 
 
 def _decisions(connection: Connection) -> Snapshot:
@@ -176,7 +56,7 @@ def _decisions(connection: Connection) -> Snapshot:
     journal = tables.journal.c
     latest = select(journal.id, journal.at).order_by(journal.id.desc()).limit(1)
     last_entry, last_entry_at = connection.execute(latest).first() or (0, 0)
-    writes = _decoded(connection, owed.write, _ANY_WRITE)
+    writes = _decoded(connection, owed.write, rows.ANY_WRITE)
     return Snapshot(
         cluster=_decoded(connection, tables.cluster.c.record, ClusterRecord).get(
             1, ClusterRecord()
@@ -186,7 +66,9 @@ def _decisions(connection: Connection) -> Snapshot:
         open_incidents=_read(
             _decoded(connection, incidents.incident, Incident, incidents.closed.is_(None))
         ),
-        last_incident=connection.scalar(select(func.max(incidents.id))) or 0,
+        last_incident=max(
+            connection.scalar(select(func.max(c))) or 0 for c in (incidents.id, journal.incident)
+        ),
         last_entry=last_entry,
         last_entry_at=last_entry_at,
         owed=[
@@ -199,6 +81,7 @@ class SqlLedger:
     def __init__(self, database: Engine, fence: Callable[[Connection], None] | None = None) -> None:
         """`fence` opens each commit, and raises StoreError if this server may not write."""
         self._database, self._fence = database, fence
+        self._refused = refusals.Refused()
 
     def is_new(self) -> bool:
         keys = (tables.nodes.c.name, tables.jobs.c.id, tables.journal.c.id)
@@ -206,19 +89,37 @@ class SqlLedger:
             return all(connection.scalar(select(key).limit(1)) is None for key in keys)
 
     def commit(self, changes: Changes) -> None:
-        work = list(_by_table(changes))
-        seconds = COMMIT_WAIT + sum(len(values) for _, values, _ in work) / _ROWS_A_SECOND
+        """A row that is refused is set aside, and shown as a problem. The rest is stored."""
+        parts = [part for part in rows.by_table(changes) if part[1]]
+        try:
+            self._commit(parts, sifting=False)
+        except Exception as error:
+            if not refusals.is_refusal(error):
+                raise
+            self._commit(parts, sifting=True)
+
+    def _commit(self, parts: list[rows.Part], sifting: bool) -> None:
+        refused: refusals.Causes = {}
+        with self._transaction(sum(len(values) for _, values, _ in parts)) as connection:
+            for part in parts:
+                if sifting:
+                    refused |= refusals.write_around(connection, part)
+                else:
+                    rows.write(connection, part)
+            shown = self._refused.after(connection, parts, refused)
+        self._refused = shown
+
+    @contextmanager
+    def _transaction(self, size: int) -> Iterator[Connection]:
         with (
             translated_errors(self._database.url),
             self._database.connect() as connection,
-            patience(connection, seconds),
+            patience(connection, COMMIT_WAIT + size / _ROWS_A_SECOND),
             connection.begin(),
         ):
             if self._fence:
                 self._fence(connection)
-            for table, values, to_row in work:
-                if values:
-                    _write(connection, table, values, to_row)
+            yield connection
 
     def load(self) -> Snapshot:
         with translated_errors(self._database.url), self._database.connect() as connection:
@@ -228,13 +129,10 @@ class SqlLedger:
             nodes = _decoded(connection, tables.nodes.c.view, NodeView, drop=True)
             pods = _decoded(connection, tables.pods.c.pod, Pod, drop=True)
             problems = [Problem(*row) for row in connection.execute(tables.problems.select())]
-        unread = Changes(nodes=_unread(nodes), pods=_unread(pods))
-        if unread != Changes():
-            self.commit(unread)
-        return msgspec.structs.replace(
-            snapshot,
-            job_views=_read(views),
-            nodes=_read(nodes),
-            pods=_read(pods),
-            problems=problems,
-        )
+        snapshot.job_views, snapshot.problems = _read(views), problems
+        snapshot.nodes, snapshot.pods = _read(nodes), _read(pods)
+        repairs = refusals.mend(snapshot)
+        repairs.nodes, repairs.pods = _unread(nodes), _unread(pods)
+        if repairs != Changes():
+            self.commit(repairs)
+        return snapshot

@@ -21,9 +21,15 @@ T = TypeVar("T")
 metadata = MetaData()
 
 
+def encodable(text: str) -> str:
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
 def storable(value: T) -> T | str:
-    """Postgres cannot store NUL, and one bad name must not fail everyone's commit."""
-    return value.replace("\0", "\N{REPLACEMENT CHARACTER}") if isinstance(value, str) else value
+    """Postgres cannot store NUL, and neither database a lone surrogate."""
+    if isinstance(value, str):
+        return encodable(value).replace("\0", "\N{REPLACEMENT CHARACTER}")
+    return value
 
 
 class AnyText(TypeDecorator[str]):

@@ -10,11 +10,13 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
+from clusterd.bounds import clean_text
 from clusterd.web.backend import Backend
 from clusterd.web.errors import ApiError, Code
 from clusterd.web.filters import MAX_PAGE, Filter
 
 MAX_ROWS = 100_000
+MAX_CELL = 32_000  # a spreadsheet takes little more
 
 
 def _columns(model: type[BaseModel]) -> Iterator[tuple[str, ...]]:
@@ -31,6 +33,8 @@ def _cell(value: Any, path: tuple[str, ...]) -> object:
         value = " ".join(map(str, value))
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, str):  # an earlier release stored texts as they came
+        value = clean_text(value, MAX_CELL)
     # A spreadsheet would take these for the start of a formula.
     if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20")):
         return f"'{value}"

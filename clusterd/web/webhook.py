@@ -9,6 +9,7 @@ import aiohttp
 from prometheus_client import Counter
 from pydantic import BaseModel, Field
 
+from clusterd.bounds import clean_text
 from clusterd.core.effects import Effect, IncidentChanged
 from clusterd.core.incidents import Action
 from clusterd.engine.port import StoreError
@@ -29,7 +30,7 @@ MAX_AGE = 86400
 # These refuse the message itself, which must then not hold up the later ones.
 _NEVER_ACCEPTED = (400, 413, 422)
 # Chat tools read mentions, links and code in these.
-_PLAIN = str.maketrans("<>@[]`\r\n", "\u2039\u203a\uff20()'  ")
+_PLAIN = str.maketrans("<>@[]`", "\u2039\u203a\uff20()'")
 
 
 class Message(BaseModel):
@@ -62,7 +63,7 @@ def message(news: News, due: Due) -> Message:
         id=f"{incident.id}-{news}",
         event=news,
         at=moment(now),
-        text=_text(news, incident).translate(_PLAIN),
+        text=clean_text(_text(news, incident)).translate(_PLAIN),
         incident=incident,
     )
 

@@ -54,18 +54,20 @@ def test_what_is_committed_comes_back(database_url):
 
 
 def test_any_text_can_be_stored(database_url):
-    text = "nul \0, quote ', 故障"
+    text = "nul \0, half \ud800, quote ', 故障"
     with open_database(database_url) as database:
         ledger = SqlLedger(database)
         ledger.commit(Changes(problems={text: Problem(text, text, 1)}))
-        assert ledger.load().problems[0].cause == "nul \ufffd, quote ', 故障"
+        assert ledger.load().problems[0].cause == "nul \ufffd, half ?, quote ', 故障"
 
 
-def test_a_commit_is_all_or_nothing(database_url):
-    entry, broken = Entry(1, 1, EntryKind.JOB, "text"), Problem("a", None, 1)
+def test_a_commit_that_the_database_cannot_take_leaves_nothing(database_url):
+    entry, problem = Entry(1, 1, EntryKind.JOB, "text"), Problem("a", "b", 1)
     with open_database(database_url) as database:
+        with database.begin() as connection:
+            connection.exec_driver_sql("DROP TABLE problems")
         with pytest.raises(StoreError):
-            SqlLedger(database).commit(Changes(entries=[entry], problems={"a": broken}))
+            SqlLedger(database).commit(Changes(entries=[entry], problems={"a": problem}))
         with database.connect() as connection:
             assert connection.scalar(select(func.count()).select_from(tables.journal)) == 0
 

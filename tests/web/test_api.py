@@ -172,7 +172,8 @@ def test_users_text_stays_text(server, client):
     assert not any("<img src=x" in text for text in (*shown, *(each.text for each in details)))
 
     rows = list(csv.DictReader(io.StringIO(client.get("/jobs.csv").text, newline="")))
-    assert f"'{NASTY}" in [row["name"] for row in rows]
+    one_line = NASTY.replace("\n", " ").replace("\x1b", " ")
+    assert f"'{one_line}" in [row["name"] for row in rows]
     assert not any(line.startswith("forged") or "\x1b" in line for line in server.log.split("\n"))
 
 

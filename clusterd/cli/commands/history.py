@@ -7,17 +7,19 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from clusterd.bounds import MAX_NAME, MAX_TEXT
 from clusterd.cli import options, output, setting_options
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail
 from clusterd.times import moment, timestamp_in
 
+# An earlier release stored texts of any length.
 _COLUMNS: output.Columns = {
     "TIME": lambda record: output.utc(moment(record.at)),
     "TYPE": attrgetter("type"),
-    "JOB": lambda record: record.job_name or record.job,
-    "NODE": attrgetter("node"),
+    "JOB": lambda record: (record.job_name or record.job)[:MAX_NAME],
+    "NODE": lambda record: record.node[:MAX_NAME],
     "INCIDENT": attrgetter("incident"),
-    "TEXT": attrgetter("text"),
+    "TEXT": lambda record: record.text[:MAX_TEXT],
 }
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from clusterd.bounds import clean_text
 from clusterd.core.config import Waits
 from clusterd.core.pods import Advice
 from clusterd.manifest.documents import Field, ManifestError
@@ -55,7 +56,7 @@ def advise(
 ) -> tuple[Advice, ...]:
     """For the job's page: errors first, and each message once."""
     found = sorted(check(documents, grace_over_time), key=lambda one: (one.level, one.rule))
-    advice = dict.fromkeys(Advice(one.rule, one.level.value, one.message) for one in found)
+    advice = {Advice(one.rule, one.level.value, clean_text(one.message)): None for one in found}
     return tuple(advice)[:MAX_ADVICE]
 
 

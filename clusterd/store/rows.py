@@ -1,0 +1,140 @@
+"""The core's changes as rows, and the statements that write them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, reduce
+from hashlib import blake2b
+from operator import or_
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Table
+
+from clusterd.core.effects import Write
+from clusterd.core.incidents import FaultSpan, Incident
+from clusterd.core.nodes import NodeView
+from clusterd.core.pods import Pod
+from clusterd.core.records import Changes, Owed, StoredJob
+from clusterd.store import derived, tables
+
+Row = dict[str, Any]
+# A table, its values by key (None deletes), and what makes a row of one.
+Part = tuple[Table, Mapping[Any, Any], Callable[[Any], Row]]
+
+
+def _kinds_of(base: type[Write]) -> Iterator[Any]:
+    for kind in base.__subclasses__():
+        yield kind
+        yield from _kinds_of(kind)
+
+
+ANY_WRITE = reduce(or_, _kinds_of(Write))
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _readable_json(value: object) -> str:
+    """For what a start cannot do without. An infinite time, for one, is written as null."""
+    text = msgspec.json.encode(value)
+    msgspec.json.decode(text, type=type(value))
+    return text.decode()
+
+
+def _owed_row(owed: Owed) -> Row:
+    return {"due": owed.due, "write": _readable_json(owed.write)}
+
+
+def _job_row(job: StoredJob) -> Row:
+    view = job.view
+    return {
+        "namespace": view.spec.namespace,
+        "name": view.spec.name,
+        "status": view.status.value,
+        "created": view.created,
+        "finished": view.finished,
+        "view": _json(view),
+        "record": _readable_json(job.record) if job.record else None,
+    }
+
+
+def _incident_row(incident: Incident) -> Row:
+    return {
+        "job": incident.job,
+        "node": incident.node,
+        "opened": incident.opened,
+        "closed": incident.closed,
+        "action": incident.action.value,
+        "outcome": incident.outcome.value,
+        "needs_person": bool(incident.needs_person) and not incident.acknowledged_by,
+        "incident": _readable_json(incident),
+        **derived.incident_columns(incident),
+    }
+
+
+def _node_row(node: NodeView) -> Row:
+    return {"health": node.health.value, "view": _json(node), **derived.node_columns(node)}
+
+
+def _pod_row(pod: Pod) -> Row:
+    return {"job": pod.job, "node": pod.node, "pod": _json(pod), **derived.pod_columns(pod)}
+
+
+def _span_row(span: FaultSpan) -> Row:
+    return {
+        "node": span.node,
+        "code": span.fault.code,
+        "level": span.fault.level.value,
+        "opened": span.opened,
+        "closed": span.closed,
+        "span": _json(span),
+    }
+
+
+def _span_id(key: tuple[object, ...]) -> str:
+    texts = [tables.encodable(part) if isinstance(part, str) else part for part in key]
+    return blake2b(msgspec.json.encode(texts), digest_size=12).hexdigest()
+
+
+def by_table(changes: Changes) -> Iterator[Part]:
+    cluster = {1: changes.cluster} if changes.cluster else {}
+    spans = {_span_id(key): span for key, span in changes.spans.items()}
+    yield tables.cluster, cluster, lambda record: {"record": _readable_json(record)}
+    yield tables.jobs, changes.jobs, _job_row
+    yield tables.node_memories, changes.memories, lambda one: {"memory": _readable_json(one)}
+    yield tables.incidents, changes.incidents, _incident_row
+    yield tables.journal, {entry.id: entry for entry in changes.entries}, msgspec.structs.asdict
+    yield tables.owed_writes, changes.owed, _owed_row
+    yield tables.nodes, changes.nodes, _node_row
+    yield tables.pods, changes.pods, _pod_row
+    yield tables.faults, spans, _span_row
+    yield tables.problems, changes.problems, msgspec.structs.asdict
+
+
+@cache
+def _statements(dialect: str, table: Table) -> tuple[str, str]:
+    """An upsert and a delete, as text: SQLAlchemy's work on each row would double a commit's."""
+    mark = "?" if dialect == "sqlite" else "%s"
+    names = [f'"{column.name}"' for column in table.columns]
+    key, *others = names
+    upsert = (
+        f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join(mark for _ in names)}) "
+        f"ON CONFLICT ({key}) DO UPDATE SET {', '.join(f'{n} = excluded.{n}' for n in others)}"
+    )
+    return upsert, f"DELETE FROM {table.name} WHERE {key} = {mark}"
+
+
+def write(connection: Connection, part: Part) -> None:
+    table, values, to_row = part
+    upsert, delete = _statements(connection.dialect.name, table)
+    columns = table.columns.keys()[1:]  # the key is the first
+    rows, gone = [], []
+    for key, value in values.items():
+        if value is None:
+            gone.append((tables.storable(key),))
+        else:
+            row = to_row(value)
+            rows.append(tuple(map(tables.storable, (key, *(row[name] for name in columns)))))
+    for statement, parameters in ((upsert, rows), (delete, gone)):
+        if parameters:
+            connection.exec_driver_sql(statement, parameters)
