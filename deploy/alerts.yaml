@@ -54,7 +54,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "clusterd cannot read {{ $value }} of its inputs."
+          summary: "clusterd cannot read an input, or refuses a caller ({{ $value }} problems)."
           description: "`clusterd status` names them."
       - alert: ClusterdWebhookFailing
         expr: increase(clusterd_webhook_attempts_total{result!="delivered"}[5m]) > 0

@@ -20,7 +20,8 @@ slice=(
   tests/cli/test_serve.py::test_nothing_is_acknowledged_while_postgres_is_away
   tests/security/test_tls.py::test_a_training_client_recovers_only_its_own_job
   tests/security/test_limits.py::test_oversized_input_is_refused_and_never_held
-  tests/security/test_limits.py::test_without_tokens_an_address_invents_only_so_many_nodes
+  tests/security/test_limits.py::test_connections_are_bounded_in_all
+  tests/security/test_own_machine.py
   tests/cli/test_lint.py
   tests/diagnosis/test_command.py
   tests/kube/test_credentials.py

@@ -36,7 +36,8 @@ def meanings() -> dict[str, dict[str, str]]:
 
 
 def _default(name: str) -> str:
-    return _code(printable(AllSettings.model_fields[name].default))
+    field = AllSettings.model_fields[name]
+    return "" if field.default_factory else _code(printable(field.default))
 
 
 def _profile_row(name: str) -> list[str]:

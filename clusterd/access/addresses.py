@@ -21,6 +21,10 @@ def canonical(address: str) -> str:
     return str(getattr(parsed, "ipv4_mapped", None) or parsed)
 
 
+def is_loopback(address: str) -> bool:
+    return ipaddress.ip_address(canonical(address)).is_loopback
+
+
 class Addresses:
     def __init__(self, own: str = "127.0.0.1", trusted: Iterable[Network] = ()) -> None:
         self._own = {own, "127.0.0.1", "::1"}

@@ -1,10 +1,11 @@
 """What the HTTP port asks of its callers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from clusterd.access.addresses import Addresses
 from clusterd.access.authenticator import Authenticator
 from clusterd.access.certificates import Certificates
+from clusterd.access.refusals import Refusals
 from clusterd.access.watched import Watched
 
 MAX_CONNECTIONS = 512
@@ -17,6 +18,7 @@ class Door:
     addresses: Addresses
     certificates: Watched[Certificates] | None
     anonymous_view: bool
+    refusals: Refusals = field(default_factory=Refusals)
 
     @property
     def wants_certificate(self) -> bool:

@@ -1,9 +1,12 @@
 """Shows refused callers as problems: one for each remedy, however many callers there are."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from typing import NamedTuple
+
+log = logging.getLogger(__name__)
 
 PREFIX = "Refused "
 MAX_NAMED = 5
@@ -66,5 +69,7 @@ class Refusals:
     def _show(self, remedy: Remedy, cause: str) -> None:
         if cause != self._shown.get(remedy, ""):
             self._shown[remedy] = cause
+            if cause:
+                log.warning("refused %s: %r", remedy.refused, cause)
             for listener in self.listeners:
                 listener(PREFIX + remedy.refused, cause)

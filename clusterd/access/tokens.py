@@ -6,10 +6,12 @@ A token is `clusterd.ROLE.NAME.EXPIRY.SIGNATURE`. NAME is base64url, EXPIRY is i
 
 import base64
 import hmac
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from clusterd.access import private
 from clusterd.access.identity import Identity, Role, TokenError
 from clusterd.access.watched import read_text
 
@@ -17,6 +19,7 @@ PREFIX = "clusterd."
 MIN_SECRET = 32
 MAX_SECRETS = 8
 MAX_NAME = 320
+SIGN_IN = "/sign-in"
 
 _TOKEN = re.compile(r"(clusterd\.([a-z]+)\.([\w-]{1,1710})\.(\d{1,12}))\.([0-9a-f]{64})", re.ASCII)
 
@@ -57,10 +60,35 @@ class Keyring:
         return identity
 
 
+def sign_in_link(url: str, viewer: str, operator: str = "") -> str:
+    """A browser keeps a fragment to itself, so no proxy or cookie gets the operator's token."""
+    return f"{url}{SIGN_IN}?token={viewer}" + (f"#token={operator}" if operator else "")
+
+
+def new_secret() -> bytes:
+    return f"{os.urandom(32).hex()}\n".encode()
+
+
+def make_secrets_file(path: Path) -> None:
+    """Unless it is there. Raises ValueError."""
+    try:
+        if not path.exists():
+            private.write(path, new_secret(), replace=False)
+        if not private.is_ours(path):
+            raise ValueError(f"{path} is another user's; name it in token_secrets_file to use it")
+    except OSError as error:
+        cause = f"cannot make {path}: {error.strerror}"
+        raise ValueError(f"{cause}; token_secrets_file names a file of your own") from None
+
+
 def read_keyring(path: Path) -> Keyring:
+    return parse_keyring(read_text(path), str(path))
+
+
+def parse_keyring(text: str, path: str) -> Keyring:
     """Raises ValueError, which names a line but never quotes it."""
     secrets, revoked = [], set()
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+    for number, line in enumerate(text.splitlines(), 1):
         match re.sub(r"(^|\s)#.*", "", line).split():
             case []:
                 pass

@@ -121,6 +121,12 @@ class TableChecked:
 
 
 @dataclass
+class Link:
+    url: str
+    expires: datetime | None
+
+
+@dataclass
 class Token:
     role: Role
     name: str

@@ -6,23 +6,31 @@ import json
 import os
 import socket
 import ssl
-from collections.abc import Callable
+import time
+from pathlib import Path
 from typing import Any, NoReturn
 from urllib.parse import urlencode, urlsplit
 
+from clusterd.access import local_server
 from clusterd.access.credentials import Credentials
+from clusterd.access.identity import Identity, Role
+from clusterd.access.tokens import read_keyring
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail
 from clusterd.cli.output import plain
 
 TIMEOUT = 30
 # The server's own setting, so that a command in its pod needs nothing more.
 TOKEN_VARIABLE = "CLUSTERD_OPERATOR_TOKEN"
+_TOKEN_HINT = "; set CLUSTERD_TOKEN, or run this on the server's machine as the server's user"
+_OWN_TOKEN_LIFE = 600
 _PAGE = 500
 _KEYS = {"items", "headline", "sentences", "message"}  # each answer that we ask for has one
 
 
 def _default_place() -> str:
-    host = os.environ.get("POD_IP") or "127.0.0.1"
+    # In a pod the server is always on loopback, where a port-forward leads too.
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+    host = (not in_pod and os.environ.get("POD_IP")) or "127.0.0.1"
     port = os.environ.get("CLUSTERD_HTTP_PORT", "")
     return f"{f'[{host}]' if ':' in host else host}:{port if port.isdigit() else 8080}"
 
@@ -31,7 +39,7 @@ def _user() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):
-        return f"uid {os.getuid()}"
+        return f"uid-{os.getuid()}"
 
 
 class _SecureConnection(http.client.HTTPConnection):
@@ -48,35 +56,67 @@ class _SecureConnection(http.client.HTTPConnection):
         self.sock = self._tls.wrap_socket(plain_socket, server_hostname=self._name or self.host)
 
 
-def _authorization(credentials: Credentials) -> dict[str, str]:
+def _given_token(credentials: Credentials) -> str:
     token = credentials.token() or os.environ.get(TOKEN_VARIABLE, "").strip()
     if not token.isprintable():
         raise ValueError(f"{TOKEN_VARIABLE} holds a character that no token has")
-    return {"Authorization": f"Bearer {token.encode().decode('latin-1')}"} if token else {}
+    return token
 
 
 class Api:
     def __init__(self, url: str | None) -> None:
         try:
             credentials = Credentials.from_environment()
-            self._headers = _authorization(credentials)
+            self._token = _given_token(credentials)
         except ValueError as error:
             fail(error, WRONG_USE)
-        url, scheme = (url or _default_place()).strip(), "https" if credentials.uses_tls else "http"
-        kinds: dict[str, Callable[[str], http.client.HTTPConnection]] = {
-            "http": lambda place: http.client.HTTPConnection(place, timeout=TIMEOUT),
-            "https": lambda place: _SecureConnection(
-                place, credentials.certificates().context, credentials.server_name
-            ),
-        }
+        url = (url or _default_place()).strip()
         try:
-            parts = urlsplit(url if "://" in url else f"{scheme}://{url}")
+            parts = urlsplit(url if "://" in url else f"//{url}")
             if not parts.hostname or parts.username or parts.port == 0:
                 raise ValueError(url)
-            self._connection = kinds[parts.scheme](parts.netloc)
-        except (KeyError, ValueError, http.client.InvalidURL):
+            port = parts.port or (443 if parts.scheme == "https" else 80)
+            self.local_server = local = local_server.find(parts.hostname, port)
+            has_tls = local.has_tls if local else credentials.uses_tls
+            scheme = parts.scheme or ("https" if has_tls else "http")
+            self._connection = self._connect(scheme, parts.netloc, credentials)
+        except (ValueError, http.client.InvalidURL):
             fail("the server's URL must be like http://HOST:8080", WRONG_USE)
-        self._url, self._prefix = f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/")
+        self._url, self._prefix = f"{scheme}://{parts.netloc}", parts.path.rstrip("/")
+
+    def _connect(
+        self, scheme: str, place: str, credentials: Credentials
+    ) -> http.client.HTTPConnection:
+        if scheme == "http":
+            return http.client.HTTPConnection(place, timeout=TIMEOUT)
+        if scheme != "https":
+            raise ValueError(scheme)
+        context = credentials.certificates().context
+        if self.local_server and not credentials.ca_file:  # its lock has shown whose port this is
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return _SecureConnection(place, context, credentials.server_name)
+
+    @property
+    def url(self) -> str:
+        return self._url + self._prefix
+
+    def own_token(self, role: Role, expiry: int) -> str:
+        """In this user's name, from the secret of a `local_server`."""
+        assert self.local_server
+        try:
+            keyring = read_keyring(Path(self.local_server.secrets_file))
+            return keyring.issue(Identity(role, "-".join(_user().split())), expiry)
+        except ValueError as error:
+            fail(error)
+
+    def _authorization(self) -> dict[str, str]:
+        token = self._token
+        if self.local_server and not token:
+            token = self.own_token(Role.OPERATOR, int(time.time()) + _OWN_TOKEN_LIFE)
+        return {"Authorization": f"Bearer {token.encode().decode('latin-1')}"} if token else {}
+
+    def asks_for_token(self) -> bool:
+        return self._exchange("GET", "summary", None, {})[0] == http.client.UNAUTHORIZED
 
     def get(self, path: str, **query: object) -> Any:
         given = {name: value for name, value in query.items() if value is not None}
@@ -97,28 +137,32 @@ class Api:
         body = json.dumps({"who": _user(), "reason": reason, **fields})
         return self._call("POST", name, body, headers)
 
-    def _call(self, method: str, path: str, body: str | None, headers: dict[str, str]) -> Any:
-        headers = headers | self._headers
+    def _exchange(
+        self, method: str, path: str, body: str | None, headers: dict[str, str]
+    ) -> tuple[int, bytes]:
         try:
             self._connection.request(method, f"{self._prefix}/api/v1/{path}", body, headers)
             response = self._connection.getresponse()
-            data = response.read()
+            return response.status, response.read()
         except http.client.BadStatusLine as error:
             what = "hung up" if isinstance(error, OSError) else "does not speak HTTP"
             fail(f"{self._url} {what}; is that the server's HTTP port, with the right scheme?")
         except (OSError, UnicodeError, http.client.HTTPException) as error:
             cause = plain(getattr(error, "strerror", None) or error)
             fail(f"cannot reach the server at {self._url}: {cause}; --url names another")
+
+    def _call(self, method: str, path: str, body: str | None, headers: dict[str, str]) -> Any:
+        status, data = self._exchange(method, path, body, headers | self._authorization())
         try:
             answer = json.loads(data)
-            if response.status == 200 and _KEYS & answer.keys():
+            if status == 200 and _KEYS & answer.keys():
                 return answer
             self._refused(answer["error"]["code"], answer["error"]["message"])
         except (ValueError, KeyError, TypeError, AttributeError):
-            fail(f"{self._url} answered {response.status}, and not as clusterd does")
+            fail(f"{self._url} answered {status}, and not as clusterd does")
 
     def _refused(self, code: str, message: str) -> NoReturn:
-        hint = f"; set {TOKEN_VARIABLE} or CLUSTERD_TOKEN" if code == "unauthorized" else ""
+        hint = _TOKEN_HINT if code == "unauthorized" else ""
         if code == "not-found" and self._prefix.endswith("/api/v1"):
             hint = "; give the server's URL without /api/v1"
         fail(plain(message) + hint, WRONG_USE if code == "invalid" else FAILURE)

@@ -1,13 +1,13 @@
 """The server's sockets."""
 
 import contextlib
-import ipaddress
 import logging
 import os
 import socket
 
 import grpc
 
+from clusterd.access.addresses import is_loopback
 from clusterd.access.door import MAX_CONNECTIONS as HTTP_CONNECTIONS
 from clusterd.cli import connections
 from clusterd.cli.wiring import StartError
@@ -48,7 +48,7 @@ class Listeners:
         self.grpc_endpoint = endpoint(settings.address, self._grpc_ports[0])
         self.http = bind(settings.address, settings.http_port, "HTTP")
         self.http_sockets = [self.http]
-        if not ipaddress.ip_address(settings.address).is_loopback:
+        if not is_loopback(settings.address):
             # `kubectl port-forward` dials loopback inside the pod.
             with contextlib.suppress(StartError):
                 self.http_sockets.append(bind("127.0.0.1", self.http.getsockname()[1], "HTTP"))

@@ -50,7 +50,7 @@ Url = Annotated[
         "--url",
         envvar="CLUSTERD_URL",
         metavar="URL",
-        help="The server. Default: port 8080 of POD_IP, or of this machine.",
+        help="The server. Default: port 8080 of this machine.",
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import sys
+from contextlib import ExitStack
 from typing import Any
 
 import sqlalchemy
@@ -46,7 +47,12 @@ async def _attach_platform(wiring: Wiring, security: Security) -> None:
     if wiring.settings.platform == "kubernetes":
         from clusterd.cli.wiring import kubernetes
 
-        security.attach_cluster(await kubernetes.attach(wiring))
+        cluster = await kubernetes.attach(wiring)
+        security.attach_cluster(cluster)
+        if wiring.settings.managed_secret:
+            from clusterd.cli.wiring import managed_secret
+
+            await managed_secret.attach(wiring, cluster)
         return
     services.attach_without_cluster(wiring)
     if wiring.settings.platform == "local":
@@ -144,7 +150,9 @@ class _Server:
 
     async def run(self, stop: asyncio.Event) -> None:
         try:
-            await self._serve(stop)
+            with ExitStack() as until_the_end:
+                self._security.announce(self._listeners.http_sockets, until_the_end)
+                await self._serve(stop)
         finally:
             ended = [task for task in self._tasks if task.done()]
             await self._close()
@@ -169,6 +177,12 @@ async def _main(settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     logs.configure(settings)
+    if settings.managed_secret:
+        from clusterd.cli.wiring import managed_secret
+
+        settings = await managed_secret.fetch(settings, stop)
+        if stop.is_set():
+            return
     with open_database(settings.database) as database:
         server = _Server(settings, database)
         await server.run(stop)

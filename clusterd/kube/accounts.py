@@ -1,20 +1,20 @@
-"""Service account tokens, as the API server judges them, and the addresses of jobs' pods."""
+"""Service account tokens, as the API server judges them."""
 
 import asyncio
 import hashlib
 import re
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import msgspec
 
-from clusterd.access.addresses import canonical
 from clusterd.access.identity import Identity, Role, TokenError, UndecidedError
-from clusterd.kube.api import ApiError
+from clusterd.kube.api import PODS, ApiError
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.objects import Pod
+from clusterd.kube.pod_addresses import job_of
 
 AUDIENCE = "clusterd"
 TRUSTED_FOR = 60
@@ -35,6 +35,15 @@ class _User(msgspec.Struct):
     username: str = ""
     extra: dict[str, list[str]] = {}
 
+    @property
+    def account(self) -> str:
+        named = re.fullmatch(r"system:serviceaccount:([^:]+):([^:]+)", self.username)
+        return f"{named[1]}/{named[2]}" if named else ""
+
+    @property
+    def namespace(self) -> str:
+        return self.account.partition("/")[0]
+
     def claim(self, name: str) -> str:
         return next(iter(self.extra.get(f"authentication.kubernetes.io/{name}", ())), "")
 
@@ -49,6 +58,10 @@ class _Review(msgspec.Struct):
     status: _Verdict
 
 
+class _Pods(msgspec.Struct):
+    items: list[Pod] = []
+
+
 class _Account(NamedTuple):
     role: Role
     name: str  # of the account, of an agent's node, or of a job's pod
@@ -57,12 +70,6 @@ class _Account(NamedTuple):
 
 def _key(token: str) -> bytes:
     return hashlib.sha256(token.encode()).digest()
-
-
-def _job_of(cluster: Cluster, pod: Pod) -> str:
-    """A pod can name any job as its own, but belongs to none in another namespace."""
-    home = cluster.workloads.get(pod.job) or cluster.group_of(pod.job) or pod
-    return pod.job if home.metadata.namespace == pod.metadata.namespace else ""
 
 
 class ServiceAccounts:
@@ -104,7 +111,7 @@ class ServiceAccounts:
         if account.role is not Role.JOB:
             return Identity(account.role, account.name)
         pod = self._cluster.pods.objects.get(account.name)
-        if pod is None or pod.metadata.uid != account.pod_uid or not _job_of(self._cluster, pod):
+        if pod is None or pod.metadata.uid != account.pod_uid or not job_of(self._cluster, pod):
             raise TokenError(f"the pod {account.name} is part of no job that the server knows")
         return Identity(Role.JOB, pod.job)
 
@@ -114,6 +121,7 @@ class ServiceAccounts:
             async with self._turns:
                 answer = await self._cluster.api.request("POST", _REVIEWS, {"spec": spec})
             verdict = msgspec.json.decode(answer, type=_Review).status
+            node = verdict.user.claim("node-name") or await self._node_of(verdict.user)
         except (ApiError, msgspec.DecodeError) as error:
             cause = str(error).replace(token, "***")
             self._cluster.problems.set(_SUBJECT, f"they cannot be checked: {cause}")
@@ -124,7 +132,7 @@ class ServiceAccounts:
         self._accepted.pop(key, None)
         self._rejected.pop(key, None)
         try:
-            self._accepted[key] = self._clock(), self._account(verdict)
+            self._accepted[key] = self._clock(), self._account(verdict, node)
         except TokenError as error:
             self._rejected[key] = self._clock(), str(error)
         if len(self._accepted) > MAX_ACCEPTED:
@@ -132,53 +140,32 @@ class ServiceAccounts:
         if len(self._rejected) > MAX_REJECTED:
             self._rejected.popitem(last=False)
 
-    def _account(self, verdict: _Verdict) -> _Account:
+    def _role_of(self, user: _User) -> Role | None:
+        roles = self._roles
+        return roles.get(user.account) or roles.get(f"{user.namespace}/*") or roles.get("*")
+
+    async def _node_of(self, user: _User) -> str:
+        """Before Kubernetes 1.30 a token names only its pod."""
+        if not user.claim("pod-uid") or self._role_of(user) is not Role.AGENT:
+            return ""
+        query = {"fieldSelector": f"metadata.name={user.claim('pod-name')}"}
+        answer = await self._cluster.api.request("GET", PODS.path(user.namespace), query=query)
+        pods = msgspec.json.decode(answer, type=_Pods).items
+        return next((p.spec.node_name for p in pods if p.metadata.uid == user.claim("pod-uid")), "")
+
+    def _account(self, verdict: _Verdict, node: str) -> _Account:
         user = verdict.user
-        named = re.fullmatch(r"system:serviceaccount:([^:]+):([^:]+)", user.username)
-        if not (verdict.authenticated and named and AUDIENCE in verdict.audiences):
+        space, name = user.namespace, user.account
+        if not (verdict.authenticated and name and AUDIENCE in verdict.audiences):
             raise TokenError(f"the token is wrong, or its audience is not {AUDIENCE}")
-        space, name = named[1], f"{named[1]}/{named[2]}"
-        role = self._roles.get(name) or self._roles.get(f"{space}/*") or self._roles.get("*")
-        if role is None:
+        if (role := self._role_of(user)) is None:
             raise TokenError(f"the service account {name} has no role here")
         if role is Role.AGENT:
-            if not user.claim("node-name"):
+            if not node:
                 raise TokenError(f"this token of {name} is bound to no node")
-            return _Account(role, user.claim("node-name"))
+            return _Account(role, node)
         if role is Role.JOB:
             if not user.claim("pod-uid"):
                 raise TokenError(f"this token of {name} is bound to no pod")
             return _Account(role, f"{space}/{user.claim('pod-name')}", user.claim("pod-uid"))
         return _Account(role, name)
-
-
-class PodAddresses:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._pods: dict[str, dict[str, Pod]] = {}  # by address, then by the pod's UID
-        cluster.pods.listen(self._on_pod)
-
-    def jobs_at(self, address: str) -> Iterable[str]:
-        return [
-            job
-            for pod in self._pods.get(address, {}).values()
-            if (job := _job_of(self._cluster, pod))
-        ]
-
-    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if old:
-            for address in _addresses(old):
-                del self._pods[address][old.metadata.uid]
-                if not self._pods[address]:
-                    del self._pods[address]
-        if new:
-            for address in _addresses(new):
-                self._pods.setdefault(address, {})[new.metadata.uid] = new
-
-
-def _addresses(pod: Pod) -> set[str]:
-    status = pod.status
-    # A pod that has ended still shows its address, which another may have by now.
-    if not pod.job or status.phase in ("Succeeded", "Failed"):
-        return set()
-    return {canonical(ip) for ip in (status.pod_ip, *(each.ip for each in status.pod_ips)) if ip}

@@ -11,7 +11,6 @@ import math
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
-from operator import attrgetter
 from typing import Any
 
 import grpc
@@ -20,7 +19,8 @@ from grpc import StatusCode
 
 from clusterd.access.allowances import Allowance, Allowances, TokenBucket
 from clusterd.access.identity import Identity, Role, TokenError, UndecidedError
-from clusterd.rpc.permissions import Caller, Policy, RefusedError, Rule, is_ours
+from clusterd.access.refusals import Refusals
+from clusterd.rpc.permissions import NO_TOKEN, Caller, Policy, RefusedError, is_ours
 from clusterd.rpc.rates import address_of
 from clusterd.rpc.subscriptions import Context
 
@@ -34,6 +34,7 @@ BYTES_PER_CALL = 4096
 # A caller that is refused at once would call again at once. The spread breaks up its bursts.
 REFUSAL_DELAY = 0.5, 2.5
 MAX_DELAYED = 10_000
+MAX_NAME = 128
 
 _EOF: Any = grpc.aio.EOF
 
@@ -63,8 +64,13 @@ class _Inbox:
     """A call's context as its method sees it. Each message is paid for, and then parsed."""
 
     def __init__(
-        self, context: Context, parse: Callable[[bytes], Any], bucket: TokenBucket
+        self,
+        context: Context,
+        parse: Callable[[bytes], Any],
+        bucket: TokenBucket,
+        identity: Identity | None,
     ) -> None:
+        self.identity = identity
         self._context, self._parse, self._bucket = context, parse, bucket
         self._unread: list[Any] = []
 
@@ -94,8 +100,8 @@ class _Inbox:
 
 
 class Guard(grpc.aio.ServerInterceptor):
-    def __init__(self, policy: Policy, rate: float, has_tls: bool = False) -> None:
-        self._policy, self._has_tls = policy, has_tls
+    def __init__(self, policy: Policy, refusals: Refusals, rate: float, has_tls: bool) -> None:
+        self._policy, self._refusals, self._has_tls = policy, refusals, has_tls
         self._allowances = Allowances(rate)
         self._streams: dict[asyncio.Timeout, str] = {}  # each with its token
         self._delayed = 0
@@ -129,12 +135,16 @@ class Guard(grpc.aio.ServerInterceptor):
             text = f"qps exceeded, method={method}"
         except RefusedError as error:
             code, text = error.code, str(error)
+            if error.remedy:
+                about = error.subject[:MAX_NAME] or method
+                self._refusals.note(error.remedy, address_of(peer), method, about)
         except TokenError as error:
             code, text = StatusCode.UNAUTHENTICATED, str(error)
+            self._refusals.note(NO_TOKEN, address_of(peer), text, method[:MAX_NAME])
         except UndecidedError as error:
             code, text = StatusCode.UNAVAILABLE, str(error)
         if code is not StatusCode.UNIMPLEMENTED and self._log_lines.take():
-            log.warning("refused %s to %s: %s", method[:128], address_of(peer), text[:600])
+            log.warning("refused %s to %s: %s", method[:MAX_NAME], address_of(peer), text[:600])
         return await context.abort(code, text[:600])
 
     async def _delay(self) -> None:
@@ -186,26 +196,16 @@ class Guard(grpc.aio.ServerInterceptor):
                 raise
             bucket = allowance.urgent if rule.urgent else allowance.general
             await _pay(bucket, STREAM_COST if handler.response_streaming or rule.registers else 1)
-            inbox = _Inbox(context, handler.request_deserializer, bucket)
-            await self._check_request(rule, caller, inbox, allowance)
+            inbox = _Inbox(context, handler.request_deserializer, bucket, identity)
+            subject = await self._policy.check_request(
+                method, caller, await _first_request(inbox, allowance)
+            )
+            self._refusals.withdraw(caller.address, method, subject[:MAX_NAME])
             if identity and rule.roles == {Role.OPERATOR}:
                 log.info("%s (%s) called %s", identity, caller.address, method)
             if not handler.response_streaming:
                 return await _call(handler, inbox)
             return await self._stream(handler, inbox, token)
-
-    async def _check_request(
-        self, rule: Rule, caller: Caller, inbox: _Inbox, allowance: Allowance
-    ) -> None:
-        try:
-            async with asyncio.timeout(FIRST_MESSAGE_WAIT), allowance.turns:
-                first = await inbox.peek()
-        except TimeoutError:
-            raise RefusedError(StatusCode.DEADLINE_EXCEEDED, "no request came") from None
-        if first is _EOF:
-            raise RefusedError(StatusCode.INVALID_ARGUMENT, "no request came")
-        if rule.subject:
-            self._policy.check_subject(rule, caller, attrgetter(rule.subject)(first))
 
     async def _stream(self, handler: Any, inbox: _Inbox, token: str) -> None:
         revocation = asyncio.timeout(None)
@@ -228,6 +228,17 @@ class Guard(grpc.aio.ServerInterceptor):
             except TokenError:
                 del self._streams[revocation]
                 revocation.reschedule(0)
+
+
+async def _first_request(inbox: _Inbox, allowance: Allowance) -> Any:
+    try:
+        async with asyncio.timeout(FIRST_MESSAGE_WAIT), allowance.turns:
+            first = await inbox.peek()
+    except TimeoutError:
+        raise RefusedError(StatusCode.DEADLINE_EXCEEDED, "no request came") from None
+    if first is _EOF:
+        raise RefusedError(StatusCode.INVALID_ARGUMENT, "no request came")
+    return first
 
 
 async def _call(handler: Any, inbox: _Inbox) -> Any:

@@ -8,4 +8,6 @@ from clusterd.rpc.rates import address_of
 
 
 def origin_of(context: grpc.aio.ServicerContext[Any, Any]) -> str:
-    return address_of(context.peer())
+    """As in `agent n1 (10.0.0.7)`. The guard puts a token's owner on the context."""
+    address, identity = address_of(context.peer()), getattr(context, "identity", None)
+    return f"{identity} ({address})" if identity else address

@@ -1,20 +1,58 @@
 """Who may call which method. A method that is not listed here is refused to everyone."""
 
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple, Protocol
 
 from grpc import StatusCode
 
 from clusterd.access.addresses import Addresses
 from clusterd.access.authenticator import Authenticator
-from clusterd.access.identity import Identity, Role
+from clusterd.access.identity import Identity, Role, UndecidedError
+from clusterd.access.refusals import Remedy
 from clusterd.rpc.scopes import Scopes
+
+# A container may call before the kubelet has told of its address, or before we have all pods.
+POD_WAIT, LOADING_WAIT = 3, 10
+MAX_WAITING_BYTES = 64 * 1024
+
+NOT_ITS_POD = Remedy(
+    "calls for a job",
+    "Without a token, only a job's own pods may speak for it. List another client's address in "
+    "trusted_callers, and give a launcher a token from `clusterd token job`.",
+)
+UNLISTED = Remedy(
+    "gRPC calls", "List the address in trusted_callers, or use a token from `clusterd token`."
+)
+NO_TOKEN = Remedy(
+    "callers without the right token",
+    "Set CLUSTERD_TOKEN to one from `clusterd token`, or list the account in service_accounts.",
+)
 
 
 class RefusedError(Exception):
-    def __init__(self, code: StatusCode, text: str) -> None:
+    def __init__(
+        self, code: StatusCode, text: str, remedy: Remedy | None = None, subject: str = ""
+    ) -> None:
         super().__init__(text)
-        self.code = code
+        self.code, self.remedy, self.subject = code, remedy, subject
+
+
+class Pods(Protocol):
+    @property
+    def is_current(self) -> bool: ...
+
+    def jobs_at(self, address: str) -> Iterable[str]:
+        """The ids of the jobs that have a pod with this address."""
+
+    def nodes_at(self, address: str) -> Iterable[str]:
+        """The nodes whose NodeD has this address."""
+
+    async def changed(self, address: str) -> None:
+        """Returns when there is news of it."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +62,7 @@ class Rule:
     or_service: bool = False  # it may name the job's inference service instead
     urgent: bool = False  # a recovery waits for it
     registers: bool = False  # it leaves something behind, so it costs as much as a stream
+    from_noded: bool = False  # MindCluster's NodeD may call it, about its own node
 
 
 def _for(*roles: Role, subject: str = "", **traits: bool) -> Rule:
@@ -41,7 +80,7 @@ _FOLLOWER = _for(Role.JOB, Role.OPERATOR, subject="jobId", or_service=True, regi
 RULES = {
     "/grpc.health.v1.Health/Check": _ANYONE,
     "/grpc.health.v1.Health/Watch": _ANYONE,
-    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": _ANYONE,
+    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": _READERS,
     "/Recover/HealthCheck": _ANYONE,
     "/Recover/Init": _CLIENT,
     "/Recover/Register": _CLIENT,
@@ -58,7 +97,7 @@ RULES = {
     "/Recover/StressTest": _OPERATORS,
     "/Recover/SubscribeSwitchNicSignal": _READERS,
     "/Recover/SubscribeStressTestResponse": _READERS,
-    "/PubFault/SendPublicFault": _OPERATORS,
+    "/PubFault/SendPublicFault": _for(Role.OPERATOR, from_noded=True),
     "/TrainingDataTrace/ModifyTrainingDataTraceSwitch": _OPERATORS,
     "/TrainingDataTrace/GetTrainingDataTraceSwitch": _READERS,
     "/TrainingDataTrace/SubscribeDataTraceSwitch": _CLIENT,
@@ -88,11 +127,11 @@ class Caller(NamedTuple):
     over_tls: bool
 
 
-def _denied(text: str) -> RefusedError:
-    return RefusedError(StatusCode.PERMISSION_DENIED, text)
+def _denied(text: str, remedy: Remedy, subject: str = "") -> RefusedError:
+    return RefusedError(StatusCode.PERMISSION_DENIED, text, remedy, subject)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Policy:
     """Both checks raise RefusedError."""
 
@@ -100,53 +139,81 @@ class Policy:
     addresses: Addresses
     scopes: Scopes
     pods_only: bool = False
+    pods: Pods | None = None
 
     def check_method(self, method: str, caller: Caller) -> Rule:
         if (rule := RULES.get(method)) is None:
             raise RefusedError(StatusCode.UNIMPLEMENTED, "Method not found!")
-        if not rule.roles:
+        if caller.identity and rule.roles and caller.identity.role not in rule.roles:
+            raise _denied(f"{caller.identity} may not call {method}", NO_TOKEN)
+        if caller.identity or self._is_open(method, rule, caller):
             return rule
-        if caller.identity:
-            if caller.identity.role not in rule.roles:
-                raise _denied(f"{caller.identity} may not call {method}")
-        elif self._needs_token(method, rule, caller):
-            roles = " or ".join(sorted(rule.roles))
-            text = f"{method} needs a token of the role {roles}"
-            raise RefusedError(StatusCode.UNAUTHENTICATED, text)
-        elif Role.JOB not in rule.roles and self._must_be_a_pod(caller):
-            raise _denied(f"{caller.address} is not among the trusted callers of this port")
-        return rule
+        if self.pods and not caller.over_tls and (Role.JOB in rule.roles or rule.from_noded):
+            return rule
+        text = f"{method} needs a token of the role {' or '.join(sorted(rule.roles))}"
+        if caller.over_tls or is_ours(method):
+            raise RefusedError(StatusCode.UNAUTHENTICATED, f"{text}, in CLUSTERD_TOKEN", NO_TOKEN)
+        text = f"{text}, or {caller.address} in trusted_callers"
+        raise RefusedError(StatusCode.UNAUTHENTICATED, text, UNLISTED)
 
-    def check_subject(self, rule: Rule, caller: Caller, subject: str) -> None:
-        identity = caller.identity
-        if Role.AGENT in rule.roles:
-            self._check_node(caller, subject)
-        elif identity is None:
-            if self._must_be_a_pod(caller) and not any(
-                self.scopes.covers(job, subject, rule.or_service)
-                for job in self.scopes.jobs_at(caller.address)
-            ):
-                raise _denied(f"{caller.address} is no pod of the job {subject[:128]!r}")
-        elif identity.role is Role.JOB and not self.scopes.covers(
-            identity.name, subject, rule.or_service
-        ):
-            raise _denied(f"{identity} may not speak for {subject[:128]!r}")
+    async def check_request(self, method: str, caller: Caller, request: Any) -> str:
+        """Returns the job or node that it names. May also raise UndecidedError."""
+        rule, identity = RULES[method], caller.identity
+        subject: str = attrgetter(rule.subject)(request) if rule.subject else ""
+        if identity is None:
+            if not self._is_open(method, rule, caller):
+                await self._check_pod(rule, caller.address, subject, request)
+        elif rule.subject and not self._speaks_for(identity, subject, rule):
+            raise _denied(f"{identity} may not speak for {subject[:128]!r}", NO_TOKEN, subject)
+        if Role.AGENT in rule.roles and not self.scopes.introduce(subject):
+            raise RefusedError(StatusCode.RESOURCE_EXHAUSTED, "the server knows too many nodes")
+        return subject
 
-    def _check_node(self, caller: Caller, node: str) -> None:
-        if caller.identity and caller.identity.name != node:
-            raise _denied(f"{caller.identity} may not speak for {node[:128]!r}")
-        is_counted = not (caller.identity or self.addresses.is_shared(caller.address))
-        if refusal := self.scopes.introduce(node, caller.address if is_counted else ""):
-            raise RefusedError(StatusCode.RESOURCE_EXHAUSTED, refusal)
-
-    def _needs_token(self, method: str, rule: Rule, caller: Caller) -> bool:
-        if self.authenticator.knows_every_role and (caller.over_tls or is_ours(method)):
+    def _is_open(self, method: str, rule: Rule, caller: Caller) -> bool:
+        """Whether it needs no token here, whatever the request names."""
+        if not rule.roles:
             return True
-        return (
-            rule.roles == _OPERATORS.roles
-            and self.authenticator.knows_operators
-            and (caller.over_tls or not self.addresses.is_trusted(caller.address))
-        )
+        if self.authenticator.knows_every_role and (caller.over_tls or is_ours(method)):
+            return False
+        if not caller.over_tls and self.addresses.is_trusted(caller.address):
+            return True
+        if rule.roles == _OPERATORS.roles and self.authenticator.knows_operators:
+            return False
+        return caller.over_tls or not self.pods_only
 
-    def _must_be_a_pod(self, caller: Caller) -> bool:
-        return self.pods_only and not (caller.over_tls or self.addresses.is_trusted(caller.address))
+    def _speaks_for(self, identity: Identity, subject: str, rule: Rule) -> bool:
+        if identity.role is Role.JOB:
+            return self.scopes.covers(identity.name, subject, rule.or_service)
+        return identity.role is not Role.AGENT or identity.name == subject
+
+    async def _check_pod(self, rule: Rule, address: str, subject: str, request: Any) -> None:
+        pods = self.pods
+        assert pods
+
+        def is_of_the_job() -> bool:
+            jobs = pods.jobs_at(address)
+            return any(self.scopes.covers(job, subject, rule.or_service) for job in jobs)
+
+        def is_on_the_node() -> bool:
+            own = set(pods.nodes_at(address))
+            named = (on.nodeName for fault in request.faults for on in fault.influence)
+            return bool(own) and own.issuperset(named)
+
+        holds = is_on_the_node if rule.from_noded else is_of_the_job
+        if holds() or (
+            request.ByteSize() <= MAX_WAITING_BYTES and await _comes_true(holds, pods, address)
+        ):
+            return
+        if not pods.is_current:
+            raise UndecidedError("the server cannot see the pods now; try again")
+        if rule.from_noded:
+            raise _denied(f"{address} is not that node's NodeD, nor in trusted_callers", UNLISTED)
+        raise _denied(f"{address} is no pod of the job {subject[:128]!r}", NOT_ITS_POD, subject)
+
+
+async def _comes_true(holds: Callable[[], bool], pods: Pods, address: str) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(POD_WAIT if pods.is_current else LOADING_WAIT):
+            while not holds():
+                await pods.changed(address)
+    return holds()

@@ -21,7 +21,7 @@ from pydantic import (
 )
 from yarl import URL
 
-from clusterd.access.addresses import read_networks
+from clusterd.access.addresses import is_loopback, read_networks
 from clusterd.access.identity import read_accounts, read_namespaces
 from clusterd.core.config import Config, Limits, NodeCount, Rescheduling, Waits
 from clusterd.mindcluster.code_rules import BUILT_IN
@@ -30,6 +30,7 @@ from clusterd.times import DAY, seconds_in
 
 _LIMITS = Limits()
 
+Cleartext = Literal["open", "pods", "off"]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Seconds = Annotated[float, Field(ge=0, le=3660 * DAY), BeforeValidator(seconds_in)]
 Period = Annotated[float, Field(gt=0, le=3660 * DAY), BeforeValidator(seconds_in)]
@@ -41,6 +42,15 @@ def _checked_by(read: Callable[[str], object]) -> AfterValidator:
         return text
 
     return AfterValidator(check)
+
+
+def _object_key(text: str) -> None:
+    if not re.fullmatch(r"[a-z0-9-]+/[a-z0-9.-]+", text):
+        raise ValueError("it must be NAMESPACE/NAME")
+
+
+def _cleartext_at(earlier: dict[str, Any]) -> Cleartext:
+    return "open" if is_loopback(earlier.get("address", "127.0.0.1")) else "pods"
 
 
 def _node_count(text: str) -> NodeCount:
@@ -94,11 +104,12 @@ class Settings(BaseModel):
     tls_client_ca_file: Path | None = None
     grpc_tls_port: Port = 8898
     http_tls: bool = True
-    cleartext: Literal["open", "pods", "off"] = "open"
+    cleartext: Cleartext = Field(default_factory=_cleartext_at)
     trusted_callers: Annotated[str, _checked_by(read_networks)] | None = None
     report_namespaces: Annotated[str, _checked_by(read_namespaces)] | None = None
     token_secrets_file: Path | None = None
     service_accounts: Annotated[str, _checked_by(read_accounts)] | None = None
+    managed_secret: Annotated[str, _checked_by(_object_key)] | None = None
     anonymous_view: bool = False
     max_connections: int = Field(50_000, ge=1, le=10**7)
     max_connections_per_address: int = Field(512, ge=1, le=10**7)
@@ -176,8 +187,10 @@ class Settings(BaseModel):
             raise ValueError("tls_cert_file and tls_key_file go together")
         if self.tls_cert_file is None and self.tls_client_ca_file:
             raise ValueError("tls_client_ca_file needs tls_cert_file")
-        if self.tls_cert_file is None and self.cleartext == "off":
+        if not (self.tls_cert_file or self.managed_secret) and self.cleartext == "off":
             raise ValueError("with cleartext off and no tls_cert_file, gRPC would have no port")
+        if self.managed_secret and self.platform != "kubernetes":
+            raise ValueError("managed_secret needs --platform kubernetes")
         if self.operator_token and not self.operator_token.get_secret_value().strip():
             raise ValueError("operator_token is blank")
         return self
@@ -187,8 +200,19 @@ class Settings(BaseModel):
         return msgspec.convert(self.model_dump(), Waits)
 
     @property
+    def secrets_file(self) -> Path | None:
+        """`token_secrets_file`, or else the one to make. None leaves tokens off."""
+        if self.token_secrets_file or (is_loopback(self.address) and not self.service_accounts):
+            return self.token_secrets_file
+        return self._data_folder / "clusterd.secrets"
+
+    @property
     def archive_folder(self) -> Path:
-        """`job_dir`, or else `info` beside the SQLite file or the log."""
+        return self.job_dir or self._data_folder / "info"
+
+    @property
+    def _data_folder(self) -> Path:
+        """That of the SQLite file, or else of the log."""
         scheme, is_url, rest = self.database.partition("://")
         if not is_url:
             neighbour = Path(self.database)
@@ -196,7 +220,7 @@ class Settings(BaseModel):
             neighbour = Path(rest[1:].partition("?")[0])
         else:
             neighbour = self.log_file or Path()
-        return self.job_dir or neighbour.parent / "info"
+        return neighbour.parent
 
     def core_config(self) -> Config:
         local = self.platform == "local"

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 
@@ -13,6 +14,8 @@ from clusterd.access.addresses import canonical
 from clusterd.access.allowances import Allowance, Allowances
 from clusterd.access.door import Door
 from clusterd.access.identity import Identity, Role, TokenError, UndecidedError
+from clusterd.access.refusals import Remedy
+from clusterd.access.tokens import SIGN_IN
 from clusterd.web.errors import ApiError, Code
 from clusterd.web.origins import check_write
 
@@ -21,18 +24,34 @@ PATIENCE = 5
 PROBES = ("/healthz", "/livez")
 READS = ("GET", "HEAD")
 
+_NO_TOKEN = Remedy(
+    "HTTP requests",
+    "Use a token from `clusterd token`, or a link from `clusterd dashboard`. "
+    "anonymous_view=true lets anyone read.",
+)
+
+
+def cookie_name(request: Request) -> str:
+    """A browser shares cookies between a host's ports, each of which may be another server."""
+    port = re.search(r":[0-9]{1,5}$", request.headers.get("host", ""))
+    return f"clusterd-{port[0][1:]}" if port else "clusterd"
+
 
 def _token(request: Request) -> str:
+    if request.scope["path"] == SIGN_IN and (token := request.query_params.get("token")):
+        return token
     scheme, _, value = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return value.strip().encode("latin-1").decode(errors="replace")
-    # A browser asks for a password and then sends it by itself, so it is good only for reading.
-    if scheme.lower() == "basic" and request.method in READS:
+    # A browser sends a password or a cookie by itself, so they are good only for reading.
+    if request.method not in READS:
+        return ""
+    if scheme.lower() == "basic":
         try:
             return base64.b64decode(value).decode().partition(":")[2].strip()
         except ValueError:
             raise TokenError("the token is wrong") from None
-    return ""
+    return request.cookies.get(cookie_name(request), "")
 
 
 async def _take_turn(allowance: Allowance) -> None:
@@ -56,7 +75,7 @@ class Guard:
         with self._allowances.during_a_call(address, shared) as allowance:
             try:
                 await _take_turn(allowance)
-                token = await self._admit(request)
+                token = await self._admit(request, address)
             except ApiError as error:
                 return await (await self._refuse(request, error))(scope, receive, send)
             if is_feed := scope["path"] == "/api/v1/feed":
@@ -64,7 +83,7 @@ class Guard:
             async with nullcontext() if is_feed or scope["path"] in PROBES else allowance.turns:
                 return await self._app(scope, receive, send)
 
-    async def _admit(self, request: Request) -> str:
+    async def _admit(self, request: Request, address: str) -> str:
         """Returns the token that it went by, if any."""
         door, reads = self._door, request.method in READS
         request.state.identity = None
@@ -76,10 +95,16 @@ class Guard:
             check_write(request, door.authenticator.knows_operators)
         if not (door.wants_token_to_read if reads else door.authenticator.knows_operators):
             return ""
-        identity, token = await self._identify(request)
-        if identity.role is not Role.OPERATOR and not (reads and identity.role is Role.VIEWER):
-            act = "read this" if reads else "make changes"
-            raise ApiError(Code.FORBIDDEN, f"{identity} may not {act}")
+        try:
+            identity, token = await self._identify(request)
+            if identity.role is not Role.OPERATOR and not (reads and identity.role is Role.VIEWER):
+                act = "read this" if reads else "make changes"
+                raise ApiError(Code.FORBIDDEN, f"{identity} may not {act}")
+        except ApiError as refusal:
+            if refusal.error.code is not Code.UNAVAILABLE:
+                door.refusals.note(_NO_TOKEN, address, about="HTTP")
+            raise
+        door.refusals.withdraw(address, "HTTP")
         request.state.identity = identity
         return token
 
@@ -92,7 +117,7 @@ class Guard:
         except UndecidedError as error:
             raise ApiError(Code.UNAVAILABLE, str(error)) from None
         if request.method in READS:
-            cause = "this needs a viewer's token, which a browser takes as the password"
+            cause = "this needs a viewer's token, or the link that `clusterd dashboard` prints"
             raise ApiError(Code.UNAUTHORIZED, cause)
         raise ApiError(Code.UNAUTHORIZED, "changes need the operator's token")
 

@@ -54,7 +54,7 @@ def _of_store(connection: Connection, server: ServerState) -> Iterator[Metric]:
     yield _gauge("devices", "Accelerators.", now.device_count)
     yield _gauge("open_incidents", "Incidents that have not ended.", now.open_incidents)
     yield _gauge("open_faults", "Faults that have not cleared.", now.open_faults)
-    yield _gauge("problems", "Objects and files that cannot be read.", now.problem_count)
+    yield _gauge("problems", "Unreadable inputs, and kinds of refused caller.", now.problem_count)
     yield _gauge("paused", "Whether an operator has paused the server.", now.pause is not None)
     yield _gauge(
         "longest_outage_seconds",

@@ -10,20 +10,6 @@ from clusterd.web.errors import ApiError, Code
 _FORWARDED = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 
-def _address(text: str | None) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(text or "")
-    except ValueError:
-        return None
-
-
-def _is_from_this_machine(request: Request) -> bool:
-    if request.client is None or any(name in request.headers for name in _FORWARDED):
-        return False
-    peer = _address(request.client.host)
-    return bool(peer and (peer.is_loopback or peer == _address(request.scope["server"][0])))
-
-
 def _is_from_another_site(request: Request) -> bool:
     if site := request.headers.get("sec-fetch-site"):
         return site != "same-origin"
@@ -35,15 +21,17 @@ def _names_an_address(request: Request) -> bool:
     """A site can point its own name at this machine, and is then of the same origin."""
     try:
         host = urlsplit(f"//{request.headers.get('host', '')}").hostname
+        return host == "localhost" or bool(ipaddress.ip_address(host or ""))
     except ValueError:
         return False
-    return host == "localhost" or _address(host) is not None
 
 
 def check_write(request: Request, asks_token: bool) -> None:
     if _is_from_another_site(request):
         raise ApiError(Code.FORBIDDEN, "another web site cannot make changes here")
-    if not asks_token and not (_is_from_this_machine(request) and _names_an_address(request)):
+    # A server that asks for no token listens on loopback only, but a proxy may stand before it.
+    is_proxied = any(name in request.headers for name in _FORWARDED)
+    if not asks_token and (is_proxied or not _names_an_address(request)):
         raise ApiError(
             Code.FORBIDDEN,
             "until operator_token or other tokens are set, "

@@ -72,7 +72,7 @@ async def serve(app: ASGIApp, listeners: list[socket.socket], door: Door) -> Non
         log_config=None,
         log_level="error",
         access_log=False,
-        # Who may write depends on the peer's address, which no header may change.
+        # Limits and the journal go by the peer's address, which no header may change.
         proxy_headers=False,
         server_header=False,
         date_header=False,

@@ -6,6 +6,7 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
+from clusterd.access import refusals
 from clusterd.core.faults import Health
 from clusterd.core.incidents import Outcome
 from clusterd.core.views import JobStatus
@@ -80,6 +81,9 @@ def summarise(connection: Connection, server: models.ServerState) -> Summary:
         else [],
     )
     pause = queries.pause(connection, now)
+    # Any stranger can cause a refusal, so those few come last.
+    first_problems = problems.page(connection, 2 * LISTED).items
+    first_problems.sort(key=lambda one: one.subject.startswith(refusals.PREFIX))
     made = Summary(
         at=moment(now),
         headline="",
@@ -98,7 +102,7 @@ def summarise(connection: Connection, server: models.ServerState) -> Summary:
         problem_count=problems.count(connection, MAX_COUNTED),
         problems=[
             Problem(subject=one.subject, cause=one.cause, since=moment(one.since))
-            for one in problems.page(connection, LISTED).items
+            for one in first_problems[:LISTED]
         ],
     )
     made.headline = _headline(made)

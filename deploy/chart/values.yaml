@@ -64,22 +64,24 @@ agent:
 
 tls:
   # A Secret with tls.crt, tls.key and ca.crt, valid for clusterd-grpc-svc.NAMESPACE.svc.
+  # Without one, the server makes a certificate for gRPC, and HTTP is plain.
   secret: ""
   # For mutual TLS: a Secret with the agents' tls.crt and tls.key, and the ca.crt that signs callers.
   clientSecret: ""
-  http: true # false keeps HTTP plain, as behind an ingress
+  http: true # false keeps HTTP plain although there is a tls.secret, as behind an ingress
 
 tokens:
-  enabled: false # agents then show their service account's token, which takes Kubernetes 1.30
-  # The service accounts that have each role, as NAMESPACE/NAME, or * for all.
+  # The service accounts that have each role, as NAMESPACE/NAME, or * for all. Agents need no entry.
   viewer: []
   operator: []
   job: []
-  secret: "" # a Secret whose key `secrets` is what `clusterd token` derives tokens from
+  # A Secret whose key `secrets` is what `clusterd token` derives tokens from.
+  # Without one, the server makes its own.
+  secret: ""
 
 networkPolicy:
   enabled: true
-  # NetworkPolicy peers. With none, gRPC is open to all: jobs often run on their host's network.
+  # NetworkPolicy peers. With none, all can reach gRPC: jobs often run on their host's network.
   grpcFrom: []
   httpFrom: [] # besides the pods of the release's namespace
 

@@ -18,6 +18,7 @@ spec:
   ingress:
     - ports:
         - port: 8899
+        - port: 8898
     - ports:
         - port: 8080
       from:
@@ -28,6 +29,29 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: clusterd-server
+  namespace: mindx-dl
+  labels:
+    app.kubernetes.io/name: clusterd
+    app.kubernetes.io/component: server
+---
+# Source: clusterd/templates/keys.yaml
+# The server fills it at its first start. Having no data here, it keeps its own through an upgrade.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: clusterd-keys
+  namespace: mindx-dl
+  labels:
+    app.kubernetes.io/name: clusterd
+    app.kubernetes.io/component: server
+type: Opaque
+---
+# Source: clusterd/templates/keys.yaml
+# The server puts its certificate here, for the agents.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: clusterd-keys
   namespace: mindx-dl
   labels:
     app.kubernetes.io/name: clusterd
@@ -89,6 +113,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+  # Callers' service account tokens.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
 ---
 # Source: clusterd/templates/role.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -99,6 +127,34 @@ metadata:
     app.kubernetes.io/name: clusterd
     app.kubernetes.io/component: server
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: clusterd-server}
+subjects:
+  - {kind: ServiceAccount, name: clusterd-server, namespace: mindx-dl}
+---
+# Source: clusterd/templates/keys.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: clusterd-keys
+  namespace: mindx-dl
+  labels:
+    app.kubernetes.io/name: clusterd
+    app.kubernetes.io/component: server
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [clusterd-keys]
+    verbs: [get, list, watch, patch]
+---
+# Source: clusterd/templates/keys.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: clusterd-keys
+  namespace: mindx-dl
+  labels:
+    app.kubernetes.io/name: clusterd
+    app.kubernetes.io/component: server
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: clusterd-keys}
 subjects:
   - {kind: ServiceAccount, name: clusterd-server, namespace: mindx-dl}
 ---
@@ -176,20 +232,30 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - {name: XDG_STATE_HOME, value: /run/clusterd}
+            - name: CLUSTERD_CLEARTEXT
+              value: "pods"
             - name: CLUSTERD_DATABASE
               value: "/var/lib/clusterd/clusterd.db"
+            - name: CLUSTERD_HTTP_TLS
+              value: "false"
             - name: CLUSTERD_JOB_DIR
               value: "/var/lib/clusterd/info"
+            - name: CLUSTERD_MANAGED_SECRET
+              value: "mindx-dl/clusterd-keys"
             - name: CLUSTERD_PLATFORM
               value: "kubernetes"
             - name: CLUSTERD_RANK_TABLES
               value: "off"
             - name: CLUSTERD_RESCHEDULE
               value: "off"
+            - name: CLUSTERD_SERVICE_ACCOUNTS
+              value: "agent=mindx-dl/clusterd-noded"
             - name: CLUSTERD_SITE_CONFIG_DIR
               value: "/var/lib/clusterd"
           ports:
             - {name: grpc, containerPort: 8899}
+            - {name: grpc-tls, containerPort: 8898}
             - {name: http, containerPort: 8080}
           startupProbe:
             httpGet: {path: /livez, port: http, scheme: HTTP}
@@ -219,8 +285,11 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /var/lib/clusterd}
             - {name: tmp, mountPath: /tmp}
+            - {name: private, mountPath: /run/clusterd}
       volumes:
         - name: data
           hostPath: {path: "/user1/mindx-dl/clusterd", type: Directory}
         - name: tmp
           emptyDir: {}
+        - name: private
+          emptyDir: {medium: Memory}

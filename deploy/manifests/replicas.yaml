@@ -18,6 +18,7 @@ spec:
   ingress:
     - ports:
         - port: 8899
+        - port: 8898
     - ports:
         - port: 8080
       from:
@@ -78,6 +79,18 @@ metadata:
     app.kubernetes.io/name: clusterd
     app.kubernetes.io/component: server
 ---
+# Source: clusterd/templates/keys.yaml
+# The server fills it at its first start. Having no data here, it keeps its own through an upgrade.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: clusterd-keys
+  namespace: mindx-dl
+  labels:
+    app.kubernetes.io/name: clusterd
+    app.kubernetes.io/component: server
+type: Opaque
+---
 # Source: clusterd/templates/agent.yaml
 apiVersion: v1
 kind: ConfigMap
@@ -90,6 +103,17 @@ metadata:
 data:
   site.yaml: |
     {}
+---
+# Source: clusterd/templates/keys.yaml
+# The server puts its certificate here, for the agents.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: clusterd-keys
+  namespace: mindx-dl
+  labels:
+    app.kubernetes.io/name: clusterd
+    app.kubernetes.io/component: server
 ---
 # Source: clusterd/templates/server.yaml
 apiVersion: v1
@@ -170,6 +194,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+  # Callers' service account tokens.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
 ---
 # Source: clusterd/templates/role.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -180,6 +208,34 @@ metadata:
     app.kubernetes.io/name: clusterd
     app.kubernetes.io/component: server
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: clusterd-server}
+subjects:
+  - {kind: ServiceAccount, name: clusterd-server, namespace: mindx-dl}
+---
+# Source: clusterd/templates/keys.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: clusterd-keys
+  namespace: mindx-dl
+  labels:
+    app.kubernetes.io/name: clusterd
+    app.kubernetes.io/component: server
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [clusterd-keys]
+    verbs: [get, list, watch, patch]
+---
+# Source: clusterd/templates/keys.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: clusterd-keys
+  namespace: mindx-dl
+  labels:
+    app.kubernetes.io/name: clusterd
+    app.kubernetes.io/component: server
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: clusterd-keys}
 subjects:
   - {kind: ServiceAccount, name: clusterd-server, namespace: mindx-dl}
 ---
@@ -217,6 +273,7 @@ spec:
     clusterd/leader: "true"
   ports:
     - {name: grpc, port: 8899}
+    - {name: grpc-tls, port: 8898}
 ---
 # Source: clusterd/templates/agent.yaml
 apiVersion: apps/v1
@@ -274,6 +331,9 @@ spec:
             # NVIDIA's runtime then brings in NVML. No GPU is taken from the scheduler.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            - {name: CLUSTERD_CA_FILE, value: /etc/clusterd/authority/ca.crt}
+            - {name: CLUSTERD_SERVER_NAME, value: clusterd-grpc-svc.mindx-dl.svc}
+            - {name: CLUSTERD_TOKEN_FILE, value: /etc/clusterd/token/token}
           resources:
             limits:
               memory: 512Mi
@@ -292,6 +352,8 @@ spec:
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: site, mountPath: /etc/clusterd/site, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            - {name: authority, mountPath: /etc/clusterd/authority, readOnly: true}
+            - {name: token, mountPath: /etc/clusterd/token, readOnly: true}
       volumes:
         - name: host
           hostPath: {path: /, type: Directory}
@@ -303,6 +365,13 @@ spec:
           configMap: {name: clusterd-noded}
         - name: tmp
           emptyDir: {}
+        - name: authority
+          # The kubelet holds the pod back until the server has put the key there.
+          configMap: {name: clusterd-keys, items: [{key: ca.crt, path: ca.crt}]}
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: {audience: clusterd, path: token}
 ---
 # Source: clusterd/templates/server.yaml
 apiVersion: apps/v1
@@ -365,18 +434,28 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - {name: XDG_STATE_HOME, value: /run/clusterd}
+            - name: CLUSTERD_CLEARTEXT
+              value: "pods"
+            - name: CLUSTERD_HTTP_TLS
+              value: "false"
             - name: CLUSTERD_JOB_DIR
               value: "/var/lib/clusterd/info"
+            - name: CLUSTERD_MANAGED_SECRET
+              value: "mindx-dl/clusterd-keys"
             - name: CLUSTERD_PLATFORM
               value: "kubernetes"
             - name: CLUSTERD_RANK_TABLES
               value: "off"
             - name: CLUSTERD_RESCHEDULE
               value: "off"
+            - name: CLUSTERD_SERVICE_ACCOUNTS
+              value: "agent=mindx-dl/clusterd-noded"
             - name: CLUSTERD_DATABASE
               valueFrom: {secretKeyRef: {name: "clusterd-postgres", key: "url"}}
           ports:
             - {name: grpc, containerPort: 8899}
+            - {name: grpc-tls, containerPort: 8898}
             - {name: http, containerPort: 8080}
           startupProbe:
             httpGet: {path: /livez, port: http, scheme: HTTP}
@@ -406,8 +485,11 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /var/lib/clusterd}
             - {name: tmp, mountPath: /tmp}
+            - {name: private, mountPath: /run/clusterd}
       volumes:
         - name: data
           persistentVolumeClaim: {claimName: "clusterd-archives"}
         - name: tmp
           emptyDir: {}
+        - name: private
+          emptyDir: {medium: Memory}

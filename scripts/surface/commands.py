@@ -27,6 +27,7 @@ ANSWERS: dict[str, Any] = {
     **dict.fromkeys(("demo", "run"), Summary),
     **dict.fromkeys(("ranktable build", "ranktable convert"), "hccl.json"),
     "config": dict[str, Shown],
+    "dashboard": answers.Link,
     "diagnose": Verdict,
     "env": Preview,
     "env --check": answers.EnvironmentChecked,

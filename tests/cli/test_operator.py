@@ -115,7 +115,7 @@ def test_errors_name_their_cause(clusterd, arguments, status, cause):
 
 
 def test_a_missing_token_or_server_is_explained(clusterd):
-    assert "set CLUSTERD_OPERATOR_TOKEN" in clusterd("pause", status=1, token="")
+    assert "set CLUSTERD_TOKEN" in clusterd("pause", status=1, token="")
     assert "cannot reach" in clusterd("status", "--url", f"127.0.0.1:{free_port()}", status=1)
 
 

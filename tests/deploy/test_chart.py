@@ -59,9 +59,7 @@ def test_lint(case):
         ("storage: {kind: none}", "would lose the SQLite file"),
         ("storage: {kind: hostPath}", "needs storage.hostPath"),
         ("storage: {kind: hostPath, hostPath: /data}", "server.nodeSelector"),
-        ("settings: {cleartext: 'Off'}", "gRPC needs tls.secret"),
         ("tls: {clientSecret: callers}", "needs tls.secret"),
-        ("tokens: {operator: [ops/bot]}", "tokens.enabled"),
         ("monitoring: {alerts: true}", "monitoring.scrape"),
     ],
 )
@@ -77,9 +75,8 @@ def test_the_server_knows_every_variable_and_listens_where_the_chart_says(case, 
     assert names <= chosen.model_fields_set
     assert chosen.archive_folder.is_relative_to(tmp_path)
 
-    ports = {"http": chosen.http_port}
+    ports = {"http": chosen.http_port, "grpc-tls": chosen.grpc_tls_port}
     ports |= {"grpc": chosen.grpc_port} if chosen.cleartext != "off" else {}
-    ports |= {"grpc-tls": chosen.grpc_tls_port} if chosen.tls_cert_file else {}
     container = release(case).server.container
     assert {port["name"]: port["containerPort"] for port in container["ports"]} == ports
     if release(case).find("Service", "clusterd-grpc-svc"):
@@ -119,11 +116,26 @@ def test_each_mode_has_only_its_own_rights():
     assert not {word for right in default for word in right} & {"*", "secrets", "update"}
     assert rights(release("replicas")) ^ default == replicas
     assert rights(release("unusual")) ^ default == rescheduling | {("get", "pods/log")}
-    assert rights(release("secure")) ^ default == {
-        *rescheduling,
-        *replicas,
-        ("create", "tokenreviews"),
-    }
+    assert rights(release("secure")) ^ default == rescheduling | replicas
+    (rule,) = release("default").find("Role")["rules"]
+    assert rule["resourceNames"] == [release("default").find("Secret")["metadata"]["name"]]
+    assert not release("secure").find("Role")
+
+
+@every_case
+def test_it_is_closed_and_holds_no_key(case, tmp_path):
+    chosen, _ = loaded(case, tmp_path)
+    assert chosen.cleartext != "open"
+    assert chosen.managed_secret or (chosen.token_secrets_file and chosen.tls_cert_file)
+    assert not {"data", "stringData"} & (release(case).find("Secret") or {}).keys()
+
+
+def test_agents_have_a_tls_port_beside_mindclusters_service():
+    beside = release("mindcluster-agents")
+    assert "--server=clusterd-agents.mindx-dl.svc" in beside.agent.container["args"]
+    service = beside.find("Service", "clusterd-agents")["spec"]
+    assert service["selector"].items() <= beside.server.template["metadata"]["labels"].items()
+    assert service["ports"] == [{"name": "grpc-tls", "port": 8898}]
 
 
 def test_sqlite_never_has_two_servers_and_replicas_outlast_a_drain():
@@ -148,4 +160,8 @@ def test_alerts_are_those_of_the_rule_file_and_find_their_job():
         and monitor["selector"]["matchLabels"].items() <= body["metadata"]["labels"].items()
     )
     assert labels[monitor["jobLabel"]] == "clusterd"
-    assert monitor["endpoints"] == [{"port": "http", "scheme": "http", "interval": "15s"}]
+    token = {"credentials": {"name": "clusterd-keys", "key": "metrics-token"}}
+    plain = {"port": "http", "scheme": "http"}
+    assert monitor["endpoints"] == [plain | {"interval": "15s", "authorization": token}]
+    own = render("monitoring: {scrape: true, endpoint: {bearerTokenFile: /t}}")
+    assert own.find("ServiceMonitor")["spec"]["endpoints"] == [plain | {"bearerTokenFile": "/t"}]

@@ -1,10 +1,12 @@
 """The chart on a real API server. No kubelet runs, so containers are plain processes."""
 
+import base64
 import json
 import os
 import re
 import subprocess
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import httpx
 import pytest
@@ -13,9 +15,13 @@ from tests.support import chart
 from tests.support import kubernetes_objects as make
 from tests.support.ascend_cluster import broken_chips, new_nodes, recoverable
 from tests.support.chart import CHART, NAMESPACE, ROOT, apply, helm
-from tests.support.chart_cases import every_case, release
+from tests.support.chart_cases import SECRETS, every_case, release
 from tests.support.ports import free_port
-from tests.support.waiting import eventually
+from tests.support.process import ServerProcess
+from tests.support.waiting import eventually, until
+
+GRPC_NAME = f"clusterd-grpc-svc.{NAMESPACE}.svc"
+KEYS = f"/api/v1/namespaces/{NAMESPACE}/secrets/clusterd-keys"
 
 
 def selects(service, labels):
@@ -73,6 +79,7 @@ async def test_the_default_server_is_refused_nothing(plane, space, tmp_path):
     command, env = default.server.process(tmp_path)
     env |= {"KUBECONFIG": str(default.grant(plane))}
     env |= {"CLUSTERD_HTTP_PORT": str(port), "CLUSTERD_GRPC_PORT": "0"}
+    env |= {"CLUSTERD_GRPC_TLS_PORT": "0"}
     *nodes, spare = new_nodes(plane, space, 3)
     job = recoverable(space, nodes)
     plane.admin.start_job(job)
@@ -121,12 +128,32 @@ def certificate(home, name):
     return {"tls.key": key, "tls.crt": public, "ca.crt": public}
 
 
+def agent_process(plane, of, home, node, port):
+    """The command and environment of that node's agent, which reads `home/kernel.log`."""
+    agent, name = of.agent, f"noded-{node.name}"
+    apply(plane, agent.pod_object(name, nodeName=node.name))
+    command, env = agent.process(home, node=node.name)
+    (projected,) = (v["projected"] for v in agent.pod["volumes"] if "projected" in v)
+    token = chart.account_token(
+        plane,
+        agent.pod["serviceAccountName"],
+        audiences=[projected["sources"][0]["serviceAccountToken"]["audience"]],
+        boundObjectRef={"apiVersion": "v1", "kind": "Pod", "name": name},
+    )
+    Path(env["CLUSTERD_TOKEN_FILE"]).write_text(token)
+    Path(env["CLUSTERD_NODED_CONFIG"]).write_text(of.find("ConfigMap")["data"]["site.yaml"])
+    # There is no cluster DNS, and no hardware.
+    assert f"--server={GRPC_NAME}" in command
+    command += [f"--server=127.0.0.1:{port}", "--virtual-devices=2"]
+    return [*command, f"--kernel-log={home / 'kernel.log'}"], env
+
+
 async def test_an_agent_reaches_the_leader_with_every_guard_on(plane, space, postgres, tmp_path):
     secure, http_port, grpc_port = release("secure"), free_port(), free_port()
-    server, agent, name = secure.server, secure.agent, f"clusterd-grpc-svc.{NAMESPACE}.svc"
+    server = secure.server
     secrets = {
         "clusterd-postgres": {"url": postgres.new_database() + "\n"},
-        "clusterd-tls": certificate(tmp_path, name),
+        "clusterd-tls": certificate(tmp_path, GRPC_NAME),
         "clusterd-callers": certificate(tmp_path, "agent"),
         "clusterd-tokens": {"secrets": os.urandom(24).hex()},
     }
@@ -136,26 +163,9 @@ async def test_an_agent_reaches_the_leader_with_every_guard_on(plane, space, pos
     env |= {"CLUSTERD_HTTP_PORT": str(http_port), "CLUSTERD_GRPC_TLS_PORT": str(grpc_port)}
 
     (node,) = new_nodes(plane, space, 1)
-    apply(plane, agent.pod_object(nodeName=node.name))
-    agent_command, agent_env = agent.process(tmp_path / "agent", node=node.name)
-    fill_secret_volumes(agent, tmp_path / "agent", secrets)
-    (projected,) = (v["projected"] for v in agent.pod["volumes"] if "projected" in v)
-    token = chart.account_token(
-        plane,
-        agent.pod["serviceAccountName"],
-        audiences=[projected["sources"][0]["serviceAccountToken"]["audience"]],
-        boundObjectRef={"apiVersion": "v1", "kind": "Pod", "name": agent.name},
-    )
-    (tmp_path / agent_env["CLUSTERD_TOKEN_FILE"]).write_text(token)
-    (tmp_path / agent_env["CLUSTERD_NODED_CONFIG"]).write_text(
-        secure.find("ConfigMap")["data"]["site.yaml"]
-    )
-    # There is no cluster DNS, and no hardware.
-    assert f"--server={name}" in agent_command
-    kernel_log = tmp_path / "kernel.log"
-    agent_command += [f"--server=127.0.0.1:{grpc_port}", "--virtual-devices=2"]
-    agent_command += [f"--kernel-log={kernel_log}"]
-    agent_env["CLUSTERD_SERVER_NAME"] = name
+    agent_command, agent_env = agent_process(plane, secure, tmp_path / "agent", node, grpc_port)
+    fill_secret_volumes(secure.agent, tmp_path / "agent", secrets)
+    kernel_log = tmp_path / "agent/kernel.log"
 
     def labels():
         return plane.admin.get("Pod", NAMESPACE, server.name)["metadata"]["labels"]
@@ -184,6 +194,111 @@ async def test_an_agent_reaches_the_leader_with_every_guard_on(plane, space, pos
         assert {"key": taint["key"], "operator": "Exists"} in workload.pod["tolerations"]
 
 
+def remove_what_earlier_tests_left(plane):
+    for body in release("default").objects:
+        plane.admin.http.delete(f"{chart.collection(body)}/{body['metadata']['name']}")
+
+
+def server_pod(plane, of, home, secrets=SECRETS):
+    """Its commands run as `kubectl exec` would run them."""
+    home.mkdir()
+    server = ServerProcess(home, (), {"grpc_tls_port": free_port()})
+    server.command, env = of.server.process(home, secrets=secrets)
+    token = chart.account_token(plane, of.server.pod["serviceAccountName"])
+    server.env = env | {"KUBECONFIG": str(plane.write_kubeconfig(home.name, {"token": token}))}
+    return server
+
+
+def keys_of(plane):
+    data = plane.admin.http.get(KEYS).json().get("data", {})
+    return {name: base64.b64decode(value).decode() for name, value in data.items()}
+
+
+def change_keys(plane, **data):
+    data = {name: text and base64.b64encode(text.encode()).decode() for name, text in data.items()}
+    headers = {"Content-Type": "application/merge-patch+json"}
+    plane.admin.http.patch(KEYS, json={"data": data}, headers=headers).raise_for_status()
+
+
+def scrapes(server, token):
+    headers = {"Authorization": f"Bearer {token}"}
+    with httpx.Client(base_url=server.url, headers=headers, trust_env=False, timeout=60) as http:
+        return bool(answer(http, "/metrics"))
+
+
+def published_certificate(plane, agent):
+    (source,) = (v["configMap"] for v in agent.pod["volumes"] if v["name"] == "authority")
+    data = plane.admin.get("ConfigMap", NAMESPACE, source["name"]).get("data", {})
+    return data.get(source["items"][0]["key"])
+
+
+def test_one_install_is_closed_and_works_and_an_upgrade_keeps_its_keys(plane, space, tmp_path):
+    remove_what_earlier_tests_left(plane)
+    plane.admin.http.patch(  # no controller runs that would let go of the claim
+        f"/api/v1/namespaces/{NAMESPACE}/persistentvolumeclaims/clusterd-data",
+        json={"metadata": {"finalizers": None}},
+        headers={"Content-Type": "application/merge-patch+json"},
+    )
+    notes = helm("install", "clusterd", CHART, kubeconfig=plane.kubeconfig)
+    default, (node,) = release("default"), new_nodes(plane, space, 1)
+    with server_pod(plane, default, tmp_path / "server") as server:
+        port = server.settings["grpc_tls_port"]
+        command, env = agent_process(plane, default, tmp_path / "agent", node, port)
+        authority = until(lambda: published_certificate(plane, default.agent))
+        Path(env["CLUSTERD_CA_FILE"]).write_text(authority)
+        (tmp_path / "agent/kernel.log").touch()
+        with running(command, env, tmp_path / "agent.log"):
+            until(lambda: f"reporting {node.name}" in (tmp_path / "agent.log").read_text())
+        keys = keys_of(plane)
+        until(lambda: scrapes(server, keys["metrics-token"]))
+        assert not scrapes(server, "wrong")
+        said = [server.command_line(word) for word in re.findall(r"-- clusterd (\w+)", notes)]
+        assert [one.stderr for one in said] == ["", ""]
+        assert httpx.get(said[1].stdout.strip(), trust_env=False).status_code == 303
+
+        helm("upgrade", "clusterd", CHART, "--set=reschedule=on", kubeconfig=plane.kubeconfig)
+        apply(plane, default.find("Secret"))  # as with the output of `helm template`
+        assert keys_of(plane) == keys
+        assert published_certificate(plane, default.agent) == authority
+
+        plane.kill_api_server()
+        server.restart()
+        until(lambda: scrapes(server, keys["metrics-token"]))
+        plane.start_api_server()
+        assert not any(secret in server.log for secret in keys.values())
+    helm("uninstall", "clusterd", kubeconfig=plane.kubeconfig)
+
+
+def test_replicas_wait_for_one_secret_and_follow_its_changes(plane, postgres, tmp_path):
+    replicas = release("replicas")
+    secrets = {"clusterd-postgres": {"url": postgres.new_database()}}
+    replicas.grant(plane)
+    plane.admin.http.delete(KEYS)
+    with (
+        server_pod(plane, replicas, tmp_path / "one", secrets) as one,
+        server_pod(plane, replicas, tmp_path / "two", secrets) as two,
+    ):
+
+        def both_take(token):
+            return scrapes(one, token), scrapes(two, token)
+
+        until(lambda: all("waiting for Secret" in server.log for server in (one, two)))
+        apply(plane, replicas.find("Secret"))
+        keys = until(lambda: keys_of(plane))
+        until(lambda: all(both_take(keys["metrics-token"])))
+        token = one.command_line("token", "viewer", "leaver").stdout.strip()
+        assert all(both_take(token))
+
+        change_keys(plane, secrets=keys["secrets"] + "revoke viewer leaver\n")
+        until(lambda: not any(both_take(token)))
+        change_keys(plane, **{"secrets": None, "tls.crt": None})
+        until(lambda: not any(both_take(keys["metrics-token"])))
+        renewed = keys_of(plane)
+        until(lambda: all(both_take(renewed["metrics-token"])))
+        until(lambda: published_certificate(plane, replicas.agent) == renewed["tls.crt"])
+        assert not renewed.items() & keys.items()
+
+
 def test_mindclusters_service_outlasts_install_upgrade_and_uninstall(plane):
     def run(*arguments):
         return helm(*arguments, kubeconfig=plane.kubeconfig)
@@ -192,8 +307,7 @@ def test_mindclusters_service_outlasts_install_upgrade_and_uninstall(plane):
         path = f"{chart.collection(body)}/{body['metadata']['name']}"
         return plane.admin.http.get(path).raise_for_status().json()["spec"]
 
-    for body in release("default").objects:  # what earlier tests have left
-        plane.admin.http.delete(f"{chart.collection(body)}/{body['metadata']['name']}")
+    remove_what_earlier_tests_left(plane)
     service = {"apiVersion": "v1", "kind": "Service"}
     service["metadata"] = {"name": "clusterd-grpc-svc", "namespace": NAMESPACE}
     service["spec"] = {"selector": {"app": "clusterd"}, "ports": [{"port": 8899}]}

@@ -17,7 +17,6 @@ from tests.support import kubernetes_objects as make
 from tests.support.kubernetes import ControlPlane
 from tests.support.manual import PAGES, ROOT, Terminal, blocks, commands, entry_for
 from tests.support.ports import free_port
-from tests.support.security import Authority
 from tests.support.tools import programs
 from tests.support.waiting import until
 
@@ -30,6 +29,7 @@ NOT_RUN = {
     "pip install": "it needs a package index; scripts/check-install.sh installs the package",
     "docker ": "there is no container engine; tests/deploy runs the Dockerfile's Python steps",
     "kubectl -n mindx-dl exec": NO_KUBELET,
+    "export CLUSTERD_TOKEN=$(kubectl": NO_KUBELET,
     "kubectl -n mindx-dl port-forward": NO_KUBELET,
     "python -m benchmarks.": "a benchmark takes minutes, and a quiet machine",
 }
@@ -49,7 +49,7 @@ ON_ITS_DATABASE = reference("history", "replay")
 ON_KUBERNETES = ["docs/install.md"]
 BESIDE_MINDCLUSTER = ["docs/mindcluster.md", *reference("mindcluster", "chart", "rank-tables")]
 WITH_PYTORCH = ["docs/pytorch.md"]
-WITH_A_CERTIFICATE = reference("security")
+ON_A_CLOSED_SERVER = reference("security")
 ANYWHERE = reference("agent", "diagnosis", "environment")
 FOLLOWED = {
     *BESIDE_THE_DEMO,
@@ -57,7 +57,7 @@ FOLLOWED = {
     *ON_KUBERNETES,
     *BESIDE_MINDCLUSTER,
     *WITH_PYTORCH,
-    *WITH_A_CERTIFICATE,
+    *ON_A_CLOSED_SERVER,
     *ANYWHERE,
 }
 
@@ -125,8 +125,6 @@ def play_mindcluster(plane):
 
 
 def installing_and_switching(checkout):
-    authority = Authority(checkout, "ca")
-    authority.issue("tls", "DNS:clusterd-grpc-svc.mindx-dl.svc")
     tools = programs("kubernetes-helm"), programs("kubernetes-client")
     (checkout / "plane").mkdir()
     with ControlPlane(checkout / "plane", crds=False) as plane:
@@ -169,12 +167,14 @@ def protecting_a_pytorch_job(checkout):
         follow(terminal, WITH_PYTORCH)
 
 
-def closing_the_server(checkout):
-    Authority(checkout, "ca").issue("server")
-    ports = {f"CLUSTERD_{name}_PORT": free_port() for name in ("HTTP", "GRPC_TLS")}
+def using_a_closed_server(checkout):
+    (checkout / "secrets").write_text("s" * 32)
+    ports = {f"CLUSTERD_{name}_PORT": free_port() for name in ("HTTP", "GRPC")}
     with Terminal(checkout, NOT_RUN, STATUSES, **ports) as terminal:
-        terminal.meanwhile["clusterd serve"] = lambda server: server.said("https://")
-        follow(terminal, WITH_A_CERTIFICATE)
+        # Another address would take root, as in tests/security/test_stranger.py.
+        terminal.stand_ins[r"address=\S+"] = "token_secrets_file=secrets"
+        terminal.meanwhile["clusterd serve"] = lambda server: server.said("http://")
+        follow(terminal, ON_A_CLOSED_SERVER)
 
 
 def the_commands_that_need_no_server(checkout):
@@ -219,7 +219,7 @@ WALKS = [
     the_demo_and_the_runbook,
     protecting_a_pytorch_job,
     the_python_clients_example,
-    closing_the_server,
+    using_a_closed_server,
     the_commands_that_need_no_server,
 ]
 

@@ -16,52 +16,20 @@ from tests.support.kubernetes import ControlPlane
 from tests.support.kubernetes_objects import DeviceFault
 from tests.support.kubernetes_server import KubernetesServer
 from tests.support.ports import free_port
+from tests.support.stock_pod import grant_stock_role, stock_arguments
 from tests.support.taskd import Leader
 from tests.support.waiting import eventually
-
-STOCK_ROLE = [
-    ([""], "pods", "get list watch update patch"),
-    ([""], "configmaps", "get list watch create update patch delete"),
-    ([""], "nodes", "get list watch patch"),
-    ([""], "nodes/status", "get patch"),
-    (
-        ["scheduling.volcano.sh", "scheduling.incubator.k8s.io"],
-        "podgroups",
-        "get list watch update patch",
-    ),
-    (["batch.volcano.sh"], "jobs", "get list watch update delete"),
-    (["mindxdl.gitee.com"], "ascendjobs", "get list watch update"),
-    ([""], "services", "get"),
-    (["batch"], "jobs", "get"),
-    ([""], "events", "list"),
-]
 
 
 @pytest.fixture(scope="module")
 def plane(tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("plane"), crds=False) as plane:
-        account = {"name": "clusterd", "namespace": "mindx-dl"}
-        rules = [
-            {"apiGroups": groups, "resources": [resource], "verbs": verbs.split()}
-            for groups, resource, verbs in STOCK_ROLE
-        ]
-        role = {"name": "pods-clusterd-role"}
-        plane.admin.create({"kind": "ServiceAccount", "metadata": account})
-        plane.admin.create({"kind": "ClusterRole", "metadata": role, "rules": rules})
-        binding = {
-            "kind": "ClusterRoleBinding",
-            "metadata": {"name": "pods-clusterd-rolebinding"},
-            "subjects": [{"kind": "ServiceAccount", **account}],
-            "roleRef": {"kind": "ClusterRole", **role},
-        }
-        plane.admin.create(binding)
         yield plane
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def token(plane):
-    path = "/api/v1/namespaces/mindx-dl/serviceaccounts/clusterd/token"
-    return plane.admin.http.post(path, json={"spec": {}}).json()["status"]["token"]
+    return grant_stock_role(plane)
 
 
 async def test_a_pods_token_is_read_again_once_it_is_rejected(plane, token, tmp_path):
@@ -91,8 +59,7 @@ async def test_stock_arguments_and_role_without_crds_and_through_an_outage(
 
     root, logs, health = tmp_path / "root", tmp_path / "logs", free_port()
     root.mkdir(mode=0o555)
-    arguments = [f"-logFile={logs}/clusterd.log", "-logLevel=0"]
-    arguments += ["--enable-healthz=true", f"--healthz-address={health}"]
+    arguments = stock_arguments(logs, health)
     server = KubernetesServer(
         tmp_path, plane.write_kubeconfig("stock", {"token": token}), arguments
     )

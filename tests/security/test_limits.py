@@ -21,7 +21,7 @@ from clusterd.core.events import PublicFaultsSent
 from clusterd.core.policy import Policy, Strategy
 from clusterd.rpc import scopes
 from clusterd.web import server as web_server
-from clusterd.wire import agent_pb2, recover_pb2
+from clusterd.wire import recover_pb2
 from clusterd.wire.public_fault_pb2_grpc import PubFaultStub
 from clusterd.wire.recover_pb2_grpc import RecoverStub
 from tests.support import services
@@ -31,7 +31,6 @@ from tests.support.security import (
     Keys,
     channel_from,
     connect_from,
-    request_about,
     start,
     status,
 )
@@ -210,29 +209,14 @@ async def test_one_address_cannot_take_every_connection(server, port):
         assert server.get("/healthz")["status"] == "ok"
 
 
-async def test_without_tokens_an_address_invents_only_so_many_nodes(tmp_path):
-    async def report(channel, node):
-        message = agent_pb2.AgentMessage(node=node, report={})
-        return await status(channel, ATTEND, message.SerializeToString())
-
-    most = scopes.MAX_NEW_NODES_OF_AN_ADDRESS
-    with Server(tmp_path, max_connections=3) as server:
+async def test_connections_are_bounded_in_all(tmp_path):
+    with Server(tmp_path, max_connections=2) as server, ExitStack() as stack:
         assert "anyone may speak for any job or node, give an operator's orders" in server.log
-        server.add_job("job", Policy())
-        async with (
-            channel_from("127.0.0.27", server.grpc) as inventor,
-            channel_from("127.0.0.28", server.grpc) as other,
-        ):
-            ends = [await report(inventor, f"made-up-{number}") for number in range(most + 1)]
-            assert ends == [StatusCode.OK] * most + [StatusCode.RESOURCE_EXHAUSTED]
-            for channel, node in ((inventor, "made-up-0"), (inventor, "job-n0"), (other, "new")):
-                assert await report(channel, node) is StatusCode.OK
-
-            host, _, port = server.grpc.rpartition(":")
-            with ExitStack() as stack:
-                links = [stack.enter_context(socket.create_connection((host, port))) for _ in "abc"]
-                until(lambda: count_open(links) == 1, "those over max_connections to be closed")
-            assert await status(other, HEALTH, request_about(HEALTH, "")) is StatusCode.OK
+        async with grpc.aio.insecure_channel(server.grpc, DIRECT) as early:
+            assert await status(early, HEALTH, b"") is StatusCode.OK
+            links = [stack.enter_context(connect_from("127.0.0.27", server.grpc)) for _ in "abc"]
+            until(lambda: count_open(links) == 1, "those over max_connections to be closed")
+            assert await status(early, HEALTH, b"") is StatusCode.OK
 
 
 async def test_a_request_that_never_ends_is_cut_but_a_slow_answer_is_not(monkeypatch):
@@ -265,9 +249,9 @@ async def test_a_request_that_never_ends_is_cut_but_a_slow_answer_is_not(monkeyp
 def test_nodes_are_bounded_in_all(monkeypatch):
     monkeypatch.setattr(scopes, "MAX_NODES", 2)
     known = scopes.Scopes()
-    assert [bool(known.introduce(node, "")) for node in "abca"] == [False, False, True, False]
+    assert [known.introduce(node) for node in "abca"] == [True, True, False, True]
     known.hear(NodeForgotten("a"))
-    assert not known.introduce("c", "")
+    assert known.introduce("c")
 
 
 async def test_a_large_public_fault_reaches_the_core_whole_but_in_slices(tmp_path):

@@ -14,6 +14,17 @@ from clusterd.rpc.permissions import RULES, Caller, Policy, RefusedError
 from clusterd.rpc.scopes import Scopes
 from tests.support import kubernetes_objects as make
 from tests.support.kubernetes import connect
+from tests.support.reach import (
+    AGENT,
+    FOLLOW,
+    LAUNCHER,
+    OF_A_JOB,
+    ORDER,
+    PUBLIC,
+    QUERY,
+    READ,
+    check_reach,
+)
 from tests.support.recording_engine import RecordingEngine
 from tests.support.secured_cluster import account_token
 from tests.support.security import (
@@ -22,41 +33,9 @@ from tests.support.security import (
     REFUSALS,
     channel_from,
     request_about,
-    start,
     status,
 )
 from tests.support.waiting import eventually
-
-
-def named(*parts):
-    return {method for method in METHODS if any(part in method for part in parts)}
-
-
-PUBLIC = named("/grpc.", "/Recover/HealthCheck")
-AGENT = named("/clusterd.v1.NodeAgents/Attend")
-LAUNCHER = named("/clusterd.v1.Launchers/Attend")
-CLIENT = named(
-    "/Recover/Init", "/Recover/Re", "SubscribeProcess", "SubscribeNotify", "SubscribeData"
-)
-FOLLOW = named("/fault.Fault/Register", "SubscribeFault", "/config.Config/")
-QUERY = named("GetFaultMsgSignal")
-READ = named("/job.Job/", "GetTraining", "SubscribeSwitchNic", "SubscribeStressTest")
-ORDER = named("SwitchNicTrack", "/Recover/StressTest", "SendPublicFault", "ModifyTraining")
-OF_A_JOB = CLIENT | FOLLOW | QUERY
-
-
-async def check_reach(channel, subject, allowed, token=""):
-    async def is_refused(method):
-        call = start(channel, method, request_about(method, subject), token=token)
-        await call.initial_metadata()
-        # A stream that is let in stays open, so only where a refusal is due is it waited for long.
-        ending = asyncio.ensure_future(call.code())
-        await asyncio.wait([ending], timeout=0.1 if method in PUBLIC | allowed else 10)
-        call.cancel()
-        return await ending in REFUSALS
-
-    refused = await asyncio.gather(*map(is_refused, METHODS))
-    assert {m for m, no in zip(METHODS, refused, strict=True) if not no} == PUBLIC | allowed
 
 
 def test_every_method_has_a_rule_and_is_tested():
@@ -113,7 +92,7 @@ async def test_over_tls_a_certificate_is_no_token(cluster):
 @pytest.mark.parametrize(
     ("source", "allowed"),
     [
-        ("127.0.0.11", OF_A_JOB),
+        ("127.0.0.11", OF_A_JOB | LAUNCHER),
         ("127.0.0.12", set()),
         ("127.0.0.1", set()),
         ("127.0.9.5", OF_A_JOB | READ | ORDER),
@@ -186,6 +165,18 @@ async def test_service_accounts_speak_for_their_node_or_job(cluster):
     log = cluster.server.log
     assert "operator a/admin (127.0.0.1) called /Recover/StressTest" in log
     assert not any(token[-20:] in log for token in (agent, trainer, viewer, operator, *useless))
+
+
+async def test_a_token_that_names_no_node_speaks_for_that_of_its_pod(cluster):
+    """As before Kubernetes 1.30. Here it names none because its pod had none yet."""
+    daemons = make.Job("a", "old", cluster.a.nodes)
+    token = account_token(cluster, "a", "noded", daemons, bound=False)
+    binding = {"metadata": {"name": "old-noded"}, "target": {"name": "node-a"}}
+    path = "/api/v1/namespaces/a/pods/old-noded/binding"
+    cluster.plane.admin.http.post(path, json=binding).raise_for_status()
+    async with cluster.keys.channel(cluster.tls) as channel:
+        await check_reach(channel, "node-a", AGENT, token)
+        await check_reach(channel, "node-b", set(), token)
 
 
 async def test_reviews_are_shared_kept_and_outlast_an_outage(cluster, monkeypatch):

@@ -1,40 +1,17 @@
 """Each kind of caller against each HTTP route."""
 
 import base64
-import re
-import types
 
 import httpx
 import pytest
-from starlette.routing import Mount
 
-from clusterd.access.addresses import Addresses
-from clusterd.access.authenticator import Authenticator
-from clusterd.access.door import Door
-from clusterd.web.view import StatusView
+from tests.support.reach import PROBES, all_routes, routes_reached
 from tests.support.secured_cluster import account_token
-
-PROBES = {(method, path) for method in ("GET", "HEAD") for path in ("/healthz", "/livez")}
-
-
-def leaves(routes, prefix=""):
-    for route in routes:
-        if isinstance(route, Mount):
-            yield "GET", f"{route.path}/icon.svg"
-        elif inner := getattr(route, "original_router", None):
-            yield from leaves(inner.routes, prefix + route.include_context.prefix)
-        else:
-            path = re.sub(r"\{.*?\}", "1", prefix + route.path)
-            yield from ((method, path) for method in route.methods)
 
 
 @pytest.fixture(scope="module")
 def routes():
-    door = Door(Authenticator(), Addresses(), None, False)
-    app = StatusView(types.SimpleNamespace(standing_by=False), None, door)._app
-    found = set(leaves(app.routes))
-    assert found > {("POST", "/api/v1/pause"), ("GET", "/metrics"), ("GET", "/nodes/1"), *PROBES}
-    return found
+    return all_routes()
 
 
 def reached(cluster, routes, authorization, has_certificate=True):
@@ -46,13 +23,7 @@ def reached(cluster, routes, authorization, has_certificate=True):
         trust_env=False,
         timeout=60,
     ) as client:
-        # No route knows this field, so an order that is let in changes nothing.
-        wrong = {"no": "such"}
-        return {
-            (method, path)
-            for method, path in routes
-            if client.request(method, path, params=wrong, json=wrong).status_code not in (401, 403)
-        }
+        return routes_reached(client, routes)
 
 
 def basic(token):

@@ -97,7 +97,7 @@ def test_a_training_client_recovers_only_its_own_job(server, monkeypatch, tmp_pa
         client.report_fault([8])
         assert client.receive(60).type == "stopTrain"
         token_file.write_text(server.keys.token("viewer", "rotated"))
-        client._patience = 0
+        client._server_timeout = 0
         with pytest.raises(ClientError, match="viewer rotated may not call"):
             client.report_stopped()
     token_file.unlink()
@@ -203,7 +203,10 @@ async def test_certificates_are_replaced_without_a_restart(server, tmp_path):
         ({"token_secrets_file": "missing"}, "cannot read missing"),
         ({"operator_token": " "}, "blank"),
         ({"cleartext": False}, "would have no port"),
-        ({"cleartext": "Pods"}, "needs --platform kubernetes"),
+        ({"managed_secret": "a/b"}, "needs --platform kubernetes"),
+        ({"managed_secret": "b"}, "NAMESPACE/NAME"),
+        ({"report_namespaces": "ops, *"}, "'\\*' is not the name of a namespace"),
+        ({"address": "192.0.2.1", "database": "junk/x.db"}, "cannot make junk/clusterd.secrets"),
         ({"service_accounts": "job=*"}, "needs --platform kubernetes"),
         ({"service_accounts": "admin=a/b"}, "is not ROLE=NAMESPACE/NAME"),
         ({"trusted_callers": "10.0.0.0/8, everyone"}, "'everyone' does not appear"),

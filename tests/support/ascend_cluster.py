@@ -19,6 +19,15 @@ def recoverable(space, nodes, strategies="recover", labels=None, annotations=Non
     return make.Job(space, "job", list(nodes), 2, labels, annotations)
 
 
+def start_noded(admin, node, address, space="mindx-dl"):
+    """The pod of MindCluster's NodeD."""
+    metadata = {"namespace": space, "name": f"noded-{node.name}", "labels": {"app": "noded"}}
+    spec = {"nodeName": node.name, "containers": [{"name": "noded", "image": "noded"}]}
+    admin.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+    status = {"status": {"phase": "Running", "podIP": address}}
+    admin.patch("Pod", space, f"{metadata['name']}/status", status)
+
+
 def published(plane, kind, node):
     """A node's `device`, `switch` or `node` entry, looked for as the scheduler does."""
     for found in plane.admin.items("ConfigMap", "mindx-dl", "mx-consumer-volcano=true"):

@@ -135,9 +135,10 @@ class Release:
         return Workload(self.find("DaemonSet"))
 
     def grant(self, plane):
-        """Applies the accounts, the role and one server pod. Returns the server's kubeconfig."""
+        """Applies accounts, roles, keys and one server pod. Returns the server's kubeconfig."""
         for body in self.objects:
-            if body["kind"] in ("ServiceAccount", "ClusterRole", "ClusterRoleBinding"):
+            is_for_keys = body["metadata"]["name"] == "clusterd-keys"
+            if is_for_keys or body["kind"].startswith(("ServiceAccount", "ClusterRole")):
                 apply(plane, body)
         self.add_server_pod(plane)
         token = account_token(plane, self.server.pod["serviceAccountName"])

@@ -12,7 +12,7 @@ rankTables: v2
 postgres: {secret: clusterd-postgres}
 server: {replicas: 3}
 tls: {secret: clusterd-tls, clientSecret: clusterd-callers}
-tokens: {enabled: true, viewer: [monitoring/prometheus], job: ["*"], secret: clusterd-tokens}
+tokens: {viewer: [monitoring/prometheus], job: ["*"], secret: clusterd-tokens}
 settings: {cleartext: off, isolation_cap: 100%}
 """
 UNUSUAL = """
@@ -46,6 +46,10 @@ CASES = {
     "mindcluster": (None, ("mindcluster",)),
     "replicas": (None, ("replicas",)),
     "mindcluster-replicas": (None, ("mindcluster", "replicas")),
+    "mindcluster-agents": (
+        "{agent: {enabled: true}, settings: {cleartext: off}}",
+        ("mindcluster",),
+    ),
     "secure": (SECURE, ()),
     "unusual": (UNUSUAL, ()),
     "bare": ("{storage: {kind: none}, networkPolicy: {enabled: false}}", ("replicas",)),

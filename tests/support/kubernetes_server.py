@@ -24,7 +24,7 @@ class KubernetesServer(ServerProcess):
 
 
 class ChartServer(ServerProcess):
-    """As the chart runs it. It is started again only for a test that needs other values."""
+    """As the chart runs it, but open. It is started again only for a test with other values."""
 
     def __init__(self, folder, plane):
         super().__init__(folder, (), {})
@@ -37,6 +37,8 @@ class ChartServer(ServerProcess):
             self._values, self.release = values, render(values)
             self.command, env = self.release.server.process(self.folder)
             kubeconfig = self.release.grant(self._plane)
+            for name in ("MANAGED_SECRET", "SERVICE_ACCOUNTS", "CLEARTEXT"):
+                del env[f"CLUSTERD_{name}"]
             self.env = clean_environment() | env | {"KUBECONFIG": str(kubeconfig)}
             self.start()
 

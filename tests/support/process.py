@@ -22,7 +22,8 @@ class ServerProcess:
 
     def __init__(self, folder, arguments, settings, **variables):
         self.folder, self.log_file = folder, folder / f"server-{id(self)}.log"
-        self.command, self.env = [*CLUSTERD, *arguments], clean_environment(**variables)
+        self.command = [*CLUSTERD, *arguments]
+        self.env = clean_environment(XDG_STATE_HOME=str(folder / "state"), **variables)
         self.settings = {"grpc_port": free_port(), "http_port": free_port(), **settings}
         self.grpc = f"127.0.0.1:{self.settings['grpc_port']}"
         self.url = f"http://127.0.0.1:{self.settings['http_port']}"
@@ -61,6 +62,12 @@ class ServerProcess:
         self.kill()
         meanwhile()
         self.start()
+
+    def command_line(self, *arguments, **variables):
+        """Runs a command to its end, as the server's user on its machine."""
+        env = self.env | {"CLUSTERD_HTTP_PORT": str(self.settings["http_port"])} | variables
+        command = [*CLUSTERD, *arguments]
+        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
 
     def get(self, path, **query):
         return loopback.get(self.url + path, params=query or None).raise_for_status().json()

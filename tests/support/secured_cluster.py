@@ -49,17 +49,18 @@ def _registers(stub, job, keys):
     return not (stub.Init(who, metadata=token).code or stub.Register(who, metadata=token).code)
 
 
-def account_token(cluster, space, account, pod_of=None, audience="clusterd"):
+def account_token(cluster, space, account, pod_of=None, audience="clusterd", bound=True):
     """`pod_of` is the job in which a pod that bears the token is made."""
     admin, spec = cluster.plane.admin, {"audiences": [audience]}
     if not admin.get("ServiceAccount", space, account):
         metadata = {"namespace": space, "name": account}
         admin.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
     if pod_of:
-        pod = make.pod(pod_of, 0, name=f"{account}-pod")
+        name = f"{pod_of.name}-{account}"
+        pod = make.pod(pod_of, 0, bound, name)
         pod["spec"]["serviceAccountName"] = account
         pod["metadata"]["annotations"] = {}
         admin.create(pod)
-        spec["boundObjectRef"] = {"apiVersion": "v1", "kind": "Pod", "name": f"{account}-pod"}
+        spec["boundObjectRef"] = {"apiVersion": "v1", "kind": "Pod", "name": name}
     path = f"/api/v1/namespaces/{space}/serviceaccounts/{account}/token"
     return admin.http.post(path, json={"spec": spec}).raise_for_status().json()["status"]["token"]

@@ -140,7 +140,7 @@ def connect_from(source, target):
 
 
 @asynccontextmanager
-async def relay_from(source, target):
+async def relay_from(source, target, connect=connect_from):
     """Gives an address whose connections reach `target` from `source`."""
 
     async def pump(reader, writer):
@@ -152,9 +152,7 @@ async def relay_from(source, target):
 
     async def forward(reader, writer):
         with suppress(asyncio.CancelledError):
-            far_reader, far_writer = await asyncio.open_connection(
-                sock=connect_from(source, target)
-            )
+            far_reader, far_writer = await asyncio.open_connection(sock=connect(source, target))
             await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
 
     server = await asyncio.start_server(forward, "127.0.0.1", 0)
@@ -165,6 +163,9 @@ async def relay_from(source, target):
 
 
 @asynccontextmanager
-async def channel_from(source, target):
-    async with relay_from(source, target) as near, grpc.aio.insecure_channel(near, DIRECT) as made:
+async def channel_from(source, target, connect=connect_from):
+    async with (
+        relay_from(source, target, connect) as near,
+        grpc.aio.insecure_channel(near, DIRECT) as made,
+    ):
         yield made

@@ -175,3 +175,15 @@ def test_a_viewer_signs_in_and_an_order_needs_an_operator(tmp_path, browser):
         dialog.get_by_label("token").fill(keys.token("operator", "night-shift"))
         dialog.locator("#order-send").click()
         expect(page.locator("#notices")).to_contain_text("night-shift", timeout=60_000)
+
+
+def test_the_printed_link_signs_in_and_its_buttons_work(tmp_path, page):
+    with Server(tmp_path, token_secrets_file=Keys(tmp_path).secrets_file) as server:
+        server.add_node("n1")
+        page.goto(server.command_line("dashboard").stdout.strip())
+        expect(page.locator("#pulse")).to_have_text("Live", timeout=60_000)
+        assert page.url == f"{server.url}/"
+        page.get_by_role("button", name="Pause").click()
+        page.get_by_label("Reason").fill("upgrade")
+        page.keyboard.press("Enter")
+        expect(page.locator("#notices")).to_contain_text("upgrade", timeout=60_000)

@@ -1,8 +1,5 @@
 import pytest
-from starlette.requests import Request
 
-from clusterd.web.errors import ApiError
-from clusterd.web.origins import check_write
 from tests.support.server import Server
 from tests.support.status_view import api, items
 
@@ -26,20 +23,6 @@ def test_other_sites_and_proxied_callers_cannot_write(server, headers):
         answer = client.post("/pause", json={}, headers=headers)
     assert answer.status_code == (422 if "Content-Type" in headers else 403)
     assert items(server, "journal", kind="operator") == []
-
-
-@pytest.mark.parametrize(
-    ("peer", "token", "allowed"),
-    [("192.0.2.1", None, True), ("192.0.2.7", None, False), ("192.0.2.7", "secret", True)],
-)
-def test_other_machines_need_a_token(peer, token, allowed):
-    scope = {"client": (peer, 1), "server": ("192.0.2.1", 8080), "type": "http"}
-    request = Request(scope | {"headers": [(b"host", b"192.0.2.1:8080")]})
-    if allowed:
-        check_write(request, bool(token))
-    else:
-        with pytest.raises(ApiError, match="operator_token"):
-            check_write(request, bool(token))
 
 
 def test_once_there_is_a_token_everyone_needs_it(tmp_path):

@@ -17,17 +17,18 @@ def token(
         str, Argument(help="A person, an agent's node, or a job's id or NAMESPACE/NAME.")
     ],
     secrets_file: Annotated[
-        Path,
+        Path | None,
         Option(
             envvar="CLUSTERD_TOKEN_SECRETS_FILE",
             metavar="FILE",
-            help="The server's token_secrets_file.",
+            help="The server's secrets. Default: those of the server on this machine.",
         ),
-    ],
+    ] = None,
     seconds: Annotated[
         float | None,
         options.duration("--for", help="Lapse after this long.", min=1, max=36_600 * DAY),
     ] = None,
+    url: options.Url = None,
     as_json: options.Json = False,
 ) -> None:
     """Print a token for a viewer, an operator, a node's agent or a job."""
@@ -37,11 +38,17 @@ def token(
     from clusterd.access.identity import Identity, Role
     from clusterd.access.tokens import read_keyring
     from clusterd.cli.answers import Token
+    from clusterd.cli.api import Api
 
     if role.lower() not in tuple(Role):
         fail(f"there is no role {role!r}; choose from {', '.join(Role)}", WRONG_USE)
     identity = Identity(Role(role.lower()), name)
     expiry = math.ceil(time.time() + seconds) if seconds else 0
+    if secrets_file is None:
+        if not (server := (api := Api(url)).local_server):
+            cause = f"you run no server with tokens at {api.url} on this machine"
+            fail(f"{cause}; --url names another, and --secrets-file its secrets", WRONG_USE)
+        secrets_file = Path(server.secrets_file)
     try:
         issued = read_keyring(secrets_file).issue(identity, expiry)
     except ValueError as error:

@@ -5,22 +5,26 @@ import os
 from clusterd.cli.wiring import StartError, Wiring, diagnosis, rank_tables, reports
 from clusterd.kube.api import Api
 from clusterd.kube.cluster import Cluster
-from clusterd.kube.credentials import CredentialsError, load_credentials
+from clusterd.kube.credentials import Credentials, CredentialsError, load_credentials
 from clusterd.kube.objects import Pod
 from clusterd.kube.platform import Platform
 from clusterd.kube.pod_logs import PodLogs
 from clusterd.kube.replicas import FencedApi, take_leader_label
+from clusterd.settings import Settings
+
+
+async def credentials_of(settings: Settings) -> Credentials:
+    environ = {"KUBECONFIG": str(settings.kubeconfig)} if settings.kubeconfig else os.environ
+    try:
+        return await load_credentials(environ)
+    except CredentialsError as error:
+        raise StartError(str(error)) from None
 
 
 async def attach(wiring: Wiring) -> Cluster:
     """An API server that is away stops nothing: the watches wait for it."""
-    settings = wiring.settings
-    environ = {"KUBECONFIG": str(settings.kubeconfig)} if settings.kubeconfig else os.environ
-    try:
-        credentials = await load_credentials(environ)
-    except CredentialsError as error:
-        raise StartError(str(error)) from None
-    leadership = wiring.leadership
+    settings, leadership = wiring.settings, wiring.leadership
+    credentials = await credentials_of(settings)
     api = FencedApi(credentials, leadership) if leadership.is_contested else Api(credentials)
     cluster = Cluster(api, wiring.engine, settings.kubernetes_write_rate)
     platform = Platform(

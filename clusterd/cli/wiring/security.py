@@ -1,14 +1,18 @@
 """Certificates, tokens and limits, from the settings to the ports."""
 
 import logging
+import socket
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from clusterd.access.addresses import Addresses, read_networks
+from clusterd.access.addresses import Addresses, is_loopback, read_networks
 from clusterd.access.authenticator import Authenticator
 from clusterd.access.certificates import Certificates, watch_server
 from clusterd.access.door import Door
 from clusterd.access.identity import read_accounts
-from clusterd.access.tokens import read_keyring
+from clusterd.access.local_server import LocalServer, announced
+from clusterd.access.refusals import Refusals
+from clusterd.access.tokens import make_secrets_file, read_keyring
 from clusterd.access.watched import Watched
 from clusterd.cli.wiring import StartError, Wiring
 from clusterd.core.events import ProblemSeen
@@ -26,11 +30,8 @@ log = logging.getLogger(__name__)
 class Security:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        if settings.platform != "kubernetes":
-            if settings.service_accounts:
-                raise StartError("service_accounts needs --platform kubernetes")
-            if settings.cleartext == "pods":
-                raise StartError("cleartext=pods needs --platform kubernetes")
+        if settings.service_accounts and settings.platform != "kubernetes":
+            raise StartError("service_accounts needs --platform kubernetes")
         self.certificates: Watched[Certificates] | None = None
         self.authenticator = Authenticator()
         try:
@@ -38,42 +39,65 @@ class Security:
         except ValueError as error:
             raise StartError(str(error)) from None
         self.addresses = Addresses(settings.address, read_networks(settings.trusted_callers or ""))
-        self._scopes = Scopes()
-        pods_only = settings.cleartext == "pods"
-        policy = Policy(self.authenticator, self.addresses, self._scopes, pods_only)
-        self.guard = Guard(policy, settings.call_rate, has_tls=bool(self.certificates))
+        self._refusals, pods_only = Refusals(), settings.cleartext == "pods"
+        self._policy = Policy(self.authenticator, self.addresses, Scopes(), pods_only)
+        self._is_closed = pods_only or self.authenticator.knows_every_role
+        self.guard = Guard(
+            self._policy, self._refusals, settings.call_rate, bool(self.certificates)
+        )
         of_http = self.certificates if settings.http_tls else None
-        self.door = Door(self.authenticator, self.addresses, of_http, settings.anonymous_view)
+        self.door = Door(
+            self.authenticator, self.addresses, of_http, settings.anonymous_view, self._refusals
+        )
 
     def _read_files(self) -> None:
         settings = self._settings
         if settings.tls_cert_file and settings.tls_key_file:
             files = settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file
             self.certificates = watch_server(*files)
-        if path := settings.token_secrets_file:
+        if path := settings.secrets_file:
+            if not settings.token_secrets_file:
+                make_secrets_file(path)
             self.authenticator.keyring = Watched([path], lambda: read_keyring(path))
         if settings.operator_token:
             # A secret that is read from a file often ends in a line break.
             self.authenticator.operator_token = settings.operator_token.get_secret_value().strip()
 
     def attach(self, wiring: Wiring) -> None:
-        wiring.engine.listen(self._scopes.hear)
+        wiring.engine.listen(self._policy.scopes.hear)
+        if self._is_closed:
+            self._refusals.listeners.append(lambda *seen: wiring.engine.post(ProblemSeen(*seen)))
         for watched in (self.certificates, self.authenticator.keyring):
             if watched:
                 _follow(wiring, watched)
 
     def attach_cluster(self, cluster: "Cluster") -> None:
-        from clusterd.kube.accounts import PodAddresses, ServiceAccounts
+        from clusterd.kube.accounts import ServiceAccounts
+        from clusterd.kube.pod_addresses import PodAddresses
 
         if accounts := self._settings.service_accounts:
             self.authenticator.accounts = ServiceAccounts(cluster, read_accounts(accounts))
-        if self._settings.cleartext == "pods":
-            self._scopes.pods = PodAddresses(cluster)
+        if self._is_closed and self._settings.cleartext != "off":
+            self._policy.pods = PodAddresses(cluster)
+
+    def announce(self, listeners: list[socket.socket], until_the_end: ExitStack) -> None:
+        """To the commands of this user on this machine."""
+        if not (path := self._settings.secrets_file):
+            return
+        server = LocalServer(str(path.absolute()), bool(self.door.certificates))
+        try:
+            for listener in listeners:
+                until_the_end.enter_context(announced(server, *listener.getsockname()[:2]))
+        except (OSError, ValueError) as error:
+            log.warning("commands on this machine will need CLUSTERD_TOKEN: %s", error)
 
     def say_what_is_open(self) -> None:
-        level = logging.INFO if self._settings.address in ("127.0.0.1", "::1") else logging.WARNING
+        level = logging.INFO if is_loopback(self._settings.address) else logging.WARNING
         for line in (*self._open_over_grpc(), *self._open_over_http()):
             log.log(level, "open: %s", line)
+        if path := self._settings.secrets_file:
+            hint = "`clusterd dashboard` prints a link that signs in"
+            log.info("tokens come from %s; %s", path.absolute(), hint)
 
     def _open_over_grpc(self) -> list[str]:
         settings, tokens, lines = self._settings, self.authenticator, []
@@ -83,8 +107,9 @@ class Security:
         if settings.cleartext == "open":
             acts = "speak for any job, and read all" if tokens.knows_every_role else everything
             lines.append(f"on the cleartext gRPC port, anyone may {acts}")
-        elif settings.cleartext == "pods":
-            lines.append("on the cleartext gRPC port, a job's pods may speak for it")
+        elif self._policy.pods:
+            speakers = "a job's pods may speak for it, and NodeD for its node"
+            lines.append(f"on the cleartext gRPC port, {speakers}")
         if settings.cleartext != "off" and settings.trusted_callers:
             lines.append(f"{settings.trusted_callers} may call all of MindCluster's methods there")
         if self.certificates and not tokens.knows_every_role:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from clusterd.access.refusals import Refusals, Remedy
 from clusterd.core.effects import CaughtUp, Effect, NodeChanged, NodeForgotten
-from clusterd.core.events import Assertion, PublicFaultsSent
+from clusterd.core.events import Assertion, ProblemSeen, PublicFaultsSent
 from clusterd.core.faults import PublicFault
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.kube.api import CONFIG_MAPS
@@ -64,7 +64,7 @@ class PublicFaultMaps:
         self._left_over: list[ConfigMap] = []
         self._waiting: deque[ConfigMap] = deque()
         self._namespaces, self._refusals = {*_SYSTEM_NAMESPACES, *namespaces}, Refusals()
-        self._refusals.listeners.append(cluster.problems.set)
+        self._refusals.listeners.append(lambda *problem: engine.post(ProblemSeen(*problem)))
         selection = Selection(CONFIG_MAPS, labels="mc-consumer-publicfault=true")
         self._messages = cluster.watch(selection, ConfigMap, keep=self._counts)
         self._messages.listen(self._message_changed)

@@ -14,14 +14,17 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import Connection
 
+from clusterd.access.identity import Role
+from clusterd.access.tokens import SIGN_IN
 from clusterd.store import queries
 from clusterd.web import filters, present
 from clusterd.web.backend import Backend
 from clusterd.web.costs import CostsAsked
 from clusterd.web.dashboard import pages, reference
 from clusterd.web.dashboard.render import link, render
-from clusterd.web.errors import Error
+from clusterd.web.errors import ApiError, Code, Error
 from clusterd.web.feed import Feed
+from clusterd.web.guard import cookie_name
 from clusterd.web.reads import LISTS, Number
 
 M = TypeVar("M", bound=BaseModel)
@@ -88,8 +91,20 @@ def _add_list(router: APIRouter, shown: _Pages, name: str) -> None:
         return await shown.show(request, name, lambda db: pages.listing(db, asked))
 
 
+async def sign_in(request: Request, token: str = "") -> Response:
+    """The guard has checked the token."""
+    response, identity = RedirectResponse("/", 303), request.state.identity
+    if token and identity:
+        if identity.role is not Role.VIEWER:  # the host's other ports get the cookie too
+            raise ApiError(Code.INVALID, "a link takes a viewer's token", "token")
+        secure = request.scope["scheme"] == "https"
+        response.set_cookie(cookie_name(request), token, httponly=True, secure=secure)
+    return response
+
+
 def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None:
     router, shown = APIRouter(include_in_schema=False), _Pages(backend, feed, asks_token)
+    router.add_api_route(SIGN_IN, sign_in)
     for name in LISTS:
         _add_list(router, shown, name)
 

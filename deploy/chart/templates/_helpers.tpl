@@ -22,8 +22,16 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{ if and .Values.tls.secret .Values.tls.http }}https{{ else }}http{{ end }}
 {{- end }}
 
+{{- define "clusterd.cleartext" -}}
+{{ include "clusterd.mode" (dig "cleartext" "pods" .Values.settings) | lower }}
+{{- end }}
+
 {{- define "clusterd.hasCleartext" -}}
-{{ if ne (include "clusterd.mode" (dig "cleartext" "open" .Values.settings) | lower) "off" }}true{{ end }}
+{{ if ne (include "clusterd.cleartext" .) "off" }}true{{ end }}
+{{- end }}
+
+{{- define "clusterd.makesKeys" -}}
+{{ if not (and .Values.tls.secret .Values.tokens.secret) }}true{{ end }}
 {{- end }}
 
 {{- define "clusterd.claim" -}}
@@ -58,27 +66,27 @@ platform: kubernetes
 reschedule: {{ include "clusterd.mode" .Values.reschedule | quote }}
 rank_tables: {{ include "clusterd.mode" .Values.rankTables | quote }}
 job_dir: /var/lib/clusterd/info
-{{- if not (include "clusterd.hasCleartext" .) }}
-cleartext: "off"
+cleartext: {{ include "clusterd.cleartext" . | quote }}
+{{- if include "clusterd.makesKeys" . }}
+managed_secret: {{ .Release.Namespace }}/clusterd-keys
 {{- end }}
+{{- /* No browser would trust a certificate that the server has made. */}}
+http_tls: {{ eq (include "clusterd.httpScheme" .) "https" }}
 {{- if not .Values.postgres.secret }}
 database: /var/lib/clusterd/clusterd.db
 {{- end }}
 {{- if .Values.tls.secret }}
 tls_cert_file: /etc/clusterd/tls/tls.crt
 tls_key_file: /etc/clusterd/tls/tls.key
-http_tls: {{ .Values.tls.http }}
 {{- end }}
 {{- if .Values.tls.clientSecret }}
 tls_client_ca_file: /etc/clusterd/callers/ca.crt
 {{- end }}
-{{- if .Values.tokens.enabled }}
 {{- $accounts := list (printf "agent=%s/clusterd-noded" .Release.Namespace) }}
 {{- range $role := list "viewer" "operator" "job" }}
 {{- range get $.Values.tokens $role }}{{ $accounts = append $accounts (printf "%s=%s" $role .) }}{{ end }}
 {{- end }}
 service_accounts: {{ join "," $accounts | quote }}
-{{- end }}
 {{- if .Values.tokens.secret }}
 token_secrets_file: /etc/clusterd/tokens/secrets
 {{- end }}
@@ -101,12 +109,6 @@ token_secrets_file: /etc/clusterd/tokens/secrets
 {{- end }}
 {{- if and $v.tls.clientSecret (not $v.tls.secret) }}
 {{- fail "tls.clientSecret needs tls.secret" }}
-{{- end }}
-{{- if not (or (include "clusterd.hasCleartext" .) $v.tls.secret) }}
-{{- fail "with settings.cleartext=off, gRPC needs tls.secret" }}
-{{- end }}
-{{- if and (not $v.tokens.enabled) (or $v.tokens.secret $v.tokens.viewer $v.tokens.operator $v.tokens.job) }}
-{{- fail "the other values under tokens need tokens.enabled=true" }}
 {{- end }}
 {{- if and $v.monitoring.alerts (not $v.monitoring.scrape) }}
 {{- fail "monitoring.alerts needs monitoring.scrape, or ClusterdDown would always fire" }}

@@ -49,7 +49,7 @@ spec:
           command: [/usr/local/bin/clusterd]
           args:
             - noded
-            - --server=clusterd-grpc-svc.{{ .Release.Namespace }}.svc
+            - --server={{ $v.grpcService.create | ternary "clusterd-grpc-svc" "clusterd-agents" }}.{{ .Release.Namespace }}.svc
             - --host-root=/host
             - --state-dir=/var/lib/clusterd-noded
             - --kubelet-socket=/var/lib/kubelet/pod-resources/kubelet.sock
@@ -63,16 +63,13 @@ spec:
             # NVIDIA's runtime then brings in NVML. No GPU is taken from the scheduler.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
-            {{- if $v.tls.secret }}
             - {name: CLUSTERD_CA_FILE, value: /etc/clusterd/authority/ca.crt}
-            {{- end }}
+            - {name: CLUSTERD_SERVER_NAME, value: clusterd-grpc-svc.{{ .Release.Namespace }}.svc}
             {{- if $v.tls.clientSecret }}
             - {name: CLUSTERD_CERT_FILE, value: /etc/clusterd/tls/tls.crt}
             - {name: CLUSTERD_KEY_FILE, value: /etc/clusterd/tls/tls.key}
             {{- end }}
-            {{- if $v.tokens.enabled }}
             - {name: CLUSTERD_TOKEN_FILE, value: /etc/clusterd/token/token}
-            {{- end }}
           resources: {{- toYaml $v.agent.resources | nindent 12 }}
           securityContext:
             privileged: true # for /dev/kmsg, the accelerators and the BMC
@@ -86,15 +83,11 @@ spec:
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: site, mountPath: /etc/clusterd/site, readOnly: true}
             - {name: tmp, mountPath: /tmp}
-            {{- if $v.tls.secret }}
             - {name: authority, mountPath: /etc/clusterd/authority, readOnly: true}
-            {{- end }}
             {{- if $v.tls.clientSecret }}
             - {name: tls, mountPath: /etc/clusterd/tls, readOnly: true}
             {{- end }}
-            {{- if $v.tokens.enabled }}
             - {name: token, mountPath: /etc/clusterd/token, readOnly: true}
-            {{- end }}
             {{- with $v.agent.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: host
@@ -107,19 +100,20 @@ spec:
           configMap: {name: clusterd-noded}
         - name: tmp
           emptyDir: {}
-        {{- with $v.tls.secret }}
         - name: authority
+          {{- with $v.tls.secret }}
           secret: {secretName: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}
-        {{- end }}
+          {{- else }}
+          # The kubelet holds the pod back until the server has put the key there.
+          configMap: {name: clusterd-keys, items: [{key: ca.crt, path: ca.crt}]}
+          {{- end }}
         {{- with $v.tls.clientSecret }}
         - name: tls
           secret: {secretName: {{ quote . }}, defaultMode: 256} # 0400
         {{- end }}
-        {{- if $v.tokens.enabled }}
         - name: token
           projected:
             sources:
               - serviceAccountToken: {audience: clusterd, path: token}
-        {{- end }}
         {{- with $v.agent.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
 {{- end }}

@@ -12,6 +12,10 @@ spec:
     matchLabels: {{- include "clusterd.selector" "status-view" | nindent 6 }}
   endpoints:
     {{- $endpoint := dict "port" "http" "scheme" (include "clusterd.httpScheme" .) }}
+    {{- $own := pick .Values.monitoring.endpoint "authorization" "basicAuth" "bearerTokenFile" "bearerTokenSecret" "oauth2" }}
+    {{- if not (or $own .Values.tokens.secret) }}
+    {{- $_ := set $endpoint "authorization" (dict "credentials" (dict "name" "clusterd-keys" "key" "metrics-token")) }}
+    {{- end }}
     {{- merge $endpoint .Values.monitoring.endpoint | list | toYaml | nindent 4 }}
 {{- end }}
 {{- if .Values.monitoring.alerts }}

@@ -14,9 +14,7 @@ spec:
         {{- if include "clusterd.hasCleartext" . }}
         - port: 8899
         {{- end }}
-        {{- if .Values.tls.secret }}
         - port: 8898
-        {{- end }}
       {{- with .Values.networkPolicy.grpcFrom }}
       from:
         - podSelector:

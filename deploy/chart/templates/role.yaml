@@ -55,12 +55,10 @@ rules:
     resources: [pods/log]
     verbs: [get]
   {{- end }}
-  {{- if .Values.tokens.enabled }}
   # Callers' service account tokens.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

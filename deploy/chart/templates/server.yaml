@@ -58,6 +58,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - {name: XDG_STATE_HOME, value: /run/clusterd}
             {{- range $name, $value := mergeOverwrite (deepCopy $v.settings) (include "clusterd.settings" . | fromYaml) }}
             - name: CLUSTERD_{{ upper $name }}
               {{- /* The kubelet would expand $(NAME), and reads $$ as $. */}}
@@ -75,9 +76,7 @@ spec:
             {{- if include "clusterd.hasCleartext" . }}
             - {name: grpc, containerPort: 8899}
             {{- end }}
-            {{- if $v.tls.secret }}
             - {name: grpc-tls, containerPort: 8898}
-            {{- end }}
             - {name: http, containerPort: 8080}
           startupProbe:
             httpGet: {path: /livez, port: http, scheme: {{ $scheme }}}
@@ -102,6 +101,7 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /var/lib/clusterd}
             - {name: tmp, mountPath: /tmp}
+            - {name: private, mountPath: /run/clusterd}
             {{- if $v.tls.secret }}
             - {name: tls, mountPath: /etc/clusterd/tls, readOnly: true}
             {{- end }}
@@ -123,6 +123,8 @@ spec:
           {{- end }}
         - name: tmp
           emptyDir: {}
+        - name: private
+          emptyDir: {medium: Memory}
         {{- with $v.tls.secret }}
         - name: tls
           secret: {secretName: {{ quote . }}, defaultMode: 288} # 0440

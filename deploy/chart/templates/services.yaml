@@ -29,7 +29,22 @@ spec:
     {{- if include "clusterd.hasCleartext" . }}
     - {name: grpc, port: 8899}
     {{- end }}
-    {{- if .Values.tls.secret }}
     - {name: grpc-tls, port: 8898}
+{{- else if .Values.agent.enabled }}
+---
+# MindCluster's Service has no port for TLS.
+apiVersion: v1
+kind: Service
+metadata:
+  name: clusterd-agents
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "clusterd.selector" "server" | nindent 4 }}
+spec:
+  selector:
+    {{- include "clusterd.selector" "server" | nindent 4 }}
+    {{- if .Values.postgres.secret }}
+    clusterd/leader: "true"
     {{- end }}
+  ports:
+    - {name: grpc-tls, port: 8898}
 {{- end }}

@@ -40,6 +40,11 @@ async function post(form) {
 }
 
 export function takeOrders(refresh) {
+  // From the link of `clusterd dashboard`.
+  if (location.hash.startsWith("#token=")) {
+    remember("sessionStorage", "token", location.hash.slice("#token=".length));
+    history.replaceState(null, "", location.pathname + location.search);
+  }
   document.addEventListener("click", (event) => {
     const button = event.target.closest("[data-order]");
     if (button) open(button);
