@@ -8,6 +8,7 @@ from datetime import datetime
 import aiohttp
 from prometheus_client import Counter
 from pydantic import BaseModel, Field
+from yarl import URL
 
 from clusterd.bounds import clean_text
 from clusterd.core.effects import Effect, IncidentChanged
@@ -29,6 +30,8 @@ LONGEST_RETRY = 60
 MAX_AGE = 86400
 # These refuse the message itself, which must then not hold up the later ones.
 _NEVER_ACCEPTED = (400, 413, 422)
+# Teams Workflows accepts any body, and then shows nothing unless it holds a card.
+TEAMS_HOSTS = (".logic.azure.com", ".logic.azure.us", ".api.powerplatform.com")
 # Chat tools read mentions, links and code in these.
 _PLAIN = str.maketrans("<>@[]`", "\u2039\u203a\uff20()'")
 
@@ -68,6 +71,25 @@ def message(news: News, due: Due) -> Message:
     )
 
 
+def body(told: Message, url: str) -> dict[str, object]:
+    """A card comes beside the fields, since other flows on those hosts may read them."""
+    fields: dict[str, object] = told.model_dump(mode="json")
+    if not (URL(url).host or "").endswith(TEAMS_HOSTS):
+        return fields
+    card = {
+        "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
+        "type": "AdaptiveCard",
+        "version": "1.2",
+        "body": [{"type": "TextBlock", "text": told.text, "wrap": True}],
+    }
+    attachment = {
+        "contentType": "application/vnd.microsoft.card.adaptive",
+        "contentUrl": None,
+        "content": card,
+    }
+    return fields | {"type": "message", "attachments": [attachment]}
+
+
 class Webhook:
     def __init__(self, backend: Backend, url: str, attempts: Counter, started: float) -> None:
         self._backend, self._url, self._attempts = backend, url, attempts
@@ -81,7 +103,7 @@ class Webhook:
 
     async def run(self) -> None:
         timeout = aiohttp.ClientTimeout(TIMEOUT)
-        async with aiohttp.ClientSession(timeout=timeout) as session:
+        async with aiohttp.ClientSession(timeout=timeout, trust_env=True) as session:
             begun = False
             while True:
                 self._changed.clear()
@@ -122,7 +144,7 @@ class Webhook:
     async def _send(self, session: aiohttp.ClientSession, told: Message) -> None:
         try:
             async with session.post(
-                self._url, json=told.model_dump(mode="json"), allow_redirects=False
+                self._url, json=body(told, self._url), allow_redirects=False
             ) as response:
                 status, problem = response.status, f"it answered {response.status}"
         except (aiohttp.ClientError, OSError, ValueError) as error:
