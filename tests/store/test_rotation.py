@@ -109,6 +109,7 @@ def test_incidents_and_the_audit_trail_outlast_rotation_until_their_own_retentio
     jobs.post(events.Pause("ana", "upgrade"), events.Resume("ana", ""))
     jobs.fault("E1")
     jobs.fault()
+    jobs.wait(HOUR)  # a node's incident ends once it has been quiet
     jobs.fault("open")
     jobs.run(names(3))
     everything = jobs.history()
@@ -147,8 +148,9 @@ def test_a_quiet_cluster_rotates_old_rows_once_a_day(cluster):
     jobs = cluster()
     for _ in range(30):
         jobs.fault("E1")
-        jobs.now += 2 * HOUR
+        jobs.wait(HOUR)
         jobs.fault()
+        jobs.wait(HOUR)
     jobs.now += 90 * DAY - 60 * HOUR
     for _ in range(60):
         jobs.sweep(after=HOUR)

@@ -61,6 +61,11 @@ class ShortJobs:
         self.post(events.FaultsReported("node", "plugin", Report(faults)))
         self.commit()
 
+    def wait(self, seconds):
+        self.now += seconds
+        self.post()
+        self.commit()
+
     def sweep(self, after=0):
         self.now += after
         return self.rotation.sweep(self.now)
