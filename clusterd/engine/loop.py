@@ -16,11 +16,12 @@ from clusterd.core.events import (
     Reply,
     Request,
     Stalled,
+    Status,
     StoreLost,
 )
 from clusterd.core.machine import Core
 from clusterd.core.records import Snapshot
-from clusterd.engine import backlog, relay, texts
+from clusterd.engine import answers, backlog, relay, texts
 from clusterd.engine.clock import Clock
 from clusterd.engine.inbox import Inbox, Queued
 from clusterd.engine.leadership import Leadership
@@ -58,6 +59,7 @@ class Engine:
         self._problems: dict[str, ProblemSeen] = {}  # all that a standby keeps of its events
         self._listeners: list[Callable[[Effect], None]] = []
         self._held: deque[Effect] = deque()
+        self._unanswered = answers.Unanswered()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="commit")
         self._work = asyncio.Event()
         self._store_by = math.inf
@@ -104,7 +106,8 @@ class Engine:
             return await relay.pass_on(self._tray, request)
         if self._closing:
             raise UnavailableError("the server is stopping")
-        if self._commit_error or not self._leadership.holds():
+        is_kept = isinstance(request, answers.REPORTS) and not self.standing_by
+        if not is_kept and (self._commit_error or not self._leadership.holds()):
             raise UnavailableError(self.store_error or _NOT_LEADING)
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._inbox.add((request, reply))
@@ -146,16 +149,14 @@ class Engine:
         if timer:
             timer.cancel()
 
-    def _next_batch(self, now: float) -> list[Queued]:
-        batch = self._inbox.take()
-        # Without the lease reports are refused too, so no deadline may pass, commit or no commit.
+    def _admit(self, batch: list[Queued], now: float) -> list[Queued]:
+        # Without the lease no signal goes out, so no deadline may pass, commit or no commit.
         if not (self._commit_error or self._leadership.holds()):
             self._lose_store(self._leadership.error or _NOT_LEADING)
         was_lost = self._core.world.store_lost
         if self._commit_error:
-            self._refuse(batch)
             news: list[Queued] = [] if was_lost else [(StoreLost(), None)]
-            return news + [queued for queued in batch if queued[1] is None]
+            return news + [queued for queued in batch if not self._refuses(*queued)]
         if was_lost:
             batch.insert(0, (Stalled(), None))
         elif now - self._core.next_deadline > STALL:
@@ -164,12 +165,16 @@ class Engine:
         return batch
 
     async def _turn(self) -> None:
+        batch = self._inbox.take()
+        # What the core has taken cannot be taken back, so the database is tried first.
+        if not self._commit_error and any(isinstance(one, answers.ORDERS) for one, _ in batch):
+            await self._commit(0)
         if step := self._clock.follow_system():
             now = self._clock()
             self._core.set_clock(now - step, now)
             self._store_by += step
         now = self._clock()
-        batch = self._next_batch(now)
+        batch = self._admit(batch, now)
         output = self._core.step((event for event, _ in batch), now)
         for error in output.errors:
             log.error("internal error", exc_info=error)
@@ -181,11 +186,9 @@ class Engine:
         else:
             self._held += output.effects
         self._release()
-        if self._commit_error:
-            self._refuse(batch)
         for (_, future), reply in zip(batch, output.replies, strict=True):
             if future and reply and not future.done():
-                future.set_result(reply)
+                self._answer(future, reply)
         if self._clock() >= self._store_by and await self._commit(OBSERVED_ROWS):
             self._release()
         if backlog.is_empty(changes) and not self._commit_error:
@@ -218,10 +221,18 @@ class Engine:
             log.error("%s; no job moves meanwhile", why)
         self._commit_error, self._store_by = why, self._clock() + STORE_RETRY
 
-    def _refuse(self, batch: list[Queued]) -> None:
-        for _, future in batch:
-            if future and not future.done():
-                future.set_exception(UnavailableError(self._commit_error))
+    def _refuses(self, event: Event, future: "asyncio.Future[Reply] | None") -> bool:
+        if future is None or isinstance(event, answers.REPORTS):
+            return False
+        if not future.done():
+            future.set_exception(UnavailableError(self._commit_error))
+        return True
+
+    def _answer(self, future: "asyncio.Future[Reply]", reply: Reply) -> None:
+        if self._commit_error and reply.status is Status.OK:
+            self._unanswered.add(future, reply, self._commit_error)
+        else:
+            future.set_result(reply)
 
     def _release(self) -> None:
         while self._held and not self._commit_error:
@@ -230,6 +241,8 @@ class Engine:
                 self._tell(self._held.popleft())
             else:
                 self._lose_store(self._leadership.error or _NOT_LEADING)
+        if not self._commit_error:
+            self._unanswered.answer_all()
 
     def _hold(self, effects: list[Effect]) -> None:
         """Keeps effects for when the store is back, but for those that need none."""

@@ -9,7 +9,14 @@ from clusterd.core.records import Changes, Snapshot
 
 
 class UnavailableError(Exception):
-    """The request was not stored, so it is not acknowledged. The caller should try again."""
+    """The request is not acknowledged. Unless it is pending, it will never be carried out."""
+
+
+class PendingError(UnavailableError):
+    """The request may yet be carried out."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(f"pending: {why}")
 
 
 class Port(Protocol):
@@ -39,4 +46,4 @@ class Ledger(Protocol):
     def load(self) -> Snapshot: ...
 
     def commit(self, changes: Changes) -> None:
-        """All or nothing, and safe to repeat."""
+        """All or nothing, and safe to repeat. Even with no changes, it writes."""

@@ -7,17 +7,23 @@ import asyncio
 import contextlib
 from typing import Protocol
 
-from clusterd.core.events import OperatorRequest, Reply
-from clusterd.engine.port import Port, StoreError, UnavailableError
+from clusterd.core.events import OperatorRequest, Reply, Status
+from clusterd.engine.port import PendingError, Port, StoreError, UnavailableError
 
 PERIOD = 0.25
 PATIENCE = 5
+
+_LOOK = "the journal will tell whether it was carried out"
 
 
 class Tray(Protocol):
     """Its methods block, and may raise StoreError."""
 
-    def put(self, request: OperatorRequest) -> int: ...
+    def put(self, request: OperatorRequest) -> int:
+        """Raises PendingError if it cannot tell whether the request is there."""
+
+    def withdraw(self, number: int) -> bool:
+        """False if it has been taken."""
 
     def take(self, max_age: float) -> list[tuple[int, OperatorRequest]]:
         """Each request is given out once."""
@@ -28,20 +34,43 @@ class Tray(Protocol):
 
 
 async def pass_on(tray: Tray, request: OperatorRequest) -> Reply:
+    """It fails only if the leader can no longer take it."""
     try:
-        number = await asyncio.to_thread(tray.put, request)
-        for _ in range(int((PATIENCE + 1) / PERIOD)):
-            await asyncio.sleep(PERIOD)
-            if reply := await asyncio.to_thread(tray.reply, number):
-                return reply
+        number = await asyncio.wait_for(asyncio.to_thread(tray.put, request), PATIENCE)
     except StoreError as error:
         raise UnavailableError(str(error)) from None
-    raise UnavailableError("the leading server did not answer")
+    except TimeoutError:
+        raise PendingError(f"the database does not answer; {_LOOK}") from None
+    with contextlib.suppress(TimeoutError):
+        return await asyncio.wait_for(_reply(tray, number), PATIENCE + 1)
+    with contextlib.suppress(StoreError, TimeoutError):
+        if await asyncio.wait_for(asyncio.to_thread(tray.withdraw, number), PATIENCE):
+            raise UnavailableError("the leading server did not answer")
+    raise PendingError(f"the leading server may have taken it, but has not answered; {_LOOK}")
+
+
+async def _reply(tray: Tray, number: int) -> Reply:
+    while True:
+        await asyncio.sleep(PERIOD)
+        with contextlib.suppress(StoreError):
+            if reply := await asyncio.to_thread(tray.reply, number):
+                return reply
+
+
+async def _carry_out(tray: Tray, engine: Port, number: int, request: OperatorRequest) -> None:
+    try:
+        reply = await engine.ask(request)
+    except PendingError:
+        return  # the standby says so in time
+    except UnavailableError as error:
+        reply = Reply(Status.LOADING, str(error))
+    with contextlib.suppress(StoreError):
+        await asyncio.to_thread(tray.answer, number, reply)
 
 
 async def serve(tray: Tray, engine: Port) -> None:
     while True:
         await asyncio.sleep(PERIOD)
-        with contextlib.suppress(StoreError, UnavailableError):  # the standby says so in time
-            for number, request in await asyncio.to_thread(tray.take, PATIENCE):
-                await asyncio.to_thread(tray.answer, number, await engine.ask(request))
+        with contextlib.suppress(StoreError):
+            taken = await asyncio.to_thread(tray.take, PATIENCE)
+            await asyncio.gather(*(_carry_out(tray, engine, *one) for one in taken))

@@ -25,9 +25,10 @@ from sqlalchemy import (
     table,
 )
 from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.exc import DBAPIError
 
-from clusterd.core.events import OperatorRequest, Reply
-from clusterd.engine.port import StoreError
+from clusterd.core.events import OperatorRequest, Reply, Status
+from clusterd.engine.port import PendingError, StoreError
 from clusterd.store.database import LOCK_WAIT, translated_errors
 from clusterd.store.tables import Id, metadata
 
@@ -87,6 +88,13 @@ def _fence(term: int) -> Executable:
     return ours.with_for_update(read=True, key_share=True)
 
 
+def is_led(database: Engine) -> bool:
+    if database.dialect.name != "postgresql":
+        return False
+    with _single_statements(database) as connection:
+        return bool(connection.scalar(select(lease.c.expires > _NOW)))
+
+
 class SqlLease:
     def __init__(self, database: Engine, holder: str, seconds: float) -> None:
         """`holder` names a port that this process has bound, so an earlier holder of it is dead."""
@@ -135,14 +143,32 @@ class SqlTray:
         with _single_statements(self._database) as connection:
             connection.execute(rows.delete().where(rows.c.at < _NOW - _KEPT))
             adding = rows.insert().values(at=_NOW, request=text, taken=False)
-            return int(connection.execute(adding.returning(rows.c.id)).scalar_one())
+            try:
+                return int(connection.execute(adding.returning(rows.c.id)).scalar_one())
+            except DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+                why = "the database hung up; the journal will tell whether it was carried out"
+                raise PendingError(why) from None
+
+    def withdraw(self, number: int) -> bool:
+        rows = passed_requests
+        leaving = rows.delete().where(rows.c.id == number, ~rows.c.taken)
+        with _single_statements(self._database) as connection:
+            return bool(connection.execute(leaving).rowcount)
 
     def take(self, max_age: float) -> list[tuple[int, OperatorRequest]]:
         rows = passed_requests
         taking = rows.update().where(~rows.c.taken, rows.c.at > _NOW - max_age).values(taken=True)
         with _single_statements(self._database) as connection:
             taken = connection.execute(taking.returning(rows.c.id, rows.c.request)).all()
-        return [(number, _ANY_REQUEST.decode(text)) for number, text in sorted(taken)]
+        requests = []
+        for number, text in sorted(taken):
+            try:
+                requests.append((number, _ANY_REQUEST.decode(text)))
+            except msgspec.DecodeError as error:  # the standby may be of a later release
+                self.answer(number, Reply(Status.INVALID, f"the leader cannot read it: {error}"))
+        return requests
 
     def answer(self, number: int, reply: Reply) -> None:
         rows, text = passed_requests, msgspec.json.encode(reply).decode()

@@ -9,9 +9,9 @@ from clusterd.core.nodes import NodeFacts
 from clusterd.core.pods import JobSpec, Pod, PodPhase
 from clusterd.core.policy import Policy, Strategy
 from clusterd.core.signals import FaultType
-from clusterd.engine import inbox, loop
+from clusterd.engine import answers, inbox, loop
 from clusterd.engine.leadership import Leadership
-from clusterd.engine.port import StoreError, UnavailableError
+from clusterd.engine.port import PendingError, StoreError, UnavailableError
 from tests.support.json_ledger import JsonLedger
 
 REPORT = events.FaultReport("job", ((1, FaultType.OTHER),))
@@ -19,11 +19,16 @@ REPORT = events.FaultReport("job", ((1, FaultType.OTHER),))
 
 class Ledger(JsonLedger):
     broken = False
+    nearly_full = False  # only an empty commit works
+    answers_lost = 0  # commits that work, but seem not to
 
     def commit(self, changes):
-        if self.broken:
+        if self.broken or (self.nearly_full and changes.entries):
             raise StoreError("the disk is full")
         super().commit(changes)
+        if self.answers_lost and changes.entries:
+            self.answers_lost -= 1
+            raise StoreError("the connection broke")
 
 
 class Rig:
@@ -54,7 +59,8 @@ class Rig:
 
 
 @pytest.fixture
-async def rig(request):
+async def rig(request, monkeypatch):
+    monkeypatch.setattr(answers, "PENDING_WAIT", 0.01)
     rig = Rig(getattr(request, "param", Leadership)())
     running = asyncio.create_task(rig.engine.run())
     policy = Policy(process_recovery=True, strategies=frozenset({Strategy.RECOVER}))
@@ -107,6 +113,68 @@ async def test_a_lost_store_holds_decisions_back_but_not_the_health_of_nodes(rig
     assert rig.signals() == ["stop"]
 
 
+ORDERS = [
+    events.Isolate("ops", "why", "n1", evict=True),
+    events.Pause("ops", "why"),
+    events.Release("ops", "why", "n0"),
+]
+
+
+def journal(rig):
+    return [e.entry.text for e in rig.effects if isinstance(e, effects.Journaled)]
+
+
+@pytest.mark.parametrize("order", ORDERS, ids=lambda order: type(order).__name__)
+async def test_an_order_that_is_refused_is_never_carried_out(rig, order):
+    await rig.until(lambda: len(rig.ledger.load().pods) == 2)
+    before, rig.ledger.broken = journal(rig), True
+    for _ in range(2):  # the first is the one that finds out
+        with pytest.raises(UnavailableError, match=r"^the disk is full"):
+            await rig.engine.ask(order)
+    rig.ledger.broken = False
+    await rig.until(lambda: not rig.engine.store_error)
+    await rig.engine.ask(events.Init("job"))
+    assert journal(rig) == before
+    assert (await rig.engine.ask(order)).status is events.Status.OK
+    assert journal(rig) != before
+
+
+async def test_an_order_whose_own_commit_fails_is_pending_and_then_carried_out(rig):
+    await rig.engine.ask(events.Init("job"))
+    rig.ledger.nearly_full = True
+    unknown = events.Isolate("ops", "why", "nowhere")
+    pending, refused = await asyncio.gather(
+        rig.engine.ask(ORDERS[0]), rig.engine.ask(unknown), return_exceptions=True
+    )
+    assert (type(pending), refused.status) == (PendingError, events.Status.UNKNOWN_NODE)
+    assert rig.ledger.load().memories == {}
+    rig.ledger.nearly_full = False
+    await rig.until(lambda: "n1" in rig.ledger.load().memories)
+
+
+async def test_an_order_whose_commit_only_seemed_to_fail_is_answered(rig, monkeypatch):
+    monkeypatch.setattr(answers, "PENDING_WAIT", 600)
+    await rig.engine.ask(events.Init("job"))
+    rig.ledger.answers_lost = 1
+    asking = asyncio.create_task(rig.engine.ask(ORDERS[1]))
+    await rig.until(asking.done)
+    assert (asking.result(), rig.ledger.answers_lost) == (events.Reply(), 0)
+    assert sum("paused the server" in text for text in journal(rig)) == 1
+
+
+async def test_a_report_made_once_while_the_store_is_lost_is_kept(rig):
+    await rig.engine.ask(REPORT)
+    rig.ledger.broken = True
+    with pytest.raises(UnavailableError):
+        await rig.engine.ask(ORDERS[1])
+    with pytest.raises(PendingError):
+        await rig.engine.ask(events.StopReport("job", events.Result.OK))
+    await rig.pass_time(3600)
+    assert rig.signals() == ["stop"]
+    rig.ledger.broken = False
+    await rig.until(lambda: rig.signals() == ["stop", "global"])
+
+
 async def test_after_a_freeze_the_client_gets_time_to_answer(rig):
     await rig.engine.ask(REPORT)
     await rig.pass_time(3600)
@@ -129,13 +197,13 @@ class Lease(Leadership):
 
 
 @pytest.mark.parametrize("rig", [Lease], indirect=True)
-async def test_no_deadline_passes_while_reports_are_refused_for_want_of_the_lease(rig):
+async def test_no_deadline_passes_for_want_of_the_lease(rig):
     await rig.engine.ask(REPORT)
     await rig.until(lambda: len(rig.ledger.load().pods) == 2)
     await rig.pass_time(Config().waits.report_timeout - 10)
     rig.leadership.lapsed = True
     with pytest.raises(UnavailableError):
-        await rig.engine.ask(events.StopReport("job", events.Result.OK))
+        await rig.engine.ask(events.Init("job"))
     for _ in range(20):
         await rig.pass_time(1)
 
