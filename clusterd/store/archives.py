@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from clusterd.engine.port import StoreError
+from clusterd.store.files import sync
 from clusterd.store.history import Record
 
 MAX_BUFFER = 16 * 2**20
@@ -28,14 +29,6 @@ class DamagedError(StoreError):
 
 def _shard(job_name: str, shards: int) -> int:
     return zlib.crc32(job_name.rpartition("/")[2].encode(errors="replace")) % shards
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def may_hold(file: Path, job_name: str) -> bool:
@@ -88,8 +81,8 @@ class Archives:
         with (self.folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._marker.touch()
-            _sync(self.folder.absolute().parent)
-            _sync(self.folder)
+            sync(self.folder.absolute().parent)
+            sync(self.folder)
             try:
                 yield
             finally:
@@ -114,10 +107,10 @@ class Archives:
         self._spill(pending, parts, name)
         for part in parts.values():
             os.utime(part, (now, now))
-            _sync(part)
+            sync(part)
         files = [part.rename(part.with_name(name)) for part in parts.values()]
         for folder in {self.folder, *(file.parent for file in files)}:
-            _sync(folder)
+            sync(folder)
         return files
 
     def _spill(self, pending: dict[int, bytearray], parts: dict[int, Path], name: str) -> None:

@@ -1,8 +1,8 @@
 """Opens the database and brings its schema up to date."""
 
-import fcntl
 import os
 import socket
+import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,12 +14,15 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from clusterd.engine.port import StoreError
+from clusterd.store.files import Files
 
 LOCK_WAIT = 3
 _MIGRATION_LOCK = int.from_bytes(b"clusterd")
+_READ_ONLY = "25006"
 _DRIVERS = {
     "sqlite": "sqlite",
     "postgres": "postgresql+psycopg",
@@ -51,7 +54,7 @@ def describe(url: URL) -> str:
 def translated_errors(url: URL) -> Iterator[None]:
     try:
         yield
-    except (SQLAlchemyError, OSError) as error:
+    except (SQLAlchemyError, OSError, sqlite3.Error) as error:
         cause = error.orig if isinstance(error, DBAPIError) else error
         text = getattr(cause, "strerror", None) or str(cause).strip().partition("\n")[0]
         raise StoreError(f"cannot use the database {describe(url)}: {text}") from error
@@ -99,12 +102,26 @@ def _begin(connection: Connection) -> None:
     connection.exec_driver_sql("BEGIN")
 
 
-def connect(url: URL) -> Engine:
+def _leave_a_standby(context: ExceptionContext) -> None:
+    """After a failover the same address may lead to the new primary, so all dial again."""
+    if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
+        context.is_disconnect = True
+
+
+def _connect_to_postgres(url: URL, writes: bool) -> Engine:
+    defaults: dict[str, object] = {"connect_timeout": LOCK_WAIT, "tcp_user_timeout": 10_000}
+    if writes:
+        defaults["target_session_attrs"] = "read-write"
+    options = {name: value for name, value in defaults.items() if name not in url.query}
+    # Behind a pooler, the next transaction may get a session that lacks a prepared statement.
+    engine = create_engine(url, connect_args=options | {"prepare_threshold": None})
+    event.listen(engine, "handle_error", _leave_a_standby)
+    return engine
+
+
+def connect(url: URL, writes: bool = True) -> Engine:
     if url.get_backend_name() != "sqlite":
-        waits = {"connect_timeout": LOCK_WAIT, "tcp_user_timeout": 10_000}
-        return create_engine(
-            url, connect_args={k: v for k, v in waits.items() if k not in url.query}
-        )
+        return _connect_to_postgres(url, writes)
     # A connection's cache is void once another has written, so they do not take turns.
     engine = create_engine(url, connect_args={"timeout": LOCK_WAIT}, pool_use_lifo=True)
     event.listen(engine, "connect", _prepare_sqlite)
@@ -138,23 +155,18 @@ def migrate(engine: Engine) -> None:
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = version_num")
 
 
-def claim_file(stack: ExitStack, url: URL) -> None:
-    lock = stack.enter_context(Path(f"{url.database}.lock").open("w"))  # noqa: SIM115
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise StoreError(f"another server is using the database {describe(url)}") from None
-
-
 @contextmanager
 def open_database(text: str) -> Iterator[Engine]:
     """For the one server that writes to it."""
     url = parse_url(text)
     with ExitStack() as stack:
         with translated_errors(url):
-            if url.get_backend_name() == "sqlite":
-                claim_file(stack, url)
+            files = Files(str(url.database)) if url.get_backend_name() == "sqlite" else None
+            if files:
+                stack.callback(files.close)
             engine = connect(url)
             stack.callback(engine.dispose)
             migrate(engine)
+            if files:
+                files.watch(engine)
         yield engine

@@ -33,7 +33,7 @@ def snapshot(url: URL) -> Iterator[Connection]:
             connection = stack.enter_context(engine.connect())
             connection.exec_driver_sql("BEGIN")
         else:
-            engine = connect(url)
+            engine = connect(url, writes=False)
             stack.callback(engine.dispose)
             connection = stack.enter_context(engine.connect())
             connection.execution_options(

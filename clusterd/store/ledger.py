@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,6 +15,7 @@ from clusterd.core.records import Changes, ClusterRecord, JobRecord, Owed, Probl
 from clusterd.core.views import JobView
 from clusterd.store import refusals, rows, tables
 from clusterd.store.database import patience, translated_errors
+from clusterd.store.files import files_of
 from clusterd.store.reading import DamagedRowError
 
 log = logging.getLogger(__name__)
@@ -81,7 +82,7 @@ class SqlLedger:
     def __init__(self, database: Engine, fence: Callable[[Connection], None] | None = None) -> None:
         """`fence` opens each commit, and raises StoreError if this server may not write."""
         self._database, self._fence = database, fence
-        self._refused = refusals.Refused()
+        self._refused, self._files = refusals.Refused(), files_of(database)
 
     def is_new(self) -> bool:
         keys = (tables.nodes.c.name, tables.jobs.c.id, tables.journal.c.id)
@@ -106,6 +107,8 @@ class SqlLedger:
                     refused |= refusals.write_around(connection, part)
                 else:
                     rows.write(connection, part)
+            if not parts and connection.dialect.name == "sqlite":  # on Postgres the fence writes
+                connection.exec_driver_sql("PRAGMA user_version = 0")
             shown = self._refused.after(connection, parts, refused)
         self._refused = shown
 
@@ -113,6 +116,7 @@ class SqlLedger:
     def _transaction(self, size: int) -> Iterator[Connection]:
         with (
             translated_errors(self._database.url),
+            self._files.kept() if self._files else nullcontext(),
             self._database.connect() as connection,
             patience(connection, COMMIT_WAIT + size / _ROWS_A_SECOND),
             connection.begin(),

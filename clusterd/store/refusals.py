@@ -1,6 +1,7 @@
 """A row that can never be stored is set aside, so that it does not hold up everyone's commit."""
 
 import logging
+import sqlite3
 import time
 from dataclasses import dataclass
 
@@ -37,7 +38,7 @@ def is_refusal(error: BaseException) -> bool:
     if isinstance(error, DBAPIError):
         state = getattr(error.orig, "sqlstate", None) or ""
         return isinstance(error, DataError | IntegrityError) or state.startswith(_PAST_A_LIMIT)
-    return not isinstance(error, SQLAlchemyError | OSError | MemoryError)
+    return not isinstance(error, SQLAlchemyError | sqlite3.Error | OSError | MemoryError)
 
 
 def write_around(connection: Connection, part: rows.Part) -> Causes:

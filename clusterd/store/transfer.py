@@ -9,8 +9,8 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, MetaData, Table, create_engine, literal, select, text
 
 from clusterd.engine.port import StoreError
-from clusterd.store import formats, replicas, tables
-from clusterd.store.database import LOCK_WAIT, claim_file, connect, describe, translated_errors
+from clusterd.store import files, formats, replicas, tables
+from clusterd.store.database import LOCK_WAIT, connect, describe, translated_errors
 
 _BATCH = 1000
 _VERSION = "alembic_version"
@@ -83,7 +83,7 @@ def _to_file(
     with ExitStack() as stack:
         # A server that has ever used the file has left its lock file beside it.
         if Path(f"{url.database}.lock").exists():
-            claim_file(stack, url)
+            stack.enter_context(files.claim(str(url.database)))
         _check_file(url, file, overwrite)
         folder = stack.enter_context(tempfile.TemporaryDirectory(".part", file.name, file.parent))
         draft = Path(folder, file.name)
@@ -98,9 +98,7 @@ def _to_file(
         for suffix in ("-wal", "-shm", "-journal"):  # SQLite would apply them to the new file
             Path(f"{file}{suffix}").unlink(missing_ok=True)
         draft.replace(file)
-        directory = os.open(file.parent, os.O_RDONLY)
-        stack.callback(os.close, directory)
-        os.fsync(directory)
+        files.sync(file.parent)
     return counts
 
 

@@ -9,6 +9,7 @@ import typer
 
 from clusterd.cli import answers, exits, stock_flags
 from clusterd.cli.app import app
+from clusterd.cli.commands.db import HandedOver
 from clusterd.diagnosis.verdict import Verdict
 from clusterd.local.summary import Summary
 from clusterd.manifest.preview import Preview
@@ -28,6 +29,7 @@ ANSWERS: dict[str, Any] = {
     **dict.fromkeys(("ranktable build", "ranktable convert"), "hccl.json"),
     "config": dict[str, Shown],
     "dashboard": answers.Link,
+    "db hand-over": HandedOver,
     "diagnose": Verdict,
     "env": Preview,
     "env --check": answers.EnvironmentChecked,

@@ -22,6 +22,7 @@ from clusterd.core.policy import Policy
 from clusterd.core.prose import describe
 from clusterd.core.records import Changes, StoredJob
 from clusterd.core.views import JobStatus, JobView
+from clusterd.store import ownership
 from clusterd.store.ledger import SqlLedger
 
 DAY = 86400
@@ -109,6 +110,7 @@ def _history(nodes, incidents, days, now):
 
 def fill(database, now, nodes, incidents, days=80):
     """Each incident brings twenty lines of journal and four faults; ten share a job."""
+    ownership.claim(database, "local", {})  # as the tests' server is
     ledger, history = SqlLedger(database), _history(nodes, incidents, days, now)
     ledger.commit(Changes(nodes={node_name(n): _node(n, now) for n in range(nodes)}))
     while batch := list(islice(history, 1000)):

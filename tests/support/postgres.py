@@ -23,7 +23,7 @@ os.setgroups([]); os.setgid({NOBODY}); os.setuid({NOBODY}); os.execv(sys.argv[1]
 
 
 class Postgres:
-    def __init__(self, home, fsync):
+    def __init__(self, home, fsync, primary=None):
         self._fsync = "on" if fsync else "off"
         self._home, self._bin, self._port = home, programs("postgresql"), free_port()
         self._names = itertools.count()
@@ -32,7 +32,11 @@ class Postgres:
             os.chown(home, NOBODY, NOBODY)
             self._as_user = [sys.executable, "-c", AS_NOBODY]
         initdb = [self._bin / "initdb", "-N", "-A", "trust", "-E", "UTF8", "--no-locale"]
-        command = [*self._as_user, *initdb, "-U", "clusterd", "data"]
+        making = [*initdb, "-U", "clusterd", "data"]
+        if primary:
+            copy = [self._bin / "pg_basebackup", "-N", "-R", "-c", "fast", "-D", "data"]
+            making = [*copy, "-d", primary.url("postgres")]
+        command = [*self._as_user, *making]
         subprocess.run(command, cwd=home, check=True, capture_output=True)
 
     def url(self, name):
@@ -66,11 +70,11 @@ class Postgres:
 
 
 @contextmanager
-def running(fsync=False):
+def running(fsync=False, primary=None):
     """Without `fsync` only a crash of the machine loses data, and tests are much quicker."""
     home = Path(tempfile.mkdtemp(prefix="clusterd-postgres-"))
     try:
-        server = Postgres(home, fsync)
+        server = Postgres(home, fsync, primary)
         server.start()
         try:
             yield server

@@ -1,16 +1,20 @@
 """`clusterd db`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import typer
 
 from clusterd.cli import options, output, setting_options
 from clusterd.cli.exits import WRONG_USE, fail
 
-db = typer.Typer(help="Back up, restore or copy the database.", no_args_is_help=True)
+db = typer.Typer(help="Back up, restore, copy or hand over the database.", no_args_is_help=True)
 
 Force = Annotated[bool, typer.Option("--force", help="Replace a target that is not empty.")]
+
+
+class HandedOver(TypedDict):
+    message: str
 
 
 def _configured(config: Path | None, database: str | None) -> str:
@@ -74,3 +78,31 @@ def copy(
 ) -> None:
     """Copy one database to another, such as SQLite to Postgres."""
     _copy(source, target, force, as_json)
+
+
+@db.command("hand-over")
+def hand_over(
+    platform: Annotated[str, typer.Argument(metavar="none|kubernetes", help="Its next server's.")],
+    database: setting_options.Database = None,
+    config: setting_options.File = None,
+    as_json: options.Json = False,
+) -> None:
+    """Let a server of another platform or cluster use the database. Stop the server first.
+
+    That server takes the nodes and jobs that it does not find for deleted.
+    """
+    from clusterd.engine.port import StoreError
+    from clusterd.store import formats, ownership
+    from clusterd.store.database import describe, open_database, parse_url
+
+    settings = setting_options.choose(config, None, database=database, platform=platform).settings
+    try:
+        url = parse_url(settings.database)
+        with formats.snapshot(url) as connection:
+            formats.require_format(connection, url)
+        with open_database(settings.database) as opened:
+            ownership.hand_over(opened, settings.platform)
+    except StoreError as error:
+        fail(error)
+    message = f"{describe(url)} now belongs to the next server of the platform {settings.platform}."
+    output.print_done(HandedOver(message=message), as_json)

@@ -1,0 +1,40 @@
+"""Looks after the files of a SQLite database while no commit does."""
+
+import asyncio
+import sqlite3
+import time
+
+import sqlalchemy
+
+from clusterd.cli.wiring import Wiring
+from clusterd.core.events import ProblemSeen
+from clusterd.engine.port import StoreError
+from clusterd.store.files import Files, files_of
+from clusterd.times import DAY
+
+PERIOD = 1
+_SUBJECT = "the database's files"
+
+
+def _look(files: Files) -> str:
+    try:
+        with files.kept():
+            return files.news
+    except (StoreError, OSError, sqlite3.Error) as error:
+        return str(error)
+
+
+async def _watch(wiring: Wiring, files: Files) -> None:
+    known, shown, until = "", "", 0.0
+    while True:
+        if (news := await asyncio.to_thread(_look, files)) != known:
+            known, until = news, time.monotonic() + DAY
+        if (cause := news if time.monotonic() < until else "") != shown:
+            # If they are beyond repair, the commit of this fails, and the server says so.
+            wiring.engine.post(ProblemSeen(_SUBJECT, shown := cause))
+        await asyncio.sleep(PERIOD)
+
+
+def attach(wiring: Wiring, database: sqlalchemy.Engine) -> None:
+    if files := files_of(database):
+        wiring.spawn(_watch(wiring, files))

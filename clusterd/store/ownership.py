@@ -1,0 +1,93 @@
+"""Which platform and cluster a database belongs to.
+
+A server of another would find none of its nodes and jobs, and take them all for deleted.
+"""
+
+import shlex
+from collections.abc import Mapping
+
+import msgspec
+from sqlalchemy import Connection, Engine, literal, select
+
+from clusterd.core.nodes import NodeView
+from clusterd.engine.port import StoreError
+from clusterd.store import replicas, tables
+from clusterd.store.database import describe, translated_errors
+from clusterd.store.rows import write
+
+# The UIDs of objects that last as long as their cluster, by name.
+Marks = Mapping[str, str]
+
+_THIS_MACHINE = "this-machine"  # the one real node of the platform `local`
+
+
+class ForeignError(StoreError):
+    def __init__(self, database: Engine, owner: str, us: str, platform: str) -> None:
+        where = describe(database.url)
+        named = shlex.quote(where) if database.dialect.name == "sqlite" else "URL"
+        command = f"clusterd db hand-over {platform} --database {named}"
+        super().__init__(
+            f"the database {where} belongs to {owner}, not to {us}. This server would take its "
+            f"nodes and jobs for deleted. If that is meant, run `{command}`"
+        )
+
+
+def _guess_platform(connection: Connection) -> str | None:
+    """Format 0001 named none, but its nodes tell."""
+    guess = None
+    for text in connection.scalars(select(tables.nodes.c.view)):
+        try:
+            node = msgspec.json.decode(text, type=NodeView)
+        except msgspec.DecodeError:
+            continue
+        if node.facts:
+            return "local" if node.facts.virtual or node.name == _THIS_MACHINE else "kubernetes"
+        guess = "none"
+    return guess
+
+
+def _read(database: Engine) -> tuple[str | None, dict[str, str]]:
+    """A database with nothing to lose is anyone's."""
+    jobs, owner = tables.jobs, tables.owner.c
+    firsts = [select(literal(1)).select_from(t) for t in (tables.nodes, tables.node_memories)]
+    firsts.append(select(literal(1)).select_from(jobs).where(jobs.c.record.is_not(None)))
+    with translated_errors(database.url), database.connect() as connection:
+        if not any(connection.scalar(first.limit(1)) for first in firsts):
+            return None, {}
+        row = connection.execute(select(owner.platform, owner.cluster)).first()
+        if row is None:
+            return _guess_platform(connection), {}
+        return row.platform, dict(mark.split("=", 1) for mark in row.cluster.split())
+
+
+def _spelt(marks: Marks) -> str:
+    return " ".join(f"{name}={uid}" for name, uid in sorted(marks.items()))
+
+
+def _write(database: Engine, platform: str, marks: Marks) -> None:
+    row = {"platform": platform, "cluster": _spelt(marks)}
+    with translated_errors(database.url), database.begin() as connection:
+        write(connection, (tables.owner, {1: row}, dict))
+
+
+def check(database: Engine, platform: str, marks: Marks) -> Marks:
+    """Raises ForeignError. One mark that is unchanged is enough, and so is none to compare."""
+    owner, known = _read(database)
+    if owner not in (None, platform):
+        raise ForeignError(database, f"the platform `{owner}`", f"`{platform}`", platform)
+    if known.keys() & marks.keys() and not known.items() & marks.items():
+        theirs, ours = f"the cluster with {_spelt(known)}", f"this one, with {_spelt(marks)}"
+        raise ForeignError(database, theirs, ours, platform)
+    return {**known, **marks}
+
+
+def claim(database: Engine, platform: str, marks: Marks) -> None:
+    """For the server that leads."""
+    _write(database, platform, check(database, platform, marks))
+
+
+def hand_over(database: Engine, platform: str) -> None:
+    """To whichever cluster of that platform uses it next."""
+    if replicas.is_led(database):
+        raise StoreError(f"a server is using the database {describe(database.url)}; stop it first")
+    _write(database, platform, {})
