@@ -79,7 +79,7 @@ def add_evidence(cx: Context, number: int, evidence: Evidence, job: Job | None =
 def close(cx: Context, number: int, outcome: Outcome, text: str, job: Job | None = None) -> None:
     incident = cx.world.incidents[number]
     resumed = incident.resumed or (cx.now if outcome is Outcome.RECOVERED else None)
-    failed = outcome is Outcome.FAILED
+    failed = outcome in (Outcome.FAILED, Outcome.UNKNOWN)
     cx.log(EntryKind.OUTCOME, text, job, "" if job else incident.node, number)
     amend(
         cx,
@@ -154,8 +154,12 @@ def note_resumed(cx: Context, job: Job) -> None:
         amend(cx, job.record.incident, resumed=cx.now)
 
 
-def conclude(cx: Context, job: Job, outcome: Outcome, text: str) -> None:
+def conclude(
+    cx: Context, job: Job, outcome: Outcome, text: str, resumed: float | None = None
+) -> None:
     if job.record.incident:
+        if resumed:
+            amend(cx, job.record.incident, resumed=resumed)
         close(cx, job.record.incident, outcome, text, job)
     job.record.incident, job.record.refusal = None, ""
     job.witnessed.clear()

@@ -11,14 +11,14 @@ class Waits(Value, frozen=True):
 
     pre_exit_wait: float = 10
     settle_window: float = 0
-    in_place_delay: float = 1
+    in_place_delay: float = 8
     in_place_settle: float = 15
     in_place_list_hold: float = 5
     in_place_hiding: float = 60
     retry_report_wait: float = 10
     retry_hiding: float = 30
     route_convergence: float = 3
-    signal_spacing: float = 0.3
+    signal_spacing: float = 2.2
     report_timeout: float = 900
     resumed_report_timeout: float = 60
     restart_wait: float = 20

@@ -71,6 +71,13 @@ class Ordered(Effect, frozen=True):
     orders: Orders
 
 
+class ReadingAsked(Effect, frozen=True):
+    """The node's agent is to read its devices now, and to answer with a report."""
+
+    node: str
+    serial: int
+
+
 class NicOrder(Effect, frozen=True):
     """Never repeated: the client runs each one that it gets."""
 

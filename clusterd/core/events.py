@@ -103,6 +103,7 @@ class AgentReported(Event, frozen=True):
     node: str
     report: Report
     origin: str = ""
+    answers: int = 0  # the serial of a `ReadingAsked`
 
 
 class AgentBeat(Event, frozen=True):

@@ -44,13 +44,20 @@ NEXT: dict[Phase, set[Phase]] = {
     Phase.ASKING_PLATFORM: {Phase.STOPPING, Phase.REPAIRING, Phase.RESCHEDULING},
     Phase.STOPPING: {Phase.CONFIRMING, Phase.ASSESSING, Phase.RESCHEDULING},
     Phase.CONFIRMING: {Phase.ASSESSING, Phase.RESCHEDULING},
-    Phase.ASSESSING: {Phase.DECIDING},
-    Phase.DECIDING: {Phase.PREPARING, Phase.REPAIRING, Phase.RESTARTING, Phase.RESCHEDULING},
-    Phase.PREPARING: {Phase.REPAIRING, Phase.RESTARTING},
+    Phase.ASSESSING: {Phase.STOPPING, Phase.DECIDING},
+    Phase.DECIDING: {
+        Phase.STOPPING,
+        Phase.PREPARING,
+        Phase.REPAIRING,
+        Phase.RESTARTING,
+        Phase.RESCHEDULING,
+    },
+    Phase.PREPARING: {Phase.DECIDING, Phase.REPAIRING, Phase.RESTARTING},
     Phase.REPAIRING: {
         Phase.REPAIRING,
         Phase.CONFIRMING,
         Phase.ASSESSING,
+        Phase.DECIDING,
         Phase.SCALED_IN,
         Phase.RESTARTING,
         Phase.RESCHEDULING,
@@ -75,6 +82,7 @@ class Answer(Value, frozen=True):
     offers: frozenset[Strategy] = frozenset()
     isolated: tuple[int, ...] = ()
     stress: tuple[StressResult, ...] = ()
+    strategy: Strategy | None = None  # the one that the client says it ran
 
 
 class Flow(State):
@@ -100,6 +108,9 @@ class Recovery(Flow, tag="Recovery"):
     given_up: frozenset[int] | None = None  # the pods that a scale-in does without
     scaled_in: bool = False
     exit_at: Instant | None = None
+    assumed: Phase | None = None  # the last one whose report was lost, until a report comes
+    up_at: Instant | None = None  # since when all the pods that a repair needs have run
+    interrupted: bool = False  # `dump` was sent in the middle of a restart in place
 
 
 class HotSwitch(Flow, kw_only=True, tag="HotSwitch"):
@@ -125,6 +136,8 @@ class FaultyPod(State):
     super_pod: int | None = None
     hardware: bool = False
     must_leave: bool = False  # a fault of it cannot be mended in place
+    only_isolated: bool = False  # it is sound, but a scale-in does without it
+    restarts: int = 0
 
 
 class FaultSet(State):
@@ -145,6 +158,8 @@ class Mailbox(State):
     last_at: Instant = 0
     last_answered: bool = True  # so the client has seen it
     release: Signal | None = None  # lets agents start processes again; it may not have arrived
+    ending: Signal | None = None  # an exit or a kill, likewise
+    stop_is_open: bool = False  # no signal that carries a recovery on has followed a stop
 
 
 class Episode(State):

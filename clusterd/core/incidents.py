@@ -26,6 +26,7 @@ class Outcome(StrEnum):
     CLEARED = "cleared"  # the fault went away, and no job was stopped
     RELAPSED = "relapsed"  # it failed again before it ran, and a new incident took over
     FAILED = "failed"  # the job did not get going
+    UNKNOWN = "unknown"  # the report on whether it got going was lost
     CANCELLED = "cancelled"  # the job or node was deleted
 
 

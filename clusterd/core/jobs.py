@@ -3,14 +3,15 @@
 from clusterd.core import casebook, ending
 from clusterd.core.context import Context
 from clusterd.core.faults import Finding, Level, Veil
+from clusterd.core.flows import Phase, Recovery
 from clusterd.core.gang import conduct
 from clusterd.core.health import damping, related, repeats
 from clusterd.core.health.tenancy import describe_for, origin_of
 from clusterd.core.incidents import Action, EntryKind, Evidence, Outcome
 from clusterd.core.pods import Pod, PodPhase
-from clusterd.core.policy import SubHealth
+from clusterd.core.policy import Strategy, SubHealth
 from clusterd.core.prose import duration
-from clusterd.core.recovery import hot_switch
+from clusterd.core.recovery import hot_switch, lost_reports
 from clusterd.core.recovery.advance import advance
 from clusterd.core.rescheduling import crash_loops
 from clusterd.core.rescheduling.causes import crash_of
@@ -110,6 +111,14 @@ def look_at(cx: Context, job: Job) -> None:
         casebook.add_diagnosis(cx, job, job.diagnoses.pop(0))
 
 
+def _is_saving(job: Job) -> bool:
+    """A pod that was not told to exit may hold the rank that saves, so none is deleted yet."""
+    flow = job.record.flow
+    if not isinstance(flow, Recovery) or flow.phase is not Phase.REPAIRING or job.record.episode:
+        return False
+    return flow.strategy is Strategy.DUMP and bool(job.record.faults.pods.keys() - flow.dismissed)
+
+
 def _move_on(cx: Context, job: Job) -> None:
     record = job.record
     _forget_what_has_passed(cx, job)
@@ -137,7 +146,7 @@ def _move_on(cx: Context, job: Job) -> None:
         advance(cx, job)
     if record.gang:
         conduct.advance(cx, job, record.gang)
-    if not (record.gang and conduct.keeps_its_pods(job, record.gang)):
+    if not (_is_saving(job) or (record.gang and conduct.keeps_its_pods(job, record.gang))):
         reschedule(cx, job)
     if record.ending is None and job.id not in cx.stale_jobs:
         _close_incident_if_over(cx, job, bool(evidence))
@@ -152,7 +161,7 @@ def _status(cx: Context, job: Job) -> tuple[JobStatus, str]:
     if incident := casebook.incident_of(cx, job):
         return JobStatus.RECOVERING, incident.cause
     if job.is_running:
-        return JobStatus.RUNNING, ""
+        return JobStatus.RUNNING, lost_reports.doubt(job)
     roster, size = job.roster, job.spec.size
     if roster.members < size:
         return JobStatus.PENDING, f"{roster.members} of its {size} pods exist"

@@ -71,6 +71,9 @@ def agent_reported(cx: Context, event: events.AgentReported) -> None:
     node.reports[AGENT], node.agent_origin = event.report, event.origin
     if not cx.config.has_platform:
         node.memory.absence = None
+    if event.answers and event.answers == node.reading_serial:
+        node.read_at = node.reading_asked
+        cx.touch_jobs_on(node)
     presence.hear(cx, node)
 
 

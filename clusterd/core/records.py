@@ -57,6 +57,10 @@ class JobRecord(State):
     client: Client | None = None
     leader: tuple[str, int] | None = None  # the uid and restarts of the pod that holds the client
     leader_doomed: Instant | None = None  # when it was told to end the job
+    whole_at: Instant | None = None  # since when this client has had all its pods, with no flow
+    was_whole: bool = False  # and for long enough that the store knows those pods
+    unheard_at: Instant = 0  # the end of a time in which it could not report
+    restarted_in_place: dict[int, str] = {}  # by rank, the pods where this client restarted ranks
     mailbox: Mailbox = field(default_factory=Mailbox)
     signal_ids: int = 0
     predecessors: dict[int, Pod] = {}  # the roster's, by rank

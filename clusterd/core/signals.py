@@ -27,6 +27,7 @@ class SignalKind(StrEnum):
     CLOSING_EXIT = "closing-exit"
     SAVE = "save"
     KILL = "kill"
+    BLANK = "blank"  # a strategy signal with no strategy: until one, TaskD is deaf to a kill
     ISOLATE = "isolate"
     SWITCH_PREPARE = "switch-prepare"
     SWITCH_BACKUP_UP = "switch-backup-up"

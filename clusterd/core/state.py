@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from clusterd.core.effects import JobRef, PodRef
 from clusterd.core.faults import Finding, Report
 from clusterd.core.gang.model import Orders, Presence
+from clusterd.core.gang.tally import Tally
 from clusterd.core.incidents import Diagnosis, Incident
 from clusterd.core.nodes import AgentState, NodeFacts, NodeMemory, NodeView
 from clusterd.core.pods import JobSpec, Pod
@@ -39,6 +40,9 @@ class Node:
     pods: dict[str, Pod] = field(default_factory=dict)
     recurrences: dict[tuple[str, str, str], Recurrence] = field(default_factory=dict)
     agent_origin: str = ""
+    reading_serial: int = 0
+    reading_asked: Instant = 0
+    read_at: Instant = 0  # its agent has read the devices since then
     refusal: str = ""  # why a limit keeps it from being isolated
     view: NodeView | None = None
     stored_memory: int = 0  # a digest
@@ -64,6 +68,7 @@ class Job:
     diagnoses: list[Diagnosis] = field(default_factory=list)  # yet to be put on an incident
     held_deletions: set[str] = field(default_factory=set)  # by uid, until the platform answers
     launchers: dict[int, Presence] = field(default_factory=dict)  # by pod rank
+    tally: Tally | None = None  # of its launchers, from the first look at them
     orders: Orders | None = None  # the last that they were given
     view: JobView | None = None
     is_told: bool = False  # to the adapters, which do not know a restored view
@@ -87,6 +92,11 @@ class Job:
     def ref(self) -> JobRef:
         spec = self.spec
         return JobRef(spec.id, spec.namespace, spec.name, spec.group)
+
+    @property
+    def has_taskd(self) -> bool:
+        """Its client needs more care than ours: docs/reference/mindcluster.md lists its habits."""
+        return self.record.client is not None and self.record.client.role == "taskd"
 
     @property
     def is_running(self) -> bool:

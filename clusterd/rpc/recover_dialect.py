@@ -79,6 +79,7 @@ _TYPE_AND_ACTION = {
     SignalKind.CLOSING_EXIT: ("changeStrategy", "change_strategy"),
     SignalKind.SAVE: ("saveAndExit", "save_and_exit"),
     SignalKind.KILL: ("killMaster", ""),
+    SignalKind.BLANK: ("changeStrategy", ""),
     SignalKind.ISOLATE: ("faultNodesExit", ""),
     SignalKind.SWITCH_PREPARE: ("hot-switch", "hot switch"),
     SignalKind.SWITCH_BACKUP_UP: ("hot-switch", "new pod running"),
@@ -175,6 +176,9 @@ def strategy_report(request: pb.RecoverStrategyRequest) -> events.StrategyReport
 
 def status_report(request: pb.RecoverStatusRequest) -> events.StatusReport:
     result, strategy = _result(request), _STRATEGIES.get(request.strategy.strip())
+    # MindIO names the last strategy that it was sent, even one that came too late to be run.
+    if strategy is Strategy.DUMP and "repair operation" in request.status.info:
+        strategy = Strategy.RECOVER
     isolated = request.isolateRankIds if result is Result.ISOLATING else ()
     return events.StatusReport(request.jobId, result, strategy, tuple(map(_rank, isolated)))
 

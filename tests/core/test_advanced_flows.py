@@ -94,7 +94,7 @@ def test_replacements_that_come_in_time_mean_a_dump_instead(story):
 def test_a_job_scales_in_when_no_replacement_comes(story):
     job = offered(story, "recover,downgrade", replacement_timeout=30)
     story.wait(30)
-    assert job.heard() == ["recover ranks=8-15 pods=1", "downgrade ranks=8-15 pods=1"]
+    assert job.heard() == ["recover ranks=8-15", "downgrade ranks=8-15 pods=1"]
 
 
 def test_a_job_whose_pods_are_never_replaced_still_gets_to_scale_in(story):
@@ -155,7 +155,7 @@ def test_isolate_is_repeated_after_a_broken_stream_for_the_pods_that_are_left(st
 def test_a_downgrade_that_gets_no_report_is_not_sent_again(story):
     job = offered(story, "downgrade")
     story.wait(901)
-    assert job.heard() == ["downgrade ranks=8-15 pods=1", "closing-exit pods=1"]
+    assert job.heard() == ["downgrade ranks=8-15 pods=1", "kill"]
 
 
 def test_faults_of_pods_that_were_given_up_are_ignored(story):
@@ -177,7 +177,7 @@ def test_a_new_hardware_fault_while_scaled_in_ends_in_a_dump(story):
         "pre-exit ranks=16 pods=2",
         "stop ranks=9,16",
         "global ranks=8-31 pods=1-3",
-        "dump ranks=8-31 pods=1-3",
+        "dump ranks=8-23 pods=1-2",
     ]
     assert job.signals[-1].id != job.signals[0].id
 
@@ -600,7 +600,7 @@ def test_the_platform_names_the_strategy_adds_ranks_and_provides_the_rank_table(
     job.offer()
     assert job.heard() == ["stop ranks=9", "global ranks=8-23 pods=1-2"]
     job.change(steering=Steering(Strategy.RECOVER, faults=added, rank_table_ready=True))
-    assert job.heard() == ["recover ranks=8-23 pods=1-2"]
+    assert job.heard() == ["recover ranks=8-23"]
 
 
 def test_the_platform_can_have_a_step_retried(story):
@@ -615,7 +615,7 @@ def test_the_platform_can_have_a_step_retried(story):
 def test_the_platform_can_ask_for_a_dump_and_takes_over_after_it(story):
     job = steered(story, strategy=Strategy.DUMP)
     job.report_status()
-    assert job.heard() == ["save pods=1", "closing-exit pods=1"]
+    assert job.heard() == ["save", "closing-exit pods=1"]
     assert (job.phase, job.writes(RecoverySwitch)[-1].paused) == ("rescheduling", True)
     assert job.incident.action is Action.DUMP
 

@@ -179,13 +179,12 @@ def test_a_fault_while_repairing_waits_for_the_fallback(job):
     assert job.heard() == ["dump ranks=8-23 pods=1-2"]
 
 
-@pytest.mark.parametrize("phase", ["stopping", "deciding", "repairing"])
-def test_a_hardware_fault_in_any_phase_sends_pre_exit_and_no_second_stop(story, job, phase):
-    up_to(job, phase)
+def test_a_hardware_fault_in_a_repair_sends_pre_exit_and_no_second_stop(story, job):
+    up_to(job, "repairing")
     round_id = job.signals[0].id
     story.fault("node-2", "0")
     story.wait(1)
-    assert (job.heard(), job.phase) == (["pre-exit ranks=16 pods=2"], phase)
+    assert (job.heard(), job.phase) == (["pre-exit ranks=16 pods=2"], "repairing")
     assert job.signals[-1].id != round_id
 
 
@@ -211,15 +210,20 @@ def moments(story, job, seconds):
     ]
 
 
-def test_pre_exit_keeps_its_distance_from_the_signals_on_both_sides(story, job):
-    story.fault("node-1", "1")
+def test_pre_exit_keeps_its_distance_from_the_signals_on_both_sides():
+    story = Story()
+    job = story.job(strategies="recover-in-place").connect()
+    story.fault("node-1", "1", Level.RESTART_BUSINESS)
     job.report_fault(9)
     assert job.heard() == ["stop ranks=9"]
     job.report_stop()
-    (first, one), (second, other) = moments(story, job, 1)
-    assert (one, other) == ("pre-exit ranks=9 pods=1", "global ranks=8-15 pods=1")
-    assert first in (30, 31)
-    assert second in (60, 61)
+    story.wait(0.29)
+    assert job.heard() == []
+    story.wait(0.01001)
+    story.fault("node-1", "1")
+    assert job.heard() == ["pre-exit ranks=9 pods=1"]
+    [(moment, signal)] = moments(story, job, 1)
+    assert (signal, moment in (30, 31)) == ("global ranks=8-15 pods=1", True)
 
 
 def test_signals_that_a_report_separates_go_out_at_once_under_one_id(job):
@@ -296,7 +300,8 @@ def test_an_unwritable_restart_file_matters_only_to_agents_that_read_it(story, r
 
 
 @pytest.mark.parametrize("phase", ["stopping", "deciding"])
-def test_a_client_that_stays_silent_is_left_to_the_scheduler(story, job, phase):
+def test_a_client_that_stays_silent_is_left_to_the_scheduler(story, phase):
+    job = story.job(strategies="recover").connect(LEGACY)
     up_to(job, phase)
     story.wait(899)
     assert job.heard() == []
@@ -305,24 +310,36 @@ def test_a_client_that_stays_silent_is_left_to_the_scheduler(story, job, phase):
     assert job.writes(RecoverySwitch)[-1].paused
 
 
-@pytest.mark.parametrize("phase", ["stopping", "deciding"])
-def test_after_a_break_in_contact_a_minute_of_silence_is_enough(story, job, phase):
+@pytest.mark.parametrize(
+    ("phase", "signals"), [("stopping", ["blank", "kill"]), ("deciding", ["kill"])]
+)
+def test_a_taskd_that_stays_silent_has_its_job_restarted(story, job, phase, signals):
     up_to(job, phase)
-    reconnect(job)
+    story.wait(899)
+    assert job.heard() == []
+    story.wait(5)
+    assert job.heard() == signals
+
+
+@pytest.mark.parametrize("phase", ["stopping", "deciding"])
+def test_after_a_break_in_contact_a_minute_of_silence_is_enough(story, phase):
+    job = story.job(strategies="recover").connect(LEGACY)
+    up_to(job, phase)
+    job.connect(LEGACY)
     story.wait(59)
     assert job.heard() == []
     story.wait(2)
     assert job.heard() == ["closing-exit pods=1"]
 
 
-@pytest.mark.parametrize(("resumed", "signals"), [(True, []), (False, ["closing-exit pods=1"])])
+@pytest.mark.parametrize(("resumed", "signals"), [(True, []), (False, ["kill"])])
 def test_a_running_job_whose_report_may_have_been_lost_is_not_ended(story, job, resumed, signals):
     up_to(job, "repairing")
     job.replace(1)
     if resumed:
         reconnect(job)
-    story.wait(1000)
-    assert (job.heard(), job.phase) == (signals, "idle")
+    story.wait(901)
+    assert job.heard() == signals
 
 
 def test_taskd_gets_the_latest_question_again_without_pods_that_have_gone(job):
@@ -334,7 +351,7 @@ def test_taskd_gets_the_latest_question_again_without_pods_that_have_gone(job):
 
 
 def test_a_question_is_not_repeated_once_another_signal_has_followed_it(story, job):
-    up_to(job, "deciding")
+    up_to(job, "repairing")
     story.fault("node-2", "0")
     story.wait(1)
     job.heard()

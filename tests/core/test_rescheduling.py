@@ -377,7 +377,7 @@ def test_a_job_that_cannot_be_rescheduled_still_gets_to_save(story):
     job.crash(1)
     story.wait(6)
     job.report_fault(2)
-    assert job.heard() == ["save pods=1"]
+    assert job.heard() == ["save"]
     story.wait(120)
     assert job.writes(EndJob) == []
     job.report_status()

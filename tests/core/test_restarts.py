@@ -53,6 +53,7 @@ def in_place(story, job):
     yield job.report_fault(9)
     yield job.report_stop()
     yield story.clear("node-1")
+    yield story.wait(5)
     yield job.offer()
     yield story.wait(5)
     yield job.report_status(Result.OK, "recover")

@@ -34,8 +34,8 @@ def passed_over(job):
         (EVERYTHING, MEMORY, "recover,downgrade,dump,exit", "dump ranks=8-15 pods=1"),
         (EVERYTHING, MEMORY, "recover,exit", "exit ranks=8-15 pods=1"),
         (EVERYTHING, OTHER, "retry,recover,dump,exit", "recover-in-place ranks=9 pods=1"),
-        ("retry,recover,downgrade,dump", OTHER, "retry,recover,dump", "recover ranks=8-15 pods=1"),
-        ("recover,dump", MEMORY, "retry,recover,dump,exit", "recover ranks=8-15 pods=1"),
+        ("retry,recover,downgrade,dump", OTHER, "retry,recover,dump", "recover ranks=8-15"),
+        ("recover,dump", MEMORY, "retry,recover,dump,exit", "recover ranks=8-15"),
         ("recover,downgrade,dump", OTHER, "downgrade,dump,exit", "downgrade ranks=8-15 pods=1"),
         ("recover,dump", OTHER, "downgrade,dump,exit", "dump ranks=8-15 pods=1"),
         ("recover", OTHER, "dump,exit", "exit ranks=8-15 pods=1"),
@@ -108,7 +108,7 @@ def test_a_job_that_only_dumps_is_not_stopped_first():
     job.report_fault(9)
     assert job.writes(RestartFile)[-1].ranks == tuple(range(8, 16))
     job.report_status()
-    assert job.heard() == ["save pods=1", "closing-exit pods=1"]
+    assert job.heard() == ["save", "closing-exit pods=1"]
 
 
 def test_a_failed_retry_starts_a_new_round_under_a_new_id_without_a_second_stop():
@@ -116,7 +116,7 @@ def test_a_failed_retry_starts_a_new_round_under_a_new_id_without_a_second_stop(
     job.offer()
     job.report_status(Result.CAN_RECOVER)
     job.offer()
-    assert job.heard()[1:] == ["global ranks=8-15 pods=1", "recover ranks=8-15 pods=1"]
+    assert job.heard()[1:] == ["global ranks=8-15 pods=1", "recover ranks=8-15"]
     ids = [signal.id for signal in job.signals]
     assert ids == [ids[0]] * 3 + [ids[3]] * 2
     assert ids[0] != ids[3]
@@ -204,7 +204,7 @@ def test_the_strategies_are_read_when_a_recovery_starts():
     job.report_fault(9)
     job.report_stop()
     job.offer()
-    assert job.heard()[-1] == "recover ranks=8-15 pods=1"
+    assert job.heard()[-1] == "recover ranks=8-15"
 
 
 # Replacing pods
@@ -305,7 +305,9 @@ def test_a_slow_restart_lets_the_scheduler_widen_with_no_second_exit():
 
 
 def test_pods_that_still_look_alive_after_an_exit_are_not_trusted_at_once():
-    job = deciding("recover")
+    job = Story(client_return_wait=0).job(strategies="recover").connect("sdk")
+    job.report_fault(9)
+    job.report_stop()
     job.offer("exit")
     job.story.wait(24.9)
     assert job.phase == "rescheduling"
@@ -335,7 +337,8 @@ def test_a_job_that_had_not_begun_to_train_is_killed():
     job = Story().job(strategies="recover").connect()
     job.report_fault(9)
     job.report_stop(Result.NEVER_STARTED)
-    assert (job.heard(), job.phase) == (["stop ranks=9", "kill"], "idle")
+    job.story.wait(1)
+    assert (job.heard(), job.phase) == (["stop ranks=9", "blank", "kill"], "idle")
     assert not job.writes(RestartFile)[-1].flushing
 
 
@@ -354,8 +357,7 @@ def test_an_in_place_plan_waits_a_second_for_the_hardware_report_that_explains_t
     job.offer()
     assert sorted(job.heard()) == [
         "global ranks=8-15 pods=1",
-        "pre-exit ranks=9 pods=1",
-        "recover ranks=8-15 pods=1",
+        "recover ranks=8-15",
     ]
 
 
@@ -371,7 +373,7 @@ def test_the_list_of_ranks_stays_long_enough_for_an_agent_that_polls():
 def test_processes_that_die_in_two_pods_on_sound_hardware_are_not_restarted_in_place():
     job = deciding("recover-in-place,recover", 9, 17)
     job.offer()
-    assert job.heard() == ["recover ranks=8-23 pods=1-2"]
+    assert job.heard() == ["recover ranks=8-23"]
     assert "2 pods" in passed_over(job)["recover-in-place"]
 
 
@@ -392,6 +394,7 @@ def test_a_device_fault_that_clears_lets_the_pod_stay():
     story.wait(4)
     assert (job.heard(), story.shown("node-1")) == ([], [])
     story.clear("node-1")
+    story.wait(3)
     job.offer()
     assert job.heard() == ["global ranks=9", "recover-in-place ranks=9 pods=1"]
 
@@ -433,4 +436,4 @@ def test_a_pod_that_has_ended_cannot_stay():
     job.connect().crash(1)
     job.report_fault(9)
     job.report_stop()
-    assert job.heard()[-1] == "global ranks=8-15 pods=1"
+    assert job.heard()[-1] == "global ranks=8-15"  # an order to exit would hit its successor

@@ -9,10 +9,12 @@ import itertools
 import math
 import random
 from collections import Counter
+from unittest import mock
 
 import msgspec
 
-from clusterd.core import effects, events
+from clusterd.core import effects, events, jobs
+from clusterd.core import machine as stepping
 from clusterd.core.config import Config, Limits, NodeCount, RepeatPolicy, Rescheduling
 from clusterd.core.faults import Fault, Level, Part
 from clusterd.core.flows import HotSwitch
@@ -26,11 +28,13 @@ from clusterd.engine import backlog
 from clusterd.mindcluster.code_rules import BUILT_IN
 from tests.support.json_ledger import JsonLedger
 from tests.support.simulation_client import PER_POD
-from tests.support.simulation_platform import DEVICES, Machine, Workload
+from tests.support.simulation_platform import DEVICES, ApiServer, Machine, Workload, reordered
+from tests.support.simulation_twins import check_restart
 from tests.support.story import START
 
 CALM = 4 * 3600
 MAX_STEPS = 20_000
+POLICY = events.RepeatPolicySet(RepeatPolicy(2, 3600, 600))
 LADDER = list(Strategy)[:5]
 # Code, level, part, and what the training process makes of it.
 FAULTS = (
@@ -52,11 +56,15 @@ DISTURBANCES = (
     *["hardware"] * 7,
     *["process"] * 4,
     *["upkeep", "stream", "operator"] * 2,
-    *["pod", "node", "deletion", "server", "database"],
+    *["pod", "node", "deletion", "server", "database", "clock", "api", "bugs"],
 )
 
 
 class BrokenInvariantError(AssertionError):
+    pass
+
+
+class InjectedError(Exception):
     pass
 
 
@@ -83,6 +91,7 @@ class Simulation:
         self._faults = rng.sample(FAULTS, rng.randint(1, len(FAULTS)))
         self._phases, self._closed, self._deletions = {}, set(), {}
         self._writes_at = self._stored_at = 0
+        self._left_to_people = set()
         ours = rng.random() < 0.6
         self.config = Config(
             codes=BUILT_IN,
@@ -91,7 +100,8 @@ class Simulation:
             limits=Limits(cap=NodeCount(rng.choice((1, 2, 100))), probation=rng.choice((5, 600))),
         )
         self._ledger = JsonLedger()
-        self.core = None
+        self.core, self.api = None, ApiServer(self)
+        self.offset = self._bugs_until = 0  # of the server's clock; the end of a spell of errors
         self._held = None  # effects, while the database is away
         self.machines, self._agents = {}, rng.random() < 0.3
         self.jobs = {job.id: job for job in map(self._make_job, range(rng.choice((1, 1, 1, 2))))}
@@ -145,19 +155,42 @@ class Simulation:
 
     # The server
 
+    @property
+    def clock(self):
+        return self.now + self.offset
+
+    def _set_clock(self, step):
+        if self.core and self._held is None:
+            self.seen["clock jump"] += 1
+            was, self.offset = self.clock, self.offset + step
+            self.core.set_clock(was, self.clock)
+            self.send()
+
+    def failing(self, function):
+        """In a spell of errors it may raise, after it has done all its work."""
+
+        def sometimes(*arguments):
+            result = function(*arguments)
+            if self.now < self._bugs_until and self.rng.random() < 0.6:
+                self.seen["exception"] += 1
+                raise InjectedError
+            return result
+
+        return sometimes
+
     def _boot(self):
         self.note("the server starts")
-        self.core, self.started_at = Core(self.config, self._ledger.load(), self.now), self.now
+        self.core, self.started_at = Core(self.config, self._ledger.load(), self.clock), self.now
         self.send()
-        self.after(self.rng.choice((0, 0, 3)), self._sync, self.core)
+        self.after(self.rng.choice((0, 0, 3)), self.api.when_awake, self._sync, self.core)
 
     def _sync(self, core):
         if core is self.core:
-            things = (*self.machines.values(), *self.jobs.values())
-            policy = events.RepeatPolicySet(RepeatPolicy(2, 3600, 600))
-            self.send(
-                *(e for thing in things for e in thing.observations()), policy, events.Synced()
-            )
+            self.send(*reordered(self.observations(), self.rng), POLICY, events.Synced())
+
+    def observations(self):
+        things = (*self.machines.values(), *self.jobs.values())
+        return [event for thing in things for event in thing.observations()]
 
     def _crash(self):
         if self.core is None:
@@ -167,7 +200,8 @@ class Simulation:
         self.core, self.streams, self._held = None, {}, None
         for job in self.jobs.values():
             if job.client and job.client.stream is not None:
-                job.client.stream, job.client.out_of_touch = None, True
+                job.client.stream = None
+                job.client.lose_touch()
                 self.after(1, job.client.connect)
         self.after(self.rng.choice((0.1, 0.1, 2, 2, 20, 200)), self._boot)
 
@@ -191,6 +225,15 @@ class Simulation:
         for effect in held:
             self._release(effect)
         self.send(events.Stalled())
+        for client in self._clients():
+            client.regain_touch()
+
+    def _clients(self):
+        return [job.client for job in self.jobs.values() if job.client]
+
+    def _excuse_clients(self):
+        for client in self._clients():
+            client.out_of_touch = client.excused = True
 
     def _hold(self, made):
         for effect in made:
@@ -202,10 +245,11 @@ class Simulation:
     def send(self, *batch):
         """One turn of the engine, which may die before or after its commit."""
         refused = self._held is not None and any(isinstance(e, events.Request) for e in batch)
-        if self._held is not None:
-            for job in self.jobs.values():
-                if job.client:
-                    job.client.out_of_touch = True
+        for client in self._clients() if self._held is not None else ():
+            client.lose_touch()
+        if self.api.is_frozen or self.now < self._bugs_until:
+            self._excuse_clients()
+        batch = self.api.passed(batch)
         if self.core is None or refused:
             return None
         if batch:
@@ -213,9 +257,10 @@ class Simulation:
         if self._agents and self.now - self._beat_at > 10:
             self._beat_at = self.now
             batch = (*(events.AgentBeat(m.name) for m in self.machines.values() if m.alive), *batch)
-        output = self.core.step(batch, self.now)
-        if output.errors:
-            raise output.errors[0]
+        output = self.core.step(batch, self.clock)
+        for error in output.errors:
+            if not isinstance(error, InjectedError):
+                raise error
         if self._held is not None:
             self._hold(output.effects)
             return None
@@ -261,10 +306,11 @@ class Simulation:
             case effects.Write():
                 self.note("out", effect)
                 self._writes_at = max(self._writes_at, self.now) + self.rng.uniform(0.001, 0.1)
-                self.after(self._writes_at - self.now, self._write, effect, self.core)
+                delay = self._writes_at - self.now
+                self.after(delay, self.api.when_awake, self._write, effect, self.core)
 
     def _job_changed(self, job, view):
-        job.view = view
+        job.view, job.rounds = view, min(job.rounds, view.reschedulings)
         if view.status is JobStatus.FAILED and not job.ended:
             assert view.reason, "a job failed without a reason"
             job.ended = True
@@ -279,6 +325,17 @@ class Simulation:
             client.stress_test(order)
 
     def _write(self, write, core):
+        if core is self.core and isinstance(write, effects.DeletePod):
+            reply = self.send(events.CheckDeletion(write))
+            if reply is None or reply.status is events.Status.LOADING:
+                self.after(1, self.api.when_awake, self._write, write, core)
+                return
+            if reply.text:
+                self.seen["held deletion"] += 1
+                self._deletions.pop(write.pod.uid, None)
+                self.send(events.Written(write, reply.text))
+                return
+            self._check_landing(write)
         if core is self.core:
             self.jobs[write.job.id].obey(write)
         if core is self.core:
@@ -297,6 +354,9 @@ class Simulation:
             if incident.outcome is not Outcome.OPEN:
                 assert incident.reason, "an incident ends without a reason"
                 self._closed.add(incident.id)
+                if incident.needs_person and self.jobs.get(incident.job):
+                    self.seen["person"] += 1
+                    self._left_to_people.add(incident.job)
         writes = [owed.write for owed in rows.owed.values() if owed]
         for write in writes:
             if isinstance(write, effects.SwitchPod) and write.step is effects.SwitchStep.EVICT:
@@ -317,12 +377,15 @@ class Simulation:
         ordered = any(hold.evicts for node in world.nodes.values() for hold in node.memory.holds)
         ordered |= isinstance(world.jobs[job.id].record.flow, HotSwitch)
         assert ordered or not world.cluster.pause, "a deletion while the server is paused"
-        if uid in self._deletions:
-            assert write.force and not self._deletions[uid], "a pod is deleted twice"
-        self._deletions[uid] = write.force
         record = world.jobs[job.id].record
         assert record.incident, "a deletion without an open incident"
+        job.was_ordered |= ordered
+        if record.episode and uid not in record.episode.refused:
+            assert self._deletions.get(uid, -1) < write.force, "a pod is deleted twice"
+        self._deletions[uid] = write.force
         if record.reschedulings != job.rounds:
+            job.was_ordered = ordered
+            job.round_began_with = set(world.jobs[job.id].roster.pods)
             causes = [
                 pod
                 for pod in world.jobs[job.id].roster.pods.values()
@@ -331,6 +394,31 @@ class Simulation:
             assert causes, "a deletion without a cause"
             job.rounds = record.reschedulings
         assert job.rounds <= (job.spec.policy.retries or math.inf), "over its budget"
+
+    def _check_restart(self):
+        is_calm = (
+            self._held is None and not self.api.is_frozen and self.now > self._bugs_until + 200
+        )
+        if self.core and self.core.world.synced and is_calm and self.rng.random() < 0.3:
+            self.stormy = False
+            self.now += 0.11  # so that the late rows are stored
+            self.send(*self.observations())
+            self.stormy = True
+            self.seen["twin"] += 1
+            check_restart(
+                self.core, self._ledger, self.config, self.observations(), self.clock, self.rng
+            )
+
+    def _check_landing(self, write):
+        """Of a deletion as it reaches the platform."""
+        job, world = self.jobs[write.job.id], self.core.world
+        assert job.was_ordered or not world.cluster.pause, "a deletion lands in a pause"
+        seen = world.jobs[job.id]
+        has_cause = seen.troubles or seen.roster.crashed or seen.record.verdicts or seen.record.flow
+        is_whole = job.is_up() and {p.uid for p in job.pods.values()} >= job.round_began_with
+        assert has_cause or seen.record.switched_out or not is_whole, (
+            "a deletion lands when its cause has gone"
+        )
 
     def _unsettled(self):
         if self.core is None or not self.core.world.synced:
@@ -350,6 +438,8 @@ class Simulation:
                 continue
             elif job.view.status is not JobStatus.RUNNING or not job.is_up() or None in job.pods:
                 return f"{job.id} is {job.view.status}: {job.view.reason}"
+            elif job.id in self._left_to_people:
+                continue
             elif job.role and (not client or client.state != "training" or client.absent):
                 return f"{job.id} does not train: {client and client.state}"
         if left := [i.cause for i in world.incidents.values() if i.job not in resting]:
@@ -361,7 +451,7 @@ class Simulation:
     def _break_hardware(self, job, pod):
         machine, (code, level, part, felt) = self.machines[pod.node], self.rng.choice(self._faults)
         device = self.rng.choice(DEVICES) if part is not Part.HOST else ""
-        fault = Fault(code, level, part, device, since=self.now)
+        fault = Fault(code, level, part, device, since=self.now + machine.skew)
         machine.faults[fault.key] = fault
         job.hurt.add(pod.uid)
         self.after(self.rng.choice((0, 0, 0.8)), machine.change)
@@ -421,6 +511,16 @@ class Simulation:
             self._lose_database()
         elif what == "operator":
             self._operate(job, pod)
+        else:
+            self._upset_server(what)
+
+    def _upset_server(self, what):
+        if what == "clock":
+            self._set_clock(self.rng.choice((-86400, -20, 20, 86400)))
+        elif what == "api":
+            self.api.freeze(self.rng.choice((3, 20, 120)))
+        elif what == "bugs":
+            self._bugs_until = self.now + self.rng.choice((1, 10, 100))
 
     def _operate(self, job, pod):
         rng, word = self.rng, ("operator", "at random")
@@ -448,7 +548,7 @@ class Simulation:
 
     def _run_until(self, end):
         for _ in range(MAX_STEPS):
-            deadline = self.core.next_deadline if self.core else math.inf
+            deadline = self.core.next_deadline - self.offset if self.core else math.inf
             due = min(deadline, self._agenda[0][0] if self._agenda else math.inf)
             if due > end:
                 self.now = end
@@ -472,6 +572,7 @@ class Simulation:
             self._run_until(
                 self.now + self.rng.choice((0.2, 1, 5, 15, 60, 300)) * self.rng.random() * 2
             )
+            self._check_restart()
         self._run_until(self.now + 30)
         self.note("calm")
         self.stormy = False
@@ -493,7 +594,11 @@ class Simulation:
 def run(seed, kind=Simulation):
     simulation = kind(seed)
     try:
-        simulation.play()
+        with (
+            mock.patch.object(jobs, "look_at", simulation.failing(jobs.look_at)),
+            mock.patch.object(stepping, "assess", simulation.failing(stepping.assess)),
+        ):
+            simulation.play()
     except Exception as error:
         broken = BrokenInvariantError(f"seed {seed}: {error or type(error).__name__}")
         broken.add_note(simulation.story())

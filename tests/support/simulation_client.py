@@ -1,19 +1,28 @@
 """A model of the training side: a lock-step controller behind either kind of relay.
 
-It shares no logic with the core. Whatever a real controller would choke on fails an assertion.
+It shares no logic with the core. Whatever a real controller would choke on fails an assertion,
+unless a break in contact excuses it. Then the job hangs, as the real one does.
 """
 
+import contextlib
 import math
 
 from clusterd.core import events
 from clusterd.core.policy import Strategy as S
 from clusterd.core.signals import FaultType, Result, StressResult, StressVerdict
 from clusterd.core.signals import SignalKind as Kind
+from clusterd.rpc.recover_dialect import signal_message
+from tests.support.taskd import INTERVALS, ORDER_TRIES, Manager
 
 PER_POD = 2
 PATIENCE, REPAIR_PATIENCE, PAUSE_PATIENCE = 30, 600, 1000
-SPACING = 0.299
+RANKS_GIVE_UP, TASKD_GIVES_UP = 40, 1500
+SHORT_BREAK = 12  # one that must not cost a recovery
 LAST_WORDS = 0.15  # how long a client outlives its pod
+
+
+class ChokedError(Exception):
+    pass
 
 
 def ranks_of(pod_rank):
@@ -27,17 +36,18 @@ class Client:
         self.sim, self.job, self.rng = sim, job, sim.rng
         self.modern = job.role == "taskd"
         self.stream, self.closed_at = None, math.inf
-        self.turn = self.signals = 0
+        self.turn = self._last_tick = 0
         self.free_at = 0  # reports are blocking calls, so they keep their order
-        self.unseen_since = None  # of a signal that the relay may not have looked at yet
-        self.repeats = {}  # what the relay remembers, to drop repeats
+        self.manager, self.latest, self.interval = Manager(), None, self.rng.choice(INTERVALS)
         self.starts_held = False
         self.out_of_touch = False  # a report or a signal may have gone astray
+        self.excused = False  # and for too long, or the report that nothing can make up for
+        self.breaks, self.broke_at, self.backoff = 0, None, 1
         self._reset()
 
     def _reset(self):
         self.members, self.broken, self.absent = {}, {}, set()
-        self.offers = set()
+        self.offers, self.guessed = set(), False
         self.fallbacks = self.order = self.switching = None
         self.become("starting")
 
@@ -53,10 +63,39 @@ class Client:
         self.sim.after(delay, lambda: self.turn == turn and action(*arguments))
 
     def quit(self):
-        self.sim.note(self.job.id, "client quits in", self.state)
-        excused = self.out_of_touch or self.job.spec.policy.platform_driven
-        assert excused or self.state == "awaiting-exit", f"no signal came while {self.state}"
-        self.job.fail(0)
+        self._give_up(f"no signal came while {self.state}", self.state == "awaiting-exit")
+
+    def _give_up(self, why, is_usual=False):
+        self.sim.note(self.job.id, "client gives up:", why)
+        excused = self.excused or self.breaks > 1 or (self.out_of_touch and not self.modern)
+        excused |= self.broke_at is not None or self.job.spec.policy.platform_driven
+        assert excused or is_usual, why
+        self.excused = True
+        if self.modern:
+            self.become("given-up")
+            self.later(RANKS_GIVE_UP, self._ranks_exit)
+        else:
+            self.job.fail(0)
+
+    def _ranks_exit(self):
+        """The pods stay up."""
+        self.manager.marked |= self.members.keys()
+        self.later(TASKD_GIVES_UP, self._end_leader)
+
+    def _end_leader(self):
+        self.sim.seen["self-help"] += 1
+        if self.manager.is_listening:
+            self.job.fail(0)
+
+    def lose_touch(self):
+        self.out_of_touch = True
+        if self.broke_at is None:
+            self.breaks, self.broke_at, self.backoff = self.breaks + 1, self.sim.now, 1
+
+    def regain_touch(self):
+        if self.broke_at is not None and self.stream is not None:
+            self.excused |= self.sim.now - self.broke_at > SHORT_BREAK
+            self.broke_at = None
 
     def close(self):
         if self.state == "training" and self.sim.unlucky(0.2):
@@ -77,15 +116,17 @@ class Client:
             self.stream = sim.serial()
             sim.streams[job] = self.stream
             sim.send(events.Subscribed(job, self.stream, self.modern))
+            self.regain_touch()
         else:
-            self.out_of_touch = True
-            sim.after(2, self.connect)
+            self.lose_touch()
+            self.backoff = min(1.6 * self.backoff, 120)
+            sim.after(self.backoff, self.connect)
 
     def break_stream(self):
         """The server notices a little later, and what it sends until then is lost."""
         stream, self.stream = self.stream, None
         if stream is not None:
-            self.out_of_touch = True
+            self.lose_touch()
             self.sim.after(
                 self.rng.uniform(0, 1), self.sim.send, events.Unsubscribed(self.job.id, stream)
             )
@@ -94,22 +135,28 @@ class Client:
     def report(self, event):
         late = self.sim.unlucky(self.sim.loss)
         self.out_of_touch |= late
+        self.excused |= late
         self.free_at = max(self.free_at, self.sim.now) + self.rng.uniform(
             0.01, 40 if late else 0.15
         )
-        self.sim.after(self.free_at - self.sim.now, self._deliver, event, self.signals)
+        self.sim.after(self.free_at - self.sim.now, self._deliver, event, self.state)
 
-    def _deliver(self, event, answers):
+    def _deliver(self, event, state):
         if self.sim.now > self.closed_at + LAST_WORDS:
             return
-        if answers == self.signals:
-            self.unseen_since = None
-        if self.sim.unlucky(self.sim.loss):
-            self.out_of_touch = True
+        dropped = self.sim.unlucky(self.sim.loss)
+        if dropped or self.sim.send(event) is None:
             self.sim.note(self.job.id, "lost", event)
-            return
-        self.sim.send(event)
-        if self.sim.unlucky(0.1):
+            self.sim.seen["lost report"] += 1
+            is_vital = isinstance(event, events.FaultReport) and state != "awaiting-global"
+            is_vital |= not isinstance(event, events.FaultReport | events.StrategyReport) and (
+                not isinstance(event, events.StopReport) or self.state != "awaiting-global"
+            )
+            is_vital |= self.state == "awaiting-migration"
+            self.out_of_touch, self.excused = True, self.excused or dropped or is_vital
+            # The server can only guess at what was offered.
+            self.guessed |= isinstance(event, events.StrategyReport)
+        elif not self.modern and self.sim.unlucky(0.1):
             self.sim.send(event)
 
     def _status(self, result, strategy=None, isolated=()):
@@ -124,6 +171,8 @@ class Client:
         if self.state in ("starting", "closed"):
             return
         for rank in ranks:
+            if not kind.retryable:
+                self.manager.marked.add(rank // PER_POD)
             if rank // PER_POD not in self.absent and self.broken.get(rank) is not FaultType.OTHER:
                 self.broken[rank] = kind
         self.sim.after(self.rng.uniform(0.05, 5), self._notice)
@@ -141,6 +190,10 @@ class Client:
         self.order = None
         self.become("training")
         self.sim.after(1, self._notice)
+
+    def pod_started(self, pod_rank):
+        self.manager.marked.discard(pod_rank)
+        self._look_soon()
 
     def poke(self):
         """Something has changed on the platform."""
@@ -201,61 +254,82 @@ class Client:
 
     # Signals
 
-    def _is_repeat(self, signal):
-        kind, memory = signal.kind, self.repeats
-        if kind in (Kind.STOP, Kind.PAUSE):
-            slot, mark = "stop", kind
-        elif kind in (Kind.GLOBAL, Kind.PRE_EXIT):
-            slot, mark = "global", signal.id
-        elif kind in (Kind.STRATEGY, Kind.SAVE, Kind.SWITCH_BACKUP_UP):
-            slot, mark = kind, (signal.id, signal.strategy)
-        else:
-            return False
-        repeat, memory[slot] = memory.get(slot) == mark, mark
-        if not repeat and kind in (Kind.GLOBAL, Kind.STRATEGY):
-            memory.pop("stop", None)
-        return repeat
-
     def receive(self, signal):
-        if self.modern and self._is_repeat(signal):
-            return
-        now, job = self.sim.now, self.job
-        crowded = self.unseen_since is not None and now - self.unseen_since < SPACING
-        assert not crowded, "a signal overwrites one that the relay has not looked at"
-        self.unseen_since, self.signals = now, self.signals + 1
         assert signal.id, "a signal without an id"
-        assert all(0 <= rank < job.spec.size * PER_POD for rank, _ in signal.ranks), "no such rank"
+        size = self.job.spec.size * PER_POD
+        assert all(0 <= rank < size for rank, _ in signal.ranks), "no such rank"
+        if not self.modern or signal.kind in (Kind.HOLD_STARTS, Kind.RELEASE_STARTS):
+            self._obey(signal)
+            return
+        self.latest = signal
+        self.manager.receive(signal_message(self.job.id, signal))
+        self._look_soon()
+
+    def _look_soon(self):
+        ticks = math.floor(self.sim.now / self.interval)
+        for tick in (ticks + 1, ticks + 2):
+            if tick > self._last_tick:
+                self._last_tick = tick
+                self.sim.after(tick * self.interval - self.sim.now, self._look)
+
+    def _look(self):
+        if self.state != "closed" and self.manager.look():
+            self._obey(self.latest)
+
+    def _obey(self, signal):
         if signal.strategy is S.EXIT:
             self._exit(signal)
             return
-        pre_exit = signal.kind is Kind.PRE_EXIT
-        if self.modern and (signal.ends_pods or pre_exit or signal.strategy is S.RECOVER):
-            self._end_pods(signal)
-        if not pre_exit:
-            getattr(self, f"_on_{signal.kind.name.lower()}")(signal)
+        if self.modern:
+            self._order_pods(signal)
+        is_over = self.state == "given-up" and signal.kind is not Kind.KILL
+        if signal.kind is not Kind.PRE_EXIT and not is_over:
+            with contextlib.suppress(ChokedError):
+                getattr(self, f"_on_{signal.kind.name.lower()}")(signal)
 
-    def _end_pods(self, signal):
-        if signal.kind is Kind.PRE_EXIT:
-            self.lose(rank for rank, _ in signal.ranks if rank // PER_POD in signal.pods)
+    def _order_pods(self, signal):
+        assert signal.kind is not Kind.SAVE or not signal.pods, "a rank is ended as it saves"
+        ends = signal.strategy is S.RECOVER or (signal.ends_pods and signal.strategy is not S.DUMP)
+        for pod_rank in signal.pods if ends or signal.kind is Kind.PRE_EXIT else ():
+            self._try_order(signal, pod_rank, ORDER_TRIES)
+
+    def _try_order(self, signal, pod_rank, tries):
+        """By pod rank, so a successor may take it."""
+        pod = self.job.pods.get(pod_rank)
+        if self.state == "closed":
             return
-        for rank in signal.pods:
-            if pod := self.job.pods.get(rank):
-                blameless = self._is_new(rank) and pod.uid not in self.job.hurt
-                # The server forgets a pod that went long before any report, or before a restart.
-                excused = self.out_of_touch or self.job.left_at.get(rank, 0) <= self.sim.started_at
-                assert excused or not blameless, "an order to exit reaches the replacement"
-                self.sim.after(self.rng.uniform(0.5, 2), self.job.fail, rank, pod.uid)
+        if not (pod and pod.phase == "Running" and self.sim.machines[pod.node].alive):
+            if tries[1:]:
+                self.sim.after(tries[1] - tries[0], self._try_order, signal, pod_rank, tries[1:])
+            return
+        if signal.strategy is not S.EXIT and tries == ORDER_TRIES:
+            blameless = self._is_new(pod_rank) and pod.uid not in self.job.hurt
+            # The server forgets a pod that went long before any report.
+            excused = self.out_of_touch or self.job.left_at.get(pod_rank, 0) <= self.sim.started_at
+            assert excused or not blameless, "an order to exit reaches the replacement"
+        if signal.kind is Kind.PRE_EXIT:
+            self._end_ranks({rank for rank, _ in signal.ranks if rank // PER_POD == pod_rank})
+        else:
+            self.manager.marked.add(pod_rank)
+            self.sim.after(self.rng.uniform(0.5, 2), self.job.fail, pod_rank, pod.uid)
+
+    def _end_ranks(self, ranks):
+        if self.state == "repairing" and ranks & {rank for rank, _ in self.order.ranks}:
+            assert self.out_of_touch, "pre-exit ends a rank that the controller waits for"
+            self.become("repairing-in-vain")
+            self.later(REPAIR_PATIENCE, self._finish, Result.CAN_DUMP)
+        self.lose(ranks)
 
     def _expect(self, signal, *states):
-        assert self.state in states, f"{signal.strategy or signal.kind} while {self.state}"
+        if self.state not in states:
+            self._give_up(f"{signal.strategy or signal.kind} while {self.state}")
+            raise ChokedError
 
     def _exit(self, signal):
         assert signal.pods, "an exit that names no pod does nothing"
-        for rank in signal.pods if self.modern else ():
-            if pod := self.job.pods.get(rank):
-                self.sim.after(0.5, self.job.fail, rank, pod.uid)
+        for pod_rank in signal.pods if self.modern else ():
+            self._try_order(signal, pod_rank, ORDER_TRIES)
         self.sim.seen[S.EXIT] += 1
-        self.repeats.pop("stop", None)
         self._reset()
         self.become("restarting")
         self.later(6, self._start_again)
@@ -308,15 +382,21 @@ class Client:
         if strategy in (S.CONTINUE, S.MIGRATE):
             self._go_on(signal)
             return
+        if strategy is S.DUMP and self.state in ("training", "awaiting-stop"):
+            return  # it has crossed the report of a restart in place
         if strategy is S.SCALE_OUT:
-            assert self.absent, "upgrade for a job that is not scaled in"
+            assert self.absent or self.excused, "upgrade for a job that is not scaled in"
             if self.state == "awaiting-stop":  # it has crossed a fault report
                 return
             self._expect(signal, "training")
         else:
-            self._expect(signal, "awaiting-strategy", "repairing")
+            self._expect(signal, "awaiting-strategy", "repairing", "repairing-in-vain")
             named = S.RECOVER if strategy is S.IN_PLACE else strategy
-            assert named in self.offers, f"{strategy} was not offered"
+            if named not in self.offers:
+                assert self.guessed or self.excused, f"{strategy} was not offered"
+                self._status(Result.MUST_EXIT, named)
+                self.become("awaiting-exit", PATIENCE)
+                return
             if self.fallbacks and named not in self.fallbacks:
                 assert self.out_of_touch, f"{strategy} is no fallback"
                 return
@@ -342,13 +422,14 @@ class Client:
         self.later(self.rng.uniform(0, 5), self._finish, self._luck())
 
     def _on_isolate(self, signal):
-        assert self.absent or self.state in ("starting", "restarting"), "nothing to isolate"
+        assert self.absent or self.excused or self.state in ("starting", "restarting"), (
+            "nothing to isolate"
+        )
 
     def _go_on(self, signal):
         """An operator's pause or a hot switch ends. Either may cross a fault report."""
         if self.state not in ("paused", "awaiting-migration"):
             self._expect(signal, "awaiting-stop", "starting", "restarting")
-            self.unseen_since = None
             return
         if self.sim.unlucky(0.1):
             self._status(Result.MUST_EXIT, signal.strategy)

@@ -1,5 +1,7 @@
 """A model of a cluster: hardware, kubelets, a job controller and a scheduler."""
 
+from collections import defaultdict
+
 from msgspec.structs import replace
 
 from clusterd.core import effects, events
@@ -18,6 +20,7 @@ class Machine:
         self.sim, self.name, self.has_agent = sim, name, has_agent
         self.faults = {}
         self.alive = True
+        self.skew = sim.rng.choice((0, 0, -70, 70, -86400, 86400))  # of its clock
         self.view = None  # what the server last told the scheduler
 
     def observations(self):
@@ -53,6 +56,7 @@ class Workload:
         self.marked = set()  # for eviction
         self.left_at = {}
         self.rounds = 0  # of rescheduling by the server
+        self.was_ordered, self.round_began_with = False, set()
         self.file = effects.RestartFile(effects.JobRef(spec.id, "default", spec.id))
         self.paused = self.ended = self._due = False
         self.client = self.view = None
@@ -87,6 +91,8 @@ class Workload:
                 self.sim.after(30, self._start, uid)
                 return
             self._set(uid, phase=PodPhase.RUNNING)
+            if self.client and slot:
+                self.client.pod_started(slot)
             if slot == 0 and self.role:
                 self.client = Client(self.sim, self)
                 self.client.connect()
@@ -124,6 +130,8 @@ class Workload:
         self.left_at[slot] = self.sim.now
         if succeeds := (backup := self.pods.get(None)) and backup.rank == slot:
             self.pods[slot] = self.pods.pop(None)
+            if self.client:
+                self.client.pod_started(slot)
         self.sim.send(events.PodGone(uid))
         if succeeds:
             self._set(backup.uid, backup=False)
@@ -148,7 +156,7 @@ class Workload:
 
     def _reconcile(self):
         self._due = False
-        if self.ended:
+        if self.ended or self.sim.api.is_frozen:
             return
         if self.evicted_by_scheduler:
             self._evict()
@@ -215,3 +223,70 @@ class Workload:
             self.marked.add(uid)
         elif step is SwitchStep.DISCARD:
             self.delete(uid, force=True)
+
+
+_WATCHED = (
+    events.NodeSeen | events.JobSeen | events.PodSeen | events.PodGone | events.FaultsReported
+)
+
+
+def _subject(event):
+    match event:
+        case events.PodSeen(pod=Pod(job=job)):
+            return "pods", job
+        case events.PodGone(uid=uid):
+            return "pods", uid.partition("-")[0]
+        case events.JobSeen(spec=spec):
+            return "job", spec.id
+        case events.NodeSeen(name=name):
+            return "node", name
+    return "report", event.node
+
+
+def reordered(observations, rng):
+    """Those of one object keep their order, as do those of one job's pods."""
+    queues = defaultdict(list)
+    for event in observations:
+        queues[_subject(event)].append(event)
+    turns = [subject for subject, queue in queues.items() for _ in queue]
+    rng.shuffle(turns)
+    return [queues[subject].pop(0) for subject in turns]
+
+
+class ApiServer:
+    """While it is frozen, no write lands and no watch moves."""
+
+    def __init__(self, sim):
+        self.sim, self.is_frozen = sim, False
+        self._unseen, self._waiting = [], []
+
+    def passed(self, batch):
+        """The events that reach the server now."""
+        if not self.is_frozen:
+            return batch
+        self._unseen += [event for event in batch if isinstance(event, _WATCHED)]
+        return [event for event in batch if not isinstance(event, _WATCHED)]
+
+    def when_awake(self, action, *arguments):
+        if self.is_frozen:
+            self._waiting.append((action, arguments))
+        else:
+            action(*arguments)
+
+    def freeze(self, seconds):
+        if not self.is_frozen:
+            self.is_frozen = True
+            self.sim.seen["freeze"] += 1
+            if seconds > 30:
+                self.sim.after(30, self.sim.send, events.PlatformLost())
+            self.sim.after(seconds, self._thaw)
+
+    def _thaw(self):
+        sim, self.is_frozen = self.sim, False
+        unseen, waiting, self._unseen, self._waiting = self._unseen, self._waiting, [], []
+        if sim.core and sim.core.world.synced:
+            sim.send(*reordered(unseen, sim.rng), events.Synced())
+        for action, arguments in waiting:
+            self.when_awake(action, *arguments)
+        for job in sim.jobs.values():
+            job.changed()

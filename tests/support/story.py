@@ -56,6 +56,7 @@ def strategies_in(text):
 class Story:
     def __init__(self, **settings):
         """Each setting is a field of `Config` or of `Waits`."""
+        settings.setdefault("signal_spacing", 0.3)  # enough for a TaskD that looks every 100 ms
         waits = {name: settings.pop(name) for name in Waits.__struct_fields__ if name in settings}
         self.config = Config(waits=Waits(**waits), **settings)
         self.now = START
@@ -247,9 +248,11 @@ class JobStory:
 
     def connect(self, role="taskd"):
         """`taskd` drops a repeated signal; `master agent` does not, and reads the restart file."""
-        self.story.post(events.Init(self.id), events.Register(self.id, role, role != "taskd"))
+        self.story.post(
+            events.Init(self.id), events.Register(self.id, role, role == "master agent")
+        )
         self._stream = next(self._streams)
-        self.story.post(events.Subscribed(self.id, self._stream, role == "taskd"))
+        self.story.post(events.Subscribed(self.id, self._stream, role != "master agent"))
         return self
 
     def disconnect(self):

@@ -1,4 +1,4 @@
-"""The training side of a recovery, played over a real socket."""
+"""The training side of a recovery: TaskD's habits, and a client that a test steers."""
 
 import asyncio
 
@@ -8,9 +8,88 @@ from clusterd.wire import recover_pb2 as wire
 from clusterd.wire.recover_pb2_grpc import RecoverStub
 from tests.support.waiting import eventually
 
+# When TaskD tries an order, until whichever pod has that rank by then takes it.
+ORDER_TRIES = (0, 3, 6, 9, 12)
+# How often it looks at its latest signal: by default, and at worst.
+INTERVALS = (0.1, 0.5, 1)
+
+
+class Manager:
+    """Which signals TaskD acts on. It keeps only the latest, and ignores a repeat.
+
+    A signal is a `ProcessManageSignal`. A report is never repeated, which is up to the caller.
+    """
+
+    def __init__(self):
+        self.marked = set()  # ranks of the pods that have lost a process, until they are replaced
+        self._latest = self._turn = None
+        self._done = {}  # by each plugin
+        self._in_turn = set()  # done by the plugin that has the turn, or had it last
+
+    def receive(self, signal):
+        if signal.signalType != "keep-alive":
+            self._latest = signal
+
+    @property
+    def is_listening(self):
+        return self._turn is None or (self._turn == "exit" and not self.marked)
+
+    def _is_new(self, plugin, mark):
+        is_new, self._done[plugin] = self._done.get(plugin) != mark, mark
+        return is_new
+
+    def _once_in_turn(self, signal):
+        mark = signal.signalType, signal.changeStrategy, *signal.actions
+        is_new = mark not in self._in_turn
+        self._in_turn.add(mark)
+        return is_new
+
+    def look(self):
+        """Whether it acts on the latest signal now. Passing the turn on takes a look."""
+        if (signal := self._latest) is None:
+            return False
+        kind, strategy = signal.signalType, signal.changeStrategy
+        if self._turn == "stop":
+            return self._look_while_stopped(signal, kind)
+        if self._turn == "elastic" and strategy not in ("downgrade", "upgrade"):
+            self._turn = self._done["elastic"] = None
+            return kind == "faultNodesExit"
+        if self._turn == "exit":
+            self._turn = "exit" if self.marked else None
+            return False
+        if kind == "stopTrain":
+            self._turn = "stop"
+            return self._once_in_turn(signal)
+        if kind in ("globalFault", "preExitProcess"):
+            if (is_new := self._is_new("stop", signal.uuid)) and kind == "globalFault":
+                self._in_turn.clear()
+            return is_new
+        if strategy in ("downgrade", "upgrade"):
+            self._turn = "elastic"
+            return self._is_new("elastic", True)
+        if strategy == "exit":
+            acts = self._is_new("exit", signal.uuid) and bool(signal.nodeRankIds)
+            if acts:
+                self._turn, self.marked = "exit", self.marked | set(map(int, signal.nodeRankIds))
+            return acts
+        if kind == "hot-switch" or strategy == "migration":
+            return self._is_new("hot-switch", (kind, *signal.actions))
+        if kind == "saveAndExit" or strategy:
+            return self._is_new("recover", (signal.uuid, strategy))
+        return kind == "killMaster"
+
+    def _look_while_stopped(self, signal, kind):
+        if kind in ("stopTrain", "faultNodesExit"):
+            return self._once_in_turn(signal)
+        if kind in ("globalFault", "changeStrategy", "preExitProcess"):
+            self._turn, self._done["stop"] = None, signal.uuid
+            if kind != "preExitProcess":
+                self._in_turn.clear()
+        return kind in ("globalFault", "preExitProcess")
+
 
 class Leader:
-    """What TaskD does in a job's first pod."""
+    """Registers as TaskD does, and then says and expects what the test tells it to."""
 
     def __init__(self, server, job):
         self._server, self._id = server, job.uid

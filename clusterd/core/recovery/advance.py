@@ -12,6 +12,7 @@ from clusterd.core.recovery import (
     elastic,
     fault_set,
     hot_switch,
+    lost_reports,
     mailbox,
     repairing,
     steps,
@@ -52,7 +53,7 @@ def cancel(cx: Context, job: Job, why: str) -> None:
     elif isinstance(flow, Upkeep):
         upkeep.conclude(cx, job, flow, Verdict.INTERRUPTED)
         cx.touch_troubled_nodes(job)
-    mailbox.set_release(job, None)
+    mailbox.forget_client(job)
     steps.finish(cx, job)
 
 
@@ -61,7 +62,8 @@ def _follow_leader(cx: Context, job: Job) -> None:
     leader = (pod.uid, pod.restarts) if pod and pod.is_live else None
     if leader != record.leader and (record.leader or record.flow):
         cancel(cx, job, "the leader's pod has ended or restarted, and its client with it")
-        record.leader_doomed = None
+        record.leader_doomed = record.whole_at = None
+        record.restarted_in_place, record.unheard_at, record.was_whole = {}, 0, False
     record.leader = leader
 
 
@@ -79,7 +81,10 @@ def advance(cx: Context, job: Job) -> None:
         mailbox.discard(job, SignalKind.KILL)  # it has outlived its cause
     _forget_old_reports(cx, job)
     ailing = fault_set.take_hardware_faults(cx, job)
+    if record.flow is None and not record.faults.reported:
+        lost_reports.assume_fault_report(cx, job)
     if record.flow:
+        record.whole_at, record.was_whole = None, False
         HANDLERS[record.flow.phase](cx, job, record.flow)
     elif record.faults.reported:
         stopping.begin(cx, job)
@@ -87,5 +92,6 @@ def advance(cx: Context, job: Job) -> None:
         fault_set.forget_unreported(cx, job, ailing)
     else:
         hot_switch.begin_if_due(cx, job)
+    lost_reports.forget_doubt(cx, job)
     fault_set.end_doomed_ranks(cx, job)
     mailbox.deliver(cx, job)

@@ -19,7 +19,7 @@ def wait_before(job: Job) -> float:
     leader = job.roster.at(0)
     patience = leader.client_patience if leader else None
     if patience is None or not _MARGIN <= patience <= _LONGEST_PATIENCE:
-        patience = stopping.CLIENT_PATIENCE
+        patience = steps.CLIENT_PATIENCE
     return patience - _MARGIN
 
 
@@ -42,8 +42,8 @@ def take_result(cx: Context, job: Job, recovery: Recovery, answer: Answer) -> No
     faults, per_pod = job.record.faults, job.roster.ranks_per_pod
     if recovery.given_up is None:
         recovery.given_up = frozenset(rank // per_pod for rank in (*faults.told, *answer.isolated))
-        for pod_rank in sorted(recovery.given_up):
-            fault_set.add_pod(cx, job, pod_rank)
+        for pod_rank in sorted(recovery.given_up - faults.pods.keys()):
+            fault_set.add_pod(cx, job, pod_rank).only_isolated = True
         _isolate(job, recovery, recovery.given_up)
     if answer.result is Result.OK:
         mailbox.withdraw_question(job)

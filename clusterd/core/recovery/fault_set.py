@@ -42,6 +42,11 @@ def as_other(ranks: Iterable[int]) -> RankFaults:
     return tuple((rank, FaultType.OTHER) for rank in sorted(ranks))
 
 
+def at_fault(job: Job) -> tuple[int, ...]:
+    """The pods that something is wrong with."""
+    return tuple(sorted(rank for rank, p in job.record.faults.pods.items() if not p.only_isolated))
+
+
 def widened(job: Job, staying: frozenset[int] = frozenset()) -> RankFaults:
     """Every rank of the faulty pods, but of those that stay only the faulty ranks."""
     faults, per_pod = job.record.faults, job.roster.ranks_per_pod
@@ -68,7 +73,7 @@ def is_valid(job: Job, rank: int) -> bool:
 
 
 def _faulty(pod: Pod) -> FaultyPod:
-    return FaultyPod(pod.uid, pod.name, pod.node, pod.super_pod)
+    return FaultyPod(pod.uid, pod.name, pod.node, pod.super_pod, restarts=pod.restarts)
 
 
 def _meant_by_report(job: Job, pod_rank: int) -> FaultyPod:
@@ -92,7 +97,9 @@ def add(cx: Context, job: Job, rank: int, kind: FaultType, pod: Pod | None = Non
     ranks = job.record.faults.ranks
     if ranks.get(rank) is not FaultType.OTHER:
         ranks[rank] = kind
-    return add_pod(cx, job, rank // job.roster.ranks_per_pod, pod)
+    faulty = add_pod(cx, job, rank // job.roster.ranks_per_pod, pod)
+    faulty.only_isolated = False
+    return faulty
 
 
 def _is_news(job: Job, rank: int) -> bool:
@@ -170,10 +177,24 @@ def take_hardware_faults(cx: Context, job: Job) -> set[int]:
     return ailing
 
 
+def _may_end_ranks(recovery: Recovery) -> bool:
+    """Not while the client has yet to act on a signal, saves or restarts."""
+    if recovery.phase is Phase.REPAIRING:
+        return recovery.strategy is not Strategy.DUMP
+    return recovery.phase in (
+        Phase.ASSESSING,
+        Phase.PREPARING,
+        Phase.SCALED_IN,
+        Phase.ASKING_PLATFORM,
+    )
+
+
 def end_doomed_ranks(cx: Context, job: Job) -> None:
     """While idle, the client gets time to notice by itself. Then the ranks are ended for it."""
     faults, flow = job.record.faults, job.record.flow
     waiting = not isinstance(flow, Recovery)
+    if isinstance(flow, Recovery) and not _may_end_ranks(flow):
+        return
     if not faults.doomed or (waiting and not cx.reached(faults.first_at + cx.waits.pre_exit_wait)):
         return
     pods = tuple(sorted({rank // job.roster.ranks_per_pod for rank in faults.doomed}))

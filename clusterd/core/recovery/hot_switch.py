@@ -10,7 +10,7 @@ from clusterd.core.incidents import Action, EntryKind
 from clusterd.core.pods import Pod, PodPhase
 from clusterd.core.policy import Strategy, SubHealth
 from clusterd.core.prose import duration
-from clusterd.core.recovery import fault_set, mailbox, steps, stopping
+from clusterd.core.recovery import fault_set, lost_reports, mailbox, steps
 from clusterd.core.rescheduling import verdict
 from clusterd.core.rescheduling.causes import Cause, Kind
 from clusterd.core.safety import limits
@@ -135,6 +135,7 @@ def awaiting_pause(cx: Context, job: Job, switch: HotSwitch) -> None:
     if _yield_to_recovery(cx, job, switch):
         return
     answer = steps.take_answer(job, switch)
+    lost_reports.ask_for_person_if_silent(cx, job, switch)
     if answer and answer.offers - {Strategy.EXIT}:
         steps.enter(cx, job, switch, Phase.AWAITING_DELETION)
         if old := job.roster.pods.get(switch.old.uid):
@@ -146,8 +147,7 @@ def awaiting_pause(cx: Context, job: Job, switch: HotSwitch) -> None:
 
 
 def awaiting_deletion(cx: Context, job: Job, switch: HotSwitch) -> None:
-    leader = job.roster.at(0)
-    patience = (leader and leader.client_patience) or stopping.CLIENT_PATIENCE
+    patience = steps.client_patience(job)
     if switch.old.uid not in job.roster.pods:
         steps.enter(cx, job, switch, Phase.MIGRATING)
         mailbox.ask(job, Signal(SignalKind.STRATEGY, switch.id, strategy=Strategy.MIGRATE))
@@ -157,6 +157,7 @@ def awaiting_deletion(cx: Context, job: Job, switch: HotSwitch) -> None:
 
 def migrating(cx: Context, job: Job, switch: HotSwitch) -> None:
     answer = steps.take_answer(job, switch)
+    lost_reports.ask_for_person_if_silent(cx, job, switch)
     if answer and answer.result is Result.OK:
         if switch.backup:
             cx.write(SwitchPod(job.ref, switch.backup, SwitchStep.ADOPT))

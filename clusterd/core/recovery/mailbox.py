@@ -7,11 +7,20 @@ from msgspec.structs import replace
 
 from clusterd.core.context import Context
 from clusterd.core.effects import Send
+from clusterd.core.flows import Recovery
 from clusterd.core.incidents import EntryKind
 from clusterd.core.policy import Strategy
 from clusterd.core.prose import listing
 from clusterd.core.signals import Signal, SignalKind
 from clusterd.core.state import Job
+
+# TaskD looks at its latest signal once a second at worst, and may need two looks for one.
+# Nothing is lost if it overlooks one of these, or they take another way.
+_NEED_NO_LOOK = (SignalKind.PRE_EXIT, SignalKind.HOLD_STARTS, SignalKind.RELEASE_STARTS)
+_LEAST_SPACING = 0.3
+_CARRY_ON = (SignalKind.GLOBAL, SignalKind.STRATEGY, SignalKind.CLOSING_EXIT, SignalKind.PRE_EXIT)
+# A stream that outlives a signal by this much has delivered it, or a ping would have failed.
+_DELIVERED_AFTER = 70
 
 
 def new_id(cx: Context, job: Job) -> str:
@@ -74,23 +83,45 @@ def ask_again(job: Job) -> None:
     question, last = mailbox.question, mailbox.last
     if question and question not in mailbox.queue and last == _outline(question):
         mailbox.queue.insert(0, question)
+    if mailbox.ending and not mailbox.queue:
+        tell(job, mailbox.ending)
+    if last and last.kind is SignalKind.BLANK:
+        mailbox.last = replace(last, kind=SignalKind.STOP)  # so that it goes again
+
+
+def forget_client(job: Job) -> None:
+    mailbox = job.record.mailbox
+    mailbox.ending, mailbox.stop_is_open = None, False
+    set_release(job, None)
+
+
+def _can_take_orders(job: Job, pod_rank: int) -> bool:
+    """TaskD tries an order for 12 s by pod rank, so one for a pod that has ended hits the next."""
+    pod = job.roster.at(pod_rank)
+    return job.is_original(pod_rank) and pod is not None and (pod.is_live or not job.has_taskd)
 
 
 def _as_of_now(job: Job, signal: Signal) -> Signal | None:
     """An order to exit must not reach the pod that has replaced the faulty one."""
-    pre_exit = signal.kind is SignalKind.PRE_EXIT
+    pre_exit, flow = signal.kind is SignalKind.PRE_EXIT, job.record.flow
     if not (pre_exit or signal.ends_pods or signal.strategy is Strategy.RECOVER):
         return signal
-    pods = tuple(rank for rank in signal.pods if job.is_original(rank))
-    if not pods and signal.strategy is Strategy.EXIT:
-        return Signal(SignalKind.KILL, signal.id)
+    if signal.strategy is Strategy.EXIT:
+        pods = tuple(rank for rank in signal.pods if not _is_replaced(job, rank))
+        return replace(signal, pods=pods) if pods else Signal(SignalKind.KILL, signal.id)
+    spared = flow.dismissed if pre_exit and isinstance(flow, Recovery) else ()
+    pods = tuple(r for r in signal.pods if r not in spared and _can_take_orders(job, r))
     return None if pre_exit and not pods else replace(signal, pods=pods)
 
 
+def _is_replaced(job: Job, pod_rank: int) -> bool:
+    return pod_rank in job.record.faults.pods and not job.is_original(pod_rank)
+
+
 def name_pods(job: Job, pod_ranks: Iterable[int]) -> str:
-    """Of the fault set."""
     faulty = job.record.faults.pods
-    return listing("pod", (faulty[r].name if r in faulty else f"of rank {r}" for r in pod_ranks))
+    pods = ((rank, faulty.get(rank) or job.roster.at(rank)) for rank in pod_ranks)
+    return listing("pod", (pod.name if pod else f"of rank {rank}" for rank, pod in pods))
 
 
 def _describe(job: Job, signal: Signal) -> str:
@@ -99,18 +130,43 @@ def _describe(job: Job, signal: Signal) -> str:
     return f"sent {signal.strategy or signal.kind}{ranks}{pods}"
 
 
+def _is_due(cx: Context, job: Job, queued: Signal) -> bool:
+    """A client that keeps only the latest signal needs time to look at each."""
+    mailbox, spacing = job.record.mailbox, cx.waits.signal_spacing
+    if mailbox.last is None or (mailbox.last_answered and queued.kind is not SignalKind.PRE_EXIT):
+        return True
+    may_replace = mailbox.last.kind in _NEED_NO_LOOK or mailbox.last == _outline(queued)
+    if may_replace or mailbox.last_answered or not job.has_taskd:
+        spacing = min(spacing, _LEAST_SPACING)
+    return cx.reached(mailbox.last_at + spacing)
+
+
+def _send(cx: Context, job: Job, signal: Signal) -> None:
+    mailbox = job.record.mailbox
+    mailbox.last = _outline(signal)
+    mailbox.last_at, mailbox.last_answered = cx.now, False
+    if signal.kind in (SignalKind.STOP, SignalKind.PAUSE, *_CARRY_ON):
+        mailbox.stop_is_open = signal.kind not in _CARRY_ON
+    ends = signal.kind is SignalKind.KILL or signal.strategy is Strategy.EXIT
+    if job.has_taskd and signal.kind is not SignalKind.BLANK:
+        mailbox.ending = signal if ends else None
+    cx.effects.append(Send(job.id, signal))
+    cx.log(EntryKind.SIGNAL, _describe(job, signal), job)
+
+
 def deliver(cx: Context, job: Job) -> None:
     mailbox = job.record.mailbox
-    while mailbox.queue and job.stream is not None:
-        queued = mailbox.queue[0]
-        # A client that keeps only the latest signal needs time to look at each.
-        crowded = queued.kind is SignalKind.PRE_EXIT or not mailbox.last_answered
-        if crowded and not cx.reached(mailbox.last_at + cx.waits.signal_spacing):
-            return
+    while mailbox.queue and job.stream is not None and _is_due(cx, job, queued := mailbox.queue[0]):
+        signal = queued if queued == mailbox.ending else _as_of_now(job, queued)
+        is_deaf = job.has_taskd and mailbox.stop_is_open
+        is_woken = mailbox.last is not None and mailbox.last.kind is SignalKind.BLANK
+        if signal and signal.kind is SignalKind.KILL and is_deaf and not is_woken:
+            _send(cx, job, Signal(SignalKind.BLANK, signal.id))
+            continue
         del mailbox.queue[0]
-        if signal := _as_of_now(job, queued):
+        if signal:
             mailbox.question_written |= queued == mailbox.question
-            mailbox.last = _outline(signal)
-            mailbox.last_at, mailbox.last_answered = cx.now, False
-            cx.effects.append(Send(job.id, signal))
-            cx.log(EntryKind.SIGNAL, _describe(job, signal), job)
+            _send(cx, job, signal)
+    is_heard = mailbox.ending and job.stream is not None and not mailbox.queue
+    if is_heard and cx.reached(mailbox.last_at + _DELIVERED_AFTER):
+        mailbox.ending = None

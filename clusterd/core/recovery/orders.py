@@ -27,8 +27,11 @@ def tell_of(job: Job, ranks: RankFaults) -> RankFaults:
     return ranks
 
 
-def faulty_pods(job: Job) -> tuple[int, ...]:
-    return tuple(sorted(job.record.faults.pods))
+def _pods_to_end(job: Job) -> tuple[int, ...]:
+    """After an exit, TaskD obeys nothing until each pod that has ever lost a rank is replaced."""
+    marked = job.record.restarted_in_place.items()
+    there = (rank for rank, uid in marked if (pod := job.roster.at(rank)) and pod.uid == uid)
+    return tuple(sorted({*fault_set.at_fault(job), *there}))
 
 
 def explain(cx: Context, job: Job, recovery: Recovery, choice: Choice) -> None:
@@ -48,21 +51,31 @@ def send(cx: Context, job: Job, recovery: Recovery, strategy: Strategy) -> None:
     """Sends the strategy, and goes on to the phase that waits for it to work."""
     if strategy is Strategy.EXIT:
         cx.write(RecoveryResult(job.ref, strategy, succeeded=True))
-    recovery.strategy, recovery.ready_at = strategy, None
-    pods, plan_dropped = faulty_pods(job), False
+    recovery.strategy, recovery.ready_at, recovery.up_at = strategy, None, None
+    faults = job.record.faults
+    pods, plan_dropped = tuple(sorted(faults.pods)), False
     if strategy is Strategy.RETRY:
         ranks = tuple(fault for fault in fault_set.recorded(job) if fault[1].retryable)
     elif strategy is Strategy.IN_PLACE:
         ranks, pods = fault_set.widened(job, recovery.staying), tuple(sorted(recovery.staying))
         steps.write_file(cx, job, (rank for rank, _ in ranks), in_place=True)
+        faults.doomed -= {rank for rank, _ in ranks}  # the restart ends them
+        if job.has_taskd:
+            job.record.restarted_in_place |= {rank: faults.pods[rank].uid for rank in pods}
     else:
-        ranks = fault_set.widened(job)
+        if strategy in (Strategy.DUMP, Strategy.EXIT):
+            pods = fault_set.at_fault(job)
+        ranks = fault_set.as_other(job.roster.expand(pods))
         plan_dropped = bool(recovery.staying) and strategy is not Strategy.SCALE_IN
         recovery.staying = frozenset()
         steps.give_up_on(cx, job, pods)
         steps.write_file(cx, job, (rank for rank, _ in ranks))
     if strategy is Strategy.RECOVER:
-        recovery.dismissed |= frozenset(pods)
+        # TaskD would keep trying a second order to exit, until the pod's successor took it.
+        told_to_exit, recovery.dismissed = recovery.dismissed, recovery.dismissed | set(pods)
+        pods = tuple(rank for rank in pods if not (job.has_taskd and rank in told_to_exit))
+    elif strategy is Strategy.EXIT:
+        pods = _pods_to_end(job)
     signal = Signal(
         SignalKind.STRATEGY, recovery.id, tell_of(job, ranks), pods, strategy, plan_dropped
     )
@@ -90,7 +103,7 @@ def _send_exit(cx: Context, job: Job, recovery: Recovery, signal: Signal, phase:
 
 
 def send_closing_exit(cx: Context, job: Job, recovery: Recovery, phase: Phase) -> None:
-    signal = Signal(SignalKind.CLOSING_EXIT, recovery.id, (), faulty_pods(job), Strategy.EXIT)
+    signal = Signal(SignalKind.CLOSING_EXIT, recovery.id, (), _pods_to_end(job), Strategy.EXIT)
     _send_exit(cx, job, recovery, signal, phase)
 
 
@@ -102,3 +115,11 @@ def leave_to_scheduler(cx: Context, job: Job, recovery: Recovery, why: str) -> N
     steps.write_file(cx, job)
     steps.set_paused(cx, job, True)
     send_closing_exit(cx, job, recovery, Phase.RESCHEDULING)
+
+
+def give_up_on_report(cx: Context, job: Job, recovery: Recovery, why: str) -> None:
+    """By now MindIO has ended every rank, and TaskD would obey nothing after a mere exit."""
+    if job.has_taskd:
+        steps.abort(cx, job, recovery, why)
+    else:
+        leave_to_scheduler(cx, job, recovery, why)

@@ -3,11 +3,16 @@
 from dataclasses import dataclass
 
 from clusterd.core.context import Context
+from clusterd.core.effects import ReadingAsked
+from clusterd.core.faults import AGENT
 from clusterd.core.flows import Recovery
+from clusterd.core.nodes import AgentState
 from clusterd.core.policy import Strategy
 from clusterd.core.prose import duration
 from clusterd.core.recovery.mailbox import name_pods
 from clusterd.core.state import Job
+
+_PUBLIC_FAULT_DELAY = 1
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,21 @@ def _has_device_fault(job: Job, pod_rank: int) -> bool:
     return trouble is not None and any(f.stops_jobs and f.known_to_job for f in trouble.findings)
 
 
+def _is_read(cx: Context, name: str, since: float) -> bool:
+    """Whether a device's fault that explains the crash would have been reported by now."""
+    node, delay = cx.world.nodes.get(name), cx.waits.in_place_delay
+    if node is None or not node.reports:
+        return cx.reached(since + min(delay, _PUBLIC_FAULT_DELAY))
+    report = node.reports.get(AGENT) if node.agent is AgentState.REPORTING else None
+    if report and report.devices and not report.probe_errors:
+        if node.read_at >= since:
+            return True
+        if node.reading_asked < since:
+            node.reading_serial, node.reading_asked = node.reading_serial + 1, cx.now
+            cx.effects.append(ReadingAsked(name, node.reading_serial))
+    return cx.reached(since + delay)
+
+
 def make(cx: Context, job: Job, recovery: Recovery) -> Plan | None:
     """None while it is too early to tell."""
     faults, waits = job.record.faults, cx.waits
@@ -44,8 +64,10 @@ def make(cx: Context, job: Job, recovery: Recovery) -> Plan | None:
         return Plan(why_not=f"{name_pods(job, faults.pods)} cannot stay ({why})")
     if len(faults.pods) > 1 and not any(faulty.hardware for faulty in faults.pods.values()):
         return Plan(why_not=f"processes died in {len(faults.pods)} pods with no hardware fault")
-    # A hardware report often follows the crash that it explains.
-    if not cx.reached(faults.first_at + waits.in_place_delay):
+    # A list, so that every agent is asked at once.
+    if False in [
+        _is_read(cx, faults.pods[rank].node, faults.first_at) for rank in sorted(candidates)
+    ]:
         return None
     uncleared = {rank for rank in candidates if _has_device_fault(job, rank)}
     if uncleared and not cx.reached(recovery.entered + waits.in_place_settle):
@@ -61,3 +83,10 @@ def why_outdated(job: Job, recovery: Recovery) -> str:
     late = faults.pods.keys() - {rank // per_pod for rank in faults.told}
     late |= {rank for rank in recovery.staying if not _can_stay(job, recovery, rank)}
     return f"{name_pods(job, late)} failed after the plan was made" if late else ""
+
+
+def why_restart_cannot_work(job: Job, recovery: Recovery) -> str:
+    """MindIO does not notice if a rank that it waits for dies, and waits ten minutes for it."""
+    doomed = {rank // job.roster.ranks_per_pod for rank in job.record.faults.doomed}
+    late = [r for r in recovery.staying if r in doomed or not _can_stay(job, recovery, r)]
+    return f"{name_pods(job, late)} had another fault while its ranks restarted" if late else ""

@@ -4,14 +4,16 @@ from clusterd.core import casebook
 from clusterd.core.context import Context
 from clusterd.core.effects import RecoveryResult
 from clusterd.core.flows import Answer, Phase, Recovery
-from clusterd.core.incidents import EntryKind, PassedOver
+from clusterd.core.incidents import EntryKind, Outcome, PassedOver
 from clusterd.core.policy import Eviction, Strategy
 from clusterd.core.prose import duration
 from clusterd.core.recovery import (
     elastic,
     fault_set,
+    lost_reports,
     mailbox,
     orders,
+    plan,
     steps,
     stopping,
     strategy,
@@ -36,7 +38,7 @@ def _needs_preparing(job: Job, chosen: Strategy) -> bool:
 
 
 def deciding(cx: Context, job: Job, recovery: Recovery) -> None:
-    answer = steps.take_answer(job, recovery)
+    answer = steps.take_answer(job, recovery) or lost_reports.assume_answer(cx, job, recovery)
     if answer is None:
         stopping.give_up_on_prompt_report(cx, job, recovery, "strategy")
         return
@@ -86,20 +88,29 @@ def repairing(cx: Context, job: Job, recovery: Recovery) -> None:
     assert sent is not None
     if recovery.answer:
         answer, recovery.answer = recovery.answer, None
-        recovery.results.append((sent, answer.result))
         _take_result(cx, job, recovery, sent, answer)
+    elif sent is Strategy.IN_PLACE and (why := plan.why_restart_cannot_work(job, recovery)):
+        recovery.interrupted = True
+        _fall_back(cx, job, recovery, why)
+    elif sent not in _REPLACING or _await_replacements(cx, job, recovery):
+        _await_result(cx, job, recovery, sent)
+
+
+def _await_result(cx: Context, job: Job, recovery: Recovery, sent: Strategy) -> None:
+    is_up = job.is_running and (sent not in _REPLACING or recovery.ready_at is not None)
+    if sent is not Strategy.DUMP and (is_up or sent is Strategy.SCALE_IN):
+        recovery.up_at = recovery.up_at or cx.now
+    may_train = lost_reports.may_have_succeeded(cx, recovery)
+    if may_train:
+        lost_reports.ask_for_person_if_silent(cx, job, recovery)
+    if not (lost_reports.is_overdue(cx, job, recovery) or steps.report_overdue(cx, recovery)):
         return
-    if sent in _REPLACING and not _await_replacements(cx, job, recovery):
-        return
-    if not steps.report_overdue(cx, recovery):
-        return
-    trains_on = sent in (Strategy.RETRY, *_REPLACING, Strategy.SCALE_OUT)
-    if recovery.resumed is not None and trains_on and job.is_running:
-        cx.log(EntryKind.DECISION, "the job runs; its report was probably lost", job)
+    if may_train and job.is_running and sent is not Strategy.SCALE_IN:
         steps.finish(cx, job)
+        casebook.conclude(cx, job, Outcome.UNKNOWN, lost_reports.UNKNOWN, recovery.up_at)
     else:
         why = f"no report on {sent} came in {duration(cx.now - recovery.entered)}"
-        orders.leave_to_scheduler(cx, job, recovery, why)
+        orders.give_up_on_report(cx, job, recovery, why)
 
 
 def _await_replacements(cx: Context, job: Job, recovery: Recovery) -> bool:
@@ -127,8 +138,24 @@ def _await_replacements(cx: Context, job: Job, recovery: Recovery) -> bool:
     return False
 
 
+def _take_crossed_result(cx: Context, job: Job, recovery: Recovery, result: Result) -> None:
+    """The restart in place was over before `dump` came, so nothing has been saved."""
+    recovery.interrupted = False
+    if result is Result.OK:
+        job.record.faults.told.clear()  # so the fault is new, and gets a recovery of its own
+        steps.finish(cx, job, kept=job.record.faults.pods.keys())
+    else:
+        recovery.id = mailbox.new_id(cx, job)
+        choice = strategy.fallback(job, recovery, "the restart in place failed", result)
+        orders.carry_out(cx, job, recovery, choice)
+
+
 def _take_result(cx: Context, job: Job, recovery: Recovery, sent: Strategy, answer: Answer) -> None:
     result = answer.result
+    if recovery.interrupted and answer.strategy is Strategy.RECOVER:
+        _take_crossed_result(cx, job, recovery, result)
+        return
+    recovery.results.append((sent, result))
     if sent is Strategy.SCALE_IN and result in (Result.ISOLATING, Result.OK):
         elastic.take_result(cx, job, recovery, answer)
         return
@@ -153,11 +180,30 @@ def _take_result(cx: Context, job: Job, recovery: Recovery, sent: Strategy, answ
 
 
 def _runs_on_new_pods(job: Job) -> bool:
-    return job.is_running and not any(job.is_original(rank) for rank in job.record.faults.pods)
+    return job.is_running and not any(map(job.is_original, fault_set.at_fault(job)))
+
+
+def _has_restarted(job: Job) -> bool:
+    """Each faulty pod's container has, or the pod is new."""
+    pods = ((job.roster.at(rank), job.record.faults.pods[rank]) for rank in fault_set.at_fault(job))
+    return all(now and (now.uid, now.restarts) != (was.uid, was.restarts) for now, was in pods)
+
+
+def _abort_if_exit_is_stale(cx: Context, job: Job, recovery: Recovery) -> bool:
+    is_unsent = any(signal.strategy is Strategy.EXIT for signal in job.record.mailbox.queue)
+    if not (job.has_taskd and is_unsent and job.record.mailbox.ending is None):
+        return False
+    patience = steps.client_patience(job)
+    if is_stale := cx.overdue((recovery.exit_at or 0) + 2 * patience):
+        why = f"the order to exit could not be delivered in {duration(2 * patience)}"
+        orders.give_up_on_report(cx, job, recovery, why)
+    return is_stale
 
 
 def restarting(cx: Context, job: Job, recovery: Recovery) -> None:
     wait = cx.waits.restart_wait
+    if _abort_if_exit_is_stale(cx, job, recovery):
+        return
     if job.policy.platform_driven:
         _widen(cx, job, recovery, "its platform takes over after an exit")
     elif _runs_on_new_pods(job) and not _exit_is_on_its_way(job):
@@ -174,13 +220,26 @@ def _widen(cx: Context, job: Job, recovery: Recovery, why: str) -> None:
 
 
 def _exit_is_on_its_way(job: Job) -> bool:
-    return any(signal.strategy is Strategy.EXIT for signal in job.record.mailbox.queue)
+    box = job.record.mailbox
+    may_be_lost = box.ending is not None and job.stream is None
+    return may_be_lost or any(signal.strategy is Strategy.EXIT for signal in box.queue)
 
 
 def finish_if_training_again(cx: Context, job: Job) -> None:
-    """A fault report well after an exit is from the restarted client, which waits to be stopped."""
+    """For a fault report that shows that the job has trained since. It waits to be stopped."""
     recovery = job.record.flow
-    if not isinstance(recovery, Recovery) or recovery.exit_at is None or _exit_is_on_its_way(job):
+    if not isinstance(recovery, Recovery):
+        return
+    sent, box = recovery.strategy, job.record.mailbox
+    if job.has_taskd and recovery.phase is Phase.REPAIRING and sent and box.question_written:
+        # MindIO reports a fault only while it trains. In a repair it reports a failure instead.
+        if recovery.assumed is None and lost_reports.may_have_succeeded(cx, recovery):
+            cx.log(EntryKind.DECISION, f"{sent} has worked; the report on it was lost", job)
+            _take_result(cx, job, recovery, sent, Answer())
+            if job.record.flow is None:
+                casebook.conclude(cx, job, Outcome.RECOVERED, "the job ran again", recovery.up_at)
+        return
+    if recovery.exit_at is None or _exit_is_on_its_way(job):
         return
     if job.is_running and cx.now >= recovery.exit_at + cx.waits.running_distrust:
         steps.finish(cx, job)
@@ -188,8 +247,12 @@ def finish_if_training_again(cx: Context, job: Job) -> None:
 
 def rescheduling(cx: Context, job: Job, recovery: Recovery) -> None:
     waits = cx.waits
+    if _abort_if_exit_is_stale(cx, job, recovery):
+        return
     # Right after the exit, the pods that it ends still look as if they ran.
     trusted = _runs_on_new_pods(job) or cx.reached(recovery.entered + waits.running_distrust)
+    # TaskD ends each pod that an exit names, so while one runs on, the exit has not been obeyed.
+    trusted &= not job.has_taskd or _has_restarted(job)
     if job.is_running and trusted and not _exit_is_on_its_way(job):
         steps.finish(cx, job)
     elif cx.overdue(recovery.entered + waits.reschedule_wait):

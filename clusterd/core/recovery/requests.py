@@ -11,7 +11,7 @@ from clusterd.core.pods import PodPhase
 from clusterd.core.policy import Strategy, SubHealth
 from clusterd.core.prose import from_origin, listing
 from clusterd.core.records import Client
-from clusterd.core.recovery import elastic, fault_set, mailbox, repairing, upkeep
+from clusterd.core.recovery import elastic, fault_set, lost_reports, mailbox, repairing, upkeep
 from clusterd.core.signals import Result
 from clusterd.core.state import Job
 
@@ -94,6 +94,8 @@ def _take_answer(cx: Context, job: Job, report: events.JobRequest) -> Reply:
     flow = job.record.flow
     if _take_work_report(cx, flow, report):
         return Reply()
+    if isinstance(report, events.StopReport | events.StrategyReport):
+        lost_reports.reopen(cx, job, _AWAITED_IN[type(report)][0])
     if flow is None or flow.phase not in _AWAITED_IN.get(type(report), ()):
         return OUT_OF_TURN
     # A scale-in gets two reports, and the job may not have moved between them.
@@ -112,11 +114,13 @@ def _take_answer(cx: Context, job: Job, report: events.JobRequest) -> Reply:
         case events.StatusReport() if not _is_repeat(flow, report):
             if refusal := _out_of_range(job, list(report.isolated)):
                 return refusal
-            flow.answer = Answer(report.result, isolated=report.isolated or waiting.isolated)
+            isolated = report.isolated or waiting.isolated
+            flow.answer = Answer(report.result, isolated=isolated, strategy=report.strategy)
             text = f"on {report.strategy or 'the strategy'}: {report.result}"
         case _:
             return OUT_OF_TURN
     mailbox.note_answer(job)
+    lost_reports.note_report(cx, job)
     cx.log(EntryKind.REPORT, f"the client reports {text}{from_origin(report.origin)}", job)
     return Reply()
 
@@ -166,7 +170,7 @@ def subscribed(cx: Context, job: Job, event: events.Subscribed) -> None:
     if flow:
         flow.resumed = cx.now
     if event.drops_repeats:
-        if flow and flow.answer is None:
+        if flow is None or flow.answer is None:
             mailbox.ask_again(job)
         if isinstance(flow, Recovery):
             elastic.isolate_again(job, flow)

@@ -11,6 +11,14 @@ from clusterd.core.recovery import mailbox, super_pod
 from clusterd.core.signals import Signal, SignalKind
 from clusterd.core.state import Job
 
+# How long a client waits for the next signal by default.
+CLIENT_PATIENCE = 30
+
+
+def client_patience(job: Job) -> float:
+    leader = job.roster.at(0)
+    return (leader and leader.client_patience) or CLIENT_PATIENCE
+
 
 def enter(cx: Context, job: Job, flow: Flow, phase: Phase) -> None:
     if phase not in NEXT[flow.phase]:

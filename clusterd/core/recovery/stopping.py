@@ -7,12 +7,9 @@ from clusterd.core.flows import Phase, Recovery
 from clusterd.core.incidents import Action
 from clusterd.core.policy import Strategy
 from clusterd.core.prose import duration
-from clusterd.core.recovery import fault_set, mailbox, orders, plan, steps, super_pod
+from clusterd.core.recovery import fault_set, lost_reports, mailbox, orders, plan, steps, super_pod
 from clusterd.core.signals import FaultType, Result, Signal, SignalKind
 from clusterd.core.state import Job
-
-# How long a client waits for the next signal by default.
-CLIENT_PATIENCE = 30
 
 
 def begin(cx: Context, job: Job, *, stop_first: bool = False) -> None:
@@ -41,7 +38,9 @@ def _save(cx: Context, job: Job, recovery: Recovery) -> None:
     recovery.strategy = Strategy.DUMP
     steps.enter(cx, job, recovery, Phase.REPAIRING)
     steps.write_file(cx, job, (rank for rank, _ in orders.tell_of(job, fault_set.widened(job))))
-    mailbox.ask(job, Signal(SignalKind.SAVE, recovery.id, pods=orders.faulty_pods(job)))
+    # TaskD ends the pods that are named at once, and one of their ranks may be the one to save.
+    pods = () if job.has_taskd else fault_set.at_fault(job)
+    mailbox.ask(job, Signal(SignalKind.SAVE, recovery.id, pods=pods))
 
 
 def _give_up_on_platform(cx: Context, job: Job, recovery: Recovery) -> None:
@@ -62,16 +61,13 @@ def asking_platform(cx: Context, job: Job, recovery: Recovery) -> None:
 
 def give_up_on_prompt_report(cx: Context, job: Job, recovery: Recovery, report: str) -> None:
     """Such a report comes within seconds. After a break in contact, it was lost if it does not."""
-    lost = recovery.resumed is not None and cx.overdue(
-        recovery.resumed + cx.waits.resumed_report_timeout
-    )
-    if lost or steps.report_overdue(cx, recovery):
+    if lost_reports.is_overdue(cx, job, recovery) or steps.report_overdue(cx, recovery):
         why = f"no {report} report came in {duration(cx.now - recovery.entered)}"
-        orders.leave_to_scheduler(cx, job, recovery, why)
+        orders.give_up_on_report(cx, job, recovery, why)
 
 
 def stopping(cx: Context, job: Job, recovery: Recovery) -> None:
-    answer = steps.take_answer(job, recovery)
+    answer = steps.take_answer(job, recovery) or lost_reports.assume_answer(cx, job, recovery)
     if answer is None:
         give_up_on_prompt_report(cx, job, recovery, "stop")
     elif answer.result is Result.NEVER_STARTED:
@@ -126,7 +122,7 @@ def assessing(cx: Context, job: Job, recovery: Recovery) -> None:
     recovery.retry_round = _is_retry_round(job, recovery)
     if recovery.retry_round:
         network = FaultType.NETWORK in faults.ranks.values()
-        timeout = round(cx.waits.route_convergence + CLIENT_PATIENCE) if network else 0
+        timeout = round(cx.waits.route_convergence + steps.CLIENT_PATIENCE) if network else 0
         signal = Signal(SignalKind.GLOBAL, recovery.id, fault_set.recorded(job), timeout=timeout)
     else:
         faults.ranks = dict.fromkeys(faults.ranks, FaultType.OTHER)

@@ -1,0 +1,46 @@
+"""Starts other cores from a running one's store, and holds them against it and each other."""
+
+import msgspec
+
+from clusterd.core import effects, events
+from clusterd.core.machine import Core
+from tests.support.simulation_platform import reordered
+
+
+def _plain(thing):
+    return msgspec.to_builtins(thing, order="deterministic")
+
+
+def _started(ledger, config, observations, now):
+    core = Core(config, ledger.load(), now)
+    output = core.step([*observations, events.Synced()], now)
+    assert not output.errors, output.errors
+    writes = sorted(str(_plain(e)) for e in output.effects if isinstance(e, effects.Write))
+    return core, writes
+
+
+def _on_nodes(core):
+    """What is decided of each node. Whether its agent is heard starts afresh, as it must."""
+    return {
+        name: _plain([msgspec.structs.replace(node.memory, losses={}), node.view.findings])
+        for name, node in core.world.nodes.items()
+    }
+
+
+def _on_jobs(core, *fields):
+    return {
+        key: _plain([getattr(job.record, field) for field in fields])
+        for key, job in core.world.jobs.items()
+    }
+
+
+def check_restart(live, ledger, config, observations, now, rng):
+    (one, writes), (other, other_writes) = (
+        _started(ledger, config, reordered(observations, rng), now) for _ in range(2)
+    )
+    kept = "suspects", "armed", "deferred", "verdicts", "faults", "episode", "reschedulings"
+    assert writes == other_writes, "the order of observations changes what is written"
+    assert _on_nodes(one) == _on_nodes(other), "the order of observations changes a node"
+    assert _on_jobs(one, *kept) == _on_jobs(other, *kept), "their order changes a job"
+    assert _on_nodes(one) == _on_nodes(live), "a restart changes a node"
+    assert _on_jobs(one, *kept) == _on_jobs(live, *kept), "a restart changes a job"
