@@ -57,6 +57,10 @@ def open_channel(server: str) -> grpc.Channel:
         channel = grpc.secure_channel(server, channels.tls(credentials), options)
     else:
         channel = grpc.insecure_channel(server, _OPTIONS)
+    return with_token(channel, credentials)
+
+
+def with_token(channel: grpc.Channel, credentials: Credentials) -> grpc.Channel:
     if credentials.fixed_token or credentials.token_file:
         return grpc.intercept_channel(channel, _Bearer(credentials))
     return channel

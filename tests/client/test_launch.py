@@ -1,5 +1,6 @@
 """`clusterd launch` as a user starts it: unchanged scripts, sharded state, and a manifest."""
 
+import asyncio
 import json
 import os
 import re
@@ -8,6 +9,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+import grpc
+import httpx
 import psutil
 import pytest
 from typer.testing import CliRunner
@@ -16,7 +19,9 @@ from clusterd.cli.app import app
 from clusterd.client.launch import plan
 from tests.support.launches import PATIENCE, TRAPPED, Launches
 from tests.support.ports import free_port
+from tests.support.reach import PROBES, all_routes, check_reach, routes_reached
 from tests.support.runs import Run, is_gone, lines_of
+from tests.support.security import DIRECT
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(900)
@@ -217,3 +222,22 @@ def test_the_operators_variables_describe_the_pod():
     assert (made.server, made.job) == ("[::1]:8899", "4f1c")
     alone = plan.make(plan.Flags(["x"], module=True, standalone=True), variables)
     assert (alone.pods, alone.server) == (1, "")
+
+
+def test_its_own_server_admits_only_its_job(tmp_path):
+    async def try_every_method(target):
+        async with grpc.aio.insecure_channel(target, DIRECT) as channel:
+            await check_reach(channel, "own", set())
+
+    (tmp_path / "wait.py").write_text("import time; print('running', flush=True); time.sleep(1000)")
+    with Launches(tmp_path) as run:
+        flags = "--no-standby", "--rdzv-id=own", "wait.py"
+        launcher = run.launch(*flags, XDG_STATE_HOME=str(tmp_path), TMPDIR=str(tmp_path))
+        link = run.said(launcher, r"status at (\S+)")[1]
+        run.said(launcher, "running")
+        (log,) = tmp_path.glob("clusterd-launch-*/server.log")
+        asyncio.run(try_every_method(re.search(r"gRPC on (\S+),", log.read_text())[1]))
+        with httpx.Client(base_url=link.partition("/sign-in")[0], trust_env=False) as browser:
+            assert routes_reached(browser, all_routes()) == PROBES
+            assert browser.get(link, follow_redirects=True).is_success
+            assert browser.get("/api/v1/jobs").json()["items"][0]["name"] == "own"

@@ -9,10 +9,21 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import grpc
+
+from clusterd.access import tokens
+from clusterd.access.credentials import Credentials
+from clusterd.access.identity import Identity, Role
+from clusterd.client.channel import with_token
 from clusterd.client.launch.processes import Post, Standby
 
 # One that ends sooner, by itself, would only do so again.
 _STEADY = 30
+_OPTIONS = [
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 200),
+    ("grpc.enable_http_proxy", 0),
+]
 
 
 def _free_ports() -> tuple[int, int]:
@@ -21,16 +32,29 @@ def _free_ports() -> tuple[int, int]:
 
 
 class OwnServer:
-    """On loopback. It is started again if it dies, and `failed` is told if that is no use."""
+    """On loopback, and closed to the machine's other users by a secret of its own.
 
-    def __init__(self, post: Post, failed: Callable[[str], None]) -> None:
+    It is started again if it dies, and `failed` is told if that is no use.
+    """
+
+    def __init__(self, job: str, post: Post, failed: Callable[[str], None]) -> None:
         self._failed = failed
         self._folder = tempfile.TemporaryDirectory(prefix="clusterd-launch-")
         self._log = Path(self._folder.name, "server.log")
         grpc_port, http_port = _free_ports()
-        self.address, self.url = f"127.0.0.1:{grpc_port}", f"http://127.0.0.1:{http_port}/"
+        secrets_file = Path(self._folder.name, "secrets")
+        tokens.make_secrets_file(secrets_file)
+        keyring = tokens.read_keyring(secrets_file)
+        try:
+            self._credentials = Credentials(keyring.issue(Identity(Role.JOB, job)))
+        except ValueError as error:
+            raise ValueError(f"{job[:80]!r} is no job id: {error}") from None
+        viewer = keyring.issue(Identity(Role.VIEWER, "launcher"))
+        self.address = f"127.0.0.1:{grpc_port}"
+        self.url = tokens.sign_in_link(f"http://127.0.0.1:{http_port}", viewer)
         self._argv = [sys.executable, "-P", "-m", "clusterd", "serve", "--platform=none"]
         self._argv += [f"--grpc-port={grpc_port}", f"--http-port={http_port}"]
+        self._argv += ["--set=cleartext=pods", f"--set=token_secrets_file={secrets_file}"]
         variables = {
             name: value
             for name, value in os.environ.items()
@@ -40,6 +64,9 @@ class OwnServer:
         self._parent = Standby(post, variables)
         self._stopping = False
         self._start()
+
+    def open_channel(self) -> grpc.Channel:
+        return with_token(grpc.insecure_channel(self.address, _OPTIONS), self._credentials)
 
     def _start(self) -> None:
         self.is_running, self._started = True, time.monotonic()

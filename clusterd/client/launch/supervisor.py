@@ -10,8 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import grpc
-
 from clusterd.client.channel import open_channel
 from clusterd.client.launch.link import Link
 from clusterd.client.launch.output import Output
@@ -30,11 +28,6 @@ _FINISHED_PATIENCE = 30
 _QUIET_ABSENCE = 5
 _OWN_SERVER_START = 30
 _EXIT_WAIT = 10
-_OWN_SERVER_OPTIONS = [
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 200),
-    ("grpc.enable_http_proxy", 0),
-]
 
 
 @dataclass(frozen=True)
@@ -80,10 +73,11 @@ class Supervisor:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:  # as SIGHUP is under nohup
                 signal.signal(number, lambda got, _: post(partial(self._signalled, got)))
-        self._own_server = None if plan.server else OwnServer(post, self._own_server_failed)
+        self._own_server = (
+            None if plan.server else OwnServer(plan.job, post, self._own_server_failed)
+        )
         if self._own_server:
-            self._server = self._own_server.address
-            channel = grpc.insecure_channel(self._server, _OWN_SERVER_OPTIONS)
+            self._server, channel = self._own_server.address, self._own_server.open_channel()
             say(f"status at {self._own_server.url}")
         else:
             self._server, channel = plan.server, open_channel(plan.server)
