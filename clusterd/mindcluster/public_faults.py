@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Protocol
 
 from msgspec import field
 
@@ -47,14 +46,6 @@ class Message(Record):
     version: str = ""
     resource: str = ""  # the sender
     faults: list[Claim] = []
-
-
-class Intake(Protocol):
-    async def accept(self, message: Message) -> list[str]:
-        """Returns once it is stored, with the reasons why faults were dropped.
-
-        Raises ValueError if all of it is refused, and UnavailableError if it is worth another try.
-        """
 
 
 def check(
