@@ -34,12 +34,25 @@ def _save_node(cx: Context, node: Node) -> Callable[[], None]:
     return restore
 
 
+def without_seats(record: JobRecord) -> JobRecord:
+    """Without the tables that grow with a launched job.
+
+    No look changes one in place. `members` changes only with the generation. The other two are
+    stored with the job's next change, since a launcher that returns says again where it sits.
+    """
+    gang = record.gang
+    return replace(record, gang=replace(gang, seats={}, retired=[], members={})) if gang else record
+
+
 def _save_job(job: Job) -> Callable[[], None]:
-    record, orders = msgpack.encode(job.record), job.orders
+    record, orders, gang = msgpack.encode(without_seats(job.record)), job.orders, job.record.gang
+    tables = (gang.seats, gang.retired, gang.members) if gang else None
     diagnoses, predecessors = job.diagnoses.copy(), job.roster.predecessors.copy()
 
     def restore() -> None:
         job.record, job.orders = msgpack.decode(record, type=JobRecord), orders
+        if tables and (restored := job.record.gang):
+            restored.seats, restored.retired, restored.members = tables
         job.diagnoses, job.roster.predecessors, job.witnessed = diagnoses, predecessors, set()
 
     return restore

@@ -93,7 +93,7 @@ class Core:
         self._errors: list[Exception] = []
         self._failed: set[Node | Job] = set()  # in this step
         self._caught_up = False
-        stored = {record.spec.id: _digest(record) for record in snapshot.jobs}
+        stored = {job.spec.id: _digest(errors.without_seats(job)) for job in snapshot.jobs}
         restart.restore(self._cx, snapshot)
         for node in self.world.nodes.values():
             node.stored_memory = _digest(node.memory)
@@ -331,7 +331,7 @@ class Core:
 
     def _store_job(self, job: Job) -> None:
         """Even if it has no fresh view, since its signals must not go out unstored."""
-        changes, digest = self._cx.changes, _digest(job.record)
+        changes, digest = self._cx.changes, _digest(errors.without_seats(job.record))
         if digest != job.stored_record or job.id in changes.jobs:
             view = job.view or JobView(job.spec, JobStatus.PENDING, job.record.created)
             changes.jobs[job.id] = StoredJob(view, job.record)

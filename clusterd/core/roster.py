@@ -18,10 +18,13 @@ class Predecessor:
 class Roster:
     __slots__ = (
         "_by_rank",
+        "_changed",
         "_devices",
         "_per_pod",
         "backups",
         "crashed",
+        "live",
+        "live_with_devices",
         "placed",
         "pods",
         "predecessors",
@@ -33,9 +36,11 @@ class Roster:
         self.pods: dict[str, Pod] = {}
         self.predecessors: dict[int, Predecessor] = {}
         self.up = self.placed = self.succeeded = 0
+        self.live = self.live_with_devices = 0  # and not on their way out
         self.backups: dict[str, Pod] = {}
         self.crashed: dict[str, Pod] = {}  # failed, or waiting to restart a container
         self._by_rank: dict[int, tuple[Pod, ...]] = {}
+        self._changed: set[int] | None = None  # until someone asks
         self._per_pod = self._devices = 0
 
     @property
@@ -73,8 +78,15 @@ class Roster:
     def expand(self, pod_ranks: Iterable[int]) -> list[int]:
         return [rank for pod_rank in sorted(pod_ranks) for rank in self.ranks_of(pod_rank)]
 
+    def take_changed_ranks(self) -> set[int]:
+        """Those whose pods have changed since the last call."""
+        changed, self._changed = self._changed or set(), set()
+        return changed
+
     def update(self, old: Pod | None, new: Pod | None, now: float) -> None:
         ranks = {pod.rank for pod in (old, new) if pod and pod.rank is not None}
+        if self._changed is not None:
+            self._changed |= ranks
         before = {rank: self.at(rank) for rank in ranks}
         if old:
             self._count(old, -1)
@@ -105,6 +117,9 @@ class Roster:
     def _count(self, pod: Pod, change: int) -> None:
         if not pod.backup:
             self._devices += change * (len(pod.devices) or pod.wants)
+            is_live = pod.is_live and not pod.terminating
+            self.live += change * is_live
+            self.live_with_devices += change * (is_live and bool(pod.devices or pod.wants))
             self.up += change * pod.is_up
             self.placed += change * (bool(pod.node) and not pod.terminating)
             self.succeeded += change * (pod.phase is PodPhase.SUCCEEDED)

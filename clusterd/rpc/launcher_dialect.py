@@ -2,6 +2,7 @@
 
 import math
 import re
+from bisect import bisect_left
 
 from clusterd.bounds import clean_text
 from clusterd.core.gang.model import Launcher, OrderKind, Orders, Rank, RankState, Standing
@@ -26,6 +27,10 @@ def job_of(identity: wire.LauncherIdentity) -> str:
 def orders_message(orders: Orders | None, launcher: Launcher) -> wire.LauncherOrders:
     if orders is None or (orders.kind is OrderKind.RUN and launcher.id not in orders.members):
         orders = Orders(OrderKind.WAIT)
+    start, end = (
+        bisect_left(orders.replace, seat * launcher.ranks_per_pod)
+        for seat in (launcher.seat, launcher.seat + 1)
+    )
     return wire.LauncherOrders(
         kind=wire.LauncherOrders.Kind.Value(orders.kind.name),
         generation=orders.generation,
@@ -33,9 +38,7 @@ def orders_message(orders: Orders | None, launcher: Launcher) -> wire.LauncherOr
         store_address=orders.store[0],
         store_port=orders.store[1],
         keep_processes=orders.keep_processes,
-        replace=[
-            rank for rank in orders.replace if rank // launcher.ranks_per_pod == launcher.seat
-        ],
+        replace=orders.replace[start:end],
         saver=orders.saver,
         succeeded=orders.succeeded,
         max_restarts=min(orders.max_restarts, 2**32 - 1),

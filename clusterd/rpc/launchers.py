@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,10 +13,14 @@ from clusterd.core.events import LauncherJoined, LauncherLeft, LauncherStated, S
 from clusterd.core.gang.model import Launcher, Orders
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.rpc import launcher_dialect as dialect
+from clusterd.rpc.origin import origin_of
 from clusterd.wire import launch_pb2 as wire
 from clusterd.wire import launch_pb2_grpc
 
 SILENCE = 20
+# So many of one job's launchers are served at a time, and then other jobs have their turn.
+AT_ONCE = 8
+_ROLL_CALLS = 4  # in the time of a silence
 
 _CODES = {
     Status.LOADING: grpc.StatusCode.UNAVAILABLE,
@@ -35,6 +40,41 @@ class _Stream:
     launcher: Launcher
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     ended: bool = False
+    missed: int | None = None  # roll calls, while a message is awaited
+
+    @property
+    def is_silent(self) -> bool:
+        return (self.missed or 0) > _ROLL_CALLS
+
+    def end(self) -> None:
+        self.ended = True
+        self.changed.set()
+
+
+class _Job:
+    """The streams of one job, by pod rank."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self.size = launcher.pods, launcher.ranks_per_pod
+        self.streams: dict[int, _Stream] = {}
+        self.turns = asyncio.Semaphore(AT_ONCE)
+        self._untold: deque[_Stream] = deque()
+
+    def tell(self) -> None:
+        is_idle, self._untold = not self._untold, deque(self.streams.values())
+        if is_idle:
+            self._tell_some()
+
+    def _tell_some(self) -> None:
+        for _ in range(min(AT_ONCE, len(self._untold))):
+            self._untold.popleft().changed.set()
+        if self._untold:
+            asyncio.get_running_loop().call_soon(self._tell_some)
+
+    def end(self) -> None:
+        for stream in self.streams.values():
+            stream.ended = True
+        self.tell()
 
 
 class LauncherService:
@@ -42,7 +82,8 @@ class LauncherService:
         self._engine = engine
         self._numbers = itertools.count(1)
         self._orders: dict[str, Orders] = {}
-        self._streams: dict[str, dict[int, _Stream]] = {}  # by job, then pod rank
+        self._jobs: dict[str, _Job] = {}
+        self._next_roll_call: asyncio.TimerHandle | None = None
         engine.listen(self._take)
 
     def add_to(self, server: grpc.aio.Server) -> None:
@@ -52,16 +93,31 @@ class LauncherService:
     def _take(self, effect: Effect) -> None:
         if isinstance(effect, Ordered):
             self._orders[effect.job] = effect.orders
-            for stream in self._streams.get(effect.job, {}).values():
-                stream.changed.set()
+            if job := self._jobs.get(effect.job):
+                job.tell()
         elif isinstance(effect, JobForgotten):
             self._orders.pop(effect.job, None)
-            for stream in self._streams.pop(effect.job, {}).values():
-                _end(stream)
+            if job := self._jobs.pop(effect.job, None):
+                job.end()
+
+    def _call_the_roll(self) -> None:
+        """Calls are counted, not seconds: after a stall, heartbeats wait unread in the sockets."""
+        for job in self._jobs.values():
+            for stream in job.streams.values():
+                if stream.missed is not None:
+                    stream.missed += 1
+                    if stream.is_silent:
+                        stream.end()
+        later = asyncio.get_running_loop().call_later
+        self._next_roll_call = (
+            later(SILENCE / _ROLL_CALLS, self._call_the_roll) if self._jobs else None
+        )
 
     async def Attend(self, _messages: object, context: _Context) -> None:
         try:
-            if first := await _read(context):
+            async with asyncio.timeout(SILENCE):
+                first = await context.read()
+            if isinstance(first, wire.LauncherMessage):
                 await self._follow(first, context)
         except TimeoutError:
             await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, f"silent for {SILENCE} s")
@@ -70,59 +126,72 @@ class LauncherService:
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
 
+    def _enrol(self, name: str, stream: _Stream) -> _Job:
+        job, launcher = self._jobs.get(name), stream.launcher
+        if job is None or job.size != (launcher.pods, launcher.ranks_per_pod):
+            if job:
+                job.end()
+            job = self._jobs[name] = _Job(launcher)
+        if earlier := job.streams.get(launcher.seat):
+            earlier.end()
+        job.streams[launcher.seat] = stream
+        if self._next_roll_call is None:
+            self._call_the_roll()
+        return job
+
     async def _follow(self, first: wire.LauncherMessage, context: _Context) -> None:
-        job, launcher = dialect.job_of(first.identity), dialect.read_launcher(first.identity)
+        name, launcher = dialect.job_of(first.identity), dialect.read_launcher(first.identity)
         standing = dialect.read_standing(first.status, launcher)
         stream = _Stream(next(self._numbers), launcher)
+        request = LauncherJoined(name, launcher, standing, stream.number, origin=origin_of(context))
         listening = None
         try:
-            reply = await self._engine.ask(LauncherJoined(job, launcher, standing, stream.number))
+            reply = await self._engine.ask(request)
             if reply.status is not Status.OK:
                 code = _CODES.get(reply.status, grpc.StatusCode.INVALID_ARGUMENT)
                 await context.abort(code, reply.text)
-            seats = self._streams.setdefault(job, {})
-            if earlier := seats.get(launcher.seat):
-                _end(earlier)
-            seats[launcher.seat] = stream
-            listening = asyncio.create_task(self._listen(job, stream, context))
-            listening.add_done_callback(lambda _: _end(stream))
+            turns = self._enrol(name, stream).turns
+            listening = asyncio.create_task(self._listen(name, stream, turns, context))
+            listening.add_done_callback(lambda _: stream.end())
             # Never cancelled: a call that ends in the middle of a write sends no status at all.
-            await self._instruct(job, stream, context)
+            await self._instruct(name, stream, context)
             if listening.done():
                 listening.result()
+            elif stream.is_silent:
+                raise TimeoutError
         finally:
             if listening:
                 listening.cancel()
-            seats = self._streams.get(job, {})
-            if seats.get(launcher.seat) is stream:
-                del seats[launcher.seat]
-                if not seats:
-                    del self._streams[job]
-            self._engine.post(LauncherLeft(job, launcher.seat, stream.number))
+            job = self._jobs.get(name)
+            if job and job.streams.get(launcher.seat) is stream:
+                del job.streams[launcher.seat]
+                if not job.streams:
+                    del self._jobs[name]
+            self._engine.post(LauncherLeft(name, launcher.seat, stream.number))
 
-    async def _listen(self, job: str, stream: _Stream, context: _Context) -> None:
-        while message := await _read(context):
+    async def _listen(
+        self, name: str, stream: _Stream, turns: asyncio.Semaphore, context: _Context
+    ) -> None:
+        while True:
+            stream.missed = 0
+            message = await context.read()
+            if not isinstance(message, wire.LauncherMessage):
+                return
+            stream.missed = None
             if message.HasField("status"):
+                async with turns:
+                    await self._engine.room()
                 standing = dialect.read_standing(message.status, stream.launcher)
-                await self._engine.room()
                 self._engine.post(
-                    LauncherStated(job, stream.launcher.seat, standing, stream.number)
+                    LauncherStated(name, stream.launcher.seat, standing, stream.number)
                 )
 
-    async def _instruct(self, job: str, stream: _Stream, context: _Context) -> None:
+    async def _instruct(self, name: str, stream: _Stream, context: _Context) -> None:
         """A launcher whose stream ends dials again, and then learns why."""
+        written = None
         while not stream.ended:
             stream.changed.clear()
-            await context.write(dialect.orders_message(self._orders.get(job), stream.launcher))
+            message = dialect.orders_message(self._orders.get(name), stream.launcher)
+            if message != written:
+                await context.write(written := message)
             await stream.changed.wait()
-
-
-def _end(stream: _Stream) -> None:
-    stream.ended = True
-    stream.changed.set()
-
-
-async def _read(context: _Context) -> wire.LauncherMessage | None:
-    async with asyncio.timeout(SILENCE):
-        message = await context.read()
-    return message if isinstance(message, wire.LauncherMessage) else None

@@ -359,7 +359,7 @@ def test_every_invariant_holds_in_a_simulated_storm():
 
 
 def test_the_simulation_catches_a_restart_that_does_not_wait_for_the_halt(monkeypatch):
-    monkeypatch.setattr(conduct, "_unhalted", lambda gang, survey: set())
+    monkeypatch.setattr(conduct, "_has_halted", lambda tally: True)
     with pytest.raises(BrokenInvariantError, match="while the last one runs"):
         for seed in range(200):
             run(seed, LaunchedSimulation)

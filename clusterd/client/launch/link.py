@@ -19,7 +19,7 @@ from clusterd.wire.launch_pb2_grpc import LaunchersStub
 _HEARTBEAT = 5
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 1
-_FAREWELL_WAIT = 1
+_FAREWELL_WAIT = 5  # a large job's last statuses take their turns
 _FINAL = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.ABORTED)
 
 

@@ -3,15 +3,20 @@
 from clusterd.core import ending, events, observations
 from clusterd.core.context import Context
 from clusterd.core.events import Reply, Status
+from clusterd.core.gang import size
 from clusterd.core.gang.conduct import is_called_off
 from clusterd.core.gang.model import Gang, GangPhase, Launcher, Presence
+from clusterd.core.gang.survey import name_of, take
+from clusterd.core.gang.tally import Tally
+from clusterd.core.incidents import EntryKind
 from clusterd.core.pods import JobSpec, Pod, PodPhase
 from clusterd.core.policy import Policy
-from clusterd.core.prose import duration
+from clusterd.core.prose import duration, from_origin
 from clusterd.core.state import Job
 
 MAX_ANNOUNCED = 10_000
 _NAMESPACE = "default"
+_NAMED_DISPLACEMENTS = 4
 
 
 def _announce_job(cx: Context, job_id: str, launcher: Launcher) -> Job:
@@ -45,65 +50,94 @@ def _forget(cx: Context, job: Job) -> None:
     observations.job_gone(cx, events.JobGone(job.id))
 
 
-def _starts_over(cx: Context, job: Job, gang: Gang, launcher: Launcher) -> bool:
+def _tries_again(cx: Context, job: Job, gang: Gang, launcher: Launcher) -> bool:
     """A new launcher of a job that has ended: its user or its controller tries again."""
     over = job.record.ending is not None or gang.phase is GangPhase.DONE
     return over and not cx.config.controls_jobs and launcher.id != gang.seats.get(launcher.seat)
 
 
-def _refusal(gang: Gang, launcher: Launcher) -> Reply | None:
-    if launcher.id in gang.retired:
-        return Reply(Status.BUSY, f"a newer launcher has pod rank {launcher.seat}")
-    if (launcher.pods, launcher.ranks_per_pod) != (gang.pods, gang.ranks_per_pod):
-        return Reply(
-            Status.INVALID,
-            f"the job's other launchers have --nnodes {gang.pods} "
-            f"and --nproc-per-node {gang.ranks_per_pod}",
-        )
-    return None
+def _tally(cx: Context, job: Job, gang: Gang) -> Tally:
+    """As of the last look."""
+    return job.tally or take(cx, job, gang)
 
 
 def is_routine(cx: Context, request: events.LauncherJoined) -> bool:
-    """It displaces nobody, so many such can share one look at their job, which costs its size."""
+    """It displaces nobody, so many such can share one look at their job."""
     job, launcher = cx.world.jobs.get(request.job), request.launcher
     gang = job.record.gang if job else None
     return gang is not None and gang.seats.get(launcher.seat, launcher.id) == launcher.id
+
+
+def _found(cx: Context, job: Job | None, request: events.LauncherJoined) -> tuple[Job, Gang]:
+    """The job begins, or begins anew, in the launcher's size."""
+    launcher, announced = request.launcher, not cx.config.has_platform
+    gang = Gang(launcher.pods, launcher.ranks_per_pod, announced, entered=cx.now)
+    if job and (earlier := job.record.gang):
+        displaced = earlier.seats.get(launcher.seat, launcher.id)
+        gang.retired = [one for one in (*earlier.retired, displaced) if one != launcher.id]
+        del gang.retired[: -2 * gang.pods]
+        text = f"a launcher with {size.flags(gang)} starts the job anew"
+        cx.log(EntryKind.JOB, text + from_origin(request.origin), job)
+        if earlier.announced:
+            _forget(cx, job)
+            job = None
+        else:
+            job.record.ending = None
+    job = job or _announce_job(cx, request.job, launcher)
+    job.record.gang, job.launchers, job.tally, job.orders = gang, {}, None, None
+    return job, gang
+
+
+def _displace(cx: Context, job: Job, gang: Gang, request: events.LauncherJoined) -> None:
+    seat, retired = request.launcher.seat, _tally(cx, job, gang).retired
+    gang.retired.append(gang.seats[seat])
+    retired.add(gang.seats[seat])
+    while len(gang.retired) > 2 * gang.pods:
+        retired.discard(gang.retired.pop(0))
+    earlier = job.launchers.get(seat)
+    is_there = earlier is not None and earlier.left is None
+    # A whole job's new pods must neither fill the journal nor use up the lines for a takeover.
+    if gang.displacements < _NAMED_DISPLACEMENTS * (2 if is_there else 1):
+        gang.displacements += 1
+        old = "one that is still connected" if is_there else "the last"
+        text = f"a new launcher of pod {name_of(job, seat)} takes the place of {old}"
+        cx.log(EntryKind.JOB, text + from_origin(request.origin), job)
+
+
+def _seat(cx: Context, job: Job, gang: Gang, request: events.LauncherJoined) -> None:
+    launcher, tally = request.launcher, _tally(cx, job, gang)
+    seat, standing = launcher.seat, request.standing
+    if gang.seats.get(seat, launcher.id) != launcher.id:
+        _displace(cx, job, gang, request)
+    if seat not in job.launchers or seat in tally.missing or not standing.halted:
+        tally.quiet_since = cx.now
+    gang.seats[seat] = launcher.id
+    job.launchers[seat] = Presence(launcher, standing, request.stream, cx.now, request.origin)
+    tally.stale.add(seat)
+    if gang.announced:
+        _announce_pod(cx, job, launcher)
+    cx.touch(job)
 
 
 def join(cx: Context, request: events.LauncherJoined) -> Reply:
     launcher, job = request.launcher, cx.world.jobs.get(request.job)
     if not cx.world.synced:
         return Reply(Status.LOADING, "the server is still loading its jobs")
+    if job is None and cx.config.has_platform:
+        return Reply(Status.UNKNOWN_JOB, f"the platform has no job with the id {request.job}")
+    if job is None and len(cx.world.jobs) >= MAX_ANNOUNCED:
+        return Reply(Status.TOO_MANY, f"{MAX_ANNOUNCED} jobs are running already")
     gang = job.record.gang if job else None
-    if job and gang and launcher.id not in gang.retired and _starts_over(cx, job, gang, launcher):
-        if gang.announced:
-            _forget(cx, job)
-            job = None
-        else:
-            job.record.gang = job.record.ending = None
-            job.launchers.clear()
-    if job is None:
-        if cx.config.has_platform:
-            return Reply(Status.UNKNOWN_JOB, f"the platform has no job with the id {request.job}")
-        if len(cx.world.jobs) >= MAX_ANNOUNCED:
-            return Reply(Status.TOO_MANY, f"{MAX_ANNOUNCED} jobs are running already")
-        job = _announce_job(cx, request.job, launcher)
-    gang = job.record.gang = job.record.gang or Gang(
-        launcher.pods,
-        launcher.ranks_per_pod,
-        not cx.config.has_platform,
-        launcher.max_restarts,
-        entered=cx.now,
-    )
-    if refusal := _refusal(gang, launcher):
-        return refusal
-    if (earlier := gang.seats.get(launcher.seat, launcher.id)) != launcher.id:
-        gang.retired = [*gang.retired, earlier][-2 * gang.pods :]
-    gang.seats[launcher.seat] = launcher.id
-    job.launchers[launcher.seat] = Presence(launcher, request.standing, request.stream)
-    if gang.announced:
-        _announce_pod(cx, job, launcher)
-    cx.touch(job)
+    if job and gang and launcher.id in _tally(cx, job, gang).retired:
+        return Reply(Status.BUSY, f"a newer launcher has pod rank {launcher.seat}")
+    if job and gang and _tries_again(cx, job, gang, launcher):
+        gang = None
+    if not (job and gang and size.agrees(gang, launcher)):
+        # It may be right a moment later, so it is told to try again.
+        if job and (why := size.objection(cx, job, gang, launcher)):
+            return Reply(Status.LOADING, why)
+        job, gang = _found(cx, job, request)
+    _seat(cx, job, gang, request)
     return Reply()
 
 
@@ -112,6 +146,10 @@ def _presence(cx: Context, event: events.LauncherStated | events.LauncherLeft) -
     presence = job.launchers.get(event.seat) if job else None
     if job is None or presence is None or presence.stream != event.stream:
         return None
+    if tally := job.tally:
+        tally.stale.add(event.seat)
+        if isinstance(event, events.LauncherStated):
+            tally.quiet_since = cx.now
     cx.touch(job)
     return presence
 
@@ -128,18 +166,18 @@ def left(cx: Context, event: events.LauncherLeft) -> None:
 
 def forget_if_over(cx: Context, job: Job) -> None:
     """No platform will say that an announced job has gone."""
-    gang, ended, heard = job.record.gang, job.record.ending, job.launchers.values()
+    gang, ended = job.record.gang, job.record.ending
     if gang is None or not gang.announced:
         return
-    deserted = all(presence.left is not None for presence in heard)
-    all_left = deserted and len(heard) == len(gang.seats)
+    tally = take(cx, job, gang)
+    all_left = len(tally.gone) == len(gang.seats)
     if ended:
         if all_left or cx.overdue(ended.at + cx.waits.client_return_wait):
             _forget(cx, job)
-    elif all_left and is_called_off(job, gang):
+    elif all_left and is_called_off(gang, tally):
         _forget(cx, job)
-    elif deserted:
-        since = max((presence.left or 0 for presence in heard), default=cx.world.awake_since)
+    elif len(tally.gone) == len(job.launchers):
+        since = tally.last_left or cx.world.awake_since
         if cx.overdue(since + cx.waits.replacement_wait):
             reason = f"no launcher was heard of for {duration(cx.waits.replacement_wait)}"
             ending.end(cx, job, succeeded=False, reason=reason)

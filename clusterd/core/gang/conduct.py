@@ -5,9 +5,10 @@ from collections.abc import Callable
 from clusterd.core import casebook, ending
 from clusterd.core.context import Context
 from clusterd.core.effects import Ordered
-from clusterd.core.gang import choice, evidence
+from clusterd.core.gang import choice, evidence, waiting
 from clusterd.core.gang.model import Gang, GangPhase, Member, OrderKind, Orders, RankState, Stop
-from clusterd.core.gang.survey import Survey, name_of, take
+from clusterd.core.gang.survey import names_of, take
+from clusterd.core.gang.tally import Generation, Tally
 from clusterd.core.incidents import Action, EntryKind
 from clusterd.core.policy import Strategy
 from clusterd.core.prose import duration, listing
@@ -34,139 +35,134 @@ def _seat_members(job: Job, gang: Gang) -> None:
     gang.members = {s: Member(gang.seats[s], pod.uid if pod else "") for s, pod in pods.items()}
 
 
-def _start_generation(job: Job, gang: Gang, survey: Survey) -> None:
+def _start_generation(job: Job, gang: Gang, tally: Tally) -> None:
     """Each generation has a store of its own, so nothing of an earlier rank 0 is needed."""
-    gang.generation = 1 + max(gang.generation, *(s.generation for s in survey.present.values()))
-    gang.store = job.launchers[0].launcher.address, survey.present[0].port
-    gang.known_faults = set(survey.faults)
+    known = (max(each.generation, each.skipped) for each in tally.present.values())
+    gang.generation = 1 + max(gang.generation, *known)
+    gang.store = job.launchers[0].launcher.address, tally.present[0].port
+    gang.known_faults, gang.displacements = set(tally.faults), 0
     _seat_members(job, gang)
+    # Nobody has stated anything of it yet, so no seat needs sorting again.
+    tally.current, tally.newcomers = Generation(gang.generation), set()
 
 
-def _begin_stop(cx: Context, job: Job, gang: Gang, stalled: float = 0) -> None:
-    gang.stop, gang.reason = Stop(cx.now, stalled, waiting_since=cx.now), ""
+def _begin_stop(cx: Context, job: Job, gang: Gang, tally: Tally, stalled: float = 0) -> None:
+    reporter = min(tally.current.stopped, default=None)
+    gang.stop, gang.reason = Stop(cx.now, stalled, reporter, waiting_since=cx.now), ""
     _enter(cx, job, gang, GangPhase.STOPPING)
 
 
-def _gathering(cx: Context, job: Job, gang: Gang, survey: Survey) -> None:
-    generations = {standing.generation for standing in survey.present.values()}
-    if len(survey.present) == gang.pods and generations != {0}:
+def _gathering(cx: Context, job: Job, gang: Gang, tally: Tally) -> None:
+    generations = {0}
+    if len(tally.present) == gang.pods:
+        generations = {standing.generation for standing in tally.present.values()}
+        gang.max_restarts = job.launchers[0].launcher.max_restarts
+    if generations != {0}:
         # The job is older than this server's memory of it.
         gang.generation = max(generations)
         _seat_members(job, gang)
         _enter(cx, job, gang, GangPhase.RUNNING)
         if len(generations) > 1:
-            _begin_stop(cx, job, gang)
-    elif not (vacant := survey.vacant(gang)):
-        _start_generation(job, gang, survey)
+            _begin_stop(cx, job, gang, tally)
+    elif not tally.vacant:
+        _start_generation(job, gang, tally)
         _enter(cx, job, gang, GangPhase.RUNNING)
-    elif gang.announced and cx.overdue(gang.entered + cx.waits.report_timeout):
+    elif gang.announced and waiting.is_overdue(cx, tally, gang.entered + cx.waits.report_timeout):
         waited = duration(cx.waits.report_timeout)
-        why = f"{listing('pod', vacant)} had no launcher on sound hardware in {waited}"
+        why = f"{listing('pod', tally.vacant)} had no launcher on sound hardware in {waited}"
         _fail(cx, job, gang, "no-launcher", why)
 
 
-def _is_done(job: Job, gang: Gang, survey: Survey) -> bool:
+def _is_done(job: Job, tally: Tally) -> bool:
     """A launcher whose ranks have finished does not wait long for a server that is away."""
-    standings = survey.present.values()
-    if not standings or not all(s.is_done and s.generation == gang.generation for s in standings):
+    if not 0 < len(tally.present) == len(tally.done) == len(tally.current.started):
         return False
-    absent = [job.launchers.get(seat) for seat in gang.members if seat not in survey.present]
-    return not (survey.unheard or survey.unfit) and all(
+    absent = (job.launchers.get(seat) for seat in tally.vacant)
+    return not (tally.unheard or tally.unfit) and all(
         each is None or each.standing.is_done for each in absent
     )
 
 
-def _stalled_seconds(gang: Gang, survey: Survey) -> float:
+def _stalled_seconds(tally: Tally) -> float:
     """While any rank is within its allowance, the others may be waiting for it."""
-    busy = [standing for standing in survey.present.values() if not standing.is_done]
-    if survey.unheard or any(standing.generation != gang.generation for standing in busy):
+    stalled = tally.current.stalled
+    if tally.unheard or len(stalled) + len(tally.done) < len(tally.present):
         return 0
-    return min((standing.stalled_seconds for standing in busy), default=0)
+    return min((tally.present[seat].stalled_seconds for seat in stalled), default=0)
 
 
-def is_called_off(job: Job, gang: Gang) -> bool:
-    heard = job.launchers.values()
-    return len(heard) == len(gang.seats) and all(each.standing.leaving for each in heard)
+def is_called_off(gang: Gang, tally: Tally) -> bool:
+    return len(tally.leaving) == len(gang.seats)
 
 
-def _running(cx: Context, job: Job, gang: Gang, survey: Survey) -> None:
-    gang.known_faults &= survey.faults.keys()
+def _running(cx: Context, job: Job, gang: Gang, tally: Tally) -> None:
+    gang.known_faults &= tally.faults.keys()
     resuming = gang.phase is GangPhase.RESUMING
-    if gang.announced and is_called_off(job, gang):
+    if gang.announced and is_called_off(gang, tally):
         return
-    if _is_done(job, gang, survey):
+    if _is_done(job, tally):
         _enter(cx, job, gang, GangPhase.DONE)
         if gang.announced:
             ending.end(cx, job, succeeded=True, reason="every rank succeeded")
     elif (
-        survey.unfit
-        or survey.newcomers
-        or survey.faults.keys() - gang.known_faults
-        or survey.in_state(RankState.PARKED, RankState.DEAD, RankState.HUNG, RankState.STOPPED)
-        or (resuming and survey.vacant(gang) - survey.unheard)
+        tally.unfit
+        or tally.newcomers
+        or tally.faults.keys() - gang.known_faults
+        or tally.current.stopped
+        or (resuming and len(tally.vacant) > len(tally.unheard))
     ):
-        _begin_stop(cx, job, gang)
-    elif stalled := _stalled_seconds(gang, survey):
-        _begin_stop(cx, job, gang, stalled)
-    elif resuming and _trains_again(gang, survey):
-        evidence.of_resuming(cx, job, gang, survey)
+        _begin_stop(cx, job, gang, tally)
+    elif stalled := _stalled_seconds(tally):
+        _begin_stop(cx, job, gang, tally, stalled)
+    elif resuming and _trains_again(gang, tally):
+        evidence.of_resuming(cx, job, gang, tally)
         gang.begun_steps = 0
         _enter(cx, job, gang, GangPhase.RUNNING)
 
 
-def _trains_again(gang: Gang, survey: Survey) -> bool:
-    started = len(survey.current) == gang.pods * gang.ranks_per_pod
-    return started and not (gang.marks_steps and survey.in_state(RankState.STARTED))
+def _trains_again(gang: Gang, tally: Tally) -> bool:
+    current = tally.current
+    return len(current.started) == gang.pods and not (gang.marks_steps and current.starting)
 
 
-def _unhalted(gang: Gang, survey: Survey) -> set[int]:
-    """A member that is still at an earlier generation may have the order to run on its way."""
-    return survey.unheard | {
-        seat
-        for seat, each in survey.present.items()
-        if not each.leaving
-        and not (
-            each.halted
-            and (seat in survey.newcomers or gang.generation in (each.generation, each.skipped))
-        )
-    }
+def _has_halted(tally: Tally) -> bool:
+    return not tally.unheard and len(tally.current.halted) == len(tally.present)
 
 
-def _take_stock(cx: Context, job: Job, gang: Gang, survey: Survey) -> Stop:
+def _take_stock(cx: Context, job: Job, gang: Gang, tally: Tally) -> Stop:
     stop = gang.stop
     assert stop is not None
-    for key in survey.faults.keys() - gang.known_faults:
-        stop.suspects.update(survey.faults[key])
-    for rank in survey.current.values():
-        gang.begun_steps = max(gang.begun_steps, rank.begun_steps)
-    paces = (standing.step_seconds for standing in survey.present.values())
-    gang.step_seconds = max(paces, default=0) or gang.step_seconds
-    evidence.of_failures(cx, job, gang, survey)
+    for key in tally.faults.keys() - gang.known_faults:
+        stop.suspects.update(tally.faults[key])
+    gang.begun_steps = max(gang.begun_steps, tally.current.begun_steps)
+    evidence.of_failures(cx, job, tally)
     return stop
 
 
-def _decide(cx: Context, job: Job, gang: Gang, stop: Stop, survey: Survey) -> None:
+def _decide(cx: Context, job: Job, gang: Gang, stop: Stop, tally: Tally) -> None:
     """It is asked again at every look, since a second fault can undo the first answer."""
-    chosen = choice.choose(cx, job, gang, stop, survey)
+    chosen = choice.choose(cx, job, gang, stop, tally)
     if stop.strategy is None:
-        evidence.of_the_stop(cx, job, gang, stop, survey)
-        rule, why = choice.charge(job, gang, stop, survey, chosen.strategy)
+        paces = (presence.standing.step_seconds for presence in job.launchers.values())
+        gang.step_seconds = max(paces, default=0) or gang.step_seconds
+        evidence.of_the_stop(cx, job, gang, stop, tally)
+        rule, why = choice.charge(job, gang, stop, tally, chosen.strategy)
         if rule:
             _fail(cx, job, gang, rule, why)
             return
     if chosen.strategy is Strategy.DUMP:
-        stop.saver = choice.holders(stop, survey)[0]
+        stop.saver = choice.saver(stop, tally)
     saved = stop.dump == ""
     if chosen.strategy is not stop.strategy and not saved:
-        choice.explain(cx, job, gang, stop, survey, chosen)
+        choice.explain(cx, job, gang, stop, tally, chosen)
     stop.strategy = chosen.strategy
     if chosen.strategy is Strategy.DUMP:
         _enter(cx, job, gang, GangPhase.SAVING)
-    elif vacant := survey.vacant(gang):
+    elif vacant := tally.vacant:
         _enter(cx, job, gang, GangPhase.AWAITING_PODS)
         _give_up_if_late(cx, job, gang, stop, vacant)
     else:
-        _resume(cx, job, gang, stop, survey)
+        _resume(cx, job, gang, stop, tally)
 
 
 def _give_up_if_late(cx: Context, job: Job, gang: Gang, stop: Stop, vacant: set[int]) -> None:
@@ -178,32 +174,33 @@ def _give_up_if_late(cx: Context, job: Job, gang: Gang, stop: Stop, vacant: set[
         return
     stop.waiting_since = stop.waiting_since or cx.now
     if cx.overdue(stop.waiting_since + job.policy.replacement_timeout):
-        pods = listing("pod", (name_of(job, seat) for seat in vacant))
+        pods = names_of(job, vacant)
         why = f"no replacement for {pods} came in {duration(job.policy.replacement_timeout)}"
         _fail(cx, job, gang, "no-replacement", why)
 
 
-def _resume(cx: Context, job: Job, gang: Gang, stop: Stop, survey: Survey) -> None:
+def _resume(cx: Context, job: Job, gang: Gang, stop: Stop, tally: Tally) -> None:
     retrying = stop.strategy is Strategy.RETRY
     if retrying:
-        gang.retried_at = survey.finished_steps
+        gang.retried_at = tally.finished_steps
     gang.keep_processes = stop.strategy in choice.KEEP_PROCESSES
-    gang.replace = () if retrying else tuple(sorted(stop.suspects | survey.raised.keys()))
+    gang.replace = () if retrying else tuple(sorted(stop.suspects | tally.raised.keys()))
     gang.stop = None
-    _start_generation(job, gang, survey)
+    _start_generation(job, gang, tally)
     _enter(cx, job, gang, GangPhase.RESUMING)
 
 
-def _drop_stragglers(cx: Context, job: Job, gang: Gang, stop: Stop, survey: Survey) -> None:
+def _drop_stragglers(cx: Context, job: Job, gang: Gang, stop: Stop, tally: Tally) -> None:
     """A rank in a long evaluation would have to redo it anyway, and a peer has its state."""
-    busy = survey.in_state(RankState.STARTED, RankState.TRAINING).keys() - stop.late
-    staying = survey.present.keys() - survey.unfit.keys()
-    spare = any(rank // gang.ranks_per_pod in staying for rank in choice.holders(stop, survey))
+    waits, spare = cx.waits, choice.is_held(stop, tally, tally.staying)
     stop.spare_since = (stop.spare_since or cx.now) if spare else None
-    deadline = stop.began + cx.waits.report_timeout
+    deadline = stop.began + waits.report_timeout
     if stop.spare_since:
-        deadline = min(deadline, stop.spare_since + cx.waits.straggler_wait)
-    if busy and cx.reached(deadline):
+        deadline = min(deadline, stop.spare_since + waits.straggler_wait)
+    quiet = min(waits.straggler_wait, waits.report_timeout)
+    if not (tally.current.busy and waiting.is_over(cx, tally, deadline, quiet)):
+        return
+    if busy := tally.in_state(RankState.STARTED, RankState.TRAINING).keys() - stop.late:
         stop.late |= busy
         text = (
             f"{listing('rank', busy)}: still busy after {duration(cx.now - stop.began)}, so killed"
@@ -211,27 +208,27 @@ def _drop_stragglers(cx: Context, job: Job, gang: Gang, stop: Stop, survey: Surv
         cx.log(EntryKind.DECISION, text, job)
 
 
-def _stopping(cx: Context, job: Job, gang: Gang, survey: Survey) -> None:
-    stop = _take_stock(cx, job, gang, survey)
-    if not (unhalted := _unhalted(gang, survey)):
-        _decide(cx, job, gang, stop, survey)
+def _stopping(cx: Context, job: Job, gang: Gang, tally: Tally) -> None:
+    stop = _take_stock(cx, job, gang, tally)
+    if _has_halted(tally):
+        _decide(cx, job, gang, stop, tally)
         return
-    _drop_stragglers(cx, job, gang, stop, survey)
-    if cx.overdue(max(stop.began, gang.entered) + 2 * cx.waits.report_timeout):
-        late = (name_of(job, seat) for seat in unhalted)
-        why = f"{listing('pod', late)} did not halt in {duration(2 * cx.waits.report_timeout)}"
-        _fail(cx, job, gang, "no-halt", why)
+    _drop_stragglers(cx, job, gang, stop, tally)
+    limit = 2 * cx.waits.report_timeout
+    if waiting.is_overdue(cx, tally, max(stop.began, gang.entered) + limit):
+        late = sorted((tally.present.keys() - tally.current.halted) | tally.unheard)
+        _fail(cx, job, gang, "no-halt", f"{names_of(job, late)} did not halt in {duration(limit)}")
 
 
-def _saving(cx: Context, job: Job, gang: Gang, survey: Survey) -> None:
-    stop = _take_stock(cx, job, gang, survey)
-    if stop.saver // gang.ranks_per_pod in survey.unheard:
+def _saving(cx: Context, job: Job, gang: Gang, tally: Tally) -> None:
+    stop = _take_stock(cx, job, gang, tally)
+    if (seat := stop.saver // gang.ranks_per_pod) in tally.unheard:
         return
-    if stop.saver not in choice.holders(stop, survey):
+    if stop.saver not in choice.holders(stop, tally, [seat]):
         _enter(cx, job, gang, GangPhase.STOPPING)
         return
-    stop.dump = survey.ranks[stop.saver].save_error
-    if stop.dump is None and cx.overdue(gang.entered + cx.waits.report_timeout):
+    stop.dump = tally.rank(stop.saver).save_error
+    if stop.dump is None and waiting.is_overdue(cx, tally, gang.entered + cx.waits.report_timeout):
         stop.dump = f"it took over {duration(cx.waits.report_timeout)}"
     if stop.dump is not None:
         outcome = f"could not save: {stop.dump}" if stop.dump else "has saved a checkpoint"
@@ -239,7 +236,7 @@ def _saving(cx: Context, job: Job, gang: Gang, survey: Survey) -> None:
         _enter(cx, job, gang, GangPhase.AWAITING_PODS)
 
 
-_HANDLERS: dict[GangPhase, Callable[[Context, Job, Gang, Survey], None]] = {
+_HANDLERS: dict[GangPhase, Callable[[Context, Job, Gang, Tally], None]] = {
     GangPhase.GATHERING: _gathering,
     GangPhase.RUNNING: _running,
     GangPhase.STOPPING: _stopping,
@@ -253,15 +250,23 @@ def advance(cx: Context, job: Job, gang: Gang) -> None:
     if gang.stop and job.record.episode:
         gang.stop.waiting_since = None
     if handler := _HANDLERS.get(gang.phase):
-        survey = take(cx, job, gang)
-        gang.marks_steps |= any(standing.marks_steps for standing in survey.present.values())
-        handler(cx, job, gang, survey)
+        tally = take(cx, job, gang)
+        waiting.mind_the_missing(cx, tally)
+        gang.marks_steps |= bool(tally.marking_steps)
+        handler(cx, job, gang, tally)
 
 
 def keeps_its_pods(job: Job, gang: Gang) -> bool:
     """No pod is deleted while it may hold the only copy of the state."""
     unsaved = gang.phase in (GangPhase.STOPPING, GangPhase.SAVING)
     return gang.announced or unsaved or job.record.ending is not None
+
+
+def _members(job: Job, gang: Gang) -> frozenset[str]:
+    given = job.orders
+    if given and (given.kind, given.generation) == (OrderKind.RUN, gang.generation):
+        return given.members
+    return frozenset(member.launcher for member in gang.members.values())
 
 
 def _orders(job: Job, gang: Gang) -> Orders:
@@ -279,7 +284,7 @@ def _orders(job: Job, gang: Gang) -> Orders:
         OrderKind.RUN,
         gang.generation,
         gang.reason,
-        frozenset(member.launcher for member in gang.members.values()),
+        _members(job, gang),
         gang.store,
         gang.keep_processes,
         gang.replace,

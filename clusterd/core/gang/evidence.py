@@ -1,11 +1,15 @@
 """Puts on the incident what the launchers have seen."""
 
+from collections.abc import Iterable
+from itertools import islice
+
 from msgspec.structs import replace
 
 from clusterd.core import casebook
 from clusterd.core.context import Context
 from clusterd.core.gang.model import Gang, Rank, RankState, Stop
-from clusterd.core.gang.survey import Survey, name_of
+from clusterd.core.gang.survey import name_of
+from clusterd.core.gang.tally import Tally
 from clusterd.core.incidents import Diagnosis, EntryKind, Evidence
 from clusterd.core.prose import duration, listing
 from clusterd.core.state import Job
@@ -19,13 +23,19 @@ def _place(job: Job, seat: int) -> tuple[str, str]:
     return (pod.node, pod.name) if pod else ("", "")
 
 
-def _witness(cx: Context, job: Job, text: str, seat: int | None = None) -> None:
+def _origin(job: Job, seat: int | None) -> str:
+    presence = None if seat is None else job.launchers.get(seat)
+    return presence.origin if presence else ""
+
+
+def _witness(cx: Context, job: Job, text: str, seat: int | None, teller: int | None) -> None:
+    """`seat` is where it happened, and `teller` the seat whose launcher says so."""
     node, pod = ("", "") if seat is None else _place(job, seat)
-    casebook.witness(cx, job, Evidence(cx.now, text, node, pod))
+    casebook.witness(cx, job, Evidence(cx.now, text, node, pod, origin=_origin(job, teller)))
 
 
 def _witness_stack(cx: Context, job: Job, seat: int, rank: Rank, cause: str, text: str) -> None:
-    _witness(cx, job, text, seat)
+    _witness(cx, job, text, seat, seat)
     node, pod = _place(job, seat)
     incident = casebook.incident_of(cx, job)
     found = Diagnosis(pod, node, cause, "undetermined", text, rank.stack)
@@ -44,65 +54,75 @@ def exception_of(number: int, rank: Rank) -> str:
     return f"rank {number} raised {rank.error} in step {rank.finished_steps}"
 
 
-def of_failures(cx: Context, job: Job, gang: Gang, survey: Survey) -> None:
-    per_pod = gang.ranks_per_pod
+def _of_ranks(cx: Context, job: Job, tally: Tally, seats: Iterable[int]) -> None:
+    per_pod, ranks = tally.ranks_per_pod, [each for seat in seats for each in tally.ranks(seat)]
+    dead = [(number, rank) for number, rank in ranks if rank.state is RankState.DEAD]
     # A rank that a signal ended is more likely the cause of the others' exits than the reverse.
-    dead = sorted(survey.in_state(RankState.DEAD).items(), key=lambda each: each[1].exit_code > 0)
-    for number, rank in dead[:_MAX_RANKS]:
-        _witness(cx, job, _death(number, rank), number // per_pod)
-    for number, rank in list(survey.raised.items())[:_MAX_RANKS]:
+    for number, rank in sorted(dead, key=lambda each: each[1].exit_code > 0)[:_MAX_RANKS]:
+        _witness(cx, job, _death(number, rank), number // per_pod, number // per_pod)
+    for number, rank in islice((each for each in ranks if each[1].error), _MAX_RANKS):
         text = exception_of(number, rank)
         _witness_stack(cx, job, number // per_pod, rank, "exception", text)
+    hung = [(number, rank) for number, rank in ranks if rank.state is RankState.HUNG]
     # Ranks that cannot park all count as hung, and the one that is behind holds up the rest.
-    hung = sorted(survey.in_state(RankState.HUNG).items(), key=lambda each: each[1].begun_steps)
-    for number, rank in hung[:_MAX_RANKS]:
+    for number, rank in sorted(hung, key=lambda each: each[1].begun_steps)[:_MAX_RANKS]:
         text = f"rank {number} hangs, with {rank.finished_steps} steps finished"
         _witness_stack(cx, job, number // per_pod, rank, "hang", text)
+
+
+def of_failures(cx: Context, job: Job, tally: Tally) -> None:
+    """The earliest. All are weighed once every launcher has halted."""
+    if len(job.witnessed) < casebook.MAX_EVIDENCE:
+        _of_ranks(cx, job, tally, sorted(islice(tally.current.failed, _MAX_RANKS)))
     if job.record.incident is None:
-        for seat, why in list(survey.unfit.items())[:_MAX_RANKS]:
-            _witness(cx, job, why, seat)
+        for seat, why in islice(tally.unfit.items(), _MAX_RANKS):
+            _witness(cx, job, why, seat, seat if seat in tally.leaving else None)
 
 
-def _of_a_hang_in_collectives(cx: Context, job: Job, gang: Gang, survey: Survey) -> None:
+def _of_a_hang_in_collectives(cx: Context, job: Job, gang: Gang, tally: Tally) -> None:
     """No rank stayed behind when the group was broken up, so only their steps tell them apart."""
-    if late := survey.in_state(RankState.STOPPED):
+    if late := tally.in_state(RankState.STOPPED):
         text = f"{listing('rank', late)} made no progress outside the training loop"
-        _witness(cx, job, text, min(late) // gang.ranks_per_pod)
+        seat = min(late) // gang.ranks_per_pod
+        _witness(cx, job, text, seat, seat)
         return
-    parked = survey.in_state(RankState.PARKED)
+    parked = tally.in_state(RankState.PARKED)
     least = min((rank.finished_steps for rank in parked.values()), default=0)
     behind = [number for number, rank in parked.items() if rank.finished_steps == least]
     if behind:
-        who = "every rank" if len(behind) == len(survey.current) else listing("rank", behind)
+        everyone = len(tally.current.started) * gang.ranks_per_pod
+        who = "every rank" if len(behind) == everyone else listing("rank", behind)
         text = f"a collective hangs on {who}, with {least} steps finished"
         _witness_stack(cx, job, behind[0] // gang.ranks_per_pod, parked[behind[0]], "hang", text)
 
 
-def of_the_stop(cx: Context, job: Job, gang: Gang, stop: Stop, survey: Survey) -> None:
+def of_the_stop(cx: Context, job: Job, gang: Gang, stop: Stop, tally: Tally) -> None:
     """For once every launcher has halted: what is left to explain it."""
-    lost = sorted(survey.newcomers | (gang.members.keys() - survey.present.keys()))
+    _of_ranks(cx, job, tally, sorted(tally.current.failed))
+    lost = sorted(tally.newcomers | (gang.members.keys() - tally.present.keys()))
     for seat in lost[:_MAX_RANKS]:
-        if seat not in survey.unfit:
-            _witness(cx, job, f"the launcher of pod {name_of(job, seat)} was lost", seat)
-    if stop.stalled_seconds and not lost and not survey.in_state(RankState.HUNG):
-        _of_a_hang_in_collectives(cx, job, gang, survey)
+        if seat not in tally.unfit:
+            _witness(cx, job, f"the launcher of pod {name_of(job, seat)} was lost", seat, None)
+    if stop.stalled_seconds and not lost and not tally.in_state(RankState.HUNG):
+        _of_a_hang_in_collectives(cx, job, gang, tally)
     if stop.stalled_seconds:
-        _witness(cx, job, f"no step was finished for {duration(stop.stalled_seconds)}")
+        _witness(cx, job, f"no step was finished for {duration(stop.stalled_seconds)}", None, None)
     if job.record.incident is None:
-        _witness(cx, job, f"the ranks lost their connections in step {survey.finished_steps}")
+        text = f"the ranks lost their connections in step {tally.finished_steps}"
+        _witness(cx, job, text, None, stop.reporter)
     incident = casebook.incident_of(cx, job)
     assert incident is not None
     began = min(incident.began or incident.opened, stop.began - stop.stalled_seconds)
     casebook.amend(cx, incident.id, began=began, resumed=None)
 
 
-def of_resuming(cx: Context, job: Job, gang: Gang, survey: Survey) -> None:
+def of_resuming(cx: Context, job: Job, gang: Gang, tally: Tally) -> None:
     incident = casebook.incident_of(cx, job)
     if incident is None:
         return
     incident = replace(incident, resumed=cx.now)
     if gang.marks_steps:
-        first = max(standing.first_step for standing in survey.present.values())
+        first = max(standing.first_step for standing in tally.present.values())
         redone = max(gang.begun_steps - first, 0)
         text = f"training goes on from step {first}; steps to redo: {redone}"
         cx.log(EntryKind.REPORT, text, job)

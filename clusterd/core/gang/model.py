@@ -68,6 +68,8 @@ class Presence(State):
     launcher: Launcher
     standing: Standing
     stream: int
+    joined: Instant
+    origin: str
     left: Instant | None = None
 
 
@@ -86,7 +88,7 @@ class Orders(Value, frozen=True):
     members: frozenset[str] = frozenset()
     store: tuple[str, int] = ("", 0)
     keep_processes: bool = False
-    replace: tuple[int, ...] = ()
+    replace: tuple[int, ...] = ()  # in order
     saver: int = 0
     succeeded: bool = False
     max_restarts: int = 0
@@ -112,6 +114,7 @@ class Stop(State):
 
     began: Instant
     stalled_seconds: float = 0
+    reporter: int | None = None  # the seat whose ranks were the first to stop
     suspects: set[int] = set()  # ranks on faulty hardware, whose state is not to be trusted
     spare_since: Instant | None = None  # a rank that will stay has parked with the state
     late: set[int] = set()  # ranks that are not waited for any longer
@@ -130,6 +133,7 @@ class Gang(State):
     entered: Instant = 0
     seats: dict[int, str] = {}  # the newest launcher of each pod rank
     retired: list[str] = []  # launchers that a newer one has displaced
+    displacements: int = 0  # that the journal has named since the generation began
 
     generation: int = 0
     members: dict[int, Member] = {}
