@@ -15,7 +15,7 @@ import uvloop
 from clusterd import __version__
 from clusterd.cli import allocator, logs
 from clusterd.cli.listeners import Listeners
-from clusterd.cli.wiring import StartError, Wiring, Work, retention, services, web
+from clusterd.cli.wiring import StartError, Wiring, Work, database_files, retention, services, web
 from clusterd.cli.wiring.liveness import serve_liveness
 from clusterd.cli.wiring.security import Security
 from clusterd.core.events import Synced
@@ -28,6 +28,7 @@ from clusterd.rpc.launchers import LauncherService
 from clusterd.rpc.recover import RecoverService
 from clusterd.rpc.standby import StandbyGate
 from clusterd.settings import Settings
+from clusterd.store import ownership
 from clusterd.store.database import describe, open_database
 from clusterd.store.ledger import SqlLedger
 from clusterd.store.replicas import SqlLease, SqlTray
@@ -43,11 +44,11 @@ async def _no_platform(wiring: Wiring) -> None:
     await asyncio.Future()
 
 
-async def _attach_platform(wiring: Wiring, security: Security) -> None:
+async def _attach_platform(wiring: Wiring, security: Security, database: sqlalchemy.Engine) -> None:
     if wiring.settings.platform == "kubernetes":
         from clusterd.cli.wiring import kubernetes
 
-        cluster = await kubernetes.attach(wiring)
+        cluster = await kubernetes.attach(wiring, database)
         security.attach_cluster(cluster)
         if wiring.settings.managed_secret:
             from clusterd.cli.wiring import managed_secret
@@ -97,8 +98,9 @@ class _Server:
         LauncherService(engine).add_to(wiring.grpc)
         self._security.attach(wiring)
         wiring.standby_work.append(self._listeners.limit_connections())
-        await _attach_platform(wiring, self._security)
+        await _attach_platform(wiring, self._security, self._database)
         serve_liveness(wiring)
+        database_files.attach(wiring, self._database)
         retention.attach(wiring, self._database)
         web.attach(
             wiring, engine, self._database, self._listeners.http_sockets, self._security.door
@@ -139,6 +141,8 @@ class _Server:
         if not await self._until(leadership.settled):
             return
         leads = leadership.elected.is_set()
+        platform = self._wiring.settings.platform
+        (ownership.claim if leads else ownership.check)(self._database, platform, {})
         await self._attach()
         if leads and not await self._lead():
             return

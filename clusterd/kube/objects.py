@@ -29,9 +29,14 @@ class Address(Slim):
     address: str = ""
 
 
+class NodeInfo(Slim):
+    system_uuid: str = field(default="", name="systemUUID")
+
+
 class NodeStatus(Slim):
     conditions: tuple[Condition, ...] = ()
     addresses: tuple[Address, ...] = ()
+    node_info: NodeInfo = field(default_factory=NodeInfo)
 
     def __post_init__(self) -> None:
         self.conditions = tuple(c for c in self.conditions if c.type == "Ready")

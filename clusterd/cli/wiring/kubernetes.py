@@ -2,7 +2,9 @@
 
 import os
 
-from clusterd.cli.wiring import StartError, Wiring, diagnosis, rank_tables, reports
+import sqlalchemy
+
+from clusterd.cli.wiring import StartError, Wiring, diagnosis, ownership, rank_tables, reports
 from clusterd.kube.api import Api
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.credentials import Credentials, CredentialsError, load_credentials
@@ -21,7 +23,7 @@ async def credentials_of(settings: Settings) -> Credentials:
         raise StartError(str(error)) from None
 
 
-async def attach(wiring: Wiring) -> Cluster:
+async def attach(wiring: Wiring, database: sqlalchemy.Engine) -> Cluster:
     """An API server that is away stops nothing: the watches wait for it."""
     settings, leadership = wiring.settings, wiring.leadership
     credentials = await credentials_of(settings)
@@ -45,6 +47,7 @@ async def attach(wiring: Wiring) -> Cluster:
     rank_tables.attach(wiring, cluster)
 
     async def lead() -> None:
+        await ownership.claim(cluster, database)
         if (pod := os.environ.get("POD_NAME")) and (space := os.environ.get("POD_NAMESPACE")):
             take_leader_label(cluster, space, pod)
         await platform.run()

@@ -7,11 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import sqlalchemy
 
-from clusterd.cli.wiring import Wiring, database_files
+from clusterd.cli.wiring import Wiring
 from clusterd.core.events import ProblemSeen
 from clusterd.engine.port import StoreError
 from clusterd.settings import Settings
-from clusterd.store import ownership
 from clusterd.store.archives import Archives
 from clusterd.store.retention import Retention
 from clusterd.store.rotation import Rotation, Rules
@@ -85,7 +84,4 @@ async def _keep(wiring: Wiring, database: sqlalchemy.Engine) -> None:
 
 
 def attach(wiring: Wiring, database: sqlalchemy.Engine) -> None:
-    is_leader = wiring.leadership.elected.is_set()
-    (ownership.claim if is_leader else ownership.check)(database, wiring.settings.platform, {})
-    database_files.attach(wiring, database)
     wiring.spawn(_keep(wiring, database))
