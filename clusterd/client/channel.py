@@ -9,17 +9,6 @@ import grpc
 from clusterd.access import channels
 from clusterd.access.credentials import Credentials
 
-_OPTIONS = [
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    # A server whose machine has died closes nothing, so only a ping can tell.
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 10_000),
-    ("grpc.http2.ping_timeout_ms", 10_000),  # internal, but it is what times an unanswered ping
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.enable_http_proxy", 0),
-]
-
 
 class _Bearer(
     grpc.UnaryUnaryClientInterceptor,
@@ -53,10 +42,10 @@ def open_channel(server: str) -> grpc.Channel:
     """Raises ValueError if the credentials that the environment names cannot be used."""
     credentials = Credentials.from_environment()
     if credentials.uses_tls:
-        options = [*_OPTIONS, *channels.tls_options(credentials)]
+        options = channels.OPTIONS + channels.tls_options(credentials)
         channel = grpc.secure_channel(server, channels.tls(credentials), options)
     else:
-        channel = grpc.insecure_channel(server, _OPTIONS)
+        channel = grpc.insecure_channel(server, channels.OPTIONS)
     return with_token(channel, credentials)
 
 

@@ -94,7 +94,12 @@ class Agent:
             self._ledger.set_error(name, "no answer yet")
         self._changed()
         self._unsaved.set()
-        await self._link.run()
+        await self._link.run(self._read_now)
+
+    def _read_now(self) -> None:
+        if not self._report.probe_errors:  # or a reading could clear the error of a hung wait
+            self._watch.read_now()
+        self._changed()
 
     def _changed(self) -> None:
         now = time.time()
@@ -109,6 +114,10 @@ class Agent:
             _log_changes(self._report, report)
             self._report = report
             self._unsaved.set()
+        if report.probe_errors:
+            self._link.decline()
+        elif self._watch.is_fresh:
+            self._link.answer()
 
     async def _keep_saving(self) -> None:
         while True:

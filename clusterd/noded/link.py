@@ -6,6 +6,7 @@ import logging
 import random
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -21,14 +22,6 @@ FIRST_RETRY, LAST_RETRY = 0.25, 8.0
 GREETING_WAIT = 30
 REFRESH_PERIOD = 300  # the whole report goes again, should the server have dropped it
 REPORT_SPACING = 0.02  # a flood of changes becomes at most 50 reports a second
-
-_OPTIONS = (
-    ("grpc.enable_http_proxy", 0),
-    # Keep-alive also sets TCP_USER_TIMEOUT, so an unacknowledged heartbeat ends a dead connection.
-    # Servers refuse pings that come within five minutes of each other.
-    ("grpc.keepalive_time_ms", 360_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-)
 
 log = logging.getLogger(__name__)
 
@@ -53,18 +46,28 @@ class Link:
         self._report = Report()
         self._news = asyncio.Event()
         self._trouble = ""
+        self._asked = self._answered = 0  # serials of a reading
 
     def offer(self, report: Report) -> None:
         self._report = report
         self._news.set()
 
-    async def run(self) -> None:
+    def answer(self) -> None:
+        """The latest report is the reading that the server has asked for, if it has."""
+        if self._asked:
+            self._asked, self._answered = 0, self._asked
+            self._news.set()
+
+    def decline(self) -> None:
+        self._asked = self._answered = 0
+
+    async def run(self, read_now: Callable[[], None]) -> None:
         retry = FIRST_RETRY
         while True:
             began = time.monotonic()
             try:
                 async with self._channel() as channel:
-                    trouble = await self._attend(channel)
+                    trouble = await self._attend(channel, read_now)
             except ValueError as error:  # a file of its credentials is being replaced
                 trouble = str(error)
             if trouble != self._trouble:
@@ -78,24 +81,26 @@ class Link:
     def _channel(self) -> grpc.aio.Channel:
         address, credentials = f"dns:///{self._address}", self._credentials
         if not credentials.uses_tls:
-            return grpc.aio.insecure_channel(address, _OPTIONS)
-        options = _OPTIONS + channels.tls_options(credentials)
+            return grpc.aio.insecure_channel(address, channels.OPTIONS)
+        options = channels.OPTIONS + channels.tls_options(credentials)
         return grpc.aio.secure_channel(address, channels.tls(credentials), options)
 
-    async def _attend(self, channel: grpc.aio.Channel) -> str:
+    async def _attend(self, channel: grpc.aio.Channel, read_now: Callable[[], None]) -> str:
         """Returns why the stream ended."""
         metadata = channels.metadata(self._credentials)
         call = agent_pb2_grpc.NodeAgentsStub(channel).Attend(metadata=metadata)
         try:
             async with asyncio.timeout(GREETING_WAIT):
-                await _write(call, agent_pb2.AgentMessage(node=self._node, report=self._take()))
+                first = self._take()
+                first.node, first.reads_on_request = self._node, True
+                await _write(call, first)
                 orders = await call.read()
             if isinstance(orders, agent_pb2.AgentOrders):
                 self._trouble = ""
                 log.info("reporting %s to %s", self._node, self._address)
                 async with asyncio.TaskGroup() as group:
                     sending = group.create_task(self._send(call, orders.heartbeat_seconds))
-                    await call.code()
+                    await self._listen(call, read_now)
                     sending.cancel()
             return await call.details() or "the server closed it"
         except grpc.aio.AioRpcError as error:
@@ -104,6 +109,14 @@ class Link:
             return f"no answer within {GREETING_WAIT} s"
         finally:
             call.cancel()
+            self.decline()  # the next server counts its requests anew
+
+    async def _listen(self, call: Any, read_now: Callable[[], None]) -> None:
+        with suppress(grpc.aio.AioRpcError):  # the call's status tells why
+            while isinstance(orders := await call.read(), agent_pb2.AgentOrders):
+                if orders.reading:
+                    self._asked = orders.reading
+                    read_now()
 
     async def _send(self, call: Any, period: float) -> None:
         period = min(period, REFRESH_PERIOD) if period >= 0.01 else 1
@@ -114,20 +127,22 @@ class Link:
                     await self._news.wait()
             if self._news.is_set() or time.monotonic() > refresh:
                 refresh = time.monotonic() + REFRESH_PERIOD
-                await _write(call, agent_pb2.AgentMessage(report=self._take()))
+                await _write(call, self._take())
                 await asyncio.sleep(REPORT_SPACING)
             else:
                 await _write(call, agent_pb2.AgentMessage())
 
-    def _take(self) -> agent_pb2.AgentReport:
+    def _take(self) -> agent_pb2.AgentMessage:
         self._news.clear()
         report, wire = self._report, agent_pb2.AgentReport
-        return wire(
+        told = wire(
             devices=[wire.Device(**asdict(device)) for device in report.devices],
             faults=[wire.Fault(**asdict(fault)) for fault in report.faults],
             probe_errors=[wire.ProbeError(probe=p, cause=c) for p, c in report.probe_errors],
             holders=[wire.Holder(namespace=n, pod=p, devices=d) for n, p, d in report.holders],
         )
+        answers, self._answered = self._answered, 0
+        return agent_pb2.AgentMessage(report=told, answers=answers)
 
 
 async def _write(call: Any, message: agent_pb2.AgentMessage) -> None:

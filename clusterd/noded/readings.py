@@ -77,6 +77,7 @@ class Reading(Value, frozen=True):
     holdings: tuple[Holding, ...] | None = None
     errors: tuple[str, ...] = ()
     unread: frozenset[str] = frozenset()  # units whose conditions stay as they were
+    partial: bool = False  # more is waiting to be read
 
 
 def tidy(text: str, limit: int = 300) -> str:

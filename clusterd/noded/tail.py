@@ -30,18 +30,18 @@ class Kmsg:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._caught_up = False
-        self.overrun = False
+        self.overrun = self.more = False
 
     def read(self, memory: Memory) -> Lines:
         now = time.monotonic()
-        self.overrun = False
+        self.overrun, self.more = False, True
         lines: Lines = []
         # The first reading takes the whole buffer: a part of it could be a false all-clear.
         for _ in range(BATCH_RECORDS if self._caught_up else BACKLOG_RECORDS):
             try:
                 data = os.read(self._descriptor, 8192)
             except BlockingIOError:
-                self._caught_up = True
+                self._caught_up, self.more = True, False
                 break
             except BrokenPipeError:  # records were overwritten; the next read goes on after them
                 continue
@@ -68,31 +68,31 @@ class PlainFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._descriptor: int | None = None
-        self._more = False
+        self.more = False
         self._name = os.fsencode(path.resolve().name) + b"\0"
         self._notices = _notify_of_changes(path.resolve().parent)
 
     def read(self, memory: Memory) -> Lines:
-        self._more = False
+        self.more = False
         if self._descriptor is None:
             self._descriptor = self._open(memory)
         descriptor, offset = self._descriptor, memory["offset"]
         if _mark(descriptor, offset) != memory["mark"]:  # truncated, or another file
             offset = 0
         data = os.pread(descriptor, BATCH_BYTES, offset)
-        self._more = len(data) == BATCH_BYTES
-        if not self._more and self._rotated(descriptor):
+        self.more = len(data) == BATCH_BYTES
+        if not self.more and self._rotated(descriptor):
             os.close(descriptor)
-            self._descriptor, self._more = None, True
+            self._descriptor, self.more = None, True
             memory.update(offset=0, mark=0)
         else:
             # A line that is still being written waits, unless it alone fills the batch.
-            data = data[: data.rfind(b"\n") + 1] or (data if self._more else b"")
+            data = data[: data.rfind(b"\n") + 1] or (data if self.more else b"")
             memory.update(offset=offset + len(data), mark=_mark(descriptor, offset + len(data)))
         return [(line, 0) for line in decode(data).splitlines()]
 
     def wait(self, limit: float) -> None:
-        if self._more:
+        if self.more:
             return
         if self._notices is None:
             time.sleep(min(limit, 0.05))

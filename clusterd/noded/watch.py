@@ -57,6 +57,18 @@ class Watch:
         self._changed = changed
         self._awaiting_devices: set[str] = set()
         self._devices_listed = asyncio.Event()
+        self._due: dict[str, asyncio.Event] = {}  # of each running probe
+        self._owing: set[str] = set()
+
+    @property
+    def is_fresh(self) -> bool:
+        """Every probe has made a whole reading that it began after `read_now`."""
+        return not (self._owing or self.unanswered)
+
+    def read_now(self) -> None:
+        self._owing = set(self._due)
+        for due in self._due.values():
+            due.set()
 
     async def run(self, once: bool = False) -> None:
         self._forget_other_than(lambda name: _kind(name) in self._kinds)
@@ -96,12 +108,29 @@ class Watch:
             self._note_progress()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._devices_listed.wait(), probe.timeout)
-        while await self._read(probe, once) and not once:
-            try:
-                await self._patiently(probe.name, probe.wait, probe.period + probe.timeout)
-            except Exception as error:
-                self._failed(probe.name, error)
-                await asyncio.sleep(probe.period)
+        due = self._due[probe.name] = asyncio.Event()
+        waiting: asyncio.Task[None] | None = None
+        try:
+            while await self._read(probe, once) and not once:
+                # A wait cannot be interrupted, so it goes on beside a reading that was asked for.
+                if not due.is_set() and (waiting is None or waiting.done()):
+                    waiting = asyncio.create_task(self._wait(probe))
+                await due.wait()
+                due.clear()
+        finally:
+            if waiting:
+                waiting.cancel()
+            del self._due[probe.name]
+            self._owing.discard(probe.name)
+        self._changed()
+
+    async def _wait(self, probe: Probe) -> None:
+        try:
+            await self._patiently(probe.name, probe.wait, probe.period + probe.timeout)
+        except Exception as error:
+            self._failed(probe.name, error)
+            await asyncio.sleep(probe.period)
+        self._due[probe.name].set()
 
     async def _read(self, probe: Probe, once: bool) -> bool:
         """False if the probe turns out to have nothing to look at."""
@@ -120,6 +149,8 @@ class Watch:
             memories[probe.name] = {k: v for k, v in memory.items() if k not in released}
             self._ledger.take(probe.name, reading, time.time())
             self.working.add(probe.name)
+            if not (reading.partial or self._due[probe.name].is_set()):
+                self._owing.discard(probe.name)
             return True
         finally:
             self.unanswered.discard(probe.name)

@@ -4,11 +4,13 @@ import asyncio
 import math
 import re
 from collections.abc import Sized
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import grpc
 
+from clusterd.core.effects import Effect, ReadingAsked
 from clusterd.core.events import AgentBeat, AgentReported
 from clusterd.core.faults import Device, Fault, Level, Part, Report
 from clusterd.engine.port import Port
@@ -26,11 +28,37 @@ _NODE_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,252}", re.ASCII)
 _Context = grpc.aio.ServicerContext[agent_pb2.AgentMessage, agent_pb2.AgentOrders]
 
 
+class _Stream:
+    def __init__(self, context: _Context) -> None:
+        self.reads_on_request = False
+        self._context, self._unsent = context, 0
+        self._sending: asyncio.Task[None] | None = None
+
+    def ask(self, serial: int) -> None:
+        self._unsent = serial
+        if self._sending is None or self._sending.done():  # gRPC takes one write at a time
+            self._sending = asyncio.create_task(self._send())
+
+    async def _send(self) -> None:
+        with suppress(grpc.aio.BaseError):  # the stream has ended
+            while serial := self._unsent:
+                self._unsent = 0
+                await self._context.write(agent_pb2.AgentOrders(reading=serial))
+
+
 class AgentService:
     def __init__(self, engine: Port, heartbeat_period: float) -> None:
         self._engine = engine
         self._orders = agent_pb2.AgentOrders(heartbeat_seconds=heartbeat_period)
-        self._newest: dict[str, _Context] = {}
+        self._newest: dict[str, _Stream] = {}
+        engine.listen(self._hear)
+
+    def _hear(self, effect: Effect) -> None:
+        """A request that reaches no agent is dropped, since the core's wait has an end."""
+        if isinstance(effect, ReadingAsked):
+            stream = self._newest.get(effect.node)
+            if stream and stream.reads_on_request:
+                stream.ask(effect.serial)
 
     def add_to(self, server: grpc.aio.Server) -> None:
         servicer: Any = self
@@ -55,22 +83,23 @@ class AgentService:
             raise ValueError("the first message must hold a report")
         beat, origin = AgentBeat(node), origin_of(context)
         event: AgentBeat | AgentReported = AgentReported(node, _decode(first.report), origin)
-        self._newest[node] = context
+        stream = self._newest[node] = _Stream(context)
         try:
             await context.write(self._orders)
+            stream.reads_on_request = first.reads_on_request
             while True:
                 await self._engine.room()
                 # A report delayed on an old connection must not undo a newer one.
-                if self._newest.get(node) is not context:
+                if self._newest.get(node) is not stream:
                     await context.abort(grpc.StatusCode.ABORTED, f"another agent reports {node}")
                 self._engine.post(event)
                 message = await context.read()
                 if not isinstance(message, agent_pb2.AgentMessage):
                     return
                 report = _decode(message.report) if message.HasField("report") else None
-                event = AgentReported(node, report, origin) if report else beat
+                event = AgentReported(node, report, origin, message.answers) if report else beat
         finally:
-            if self._newest.get(node) is context:
+            if self._newest.get(node) is stream:
                 del self._newest[node]
 
 

@@ -20,13 +20,21 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class AgentMessage(_message.Message):
-    """The first message has both fields. Later ones have a report, or are empty: a heartbeat."""
+    """The first message has a node and a report. Later ones have a report, or are empty: a heartbeat."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     NODE_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
+    READS_ON_REQUEST_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
     node: _builtins.str
+    reads_on_request: _builtins.bool
+    """In the first message. Without it, the agent gets nothing after the first answer."""
+    answers: _builtins.int
+    """With a report: the `reading` that it answers. Every probe has read since that came, and none
+    has failed.
+    """
     @_builtins.property
     def report(self) -> Global___AgentReport: ...
     def __init__(
@@ -34,10 +42,12 @@ class AgentMessage(_message.Message):
         *,
         node: _builtins.str = ...,
         report: Global___AgentReport | None = ...,
+        reads_on_request: _builtins.bool = ...,
+        answers: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "report", b"report"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "node", b"node", "reads_on_request", b"reads_on_request", "report", b"report"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -45,20 +55,24 @@ Global___AgentMessage: _TypeAlias = AgentMessage  # noqa: Y015
 
 @_typing.final
 class AgentOrders(_message.Message):
-    """The answer to the first message."""
+    """The first answers the agent's first message. Later ones ask for a reading."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     HEARTBEAT_SECONDS_FIELD_NUMBER: _builtins.int
+    READING_FIELD_NUMBER: _builtins.int
     heartbeat_seconds: _builtins.float
+    reading: _builtins.int
+    """a serial, never 0. It replaces a request that is still open"""
     def __init__(
         self,
         *,
         heartbeat_seconds: _builtins.float = ...,
+        reading: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat_seconds", b"heartbeat_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat_seconds", b"heartbeat_seconds", "reading", b"reading"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,9 +6,14 @@ from contextlib import asynccontextmanager, suppress
 import grpc
 import pytest
 
+from clusterd.access import channels
+from clusterd.access.credentials import Credentials
 from clusterd.client import channel
+from clusterd.noded.link import Link
 from clusterd.rpc import server
+from tests.support.agents import listening
 from tests.support.security import DIRECT
+from tests.support.waiting import running
 
 # Without its internal option gRPC waits a minute for a ping's answer, whatever else is set.
 BEFORE_THE_DEFAULT = 45
@@ -42,11 +47,15 @@ async def freezing_relay(port, frozen):
             end.close()
 
 
-@pytest.fixture
-async def held(monkeypatch):
-    """A relay to a server whose one method freezes that relay, and the end of its call."""
+@pytest.fixture(autouse=True)
+def hurry(monkeypatch):
     monkeypatch.setattr(server, "_OPTIONS", hurried(server._OPTIONS))
-    monkeypatch.setattr(channel, "_OPTIONS", list(hurried(channel._OPTIONS).items()))
+    monkeypatch.setattr(channels, "OPTIONS", tuple(hurried(channels.OPTIONS).items()))
+
+
+@pytest.fixture
+async def held():
+    """A relay to a server whose one method freezes that relay, and the end of its call."""
     frozen, ended = asyncio.Event(), asyncio.Event()
 
     async def hold(request, context):
@@ -69,6 +78,18 @@ async def test_a_client_lets_go_of_a_frozen_server(held):
     with channel.open_channel(held[0]) as opened, pytest.raises(grpc.RpcError) as caught:
         await asyncio.to_thread(opened.unary_unary("/Test/Hold"), b"", BEFORE_THE_DEFAULT)
     assert caught.value.code() is grpc.StatusCode.UNAVAILABLE
+
+
+async def test_an_agent_lets_go_of_a_frozen_server(caplog):
+    frozen = asyncio.Event()
+    async with (
+        listening() as listener,
+        freezing_relay(int(listener.address.rpartition(":")[2]), frozen) as target,
+        running(Link(target, "n1", Credentials()).run(lambda: None)),
+    ):
+        await listener.until(lambda: listener.beats)
+        frozen.set()
+        await listener.until(lambda: "trying again" in caplog.text, BEFORE_THE_DEFAULT)
 
 
 async def test_the_server_lets_go_of_a_frozen_client(held):

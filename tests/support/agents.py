@@ -5,10 +5,10 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager, contextmanager
 
-import grpc
-
+from clusterd.core.effects import ReadingAsked
 from clusterd.core.events import AgentBeat, AgentReported
 from clusterd.rpc.agents import AgentService
+from clusterd.rpc.server import make_server
 
 
 class Listener:
@@ -19,6 +19,22 @@ class Listener:
         self.has_room = asyncio.Event()
         self.has_room.set()
         self.address = ""
+
+    def listen(self, listener):
+        self._tell = listener
+
+    def ask(self, serial):
+        self._tell(ReadingAsked(self.events[0].node, serial))
+
+    @property
+    def answers(self):
+        """The reports that answer a request, by its serial."""
+        reported = (event for event in self.events if isinstance(event, AgentReported))
+        return {event.answers: event.report for event in reported if event.answers}
+
+    async def answer(self, serial):
+        await self.until(lambda: serial in self.answers)
+        return self.answers[serial]
 
     def post(self, event):
         self.events.append(event)
@@ -50,7 +66,7 @@ class Listener:
 
 @asynccontextmanager
 async def listening(address="127.0.0.1:0", heartbeat=0.05):
-    listener, server = Listener(), grpc.aio.server()
+    listener, server = Listener(), make_server()
     AgentService(listener, heartbeat).add_to(server)
     listener.address = f"{address.rpartition(':')[0]}:{server.add_insecure_port(address)}"
     await server.start()

@@ -32,7 +32,10 @@ class Probe(ABC):
         """Changes to `memory` are kept until reboot, unless this raises."""
 
     def wait(self) -> None:
-        """Returns when the next reading is due, after `period` at the latest."""
+        """Returns when the next reading is due, after `period` at the latest.
+
+        When the server asks for a reading, `read` runs on another thread meanwhile.
+        """
         time.sleep(self.period)
 
 

@@ -220,7 +220,8 @@ class KernelLog(Probe):
         overrun = ("the kernel overwrote records before they were read",) * self._source.overrun
         if errors := reading.errors + overrun:
             self._errors, self._errors_end = errors, time.monotonic() + ERROR_HOLD
-        return replace(reading, errors=self._errors if time.monotonic() < self._errors_end else ())
+        errors = self._errors if time.monotonic() < self._errors_end else ()
+        return replace(reading, errors=errors, partial=self._source.more)
 
     def wait(self) -> None:
         if self._source and self._readable:

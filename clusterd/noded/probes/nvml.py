@@ -1,6 +1,7 @@
 """NVIDIA GPUs, through NVML: their state by polling, and Xid events as they come."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -155,14 +156,14 @@ class Events(Probe):
         super().__init__(machine)
         self._nvml = nvml
         self._set: Any = None
-        self._arrived: list[Sign] = []
+        self._arrived: deque[Sign] = deque()  # `wait` may add to it during a reading
         self._errors: tuple[str, ...] = ()
 
     def read(self, memory: Memory) -> Reading:
         if self._set is None or self._errors:
             self._subscribe()
-        arrived, self._arrived = self._arrived, []
-        return Reading(events=tuple(arrived), errors=self._errors)
+        arrived = tuple(self._arrived.popleft() for _ in range(len(self._arrived)))
+        return Reading(events=arrived, errors=self._errors)
 
     def _subscribe(self) -> None:
         nvml = self._nvml
