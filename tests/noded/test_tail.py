@@ -63,6 +63,13 @@ def test_a_restart_repeats_no_record_and_misses_none(kmsg):
     assert (later.read(memory), later.overrun) == ([("record 9", 1)], True)
 
 
+def test_a_reading_that_leaves_records_says_so(kmsg, monkeypatch):
+    monkeypatch.setattr(tail, "BACKLOG_RECORDS", 2)
+    monkeypatch.setattr(tail, "follow", lambda _: kmsg((1, 0), (2, 0), (3, 0)))
+    probe, memory = KernelLog(Machine(Config())), {}
+    assert [probe.read(memory).partial for _ in range(2)] == [True, False]
+
+
 def test_what_was_logged_long_before_the_first_start_is_shown_and_evicts_nobody(kmsg, monkeypatch):
     ages = {119: 5000, 94: 120, 79: 120, 8: 5}
     lines = [
