@@ -52,7 +52,7 @@ def _forget_what_has_passed(cx: Context, job: Job) -> None:
     record.leaving = {uid: at for uid, at in record.leaving.items() if uid in roster.pods}
     record.verdicts = {uid: f for uid, f in record.verdicts.items() if uid in roster.pods}
     record.switched_out = {uid for uid in record.switched_out if uid in roster.pods}
-    if record.flow is None:
+    if record.flow is None and not (record.gang and record.gang.stop):
         delay = cx.waits.original_pod_delay
         roster.predecessors = {
             rank: earlier

@@ -2,7 +2,8 @@
 
 import asyncio
 import itertools
-from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,7 @@ from clusterd.wire import launch_pb2_grpc
 SILENCE = 20
 # So many of one job's launchers are served at a time, and then other jobs have their turn.
 AT_ONCE = 8
+LONGEST_TURN = 1  # a launcher that does not read must not keep the orders from its peers
 _ROLL_CALLS = 4  # in the time of a silence
 
 _CODES = {
@@ -57,24 +59,30 @@ class _Job:
     def __init__(self, launcher: Launcher) -> None:
         self.size = launcher.pods, launcher.ranks_per_pod
         self.streams: dict[int, _Stream] = {}
-        self.turns = asyncio.Semaphore(AT_ONCE)
-        self._untold: deque[_Stream] = deque()
+        self.turns_to_state = asyncio.Semaphore(AT_ONCE)
+        self._turns_to_hear = asyncio.Semaphore(AT_ONCE)
+
+    @asynccontextmanager
+    async def turn_to_hear(self) -> AsyncIterator[None]:
+        """gRPC has one queue for all calls. Orders that outrun it would fill it with answers."""
+        await self._turns_to_hear.acquire()
+        loop = asyncio.get_running_loop()
+        turn = loop.create_future()
+        turn.add_done_callback(lambda _: self._turns_to_hear.release())
+        limit = loop.call_later(LONGEST_TURN, turn.cancel)
+        try:
+            yield
+        finally:
+            limit.cancel()
+            turn.cancel()
 
     def tell(self) -> None:
-        is_idle, self._untold = not self._untold, deque(self.streams.values())
-        if is_idle:
-            self._tell_some()
-
-    def _tell_some(self) -> None:
-        for _ in range(min(AT_ONCE, len(self._untold))):
-            self._untold.popleft().changed.set()
-        if self._untold:
-            asyncio.get_running_loop().call_soon(self._tell_some)
+        for stream in self.streams.values():
+            stream.changed.set()
 
     def end(self) -> None:
         for stream in self.streams.values():
-            stream.ended = True
-        self.tell()
+            stream.end()
 
 
 class LauncherService:
@@ -150,11 +158,11 @@ class LauncherService:
             if reply.status is not Status.OK:
                 code = _CODES.get(reply.status, grpc.StatusCode.INVALID_ARGUMENT)
                 await context.abort(code, reply.text)
-            turns = self._enrol(name, stream).turns
-            listening = asyncio.create_task(self._listen(name, stream, turns, context))
+            peers = self._enrol(name, stream)
+            listening = asyncio.create_task(self._listen(name, peers, stream, context))
             listening.add_done_callback(lambda _: stream.end())
             # Never cancelled: a call that ends in the middle of a write sends no status at all.
-            await self._instruct(name, stream, context)
+            await self._instruct(name, peers, stream, context)
             if listening.done():
                 listening.result()
             elif stream.is_silent:
@@ -169,9 +177,7 @@ class LauncherService:
                     del self._jobs[name]
             self._engine.post(LauncherLeft(name, launcher.seat, stream.number))
 
-    async def _listen(
-        self, name: str, stream: _Stream, turns: asyncio.Semaphore, context: _Context
-    ) -> None:
+    async def _listen(self, name: str, job: _Job, stream: _Stream, context: _Context) -> None:
         while True:
             stream.missed = 0
             message = await context.read()
@@ -179,19 +185,22 @@ class LauncherService:
                 return
             stream.missed = None
             if message.HasField("status"):
-                async with turns:
+                async with job.turns_to_state:
                     await self._engine.room()
                 standing = dialect.read_standing(message.status, stream.launcher)
                 self._engine.post(
                     LauncherStated(name, stream.launcher.seat, standing, stream.number)
                 )
 
-    async def _instruct(self, name: str, stream: _Stream, context: _Context) -> None:
+    async def _instruct(self, name: str, job: _Job, stream: _Stream, context: _Context) -> None:
         """A launcher whose stream ends dials again, and then learns why."""
         written = None
         while not stream.ended:
-            stream.changed.clear()
-            message = dialect.orders_message(self._orders.get(name), stream.launcher)
-            if message != written:
-                await context.write(written := message)
+            async with job.turn_to_hear():
+                if stream.ended:
+                    return
+                stream.changed.clear()
+                message = dialect.orders_message(self._orders.get(name), stream.launcher)
+                if message != written:
+                    await context.write(written := message)
             await stream.changed.wait()

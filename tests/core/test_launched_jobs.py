@@ -1,108 +1,25 @@
 """What the core tells launchers, given what they state."""
 
 from collections import Counter
-from itertools import count
+from dataclasses import replace as replace_fields
 
 import pytest
 from msgspec.structs import replace
 
-from clusterd.core import effects, events
-from clusterd.core.config import Rescheduling
+from clusterd.core import events
 from clusterd.core.faults import Level
-from clusterd.core.gang import conduct
-from clusterd.core.gang.model import GangPhase, Launcher, Rank, RankState, Standing
-from clusterd.core.policy import Eviction
+from clusterd.core.gang import conduct, survey
+from clusterd.core.gang.model import GangPhase, Rank, RankState
 from clusterd.store.derived import outage
 from tests.support.simulation import BrokenInvariantError, run
 from tests.support.simulation_launchers import STRATEGIES, LaunchedSimulation
-from tests.support.story import Story, strategies_in
-
-ALL = "retry,recover-in-place,recover,dump"
-_numbers = count(1)
-
-
-def parked(steps=5, **fields):
-    return Rank(RankState.PARKED, steps, steps + 1, holds_state=True, **fields)
-
-
-def dead(steps=5):
-    return Rank(RankState.DEAD, steps, steps + 1, exit_code=-9)
-
-
-class Launchers:
-    """Two ranks to a pod. Pod N is on `node-N`."""
-
-    def __init__(self, story, pods=2, strategies=ALL, max_restarts=None, **traits):
-        self.story, self.pods, self.streams = story, pods, {}
-        self._common = Launcher("", 0, pods, 2, "", max_restarts, "train", "", ("0", "1"))
-        self._common = replace(self._common, strategies=strategies_in(strategies))
-        self._traits = {"marks_steps": True, "can_save": True} | traits
-        self.identities, self.standings = {}, {}
-        for seat in range(pods):
-            self.join(seat)
-        self.train()
-
-    def join(self, seat, node="", **fields):
-        node = node or f"node-{seat}"
-        fields |= {"id": f"launcher-{next(_numbers)}", "seat": seat, "address": node, "node": node}
-        self.identities[seat] = replace(self._common, **fields)
-        self.standings[seat] = Standing(port=1000)
-        return self.rejoin(seat)
-
-    def rejoin(self, seat):
-        stream = self.streams[seat] = next(_numbers)
-        identity, standing = self.identities[seat], self.standings[seat]
-        return self.story.post(events.LauncherJoined("train", identity, standing, stream))
-
-    def leave(self, *seats):
-        for seat in seats:
-            self.story.post(events.LauncherLeft("train", seat, self.streams[seat]))
-
-    def state(self, seat, *ranks, **fields):
-        if ranks:
-            halted = not {rank.state for rank in ranks} & {RankState.STARTED, RankState.TRAINING}
-            fields |= {"ranks": ranks, "halted": halted}
-        standing = self.standings[seat] = replace(self.standings[seat], **fields)
-        self.story.post(events.LauncherStated("train", seat, standing, self.streams[seat]))
-
-    def train(self, first_step=0, **fields):
-        assert self.orders.kind == "run"
-        rank = Rank(RankState.TRAINING, first_step + 1, first_step + 1)
-        fields |= {"generation": self.orders.generation, "stalled_seconds": 0, **self._traits}
-        for seat in range(self.pods):
-            self.state(seat, rank, rank, first_step=first_step, **fields)
-
-    def halt(self, *ranks):
-        for seat in range(self.pods):
-            self.state(seat, *ranks[2 * seat : 2 * seat + 2])
-
-    @property
-    def orders(self):
-        return self.story.all(effects.Ordered)[-1].orders
-
-    @property
-    def incident(self):
-        return self.story.incidents[-1]
-
-    @property
-    def passed_over(self):
-        return {passed.option: passed.why for passed in self.incident.passed_over}
-
-    @property
-    def view(self):
-        return self.story.all(effects.JobChanged)[-1].job
+from tests.support.story import Story
+from tests.support.story_launchers import Launchers, dead, on_a_platform, parked
 
 
 @pytest.fixture
 def plain():
     return Story(has_platform=False)
-
-
-def on_a_platform(strategies=ALL, pods=2, **fields):
-    story = Story(rescheduling=Rescheduling.ON)
-    job = story.job(pods=pods, devices=2, strategies=strategies, eviction=Eviction.FORCE, **fields)
-    story.node("spare")
-    return story, job, Launchers(story, pods)
 
 
 def test_a_dead_rank_is_replaced_without_any_wait(plain):
@@ -132,6 +49,16 @@ def test_a_hardware_fault_stops_the_job_at_once_and_moves_only_the_pod_of_rank_0
     gang.train(first_step=5)
     assert (job.incident.action, job.incident.outcome) == ("recover", "recovered")
     assert (job.deleted(), job.view.reschedulings) == ([], 1)
+
+
+def test_a_death_in_a_new_pod_is_not_laid_on_the_node_of_the_old_one():
+    _, job, gang = on_a_platform()
+    gang.leave(1)
+    job.replace(1)
+    gang.state(0, parked(), parked())
+    gang.join(1, "spare")
+    gang.state(1, dead(), dead(), generation=2)
+    assert job.incident.evidence[-1].node == "spare"
 
 
 def test_a_pod_with_the_only_copy_of_the_state_goes_after_it_has_saved():
@@ -329,15 +256,20 @@ def test_launchers_that_return_together_share_one_look_at_their_job(plain, monke
     gang, looks, take = Launchers(plain, pods=40), [], conduct.take
     plain.restart()
     monkeypatch.setattr(conduct, "take", lambda *given: looks.append(given) or take(*given))
-    plain.post(
-        *(
-            events.LauncherJoined("train", identity, gang.standings[seat], next(_numbers))
-            for seat, identity in gang.identities.items()
-        )
-    )
+    plain.post(*map(gang.joining, range(40)))
     assert len(looks) == 1
     assert len(plain.core.world.jobs["train"].launchers) == 40
     assert (gang.orders.kind, gang.orders.generation) == ("run", 1)
+
+
+def test_a_launchers_last_words_count_though_its_successor_comes_with_them(plain):
+    gang = Launchers(plain)
+    gang.state(0, parked(), parked())
+    last = replace(gang.standings[1], halted=True, ranks=(dead(), dead()))
+    last_words = events.LauncherStated("train", 1, last, gang.streams[1])
+    gang.renew(1)
+    plain.post(last_words, gang.joining(1))
+    assert gang.incident.cause == "rank 2 was killed by signal 9"
 
 
 def test_launchers_that_do_not_fit_are_refused(plain):
@@ -352,10 +284,41 @@ def test_launchers_that_do_not_fit_are_refused(plain):
     assert gang.join(0).status == "unknown-job"
 
 
+def test_the_journal_names_the_origin_of_what_launchers_say(plain):
+    gang = Launchers(plain, strategies="dump")
+    gang.halt(parked(), parked(), dead(), parked())
+    gang.state(0, parked(save_error=""), parked())
+    gang.join(1)
+    assert [line for line in plain.journal if "10.0.0" in line] == [
+        "a launcher starts the job with --nnodes 2 and --nproc-per-node 2 (from 10.0.0.0)",
+        "rank 2 was killed by signal 9 (from 10.0.0.1)",
+        "rank 0 has saved a checkpoint (from 10.0.0.0)",
+        "a new launcher of pod train-1 takes the place of one that is still connected "
+        "(from 10.0.0.1)",
+    ]
+
+
 def test_every_invariant_holds_in_a_simulated_storm():
     seen = sum((run(seed, LaunchedSimulation).seen for seed in range(200)), Counter())
     phases = set(GangPhase) - {GangPhase.GATHERING, GangPhase.DONE}
     assert {*phases, *STRATEGIES, "exit", "crash", "deletion"} <= seen.keys()
+
+
+def test_a_tally_that_is_kept_up_equals_one_that_is_taken_afresh(monkeypatch):
+    def groups(tally):
+        current = replace_fields(tally.current, begun_steps=0)
+        memories = {"last_left": 0, "awaits_missing": True, "quiet_since": 0, "look_due": 0}
+        return replace_fields(tally, current=current, **memories)
+
+    def take_both(cx, job, gang):
+        kept, job.tally = survey.take(cx, job, gang), None
+        assert groups(kept) == groups(survey.take(cx, job, gang))
+        job.tally = kept
+        return kept
+
+    monkeypatch.setattr(conduct, "take", take_both)
+    for seed in range(100):
+        run(seed, LaunchedSimulation)
 
 
 def test_the_simulation_catches_a_restart_that_does_not_wait_for_the_halt(monkeypatch):

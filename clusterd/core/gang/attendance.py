@@ -65,7 +65,9 @@ def is_routine(cx: Context, request: events.LauncherJoined) -> bool:
     """It displaces nobody, so many such can share one look at their job."""
     job, launcher = cx.world.jobs.get(request.job), request.launcher
     gang = job.record.gang if job else None
-    return gang is not None and gang.seats.get(launcher.seat, launcher.id) == launcher.id
+    if gang is None or not size.agrees(gang, launcher):
+        return False
+    return gang.seats.get(launcher.seat, launcher.id) == launcher.id
 
 
 def _found(cx: Context, job: Job | None, request: events.LauncherJoined) -> tuple[Job, Gang]:
@@ -76,8 +78,6 @@ def _found(cx: Context, job: Job | None, request: events.LauncherJoined) -> tupl
         displaced = earlier.seats.get(launcher.seat, launcher.id)
         gang.retired = [one for one in (*earlier.retired, displaced) if one != launcher.id]
         del gang.retired[: -2 * gang.pods]
-        text = f"a launcher with {size.flags(gang)} starts the job anew"
-        cx.log(EntryKind.JOB, text + from_origin(request.origin), job)
         if earlier.announced:
             _forget(cx, job)
             job = None
@@ -85,6 +85,8 @@ def _found(cx: Context, job: Job | None, request: events.LauncherJoined) -> tupl
             job.record.ending = None
     job = job or _announce_job(cx, request.job, launcher)
     job.record.gang, job.launchers, job.tally, job.orders = gang, {}, None, None
+    text = f"a launcher starts the job with {size.flags(gang)}"
+    cx.log(EntryKind.JOB, text + from_origin(request.origin), job)
     return job, gang
 
 

@@ -33,6 +33,7 @@ def _fail(cx: Context, job: Job, gang: Gang, rule: str, why: str) -> None:
 def _seat_members(job: Job, gang: Gang) -> None:
     pods = {seat: job.roster.at(seat) for seat in gang.seats}
     gang.members = {s: Member(gang.seats[s], pod.uid if pod else "") for s, pod in pods.items()}
+    job.roster.predecessors.clear()  # what the launchers state from now on is of these pods
 
 
 def _start_generation(job: Job, gang: Gang, tally: Tally) -> None:
@@ -231,8 +232,7 @@ def _saving(cx: Context, job: Job, gang: Gang, tally: Tally) -> None:
     if stop.dump is None and waiting.is_overdue(cx, tally, gang.entered + cx.waits.report_timeout):
         stop.dump = f"it took over {duration(cx.waits.report_timeout)}"
     if stop.dump is not None:
-        outcome = f"could not save: {stop.dump}" if stop.dump else "has saved a checkpoint"
-        cx.log(EntryKind.REPORT, f"rank {stop.saver} {outcome}", job)
+        evidence.of_saving(cx, job, gang, stop)
         _enter(cx, job, gang, GangPhase.AWAITING_PODS)
 
 

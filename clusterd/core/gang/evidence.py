@@ -11,7 +11,7 @@ from clusterd.core.gang.model import Gang, Rank, RankState, Stop
 from clusterd.core.gang.survey import name_of
 from clusterd.core.gang.tally import Tally
 from clusterd.core.incidents import Diagnosis, EntryKind, Evidence
-from clusterd.core.prose import duration, listing
+from clusterd.core.prose import duration, from_origin, listing
 from clusterd.core.state import Job
 
 # Of each kind. When a big job fails, all its ranks have something to say.
@@ -114,6 +114,12 @@ def of_the_stop(cx: Context, job: Job, gang: Gang, stop: Stop, tally: Tally) -> 
     assert incident is not None
     began = min(incident.began or incident.opened, stop.began - stop.stalled_seconds)
     casebook.amend(cx, incident.id, began=began, resumed=None)
+
+
+def of_saving(cx: Context, job: Job, gang: Gang, stop: Stop) -> None:
+    outcome = f"could not save: {stop.dump}" if stop.dump else "has saved a checkpoint"
+    origin = from_origin(_origin(job, stop.saver // gang.ranks_per_pod))
+    cx.log(EntryKind.REPORT, f"rank {stop.saver} {outcome}{origin}", job)
 
 
 def of_resuming(cx: Context, job: Job, gang: Gang, tally: Tally) -> None:

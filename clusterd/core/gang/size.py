@@ -26,7 +26,7 @@ def _is_in_use(cx: Context, job: Job, gang: Gang, seat: int) -> bool:
     """Launchers of the size that the job has had are there, or may be back in a moment."""
     tally = take(cx, job, gang)
     seated = gang.pods - len(tally.vacant)
-    # Where no peer has agreed with the holder of a seat, the newer launcher wins, as ever.
+    # Where no peer has agreed with the holder of a seat, the newer launcher wins.
     if gang.generation == 0 or (gang.pods == 1 and seat == 0):
         return seated > (seat < gang.pods and seat not in tally.vacant)
     may_return = len(tally.unfit) < gang.pods

@@ -1,0 +1,84 @@
+"""No launcher fixes the size of its job."""
+
+import pytest
+
+from clusterd.core.policy import Eviction
+from tests.support.story import Story
+from tests.support.story_launchers import ALL, Launchers, on_a_platform
+
+
+@pytest.fixture
+def story():
+    story = Story()
+    story.job(pods=2, devices=2, strategies=ALL, eviction=Eviction.FORCE)
+    return story
+
+
+def runs(gang):
+    return gang.orders.kind == "run" and len(gang.orders.members) == gang.pods
+
+
+def test_the_platform_says_how_many_pods_there_are(story):
+    reply = Launchers(story, pods=1, start=False).join(0)
+    assert reply.status == "loading"
+    assert reply.text == "the job has 2 pods, but this launcher has --nnodes 1"
+    assert runs(Launchers(story, pods=2))
+
+
+def test_a_pod_without_devices_needs_no_launcher():
+    story = Story()
+    job = story.job(pods=3, devices=2, strategies=ALL)
+    job.update(2, devices=(), wants=0)
+    assert runs(Launchers(story, pods=2))
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_stray_launcher_leaves_no_size_behind(story, restarts):
+    stray = Launchers(story, start=False)
+    stray.join(1, ranks_per_pod=3)
+    stray.leave(1)
+    if restarts:
+        story.restart()
+    assert runs(Launchers(story))
+
+
+def test_a_stray_launcher_that_stays_gives_way_to_the_one_of_its_pod(story):
+    stray, gang = Launchers(story, start=False), Launchers(story, start=False)
+    stray.join(1, ranks_per_pod=3)
+    assert gang.join(0).status == "loading"
+    assert (gang.join(1).status, gang.rejoin(0).status) == ("ok", "ok")
+    assert runs(gang)
+    assert stray.rejoin(1).status == "busy"
+
+
+def test_without_a_platform_a_job_of_one_pod_gives_way_too():
+    story = Story(has_platform=False)
+    Launchers(story, pods=1).leave(0)
+    gang = Launchers(story, pods=2)
+    assert runs(gang)
+    assert gang.view.spec.size == 2
+
+
+@pytest.mark.parametrize("pods", [1, 3])
+def test_a_job_whose_pods_are_all_new_may_have_another_size(pods):
+    story, job, earlier = on_a_platform()
+    earlier.leave(0, 1)
+    job.remove(0, 1)
+    job.change(size=pods)
+    for rank in range(pods):
+        job.create(rank, f"node-{rank}")
+    assert runs(Launchers(story, pods))
+    story.wait(3000)
+    assert (job.view.status, job.deleted()) == ("running", [])
+
+
+def test_a_job_keeps_its_size_while_its_launchers_may_return(story):
+    gang, stray = Launchers(story), Launchers(story, start=False)
+    story.wait(100)
+    story.restart()
+    assert stray.join(0, ranks_per_pod=3).status == "loading"
+    gang.rejoin(0)
+    gang.rejoin(1)
+    story.wait(100)
+    assert stray.rejoin(0).status == "loading"
+    assert (gang.orders.kind, gang.orders.generation, story.incidents) == ("run", 1, [])
