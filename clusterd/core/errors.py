@@ -48,12 +48,14 @@ def _save_job(job: Job) -> Callable[[], None]:
     record, orders, gang = msgpack.encode(without_seats(job.record)), job.orders, job.record.gang
     tables = (gang.seats, gang.retired, gang.members) if gang else None
     diagnoses, predecessors = job.diagnoses.copy(), job.roster.predecessors.copy()
+    discarded = job.discarded
 
     def restore() -> None:
         job.record, job.orders = msgpack.decode(record, type=JobRecord), orders
         if tables and (restored := job.record.gang):
             restored.seats, restored.retired, restored.members = tables
         job.diagnoses, job.roster.predecessors, job.witnessed = diagnoses, predecessors, set()
+        job.discarded = discarded
 
     return restore
 

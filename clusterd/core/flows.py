@@ -108,6 +108,7 @@ class Recovery(Flow, tag="Recovery"):
     given_up: frozenset[int] | None = None  # the pods that a scale-in does without
     scaled_in: bool = False
     exit_at: Instant | None = None
+    exit_may_recur: bool = False  # it named a pod that had ended
     assumed: Phase | None = None  # the last one whose report was lost, until a report comes
     up_at: Instant | None = None  # since when all the pods that a repair needs have run
     interrupted: bool = False  # `dump` was sent in the middle of a restart in place

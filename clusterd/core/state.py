@@ -67,6 +67,7 @@ class Job:
     witnessed: set[str] = field(default_factory=set)  # evidence that its incident already has
     diagnoses: list[Diagnosis] = field(default_factory=list)  # yet to be put on an incident
     held_deletions: set[str] = field(default_factory=set)  # by uid, until the platform answers
+    discarded: set[str] = field(default_factory=set)  # stand-ins of hot switches, by uid
     launchers: dict[int, Presence] = field(default_factory=dict)  # by pod rank
     tally: Tally | None = None  # of its launchers, from the first look at them
     orders: Orders | None = None  # the last that they were given

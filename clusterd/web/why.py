@@ -113,7 +113,7 @@ def _of_incident(incident: models.IncidentDetail) -> Iterator[str]:
         yield f"It ended as {incident.outcome} after {lasted}{cost}"
     if incident.acknowledged_by:
         yield f"It was acknowledged by {incident.acknowledged_by}"
-    elif incident.needs_person and incident.outcome is Outcome.FAILED:
+    elif incident.needs_person and incident.outcome in (Outcome.FAILED, Outcome.UNKNOWN):
         yield "It waits for a person to acknowledge it"
     elif incident.needs_person:
         yield f"It needs a person: {incident.needs_person}"

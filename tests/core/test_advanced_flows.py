@@ -283,6 +283,14 @@ def test_a_switch_waits_while_the_server_is_paused():
     assert job.heard() == ["switch-prepare ranks=8-15"]
 
 
+def test_a_stand_in_that_comes_after_the_switch_was_called_off_is_discarded_once(story):
+    job = switching(story)
+    story.wait(61)
+    job.create(1, backup=True)
+    story.wait(60)
+    assert switch_steps(job)[1:] == [("keep", job.old.uid), ("discard", job.pods[1].uid)]
+
+
 def test_without_a_stand_in_the_switch_is_called_off_for_good(story):
     job = switching(story)
     job.create(1, backup=True)

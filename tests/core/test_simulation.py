@@ -17,14 +17,26 @@ SEEDS = range(400)
 
 def test_every_invariant_holds_through_every_phase():
     seen = sum((run(seed).seen for seed in SEEDS), Counter())
-    assert {*Phase, "crash", "outage", "failover", "deletion", "kill"} <= seen.keys()
+    upsets = {"crash", "outage", "failover", "exception", "clock jump", "freeze", "lost report"}
+    assert {*Phase, *upsets, "twin", "deletion", "held deletion", "kill"} <= seen.keys()
 
 
-@pytest.mark.parametrize(("bug", "complaint"), list(zip(BUGS, [
-    "was not offered", "reaches the replacement", "left paused", "over its budget", "over the cap"
-], strict=True)))  # fmt: skip
+COMPLAINTS = (
+    "was not offered",
+    "reaches the replacement",
+    "left paused",
+    "over its budget",
+    "over the cap",
+    "no signal came while awaiting-",
+    "a rank that the controller waits for",
+    "no signal came while never-started",
+    "no signal came while",
+)
+
+
+@pytest.mark.parametrize(("bug", "complaint"), list(zip(BUGS, COMPLAINTS, strict=True)))
 def test_a_planted_bug_is_caught(bug, complaint):
-    assert complaint in first_catch(bug, SEEDS)
+    assert complaint in first_catch(bug, range(3000))
 
 
 def test_a_seed_replays_exactly_whatever_the_hash_seed():

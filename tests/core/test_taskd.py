@@ -279,3 +279,36 @@ def test_with_no_such_sign_the_job_runs_on_and_is_shown_with_its_doubt(story):
     assert "its report is lost" in job.view.reason
     story.wait(lost_reports.SELF_HELP)
     assert job.view.reason == ""
+
+
+def test_a_job_that_cannot_be_rescheduled_waits_for_its_client_after_a_restart(story):
+    job = story.job(pods=3, strategies="dump", platform_driven=True).connect()
+    story.wait(10)
+    job.crash(1)
+    story.restart(2)
+    story.wait(20)
+    assert job.view.status == "recovering"
+    story.wait(15)
+    assert job.view.status == "failed"
+
+
+def test_a_job_does_not_run_again_while_an_exit_may_yet_end_a_successor(story):
+    job = crashed(story, "recover", "repairing")
+    job.replace(1)
+    job.report_status(Result.MUST_EXIT)
+    story.wait(12)
+    assert (job.heard(), job.incident.outcome) == (["exit ranks=8-15 pods=1"], "open")
+    job.crash(1)
+    story.wait(2)
+    job.replace(1, "other")
+    story.wait(60)
+    assert [incident.outcome for incident in job.incidents] == ["recovered"]
+
+
+def test_a_restart_in_which_another_pod_was_lost_unheard_is_not_called_recovered(story):
+    job = crashed(story, "exit", "restarting")
+    restart(story, job, downtime=10)
+    job.replace(2, "other")
+    job.replace(1)
+    story.wait(80)
+    assert (job.incident.outcome, job.incident.needs_person) == ("unknown", lost_reports.UNKNOWN)

@@ -91,7 +91,7 @@ class Simulation:
         self._faults = rng.sample(FAULTS, rng.randint(1, len(FAULTS)))
         self._phases, self._closed, self._deletions = {}, set(), {}
         self._writes_at = self._stored_at = 0
-        self._left_to_people = set()
+        self._left_to_people, self._stored_again = set(), set()
         ours = rng.random() < 0.6
         self.config = Config(
             codes=BUILT_IN,
@@ -163,6 +163,7 @@ class Simulation:
         if self.core and self._held is None:
             self.seen["clock jump"] += 1
             was, self.offset = self.clock, self.offset + step
+            self._stored_again = self.core.world.owed.keys() - self.core.changes.owed.keys()
             self.core.set_clock(was, self.clock)
             self.send()
 
@@ -357,7 +358,8 @@ class Simulation:
                 if incident.needs_person and self.jobs.get(incident.job):
                     self.seen["person"] += 1
                     self._left_to_people.add(incident.job)
-        writes = [owed.write for owed in rows.owed.values() if owed]
+        again, self._stored_again = self._stored_again, set()
+        writes = [owed.write for key, owed in rows.owed.items() if owed and key not in again]
         for write in writes:
             if isinstance(write, effects.SwitchPod) and write.step is effects.SwitchStep.EVICT:
                 self.jobs[write.job.id].hurt.add(write.pod.uid)
@@ -453,9 +455,9 @@ class Simulation:
         device = self.rng.choice(DEVICES) if part is not Part.HOST else ""
         fault = Fault(code, level, part, device, since=self.now + machine.skew)
         machine.faults[fault.key] = fault
-        job.hurt.add(pod.uid)
+        job.hurt |= {one.uid for one in job.pods.values() if one.node == pod.node}
         self.after(self.rng.choice((0, 0, 0.8)), machine.change)
-        if felt is not None and job.client and not pod.backup:
+        if felt is not None and job.client and job.pods.get(pod.rank) == pod:
             job.client.lose([pod.rank * PER_POD + int(device or 0)], felt)
         self.after(self.rng.choice((2, 8, 100, 600)), self._mend, machine, fault.key)
 
@@ -475,6 +477,8 @@ class Simulation:
         machine.alive = True
         machine.change()
         job.fail(pod.rank, pod.uid)
+        for each in self.jobs.values():
+            each.changed()
 
     def _ask_for_upkeep(self, job, pod):
         if job.role == "taskd":
@@ -495,6 +499,8 @@ class Simulation:
         elif what == "process" and job.client:
             kind = rng.choice([*FaultType, FaultType.OTHER])
             job.client.lose([pod.rank * PER_POD + rng.randrange(PER_POD)], kind)
+            if rng.random() < 0.3:  # the device's fault that caused it shows late
+                self.after(rng.uniform(0, 20), self._break_hardware, job, pod)
         elif what in ("pod", "process"):
             job.fail(pod.rank, pod.uid)
         elif what == "node":
@@ -565,7 +571,7 @@ class Simulation:
         self._boot()
         for job in self.jobs.values():
             job.changed()
-        self._run_until(self.now + 30)
+        self._run_until(self.now + self.rng.choice((10, 30, 30)))
         self.stormy = True
         for _ in range(self.rng.randint(2, 8)):
             self._disturb()

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from unittest import mock
 
-from clusterd.core.recovery import mailbox, steps, strategy
+from clusterd.core.recovery import lost_reports, mailbox, plan, steps, strategy
 from clusterd.core.rescheduling import verdict
 from clusterd.core.safety import limits
 from tests.support.simulation import BrokenInvariantError, run
@@ -21,6 +21,18 @@ def _never_unpause(set_paused):
     return lambda cx, job, paused: paused and set_paused(cx, job, paused)
 
 
+def _no_blank(send):
+    def planted(cx, job, signal):
+        send(cx, job, signal)
+        job.record.mailbox.stop_is_open = False
+
+    return planted
+
+
+def _always(result):
+    return lambda _: lambda *arguments: result
+
+
 # What goes wrong, the function to replace, and how to make the replacement from the original.
 BUGS = {
     "sends a strategy that was not offered": (strategy, "unavailable", _ignore_offers),
@@ -28,6 +40,10 @@ BUGS = {
     "leaves recovery paused": (steps, "set_paused", _never_unpause),
     "ignores the budget": (verdict, "budget", lambda _: lambda policy: None),
     "ignores the cap": (limits, "refusal", lambda _: lambda cx, *_: limits.why_paused(cx)),
+    "waits for a lost report": (lost_reports, "assume_answer", _always(None)),
+    "ignores a late device fault": (plan, "why_restart_cannot_work", _always("")),
+    "kills straight after a stop": (mailbox, "_send", _no_blank),
+    "crowds its signals": (mailbox, "_is_due", _always(True)),
 }
 
 

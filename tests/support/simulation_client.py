@@ -18,6 +18,7 @@ PER_POD = 2
 PATIENCE, REPAIR_PATIENCE, PAUSE_PATIENCE = 30, 600, 1000
 RANKS_GIVE_UP, TASKD_GIVES_UP = 40, 1500
 SHORT_BREAK = 12  # one that must not cost a recovery
+START_UP = 6  # of a new process, until it can train
 LAST_WORDS = 0.15  # how long a client outlives its pod
 
 
@@ -39,10 +40,11 @@ class Client:
         self.turn = self._last_tick = 0
         self.free_at = 0  # reports are blocking calls, so they keep their order
         self.manager, self.latest, self.interval = Manager(), None, self.rng.choice(INTERVALS)
-        self.starts_held = False
+        self.starts_held, self.ready_at, self.received_at = False, sim.now, 0
         self.out_of_touch = False  # a report or a signal may have gone astray
         self.excused = False  # and for too long, or the report that nothing can make up for
         self.breaks, self.broke_at, self.backoff = 0, None, 1
+        self.unreported = set()  # pods that have lost a rank
         self._reset()
 
     def _reset(self):
@@ -69,6 +71,8 @@ class Client:
         self.sim.note(self.job.id, "client gives up:", why)
         excused = self.excused or self.breaks > 1 or (self.out_of_touch and not self.modern)
         excused |= self.broke_at is not None or self.job.spec.policy.platform_driven
+        # MindIO does not say which rank died in a repair, so no exit can name its pod.
+        excused |= bool(self.manager.awaited & self.unreported)
         assert excused or is_usual, why
         self.excused = True
         if self.modern:
@@ -163,16 +167,21 @@ class Client:
         self.report(events.StatusReport(self.job.id, result, strategy, isolated))
 
     def _report_broken(self):
+        self.unreported -= {rank // PER_POD for rank in self.broken}
         self.report(events.FaultReport(self.job.id, tuple(sorted(self.broken.items()))))
 
     # What happens to training
 
     def lose(self, ranks, kind=FaultType.OTHER):
-        if self.state in ("starting", "closed"):
+        if self.state == "starting" and self.modern and self.job.is_alive() and not kind.retryable:
+            self.report(events.FaultReport(self.job.id, tuple((rank, kind) for rank in ranks)))
+            self.become("never-started", PATIENCE)
+        if self.state in ("starting", "never-started", "restarting", "closed"):
             return
         for rank in ranks:
             if not kind.retryable:
                 self.manager.marked.add(rank // PER_POD)
+                self.unreported.add(rank // PER_POD)
             if rank // PER_POD not in self.absent and self.broken.get(rank) is not FaultType.OTHER:
                 self.broken[rank] = kind
         self.sim.after(self.rng.uniform(0.05, 5), self._notice)
@@ -194,6 +203,8 @@ class Client:
     def pod_started(self, pod_rank):
         self.manager.marked.discard(pod_rank)
         self._look_soon()
+        self.ready_at = self.sim.now + START_UP
+        self.sim.after(START_UP, self.poke)
 
     def poke(self):
         """Something has changed on the platform."""
@@ -202,7 +213,8 @@ class Client:
             not self.starts_held if self.modern else not (job.file.ranks or job.file.flushing)
         )
         if self.state == "starting" and job.is_up() and may_start:
-            self._train()
+            if job.is_alive() and self.sim.now >= self.ready_at:
+                self._train()
         elif self.state == "repairing":
             named = {rank for rank, _ in self.order.ranks}
             staying = self.order.pods if self.order.strategy is S.IN_PLACE else ()
@@ -210,7 +222,8 @@ class Client:
             if self.broken.keys() - named:
                 self._finish(Result.CAN_DUMP)
             elif job.is_up() and may_start and all(self._is_new(rank) for rank in leaving):
-                self._finish(self._luck())
+                if self.sim.now >= self.ready_at or not staying:
+                    self._finish(self._luck())
 
     def _is_new(self, pod_rank):
         pod = self.job.pods.get(pod_rank)
@@ -261,7 +274,9 @@ class Client:
         if not self.modern or signal.kind in (Kind.HOLD_STARTS, Kind.RELEASE_STARTS):
             self._obey(signal)
             return
-        self.latest = signal
+        # The server has given up on a pod that was never replaced, and asks for a person next.
+        self.excused |= signal.kind is Kind.KILL and bool(self.manager.awaited)
+        self.latest, self.received_at = signal, self.sim.now
         self.manager.receive(signal_message(self.job.id, signal))
         self._look_soon()
 
@@ -291,6 +306,8 @@ class Client:
         assert signal.kind is not Kind.SAVE or not signal.pods, "a rank is ended as it saves"
         ends = signal.strategy is S.RECOVER or (signal.ends_pods and signal.strategy is not S.DUMP)
         for pod_rank in signal.pods if ends or signal.kind is Kind.PRE_EXIT else ():
+            # The server cannot recall a signal if the pod goes just after.
+            self.out_of_touch |= self.job.left_at.get(pod_rank, 0) > self.received_at
             self._try_order(signal, pod_rank, ORDER_TRIES)
 
     def _try_order(self, signal, pod_rank, tries):
@@ -303,7 +320,7 @@ class Client:
                 self.sim.after(tries[1] - tries[0], self._try_order, signal, pod_rank, tries[1:])
             return
         if signal.strategy is not S.EXIT and tries == ORDER_TRIES:
-            blameless = self._is_new(pod_rank) and pod.uid not in self.job.hurt
+            blameless = self.members and self._is_new(pod_rank) and pod.uid not in self.job.hurt
             # The server forgets a pod that went long before any report.
             excused = self.out_of_touch or self.job.left_at.get(pod_rank, 0) <= self.sim.started_at
             assert excused or not blameless, "an order to exit reaches the replacement"
@@ -346,7 +363,7 @@ class Client:
         self.become("restarting")
 
     def _on_stop(self, signal):
-        if self.state in ("starting", "restarting"):
+        if self.state in ("starting", "never-started", "restarting"):
             self.report(events.StopReport(self.job.id, Result.NEVER_STARTED))
             return
         self._expect(signal, "training", "awaiting-stop", "paused", "awaiting-migration")
@@ -371,7 +388,9 @@ class Client:
         self.become("awaiting-strategy", PATIENCE)
 
     def _on_save(self, signal):
-        if self.state not in ("starting", "restarting"):
+        if self.state == "never-started":
+            self.excused = True  # there is nothing to save, and no report
+        elif self.state not in ("starting", "restarting"):
             self._expect(signal, "training", "awaiting-stop")
             self.order = signal
             self.become("dumping")
@@ -412,6 +431,9 @@ class Client:
             self.become("repairing")
             self.later(REPAIR_PATIENCE, self._finish, Result.CAN_DUMP)
             self.later(1, self.poke)
+            if strategy is S.IN_PLACE:
+                self.ready_at = self.sim.now + START_UP
+                self.later(START_UP, self.poke)
 
     def _give_up_pods(self):
         self.absent = {rank // PER_POD for rank, _ in self.order.ranks}

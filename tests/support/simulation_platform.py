@@ -68,6 +68,10 @@ class Workload:
     def is_up(self):
         return all(r in self.pods and self.pods[r].is_up for r in range(self.spec.size))
 
+    def is_alive(self):
+        nodes = (self.pods[rank].node for rank in range(self.spec.size))
+        return self.is_up() and all(self.sim.machines[node].alive for node in nodes)
+
     def _slot(self, uid):
         return next((slot for slot, pod in self.pods.items() if pod.uid == uid), -1)
 

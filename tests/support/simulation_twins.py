@@ -1,6 +1,7 @@
 """Starts other cores from a running one's store, and holds them against it and each other."""
 
 import msgspec
+from msgspec.structs import replace
 
 from clusterd.core import effects, events
 from clusterd.core.machine import Core
@@ -20,9 +21,12 @@ def _started(ledger, config, observations, now):
 
 
 def _on_nodes(core):
-    """What is decided of each node. Whether its agent is heard starts afresh, as it must."""
+    """What is decided of each node. Whether its agent is heard starts afresh, as it must.
+
+    So does the quiet time after which its incident closes.
+    """
     return {
-        name: _plain([msgspec.structs.replace(node.memory, losses={}), node.view.findings])
+        name: _plain([replace(node.memory, losses={}, incident=None), node.view.findings])
         for name, node in core.world.nodes.items()
     }
 
@@ -34,6 +38,12 @@ def _on_jobs(core, *fields):
     }
 
 
+def _check_same(before, after, complaint):
+    for name in before.keys() | after.keys():
+        was, now = before.get(name), after.get(name)
+        assert was == now, f"{complaint}: {name} was {was}, and is {now}"
+
+
 def check_restart(live, ledger, config, observations, now, rng):
     (one, writes), (other, other_writes) = (
         _started(ledger, config, reordered(observations, rng), now) for _ in range(2)
@@ -42,5 +52,5 @@ def check_restart(live, ledger, config, observations, now, rng):
     assert writes == other_writes, "the order of observations changes what is written"
     assert _on_nodes(one) == _on_nodes(other), "the order of observations changes a node"
     assert _on_jobs(one, *kept) == _on_jobs(other, *kept), "their order changes a job"
-    assert _on_nodes(one) == _on_nodes(live), "a restart changes a node"
-    assert _on_jobs(one, *kept) == _on_jobs(live, *kept), "a restart changes a job"
+    _check_same(_on_nodes(live), _on_nodes(one), "a restart changes a node")
+    _check_same(_on_jobs(live, *kept), _on_jobs(one, *kept), "a restart changes a job")

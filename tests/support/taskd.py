@@ -34,6 +34,11 @@ class Manager:
     def is_listening(self):
         return self._turn is None or (self._turn == "exit" and not self.marked)
 
+    @property
+    def awaited(self):
+        """After an exit it obeys nothing until these pods are replaced."""
+        return self.marked if self._turn == "exit" else set()
+
     def _is_new(self, plugin, mark):
         is_new, self._done[plugin] = self._done.get(plugin) != mark, mark
         return is_new

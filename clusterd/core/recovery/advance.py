@@ -92,6 +92,7 @@ def advance(cx: Context, job: Job) -> None:
         fault_set.forget_unreported(cx, job, ailing)
     else:
         hot_switch.begin_if_due(cx, job)
+    hot_switch.discard_latecomers(cx, job)
     lost_reports.forget_doubt(cx, job)
     fault_set.end_doomed_ranks(cx, job)
     mailbox.deliver(cx, job)

@@ -88,7 +88,21 @@ def clean_up(cx: Context, job: Job, switch: HotSwitch) -> None:
         cx.write(SwitchPod(job.ref, switch.old, SwitchStep.KEEP))
     if switch.old.uid in job.roster.pods:
         for backup in _backups(job, switch):
-            cx.write(SwitchPod(job.ref, ref(backup), SwitchStep.DISCARD))
+            _discard(cx, job, backup)
+
+
+def _discard(cx: Context, job: Job, backup: Pod) -> None:
+    if backup.uid not in job.discarded:
+        job.discarded = {backup.uid, *job.discarded & job.roster.backups.keys()}
+        cx.write(SwitchPod(job.ref, ref(backup), SwitchStep.DISCARD))
+
+
+def discard_latecomers(cx: Context, job: Job) -> None:
+    """A stand-in that comes after its switch was called off would hold a node for good."""
+    for backup in () if isinstance(job.record.flow, HotSwitch) else job.roster.backups.values():
+        seated = None if backup.rank is None else job.roster.at(backup.rank)
+        if seated and not seated.backup and seated.is_up:
+            _discard(cx, job, backup)
 
 
 def _fail(cx: Context, job: Job, switch: HotSwitch, why: str) -> None:

@@ -102,6 +102,14 @@ def _lost_pods(job: Job) -> set[int]:
     return crashed | {rank for rank, one in earlier if one.pod.phase is not PodPhase.PENDING}
 
 
+def may_have_failed_again(cx: Context, job: Job, recovery: Recovery) -> bool:
+    """Whether a pod that no exit has named was lost, and we have been away since the exit."""
+    told = {rank // job.roster.ranks_per_pod for rank in job.record.faults.told}
+    named = told | job.record.restarted_in_place.keys()
+    was_away = recovery.exit_at is not None and recovery.exit_at < cx.world.awake_since
+    return job.has_taskd and was_away and bool(_lost_pods(job) - named)
+
+
 def assume_fault_report(cx: Context, job: Job) -> None:
     """A job that lost a pod or a device while we were away may be waiting to be stopped."""
     record, awake = job.record, cx.world.awake_since

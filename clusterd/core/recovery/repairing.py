@@ -22,6 +22,8 @@ from clusterd.core.recovery import (
 from clusterd.core.signals import FaultType, Result
 from clusterd.core.state import Job
 
+# TaskD tries an order for 12 s, and a pod needs a moment to end.
+_ORDER_WINDOW = 15
 _REPLACING = (Strategy.RECOVER, Strategy.IN_PLACE)
 
 
@@ -200,14 +202,21 @@ def _abort_if_exit_is_stale(cx: Context, job: Job, recovery: Recovery) -> bool:
     return is_stale
 
 
+def _finish_after_exit(cx: Context, job: Job, recovery: Recovery, *, restart: bool) -> None:
+    is_in_doubt = lost_reports.may_have_failed_again(cx, job, recovery)
+    steps.finish(cx, job, restart=restart)
+    if is_in_doubt:
+        casebook.conclude(cx, job, Outcome.UNKNOWN, lost_reports.UNKNOWN)
+
+
 def restarting(cx: Context, job: Job, recovery: Recovery) -> None:
     wait = cx.waits.restart_wait
     if _abort_if_exit_is_stale(cx, job, recovery):
         return
     if job.policy.platform_driven:
         _widen(cx, job, recovery, "its platform takes over after an exit")
-    elif _runs_on_new_pods(job) and not _exit_is_on_its_way(job):
-        steps.finish(cx, job, restart=True)
+    elif _runs_on_new_pods(job) and _exit_is_over(cx, job, recovery):
+        _finish_after_exit(cx, job, recovery, restart=True)
     elif cx.overdue(recovery.entered + wait):
         _widen(cx, job, recovery, f"its faulty pods were not replaced in {duration(wait)}")
 
@@ -223,6 +232,13 @@ def _exit_is_on_its_way(job: Job) -> bool:
     box = job.record.mailbox
     may_be_lost = box.ending is not None and job.stream is None
     return may_be_lost or any(signal.strategy is Strategy.EXIT for signal in box.queue)
+
+
+def _exit_is_over(cx: Context, job: Job, recovery: Recovery) -> bool:
+    """An exit must name a pod, and if that one has gone, TaskD may yet end its successor."""
+    if _exit_is_on_its_way(job):
+        return False
+    return not recovery.exit_may_recur or cx.reached(job.record.mailbox.last_at + _ORDER_WINDOW)
 
 
 def finish_if_training_again(cx: Context, job: Job) -> None:
@@ -241,7 +257,8 @@ def finish_if_training_again(cx: Context, job: Job) -> None:
         return
     if recovery.exit_at is None or _exit_is_on_its_way(job):
         return
-    if job.is_running and cx.now >= recovery.exit_at + cx.waits.running_distrust:
+    # Under TaskD the report may be of a pod that has just been lost.
+    if (job.is_running or job.has_taskd) and cx.now >= recovery.exit_at + cx.waits.running_distrust:
         steps.finish(cx, job)
 
 
@@ -253,8 +270,8 @@ def rescheduling(cx: Context, job: Job, recovery: Recovery) -> None:
     trusted = _runs_on_new_pods(job) or cx.reached(recovery.entered + waits.running_distrust)
     # TaskD ends each pod that an exit names, so while one runs on, the exit has not been obeyed.
     trusted &= not job.has_taskd or _has_restarted(job)
-    if job.is_running and trusted and not _exit_is_on_its_way(job):
-        steps.finish(cx, job)
+    if job.is_running and trusted and _exit_is_over(cx, job, recovery):
+        _finish_after_exit(cx, job, recovery, restart=False)
     elif cx.overdue(recovery.entered + waits.reschedule_wait):
         why = f"the job is not running after another {duration(waits.reschedule_wait)}"
         steps.abort(cx, job, recovery, why)

@@ -56,8 +56,10 @@ def _may_be_saved(cx: Context, job: Job) -> bool:
     if record.flow:
         gave_up = record.flow.phase in (Phase.RESTARTING, Phase.RESCHEDULING)
         return not (gave_up and cx.config.controls_jobs)
-    if job.stream is None or leader is None or not leader.is_live:
+    if record.client is None or leader is None or not leader.is_live:
         return False
+    if job.stream is None:
+        return not cx.reached(cx.world.awake_since + cx.waits.client_return_wait)
     record.failing_since = record.failing_since or cx.now
     return not cx.reached(record.failing_since + cx.waits.pre_exit_wait)
 

@@ -11,7 +11,7 @@ from clusterd.web import words
 
 _TONES = {
     "good": "healthy running succeeded recovered cleared Running Succeeded",
-    "warn": "degraded relapsed",
+    "warn": "degraded relapsed unknown",
     "bad": "faulty failed Failed",
     "busy": "open recovering pending Pending",
     "off": "cancelled deleted Gone",

@@ -40,6 +40,7 @@ def _may_stay(cx: Context, job: Job, pod: Pod, serious: list[Finding]) -> bool:
     oldest = min(finding.received for finding in serious)
     return (
         job.record.leaving.get(pod.uid, -1) < oldest
+        and not (job.record.episode and pod.uid in job.record.episode.doomed)
         and not _leader_must_leave(job, pod)
         and not cx.reached(oldest + cx.waits.in_place_hiding)
     )
