@@ -18,6 +18,7 @@ from tests.support.chaos import Replicas, ordeal
 from tests.support.kubernetes import ControlPlane
 
 HARMS = ["SIGKILL", "SIGSTOP", "SIGTERM", "cut", "restart postgres"]
+GOALS = ["the new leader's signal", "training"]
 
 
 async def measure(home, plane, database, args):
@@ -25,10 +26,13 @@ async def measure(home, plane, database, args):
     random.Random(args.seed).shuffle(harms)
     async with Replicas(home, plane, "default", database, args.replicas, args.lease) as replicas:
         async with asyncio.timeout(120 * len(harms)):
-            recoveries, failovers = await ordeal(replicas, harms, jobs=4, pause=0.5)
-    return {"lease_s": args.lease, "harms": len(harms), "recoveries": recoveries} | {
-        f"{how} to the new leader's signal, s": sorted(times) for how, times in failovers.items()
-    }
+            recoveries, times, lost = await ordeal(replicas, harms, jobs=4, pause=0.5)
+    result = {"lease_s": args.lease, "harms": len(harms), "recoveries": recoveries}
+    for how, pairs in times.items():
+        for goal, seconds in zip(GOALS, zip(*pairs, strict=True), strict=True):
+            if None not in seconds:
+                result[f"{how} to {goal}, s"] = sorted(round(each, 2) for each in seconds)
+    return result | {"lost reports": dict(lost)}
 
 
 def main():

@@ -7,7 +7,7 @@ from scripts.surface.promises import Area
 
 ROOT = Path(__file__).parents[2]
 RECORDS = ROOT / "surface"
-ON_A_BREAK = "This would break users: keep the old beside the new (docs/reference/compatibility.md)"
+ON_A_BREAK = "This would break users. docs/reference/compatibility.md says what to do"
 
 
 def surface() -> dict[str, Area]:

@@ -75,10 +75,10 @@ def judge(folder: Path, surface: dict[str, Area]) -> Verdict:
     return verdict
 
 
-def record(folder: Path, surface: dict[str, Area]) -> Verdict:
-    """Writes nothing if anything breaks."""
+def record(folder: Path, surface: dict[str, Area], *, breaking: bool = False) -> Verdict:
+    """Writes nothing if anything breaks, unless that is meant."""
     verdict = judge(folder, surface)
-    if not verdict.breaks:
+    if breaking or not verdict.breaks:
         for name, area in surface.items():
             paths = sorted(area, key=lambda path: path.split(SEPARATOR))
             lines = ",\n".join(f"{json.dumps(path)}: {json.dumps(area[path])}" for path in paths)

@@ -9,9 +9,9 @@ from tests.support.waiting import eventually
 @pytest.mark.timeout(400)
 async def test_two_replicas_lose_nothing(tmp_path, plane, space, postgres):
     async with Replicas(tmp_path, plane, space, postgres, count=2, lease=3) as replicas:
-        recoveries, failovers = await ordeal(replicas, ["SIGSTOP", "SIGKILL"], jobs=1, pause=1)
+        recoveries, _, lost = await ordeal(replicas, ["SIGSTOP", "SIGKILL"], jobs=1, pause=1)
         assert recoveries >= 3
-        assert set(failovers) == {"SIGSTOP", "SIGKILL"}
+        assert lost["StopComplete"] >= 2
 
         leader = await replicas.settled()
         (standby,) = (replica for replica in replicas.all if replica is not leader)

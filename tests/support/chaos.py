@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-import itertools
 import signal
 import time
+from collections import Counter
 
 import grpc
 import httpx
@@ -15,9 +15,11 @@ from clusterd.wire.recover_pb2_grpc import RecoverStub
 from tests.support import kubernetes_objects as make
 from tests.support.ascend_cluster import new_nodes, outcome
 from tests.support.kubernetes_server import KubernetesServer
+from tests.support.taskd import INTERVALS, Manager
 from tests.support.waiting import eventually
 
 RETRY = 0.02
+PATIENCE = 30  # MindIO's, for each signal
 CHANNEL = [(f"grpc.{bound}_reconnect_backoff_ms", 100) for bound in ("initial", "max")]
 
 
@@ -133,7 +135,7 @@ class Replicas:
 
 
 class Trainer:
-    """A job and its lock-step client, which tries every replica, and drops repeats like TaskD."""
+    """A job and its lock-step client, with TaskD's habits. It talks to whichever replica leads."""
 
     def __init__(self, replicas, name):
         self._admin, self._plane, self.recoveries = replicas.plane.admin, replicas.plane, 0
@@ -143,79 +145,124 @@ class Trainer:
         self._admin.start_job(self.job)
         self._targets = [replica.grpc for replica in replicas.all]
         self._who = wire.ClientInfo(jobId=self.job.uid, role="taskd")
-        self._signals, self._last, self._stubs = asyncio.Queue(), None, {}
-        self.heard_from = {}  # how many signals each replica has sent, repeats included
+        self._manager, self._latest, self._signals = Manager(), None, asyncio.Queue()
+        self._stub = None
+        self.heard_from = set()  # the replicas that have sent a signal, or repeated one
+        self.lost = Counter()  # reports
+        self.is_known_to_train = True
 
     async def listen(self):
-        async with contextlib.AsyncExitStack() as stack:
-            for target in self._targets:
-                channel = await stack.enter_async_context(
-                    grpc.aio.insecure_channel(target, CHANNEL)
-                )
-                self._stubs[target] = RecoverStub(channel)
-            await asyncio.gather(*map(self._listen_to, self._targets))
+        await asyncio.gather(self._look(), *map(self._listen_to, self._targets))
 
     async def _listen_to(self, target):
-        stub = self._stubs[target]
-        while True:
-            with contextlib.suppress(grpc.RpcError):
-                if (await stub.Init(self._who)).code == (await stub.Register(self._who)).code == 0:
-                    async for message in stub.SubscribeProcessManageSignal(self._who):
-                        self._hear(target, message)
-            await asyncio.sleep(RETRY)
+        async with grpc.aio.insecure_channel(target, CHANNEL) as channel:
+            stub = RecoverStub(channel)
+            while True:
+                with contextlib.suppress(grpc.RpcError):
+                    await self._subscribe(target, stub)
+                await asyncio.sleep(RETRY)
 
-    def _hear(self, target, message):
-        if message.signalType == "keep-alive":
-            return
-        self.heard_from[target] = self.heard_from.get(target, 0) + 1
-        if (message.uuid, message.signalType) != self._last:
-            self._last = message.uuid, message.signalType
-            self._signals.put_nowait(message)
+    async def _subscribe(self, target, stub):
+        if (await stub.Init(self._who)).code == (await stub.Register(self._who)).code == 0:
+            self._stub = stub
+            async for message in stub.SubscribeProcessManageSignal(self._who):
+                if message.signalType != "keep-alive":
+                    self.heard_from.add(target)
+                    self._manager.receive(message)
+                    self._latest = message
+
+    async def _look(self):
+        while True:
+            await asyncio.sleep(INTERVALS[0])
+            if self._manager.look():
+                self._signals.put_nowait(self._latest)
 
     async def _report(self, what, **fields):
+        """Four tries without a pause, all on one connection, and never again."""
         request = getattr(wire, f"{what}Request")(jobId=self.job.uid, **fields)
-        for target in itertools.cycle(self._targets):
-            with contextlib.suppress(grpc.RpcError, KeyError):
-                method = getattr(self._stubs[target], f"Report{what}")
-                if (await method(request, timeout=2)).code == 0:
-                    return
-            await asyncio.sleep(RETRY)
+        method = getattr(await eventually(lambda: self._stub), f"Report{what}")
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(5):
+                for _ in range(4):
+                    with contextlib.suppress(grpc.RpcError):
+                        if (await method(request)).code == 0:
+                            return True
+        self.lost[what] += 1
+        return False
 
-    async def _expect(self, signal_type):
-        message = await self._signals.get()
+    async def _expect(self, signal_type, patience=PATIENCE):
+        async with asyncio.timeout(patience):
+            message = await self._signals.get()
         assert message.signalType == signal_type, f"{self.job.name} would choke on {message}"
+        return message
 
     async def stop(self):
+        """Nothing makes up for a crash's first report, so if that is lost, another rank crashes."""
         cleared = {"metadata": {"annotations": {"ProcessRecoverStatus": None}}}
         group = "PodGroup", self.job.namespace, self.job.group_name
         await asyncio.to_thread(self._admin.patch, *group, cleared)
-        await self._report("ProcessFault", faultRanks=[{"rankId": "3", "faultType": "1"}])
-        await self._expect("stopTrain")
+        crash = [{"rankId": "3", "faultType": "1"}]
+        while not await self._report("ProcessFault", faultRanks=crash):
+            with contextlib.suppress(TimeoutError):
+                return await self._expect("stopTrain", patience=5)
+        return await self._expect("stopTrain")
 
     async def mend(self):
         await self._report("StopComplete", status={"code": 0})
-        await self._expect("globalFault")
+        dismissed = (await self._expect("globalFault")).nodeRankIds
         await self._report("RecoverStrategy", strategies=["recover", "exit"])
-        await self._expect("changeStrategy")
+        order = await self._expect("changeStrategy")
+        assert order.changeStrategy == "recover", order
+        # TaskD would try a second order until the pod's successor took it.
+        assert [*dismissed, *order.nodeRankIds] == ["1"], f"not one order to exit: {order}"
         await asyncio.to_thread(self._admin.replace_pod, self.job, 1, self.job.nodes[1])
-        await self._report("RecoverStatus", status={"code": 0}, strategy="recover")
+        self.recoveries += 1
+        self.is_known_to_train = await self._report(
+            "RecoverStatus", status={"code": 0}, strategy="recover"
+        )
 
         async def published():
             return await asyncio.to_thread(outcome, self._plane, self.job) == "recover-success"
 
-        await eventually(published)
+        if self.is_known_to_train:
+            await eventually(published)
         assert self._signals.empty()
-        self.recoveries += 1
+
+
+async def _interrupt(replicas, probe, how):
+    """Harms the leader before the stop report. Returns the seconds to a signal and to training."""
+    await replicas.settled()
+    await probe.stop()
+    leader = await replicas.settled()
+    await eventually(lambda: replicas.labelled() == [leader.name])
+    probe.heard_from.clear()
+
+    async def taken_over():
+        async with asyncio.timeout(30):
+            while not probe.heard_from - {leader.grpc}:  # noqa: ASYNC110
+                await asyncio.sleep(0.005)
+
+    async def trains():
+        began = time.monotonic()
+        await asyncio.sleep(0.1)
+        await probe.mend()
+        return time.monotonic() - began
+
+    return await asyncio.gather(replicas.hurt(leader, how, taken_over), trains())
 
 
 async def ordeal(replicas, harms, jobs=2, pause=0.2):
-    """Does each harm to the leader while jobs recover. Returns recoveries and failover times."""
+    """Does each harm to the leader while jobs recover.
+
+    Returns the number of recoveries, the times by harm, and how many reports were lost.
+    """
     await replicas.settled()
     probe, *others = trainers = [Trainer(replicas, f"job{n}") for n in range(jobs + 1)]
-    failovers, over = {}, asyncio.Event()
+    times, over = {}, asyncio.Event()
 
     async def keep_failing(trainer):
-        while not over.is_set():
+        # Only the next crash shows that a repair whose result was lost has worked.
+        while not (over.is_set() and trainer.is_known_to_train):
             await trainer.stop()
             await trainer.mend()
             await asyncio.sleep(pause)
@@ -224,26 +271,13 @@ async def ordeal(replicas, harms, jobs=2, pause=0.2):
         listeners = [tasks.create_task(trainer.listen()) for trainer in trainers]
         busy = [tasks.create_task(keep_failing(trainer)) for trainer in others]
         for how in harms:
-            await replicas.settled()
-            await probe.stop()
-            leader = await replicas.settled()
-            await eventually(lambda leader=leader: replicas.labelled() == [leader.name])
-            probe.heard_from.clear()
-
-            async def taken_over(leader=leader):
-                async with asyncio.timeout(30):
-                    while not probe.heard_from.keys() - {leader.grpc}:  # noqa: ASYNC110
-                        await asyncio.sleep(0.005)
-
-            if (took := await replicas.hurt(leader, how, taken_over)) is not None:
-                failovers.setdefault(how, []).append(round(took, 2))
-            await probe.mend()
+            times.setdefault(how, []).append(await _interrupt(replicas, probe, how))
         over.set()
-        await asyncio.gather(*busy)
+        await asyncio.gather(*busy, keep_failing(probe))
         for listener in listeners:
             listener.cancel()
     recoveries = sum(trainer.recoveries for trainer in trainers)
     await eventually(lambda: replicas.count("incidents", "outcome <> 'recovered'") == 0)
     begun = replicas.count("journal", "kind = 'phase' AND text = 'stopping'")
     assert begun == recoveries, f"{recoveries} faults led to {begun} recoveries"
-    return recoveries, failovers
+    return recoveries, times, sum((trainer.lost for trainer in trainers), Counter())
