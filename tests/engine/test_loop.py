@@ -228,7 +228,7 @@ async def test_jobs_that_wait_for_the_store_cost_nothing_meanwhile(rig, monkeypa
     assert viewed == []
 
     rig.ledger.broken = False
-    await rig.until(lambda: "pre-exit" in rig.signals())
+    await rig.until(lambda: viewed and "stop" in rig.signals())
 
 
 async def test_a_request_overtakes_a_flood_that_waits_for_room(rig):

@@ -49,7 +49,7 @@ def change(strategy, *actions, **fields):
 
 STOP = signal("stopTrain", "stop_train", faulty=ranks([9]))
 GLOBAL = signal("globalFault", "on_global_rank", "fault_nodes_exit", faulty=ranks(POD_1), pods=[1])
-RECOVER = change("recover", faulty=ranks(POD_1), pods=[1])
+RECOVER = change("recover", faulty=ranks(POD_1))
 
 
 class Scene:

@@ -115,7 +115,7 @@ def test_the_recovery_goes_on(sample, tmp_path):
         story.restart(10, [*nodes, events.JobSeen(spec), *map(events.PodSeen, stored.pods)])
         job = JobStory(story, spec, 2).connect()
         job.offer()
-        assert job.heard() == ["global ranks=2-3 pods=1", "recover ranks=2-3 pods=1"]
+        assert job.heard() == ["global ranks=2-3 pods=1", "recover ranks=2-3"]
         assert job.deleted() == ["llm-1"]
         assert story.view("node-0").closed == "held by ops: new firmware"
         with reading(database) as connection:  # its reporter has not come back
