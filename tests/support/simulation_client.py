@@ -219,11 +219,11 @@ class Client:
             named = {rank for rank, _ in self.order.ranks}
             staying = self.order.pods if self.order.strategy is S.IN_PLACE else ()
             leaving = ({rank // PER_POD for rank in named} | self.absent) - set(staying)
+            is_ready = may_start and (self.sim.now >= self.ready_at or not staying)
             if self.broken.keys() - named:
                 self._finish(Result.CAN_DUMP)
-            elif job.is_up() and may_start and all(self._is_new(rank) for rank in leaving):
-                if self.sim.now >= self.ready_at or not staying:
-                    self._finish(self._luck())
+            elif is_ready and job.is_up() and all(self._is_new(rank) for rank in leaving):
+                self._finish(self._luck())
 
     def _is_new(self, pod_rank):
         pod = self.job.pods.get(pod_rank)
