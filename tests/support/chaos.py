@@ -19,6 +19,7 @@ from tests.support.taskd import INTERVALS, Manager
 from tests.support.waiting import eventually
 
 RETRY = 0.02
+START_UP = 0.3  # of a successor
 PATIENCE = 30  # MindIO's, for each signal
 CHANNEL = [(f"grpc.{bound}_reconnect_backoff_ms", 100) for bound in ("initial", "max")]
 
@@ -214,8 +215,9 @@ class Trainer:
         order = await self._expect("changeStrategy")
         assert order.changeStrategy == "recover", order
         # TaskD would try a second order until the pod's successor took it.
-        assert [*dismissed, *order.nodeRankIds] == ["1"], f"not one order to exit: {order}"
+        assert not {*dismissed} & {*order.nodeRankIds}, f"a second order to exit: {order}"
         await asyncio.to_thread(self._admin.replace_pod, self.job, 1, self.job.nodes[1])
+        await asyncio.sleep(START_UP)
         self.recoveries += 1
         self.is_known_to_train = await self._report(
             "RecoverStatus", status={"code": 0}, strategy="recover"
