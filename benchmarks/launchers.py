@@ -32,7 +32,6 @@ from tests.support.server import Server
 
 RANKS = 8
 POLICY = Policy("pytorch", True, frozenset({Strategy.IN_PLACE, Strategy.RECOVER}))
-DEATH_AFTER_RESTART = 11
 _OPENING = frames.opening("/clusterd.v1.Launchers/Attend")
 _HEARTBEAT = frames.framed(LauncherMessage())
 
@@ -241,11 +240,11 @@ class Bench:
         self._until(self._are_back)
         return {"s": time.monotonic() - began, "cpu_s": self._cpu(), "cpu_s_to_start": started}
 
-    def _restart_and_death(self):
+    def _restart_and_death(self, delay):
         self._kill_the_server()
         began = time.monotonic()
         self.server.start()
-        time.sleep(max(0, began + DEATH_AFTER_RESTART - time.monotonic()))
+        time.sleep(max(0, began + delay - time.monotonic()))
         return self._round(self.large.kill_a_rank) | {"killed": self.large.facts()["killed"]}
 
     def rows(self, rounds):
@@ -260,7 +259,8 @@ class Bench:
         yield "a pod is lost", self._medians(lambda: self._round(self._lose_a_pod), rounds)
         yield "small job during rounds", self._meanwhile(deaths)
         yield "restart", self._restart()
-        yield "restart, then a rank dies", self._restart_and_death()
+        yield "restart, and a rank dies 11 s later", self._restart_and_death(11)
+        yield "restart, and a rank dies at once", self._restart_and_death(0)
 
 
 def measure(pods, rounds, limit):
