@@ -38,7 +38,8 @@ class ModelLauncher:
         )
 
     def connect(self):
-        if not self.alive or self.stream:
+        # A new launcher would start a failed job anew, which this platform never does.
+        if not self.alive or self.stream or (self.job.ended and not self.generation):
             return
         stream, self._stated = self.sim.serial(), self._standing()
         self.stream = stream
