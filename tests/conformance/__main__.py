@@ -14,11 +14,13 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from tests.conformance import cluster, processes, wire
+from tests.conformance import processes, wire
 from tests.conformance.pace import Pace
 from tests.conformance.player import MismatchError, Player
 from tests.conformance.scenario import Scenario
+from tests.support import kubernetes_objects as make
 from tests.support.kubernetes import ControlPlane
+from tests.support.kubernetes_admin import Admin
 
 PYTHON = shlex.quote(sys.executable)
 SERVE = f'cd "$SCRATCH" && exec {PYTHON} -m clusterd serve --platform kubernetes'
@@ -74,13 +76,13 @@ def run(args: argparse.Namespace, scenarios: list[Scenario], log: Path) -> int:
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="conformance-")))
         kubeconfig = stack.enter_context(ControlPlane(home)).kubeconfig
-        with closing(cluster.Api(kubeconfig)) as api:
+        with closing(Admin(kubeconfig)) as api:
             policy = {"manually_separate_policy.conf": ISOLATION_POLICY}
-            api.create(cluster.config_map("cluster-system", "clusterd-config-cm", policy))
+            api.create(make.config_map("cluster-system", "clusterd-config-cm", policy))
         ip = processes.free_address(args.pod_ip)
         players = []
         for index, scenario in enumerate(scenarios):
-            api = stack.enter_context(closing(cluster.Api(kubeconfig)))  # one pool for all is slow
+            api = stack.enter_context(closing(Admin(kubeconfig)))  # one pool for all is slow
             players.append(Player(api, f"{ip}:{wire.PORT}", index, Pace(args.slow), args.record))
             players[-1].play(scenario.body.get("before_start", []))
         stack.enter_context(processes.server(args.server_cmd, ip, kubeconfig, home / "server", log))

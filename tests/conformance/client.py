@@ -8,9 +8,9 @@ import grpc
 from google.protobuf.message import Message
 
 from tests.conformance import wire
-from tests.conformance.cluster import Json
 from tests.conformance.names import Names
 from tests.conformance.pace import Pace, ticks
+from tests.support.kubernetes_objects import Json
 
 ENDED = {"stream": "ended"}
 NOTHING = {"stream": "nothing arrived"}

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from tests.conformance.cluster import now_ms
+from tests.support.kubernetes_objects import now_ms
 
 
 class Names:

@@ -9,12 +9,13 @@ from typing import Any
 import yaml
 
 from tests.conformance.client import ENDED, NOT_A_REFUSAL, NOTHING, Client
-from tests.conformance.cluster import Api, Json
 from tests.conformance.names import Names
 from tests.conformance.normalise import normalise, without_extras
 from tests.conformance.pace import Pace, ticks
 from tests.conformance.probes import ABSENT, Probes
 from tests.conformance.stage import Stage
+from tests.support.kubernetes_admin import Admin
+from tests.support.kubernetes_objects import Json
 
 
 class MismatchError(Exception):
@@ -32,7 +33,7 @@ def _same(expected: Any, seen: Any) -> bool:
 
 
 class Player:
-    def __init__(self, api: Api, address: str, index: int, pace: Pace, record: bool) -> None:
+    def __init__(self, api: Admin, address: str, index: int, pace: Pace, record: bool) -> None:
         self._names, self._pace, self._record = Names(index), pace, record
         self._stage = Stage(api, self._names, pace)
         self._probes = Probes(self._stage)

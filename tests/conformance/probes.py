@@ -5,8 +5,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from tests.conformance.cluster import Json
 from tests.conformance.stage import ISOLATION_MAP, Stage
+from tests.support.kubernetes_objects import Json
 
 ABSENT = "absent"
 

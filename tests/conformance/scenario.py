@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from tests.conformance.cluster import Json
+from tests.support.kubernetes_objects import Json
 
 
 class _Dumper(yaml.SafeDumper):

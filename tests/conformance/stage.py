@@ -5,10 +5,11 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from tests.conformance import cluster
-from tests.conformance.cluster import Api, Job, Json, Node
 from tests.conformance.names import Names
 from tests.conformance.pace import Pace, ticks
+from tests.support import kubernetes_objects as make
+from tests.support.kubernetes_admin import Admin
+from tests.support.kubernetes_objects import Job, Json, Node
 
 ISOLATION_MAP = ("cluster-system", "clusterd-manual-info-cm")
 _isolation_lock = threading.Lock()
@@ -17,15 +18,15 @@ _server_writes_summaries = threading.Event()
 
 def _with_time(fault: Json) -> Json:
     fields = dict(fault)
-    return {"time_ms": cluster.now_ms() - 1000 * fields.pop("age", 0), **fields}
+    return {"time_ms": make.now_ms() - 1000 * fields.pop("age", 0), **fields}
 
 
 class Stage:
-    def __init__(self, api: Api, names: Names, pace: Pace) -> None:
+    def __init__(self, api: Admin, names: Names, pace: Pace) -> None:
         self.api, self.names, self.pace = api, names, pace
         self.jobs: dict[str, Job] = {}
         self._nodes: dict[int, Node] = {}
-        api.create(cluster.namespace(names.namespace))
+        api.create(make.namespace(names.namespace))
 
     def node(self, node: int, super_pod: int = -1) -> Node:
         """Node number `node`, with four chips. It joins the cluster when first mentioned."""
@@ -60,8 +61,8 @@ class Stage:
         hosts = [self.node(number, super_pod) for number in nodes]
         job = self.jobs[name] = Job(self.names.namespace, name, hosts, chips, **settings)
         self.names.values[name] = job.uid
-        self.api.create(cluster.reset_config(job))
-        self.api.create(cluster.pod_group(job, "Pending"))
+        self.api.create(make.reset_config(job))
+        self.api.create(make.pod_group(job, "Pending"))
         if not pending:
             self.schedule(name)
 
@@ -78,7 +79,7 @@ class Stage:
     def pod_phase(self, ranks: list[int], phase: str, job: str = "job") -> None:
         found = self.jobs[job]
         for rank in ranks:
-            status = cluster.pod_status(found.nodes[rank], phase)
+            status = make.pod_status(found.nodes[rank], phase)
             self.api.patch("Pod", found.namespace, f"{found.pod_name(rank)}/status", status)
 
     def delete_pod(self, rank: int, job: str = "job") -> None:
@@ -103,7 +104,7 @@ class Stage:
         found = self.jobs[job]
         found.nodes[rank] = self.node(node, found.nodes[rank].super_pod)
         source = found.pod_name(rank)
-        twin = cluster.pod(found, rank, name=f"{source}-hot")
+        twin = make.pod(found, rank, name=f"{source}-hot")
         marks = {"inHotSwitchFlow": "true", "podType": "backup", "backupSourcePodName": source}
         twin["metadata"]["annotations"] |= marks
         answered = {"needOperatorOpe": None, "backupNewPodName": f"{source}-hot"}
@@ -112,13 +113,13 @@ class Stage:
 
     def device_faults(self, node: int, faults: list[Json], switch: Sequence[Json] = ()) -> None:
         """All that the node's device plugin reports from now on. `age` backdates a fault."""
-        chips = [cluster.DeviceFault(**_with_time(fault)) for fault in faults]
-        links = [cluster.SwitchFault(**_with_time(fault)) for fault in switch]
-        self.api.put(cluster.device_info(self.node(node), chips, links))
+        chips = [make.DeviceFault(**_with_time(fault)) for fault in faults]
+        links = [make.SwitchFault(**_with_time(fault)) for fault in switch]
+        self.api.put(make.device_info(self.node(node), chips, links))
 
     def node_faults(self, node: int, faults: list[Json]) -> None:
         """All that NodeD reports from now on. It withdraws the report of a healthy node."""
-        report = cluster.node_info(self.node(node), [cluster.NodeFault(**f) for f in faults])
+        report = make.node_info(self.node(node), [make.NodeFault(**f) for f in faults])
         if faults:
             self.api.put(report)
         else:
@@ -126,24 +127,23 @@ class Stage:
 
     def node_ready(self, node: int, ready: bool) -> None:
         found = self.node(node)
-        status = {"status": cluster.node_object(found, ready)["status"]}
+        status = {"status": make.node_object(found, ready)["status"]}
         self.api.patch("Node", None, f"{found.name}/status", status)
 
     def configmap(self, name: str, data: Json, labels: dict[str, str], space: str = "") -> None:
         """Writes a ConfigMap, by default in the scenario's namespace. Values are stored as JSON."""
-        text = {key: cluster.compact(value) for key, value in data.items()}
-        self.api.put(cluster.config_map(space or self.names.namespace, name, text, labels))
+        text = {key: make.compact(value) for key, value in data.items()}
+        self.api.put(make.config_map(space or self.names.namespace, name, text, labels))
 
     def isolate(self, node: int, chips: list[int], code: str) -> None:
         """Sets the node's entry in the ConfigMap of isolated chips, as an administrator would."""
         reason = {"FaultCode": code, "FaultLevel": "ManuallySeparateNPU"}
         detail = {
-            f"{cluster.CHIP}-{chip}": [{**reason, "LastSeparateTime": cluster.now_ms()}]
-            for chip in chips
+            f"{make.CHIP}-{chip}": [{**reason, "LastSeparateTime": make.now_ms()}] for chip in chips
         }
-        entry = cluster.compact({"Total": list(detail), "Detail": detail})
+        entry = make.compact({"Total": list(detail), "Detail": detail})
         data = {self.node(node).name: entry if chips else None}
         with _isolation_lock:
             if self.api.get("ConfigMap", *ISOLATION_MAP) is None:
-                self.api.create(cluster.config_map(*ISOLATION_MAP, {}))
+                self.api.create(make.config_map(*ISOLATION_MAP, {}))
             self.api.patch("ConfigMap", *ISOLATION_MAP, {"data": data})
