@@ -111,7 +111,7 @@ class Recovery(Flow, tag="Recovery"):
     exit_may_recur: bool = False  # it named a pod that had ended
     assumed: Phase | None = None  # the last one whose report was lost, until a report comes
     up_at: Instant | None = None  # since when all the pods that a repair needs have run
-    interrupted: bool = False  # `dump` was sent in the middle of a restart in place
+    interrupted_at: Instant | None = None  # when another fault hit a restart in place
 
 
 class HotSwitch(Flow, kw_only=True, tag="HotSwitch"):

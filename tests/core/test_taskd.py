@@ -80,23 +80,47 @@ def test_an_agent_that_does_not_answer_or_cannot_look_is_waited_for(story, error
 
 
 @pytest.mark.parametrize("level", [Level.SEPARATE, Level.RESTART_BUSINESS])
-def test_a_fault_that_comes_later_still_ends_in_a_save_with_every_pod_left_to_make_it(story, level):
-    job = crashed(story, IN_PLACE, "repairing", eviction=Eviction.FORCE)
+def test_a_fault_that_comes_later_still_ends_its_rank_and_then_saves(story, level):
+    job = crashed(story, IN_PLACE, "repairing")
     story.wait(5)
     story.fault("node-1", "1", level)
+    story.wait(19)
+    assert job.heard() == ["pre-exit ranks=9 pods=1"]
+    story.wait(2)
+    assert job.heard() == ["dump ranks=8-15 pods=1"]
+    job.report_status(strategy="dump")
+    assert job.heard() == ["closing-exit pods=1"]
+
+
+def test_no_pod_is_deleted_while_it_may_hold_the_rank_that_saves(story):
+    job = story.job(pods=3, strategies="dump", eviction=Eviction.FORCE).connect()
+    job.report_fault(9)
+    story.fault("node-1", "1")
     story.wait(20)
-    assert (job.heard(), job.deleted()) == (["dump ranks=8-15 pods=1"], [])
+    assert (job.heard(), job.deleted()) == (["save"], [])
     job.report_status(strategy="dump")
     assert (job.heard(), job.deleted()) == (["closing-exit pods=1"], ["train-1"])
 
 
-def test_a_restart_that_was_over_before_the_dump_came_is_not_taken_for_a_save(story):
+@pytest.mark.parametrize("later", [1, 21])
+def test_a_restart_that_was_over_before_the_dump_came_is_not_taken_for_a_save(story, later):
     job = crashed(story, IN_PLACE, "repairing")
     story.wait(5)
     story.fault("node-1", "1")
+    story.wait(later)
+    job.heard()
     job.report_status(strategy="recover")
-    story.wait(11)
-    assert job.heard() == ["dump ranks=8-15 pods=1", "pre-exit ranks=9 pods=1"]
+    job.report_fault(9)
+    assert job.heard() == ["stop ranks=9"]
+
+
+def test_a_restart_that_failed_as_the_dump_came_is_still_saved(story):
+    job = crashed(story, IN_PLACE, "repairing")
+    story.fault("node-1", "1")
+    story.wait(21)
+    first = job.signals[-1]
+    job.report_status(Result.CAN_DUMP, strategy="dump")
+    assert (job.signals[-1].strategy, job.signals[-1].id != first.id) == ("dump", True)
 
 
 # Orders that go by pod rank, and one slot for all signals
@@ -191,6 +215,16 @@ def test_a_report_that_was_only_late_gets_the_next_signal_again(story, phase):
     job.report_stop() if phase == "stopping" else job.offer()
     story.wait(3)
     assert (job.signals[-1].kind, job.signals[-1].id != too_early.id) == (too_early.kind, True)
+
+
+@pytest.mark.parametrize(
+    ("phase", "signal"),
+    [("stopping", "global ranks=8-15 pods=1"), ("deciding", "recover ranks=8-15")],
+)
+def test_nothing_is_repeated_when_the_client_is_about_to_give_up(story, phase, signal):
+    job = crashed(story, "recover,dump", phase)
+    restart(story, job, downtime=27)
+    assert job.heard() == [signal]
 
 
 def test_a_client_that_has_probably_given_up_is_only_asked_to_save(story):

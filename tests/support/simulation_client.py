@@ -235,6 +235,8 @@ class Client:
 
     def _finish(self, result):
         strategy = self.order.strategy or S.DUMP
+        if strategy is S.DUMP and result is not Result.OK:
+            result = Result.MUST_EXIT
         self._status(result, S.RECOVER if strategy is S.IN_PLACE else strategy)
         if strategy is S.DUMP:
             self.become("awaiting-exit", PATIENCE)
@@ -332,10 +334,13 @@ class Client:
 
     def _end_ranks(self, ranks):
         if self.state == "repairing" and ranks & {rank for rank, _ in self.order.ranks}:
-            assert self.out_of_touch, "pre-exit ends a rank that the controller waits for"
             self.become("repairing-in-vain")
-            self.later(REPAIR_PATIENCE, self._finish, Result.CAN_DUMP)
+            self.later(PATIENCE, self._wait_in_vain)
         self.lose(ranks)
+
+    def _wait_in_vain(self):
+        assert self.out_of_touch, "pre-exit ends a rank that the controller waits for"
+        self.later(REPAIR_PATIENCE - PATIENCE, self._finish, Result.CAN_DUMP)
 
     def _expect(self, signal, *states):
         if self.state not in states:
@@ -410,6 +415,14 @@ class Client:
             self._expect(signal, "training")
         else:
             self._expect(signal, "awaiting-strategy", "repairing", "repairing-in-vain")
+            is_working = self.state == "repairing" and self.order.strategy is S.IN_PLACE
+            if (
+                self.modern
+                and is_working
+                and self.job.is_alive()
+                and not any(map(self._is_new, self.members))
+            ):
+                assert self.out_of_touch, f"{strategy} meets a repair that works"
             named = S.RECOVER if strategy is S.IN_PLACE else strategy
             if named not in self.offers:
                 assert self.guessed or self.excused, f"{strategy} was not offered"

@@ -36,7 +36,10 @@ def assume_answer(cx: Context, job: Job, recovery: Recovery) -> Answer | None:
     if not job.has_taskd or recovery.resumed is None or job.stream is None:
         return None
     asked = cx.now if box.question in box.queue else max(recovery.resumed, box.last_at)
-    if not cx.reached(asked + ANSWER_WAIT):
+    # A repeat and its wait would use up what is left of MindIO's patience.
+    left = recovery.entered + steps.client_patience(job) - cx.now
+    is_urgent = box.question_written and box.question in box.queue and 0 < left < ANSWER_WAIT + 2
+    if not is_urgent and not cx.reached(asked + ANSWER_WAIT):
         return None
     text = f"a report was probably lost in a break in contact, so {_ASSUMED[recovery.phase]}"
     offers = {Strategy.RECOVER if s is Strategy.IN_PLACE else s for s in recovery.configured}

@@ -24,6 +24,8 @@ from clusterd.core.state import Job
 
 # TaskD tries an order for 12 s, and a pod needs a moment to end.
 _ORDER_WINDOW = 15
+# By then MindIO has missed the ranks that were ended or evicted, and picks none of them to save.
+_NOTICE_WAIT = 20
 _REPLACING = (Strategy.RECOVER, Strategy.IN_PLACE)
 
 
@@ -91,11 +93,20 @@ def repairing(cx: Context, job: Job, recovery: Recovery) -> None:
     if recovery.answer:
         answer, recovery.answer = recovery.answer, None
         _take_result(cx, job, recovery, sent, answer)
-    elif sent is Strategy.IN_PLACE and (why := plan.why_restart_cannot_work(job, recovery)):
-        recovery.interrupted = True
-        _fall_back(cx, job, recovery, why)
+    elif sent is Strategy.IN_PLACE and (
+        recovery.interrupted_at or plan.why_restart_cannot_work(job, recovery)
+    ):
+        _interrupt(cx, job, recovery)
     elif sent not in _REPLACING or _await_replacements(cx, job, recovery):
         _await_result(cx, job, recovery, sent)
+
+
+def _interrupt(cx: Context, job: Job, recovery: Recovery) -> None:
+    """MindIO hangs on a `dump` that meets a repair which works, so pre-exit goes first."""
+    recovery.interrupted_at = recovery.interrupted_at or cx.now
+    if not job.has_taskd or cx.reached(recovery.interrupted_at + _NOTICE_WAIT):
+        why = plan.why_restart_cannot_work(job, recovery)
+        _fall_back(cx, job, recovery, why or "another fault came while its ranks restarted")
 
 
 def _await_result(cx: Context, job: Job, recovery: Recovery, sent: Strategy) -> None:
@@ -142,7 +153,7 @@ def _await_replacements(cx: Context, job: Job, recovery: Recovery) -> bool:
 
 def _take_crossed_result(cx: Context, job: Job, recovery: Recovery, result: Result) -> None:
     """The restart in place was over before `dump` came, so nothing has been saved."""
-    recovery.interrupted = False
+    recovery.interrupted_at = None
     if result is Result.OK:
         job.record.faults.told.clear()  # so the fault is new, and gets a recovery of its own
         steps.finish(cx, job, kept=job.record.faults.pods.keys())
@@ -154,7 +165,9 @@ def _take_crossed_result(cx: Context, job: Job, recovery: Recovery, result: Resu
 
 def _take_result(cx: Context, job: Job, recovery: Recovery, sent: Strategy, answer: Answer) -> None:
     result = answer.result
-    if recovery.interrupted and answer.strategy is Strategy.RECOVER:
+    # A save never ends in CAN_DUMP, so that too is the restart's result.
+    is_of_restart = answer.strategy is Strategy.RECOVER or result is Result.CAN_DUMP
+    if recovery.interrupted_at and (sent is Strategy.IN_PLACE or is_of_restart):
         _take_crossed_result(cx, job, recovery, result)
         return
     recovery.results.append((sent, result))
