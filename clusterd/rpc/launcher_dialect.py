@@ -34,7 +34,7 @@ def orders_message(orders: Orders | None, launcher: Launcher) -> wire.LauncherOr
     return wire.LauncherOrders(
         kind=wire.LauncherOrders.Kind.Value(orders.kind.name),
         generation=orders.generation,
-        reason=orders.reason,
+        reason=orders.own_reasons.get(launcher.id, orders.reason),
         store_address=orders.store[0],
         store_port=orders.store[1],
         keep_processes=orders.keep_processes,

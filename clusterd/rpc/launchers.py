@@ -27,6 +27,7 @@ _ROLL_CALLS = 4  # in the time of a silence
 _CODES = {
     Status.LOADING: grpc.StatusCode.UNAVAILABLE,
     Status.UNKNOWN_JOB: grpc.StatusCode.NOT_FOUND,
+    Status.NOT_REGISTERED: grpc.StatusCode.FAILED_PRECONDITION,
     Status.TOO_MANY: grpc.StatusCode.RESOURCE_EXHAUSTED,
     Status.BUSY: grpc.StatusCode.ABORTED,
 }

@@ -116,3 +116,35 @@ def test_a_launcher_that_hung_up_on_a_frozen_server_is_not_lost():
     story.wait(15)
     gang.state(1, parked(), parked())
     assert (gang.orders.replace, gang.incident.action) == ((), "recover-in-place")
+
+
+def keeps_dialling(gang, times, away=0):
+    for _ in range(times):
+        if away:
+            gang.leave(1)
+        gang.story.wait(away)
+        gang.rejoin(1)
+        gang.story.wait(9 - away)
+
+
+@pytest.mark.parametrize("away", [0, 5])
+def test_a_straggler_gains_time_by_dialling_again_only_once_in_a_stop(away):
+    gang = Launchers(Story(has_platform=False))
+    keeps_dialling(gang, 2, away)
+    gang.state(0, dead(), parked())
+    gang.story.wait(15)
+    keeps_dialling(gang, 2, away)
+    assert gang.orders.replace == ()
+    keeps_dialling(gang, 1, away)
+    assert gang.orders.replace == (2, 3)
+
+
+def test_a_server_that_is_late_while_a_straggler_dials_does_not_count_it():
+    gang = Launchers(Story(has_platform=False))
+    gang.state(0, dead(), parked())
+    keeps_dialling(gang, 1)
+    gang.leave(1)
+    gang.story.now += 15
+    gang.rejoin(1)
+    gang.story.wait(19)
+    assert gang.orders.replace == ()

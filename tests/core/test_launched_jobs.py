@@ -10,6 +10,7 @@ from clusterd.core import events
 from clusterd.core.faults import Level
 from clusterd.core.gang import conduct, survey
 from clusterd.core.gang.model import GangPhase, Rank, RankState
+from clusterd.rpc.launcher_dialect import orders_message
 from clusterd.store.derived import outage
 from tests.support.simulation import BrokenInvariantError, run
 from tests.support.simulation_launchers import STRATEGIES, LaunchedSimulation
@@ -212,6 +213,63 @@ def test_without_a_replacement_the_job_saves_and_then_fails(plain):
     assert gang.view.status == "failed"
 
 
+def test_without_a_platform_a_person_is_asked_for_the_replacement(plain):
+    gang = Launchers(plain)
+    plain.fault("node-1", "0")
+    need = "start a launcher with --node-rank 1 on another machine by 08:04:30 UTC"
+    assert gang.incident.needs_person == need
+    gang.halt(parked(), parked(), Rank(RankState.STOPPED), parked())
+    assert gang.orders.reason.endswith(f". A person must {need}.")
+    plain.restart()
+    gang.rejoin(0)
+    assert gang.incident.needs_person == need
+    gang.join(1)
+    peer, told = (orders_message(gang.orders, gang.identities[seat]).reason for seat in (0, 1))
+    assert (peer, gang.incident.needs_person) == (gang.orders.reason, need)
+    assert told.startswith("This launcher's own hardware is faulty: device 0 of node-1 has fault")
+    gang.join(1, "spare")
+    assert (gang.orders.kind, gang.orders.own_reasons) == ("run", {})
+    assert (gang.incident.outcome, gang.incident.needs_person) == ("open", "")
+
+
+def test_a_job_that_would_begin_on_faulty_hardware_needs_a_person_too(plain):
+    plain.fault("node-1", "0")
+    gang = Launchers(plain, start=False)
+    gang.join(1)
+    assert "--node-rank 1 on another machine" in gang.incident.needs_person
+    assert (gang.orders.kind, len(gang.orders.own_reasons)) == ("wait", 1)
+    gang.join(1, "spare")
+    assert gang.incident.needs_person == ""
+
+
+def test_a_lost_launcher_may_start_anywhere_and_a_pause_lifts_the_deadline(plain):
+    gang = Launchers(plain)
+    gang.leave(1)
+    gang.state(0, parked(), parked())
+    assert gang.incident.needs_person.startswith("start a launcher with --node-rank 1 by ")
+    plain.post(events.Pause("ann", "maintenance"))
+    gang.rejoin(0)
+    assert gang.incident.needs_person == "start a launcher with --node-rank 1"
+
+
+def test_a_platform_replaces_a_pod_without_a_person():
+    story, _, gang = on_a_platform()
+    story.fault("node-1", "0")
+    gang.halt(parked(), parked(), Rank(RankState.STOPPED), parked())
+    assert (gang.incident.needs_person, gang.orders.own_reasons) == ("", {})
+
+
+def test_a_launcher_that_ousts_a_sound_one_is_the_cause(plain):
+    gang = Launchers(plain)
+    gang.join(1, "spare")
+    gang.state(0, parked(), parked())
+    gang.train(first_step=5)
+    cause = "a new launcher of pod train-1 takes the place of one that is still connected"
+    assert [piece.text for piece in gang.incident.evidence] == [cause]
+    assert "its own --node-rank" in gang.incident.diagnoses[0].remedies[0]
+    assert gang.incident.outcome == "recovered"
+
+
 def test_a_new_server_waits_for_the_launchers_that_it_has_not_heard(plain):
     gang = Launchers(plain)
     gang.state(0, dead(), dead())
@@ -308,7 +366,7 @@ def test_a_tally_that_is_kept_up_equals_one_that_is_taken_afresh(monkeypatch):
     def groups(tally):
         current = replace_fields(tally.current, begun_steps=0)
         memories = {"last_left": 0, "awaits_missing": True, "quiet_since": 0, "look_due": 0}
-        return replace_fields(tally, current=current, **memories)
+        return replace_fields(tally, current=current, returned=set(), **memories)
 
     def take_both(cx, job, gang):
         kept, job.tally = survey.take(cx, job, gang), None

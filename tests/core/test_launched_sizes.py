@@ -2,6 +2,7 @@
 
 import pytest
 
+from clusterd.core.pods import PodPhase
 from clusterd.core.policy import Eviction
 from tests.support.story import Story
 from tests.support.story_launchers import ALL, Launchers, on_a_platform
@@ -20,7 +21,7 @@ def runs(gang):
 
 def test_the_platform_says_how_many_pods_there_are(story):
     reply = Launchers(story, pods=1, start=False).join(0)
-    assert reply.status == "loading"
+    assert reply.status == "not-registered"
     assert reply.text == "the job has 2 pods, but this launcher has --nnodes 1"
     assert runs(Launchers(story, pods=2))
 
@@ -45,7 +46,7 @@ def test_a_stray_launcher_leaves_no_size_behind(story, restarts):
 def test_a_stray_launcher_that_stays_gives_way_to_the_one_of_its_pod(story):
     stray, gang = Launchers(story, start=False), Launchers(story, start=False)
     stray.join(1, ranks_per_pod=3)
-    assert gang.join(0).status == "loading"
+    assert gang.join(0).status == "not-registered"
     assert (gang.join(1).status, gang.rejoin(0).status) == ("ok", "ok")
     assert runs(gang)
     assert stray.rejoin(1).status == "busy"
@@ -76,9 +77,55 @@ def test_a_job_keeps_its_size_while_its_launchers_may_return(story):
     gang, stray = Launchers(story), Launchers(story, start=False)
     story.wait(100)
     story.restart()
-    assert stray.join(0, ranks_per_pod=3).status == "loading"
+    assert stray.join(0, ranks_per_pod=3).status == "not-registered"
     gang.rejoin(0)
     gang.rejoin(1)
     story.wait(100)
-    assert stray.rejoin(0).status == "loading"
+    assert stray.rejoin(0).status == "not-registered"
     assert (gang.orders.kind, gang.orders.generation, story.incidents) == ("run", 1, [])
+
+
+def test_a_job_without_devices_needs_no_launcher_in_every_pod():
+    story = Story()
+    story.job(pods=3, devices=0, strategies=ALL)
+    assert "the job has 3 pods" in Launchers(story, pods=4, start=False).join(0).text
+    assert runs(Launchers(story, pods=2))
+
+
+def test_a_pod_that_has_done_its_work_needs_no_launcher():
+    story = Story()
+    job = story.job(pods=3, devices=2, strategies=ALL)
+    job.update(2, devices=(), wants=0, phase=PodPhase.SUCCEEDED)
+    assert runs(Launchers(story, pods=2))
+
+
+def test_the_first_launcher_and_a_person_hear_of_one_that_is_turned_away():
+    story = Story(has_platform=False)
+    wrong, gang = Launchers(story, pods=3, start=False), Launchers(story, start=False)
+    wrong.join(0)
+    gang.join(1)
+    told = len(story.journal)
+    assert gang.rejoin(1).status == "not-registered"
+    assert len(story.journal) == told
+    cause = (
+        "a launcher with --nnodes 2 and --nproc-per-node 2 was turned away: "
+        "the job's other launchers have --nnodes 3 and --nproc-per-node 2"
+    )
+    assert (gang.orders.kind, gang.orders.reason, gang.view.reason) == ("wait", cause, cause)
+    assert "the same --nnodes" in gang.incident.needs_person
+    wrong.state(0, leaving=True)
+    wrong.leave(0)
+    gang.rejoin(1)
+    gang.join(0)
+    assert runs(gang)
+    assert (gang.incident.needs_person, gang.view.status) == ("", "running")
+
+
+def test_a_launcher_that_was_turned_away_is_forgotten_once_the_job_runs():
+    story = Story(has_platform=False)
+    gang = Launchers(story, start=False)
+    gang.join(0)
+    gang.join(1, pods=3)
+    gang.join(1)
+    assert runs(gang)
+    assert (gang.orders.reason, gang.incident.needs_person, gang.view.status) == ("", "", "running")

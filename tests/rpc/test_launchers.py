@@ -66,6 +66,14 @@ async def test_a_newer_launcher_ends_the_older_ones_stream_for_good(attend):
     assert await (await attend()).code() is Code.ABORTED
 
 
+async def test_a_launcher_of_another_size_is_not_told_that_the_server_is_away(attend):
+    first = await attend(pods=3)
+    await first.read()
+    second = await attend(pods=2, pod_rank=1, launcher="second")
+    assert await second.code() is Code.FAILED_PRECONDITION
+    assert "was turned away" in (await first.read()).reason
+
+
 async def _rest(call):
     while (orders := await call.read()) is not grpc.aio.EOF:
         yield orders

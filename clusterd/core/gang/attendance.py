@@ -3,10 +3,10 @@
 from clusterd.core import ending, events, observations
 from clusterd.core.context import Context
 from clusterd.core.events import Reply, Status
-from clusterd.core.gang import size
+from clusterd.core.gang import evidence, size, waiting
 from clusterd.core.gang.conduct import is_called_off
 from clusterd.core.gang.model import Gang, GangPhase, Launcher, Presence
-from clusterd.core.gang.survey import name_of, take
+from clusterd.core.gang.survey import take
 from clusterd.core.gang.tally import Tally
 from clusterd.core.incidents import EntryKind
 from clusterd.core.pods import JobSpec, Pod, PodPhase
@@ -91,19 +91,36 @@ def _found(cx: Context, job: Job | None, request: events.LauncherJoined) -> tupl
 
 
 def _displace(cx: Context, job: Job, gang: Gang, request: events.LauncherJoined) -> None:
-    seat, retired = request.launcher.seat, _tally(cx, job, gang).retired
+    seat, tally = request.launcher.seat, _tally(cx, job, gang)
     gang.retired.append(gang.seats[seat])
-    retired.add(gang.seats[seat])
+    tally.retired.add(gang.seats[seat])
     while len(gang.retired) > 2 * gang.pods:
-        retired.discard(gang.retired.pop(0))
+        tally.retired.discard(gang.retired.pop(0))
     earlier = job.launchers.get(seat)
     is_there = earlier is not None and earlier.left is None
     # A whole job's new pods must neither fill the journal nor use up the lines for a takeover.
     if gang.displacements < _NAMED_DISPLACEMENTS * (2 if is_there else 1):
         gang.displacements += 1
-        old = "one that is still connected" if is_there else "the last"
-        text = f"a new launcher of pod {name_of(job, seat)} takes the place of {old}"
-        cx.log(EntryKind.JOB, text + from_origin(request.origin), job)
+        is_under_way = gang.phase not in (GangPhase.GATHERING, GangPhase.DONE)
+        if is_under_way and not job.record.ending and seat not in tally.vacant:
+            evidence.of_a_takeover(cx, job, seat, request.origin)
+        else:
+            text = evidence.takeover(job, seat, is_there=is_there)
+            cx.log(EntryKind.JOB, text + from_origin(request.origin), job)
+
+
+def _turn_away(cx: Context, job: Job, request: events.LauncherJoined, why: str) -> Reply:
+    """The first launcher may be the one that is wrong, so those that wait are told, once."""
+    gang = job.record.gang
+    if gang and gang.phase is GangPhase.GATHERING and not (gang.reason or job.record.ending):
+        gang.reason = f"a launcher with {size.flags(request.launcher)} was turned away: {why}"
+        if gang.announced:
+            evidence.of_a_misfit(cx, job, gang.reason, request.origin)
+        else:
+            cx.log(EntryKind.JOB, gang.reason + from_origin(request.origin), job)
+        cx.touch(job)
+    # It may be right a moment later, so it is to try again.
+    return Reply(Status.NOT_REGISTERED, why)
 
 
 def _seat(cx: Context, job: Job, gang: Gang, request: events.LauncherJoined) -> None:
@@ -111,8 +128,10 @@ def _seat(cx: Context, job: Job, gang: Gang, request: events.LauncherJoined) -> 
     seat, standing = launcher.seat, request.standing
     if gang.seats.get(seat, launcher.id) != launcher.id:
         _displace(cx, job, gang, request)
-    if seat not in job.launchers or seat in tally.missing or not standing.halted:
+    if seat not in job.launchers or seat in tally.missing:
         tally.quiet_since = cx.now
+    elif not standing.halted:
+        waiting.note_return(cx, tally, seat)
     gang.seats[seat] = launcher.id
     job.launchers[seat] = Presence(launcher, standing, request.stream, cx.now, request.origin)
     tally.stale.add(seat)
@@ -135,9 +154,8 @@ def join(cx: Context, request: events.LauncherJoined) -> Reply:
     if job and gang and _tries_again(cx, job, gang, launcher):
         gang = None
     if not (job and gang and size.agrees(gang, launcher)):
-        # It may be right a moment later, so it is told to try again.
         if job and (why := size.objection(cx, job, gang, launcher)):
-            return Reply(Status.LOADING, why)
+            return _turn_away(cx, job, request, why)
         job, gang = _found(cx, job, request)
     _seat(cx, job, gang, request)
     return Reply()

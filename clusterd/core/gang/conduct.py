@@ -5,7 +5,7 @@ from collections.abc import Callable
 from clusterd.core import casebook, ending
 from clusterd.core.context import Context
 from clusterd.core.effects import Ordered
-from clusterd.core.gang import choice, evidence, waiting
+from clusterd.core.gang import choice, evidence, vacancy, waiting
 from clusterd.core.gang.model import Gang, GangPhase, Member, OrderKind, Orders, RankState, Stop
 from clusterd.core.gang.survey import names_of, take
 from clusterd.core.gang.tally import Generation, Tally
@@ -50,6 +50,7 @@ def _start_generation(job: Job, gang: Gang, tally: Tally) -> None:
 def _begin_stop(cx: Context, job: Job, gang: Gang, tally: Tally, stalled: float = 0) -> None:
     reporter = min(tally.current.stopped, default=None)
     gang.stop, gang.reason = Stop(cx.now, stalled, reporter, waiting_since=cx.now), ""
+    tally.returned.clear()
     _enter(cx, job, gang, GangPhase.STOPPING)
 
 
@@ -58,6 +59,8 @@ def _gathering(cx: Context, job: Job, gang: Gang, tally: Tally) -> None:
     if len(tally.present) == gang.pods:
         generations = {standing.generation for standing in tally.present.values()}
         gang.max_restarts = job.launchers[0].launcher.max_restarts
+    if generations != {0} or not tally.vacant:
+        gang.reason = ""
     if generations != {0}:
         # The job is older than this server's memory of it.
         gang.generation = max(generations)
@@ -212,6 +215,9 @@ def _drop_stragglers(cx: Context, job: Job, gang: Gang, stop: Stop, tally: Tally
 def _stopping(cx: Context, job: Job, gang: Gang, tally: Tally) -> None:
     stop = _take_stock(cx, job, gang, tally)
     if _has_halted(tally):
+        if tally.returned & tally.gone:
+            # A straggler that comes back once more gets no more time, unless we were late.
+            waiting.watch(cx, tally, cx.waits.straggler_wait)
         _decide(cx, job, gang, stop, tally)
         return
     _drop_stragglers(cx, job, gang, stop, tally)
@@ -254,6 +260,8 @@ def advance(cx: Context, job: Job, gang: Gang) -> None:
         waiting.mind_the_missing(cx, tally)
         gang.marks_steps |= bool(tally.marking_steps)
         handler(cx, job, gang, tally)
+        if gang.announced:
+            vacancy.ask_for_person(cx, job, gang, tally)
 
 
 def keeps_its_pods(job: Job, gang: Gang) -> bool:
@@ -269,17 +277,20 @@ def _members(job: Job, gang: Gang) -> frozenset[str]:
     return frozenset(member.launcher for member in gang.members.values())
 
 
-def _orders(job: Job, gang: Gang) -> Orders:
+def _orders(cx: Context, job: Job, gang: Gang) -> Orders:
     if ended := job.record.ending:
         return Orders(OrderKind.END, gang.generation, ended.reason, succeeded=ended.succeeded)
     if gang.phase is GangPhase.DONE:
         return Orders(OrderKind.END, gang.generation, succeeded=True)
+    reason, own = vacancy.reasons(cx, job, gang)
     if gang.phase is GangPhase.GATHERING:
-        return Orders(OrderKind.WAIT)
+        return Orders(OrderKind.WAIT, reason=reason, own_reasons=own)
     if stop := gang.stop:
         kind = OrderKind.SAVE if gang.phase is GangPhase.SAVING else OrderKind.HALT
         doomed = tuple(sorted(stop.suspects | stop.late))
-        return Orders(kind, gang.generation, gang.reason, replace=doomed, saver=stop.saver)
+        return Orders(
+            kind, gang.generation, reason, replace=doomed, saver=stop.saver, own_reasons=own
+        )
     return Orders(
         OrderKind.RUN,
         gang.generation,
@@ -293,6 +304,6 @@ def _orders(job: Job, gang: Gang) -> Orders:
 
 
 def give_orders(cx: Context, job: Job, gang: Gang) -> None:
-    if (orders := _orders(job, gang)) != job.orders:
+    if (orders := _orders(cx, job, gang)) != job.orders:
         job.orders = orders
         cx.effects.append(Ordered(job.id, orders))

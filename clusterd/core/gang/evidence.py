@@ -34,14 +34,35 @@ def _witness(cx: Context, job: Job, text: str, seat: int | None, teller: int | N
     casebook.witness(cx, job, Evidence(cx.now, text, node, pod, origin=_origin(job, teller)))
 
 
-def _witness_stack(cx: Context, job: Job, seat: int, rank: Rank, cause: str, text: str) -> None:
-    _witness(cx, job, text, seat, seat)
-    node, pod = _place(job, seat)
+def _diagnose(cx: Context, job: Job, found: Diagnosis) -> None:
     incident = casebook.incident_of(cx, job)
-    found = Diagnosis(pod, node, cause, "undetermined", text, rank.stack)
     if incident and found not in incident.diagnoses:
         diagnoses = (*incident.diagnoses, found)[: casebook.MAX_EVIDENCE]
         casebook.amend(cx, incident.id, diagnoses=diagnoses)
+
+
+def _witness_stack(cx: Context, job: Job, seat: int, rank: Rank, cause: str, text: str) -> None:
+    _witness(cx, job, text, seat, seat)
+    node, pod = _place(job, seat)
+    _diagnose(cx, job, Diagnosis(pod, node, cause, "undetermined", text, rank.stack))
+
+
+def takeover(job: Job, seat: int, *, is_there: bool = True) -> str:
+    old = "one that is still connected" if is_there else "the last"
+    return f"a new launcher of pod {name_of(job, seat)} takes the place of {old}"
+
+
+def of_a_takeover(cx: Context, job: Job, seat: int, origin: str) -> None:
+    (node, pod), text = _place(job, seat), takeover(job, seat)
+    casebook.witness(cx, job, Evidence(cx.now, text, node, pod, origin=origin))
+    remedy = "If that was not meant, give each launcher its own --node-rank."
+    _diagnose(cx, job, Diagnosis(pod, node, "takeover", "undetermined", text, remedies=(remedy,)))
+
+
+def of_a_misfit(cx: Context, job: Job, text: str, origin: str) -> None:
+    casebook.witness(cx, job, Evidence(cx.now, text, origin=origin))
+    _diagnose(cx, job, Diagnosis("", "", "size", "undetermined", text))
+    casebook.ask_for_person(cx, job, "give every launcher the same --nnodes and --nproc-per-node")
 
 
 def _death(number: int, rank: Rank) -> str:
@@ -101,7 +122,7 @@ def of_the_stop(cx: Context, job: Job, gang: Gang, stop: Stop, tally: Tally) -> 
     _of_ranks(cx, job, tally, sorted(tally.current.failed))
     lost = sorted(tally.newcomers | (gang.members.keys() - tally.present.keys()))
     for seat in lost[:_MAX_RANKS]:
-        if seat not in tally.unfit:
+        if seat not in tally.unfit and takeover(job, seat) not in job.witnessed:
             _witness(cx, job, f"the launcher of pod {name_of(job, seat)} was lost", seat, None)
     if stop.stalled_seconds and not lost and not tally.in_state(RankState.HUNG):
         _of_a_hang_in_collectives(cx, job, gang, tally)

@@ -92,6 +92,7 @@ class Orders(Value, frozen=True):
     saver: int = 0
     succeeded: bool = False
     max_restarts: int = 0
+    own_reasons: dict[str, str] = {}  # by launcher, in place of `reason`
 
 
 class GangPhase(StrEnum):

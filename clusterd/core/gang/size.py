@@ -6,8 +6,8 @@ from clusterd.core.gang.survey import take
 from clusterd.core.state import Job
 
 
-def flags(gang: Gang) -> str:
-    return f"--nnodes {gang.pods} and --nproc-per-node {gang.ranks_per_pod}"
+def flags(sized: Gang | Launcher) -> str:
+    return f"--nnodes {sized.pods} and --nproc-per-node {sized.ranks_per_pod}"
 
 
 def agrees(gang: Gang, launcher: Launcher) -> bool:
@@ -15,10 +15,10 @@ def agrees(gang: Gang, launcher: Launcher) -> bool:
 
 
 def _on_the_platform(job: Job) -> range:
-    """Beside pods with devices, one without any may or may not run a launcher."""
+    """A pod without devices may or may not run a launcher, and one that has succeeded does not."""
     roster = job.roster
     most = max(job.spec.size, roster.live)
-    helpers = roster.live - roster.live_with_devices if roster.live_with_devices else 0
+    helpers = roster.live - roster.live_with_devices + roster.succeeded
     return range(most - helpers, most + 1)
 
 

@@ -61,6 +61,7 @@ class Tally:
     awaits_missing: bool = True
     quiet_since: Instant = 0
     look_due: Instant = 0
+    returned: Seats = field(default_factory=set)  # dialled again in this stop, without halting
 
     @property
     def unheard(self) -> Set[int]:

@@ -7,6 +7,25 @@ _LOOKS = 10
 _LATE = 1
 
 
+def _note_lateness(cx: Context, tally: Tally) -> None:
+    if cx.now > tally.look_due + _LATE:
+        tally.quiet_since = cx.now
+
+
+def watch(cx: Context, tally: Tally, quiet: float) -> None:
+    """Between two spells of one wait, so that the gap is not taken for the server's delay."""
+    _note_lateness(cx, tally)
+    tally.look_due = cx.now + quiet / _LOOKS
+    cx.reached(tally.look_due)
+
+
+def note_return(cx: Context, tally: Tally, seat: int) -> None:
+    """It may only now get its orders. That counts once, or it could put off a wait for ever."""
+    if seat not in tally.returned:
+        tally.returned.add(seat)
+        tally.quiet_since = cx.now
+
+
 def is_over(cx: Context, tally: Tally, deadline: float, quiet: float) -> bool:
     """Only once there has also been no news for `quiet` seconds, with the server on time.
 
@@ -15,8 +34,7 @@ def is_over(cx: Context, tally: Tally, deadline: float, quiet: float) -> bool:
     """
     if not cx.reached(deadline - quiet):
         return False
-    if cx.now > tally.look_due + _LATE:
-        tally.quiet_since = cx.now
+    _note_lateness(cx, tally)
     end = max(deadline, tally.quiet_since + quiet)
     tally.look_due = max(cx.now, min(end, cx.now + quiet / _LOOKS))
     cx.reached(tally.look_due)
