@@ -1,10 +1,12 @@
 """`clusterd launch` as a user starts it: unchanged scripts, sharded state, and a manifest."""
 
 import asyncio
+import contextlib
 import json
 import os
 import re
 import signal
+import socket
 import sys
 import textwrap
 from pathlib import Path
@@ -17,6 +19,9 @@ from typer.testing import CliRunner
 
 from clusterd.cli.app import app
 from clusterd.client.launch import plan
+from clusterd.client.launch.output import Output
+from clusterd.client.launch.pod import Pod
+from clusterd.wire.launch_pb2 import LauncherOrders
 from tests.support.launches import PATIENCE, TRAPPED, Launches
 from tests.support.ports import free_port
 from tests.support.reach import PROBES, all_routes, check_reach, routes_reached
@@ -111,6 +116,57 @@ def test_it_gives_up_on_a_server_that_is_not_there(served):
     launcher = served.launch(*flags, "true")
     assert launcher.wait(PATIENCE) == 1
     assert "gave up on the server at 127.0.0.1" in served.output(launcher)
+
+
+def test_a_launcher_that_is_turned_away_says_so_and_so_does_the_first(served):
+    flags = "--server", served.address, "--rdzv-id=sizes", "--no-python"
+    served.await_server()
+    first = served.launch("--nnodes=3", "--node-rank=0", *flags, "true")
+    until(lambda: any(job["name"] == "sizes" for job in served.get("jobs")["items"]), "the job")
+    second = served.launch("--nnodes=2", "--node-rank=1", *flags, "true")
+    served.said(second, "turned away by the server at .*other launchers have --nnodes 3")
+    served.said(first, "a launcher with --nnodes 2 .* was turned away")
+    why = " ".join(served.get("why?subject=sizes")["sentences"])
+    assert "was turned away" in why
+    assert "own log" not in why
+    for launcher in (second, first):
+        launcher.terminate()
+        launcher.wait(PATIENCE)
+
+
+def test_a_launcher_with_a_wrong_token_does_not_blame_the_server(tmp_path):
+    (tmp_path / "secrets").write_text("s" * 64)
+    with Launches(tmp_path) as run:
+        run.serve("token_secrets_file=secrets")
+        run.await_server()
+        flags = "--server", run.address, "--server-timeout=6", "--no-python"
+        launcher = run.launch(*flags, "true", CLUSTERD_TOKEN="wrong")
+        assert launcher.wait(PATIENCE) == 1
+        assert re.search("still turned away by the server at .*token", run.output(launcher))
+
+
+@pytest.mark.parametrize(
+    ("host_name", "pods", "given", "seen"),
+    [
+        ("127.0.1.1", 2, "", "lo"),
+        ("127.0.1.1", 2, "ib0", "ib0"),
+        ("127.0.1.1", 1, "", ""),
+        ("192.0.2.7", 2, "", ""),
+    ],
+)
+def test_gloo_is_shown_an_interface_if_the_host_name_is_loopback(
+    monkeypatch, tmp_path, host_name, pods, given, seen
+):
+    monkeypatch.setattr(socket, "gethostname", lambda: host_name)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", given)
+    command = "sh", "-c", "echo is $GLOO_SOCKET_IFNAME."
+    flags = plan.Flags(command, None, str(pods), 0, "llm", "127.0.0.1", no_python=True)
+    made, file = plan.make(flags, {}), tmp_path / "output"
+    with file.open("w") as stdout:
+        pod = Pod(made, lambda _: None, Output(made, stdout.fileno()))
+        with contextlib.closing(pod):
+            pod.run(LauncherOrders(generation=1, store_address="127.0.0.1", store_port=1))
+            assert until(lambda: lines_of(file), "the rank", PATIENCE) == [f"is {seen}."]
 
 
 def test_output_goes_where_torchrun_would_put_it(served):

@@ -1,13 +1,14 @@
 """The launcher's stream. It is opened again for as long as the launcher runs."""
 
 import contextlib
-import socket
 import threading
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import grpc
 
+from clusterd.client.launch.network import address_towards
 from clusterd.wire.launch_pb2 import (
     LauncherIdentity,
     LauncherMessage,
@@ -21,21 +22,23 @@ _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 1
 _FAREWELL_WAIT = 5  # a large job's last statuses take their turns
 _FINAL = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.ABORTED)
+_TURNED_AWAY = (
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.NOT_FOUND,
+    grpc.StatusCode.PERMISSION_DENIED,
+    grpc.StatusCode.RESOURCE_EXHAUSTED,
+    grpc.StatusCode.UNAUTHENTICATED,
+)
 
 
-def _own_address(server: str) -> str:
-    """The one by which this machine reaches the server. Connecting by UDP sends nothing."""
-    target = urlsplit(f"//{server}")
-    family, kind, _, _, address = socket.getaddrinfo(
-        target.hostname, target.port, type=socket.SOCK_DGRAM
-    )[0]
-    with socket.socket(family, kind) as probe:
-        probe.connect(address)
-        return str(probe.getsockname()[0])
+class Loss(NamedTuple):
+    cause: str
+    turned_away: bool = False  # the server answered, and may yet change its mind
+    final: bool = False
 
 
 class Link:
-    """The callbacks run on its own thread. `lost` gets the cause, and whether it is final."""
+    """The callbacks run on its own thread."""
 
     def __init__(
         self,
@@ -44,9 +47,9 @@ class Link:
         identity: LauncherIdentity,
         status: LauncherStatus,
         ordered: Callable[[LauncherOrders], None],
-        lost: Callable[[str, bool], None],
+        lost: Callable[[Loss], None],
     ) -> None:
-        self._server, self._channel, self._identity = server, channel, identity
+        self._server, self._channel, self._identity = urlsplit(f"//{server}"), channel, identity
         self._status, self._ordered, self._lost = status, ordered, lost
         self._changed = threading.Condition()
         self._closed = threading.Event()
@@ -83,21 +86,23 @@ class Link:
     def _attend(self) -> None:
         pause = _FIRST_PAUSE
         while not self._closed.is_set():
-            cause, final = "it closed the stream", False
+            loss = Loss("it closed the stream")
             self._attempt += 1
             try:
                 identity = LauncherIdentity()
                 identity.CopyFrom(self._identity)
-                identity.address = identity.address or _own_address(self._server)
+                if not identity.address:
+                    identity.address = address_towards(self._server.hostname, self._server.port)
                 messages = self._messages(identity, self._attempt)
                 with contextlib.suppress(ValueError):  # the channel has been closed
                     for orders in LaunchersStub(self._channel).Attend(messages):
                         self._ordered(orders)
                         pause = _FIRST_PAUSE
             except grpc.RpcError as error:
-                cause, final = error.details() or error.code().name, error.code() in _FINAL
+                code = error.code()
+                loss = Loss(error.details() or code.name, code in _TURNED_AWAY, code in _FINAL)
             except OSError as error:
-                cause = str(error)
-            self._lost(cause, final)
+                loss = Loss(str(error))
+            self._lost(loss)
             self._closed.wait(pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE)

@@ -69,6 +69,7 @@ class Plan:
     job: str
     job_name: str
     server: str  # empty if it is to start its own
+    address: str  # empty for the one by which it reaches the server
     pods: int
     pod_rank: int
     ranks_per_pod: int
@@ -241,6 +242,7 @@ def make(flags: Flags, variables: Mapping[str, str]) -> Plan:
         job,
         _as_name(job),
         server,
+        flags.local_addr or (variables.get("POD_IP", "") if server else ""),
         pods,
         rank,
         count,

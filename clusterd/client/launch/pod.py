@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Collection
 
+from clusterd.client.launch import network
 from clusterd.client.launch.output import Output
 from clusterd.client.launch.plan import Plan
 from clusterd.client.launch.processes import Post, Standby
@@ -12,6 +13,7 @@ from clusterd.wire.launch_pb2 import LauncherOrders, LauncherStatus
 
 # For a script that is to be restarted. Its peers are gone, so it cannot do much.
 _RESTART_GRACE = 2
+_INTERFACE = "GLOO_SOCKET_IFNAME"
 
 
 def _reserve_port() -> socket.socket:
@@ -31,6 +33,8 @@ class Pod:
         self._ports = [_reserve_port(), _reserve_port()]  # this generation's, and the next one's
         variables = plan.shared_variables()
         self._standby = Standby(post, variables, plan.import_folder, plan.preload, output.stdout)
+        may_choose = plan.pods > 1 and not variables.get(_INTERFACE)
+        self._guides_gloo = may_choose and network.host_name_is_loopback()
 
     @property
     def is_done(self) -> bool:
@@ -79,6 +83,10 @@ class Pod:
             "TORCHELASTIC_MAX_RESTARTS": orders.max_restarts,
         }
         variables = {name: str(value) for name, value in values.items()}
+        if self._guides_gloo:
+            host = self._plan.address or orders.store_address
+            if interface := network.interface_towards(host, orders.store_port):
+                variables[_INTERFACE] = interface
         with self._output.of(local_rank, attempt) as streams:
             return RankProcess(self._plan, self._standby, self._post, variables, streams)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from clusterd.client.channel import open_channel
-from clusterd.client.launch.link import Link
+from clusterd.client.launch.link import Link, Loss
 from clusterd.client.launch.output import Output
 from clusterd.client.launch.own_server import OwnServer
 from clusterd.client.launch.plan import Plan
@@ -49,7 +49,7 @@ def _identity(plan: Plan) -> LauncherIdentity:
         pod_rank=plan.pod_rank,
         pods=plan.pods,
         ranks_per_pod=plan.ranks_per_pod,
-        address=plan.flags.local_addr or (os.environ.get("POD_IP", "") if plan.server else ""),
+        address=plan.address,
         max_restarts=plan.flags.max_restarts,
         job_name=plan.job_name,
         node=plan.node,
@@ -67,7 +67,7 @@ class Supervisor:
         self._orders, self._skipped = LauncherOrders(), 0
         self._outcome: Outcome | None = None
         self._leaving = self._impatient = self._absence_told = False
-        self._absence: str | None = "it has not answered yet"
+        self._absence: Loss | None = Loss("it has not answered yet")
         self._absent_since = self._needed_since = time.monotonic()
         post = self._inbox.put
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -89,7 +89,7 @@ class Supervisor:
             _identity(plan),
             self._stated,
             lambda orders: post(partial(self._ordered, orders)),
-            lambda cause, final: post(partial(self._lost, cause, final)),
+            lambda loss: post(partial(self._lost, loss)),
         )
 
     def _end(self, outcome: Outcome) -> None:
@@ -104,8 +104,8 @@ class Supervisor:
         self._end(Outcome(1, f"its own server does not run: {cause}", saves=True))
 
     def _ordered(self, orders: LauncherOrders) -> None:
-        if self._absence_told:
-            say("the server answers")
+        if self._absence and self._absence_told:
+            say(f"the server {'admits this launcher' if self._absence.turned_away else 'answers'}")
         self._absence, self._absence_told = None, False
         if orders.kind == LauncherOrders.END:
             failure = Outcome(1, f"the job failed: {orders.reason}", saves=True)
@@ -114,12 +114,14 @@ class Supervisor:
             say(orders.reason)
         self._orders = orders
 
-    def _lost(self, cause: str, final: bool) -> None:
-        if final:
-            self._end(Outcome(1, f"the server refuses this launcher: {cause}"))
+    def _lost(self, loss: Loss) -> None:
+        if loss.final:
+            self._end(Outcome(1, f"the server refuses this launcher: {loss.cause}"))
         if self._absence is None:
             self._absent_since = time.monotonic()
-        self._absence = cause
+        elif self._absence.turned_away != loss.turned_away:
+            self._absence_told = False
+        self._absence = loss
 
     def _wait_until(self, condition: Callable[[], object], limit: float = float("inf")) -> None:
         """`condition` may also act: it is called after every piece of news."""
@@ -163,15 +165,17 @@ class Supervisor:
             self._needed_since = now
         if self._absence is None:
             return
+        server, (cause, turned_away, _) = f"the server at {self._server}", self._absence
         quiet = _OWN_SERVER_START if self._own_server else _QUIET_ABSENCE
         if now > self._absent_since + quiet and not self._absence_told:
             self._absence_told = True
-            say(f"waiting for the server at {self._server}: {self._absence}")
+            say(f"{'turned away by' if turned_away else 'waiting for'} {server}: {cause}")
         waited, limit = now - self._needed_since, self._plan.flags.server_timeout
         if self.pod.is_done and waited > min(_FINISHED_PATIENCE, limit):
             self._end(Outcome(0, "this pod's ranks succeeded"))
         elif waited > limit:
-            reason = f"gave up on the server at {self._server} after {limit:g} s: {self._absence}"
+            what = "still turned away by" if turned_away else "gave up on"
+            reason = f"{what} {server} after {limit:g} s: {cause}"
             self._end(Outcome(1, reason, saves=True))
 
     def _halt(self) -> bool:
