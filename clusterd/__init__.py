@@ -1,5 +1,5 @@
 """A fault manager for distributed training."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = ["__version__"]

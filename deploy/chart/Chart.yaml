@@ -2,5 +2,5 @@ apiVersion: v2
 name: clusterd
 description: A fault manager for distributed training, with its node agents.
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

@@ -221,7 +221,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: clusterd
-          image: "clusterd:0.1.0"
+          image: "clusterd:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [/usr/local/bin/clusterd]
           args: [serve]

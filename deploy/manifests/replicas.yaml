@@ -312,7 +312,7 @@ spec:
       hostPID: true # drivers name processes by the host's ids
       containers:
         - name: noded
-          image: "clusterd:0.1.0"
+          image: "clusterd:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [/usr/local/bin/clusterd]
           args:
@@ -423,7 +423,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: clusterd
-          image: "clusterd:0.1.0"
+          image: "clusterd:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [/usr/local/bin/clusterd]
           args: [serve]
