@@ -15,11 +15,20 @@ import msgspec
 
 from clusterd.access import private
 from clusterd.access.addresses import canonical
+from clusterd.access.tokens import Keyring, read_keyring
 
 
 class LocalServer(msgspec.Struct):
     secrets_file: str
     has_tls: bool
+
+    def keyring(self) -> Keyring:
+        """Raises ValueError."""
+        try:
+            return read_keyring(Path(self.secrets_file))
+        except ValueError as error:
+            advice = "restore that file, or write a new secret to it, which voids earlier tokens"
+            raise ValueError(f"{error}; {advice}") from None
 
 
 def _name(host: str, port: int) -> str:

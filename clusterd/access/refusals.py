@@ -3,14 +3,17 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
+
+from clusterd.bounds import clean_text
 
 log = logging.getLogger(__name__)
 
 PREFIX = "Refused "
 MAX_NAMED = 5
-MAX_NAME = 120
+MAX_NAME = 150
 SPACING = 5  # between two changes of what is shown
 SHOWN_FOR = 600  # after a caller's last refusal
 
@@ -21,7 +24,7 @@ class Remedy(NamedTuple):
 
 
 class _Refusal(NamedTuple):
-    name: str
+    caller: str
     about: str
     until: float
 
@@ -30,7 +33,7 @@ class Refusals:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.listeners: list[Callable[[str, str], None]] = []  # each gets a subject and its cause
         self._clock = clock
-        self._latest: dict[Remedy, dict[str, _Refusal]] = {}  # by caller, the oldest first
+        self._latest: dict[Remedy, dict[str, _Refusal]] = {}  # by name, the oldest first
         self._others_until: dict[Remedy, float] = {}
         self._shown: dict[Remedy, str] = {}
         self._next_look: asyncio.TimerHandle | None = None
@@ -38,29 +41,32 @@ class Refusals:
     def note(self, remedy: Remedy, caller: str, detail: str = "", about: str = "") -> None:
         """`about` is what the caller asked for, as `withdraw` will be told it."""
         latest = self._latest.setdefault(remedy, {})
-        name = (f"{caller} ({detail})" if detail else caller)[:MAX_NAME]
-        # Its first words stand, so that a caller who varies its calls causes no writes.
-        name = latest.pop(caller).name if caller in latest else name
-        latest[caller] = _Refusal(name, about, self._clock() + SHOWN_FOR)
+        name = clean_text(f"{caller} ({detail})" if detail else caller, MAX_NAME)
+        latest.pop(name, None)
+        latest[name] = _Refusal(caller, about, self._clock() + SHOWN_FOR)
         if len(latest) > MAX_NAMED:
-            self._others_until[remedy] = latest.pop(next(iter(latest))).until
+            # A caller with many reasons gives way first, so that it hides no other.
+            counts = Counter(one.caller for one in latest.values())
+            oldest = max(latest, key=lambda name: counts[latest[name].caller])
+            self._others_until[remedy] = latest.pop(oldest).until
         if not self._next_look:
             self._look()
 
     def withdraw(self, caller: str, *about: str) -> None:
         """The caller has been admitted."""
         for latest in self._latest.values():
-            if caller in latest and latest[caller].about in about:
-                del latest[caller]
+            for name, one in list(latest.items()):
+                if one.caller == caller and one.about in about:
+                    del latest[name]
 
     def _look(self) -> None:
         loop, now = asyncio.get_running_loop(), self._clock()
         self._next_look = loop.call_later(SPACING, self._look) if self._latest else None
         for remedy, latest in list(self._latest.items()):
-            for caller in [caller for caller, one in latest.items() if one.until <= now]:
-                del latest[caller]
+            for name in [name for name, one in latest.items() if one.until <= now]:
+                del latest[name]
             others = " and others" * (self._others_until.get(remedy, 0) > now)
-            names = ", ".join(sorted(one.name for one in latest.values()))
+            names = ", ".join(sorted(latest))
             self._show(remedy, f"{names}{others}. {remedy.advice}" if latest else "")
             if not latest:
                 del self._latest[remedy]

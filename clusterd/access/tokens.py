@@ -20,6 +20,7 @@ MIN_SECRET = 32
 MAX_SECRETS = 8
 MAX_NAME = 320
 SIGN_IN = "/sign-in"
+NEW_SECRET = "made a new secret in %s, so any earlier token is void"
 
 _TOKEN = re.compile(r"(clusterd\.([a-z]+)\.([\w-]{1,1710})\.(\d{1,12}))\.([0-9a-f]{64})", re.ASCII)
 
@@ -69,16 +70,17 @@ def new_secret() -> bytes:
     return f"{os.urandom(32).hex()}\n".encode()
 
 
-def make_secrets_file(path: Path) -> None:
-    """Unless it is there. Raises ValueError."""
+def make_secrets_file(path: Path) -> bool:
+    """False if it was there. Raises ValueError."""
     try:
-        if not path.exists():
+        if is_new := not path.exists():
             private.write(path, new_secret(), replace=False)
         if not private.is_ours(path):
             raise ValueError(f"{path} is another user's; name it in token_secrets_file to use it")
     except OSError as error:
         cause = f"cannot make {path}: {error.strerror}"
         raise ValueError(f"{cause}; token_secrets_file names a file of your own") from None
+    return is_new
 
 
 def read_keyring(path: Path) -> Keyring:

@@ -7,14 +7,12 @@ import os
 import socket
 import ssl
 import time
-from pathlib import Path
 from typing import Any, NoReturn
 from urllib.parse import urlencode, urlsplit
 
 from clusterd.access import local_server
 from clusterd.access.credentials import Credentials
 from clusterd.access.identity import Identity, Role
-from clusterd.access.tokens import read_keyring
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail
 from clusterd.cli.output import plain
 
@@ -104,7 +102,7 @@ class Api:
         """In this user's name, from the secret of a `local_server`."""
         assert self.local_server
         try:
-            keyring = read_keyring(Path(self.local_server.secrets_file))
+            keyring = self.local_server.keyring()
             return keyring.issue(Identity(role, "-".join(_user().split())), expiry)
         except ValueError as error:
             fail(error)

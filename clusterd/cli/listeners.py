@@ -69,7 +69,7 @@ class Listeners:
     def __str__(self) -> str:
         settings, has_tls = self._settings, bool(self._security.certificates)
         scheme = "https" if has_tls and settings.http_tls else "http"
-        places = [f"{scheme}://{endpoint(*self.http.getsockname()[:2])}"]
+        places = [f"{scheme}://{endpoint(*one.getsockname()[:2])}" for one in self.http_sockets]
         if settings.cleartext != "off":
             places.insert(0, f"gRPC on {self.grpc_endpoint}")
         if has_tls:

@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import sqlalchemy
@@ -140,9 +141,8 @@ class _Server:
         self._tasks += [asyncio.create_task(leadership.run()), asyncio.create_task(stop.wait())]
         if not await self._until(leadership.settled):
             return
-        leads = leadership.elected.is_set()
-        platform = self._wiring.settings.platform
-        (ownership.claim if leads else ownership.check)(self._database, platform, {})
+        if leads := leadership.elected.is_set():
+            ownership.claim(self._database, self._wiring.settings.platform, {})
         await self._attach()
         if leads and not await self._lead():
             return
@@ -155,6 +155,7 @@ class _Server:
     async def run(self, stop: asyncio.Event) -> None:
         try:
             with ExitStack() as until_the_end:
+                self._security.keep_secret(until_the_end)
                 self._security.announce(self._listeners.http_sockets, until_the_end)
                 await self._serve(stop)
         finally:
@@ -187,7 +188,8 @@ async def _main(settings: Settings) -> None:
         settings = await managed_secret.fetch(settings, stop)
         if stop.is_set():
             return
-    with open_database(settings.database) as database:
+    is_ours = partial(ownership.check, platform=settings.platform, marks={})
+    with open_database(settings.database, is_ours) as database:
         server = _Server(settings, database)
         await server.run(stop)
     # A deposed leader stands by in a new process, so that nothing that it knew can linger.

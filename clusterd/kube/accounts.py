@@ -159,7 +159,7 @@ class ServiceAccounts:
         if not (verdict.authenticated and name and AUDIENCE in verdict.audiences):
             raise TokenError(f"the token is wrong, or its audience is not {AUDIENCE}")
         if (role := self._role_of(user)) is None:
-            raise TokenError(f"the service account {name} has no role here")
+            raise TokenError(f"the service account {name} is not in service_accounts")
         if role is Role.AGENT:
             if not node:
                 raise TokenError(f"this token of {name} is bound to no node")

@@ -1,6 +1,7 @@
 """Fills the chart's empty Secret, so that no manifest holds a key and all replicas share one."""
 
 import asyncio
+import logging
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from clusterd.kube.api import CONFIG_MAPS, Api, ApiError
 from clusterd.kube.cluster import Cluster
 from clusterd.kube.informer import Selection
 from clusterd.manifest.objects import Object, Resource
+
+log = logging.getLogger(__name__)
 
 SECRETS, CERTIFICATE, KEY = FILES = "secrets", "tls.crt", "tls.key"
 RETRY_WAIT = 1
@@ -48,6 +51,8 @@ class ManagedSecret:
                 # Of two replicas, the second gets a conflict, and then takes what the first made.
                 version = {"resourceVersion": secret.metadata.resource_version}
                 await api.request("PATCH", path, {"metadata": version, "data": data})
+                if SECRETS not in secret.data:
+                    log.warning(tokens.NEW_SECRET, self.subject)
             public = {"data": {"ca.crt": data[CERTIFICATE].decode(errors="replace")}}
             await api.request("PATCH", CONFIG_MAPS.path(self._namespace, self._name), public)
             self._copy(data)

@@ -14,7 +14,7 @@ from clusterd.core.effects import Effect, ReadingAsked
 from clusterd.core.events import AgentBeat, AgentReported
 from clusterd.core.faults import Device, Fault, Level, Part, Report
 from clusterd.engine.port import Port
-from clusterd.rpc.origin import origin_of
+from clusterd.rpc.rates import address_of
 from clusterd.wire import agent_pb2, agent_pb2_grpc
 
 FIRST_MESSAGE_WAIT = 30
@@ -81,7 +81,8 @@ class AgentService:
             raise ValueError(f"{node[:80]!r} is not a node name")
         if not first.HasField("report"):
             raise ValueError("the first message must hold a report")
-        beat, origin = AgentBeat(node), origin_of(context)
+        # An agent's token names only its node, so the address is all that there is to add.
+        beat, origin = AgentBeat(node), address_of(context.peer())
         event: AgentBeat | AgentReported = AgentReported(node, _decode(first.report), origin)
         stream = self._newest[node] = _Stream(context)
         try:

@@ -137,10 +137,14 @@ class Guard(grpc.aio.ServerInterceptor):
             code, text = error.code, str(error)
             if error.remedy:
                 about = error.subject[:MAX_NAME] or method
-                self._refusals.note(error.remedy, address_of(peer), method, about)
+                # Which token is right depends on the call, and only the reason tells.
+                detail = text if error.remedy is NO_TOKEN else method
+                self._refusals.note(error.remedy, address_of(peer), detail, about)
         except TokenError as error:
             code, text = StatusCode.UNAUTHENTICATED, str(error)
-            self._refusals.note(NO_TOKEN, address_of(peer), text, method[:MAX_NAME])
+            self._refusals.note(
+                NO_TOKEN, address_of(peer), f"{text}, at {method}", method[:MAX_NAME]
+            )
         except UndecidedError as error:
             code, text = StatusCode.UNAVAILABLE, str(error)
         if code is not StatusCode.UNIMPLEMENTED and self._log_lines.take():

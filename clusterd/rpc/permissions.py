@@ -29,7 +29,8 @@ UNLISTED = Remedy(
 )
 NO_TOKEN = Remedy(
     "callers without the right token",
-    "Set CLUSTERD_TOKEN to one from `clusterd token`, or list the account in service_accounts.",
+    "Give each a token from `clusterd token`, of its role and for its node or job, in "
+    "CLUSTERD_TOKEN or CLUSTERD_TOKEN_FILE.",
 )
 
 
@@ -127,6 +128,10 @@ class Caller(NamedTuple):
     over_tls: bool
 
 
+def _needs(rule: Rule) -> str:
+    return f"needs a token of the role {' or '.join(sorted(rule.roles))}"
+
+
 def _denied(text: str, remedy: Remedy, subject: str = "") -> RefusedError:
     return RefusedError(StatusCode.PERMISSION_DENIED, text, remedy, subject)
 
@@ -145,12 +150,14 @@ class Policy:
         if (rule := RULES.get(method)) is None:
             raise RefusedError(StatusCode.UNIMPLEMENTED, "Method not found!")
         if caller.identity and rule.roles and caller.identity.role not in rule.roles:
-            raise _denied(f"{caller.identity} may not call {method}", NO_TOKEN)
+            raise _denied(
+                f"{caller.identity} may not call {method}, which {_needs(rule)}", NO_TOKEN
+            )
         if caller.identity or self._is_open(method, rule, caller):
             return rule
         if self.pods and not caller.over_tls and (Role.JOB in rule.roles or rule.from_noded):
             return rule
-        text = f"{method} needs a token of the role {' or '.join(sorted(rule.roles))}"
+        text = f"{method} {_needs(rule)}"
         if caller.over_tls or is_ours(method):
             raise RefusedError(StatusCode.UNAUTHENTICATED, f"{text}, in CLUSTERD_TOKEN", NO_TOKEN)
         text = f"{text}, or {caller.address} in trusted_callers"

@@ -1,14 +1,24 @@
 """Which jobs a caller stands for, and whether there is room for a new node."""
 
+import re
 from collections import Counter
 
+from clusterd.bounds import MAX_NAME
 from clusterd.core.effects import Effect, JobChanged, JobForgotten, NodeChanged, NodeForgotten
 
 MAX_NODES = 50_000
+_WHOLE_CLUSTER = "", "-1"
+
+
+def _listed_as(job_id: str) -> str:
+    """The `namespace/name` that a job gets when its launchers announce it."""
+    name = re.sub(r"[^A-Za-z0-9.-]+", "-", job_id[:MAX_NAME]).strip(".-")[:60]
+    return f"default/{name or 'job'}"
 
 
 class Scopes:
-    def __init__(self) -> None:
+    def __init__(self, has_platform: bool = True) -> None:
+        self._has_platform = has_platform
         self._jobs: dict[str, tuple[str, str]] = {}  # each id's `namespace/name`, and its service
         self._members: Counter[tuple[str, str]] = Counter()  # of the values of `_jobs`
         self._nodes: set[str] = set()
@@ -38,10 +48,13 @@ class Scopes:
         """`job` is an id or `namespace/name`."""
         if job == subject:
             return True
+        # With no platform, a job is unknown until its first launcher has been let in.
+        if not self._has_platform and subject not in _WHOLE_CLUSTER and job == _listed_as(subject):
+            return True
         # Anyone can label a job as part of a service, so that name never outranks a job's id.
         if known := self._jobs.get(subject):
             return known[0] == job
-        if not or_service or subject in ("", "-1"):  # both mean the whole cluster
+        if not or_service or subject in _WHOLE_CLUSTER:
             return False
         return (job, subject) in self._members or self._jobs.get(job, ("", ""))[1] == subject
 

@@ -4,7 +4,7 @@ import os
 import socket
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,8 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from clusterd.engine.port import StoreError
 from clusterd.store.files import Files
+
+Check = Callable[[Connection], object]
 
 LOCK_WAIT = 3
 _MIGRATION_LOCK = int.from_bytes(b"clusterd")
@@ -137,7 +139,7 @@ def alembic_config() -> Config:
     return config
 
 
-def migrate(engine: Engine) -> None:
+def migrate(engine: Engine, check: Check | None = None) -> None:
     config = alembic_config()
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
     with engine.begin() as connection:
@@ -151,13 +153,15 @@ def migrate(engine: Engine) -> None:
             )
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
+        if check:
+            check(connection)
         # A database that is locked or read-only should fail now, not in the first recovery.
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = version_num")
 
 
 @contextmanager
-def open_database(text: str) -> Iterator[Engine]:
-    """For the one server that writes to it."""
+def open_database(text: str, check: Check | None = None) -> Iterator[Engine]:
+    """For the one server that writes to it. If `check` raises, the upgrade is rolled back."""
     url = parse_url(text)
     with ExitStack() as stack:
         with translated_errors(url):
@@ -166,7 +170,7 @@ def open_database(text: str) -> Iterator[Engine]:
                 stack.callback(files.close)
             engine = connect(url)
             stack.callback(engine.dispose)
-            migrate(engine)
+            migrate(engine, check)
             if files:
                 files.watch(engine)
         yield engine

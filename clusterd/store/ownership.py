@@ -46,18 +46,17 @@ def _guess_platform(connection: Connection) -> str | None:
     return guess
 
 
-def _read(database: Engine) -> tuple[str | None, dict[str, str]]:
+def _read(connection: Connection) -> tuple[str | None, dict[str, str]]:
     """A database with nothing to lose is anyone's."""
     jobs, owner = tables.jobs, tables.owner.c
     firsts = [select(literal(1)).select_from(t) for t in (tables.nodes, tables.node_memories)]
     firsts.append(select(literal(1)).select_from(jobs).where(jobs.c.record.is_not(None)))
-    with translated_errors(database.url), database.connect() as connection:
-        if not any(connection.scalar(first.limit(1)) for first in firsts):
-            return None, {}
-        row = connection.execute(select(owner.platform, owner.cluster)).first()
-        if row is None:
-            return _guess_platform(connection), {}
-        return row.platform, dict(mark.split("=", 1) for mark in row.cluster.split())
+    if not any(connection.scalar(first.limit(1)) for first in firsts):
+        return None, {}
+    row = connection.execute(select(owner.platform, owner.cluster)).first()
+    if row is None:
+        return _guess_platform(connection), {}
+    return row.platform, dict(mark.split("=", 1) for mark in row.cluster.split())
 
 
 def _spelt(marks: Marks) -> str:
@@ -70,9 +69,9 @@ def _write(database: Engine, platform: str, marks: Marks) -> None:
         write(connection, (tables.owner, {1: row}, dict))
 
 
-def check(database: Engine, platform: str, marks: Marks) -> Marks:
+def check(connection: Connection, platform: str, marks: Marks) -> Marks:
     """Raises ForeignError. One mark that is unchanged is enough, and so is none to compare."""
-    owner, known = _read(database)
+    database, (owner, known) = connection.engine, _read(connection)
     if owner not in (None, platform):
         raise ForeignError(database, f"the platform `{owner}`", f"`{platform}`", platform)
     if known.keys() & marks.keys() and not known.items() & marks.items():
@@ -83,11 +82,17 @@ def check(database: Engine, platform: str, marks: Marks) -> Marks:
 
 def claim(database: Engine, platform: str, marks: Marks) -> None:
     """For the server that leads."""
-    _write(database, platform, check(database, platform, marks))
+    with translated_errors(database.url), database.connect() as connection:
+        marks = check(connection, platform, marks)
+    _write(database, platform, marks)
+
+
+def check_unused(connection: Connection) -> None:
+    if replicas.is_led(connection):
+        where = describe(connection.engine.url)
+        raise StoreError(f"a server is using the database {where}; stop it first")
 
 
 def hand_over(database: Engine, platform: str) -> None:
     """To whichever cluster of that platform uses it next."""
-    if replicas.is_led(database):
-        raise StoreError(f"a server is using the database {describe(database.url)}; stop it first")
     _write(database, platform, {})

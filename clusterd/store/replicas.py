@@ -88,11 +88,9 @@ def _fence(term: int) -> Executable:
     return ours.with_for_update(read=True, key_share=True)
 
 
-def is_led(database: Engine) -> bool:
-    if database.dialect.name != "postgresql":
-        return False
-    with _single_statements(database) as connection:
-        return bool(connection.scalar(select(lease.c.expires > _NOW)))
+def is_led(connection: Connection) -> bool:
+    is_shared = connection.dialect.name == "postgresql"
+    return is_shared and bool(connection.scalar(select(lease.c.expires > _NOW)))
 
 
 class SqlLease:

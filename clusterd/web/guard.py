@@ -24,10 +24,14 @@ PATIENCE = 5
 PROBES = ("/healthz", "/livez")
 READS = ("GET", "HEAD")
 
-_NO_TOKEN = Remedy(
+_NO_READER = Remedy(
     "HTTP requests",
-    "Use a token from `clusterd token`, or a link from `clusterd dashboard`. "
+    "Use a token from `clusterd token viewer`, or a link from `clusterd dashboard`. "
     "anonymous_view=true lets anyone read.",
+)
+_NO_OPERATOR = Remedy(
+    "orders over HTTP",
+    "Use a token from `clusterd token operator`, or the whole link from `clusterd dashboard`.",
 )
 
 
@@ -95,6 +99,7 @@ class Guard:
             check_write(request, door.authenticator.knows_operators)
         if not (door.wants_token_to_read if reads else door.authenticator.knows_operators):
             return ""
+        remedy = _NO_READER if reads else _NO_OPERATOR
         try:
             identity, token = await self._identify(request)
             if identity.role is not Role.OPERATOR and not (reads and identity.role is Role.VIEWER):
@@ -102,9 +107,10 @@ class Guard:
                 raise ApiError(Code.FORBIDDEN, f"{identity} may not {act}")
         except ApiError as refusal:
             if refusal.error.code is not Code.UNAVAILABLE:
-                door.refusals.note(_NO_TOKEN, address, about="HTTP")
+                detail = str(refusal) if "authorization" in request.headers else ""
+                door.refusals.note(remedy, address, detail, remedy.refused)
             raise
-        door.refusals.withdraw(address, "HTTP")
+        door.refusals.withdraw(address, remedy.refused)
         request.state.identity = identity
         return token
 

@@ -78,10 +78,12 @@ class Done(BaseModel):
 
 def _signed(order: Order, request: Request) -> tuple[str, str]:
     who, peer, identity = order.who.strip(), request.client, request.state.identity
-    if identity and identity.name:
-        who = f"{identity.name} for {who}" if who not in ("", identity.name) else identity.name
-    who = who or "an operator"
-    return f"{who} ({peer.host})" if peer else who, order.reason.strip() or "no reason given"
+    # The token's name comes first, since only that is verified.
+    name = (identity and identity.name) or who or "an operator"
+    notes = [f"as {who}"] if who not in ("", name) else []
+    notes += [peer.host] if peer else []
+    signature = f"{name} ({', '.join(notes)})" if notes else name
+    return signature, order.reason.strip() or "no reason given"
 
 
 def routes(backend: Backend, asks_token: bool) -> APIRouter:

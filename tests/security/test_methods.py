@@ -56,6 +56,7 @@ def test_every_method_has_a_rule_and_is_tested():
         ("job", "JOB", "JOB", OF_A_JOB | LAUNCHER),
         ("job", "a/job", "JOB", OF_A_JOB | LAUNCHER),
         ("job", "b/job", "JOB", set()),
+        ("job", "default/new", "new", set()),
         ("job", "a/job", "", set()),
         ("job", "a/job", "-1", set()),
         ("job", "node-a", "node-a", OF_A_JOB | LAUNCHER),

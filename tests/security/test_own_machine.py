@@ -1,10 +1,11 @@
 """A server's own secret, and the commands of its user on its machine."""
 
 import json
+import shutil
 import sqlite3
 import stat
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import grpc
@@ -52,6 +53,41 @@ def test_beyond_it_a_secret_is_made_once(tmp_path, address):
     assert (made.name, stat.S_IMODE(made.stat().st_mode)) == ("clusterd.secrets", 0o600)
 
 
+def test_its_own_secret_is_written_anew_and_a_new_one_is_announced(tmp_path, caplog):
+    def start():
+        caplog.clear()
+        folder.mkdir(exist_ok=True)
+        return security(folder, "192.0.2.1"), "earlier token is void" in caplog.text
+
+    folder = tmp_path / "data"
+    (running, is_announced), file = start(), folder / "clusterd.secrets"
+    assert is_announced
+    file.write_text(text := f"{file.read_text()}revoke viewer vi\n")
+    running.authenticator.keyring.refresh()
+
+    shutil.rmtree(folder)
+    folder.touch()  # in the way, for a while
+    running.authenticator.keyring.refresh()
+    folder.unlink()
+    running.authenticator.keyring.refresh()
+    assert (file.read_text(), stat.S_IMODE(file.stat().st_mode)) == (text, 0o600)
+
+    with ExitStack() as until_the_end:
+        running.keep_secret(until_the_end)
+        file.unlink()
+    assert (file.read_text(), start()[1]) == (text, False)
+
+
+def test_a_secret_that_it_was_given_is_not_and_commands_say_what_to_do(tmp_path):
+    file = Keys(tmp_path).secrets_file
+    with Server(tmp_path, token_secrets_file=file) as server:
+        file.unlink()
+        until(lambda: "stays in use" in server.log)
+        for command in (["status"], ["token", "viewer", "vi"]):
+            assert "restore that file" in server.command_line(*command).stderr
+    assert not file.exists()
+
+
 async def test_an_origin_names_the_owner_of_the_token(tmp_path):
     async def tell(request, context):
         return origin_of(context).encode()
@@ -76,12 +112,17 @@ def test_commands_work_for_the_servers_user_and_for_no_other(server, tmp_path):
     headers = {"Authorization": f"Bearer {token}"}
     journal = httpx.get(f"{server.url}/api/v1/journal", headers=headers, trust_env=False)
     assert "alice (127.0.0.1)" in journal.text
+    night = server.command_line("token", "operator", "night").stdout.strip()
+    server.command_line("pause", "--for=1s", LOGNAME="alice", CLUSTERD_TOKEN=night)
+    journal = httpx.get(f"{server.url}/api/v1/journal", headers=headers, trust_env=False)
+    assert "night (as alice, 127.0.0.1)" in journal.text
     assert stat.S_IMODE((server.folder / "state/clusterd").stat().st_mode) == 0o700
 
     for command in (["status"], ["pause"], ["dashboard"], ["token", "viewer", "vi"]):
         other = server.command_line(*command, XDG_STATE_HOME=str(tmp_path))
         assert (other.stdout, bool(other.returncode)) == ("", True)
         assert "machine" in other.stderr
+    assert "If it is stopped, give --secrets-file" in other.stderr
 
 
 def test_they_work_over_https_too(tmp_path):

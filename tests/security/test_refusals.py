@@ -42,10 +42,17 @@ async def test_a_flood_is_one_problem_and_hides_no_other(shown):
 
 async def test_a_caller_that_goes_on_causes_no_more_writes(shown):
     for number in range(10):
-        shown.note(CALLS, "c", f"method {number}" * 1000)
+        shown.note(CALLS, "c", "method" * 1000, about=str(number))
         await asyncio.sleep(refusals.SPACING)
     ((_, cause),) = shown.told
     assert len(cause) < 200
+
+
+async def test_an_address_has_its_latest_reasons_and_pushes_no_other_out(shown):
+    shown.note(CALLS, "a")
+    for number in range(100):
+        shown.note(CALLS, "b", str(number))
+    await shown.shows(calls="a, b (96), b (97), b (98), b (99) and others. List them.")
 
 
 async def test_it_ends_when_the_caller_gets_in_or_gives_up(shown):

@@ -154,4 +154,5 @@ async def test_mindclusters_clients_need_nothing_from_its_stock_pod(world, tmp_p
         await eventually(lambda: server.told("status")["open_faults"])
         assert server.told("status")["problems"] == []
         assert server.told("dashboard")["url"].startswith("http://127.0.0.1:8080/sign-in?token=")
+    assert f"http://{SERVER}:8080, http://127.0.0.1:8080, database" in server.log
     assert (tmp_path / "clusterd.secrets").exists()

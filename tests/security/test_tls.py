@@ -121,7 +121,7 @@ def test_an_agent_and_an_operator_use_the_tokens_that_the_command_prints(server,
     assert "mismatch" in clusterd("nodes", **viewer, CLUSTERD_SERVER_NAME="other.example").stderr
     assert clusterd("isolate", "n9", **operator).exit_code == 0
     [entry] = get(server, "/api/v1/journal?kind=operator").json()["items"]
-    assert "night-shift for " in entry["text"]
+    assert "night-shift (as " in entry["text"]
 
 
 async def test_a_revoked_token_loses_its_streams_and_a_broken_file_changes_nothing(server):

@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 from clusterd.cli.app import app
 from clusterd.core import events
 from clusterd.core.faults import Report
-from clusterd.store import ownership
-from clusterd.store.database import open_database
+from clusterd.store import formats, ownership, transfer
+from clusterd.store.database import connect, open_database, parse_url
 from clusterd.store.ledger import SqlLedger
 from clusterd.store.replicas import SqlLease
 from tests.support.formats import SAMPLES
@@ -35,10 +35,16 @@ def story_on(database):
     return story
 
 
+def run(folder, command):
+    options = {"cwd": folder, "env": clean_environment(), "timeout": 60, "text": True}
+    return subprocess.run([*CLUSTERD, *command], capture_output=True, **options)
+
+
 def admitted(database, marks=None):
     def admits(platform):
         try:
-            ownership.check(database, platform, marks or {})
+            with database.connect() as connection:
+                ownership.check(connection, platform, marks or {})
         except ownership.ForeignError:
             return False
         return True
@@ -99,24 +105,36 @@ def test_it_is_not_handed_over_under_a_server_or_where_there_is_none(database, d
         assert (result.exit_code, why in result.stderr) == (1, True)
 
 
+def test_a_refused_database_keeps_the_format_of_its_owner(database_url, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "released.db")) as connection:
+        connection.executescript((SAMPLES / "0001/story.sql").read_text())
+    url = parse_url(database_url)
+    transfer.copy(parse_url(f"{tmp_path}/released.db"), url, overwrite=False)
+    commands = {"belongs to": ["serve", "--grpc-port=0", "--http-port=0"]}
+    if url.get_backend_name() == "postgresql":
+        owner = connect(url)
+        assert SqlLease(owner, "leader", 600).claim()
+        owner.dispose()
+        commands["server is using"] = ["db", "hand-over", "none"]
+    for why, command in commands.items():
+        assert why in run(tmp_path, [*command, "--database", database_url]).stderr
+        with formats.snapshot(url) as connection:
+            assert formats.format_of(connection, url) == "0001"
+
+
 def test_a_bare_server_loses_nothing_of_a_released_database_until_it_is_handed_over(tmp_path):
     def content():
         with closing(sqlite3.connect(tmp_path / "a copy.db")) as connection:
-            lines = connection.iterdump()
-            return [line for line in lines if "INSERT" in line and "alembic" not in line]
-
-    def run(command):
-        options = {"cwd": tmp_path, "env": clean_environment(), "timeout": 60, "text": True}
-        return subprocess.run([*CLUSTERD, *command], capture_output=True, **options)
+            return list(connection.iterdump())
 
     with closing(sqlite3.connect(tmp_path / "a copy.db")) as connection:
         connection.executescript((SAMPLES / "0001/story.sql").read_text())
     before, serve = content(), ["serve", "--database", "a copy.db"]
-    refused = run([*serve, "--grpc-port=0", "--http-port=0"])
+    refused = run(tmp_path, [*serve, "--grpc-port=0", "--http-port=0"])
     assert (refused.returncode, content()) == (1, before)
     assert "belongs to the platform `kubernetes`, not to `none`" in refused.stderr
     assert "Traceback" not in refused.stderr and "Warning" not in refused.stderr
 
-    assert run(shlex.split(refused.stderr.split("`")[-2])[1:]).returncode == 0
+    assert run(tmp_path, shlex.split(refused.stderr.split("`")[-2])[1:]).returncode == 0
     with ServerProcess(tmp_path, serve, {}) as server:
         until(lambda: "the job was deleted" in server.log, "the server to take it over")

@@ -100,7 +100,7 @@ def hand_over(
         url = parse_url(settings.database)
         with formats.snapshot(url) as connection:
             formats.require_format(connection, url)
-        with open_database(settings.database) as opened:
+        with open_database(settings.database, ownership.check_unused) as opened:
             ownership.hand_over(opened, settings.platform)
     except StoreError as error:
         fail(error)

@@ -44,13 +44,18 @@ def token(
         fail(f"there is no role {role!r}; choose from {', '.join(Role)}", WRONG_USE)
     identity = Identity(Role(role.lower()), name)
     expiry = math.ceil(time.time() + seconds) if seconds else 0
-    if secrets_file is None:
-        if not (server := (api := Api(url)).local_server):
-            cause = f"you run no server with tokens at {api.url} on this machine"
-            fail(f"{cause}; --url names another, and --secrets-file its secrets", WRONG_USE)
-        secrets_file = Path(server.secrets_file)
     try:
-        issued = read_keyring(secrets_file).issue(identity, expiry)
+        if secrets_file:
+            keyring = read_keyring(secrets_file)
+        elif server := (api := Api(url)).local_server:
+            keyring = server.keyring()
+        else:
+            raise ValueError(
+                f"no server of yours with tokens runs at {api.url} on this machine. If it is "
+                "stopped, give --secrets-file, such as the clusterd.secrets beside its database; "
+                "if it is at another address, give --url"
+            )
+        issued = keyring.issue(identity, expiry)
     except ValueError as error:
         fail(error, WRONG_USE)
     if as_json:

@@ -11,8 +11,9 @@ from clusterd.access.certificates import Certificates, watch_server
 from clusterd.access.door import Door
 from clusterd.access.identity import read_accounts
 from clusterd.access.local_server import LocalServer, announced
+from clusterd.access.own_secrets import OwnSecrets
 from clusterd.access.refusals import Refusals
-from clusterd.access.tokens import make_secrets_file, read_keyring
+from clusterd.access.tokens import read_keyring
 from clusterd.access.watched import Watched
 from clusterd.cli.wiring import StartError, Wiring
 from clusterd.core.events import ProblemSeen
@@ -40,7 +41,8 @@ class Security:
             raise StartError(str(error)) from None
         self.addresses = Addresses(settings.address, read_networks(settings.trusted_callers or ""))
         self._refusals, pods_only = Refusals(), settings.cleartext == "pods"
-        self._policy = Policy(self.authenticator, self.addresses, Scopes(), pods_only)
+        scopes = Scopes(has_platform=settings.platform != "none")
+        self._policy = Policy(self.authenticator, self.addresses, scopes, pods_only)
         self._is_closed = pods_only or self.authenticator.knows_every_role
         self.guard = Guard(
             self._policy, self._refusals, settings.call_rate, bool(self.certificates)
@@ -55,18 +57,23 @@ class Security:
         if settings.tls_cert_file and settings.tls_key_file:
             files = settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file
             self.certificates = watch_server(*files)
-        if path := settings.secrets_file:
-            if not settings.token_secrets_file:
-                make_secrets_file(path)
-            self.authenticator.keyring = Watched([path], lambda: read_keyring(path))
+        if given := settings.token_secrets_file:
+            self.authenticator.keyring = Watched([given], lambda: read_keyring(given))
+        elif settings.secrets_file:
+            self.authenticator.keyring = OwnSecrets(settings.secrets_file)
         if settings.operator_token:
             # A secret that is read from a file often ends in a line break.
             self.authenticator.operator_token = settings.operator_token.get_secret_value().strip()
 
     def attach(self, wiring: Wiring) -> None:
+        def show(subject: str, cause: str) -> None:
+            if cause and not self.authenticator.keyring:
+                cause += " This server takes such tokens once token_secrets_file is set."
+            wiring.engine.post(ProblemSeen(subject, cause))
+
         wiring.engine.listen(self._policy.scopes.hear)
         if self._is_closed:
-            self._refusals.listeners.append(lambda *seen: wiring.engine.post(ProblemSeen(*seen)))
+            self._refusals.listeners.append(show)
         for watched in (self.certificates, self.authenticator.keyring):
             if watched:
                 _follow(wiring, watched)
@@ -79,6 +86,11 @@ class Security:
             self.authenticator.accounts = ServiceAccounts(cluster, read_accounts(accounts))
         if self._is_closed and self._settings.cleartext != "off":
             self._policy.pods = PodAddresses(cluster)
+
+    def keep_secret(self, until_the_end: ExitStack) -> None:
+        """It may be deleted just before the server stops."""
+        if isinstance(keyring := self.authenticator.keyring, OwnSecrets):
+            until_the_end.callback(keyring.refresh)
 
     def announce(self, listeners: list[socket.socket], until_the_end: ExitStack) -> None:
         """To the commands of this user on this machine."""
@@ -111,7 +123,8 @@ class Security:
             speakers = "a job's pods may speak for it, and NodeD for its node"
             lines.append(f"on the cleartext gRPC port, {speakers}")
         if settings.cleartext != "off" and settings.trusted_callers:
-            lines.append(f"{settings.trusted_callers} may call all of MindCluster's methods there")
+            trusted = f"{settings.trusted_callers} may call all of MindCluster's methods"
+            lines.append(f"on the cleartext gRPC port, {trusted}")
         if self.certificates and not tokens.knows_every_role:
             lines.append(f"on the TLS gRPC port, {self._anyone(True)} may {everything}")
         return lines
