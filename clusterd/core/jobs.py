@@ -87,7 +87,10 @@ def _close_incident_if_over(cx: Context, job: Job, troubled: bool) -> None:
         return  # the client's report on the old pod may still come
     restarted = any(evidence.pod and not evidence.fault for evidence in incident.evidence)
     stood_still = replaced or restarted or incident.resumed or incident.action is not Action.NONE
-    if incident.action is Action.HOT_SWITCH and not incident.resumed:
+    if record.lost_unreported:
+        record.lost_unreported = False
+        casebook.conclude(cx, job, Outcome.UNKNOWN, lost_reports.UNREPORTED)
+    elif incident.action is Action.HOT_SWITCH and not incident.resumed:
         casebook.conclude(cx, job, Outcome.CANCELLED, "the job runs on where it is")
     elif not stood_still:
         nodes = (cx.world.nodes.get(evidence.node) for evidence in incident.evidence)

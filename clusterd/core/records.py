@@ -60,6 +60,7 @@ class JobRecord(State):
     whole_at: Instant | None = None  # since when this client has had all its pods, with no flow
     was_whole: bool = False  # and for long enough that the store knows those pods
     unheard_at: Instant = 0  # the end of a time in which it could not report
+    lost_unreported: bool = False  # a pod, under a TaskD that has started no recovery since
     restarted_in_place: dict[int, str] = {}  # by rank, the pods where this client restarted ranks
     mailbox: Mailbox = field(default_factory=Mailbox)
     signal_ids: int = 0

@@ -184,7 +184,10 @@ def test_a_hardware_fault_in_a_repair_sends_pre_exit_and_no_second_stop(story, j
     round_id = job.signals[0].id
     story.fault("node-2", "0")
     story.wait(1)
-    assert (job.heard(), job.phase) == (["pre-exit ranks=16 pods=2"], "repairing")
+    assert (job.heard(), job.phase) == (
+        ["global ranks=16-23", "pre-exit ranks=16 pods=2"],
+        "repairing",
+    )
     assert job.signals[-1].id != round_id
 
 

@@ -255,10 +255,10 @@ def test_a_pod_that_is_replaced_during_a_retry_is_still_the_one_that_is_meant():
     assert job.heard()[-1] == "global ranks=8-15"
 
 
-def test_after_ten_seconds_a_report_means_the_new_pod():
+def test_after_twenty_seconds_a_report_means_the_new_pod():
     job = Story().job(strategies="recover").connect()
     job.replace(1)
-    job.story.wait(10.1)
+    job.story.wait(20.1)
     job.report_fault(9)
     job.report_stop()
     assert job.heard()[-1] == "global ranks=8-15 pods=1"

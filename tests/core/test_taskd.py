@@ -149,6 +149,8 @@ def test_a_strategy_stays_the_latest_signal_for_two_of_the_slowest_looks(story):
     story.wait(2)
     assert job.heard() == []
     story.wait(1)
+    assert job.heard() == ["global ranks=16-23"]
+    story.wait(2)
     assert job.heard() == ["pre-exit ranks=16 pods=2"]
 
 
@@ -346,3 +348,39 @@ def test_a_restart_in_which_another_pod_was_lost_unheard_is_not_called_recovered
     job.replace(1)
     story.wait(80)
     assert (job.incident.outcome, job.incident.needs_person) == ("unknown", lost_reports.UNKNOWN)
+
+
+def evicted(story, for_a_fault=True):
+    job = story.job(pods=3, strategies="recover").connect()
+    story.wait(10)
+    if for_a_fault:
+        story.fault("node-1", "1")
+    job.replace(1)
+    return job
+
+
+def test_a_report_that_waits_for_missed_heartbeats_still_means_the_evicted_pod(story):
+    job = evicted(story)
+    story.wait(15)
+    job.report_fault(8, 9)
+    job.report_stop()
+    job.offer()
+    job.report_status()
+    assert job.heard()[1:] == ["global ranks=8-15", "recover ranks=8-15"]
+    assert [incident.outcome for incident in job.incidents] == ["recovered"]
+
+
+@pytest.mark.parametrize("for_a_fault", [True, False])
+def test_a_job_that_never_reports_the_loss_of_a_pod_is_not_known_to_train(story, for_a_fault):
+    job = evicted(story, for_a_fault)
+    story.wait(30)
+    assert (job.incident.outcome, job.incident.needs_person) == ("unknown", lost_reports.UNREPORTED)
+
+
+def test_a_job_that_restarts_as_a_whole_has_nothing_to_report(story):
+    job = evicted(story)
+    story.wait(5)
+    job.replace(0, "other")
+    job.connect()
+    story.wait(30)
+    assert job.incident.needs_person == ""

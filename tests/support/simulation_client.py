@@ -377,6 +377,11 @@ class Client:
         self.become("awaiting-global", PATIENCE)
 
     def _on_global(self, signal):
+        if self.order and self.order.strategy is S.RECOVER and self.state != "awaiting-global":
+            # In a repair it only notes the ranks. Just after one has failed, it gives up.
+            self.excused |= self.state == "awaiting-strategy"
+            if self.state != "awaiting-strategy":
+                return
         self._expect(signal, "awaiting-global")
         self.broken = dict(signal.ranks) | {
             rank: kind for rank, kind in self.broken.items() if rank not in dict(signal.ranks)

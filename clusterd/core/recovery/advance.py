@@ -64,6 +64,7 @@ def _follow_leader(cx: Context, job: Job) -> None:
         cancel(cx, job, "the leader's pod has ended or restarted, and its client with it")
         record.leader_doomed = record.whole_at = None
         record.restarted_in_place, record.unheard_at, record.was_whole = {}, 0, False
+        record.lost_unreported = False
     record.leader = leader
 
 
@@ -84,7 +85,7 @@ def advance(cx: Context, job: Job) -> None:
     if record.flow is None and not record.faults.reported:
         lost_reports.assume_fault_report(cx, job)
     if record.flow:
-        record.whole_at, record.was_whole = None, False
+        record.whole_at, record.was_whole, record.lost_unreported = None, False, False
         HANDLERS[record.flow.phase](cx, job, record.flow)
     elif record.faults.reported:
         stopping.begin(cx, job)

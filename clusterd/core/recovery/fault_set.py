@@ -189,6 +189,13 @@ def _may_end_ranks(recovery: Recovery) -> bool:
     )
 
 
+def _keep_from_saving(cx: Context, job: Job, recovery: Recovery, pods: set[int]) -> None:
+    """These pods may be evicted, and MindIO may pick any rank to save that it takes for sound."""
+    if pods and recovery.phase is Phase.REPAIRING and recovery.strategy is Strategy.RECOVER:
+        ranks = as_other(job.roster.expand(pods))
+        mailbox.tell(job, Signal(SignalKind.GLOBAL, mailbox.new_id(cx, job), ranks))
+
+
 def end_doomed_ranks(cx: Context, job: Job) -> None:
     """While idle, the client gets time to notice by itself. Then the ranks are ended for it."""
     faults, flow = job.record.faults, job.record.flow
@@ -198,6 +205,8 @@ def end_doomed_ranks(cx: Context, job: Job) -> None:
     if not faults.doomed or (waiting and not cx.reached(faults.first_at + cx.waits.pre_exit_wait)):
         return
     pods = tuple(sorted({rank // job.roster.ranks_per_pod for rank in faults.doomed}))
+    if job.has_taskd and isinstance(flow, Recovery):
+        _keep_from_saving(cx, job, flow, set(pods) - flow.dismissed)
     signal = Signal(SignalKind.PRE_EXIT, mailbox.new_id(cx, job), as_other(faults.doomed), pods)
     mailbox.tell(job, signal)
     faults.doomed = set()

@@ -19,6 +19,7 @@ LONGEST_SAVE = 180
 SELF_HELP = 27 * 60
 _STORED_AFTER = 5
 UNKNOWN = "its client's report was lost in a break in contact, so check that the job trains"
+UNREPORTED = "it lost a pod and its client never reported that, so check that the job trains"
 
 _ASSUMED = {
     Phase.STOPPING: "training is taken to have stopped",
@@ -127,6 +128,9 @@ def assume_fault_report(cx: Context, job: Job) -> None:
         text = f"{pods} failed, and the job could not report it while the server was away"
         casebook.witness(cx, job, Evidence(cx.now, text))
         record.faults.reported = True
+    record.lost_unreported |= record.was_whole and bool(lost)
+    if record.lost_unreported and job.is_running and not (lost or record.incident):
+        casebook.witness(cx, job, Evidence(cx.now, "a pod was replaced under the running job"))
     if was_away:
         record.whole_at, record.unheard_at = None, awake
     if record.whole_at is None and job.is_running and not (lost or record.faults.pods):
