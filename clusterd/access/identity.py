@@ -30,6 +30,10 @@ class UndecidedError(Exception):
     """The token cannot be checked now. The caller should try again."""
 
 
+def as_job_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9.-]+", "-", text).strip(".-")[:60] or "job"
+
+
 def read_accounts(text: str) -> dict[str, Role]:
     """From `ROLE=NAMESPACE/NAME,…`, where `*` may stand for a name or for every account."""
     accounts = {}

@@ -1,8 +1,8 @@
 """Which jobs a caller stands for, and whether there is room for a new node."""
 
-import re
 from collections import Counter
 
+from clusterd.access.identity import as_job_name
 from clusterd.bounds import MAX_NAME
 from clusterd.core.effects import Effect, JobChanged, JobForgotten, NodeChanged, NodeForgotten
 
@@ -12,8 +12,7 @@ _WHOLE_CLUSTER = "", "-1"
 
 def _listed_as(job_id: str) -> str:
     """The `namespace/name` that a job gets when its launchers announce it."""
-    name = re.sub(r"[^A-Za-z0-9.-]+", "-", job_id[:MAX_NAME]).strip(".-")[:60]
-    return f"default/{name or 'job'}"
+    return f"default/{as_job_name(job_id[:MAX_NAME])}"
 
 
 class Scopes:

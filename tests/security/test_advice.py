@@ -6,7 +6,7 @@ import grpc
 import httpx
 import pytest
 
-from clusterd.client.launch.plan import _as_name
+from clusterd.access.identity import as_job_name
 from clusterd.rpc.scopes import Scopes
 from clusterd.wire.agent_pb2 import AgentMessage
 from clusterd.wire.agent_pb2_grpc import NodeAgentsStub
@@ -86,4 +86,4 @@ async def test_a_token_may_name_a_job_as_it_will_be_listed(server, keys, name, r
 
 @pytest.mark.parametrize("job", ["llm", "_My run_7.", "x" * 100, "_"])
 def test_that_name_is_the_one_that_a_launcher_gives(job):
-    assert Scopes(has_platform=False).covers(f"default/{_as_name(job)}", job, or_service=False)
+    assert Scopes(has_platform=False).covers(f"default/{as_job_name(job)}", job, or_service=False)

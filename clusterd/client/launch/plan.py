@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from clusterd.access.identity import as_job_name
 from clusterd.client.channel import server_at
 from clusterd.client.launch.processes import How
 
@@ -218,10 +219,6 @@ def _routes(flags: Flags, ranks: int) -> tuple[Route, ...]:
     return tuple(routes)
 
 
-def _as_name(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9.-]+", "-", text).strip(".-")[:60] or "job"
-
-
 def make(flags: Flags, variables: Mapping[str, str]) -> Plan:
     how, server, (pods, rank) = _how(flags), _server(flags, variables), _place(flags, variables)
     job = variables.get("MINDX_TASK_ID", "").strip() or flags.job
@@ -234,13 +231,13 @@ def make(flags: Flags, variables: Mapping[str, str]) -> Plan:
         raise UsageError(f"{unknown[0]!r} is no strategy; there are {', '.join(STRATEGIES)}")
     visible = _visible_devices(variables)
     count = _ranks_per_pod(flags.nproc_per_node or variables.get("LOCAL_WORLD_SIZE", "1"), visible)
-    script = _as_name(Path(flags.command[0]).name.removesuffix(".py"))
+    script = as_job_name(Path(flags.command[0]).name.removesuffix(".py"))
     job = job or f"{script}-{uuid.uuid4().hex[:8]}"
     return Plan(
         flags,
         how,
         job,
-        _as_name(job),
+        as_job_name(job),
         server,
         flags.local_addr or (variables.get("POD_IP", "") if server else ""),
         pods,
