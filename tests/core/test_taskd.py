@@ -141,6 +141,8 @@ def test_pre_exit_does_not_take_the_place_of_an_unanswered_signal(story):
     job.report_fault(9)
     story.wait(20)
     assert job.heard() == ["stop ranks=9"]
+    job.report_stop()
+    assert job.heard() == ["global ranks=8-15 pods=1"]
 
 
 def test_a_strategy_stays_the_latest_signal_for_two_of_the_slowest_looks(story):

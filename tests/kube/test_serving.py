@@ -137,7 +137,6 @@ async def test_an_ascend_950_job_releases_no_memory_and_keeps_its_chips_names(pl
     await leader.fault(3)
     await leader.signal("stopTrain")
     await leader.stopped()
-    assert ranks(await leader.signal("preExitProcess")) == [3]
     assert ranks(await leader.signal("globalFault")) == [2, 3]
     assert plane.admin.get("ConfigMap", "cluster-system", "fault-job-info") is None
     await leader.close()

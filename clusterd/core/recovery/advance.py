@@ -95,5 +95,6 @@ def advance(cx: Context, job: Job) -> None:
         hot_switch.begin_if_due(cx, job)
     hot_switch.discard_latecomers(cx, job)
     lost_reports.forget_doubt(cx, job)
-    fault_set.end_doomed_ranks(cx, job)
+    if job.id not in cx.stale_jobs:  # the next look may tell their whole pod to exit
+        fault_set.end_doomed_ranks(cx, job)
     mailbox.deliver(cx, job)
