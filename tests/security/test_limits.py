@@ -89,8 +89,13 @@ async def test_a_flood_is_refused_and_starves_neither_others_nor_its_own_reports
         # Streams cost ten calls each, so these take all that it may have for the next 5 s.
         reopened = [start(noisy, "/job.Job/SubscribeJobSummarySignal", b"") for _ in range(100)]
         flood = [start(noisy, HEALTH, b"") for _ in range(20)]
-        assert await reopened[-1].code() is StatusCode.UNKNOWN
-        assert (await reopened[-1].details()).startswith("qps exceeded, method=/job.Job/")
+        # They arrive in any order, and a slow server earns room for some more meanwhile.
+        for call in reversed(reopened):
+            if (await call.details()).startswith("qps exceeded, method=/job.Job/"):
+                break
+        else:
+            pytest.fail("none was refused")
+        assert await call.code() is StatusCode.UNKNOWN
         assert await status(noisy, "/Recover/ReportProcessFault", b"") is StatusCode.OK
         ends = await asyncio.gather(*(status(quiet, HEALTH, b"") for _ in range(50)))
         assert set(ends) == {StatusCode.OK}
