@@ -112,6 +112,10 @@ class Job:
                 found.append(Trouble(pod, own + self.record.verdicts.get(uid, ())))
         return found
 
+    def told_pods(self) -> set[int]:
+        """The ranks of the pods that a signal has named a rank of."""
+        return {rank // self.roster.ranks_per_pod for rank in self.record.faults.told}
+
     def is_original(self, pod_rank: int) -> bool:
         """The faulty pod of that rank is still there: neither missing nor replaced."""
         present, faulty = self.roster.at(pod_rank), self.record.faults.pods.get(pod_rank)

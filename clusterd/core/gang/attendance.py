@@ -52,7 +52,7 @@ def _forget(cx: Context, job: Job) -> None:
 
 def _tries_again(cx: Context, job: Job, gang: Gang, launcher: Launcher) -> bool:
     """A new launcher of a job that has ended: its user or its controller tries again."""
-    over = job.record.ending is not None or gang.phase is GangPhase.DONE
+    over = size.is_over(job, gang)
     return over and not cx.config.controls_jobs and launcher.id != gang.seats.get(launcher.seat)
 
 

@@ -14,6 +14,10 @@ def agrees(gang: Gang, launcher: Launcher) -> bool:
     return (launcher.pods, launcher.ranks_per_pod) == (gang.pods, gang.ranks_per_pod)
 
 
+def is_over(job: Job, gang: Gang) -> bool:
+    return job.record.ending is not None or gang.phase is GangPhase.DONE
+
+
 def _on_the_platform(job: Job) -> range:
     """A pod without devices may or may not run a launcher, and one that has succeeded does not."""
     roster = job.roster
@@ -42,7 +46,6 @@ def objection(cx: Context, job: Job, gang: Gang | None, launcher: Launcher) -> s
         return f"the job has {pods}, but this launcher has --nnodes {launcher.pods}"
     if gang is None:
         return ""
-    is_over = job.record.ending is not None or gang.phase is GangPhase.DONE
-    if is_over or _is_in_use(cx, job, gang, launcher.seat):
+    if is_over(job, gang) or _is_in_use(cx, job, gang, launcher.seat):
         return f"the job's other launchers have {flags(gang)}"
     return ""

@@ -62,6 +62,6 @@ def scaled_in(cx: Context, job: Job, recovery: Recovery) -> None:
         cx.log(EntryKind.DECISION, "every replacement is there, so the job scales out again", job)
         recovery.strategy = Strategy.SCALE_OUT
         ranks = fault_set.as_other(faults.told)
-        pods = tuple(sorted({rank // job.roster.ranks_per_pod for rank in faults.told}))
+        pods = tuple(sorted(job.told_pods()))
         steps.enter(cx, job, recovery, Phase.REPAIRING)
         mailbox.ask(job, Signal(SignalKind.STRATEGY, recovery.id, ranks, pods, Strategy.SCALE_OUT))

@@ -27,24 +27,20 @@ _ASSUMED = {
 }
 
 
-def _patience_is_over(cx: Context, job: Job, recovery: Recovery) -> bool:
-    return cx.now > recovery.entered + steps.client_patience(job)
-
-
 def assume_answer(cx: Context, job: Job, recovery: Recovery) -> Answer | None:
     """For a stop or a global fault signal that is still unanswered after it was repeated."""
     box = job.record.mailbox
     if not job.has_taskd or recovery.resumed is None or job.stream is None:
         return None
     asked = cx.now if box.question in box.queue else max(recovery.resumed, box.last_at)
-    # A repeat and its wait would use up what is left of MindIO's patience.
     left = recovery.entered + steps.client_patience(job) - cx.now
+    # A repeat and its wait would use up what is left of MindIO's patience.
     is_urgent = box.question_written and box.question in box.queue and 0 < left < ANSWER_WAIT + 2
     if not is_urgent and not cx.reached(asked + ANSWER_WAIT):
         return None
     text = f"a report was probably lost in a break in contact, so {_ASSUMED[recovery.phase]}"
     offers = {Strategy.RECOVER if s is Strategy.IN_PLACE else s for s in recovery.configured}
-    if recovery.phase is Phase.DECIDING and _patience_is_over(cx, job, recovery):
+    if recovery.phase is Phase.DECIDING and left < 0:
         # It has probably given up. Only a save would show soon that it has not.
         text, offers = f"{text} only if they end in a restart", offers & {Strategy.DUMP}
     cx.log(EntryKind.DECISION, text, job)
@@ -108,8 +104,7 @@ def _lost_pods(job: Job) -> set[int]:
 
 def may_have_failed_again(cx: Context, job: Job, recovery: Recovery) -> bool:
     """Whether a pod that no exit has named was lost, and we have been away since the exit."""
-    told = {rank // job.roster.ranks_per_pod for rank in job.record.faults.told}
-    named = told | job.record.restarted_in_place.keys()
+    named = job.told_pods() | job.record.restarted_in_place.keys()
     was_away = recovery.exit_at is not None and recovery.exit_at < cx.world.awake_since
     return job.has_taskd and was_away and bool(_lost_pods(job) - named)
 

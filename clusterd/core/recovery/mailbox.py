@@ -95,7 +95,7 @@ def forget_client(job: Job) -> None:
     set_release(job, None)
 
 
-def _can_take_orders(job: Job, pod_rank: int) -> bool:
+def can_take_orders(job: Job, pod_rank: int) -> bool:
     """TaskD tries an order for 12 s by pod rank, so one for a pod that has ended hits the next."""
     pod = job.roster.at(pod_rank)
     return job.is_original(pod_rank) and pod is not None and (pod.is_live or not job.has_taskd)
@@ -110,7 +110,7 @@ def _as_of_now(job: Job, signal: Signal) -> Signal | None:
         pods = tuple(rank for rank in signal.pods if not _is_replaced(job, rank))
         return replace(signal, pods=pods) if pods else Signal(SignalKind.KILL, signal.id)
     spared = flow.dismissed if pre_exit and isinstance(flow, Recovery) else ()
-    pods = tuple(r for r in signal.pods if r not in spared and _can_take_orders(job, r))
+    pods = tuple(r for r in signal.pods if r not in spared and can_take_orders(job, r))
     return None if pre_exit and not pods else replace(signal, pods=pods)
 
 

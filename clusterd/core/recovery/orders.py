@@ -101,8 +101,7 @@ def _send_exit(cx: Context, job: Job, recovery: Recovery, signal: Signal, phase:
     mailbox.tell(job, signal)
     recovery.exit_at = cx.now
     recovery.exit_may_recur = job.has_taskd and not all(
-        (pod := job.roster.at(rank)) and pod.is_live and job.is_original(rank)
-        for rank in fault_set.at_fault(job)
+        mailbox.can_take_orders(job, rank) for rank in fault_set.at_fault(job)
     )
 
 

@@ -79,8 +79,7 @@ def make(cx: Context, job: Job, recovery: Recovery) -> Plan | None:
 
 def why_outdated(job: Job, recovery: Recovery) -> str:
     """A pod that fails after the plan went out has been told neither to stay nor to leave."""
-    faults, per_pod = job.record.faults, job.roster.ranks_per_pod
-    late = faults.pods.keys() - {rank // per_pod for rank in faults.told}
+    late = job.record.faults.pods.keys() - job.told_pods()
     late |= {rank for rank in recovery.staying if not _can_stay(job, recovery, rank)}
     return f"{name_pods(job, late)} failed after the plan was made" if late else ""
 

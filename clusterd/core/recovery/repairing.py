@@ -204,9 +204,12 @@ def _has_restarted(job: Job) -> bool:
     return all(now and (now.uid, now.restarts) != (was.uid, was.restarts) for now, was in pods)
 
 
+def _exit_is_queued(job: Job) -> bool:
+    return any(signal.strategy is Strategy.EXIT for signal in job.record.mailbox.queue)
+
+
 def _abort_if_exit_is_stale(cx: Context, job: Job, recovery: Recovery) -> bool:
-    is_unsent = any(signal.strategy is Strategy.EXIT for signal in job.record.mailbox.queue)
-    if not (job.has_taskd and is_unsent and job.record.mailbox.ending is None):
+    if not (job.has_taskd and _exit_is_queued(job) and job.record.mailbox.ending is None):
         return False
     patience = steps.client_patience(job)
     if is_stale := cx.overdue((recovery.exit_at or 0) + 2 * patience):
@@ -242,9 +245,8 @@ def _widen(cx: Context, job: Job, recovery: Recovery, why: str) -> None:
 
 
 def _exit_is_on_its_way(job: Job) -> bool:
-    box = job.record.mailbox
-    may_be_lost = box.ending is not None and job.stream is None
-    return may_be_lost or any(signal.strategy is Strategy.EXIT for signal in box.queue)
+    may_be_lost = job.record.mailbox.ending is not None and job.stream is None
+    return may_be_lost or _exit_is_queued(job)
 
 
 def _exit_is_over(cx: Context, job: Job, recovery: Recovery) -> bool:

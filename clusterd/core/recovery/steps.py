@@ -88,7 +88,7 @@ def finish(cx: Context, job: Job, *, restart: bool = False, kept: Set[int] = fro
     # A hardware fault that no signal has named was not dealt with, and counts as new.
     told, faulty = record.faults.told, {pod.uid for pod in record.faults.pods.values()}
     record.seen_hardware = {s for s in record.seen_hardware if s[0] in faulty and s[1] in told}
-    for rank in {rank // job.roster.ranks_per_pod for rank in told} - kept:
+    for rank in job.told_pods() - kept:
         job.roster.forget_predecessor(rank)
     record.faults = FaultSet()
     go_idle(cx, job, restart=restart)
