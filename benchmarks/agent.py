@@ -21,18 +21,18 @@ from pathlib import Path
 
 import psutil
 
-from clusterd.core.config import Config, Rescheduling
-from clusterd.core.effects import DeletePod, Effect, NodeChanged
-from clusterd.core.events import JobSeen, NodeSeen, PodSeen, Synced
-from clusterd.core.nodes import AgentState, NodeFacts
-from clusterd.core.pods import JobSpec, Pod, PodPhase
-from clusterd.core.policy import Eviction, Policy
+from clusterd.core.model.config import Config, Rescheduling
+from clusterd.core.model.effects import DeletePod, Effect, NodeChanged
+from clusterd.core.model.events import JobSeen, NodeSeen, PodSeen, Synced
+from clusterd.core.model.nodes import AgentState, NodeFacts
+from clusterd.core.model.pods import JobSpec, Pod, PodPhase
+from clusterd.core.model.policy import Eviction, Policy
 from clusterd.engine.loop import Engine
 from clusterd.noded.agent import FIRST_VIRTUAL_BUS
 from clusterd.rpc.agents import AgentService
 from clusterd.rpc.server import make_server
 from clusterd.store.database import open_database
-from clusterd.store.ledger import SqlLedger
+from clusterd.store.sql import SqlStore
 
 HEARTBEAT = 7
 NODE = "node-0"
@@ -41,7 +41,7 @@ NODE = "node-0"
 @asynccontextmanager
 async def server(folder: Path) -> AsyncIterator[tuple[Engine, str]]:
     with open_database(f"sqlite:///{folder}/clusterd.db") as database:
-        engine = Engine(Config(rescheduling=Rescheduling.ON), SqlLedger(database))
+        engine = Engine(Config(rescheduling=Rescheduling.ON), SqlStore(database))
         listener = make_server()
         AgentService(engine, HEARTBEAT).add_to(listener)
         port = listener.add_insecure_port("127.0.0.1:0")

@@ -25,8 +25,8 @@ import psutil
 from benchmarks.scale import frames
 from benchmarks.scale.remote import Remote
 from benchmarks.signals import percentiles
-from clusterd.core.effects import IncidentChanged
-from clusterd.core.policy import Policy, Strategy
+from clusterd.core.model.effects import IncidentChanged
+from clusterd.core.model.policy import Policy, Strategy
 from clusterd.wire.launch_pb2 import LauncherMessage, LauncherOrders, LauncherStatus
 from tests.support.server import Server
 
@@ -39,10 +39,10 @@ _HEARTBEAT = frames.framed(LauncherMessage())
 class Launcher:
     """Keeps the real launcher's timing."""
 
-    def __init__(self, job, seat):
+    def __init__(self, job, pod_rank):
         self.generation, self.stream, self.states = 0, None, []
-        self._job, self._seat, self._id = job, seat, uuid.uuid4().hex
-        self._address = str(job.first_address + seat)
+        self._job, self._admit, self._id = job, pod_rank, uuid.uuid4().hex
+        self._address = str(job.first_address + pod_rank)
         self._timer = None
         self.task = asyncio.create_task(self._attend())
 
@@ -71,11 +71,11 @@ class Launcher:
             "job": self._job.name,
             "job_name": self._job.name,
             "launcher": self._id,
-            "pod_rank": self._seat,
+            "pod_rank": self._admit,
             "pods": self._job.pods,
             "ranks_per_pod": RANKS,
             "address": self._address,
-            "node": f"{self._job.name}-n{self._seat}",
+            "node": f"{self._job.name}-n{self._admit}",
         }
         self._stated = self.states
         return _OPENING + frames.framed(LauncherMessage(identity=identity, status=self._status()))
@@ -115,7 +115,7 @@ class Launcher:
             job.killed.update(orders.replace)
             self.states = [
                 "stopped" if number in orders.replace else state.replace("training", "parked")
-                for number, state in enumerate(self.states, self._seat * RANKS)
+                for number, state in enumerate(self.states, self._admit * RANKS)
             ]
         self.state()
 
@@ -140,7 +140,7 @@ class Job:
             self._whole.set()
 
     def launch(self):
-        self._launchers = [Launcher(self, seat) for seat in range(self.pods)]
+        self._launchers = [Launcher(self, pod_rank) for pod_rank in range(self.pods)]
 
     def kill_a_rank(self):
         self._whole.clear()

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from clusterd.client import Client
-from clusterd.core.policy import Policy, Strategy
+from clusterd.core.model.policy import Policy, Strategy
 from tests.support import postgres
 from tests.support.server import Server
 from tests.support.waiting import until

@@ -4,9 +4,9 @@ import json
 
 import msgspec
 
-from clusterd.manifest.kinds import KINDS
 from clusterd.noded.config import Config
 from clusterd.settings.model import NAMES
+from clusterd.workloads.kinds import KINDS
 from tests.support import chart
 
 SCHEMA = chart.CHART / "values.schema.json"
@@ -34,7 +34,7 @@ def schema():
 
 def job_kinds():
     """The role's rules for the kinds of job. MindCluster's are also fetched, to be linted."""
-    lines = ["# The kinds of job, from clusterd/manifest/kinds by `make manifests`."]
+    lines = ["# The kinds of job, from clusterd/workloads/kinds by `make manifests`."]
     for kind in KINDS:
         lines += [
             f"- apiGroups: [{json.dumps(kind.resource.group)}]",

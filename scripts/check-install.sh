@@ -14,7 +14,7 @@ unset PYTHONPATH PYTHONDONTWRITEBYTECODE
 # Between them they use every dependency. The slowest come first.
 slice=(
   tests/web/test_api.py
-  tests/kube/test_serving.py::test_a_platform_drives_a_recovery
+  tests/platforms/kubernetes/test_serving.py::test_a_platform_drives_a_recovery
   tests/cli/test_serve.py::test_health_reflection_and_liveness_over_ipv6
   tests/cli/test_serve.py::test_a_frozen_agent_is_unknown_and_its_fault_reaches_the_status_view
   tests/cli/test_serve.py::test_nothing_is_acknowledged_while_postgres_is_away
@@ -24,7 +24,7 @@ slice=(
   tests/security/test_own_machine.py
   tests/cli/test_lint.py
   tests/diagnosis/test_command.py
-  tests/kube/test_credentials.py
+  tests/platforms/kubernetes/test_credentials.py
   tests/store/test_formats.py
 )
 with_torch=tests/client/test_training.py::test_the_last_checkpoint_is_saved_though_rank_0_dies_at_the_very_end

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from clusterd.core.flows import NEXT, Phase
+from clusterd.drivers.mindcluster.state import NEXT, Phase
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference" / "recovery.md"
 

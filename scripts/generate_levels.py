@@ -6,7 +6,7 @@ import textwrap
 from collections import defaultdict
 from pathlib import Path
 
-from clusterd.core.faults import Level
+from clusterd.core.model.faults import Level
 
 HEADER = """\
 # Default level of each vendor code. Written by scripts/generate_levels.py; do not edit.

@@ -76,8 +76,8 @@ def test_the_probe_raises_its_fault_at_the_level_that_a_site_gives_it(python, tm
 
 def test_the_fault_rule_evicts_a_pod_whose_own_device_is_sound(python):
     story = """
-from clusterd.core.config import Rescheduling
-from clusterd.core.policy import Eviction
+from clusterd.core.model.config import Rescheduling
+from clusterd.core.model.policy import Eviction
 from tests.support.story import Story
 
 story = Story(rescheduling=Rescheduling.ON)
@@ -101,7 +101,7 @@ def test_the_job_kind_is_watched_and_granted(python):
     script = """
 import sys, msgspec
 from unittest.mock import Mock
-from clusterd.kube.cluster import Cluster
+from clusterd.platforms.kubernetes.cluster import Cluster
 from deploy import render
 
 [kind] = [one for one in Cluster(Mock(), Mock(), 1).kinds if one.resource.kind == "JAXJob"]

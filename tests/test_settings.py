@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from clusterd import settings
 from clusterd.cli.app import app
-from clusterd.core.config import NodeCount, Rescheduling, Waits
+from clusterd.core.model.config import NodeCount, Rescheduling, Waits
 from clusterd.settings.profiles import TUNED
 
 

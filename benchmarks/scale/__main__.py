@@ -14,7 +14,7 @@ import time
 
 from benchmarks.scale import rows
 from benchmarks.scale.rig import assembled
-from clusterd.core.config import Waits
+from clusterd.core.model.config import Waits
 from tests.support.waiting import until
 
 

@@ -9,13 +9,13 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from clusterd.access.identity import Role
-from clusterd.manifest.lint.findings import Level
-from clusterd.manifest.lint.report import Outlook
-from clusterd.manifest.variables import Problem
+from clusterd.lint.findings import Level
+from clusterd.lint.report import Outlook
 from clusterd.mindcluster.hccl.table import Form
 from clusterd.replay.simulation import Outcome
 from clusterd.replay.totals import Totals
 from clusterd.times import moment
+from clusterd.workloads.variables import Problem
 
 if TYPE_CHECKING:
     from clusterd.store.history import Record

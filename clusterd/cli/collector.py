@@ -11,7 +11,7 @@ import sys
 import time
 
 from clusterd.cli import allocator
-from clusterd.core.effects import CaughtUp, Effect
+from clusterd.core.model.effects import CaughtUp, Effect
 
 PAUSE = 0.002  # for young objects. More often than need be, and more of their cycles would grow old
 SHORTEST_PERIOD, LONGEST_PERIOD = 0.05, 0.5

@@ -8,7 +8,7 @@ import socket
 import grpc
 
 from clusterd.access.addresses import is_loopback
-from clusterd.access.door import MAX_CONNECTIONS as HTTP_CONNECTIONS
+from clusterd.access.http_auth import MAX_CONNECTIONS as HTTP_CONNECTIONS
 from clusterd.cli import connections
 from clusterd.cli.wiring import StartError
 from clusterd.cli.wiring.security import Security

@@ -8,8 +8,8 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 from clusterd.cli.wiring import StartError
-from clusterd.core.effects import Effect, Journaled
-from clusterd.core.incidents import EntryKind
+from clusterd.core.model.effects import Effect, Journaled
+from clusterd.core.model.incidents import EntryKind
 from clusterd.settings import Settings
 
 ROTATE_AT = 20 * 1024 * 1024

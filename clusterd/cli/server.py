@@ -19,7 +19,7 @@ from clusterd.cli.listeners import Listeners
 from clusterd.cli.wiring import StartError, Wiring, Work, database_files, retention, services, web
 from clusterd.cli.wiring.liveness import serve_liveness
 from clusterd.cli.wiring.security import Security
-from clusterd.core.events import Synced
+from clusterd.core.model.events import Synced
 from clusterd.engine import relay
 from clusterd.engine.leadership import Leadership
 from clusterd.engine.loop import Engine
@@ -31,8 +31,8 @@ from clusterd.rpc.standby import StandbyGate
 from clusterd.settings import Settings
 from clusterd.store import ownership
 from clusterd.store.database import describe, open_database
-from clusterd.store.ledger import SqlLedger
 from clusterd.store.replicas import SqlLease, SqlTray
+from clusterd.store.sql import SqlStore
 from clusterd.wire.recover_pb2_grpc import add_RecoverServicer_to_server
 
 log = logging.getLogger(__name__)
@@ -75,15 +75,15 @@ class _Server:
             holder = f"{socket.gethostname()} {self._listeners.grpc_endpoint}"
             lease, tray = SqlLease(database, holder, settings.lease), SqlTray(database)
         self.leadership = Leadership(lease)
-        ledger = SqlLedger(database, lease.fence if lease else None)
-        self._engine = Engine(settings.core_config(), ledger, None, self.leadership, tray)
+        store = SqlStore(database, lease.fence if lease else None)
+        self._engine = Engine(settings.core_config(), store, None, self.leadership, tray)
         self._leader_work: list[Work] = [relay.serve(tray, self._engine)] if tray else []
         self._wiring = Wiring(
             self._engine,
             settings,
             self._listeners.grpc,
             self._leader_work.append,
-            ledger.is_new(),
+            store.is_new(),
             self.leadership,
         )
         self._tasks: list[asyncio.Task[Any]] = []

@@ -8,8 +8,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from clusterd.core.faults import Fault, Level, Part
-from clusterd.core.values import Value
+from clusterd.core.model.faults import Fault, Level, Part
+from clusterd.core.model.values import Value
 
 NVSWITCH = "NVSwitch"  # the host component whose codes are SXids
 

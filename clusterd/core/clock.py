@@ -8,12 +8,12 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clusterd.core import casebook
+from clusterd.core import incident_log
 from clusterd.core.context import Context
-from clusterd.core.health.history import spans
-from clusterd.core.incidents import EntryKind
+from clusterd.core.model.incidents import EntryKind
+from clusterd.core.model.values import Instant, Value
+from clusterd.core.nodes.history import spans
 from clusterd.core.prose import duration
-from clusterd.core.values import Instant, Value
 
 LEAST_STEP = 1  # a smaller difference from the system clock is left alone
 
@@ -66,18 +66,18 @@ def shift(cx: Context, step: float) -> None:
         for predecessor in roster.predecessors.values():
             _shifted(predecessor, type(predecessor), step)
     for node in world.nodes.values():
-        cx.node(node.name)
+        cx.enqueue_node(node.name)
         if node.view and (node.view.findings or node.view.quarantine):
             cx.changes.spans |= spans(node, node.view.findings)
             cx.changes.nodes[node.name] = node.view
             cx.changes.evidence.add(node.name)
     for job in world.jobs.values():
-        cx.touch(job)
+        cx.enqueue(job)
     for incident in list(world.incidents.values()):
-        casebook.save(cx, incident)
-    cx.later_writes = sorted((due + step, key) for due, key in cx.later_writes)
-    cx.changes.memories |= world.absent
-    cx.changes.owed |= world.owed
+        incident_log.save(cx, incident)
+    cx.delayed_writes = sorted((due + step, key) for due, key in cx.delayed_writes)
+    cx.changes.node_records |= world.absent
+    cx.changes.pending_writes |= world.pending_writes
     cx.changes.cluster = world.cluster
     way = "forward" if step > 0 else "back"
     cx.log(EntryKind.OPERATOR, f"the server's clock was set {way} by {duration(abs(step))}")

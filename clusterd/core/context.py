@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from clusterd.core.config import Config, Waits
-from clusterd.core.effects import Effect, Journaled, Write
-from clusterd.core.incidents import Entry, EntryKind
-from clusterd.core.records import Changes, ClusterRecord, Owed
-from clusterd.core.state import Job, Node, World
+from clusterd.core.model.config import Config, Waits
+from clusterd.core.model.effects import Effect, Journaled, Write
+from clusterd.core.model.incidents import Entry, EntryKind
+from clusterd.core.model.records import Changes, ClusterRecord, PendingWrite
+from clusterd.core.model.state import Job, Node, World
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -23,10 +23,10 @@ class Context:
         self.now = now
         self.changes = Changes()
         self.effects: list[Effect] = []
-        self.stale_nodes: dict[str, Node] = {}
-        self.stale_jobs: dict[str, Job] = {}
+        self.dirty_nodes: dict[str, Node] = {}
+        self.dirty_jobs: dict[str, Job] = {}
         self.wake_at = math.inf  # for the node or job that is being looked at
-        self.later_writes: list[tuple[float, str]] = []  # a heap
+        self.delayed_writes: list[tuple[float, str]] = []  # a heap
         self.undo: list[Callable[[], object]] | None = None  # within a savepoint
 
     @property
@@ -46,28 +46,28 @@ class Context:
             return False
         return self.reached(max(deadline, self.world.awake_since + self.waits.client_return_wait))
 
-    def node(self, name: str) -> Node:
+    def enqueue_node(self, name: str) -> Node:
         """The node, made if need be, and due for another look."""
         node = self.world.nodes.get(name)
         if node is None:
             node = self.world.nodes[name] = Node(name)
-            if memory := self.world.absent.pop(name, None):
-                node.memory, node.stored_memory = memory, -1  # no digest, so it is stored afresh
-        self.stale_nodes[name] = node
+            if record := self.world.absent.pop(name, None):
+                node.record, node.stored_record = record, -1  # no digest, so it is stored afresh
+        self.dirty_nodes[name] = node
         return node
 
-    def touch(self, job: Job) -> None:
-        self.stale_jobs[job.id] = job
+    def enqueue(self, job: Job) -> None:
+        self.dirty_jobs[job.id] = job
 
-    def touch_jobs_on(self, node: Node) -> None:
+    def enqueue_jobs_on(self, node: Node) -> None:
         for pod in node.pods.values():
             if job := self.world.jobs.get(pod.job):
-                self.touch(job)
+                self.enqueue(job)
 
-    def touch_troubled_nodes(self, job: Job) -> None:
+    def enqueue_faulty_nodes(self, job: Job) -> None:
         """For when the job changes in a way that the fault rules depend on."""
-        for trouble in job.troubles.values():
-            self.node(trouble.pod.node)
+        for affected in job.pod_faults.values():
+            self.enqueue_node(affected.pod.node)
 
     def put(self, table: dict[K, V], key: K, value: V) -> None:
         """Changes a table that all nodes and jobs share, so that a savepoint can undo it."""
@@ -88,14 +88,14 @@ class Context:
         self.world.cluster = self.changes.cluster = cluster
 
     def write(self, write: Write, delay: float = 0) -> None:
-        if not self.config.has_platform:
+        if not self.config.platform.runs_pods:
             return
-        owed = Owed(write, self.now + delay)
-        self.put(self.world.owed, write.key, owed)
-        self.put(self.changes.owed, write.key, owed)
+        pending = PendingWrite(write, self.now + delay)
+        self.put(self.world.pending_writes, write.key, pending)
+        self.put(self.changes.pending_writes, write.key, pending)
         self.changes.urgent = True
         if delay:
-            heapq.heappush(self.later_writes, (owed.due, write.key))
+            heapq.heappush(self.delayed_writes, (pending.due, write.key))
         else:
             self.effects.append(write)
 

@@ -6,16 +6,18 @@ from dataclasses import dataclass
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from clusterd.core import casebook, events, observations
+from clusterd.core import incident_log, observations
 from clusterd.core.context import Context
-from clusterd.core.faults import Health
-from clusterd.core.flows import Phase
-from clusterd.core.incidents import Evidence
-from clusterd.core.nodes import NodeMemory, NodeView
-from clusterd.core.records import JobRecord
-from clusterd.core.recovery import mailbox, steps
-from clusterd.core.safety import limits, quarantine
-from clusterd.core.state import Job, Node
+from clusterd.core.model import events
+from clusterd.core.model.faults import Health
+from clusterd.core.model.incidents import Evidence
+from clusterd.core.model.nodes import NodeRecord, NodeView
+from clusterd.core.model.records import JobRecord
+from clusterd.core.model.state import Job, Node
+from clusterd.core.nodes import lifecycle
+from clusterd.core.safety import limits
+from clusterd.drivers.mindcluster import mailbox, steps
+from clusterd.drivers.mindcluster.state import Phase
 
 FIRST_RETRY, LONGEST_RETRY = 0.1, 60
 TOLERATED = 3  # failures in a row; then people are told
@@ -23,13 +25,13 @@ TEXT = "the server keeps hitting an error of its own; its log has the details"
 
 
 def _save_node(cx: Context, node: Node) -> Callable[[], None]:
-    memory, view = msgpack.encode(node.memory), node.view
+    record, view = msgpack.encode(node.record), node.view
     agent, refusal, recurrences = node.agent, node.refusal, node.recurrences
 
     def restore() -> None:
-        node.memory, node.view = msgpack.decode(memory, type=NodeMemory), view
+        node.record, node.view = msgpack.decode(record, type=NodeRecord), view
         node.agent, node.refusal, node.recurrences = agent, refusal, recurrences
-        quarantine.index(cx, node)
+        lifecycle.index(cx, node)
 
     return restore
 
@@ -40,21 +42,29 @@ def without_seats(record: JobRecord) -> JobRecord:
     No look changes one in place. `members` changes only with the generation. The other two are
     stored with the job's next change, since a launcher that returns says again where it sits.
     """
-    gang = record.gang
-    return replace(record, gang=replace(gang, seats={}, retired=[], members={})) if gang else record
+    group = record.group
+    return (
+        replace(record, group=replace(group, launcher_ids={}, retired=[], members={}))
+        if group
+        else record
+    )
 
 
 def _save_job(job: Job) -> Callable[[], None]:
-    record, orders, gang = msgpack.encode(without_seats(job.record)), job.orders, job.record.gang
-    tables = (gang.seats, gang.retired, gang.members) if gang else None
+    record, orders, group = msgpack.encode(without_seats(job.record)), job.orders, job.record.group
+    tables = (group.launcher_ids, group.retired, group.members) if group else None
     diagnoses, predecessors = job.diagnoses.copy(), job.roster.predecessors.copy()
     discarded = job.discarded
 
     def restore() -> None:
         job.record, job.orders = msgpack.decode(record, type=JobRecord), orders
-        if tables and (restored := job.record.gang):
-            restored.seats, restored.retired, restored.members = tables
-        job.diagnoses, job.roster.predecessors, job.witnessed = diagnoses, predecessors, set()
+        if tables and (restored := job.record.group):
+            restored.launcher_ids, restored.retired, restored.members = tables
+        job.diagnoses, job.roster.predecessors, job.attached_evidence = (
+            diagnoses,
+            predecessors,
+            set(),
+        )
         job.discarded = discarded
 
     return restore
@@ -116,13 +126,13 @@ def _escalate_job(cx: Context, job: Job) -> None:
     if job.record.ending:
         return
     if job.record.incident is None:
-        casebook.witness(cx, job, Evidence(cx.now, TEXT))
+        incident_log.attach_evidence(cx, job, Evidence(cx.now, TEXT))
     flow = job.record.flow
     is_stopped = flow and flow.phase is not Phase.SCALED_IN and not limits.why_paused(cx)
     if flow and is_stopped and steps.report_overdue(cx, flow):
         steps.abort(cx, job, flow, "the server kept hitting an error of its own")
-        cx.stale_jobs.pop(job.id, None)
-    casebook.ask_for_person(cx, job, TEXT)
+        cx.dirty_jobs.pop(job.id, None)
+    incident_log.ask_for_person(cx, job, TEXT)
     if job.record.flow is None:
         mailbox.deliver(cx, job)
 
@@ -130,6 +140,6 @@ def _escalate_job(cx: Context, job: Job) -> None:
 def forgive(cx: Context, subject: Node | Job) -> None:
     subject.failures = 0
     _problem(cx, subject, "")
-    incident = casebook.incident_of(cx, subject) if isinstance(subject, Job) else None
+    incident = incident_log.incident_of(cx, subject) if isinstance(subject, Job) else None
     if incident and incident.needs_person == TEXT:
-        casebook.amend(cx, incident.id, needs_person="")
+        incident_log.amend(cx, incident.id, needs_person="")

@@ -2,23 +2,27 @@
 
 from msgspec.structs import replace
 
-from clusterd.core import absence, casebook, events, jobs
+from clusterd.core import incident_log
 from clusterd.core.context import Context
-from clusterd.core.effects import DeletePod, JobChanged, JobForgotten, ReleaseMemory, RestartFile
-from clusterd.core.faults import AGENT
-from clusterd.core.flows import Phase, Recovery, Upkeep
 from clusterd.core.health import presence, repeats
-from clusterd.core.health.assess import set_trouble
-from clusterd.core.incidents import EntryKind, Outcome
-from clusterd.core.nodes import AgentState
-from clusterd.core.pods import Pod, PodPhase
-from clusterd.core.records import JobRecord, Problem, StoredJob
-from clusterd.core.recovery import requests, steps, super_pod, upkeep
-from clusterd.core.rescheduling import refused
-from clusterd.core.roster import Roster
+from clusterd.core.jobs import reconcile
+from clusterd.core.jobs.rescheduling import refused
+from clusterd.core.model import events
+from clusterd.core.model.effects import DeletePod, JobChanged, JobForgotten, RestartFile
+from clusterd.core.model.faults import AGENT
+from clusterd.core.model.incidents import EntryKind, Outcome
+from clusterd.core.model.nodes import AgentState
+from clusterd.core.model.pods import Pod, PodPhase
+from clusterd.core.model.records import JobRecord, Problem, StoredJob
+from clusterd.core.model.roster import Roster
+from clusterd.core.model.state import Job
+from clusterd.core.model.views import JobStatus
+from clusterd.core.nodes import absence
+from clusterd.core.nodes.reconcile import set_pod_faults
 from clusterd.core.safety import limits
-from clusterd.core.state import Job
-from clusterd.core.views import JobStatus
+from clusterd.drivers.mindcluster import maintenance, messages, requests, steps, super_pod
+from clusterd.drivers.mindcluster.messages import ReleaseMemory
+from clusterd.drivers.mindcluster.state import MaintenanceFlow, Phase, Recovery
 
 MAX_PROBLEMS = 1000
 
@@ -28,15 +32,15 @@ def _confirm(cx: Context, *key: str) -> None:
         cx.world.unconfirmed.discard(key)
 
 
-def _touch_if_synced(cx: Context, job: Job) -> None:
+def _enqueue_if_synced(cx: Context, job: Job) -> None:
     """Until then it would be stored again with each pod. `Synced` touches every job."""
     if cx.world.synced:
-        cx.touch(job)
+        cx.enqueue(job)
 
 
 def node_seen(cx: Context, event: events.NodeSeen) -> None:
     _confirm(cx, "node", event.name)
-    node = cx.node(event.name)
+    node = cx.enqueue_node(event.name)
     absence.end(cx, node, event.facts)
     node.facts, node.gone = event.facts, False
     node.has_joined |= event.facts.ready
@@ -47,7 +51,7 @@ def node_seen(cx: Context, event: events.NodeSeen) -> None:
 
 def node_gone(cx: Context, event: events.NodeGone) -> None:
     if event.name in cx.world.nodes:
-        node = cx.node(event.name)
+        node = cx.enqueue_node(event.name)
         absence.begin(cx, node)
         node.facts, node.gone, node.agent = None, True, AgentState.ABSENT
         node.reports.pop(AGENT, None)
@@ -57,9 +61,9 @@ def node_gone(cx: Context, event: events.NodeGone) -> None:
 def faults_reported(cx: Context, event: events.FaultsReported) -> None:
     _confirm(cx, "report", event.node, event.source)
     if event.report is not None:
-        cx.node(event.node).reports[event.source] = event.report
+        cx.enqueue_node(event.node).reports[event.source] = event.report
     elif event.node in cx.world.nodes:
-        cx.node(event.node).reports.pop(event.source, None)
+        cx.enqueue_node(event.node).reports.pop(event.source, None)
 
 
 def report_unreadable(cx: Context, event: events.ReportUnreadable) -> None:
@@ -67,13 +71,13 @@ def report_unreadable(cx: Context, event: events.ReportUnreadable) -> None:
 
 
 def agent_reported(cx: Context, event: events.AgentReported) -> None:
-    node = cx.node(event.node)
+    node = cx.enqueue_node(event.node)
     node.reports[AGENT], node.agent_origin = event.report, event.origin
-    if not cx.config.has_platform:
-        node.memory.absence = None
+    if not cx.config.platform.runs_pods:
+        node.record.absence = None
     if event.answers and event.answers == node.reading_serial:
         node.read_at = node.reading_asked
-        cx.touch_jobs_on(node)
+        cx.enqueue_jobs_on(node)
     presence.hear(cx, node)
 
 
@@ -92,11 +96,11 @@ def job_seen(cx: Context, event: events.JobSeen) -> None:
         job = world.jobs[spec.id] = Job(JobRecord(spec, cx.now), roster)
         for pod in roster.pods.values():
             if pod.node:
-                cx.node(pod.node)
+                cx.enqueue_node(pod.node)
     elif (spec.policy, spec.other_rescheduler) != (job.policy, job.spec.other_rescheduler):
-        cx.touch_troubled_nodes(job)
+        cx.enqueue_faulty_nodes(job)
     job.record.spec = spec if spec.advice else replace(spec, advice=job.spec.advice)
-    _touch_if_synced(cx, job)
+    _enqueue_if_synced(cx, job)
 
 
 def job_advised(cx: Context, event: events.JobAdvised) -> None:
@@ -109,22 +113,22 @@ def job_gone(cx: Context, event: events.JobGone) -> None:
     job = world.jobs.pop(event.job, None)
     if job is None:
         return
-    cx.stale_jobs.pop(job.id, None)
-    cx.touch_troubled_nodes(job)
+    cx.dirty_jobs.pop(job.id, None)
+    cx.enqueue_faulty_nodes(job)
     for pod in world.departed.pop(job.id, {}).values():
         _vacate(cx, pod)
     if not job.roster.pods:
         del world.rosters[job.id]
     for index in (world.registered, world.refused_jobs, world.jobs_awaiting_room):
         index.discard(job.id)
-    for key, owed in list(world.owed.items()):
-        if owed.write.job.id == job.id and not isinstance(owed.write, ReleaseMemory):
-            del world.owed[key]
-            cx.changes.owed[key] = None
+    for key, pending in list(world.pending_writes.items()):
+        if pending.write.job.id == job.id and not isinstance(pending.write, ReleaseMemory):
+            del world.pending_writes[key]
+            cx.changes.pending_writes[key] = None
     super_pod.readmit(cx, job)
-    casebook.conclude(cx, job, Outcome.CANCELLED, "the job was deleted")
+    incident_log.conclude(cx, job, Outcome.CANCELLED, "the job was deleted")
     cx.log(EntryKind.JOB, "the job was deleted", job)
-    last = replace(jobs.view(cx, job), phase="", client=None)
+    last = replace(reconcile.view(cx, job), phase="", client=None)
     if job.record.ending is None:
         last = replace(last, status=JobStatus.DELETED, reason="", finished=cx.now)
     cx.changes.jobs[job.id] = StoredJob(last, None)
@@ -133,8 +137,8 @@ def job_gone(cx: Context, event: events.JobGone) -> None:
 
 def _vacate(cx: Context, pod: Pod) -> None:
     if pod.node:
-        cx.node(pod.node).pods.pop(pod.uid, None)
-        set_trouble(cx, pod, ())
+        cx.enqueue_node(pod.node).pods.pop(pod.uid, None)
+        set_pod_faults(cx, pod, ())
 
 
 def _update_roster(cx: Context, job_id: str, old: Pod | None, new: Pod | None) -> None:
@@ -144,7 +148,7 @@ def _update_roster(cx: Context, job_id: str, old: Pod | None, new: Pod | None) -
     roster = world.rosters.setdefault(job_id, Roster())
     roster.update(old, new, cx.now)
     if job := world.jobs.get(job_id):
-        _touch_if_synced(cx, job)
+        _enqueue_if_synced(cx, job)
     elif not roster.pods:
         del world.rosters[job_id]
 
@@ -160,7 +164,7 @@ def place(cx: Context, pod: Pod) -> None:
     world.pods[pod.uid] = pod
     _update_roster(cx, pod.job, old, pod)
     if pod.node:
-        cx.node(pod.node).pods[pod.uid] = pod
+        cx.enqueue_node(pod.node).pods[pod.uid] = pod
     departed = world.departed.get(pod.job, {})
     if pod.is_placed and pod.rank in departed:
         _vacate(cx, departed.pop(pod.rank))
@@ -196,7 +200,7 @@ def pod_gone(cx: Context, event: events.PodGone) -> None:
     departed = world.departed.setdefault(pod.job, {})
     if pod.rank in departed:
         _vacate(cx, departed[pod.rank])
-    departed[pod.rank] = cx.node(pod.node).pods[pod.uid] = replace(pod, phase=PodPhase.GONE)
+    departed[pod.rank] = cx.enqueue_node(pod.node).pods[pod.uid] = replace(pod, phase=PodPhase.GONE)
 
 
 def problem_seen(cx: Context, event: events.ProblemSeen) -> None:
@@ -211,13 +215,13 @@ def problem_seen(cx: Context, event: events.ProblemSeen) -> None:
 
 
 def isolations_adopted(cx: Context, event: events.IsolationsAdopted) -> None:
-    memory = cx.node(event.node).memory
-    merged = {(i.device, i.code): i for i in (*event.isolations, *memory.isolations)}
-    memory.isolations = tuple(merged.values())
+    record = cx.enqueue_node(event.node).record
+    merged = {(i.device, i.code): i for i in (*event.isolations, *record.isolations)}
+    record.isolations = tuple(merged.values())
 
 
 def isolation_released(cx: Context, event: events.IsolationReleased) -> None:
-    repeats.release(cx, cx.node(event.node), event.device)
+    repeats.release(cx, cx.enqueue_node(event.node), event.device)
 
 
 def repeat_policy_set(cx: Context, event: events.RepeatPolicySet) -> None:
@@ -225,18 +229,18 @@ def repeat_policy_set(cx: Context, event: events.RepeatPolicySet) -> None:
     if event.policy != cluster.repeat_policy:
         cx.set_cluster(replace(cluster, repeat_policy=event.policy))
     for node in cx.world.nodes.values():
-        if node.memory.isolations or node.memory.strikes:
-            cx.node(node.name)
+        if node.record.isolations or node.record.strikes:
+            cx.enqueue_node(node.name)
             if event.policy is None:
-                node.memory.isolations, node.memory.strikes = (), {}
+                node.record.isolations, node.record.strikes = (), {}
 
 
 def code_rules_set(cx: Context, event: events.CodeRulesSet) -> None:
     cx.config = replace(cx.config, codes=event.codes)
     for job in cx.world.jobs.values():
-        if job.troubles:
-            cx.touch(job)
-            cx.touch_troubled_nodes(job)
+        if job.pod_faults:
+            cx.enqueue(job)
+            cx.enqueue_faulty_nodes(job)
 
 
 def service_watched(cx: Context, event: events.ServiceWatched) -> None:
@@ -244,12 +248,12 @@ def service_watched(cx: Context, event: events.ServiceWatched) -> None:
     (watched.add if event.watched else watched.discard)(event.service)
     for job in cx.world.jobs.values():
         if job.spec.service == event.service:
-            cx.touch_troubled_nodes(job)
+            cx.enqueue_faulty_nodes(job)
 
 
 def _job(cx: Context, job_id: str) -> Job | None:
     if job := cx.world.jobs.get(job_id):
-        cx.touch(job)
+        cx.enqueue(job)
     return job
 
 
@@ -263,36 +267,36 @@ def plugin_seen(cx: Context, event: events.PluginSeen) -> None:
         cx.world.plugin_present = event.present
         for node in cx.world.nodes.values():
             if node.view and (node.view.findings or node.view.quarantine):
-                cx.node(node.name)
+                cx.enqueue_node(node.name)
 
 
-def subscribed(cx: Context, event: events.Subscribed) -> None:
+def subscribed(cx: Context, event: messages.Subscribed) -> None:
     if job := _job(cx, event.job):
         requests.subscribed(cx, job, event)
 
 
-def unsubscribed(cx: Context, event: events.Unsubscribed) -> None:
+def unsubscribed(cx: Context, event: messages.Unsubscribed) -> None:
     if job := _job(cx, event.job):
         requests.unsubscribed(cx, job, event.stream)
 
 
-def order_undeliverable(cx: Context, event: events.OrderUndeliverable) -> None:
+def order_undeliverable(cx: Context, event: messages.OrderUndeliverable) -> None:
     job = _job(cx, event.job)
-    if job and isinstance(flow := job.record.flow, Upkeep) and flow.phase is Phase.WORKING:
-        upkeep.undeliverable(cx, job, flow)
+    if job and isinstance(flow := job.record.flow, MaintenanceFlow) and flow.phase is Phase.WORKING:
+        maintenance.undeliverable(cx, job, flow)
 
 
 def written(cx: Context, event: events.Written) -> None:
-    write, owed = event.write, cx.world.owed.get(event.write.key)
-    if owed and owed.write == write:
-        del cx.world.owed[write.key]
-        cx.changes.owed[write.key] = None
+    write, pending = event.write, cx.world.pending_writes.get(event.write.key)
+    if pending and pending.write == write:
+        del cx.world.pending_writes[write.key]
+        cx.changes.pending_writes[write.key] = None
     job = cx.world.jobs.get(write.job.id)
     if job and isinstance(write, DeletePod):
         refused.note(cx, job, write, event.error)
     if job is None or not event.error:
         return
-    cx.touch(job)
+    cx.enqueue(job)
     if isinstance(write, DeletePod):
         return
     cx.log(EntryKind.REFUSAL, f"a write to the platform failed: {event.error}", job)

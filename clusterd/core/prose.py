@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from clusterd.core.faults import Fault
+from clusterd.core.model.faults import Fault
 
 _LISTED = 8
 

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from clusterd.core.events import Event, PodDiagnosed
-from clusterd.core.incidents import Diagnosis
+from clusterd.core.model.events import Event, PodDiagnosed
+from clusterd.core.model.incidents import Diagnosis
 from clusterd.diagnosis.rules import HEALTHY, UNKNOWN, Rules
 from clusterd.diagnosis.scan import scan
 from clusterd.diagnosis.verdict import judge

@@ -2,8 +2,9 @@
 
 import asyncio
 
-from clusterd.core import events
-from clusterd.core.events import Reply
+from clusterd.core.model import events
+from clusterd.core.model.events import Reply
+from clusterd.drivers.mindcluster import messages
 from clusterd.engine.port import PendingError
 
 # Within this the commit is tried again several times, and no caller has given up.
@@ -11,15 +12,15 @@ PENDING_WAIT = 2
 
 # A repeat of these does no harm, and their senders may never make one.
 REPORTS = (
-    events.FaultReport,
-    events.StopReport,
-    events.StrategyReport,
-    events.StatusReport,
-    events.NicReport,
-    events.StressReport,
+    messages.FaultReport,
+    messages.StopReport,
+    messages.StrategyReport,
+    messages.StatusReport,
+    messages.NicReport,
+    messages.StressReport,
     events.PublicFaultsSent,
 )
-ORDERS = (events.OperatorRequest, events.SwitchNics, events.StressTest)
+ORDERS = (events.OperatorRequest, messages.SwitchNics, messages.StressTest)
 
 
 class Unanswered:

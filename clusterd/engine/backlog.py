@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from clusterd.core.records import Changes
+from clusterd.core.model.records import Changes
 
 _OBSERVED = ("nodes", "pods", "problems")
 _NONE = Changes()

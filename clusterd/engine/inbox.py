@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Iterable
 
-from clusterd.core import events
+from clusterd.core.model import events
 
 MAX_BATCH = 256
 # The rest of a flood of observations waits at its source.

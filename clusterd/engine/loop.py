@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from clusterd.core.config import Config
-from clusterd.core.effects import CaughtUp, Effect, JobFaultsChanged, Journaled, NodeChanged
-from clusterd.core.events import (
+from clusterd.core.model.config import Config
+from clusterd.core.model.effects import CaughtUp, Effect, JobFaultsChanged, Journaled, NodeChanged
+from clusterd.core.model.events import (
     Event,
     OperatorRequest,
     ProblemSeen,
@@ -19,13 +19,13 @@ from clusterd.core.events import (
     Status,
     StoreLost,
 )
-from clusterd.core.machine import Core
-from clusterd.core.records import Snapshot
+from clusterd.core.model.records import Snapshot
+from clusterd.core.step import Core
 from clusterd.engine import answers, backlog, relay, texts
 from clusterd.engine.clock import Clock
 from clusterd.engine.inbox import Inbox, Queued
 from clusterd.engine.leadership import Leadership
-from clusterd.engine.port import Ledger, StoreError, UnavailableError
+from clusterd.engine.port import Store, StoreError, UnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -47,12 +47,12 @@ class Engine:
     def __init__(
         self,
         config: Config,
-        ledger: Ledger,
+        store: Store,
         clock: Clock | None = None,
         leadership: Leadership | None = None,
-        tray: relay.Tray | None = None,
+        tray: relay.ForwardedRequests | None = None,
     ) -> None:
-        self._config, self._ledger, self._clock = config, ledger, clock or Clock()
+        self._config, self._store, self._clock = config, store, clock or Clock()
         self._leadership, self._tray = leadership or Leadership(), tray
         self._core = Core(config, Snapshot(), self._clock())  # until this server leads
         self._inbox = Inbox()
@@ -123,7 +123,7 @@ class Engine:
         """For once this server has been elected."""
         with self._thread:
             snapshot = await asyncio.get_running_loop().run_in_executor(
-                self._thread, self._ledger.load
+                self._thread, self._store.load
             )
             self._clock.follow_system()
             self._core = Core(self._config, snapshot, self._clock())
@@ -203,9 +203,7 @@ class Engine:
         try:
             if not self._leadership.holds():
                 raise StoreError(self._leadership.error or _NOT_LEADING)
-            await asyncio.get_running_loop().run_in_executor(
-                self._thread, self._ledger.commit, rows
-            )
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._store.commit, rows)
         except StoreError as error:
             self._lose_store(str(error))
             del changes.entries[:-MAX_UNSTORED]

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from clusterd.core.effects import Effect
-from clusterd.core.events import Event, Reply, Request
-from clusterd.core.records import Changes, Snapshot
+from clusterd.core.model.effects import Effect
+from clusterd.core.model.events import Event, Reply, Request
+from clusterd.core.model.records import Changes, Snapshot
 
 
 class UnavailableError(Exception):
@@ -40,7 +40,7 @@ class StoreError(Exception):
     """The database cannot be used. The message says why, and holds no secret."""
 
 
-class Ledger(Protocol):
+class Store(Protocol):
     """The store as the engine sees it. Both methods block, and may raise StoreError."""
 
     def load(self) -> Snapshot: ...

@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 from typing import Protocol
 
-from clusterd.core.events import OperatorRequest, Reply, Status
+from clusterd.core.model.events import OperatorRequest, Reply, Status
 from clusterd.engine.port import PendingError, Port, StoreError, UnavailableError
 
 PERIOD = 0.25
@@ -16,7 +16,7 @@ PATIENCE = 5
 _LOOK = "the journal will tell whether it was carried out"
 
 
-class Tray(Protocol):
+class ForwardedRequests(Protocol):
     """Its methods block, and may raise StoreError."""
 
     def put(self, request: OperatorRequest) -> int:
@@ -33,7 +33,7 @@ class Tray(Protocol):
     def reply(self, number: int) -> Reply | None: ...
 
 
-async def pass_on(tray: Tray, request: OperatorRequest) -> Reply:
+async def pass_on(tray: ForwardedRequests, request: OperatorRequest) -> Reply:
     """It fails only if the leader can no longer take it."""
     try:
         number = await asyncio.wait_for(asyncio.to_thread(tray.put, request), PATIENCE)
@@ -49,7 +49,7 @@ async def pass_on(tray: Tray, request: OperatorRequest) -> Reply:
     raise PendingError(f"the leading server may have taken it, but has not answered; {_LOOK}")
 
 
-async def _reply(tray: Tray, number: int) -> Reply:
+async def _reply(tray: ForwardedRequests, number: int) -> Reply:
     while True:
         await asyncio.sleep(PERIOD)
         with contextlib.suppress(StoreError):
@@ -57,7 +57,9 @@ async def _reply(tray: Tray, number: int) -> Reply:
                 return reply
 
 
-async def _carry_out(tray: Tray, engine: Port, number: int, request: OperatorRequest) -> None:
+async def _carry_out(
+    tray: ForwardedRequests, engine: Port, number: int, request: OperatorRequest
+) -> None:
     try:
         reply = await engine.ask(request)
     except PendingError:
@@ -68,7 +70,7 @@ async def _carry_out(tray: Tray, engine: Port, number: int, request: OperatorReq
         await asyncio.to_thread(tray.answer, number, reply)
 
 
-async def serve(tray: Tray, engine: Port) -> None:
+async def serve(tray: ForwardedRequests, engine: Port) -> None:
     while True:
         await asyncio.sleep(PERIOD)
         with contextlib.suppress(StoreError):

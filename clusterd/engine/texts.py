@@ -5,14 +5,15 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from clusterd.bounds import clean_name, clean_text
-from clusterd.core import events
+from clusterd.core.model import events
+from clusterd.drivers.mindcluster import messages
 
 E = TypeVar("E", bound=events.Event)
 
 _FIELDS: dict[type, tuple[str, ...]] = {
     events.ProblemSeen: ("cause",),
     events.Written: ("error",),
-    events.Register: ("role",),
+    messages.Register: ("role",),
     **dict.fromkeys(events.OperatorRequest.__subclasses__(), ("who", "why")),
 }
 
@@ -23,7 +24,7 @@ def cleaned(event: E) -> E:
     }
     if isinstance(event, events.ProblemSeen):
         fields["subject"] = clean_name(event.subject)
-    elif isinstance(event, events.StressReport):
+    elif isinstance(event, messages.StressReport):
         fields["results"] = tuple(
             replace(one, operation=clean_text(one.operation), detail=clean_text(one.detail))
             for one in event.results

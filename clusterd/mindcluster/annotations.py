@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from msgspec import field
 
-from clusterd.core.pods import Steering
-from clusterd.core.policy import Strategy
-from clusterd.core.signals import FaultType, RankFaults
+from clusterd.core.model.faults import FaultType, RankFaults
+from clusterd.core.model.pods import Steering
+from clusterd.core.model.policy import Strategy
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import FormatError, Record
 from clusterd.mindcluster.levels import check_devices

@@ -1,7 +1,7 @@
 """The Ascend fault codes that the fault rules single out."""
 
-from clusterd.core.config import CodeRules, Relation
-from clusterd.core.signals import FaultType
+from clusterd.core.model.config import CodeRules, Relation
+from clusterd.core.model.faults import FaultType
 
 _MEMORY_ERROR = "80E01801"
 _COLLECTIVE_ERROR = "8C1F860B"

@@ -8,8 +8,17 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
-from clusterd.core.faults import Device, Fault, Finding, Level, Part, Report, Veil, worst
-from clusterd.core.nodes import NodeView
+from clusterd.core.model.faults import (
+    Device,
+    Fault,
+    Finding,
+    Level,
+    Part,
+    Report,
+    Suppression,
+    worst,
+)
+from clusterd.core.model.nodes import NodeView
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import FormatError, Record
 from clusterd.mindcluster.levels import Timing, bounded, chip_id, chip_ids, chip_name, read_level
@@ -147,7 +156,7 @@ def entry(node: NodeView) -> DeviceEntry | None:
     def names(chips: Iterable[str]) -> str:
         return shared_name(",".join(sorted(chip_name(kind, chip) for chip in chips)))
 
-    shown = [finding for finding in findings if finding.veil is None]
+    shown = [finding for finding in findings if finding.suppression is None]
     lists = {
         "": "" if node.closed else names(free),
         "-Fault": gojson.encode(_join(kind, shown)),
@@ -183,9 +192,9 @@ def _chip_lists(
             or fault not in report.faults
             or (pre_separated and fault.code not in _NETWORK_CODES)
         )
-        if ours_to_list and finding.veil not in (Veil.PARDON, Veil.LIMIT):
+        if ours_to_list and finding.suppression not in (Suppression.OVERRIDE, Suppression.LIMIT):
             free.discard(fault.unit)
-        if not finding.veil and (finding.unusable or not ours_to_list):
+        if not finding.suppression and (finding.unusable or not ours_to_list):
             held.add((fault.part, fault.unit))
             if ours_to_list:
                 listed[fault.part].add(fault.unit)

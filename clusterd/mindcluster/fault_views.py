@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from enum import IntEnum
 
-from clusterd.core.faults import Fault, Finding, Level, Part, Veil, worst
-from clusterd.core.nodes import NodeView
-from clusterd.core.values import Value
+from clusterd.core.model.faults import Fault, Finding, Level, Part, Suppression, worst
+from clusterd.core.model.nodes import NodeView
+from clusterd.core.model.values import Value
 from clusterd.mindcluster.levels import switch_spelling
 from clusterd.wire import fault_pb2
 
@@ -34,7 +34,7 @@ def shown_to_job(findings: Iterable[Finding], *, with_filtered: bool) -> list[Fa
     return [
         finding.fault
         for finding in findings
-        if (finding.known_to_job or (with_filtered and finding.veil is Veil.FILTER))
+        if (finding.known_to_job or (with_filtered and finding.suppression is Suppression.FILTER))
         and (finding.fault.level is not Level.FREE_RESTART or finding.stops_jobs)
     ]
 
@@ -51,7 +51,7 @@ def job_view(faults: Iterable[Fault]) -> fault_pb2.NodeFaultInfo:
 def cluster_view(node: NodeView) -> fault_pb2.NodeFaultInfo:
     """What the scheduler sees: a part that is due for repair is already out, or not yet."""
     order = (Part.DEVICE, Part.SWITCH, Part.HOST, Part.NODE)
-    entries = _entries(finding.fault for finding in node.unveiled)
+    entries = _entries(finding.fault for finding in node.visible)
     devices = []
     for entry in sorted(entries, key=lambda entry: (order.index(entry.part), entry.id, entry.type)):
         is_chip = entry.part is Part.DEVICE

@@ -6,13 +6,13 @@ import yaml
 from msgspec import field
 
 from clusterd.bounds import clean_name, time_or_zero
-from clusterd.core.config import RepeatPolicy
-from clusterd.core.faults import Level
-from clusterd.core.nodes import Isolation
-from clusterd.manifest.documents import ManifestError, parse_documents
+from clusterd.core.model.config import RepeatPolicy
+from clusterd.core.model.faults import Level
+from clusterd.core.model.nodes import DeviceIsolation
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import FormatError, Record
 from clusterd.mindcluster.levels import check_devices, chip_id, chip_name
+from clusterd.workloads.documents import ManifestError, parse_documents
 
 _HOUR = 3600
 _NEVER = -1
@@ -69,12 +69,12 @@ def read_policy(text: str) -> RepeatPolicy | None:
     return RepeatPolicy(threshold, window * _HOUR, None if release == _NEVER else release * _HOUR)
 
 
-def read_record(text: str, now: float) -> tuple[Isolation, ...]:
+def read_record(text: str, now: float) -> tuple[DeviceIsolation, ...]:
     """`Total` decides which chips are isolated. One with no time in `Detail` counts from `now`."""
     record = gojson.decode(text.removeprefix("\ufeff"), _NodeRecord, strict=False)
     check_devices(record.total)
     return tuple(
-        Isolation(
+        DeviceIsolation(
             chip_id(chip.strip()),
             clean_name(reason.fault_code),
             time_or_zero(reason.last_separate_time / 1000) or now,
@@ -84,7 +84,7 @@ def read_record(text: str, now: float) -> tuple[Isolation, ...]:
     )
 
 
-def write_record(chip_type: str, isolations: Iterable[Isolation]) -> str:
+def write_record(chip_type: str, isolations: Iterable[DeviceIsolation]) -> str:
     detail: dict[str, list[_Reason]] = {}
     for one in sorted(isolations, key=lambda one: (one.device, one.code)):
         reason = _Reason(one.code, Level.MANUALLY_SEPARATE.value, round(one.since * 1000))

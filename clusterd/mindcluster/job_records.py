@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from enum import StrEnum
 
-from clusterd.core.values import Value
+from clusterd.core.model.values import Value
 from clusterd.mindcluster.server_tables import Placement
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from clusterd.core.values import Value
-from clusterd.core.views import JobStatus, JobView
+from clusterd.core.model.values import Value
+from clusterd.core.model.views import JobStatus, JobView
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.job_records import Group, JobRecord, Status, site_id
 from clusterd.mindcluster.server_tables import ServerTable, server_table

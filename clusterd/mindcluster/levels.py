@@ -6,7 +6,7 @@ from collections.abc import Collection, Sized
 from msgspec.structs import replace
 
 from clusterd.bounds import clean_name, time_or_zero
-from clusterd.core.faults import Fault, Level
+from clusterd.core.model.faults import Fault, Level
 from clusterd.mindcluster.gojson import FormatError, Record
 
 MAX_DEVICES = 1024  # of a node or a pod

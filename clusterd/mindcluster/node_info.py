@@ -5,8 +5,8 @@ from datetime import datetime
 
 from msgspec import field
 
-from clusterd.core.faults import Fault, Finding, Level, Part, Report
-from clusterd.core.nodes import NodeView
+from clusterd.core.model.faults import Fault, Finding, Level, Part, Report
+from clusterd.core.model.nodes import NodeView
 from clusterd.mindcluster import gojson, switch_info
 from clusterd.mindcluster.gojson import FormatError, Record
 from clusterd.mindcluster.levels import accounts_for, bounded, level_of_status, read_level
@@ -85,8 +85,8 @@ def entry(node: NodeView) -> NodeEntry | None:
 def _belongs(finding: Finding) -> bool:
     """The scheduler sees for itself that a node is not ready, and a switch has its own entry."""
     if finding.fault.part is Part.SWITCH:
-        return not finding.veil and finding.source != switch_info.SOURCE
-    return not finding.veil and finding.fault.part is Part.HOST
+        return not finding.suppression and finding.source != switch_info.SOURCE
+    return not finding.suppression and finding.fault.part is Part.HOST
 
 
 def _spell(level: Level) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Protocol
 
-from clusterd.core.values import Value
+from clusterd.core.model.values import Value
 from clusterd.mindcluster.gojson import Record
 
 MOUNT = "/user/cluster-info/datatrace-config"

@@ -3,8 +3,8 @@
 import json
 
 from clusterd import codes
-from clusterd.core.faults import Level
-from clusterd.core.values import Value
+from clusterd.core.model.faults import Level
+from clusterd.core.model.values import Value
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import Record
 

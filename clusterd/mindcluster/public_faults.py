@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from msgspec import field
 
 from clusterd.bounds import clean_name, time_or_zero
-from clusterd.core.events import Assertion
-from clusterd.core.faults import Level, PublicFault
+from clusterd.core.model.events import Assertion
+from clusterd.core.model.faults import Level, PublicFault
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import Record
 

@@ -1,7 +1,7 @@
 """The two files that say which faults blame a link when they come together."""
 
 from clusterd.bounds import MAX_COUNT
-from clusterd.core.config import Relation
+from clusterd.core.model.config import Relation
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import FormatError, Record
 

@@ -9,8 +9,8 @@ from itertools import accumulate, islice
 from msgspec import field
 from msgspec.structs import replace
 
-from clusterd.core.faults import Finding, Part
-from clusterd.core.nodes import NodeView
+from clusterd.core.model.faults import Finding, Part
+from clusterd.core.model.nodes import NodeView
 from clusterd.mindcluster import device_info, gojson
 from clusterd.mindcluster.levels import chip_name
 
@@ -85,7 +85,7 @@ def write_fault_nodes(nodes: Iterable[NodeView]) -> str:
 
 def _fault_node(node: NodeView) -> dict[str, object]:
     kind = device_info.chip_type(node)
-    faults = [finding for finding in node.unveiled if finding.fault.level.withholds]
+    faults = [finding for finding in node.visible if finding.fault.level.withholds]
     of_devices = [finding for finding in faults if finding.fault.device is not None]
 
     def name(finding: Finding) -> str:

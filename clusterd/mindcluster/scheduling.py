@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import field
 from msgspec.structs import replace
 
-from clusterd.core.values import Value
+from clusterd.core.model.values import Value
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.job_records import Condition, Group, JobRecord, Owner, Status
 

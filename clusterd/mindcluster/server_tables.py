@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import field
 
-from clusterd.core.values import Value
+from clusterd.core.model.values import Value
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.allocations import Allocation, Chip, Network
 from clusterd.mindcluster.gojson import Record

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from clusterd.core.values import Value
+from clusterd.core.model.values import Value
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import Record
 

@@ -1,8 +1,8 @@
 """The device plugin's report on a node's switch, and the entry that the scheduler gets for it."""
 
 from clusterd.bounds import clean_name
-from clusterd.core.faults import Fault, Level, Part, Report, worst
-from clusterd.core.nodes import NodeView
+from clusterd.core.model.faults import Fault, Level, Part, Report, worst
+from clusterd.core.model.nodes import NodeView
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import Record
 from clusterd.mindcluster.levels import (
@@ -80,8 +80,8 @@ def entry(node: NodeView) -> SwitchEntry | None:
     info = gojson.decode(report.original, SwitchEntry)
     info.cm_name = PREFIX + node.name
     findings = [finding for finding in node.findings if finding.source == SOURCE]
-    hidden = {(f.fault.code, f.fault.unit) for f in findings if f.veil}
-    level = worst(f.fault.level for f in findings if not f.veil)
+    hidden = {(f.fault.code, f.fault.unit) for f in findings if f.suppression}
+    level = worst(f.fault.level for f in findings if not f.suppression)
     if hidden:
         events = {code: gojson.decode(code, _Event) for code in info.fault_code}
         for code, event in events.items():
@@ -90,7 +90,7 @@ def entry(node: NodeView) -> SwitchEntry | None:
                 info.fault_time_and_level_map.pop(event.key, None)
         info.fault_level = switch_spelling(level) if level else ""
     if findings:
-        unusable = any(f.unusable and not f.veil for f in findings)
+        unusable = any(f.unusable and not f.suppression for f in findings)
         mild = "SubHealthy" if level is Level.SUB_HEALTH else "Healthy"
         info.node_status = "UnHealthy" if unusable else mild
     return info

@@ -10,13 +10,13 @@ from contextlib import suppress
 
 import msgspec
 
-from clusterd.core.faults import Device, Report
+from clusterd.core.model.faults import Device, Report
 from clusterd.noded.folder import Folder, FolderError, InUseError
-from clusterd.noded.ledger import Books, Ledger
 from clusterd.noded.link import Link
 from clusterd.noded.machine import Machine
 from clusterd.noded.readings import Seen
 from clusterd.noded.rules import Rules
+from clusterd.noded.tracker import Books, FaultTracker
 from clusterd.noded.watch import Watch, in_thread
 
 FIRST_ROUND_WAIT = 5
@@ -50,9 +50,9 @@ class Agent:
         self._link = link
         self._lost_state = ""
         books = self._restore().on_boot(machine.boot)
-        self._ledger = Ledger(Rules(machine.config), books, virtual)
-        self._ledger.set_error(STATE, self._lost_state)
-        self._watch = Watch(machine, self._ledger, kinds, self._changed)
+        self._tracker = FaultTracker(Rules(machine.config), books, virtual)
+        self._tracker.set_error(STATE, self._lost_state)
+        self._watch = Watch(machine, self._tracker, kinds, self._changed)
         self._report = Report()
         self._expiry: asyncio.TimerHandle | None = None
         self._unsaved = asyncio.Event()
@@ -91,7 +91,7 @@ class Agent:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._watch.first_round.wait(), FIRST_ROUND_WAIT)
         for name in self._watch.unanswered:
-            self._ledger.set_error(name, "no answer yet")
+            self._tracker.set_error(name, "no answer yet")
         self._changed()
         self._unsaved.set()
         await self._link.run(self._read_now)
@@ -103,12 +103,12 @@ class Agent:
 
     def _changed(self) -> None:
         now = time.time()
-        self._ledger.expire(now)
+        self._tracker.expire(now)
         if self._expiry:
             self._expiry.cancel()
-        if (expiry := self._ledger.next_expiry) is not None:
+        if (expiry := self._tracker.next_expiry) is not None:
             self._expiry = asyncio.get_running_loop().call_later(expiry - now, self._changed)
-        report = self._ledger.report()
+        report = self._tracker.report()
         if report != self._report:
             self._link.offer(report)
             _log_changes(self._report, report)
@@ -131,17 +131,17 @@ class Agent:
         """The log's position is saved with the faults read up to it, so a crash loses neither."""
         if self._saving:
             await asyncio.wait([self._saving])
-        books = msgspec.json.encode(self._ledger.books)
+        books = msgspec.json.encode(self._tracker.books)
         if books == self._saved:
             return
         self._saving = in_thread(lambda: self._folder.save(books))
         try:
             await asyncio.shield(self._saving)
         except OSError as error:
-            self._ledger.set_error(STATE, f"cannot save, so a restart may forget faults: {error}")
+            self._tracker.set_error(STATE, f"cannot save, so a restart may forget faults: {error}")
         else:
             self._saved = books
-            self._ledger.set_error(STATE, self._lost_state)
+            self._tracker.set_error(STATE, self._lost_state)
         self._changed()
 
     async def _serve_release(
@@ -149,7 +149,7 @@ class Agent:
     ) -> None:
         with suppress(OSError, ValueError, TimeoutError):
             what = await asyncio.wait_for(reader.readline(), 5)
-            released = self._ledger.release(what.decode().strip())
+            released = self._tracker.release(what.decode().strip())
             self._changed()
             writer.write(msgspec.json.encode(released))
             await writer.drain()
@@ -167,9 +167,9 @@ def release(machine: Machine, folder: Folder, what: str) -> list[str]:
                 connection.connect(folder.socket)
                 connection.sendall(f"{what}\n".encode())
                 return msgspec.json.decode(connection.makefile("rb").read(), type=list[str])
-        ledger = Ledger(Rules(machine.config), folder.load())
-        released = ledger.release(what)
-        folder.save(msgspec.json.encode(ledger.books))
+        tracker = FaultTracker(Rules(machine.config), folder.load())
+        released = tracker.release(what)
+        folder.save(msgspec.json.encode(tracker.books))
     except (OSError, ValueError) as error:
         raise FolderError(f"cannot release: {error}") from None
     return released

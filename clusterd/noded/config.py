@@ -12,9 +12,9 @@ import msgspec
 import yaml
 from msgspec import Meta
 
-from clusterd.core.faults import Level
-from clusterd.manifest.documents import ManifestError, parse_documents
+from clusterd.core.model.faults import Level
 from clusterd.times import DAY, seconds_in
+from clusterd.workloads.documents import ManifestError, parse_documents
 
 MAX_BYTES = 1 << 20
 YEAR = 365 * DAY

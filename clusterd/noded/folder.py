@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from clusterd.noded.ledger import Books
+from clusterd.noded.tracker import Books
 
 
 class FolderError(Exception):

@@ -15,7 +15,7 @@ from msgspec.structs import asdict
 
 from clusterd.access import channels
 from clusterd.access.credentials import Credentials
-from clusterd.core.faults import Report
+from clusterd.core.model.faults import Report
 from clusterd.wire import agent_pb2, agent_pb2_grpc
 
 FIRST_RETRY, LAST_RETRY = 0.25, 8.0

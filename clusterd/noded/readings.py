@@ -1,8 +1,8 @@
 """What probes hand to the ledger."""
 
 from clusterd.codes import Family
-from clusterd.core.faults import Device, Level, Part
-from clusterd.core.values import Value
+from clusterd.core.model.faults import Device, Level, Part
+from clusterd.core.model.values import Value
 
 
 class ProbeError(Exception):

@@ -1,7 +1,7 @@
 """What level a sign has, and how it rises when it lasts or repeats."""
 
 from clusterd import codes
-from clusterd.core.faults import Level, Part
+from clusterd.core.model.faults import Level, Part
 from clusterd.noded import config
 from clusterd.noded.config import Config, Duration, Frequency
 from clusterd.noded.readings import Sign

@@ -7,14 +7,14 @@ from pathlib import Path
 from msgspec import Struct
 
 from clusterd import codes
-from clusterd.core.faults import Device, Fault, Level, Part
+from clusterd.core.model.faults import Device, Fault, Level, Part
 from clusterd.noded import probes
 from clusterd.noded.config import Config
-from clusterd.noded.ledger import Books, Ledger
 from clusterd.noded.machine import Machine, decode
 from clusterd.noded.probes._ascend import QUERIED
 from clusterd.noded.readings import ProbeError
 from clusterd.noded.rules import Rules
+from clusterd.noded.tracker import Books, FaultTracker
 from clusterd.noded.watch import Watch
 
 MAX_FILE = 64 << 20
@@ -54,11 +54,11 @@ class Survey(Struct):
 
 def of_machine(machine: Machine, kinds: list[str], books: Books) -> Survey:
     """`books` are a running agent's, so held faults show too. They are not written back."""
-    ledger = Ledger(Rules(machine.config), books.on_boot(machine.boot))
-    watch = Watch(machine, ledger, kinds)
+    tracker = FaultTracker(Rules(machine.config), books.on_boot(machine.boot))
+    watch = Watch(machine, tracker, kinds)
     asyncio.run(watch.run(once=True))
     absent = watch.absent | dict.fromkeys(machine.config.disable, "disabled by the site")
-    return _survey(ledger, watch.working, absent)
+    return _survey(tracker, watch.working, absent)
 
 
 def of_file(path: Path, config: Config) -> Survey:
@@ -70,27 +70,27 @@ def of_file(path: Path, config: Config) -> Survey:
 
 
 def of_text(text: str, config: Config) -> Survey:
-    ledger = Ledger(Rules(config), Books())
+    tracker = FaultTracker(Rules(config), Books())
     recognised = set()
     for kind, module in probes.modules().items():
         try:
             if hasattr(module, "read_saved") and (reading := module.read_saved(text)):
-                ledger.take(kind, reading, time.time())
+                tracker.take(kind, reading, time.time())
                 recognised.add(kind)
         except ProbeError as error:
-            ledger.set_error(kind, str(error))
+            tracker.set_error(kind, str(error))
             recognised.add(kind)
     if not recognised:
         kinds = ", ".join(
             k for k, module in probes.modules().items() if hasattr(module, "read_saved")
         )
         cause = f"not an output or log of a known kind ({kinds})" if text.strip() else "it is empty"
-        ledger.set_error("file", cause)
-    return _survey(ledger, recognised, {})
+        tracker.set_error("file", cause)
+    return _survey(tracker, recognised, {})
 
 
-def _survey(ledger: Ledger, worked: set[str], absent: dict[str, str]) -> Survey:
-    report = ledger.report()
+def _survey(tracker: FaultTracker, worked: set[str], absent: dict[str, str]) -> Survey:
+    report = tracker.report()
     outcomes = (
         {name: Outcome(name, "ok") for name in worked}
         | {name: Outcome(name, "absent", why) for name, why in absent.items()}

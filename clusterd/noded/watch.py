@@ -12,10 +12,10 @@ from functools import partial
 from typing import TypeVar
 
 from clusterd.noded import probes
-from clusterd.noded.ledger import Ledger
 from clusterd.noded.machine import Machine
 from clusterd.noded.probes import Probe
 from clusterd.noded.readings import AbsentError, ProbeError
+from clusterd.noded.tracker import FaultTracker
 
 REDISCOVERY_PERIOD = 60  # a driver may load after the agent has started
 GRACE = 2  # lets a probe report its own timeout before we do
@@ -43,7 +43,7 @@ class Watch:
     def __init__(
         self,
         machine: Machine,
-        ledger: Ledger,
+        tracker: FaultTracker,
         kinds: Iterable[str],
         changed: Callable[[], None] = lambda: None,
     ) -> None:
@@ -53,7 +53,7 @@ class Watch:
         self.first_round = asyncio.Event()
         self._kinds = tuple(self.unanswered)
         self._machine = machine
-        self._ledger = ledger
+        self._tracker = tracker
         self._changed = changed
         self._awaiting_devices: set[str] = set()
         self._devices_listed = asyncio.Event()
@@ -90,7 +90,7 @@ class Watch:
             else:
                 names = {probe.name for probe in found}
                 self._forget_other_than(lambda n: _kind(n) != kind or n in names)  # noqa: B023
-                self._ledger.set_error(kind, "")
+                self._tracker.set_error(kind, "")
                 self.absent.pop(kind, None)
                 if not found:
                     self.absent[kind] = "not needed, or none is configured"
@@ -134,7 +134,7 @@ class Watch:
 
     async def _read(self, probe: Probe, once: bool) -> bool:
         """False if the probe turns out to have nothing to look at."""
-        memories = self._ledger.books.memories
+        memories = self._tracker.books.memories
         before = dict(memories.setdefault(probe.name, {}))
         memory = copy.deepcopy(before)
         try:
@@ -147,7 +147,7 @@ class Watch:
         else:
             released = before.keys() - memories[probe.name].keys()  # while it was reading
             memories[probe.name] = {k: v for k, v in memory.items() if k not in released}
-            self._ledger.take(probe.name, reading, time.time())
+            self._tracker.take(probe.name, reading, time.time())
             self.working.add(probe.name)
             if not (reading.partial or self._due[probe.name].is_set()):
                 self._owing.discard(probe.name)
@@ -176,25 +176,25 @@ class Watch:
 
     def _failed(self, name: str, error: Exception) -> None:
         self.working.discard(name)
-        if isinstance(error, AbsentError) and not self._ledger.knows_from(name):
+        if isinstance(error, AbsentError) and not self._tracker.knows_from(name):
             self.absent[name] = str(error)
-            self._ledger.set_error(name, "")
+            self._tracker.set_error(name, "")
         elif isinstance(error, AbsentError | ProbeError | OSError):
-            self._ledger.set_error(name, str(error))
+            self._tracker.set_error(name, str(error))
         else:
             log.debug("probe %s failed", name, exc_info=error)
-            self._ledger.set_error(name, f"{type(error).__name__}: {error}")
+            self._tracker.set_error(name, f"{type(error).__name__}: {error}")
         self._changed()
 
     def _forget_other_than(self, configured: Callable[[str], bool]) -> None:
         """What a probe said ends when the site takes that probe away."""
-        books = self._ledger.books
+        books = self._tracker.books
         for name in {*books.conditions, *books.devices, *books.memories}:
             if not configured(name):
-                self._ledger.forget(name)
+                self._tracker.forget(name)
 
     def _note_progress(self) -> None:
-        self._machine.devices = self._ledger.seen
+        self._machine.devices = self._tracker.seen
         if self._machine.devices or self.unanswered <= self._awaiting_devices:
             self._devices_listed.set()
         if not self.unanswered:

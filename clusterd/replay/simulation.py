@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from clusterd.core import events
-from clusterd.core.config import Config, Rescheduling
-from clusterd.core.effects import Effect, IncidentChanged, NodeChanged, Write
-from clusterd.core.faults import Fault, Report
-from clusterd.core.incidents import FaultSpan
-from clusterd.core.machine import Core
-from clusterd.core.nodes import NodeFacts, NodeView
+from clusterd.core.model import events
+from clusterd.core.model.config import Capabilities, Config, Rescheduling
+from clusterd.core.model.effects import Effect, IncidentChanged, NodeChanged, Write
+from clusterd.core.model.faults import Fault, Report
+from clusterd.core.model.incidents import FaultSpan
+from clusterd.core.model.nodes import NodeFacts, NodeView
+from clusterd.core.model.records import Changes, Snapshot
 from clusterd.core.prose import duration
-from clusterd.core.records import Changes, Snapshot
+from clusterd.core.step import Core
 from clusterd.replay.trace import Trace
 from clusterd.replay.workload import Workload
 from clusterd.times import DAY
@@ -57,8 +57,8 @@ class Outcome:
 class _Run:
     def __init__(self, trace: Trace, config: Config, scene: Scene, start: float) -> None:
         self.outcome, self._scene, self._now = Outcome(), scene, start
-        config = replace(config, rescheduling=Rescheduling.ON, has_platform=True)
-        self._core = Core(replace(config, controls_jobs=False), Snapshot(), start)
+        config = replace(config, rescheduling=Rescheduling.ON, platform=Capabilities())
+        self._core = Core(config, Snapshot(), start)
         devices = {span.fault.device for span in trace.spans if span.fault.device} or {"0"}
         self._workload = Workload(scene.job_size, tuple(sorted(devices)))
         self._faults: dict[str, dict[int, Fault]] = defaultdict(dict)

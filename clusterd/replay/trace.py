@@ -9,8 +9,8 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from clusterd.core.faults import OPERATOR, SERVER, Fault, Level, Part
-from clusterd.core.incidents import FaultSpan
+from clusterd.core.model.faults import OPERATOR, SERVER, Fault, Level, Part
+from clusterd.core.model.incidents import FaultSpan
 from clusterd.times import DAY
 
 T = TypeVar("T")

@@ -5,10 +5,10 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from clusterd.core import events
-from clusterd.core.effects import DeletePod, Effect, JobChanged, NodeChanged
-from clusterd.core.pods import JobSpec, Pod, PodPhase
-from clusterd.core.policy import Eviction, Policy
+from clusterd.core.model import events
+from clusterd.core.model.effects import DeletePod, Effect, JobChanged, NodeChanged
+from clusterd.core.model.pods import JobSpec, Pod, PodPhase
+from clusterd.core.model.policy import Eviction, Policy
 
 _POLICY = Policy(eviction=Eviction.FORCE, pod_rescheduling=True, never_widen=True)
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import grpc
 
-from clusterd.core.effects import Effect, ReadingAsked
-from clusterd.core.events import AgentBeat, AgentReported
-from clusterd.core.faults import Device, Fault, Level, Part, Report
+from clusterd.core.model.effects import Effect, ReadingAsked
+from clusterd.core.model.events import AgentBeat, AgentReported
+from clusterd.core.model.faults import Device, Fault, Level, Part, Report
 from clusterd.engine.port import Port
 from clusterd.rpc.rates import address_of
 from clusterd.wire import agent_pb2, agent_pb2_grpc

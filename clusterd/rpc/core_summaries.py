@@ -4,8 +4,8 @@ import time
 
 from msgspec.structs import replace
 
-from clusterd.core.effects import CaughtUp, Effect, JobChanged, JobForgotten
-from clusterd.core.views import JobStatus, JobView
+from clusterd.core.model.effects import CaughtUp, Effect, JobChanged, JobForgotten
+from clusterd.core.model.views import JobStatus, JobView
 from clusterd.mindcluster.job_summaries import Summary, SummaryListener, summarise_view
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import grpc
 
-from clusterd.core.effects import (
+from clusterd.core.model.effects import (
     CaughtUp,
     Effect,
     JobChanged,

@@ -6,11 +6,17 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterable
 
-from clusterd.core.effects import Effect, JobFaultsChanged, JobForgotten, NodeChanged, NodeForgotten
-from clusterd.core.events import ServiceWatched
-from clusterd.core.faults import Fault
-from clusterd.core.nodes import NodeView
-from clusterd.core.views import JobFaults
+from clusterd.core.model.effects import (
+    Effect,
+    JobFaultsChanged,
+    JobForgotten,
+    NodeChanged,
+    NodeForgotten,
+)
+from clusterd.core.model.events import ServiceWatched
+from clusterd.core.model.faults import Fault
+from clusterd.core.model.nodes import NodeView
+from clusterd.core.model.views import JobFaults
 from clusterd.engine.port import Port
 from clusterd.mindcluster import fault_views
 from clusterd.mindcluster.service_tables import CONTROLLER
@@ -55,7 +61,7 @@ class FaultService(fault_pb2_grpc.FaultServicer):
     def _node_changed(self, node: NodeView) -> None:
         self._faulty_nodes.pop(node.name, None)
         self._node_views.pop(node.name, None)
-        if node.reports and node.unveiled:
+        if node.reports and node.visible:
             self._faulty_nodes[node.name] = node
         if node.findings and node.facts and self._directory.loaded.is_set():
             host = Host(node.facts.address, node.facts.serial)

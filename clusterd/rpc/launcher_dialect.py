@@ -5,8 +5,15 @@ import re
 from bisect import bisect_left
 
 from clusterd.bounds import clean_text
-from clusterd.core.gang.model import Launcher, OrderKind, Orders, Rank, RankState, Standing
-from clusterd.core.policy import Strategy
+from clusterd.core.model.policy import Strategy
+from clusterd.drivers.launcher.protocol import (
+    Launcher,
+    LauncherStatus,
+    OrderKind,
+    Orders,
+    Rank,
+    RankState,
+)
 from clusterd.wire import launch_pb2 as wire
 
 MAX_PODS = 20_000
@@ -28,8 +35,8 @@ def orders_message(orders: Orders | None, launcher: Launcher) -> wire.LauncherOr
     if orders is None or (orders.kind is OrderKind.RUN and launcher.id not in orders.members):
         orders = Orders(OrderKind.WAIT)
     start, end = (
-        bisect_left(orders.replace, seat * launcher.ranks_per_pod)
-        for seat in (launcher.seat, launcher.seat + 1)
+        bisect_left(orders.replace, pod_rank * launcher.ranks_per_pod)
+        for pod_rank in (launcher.pod_rank, launcher.pod_rank + 1)
     )
     return wire.LauncherOrders(
         kind=wire.LauncherOrders.Kind.Value(orders.kind.name),
@@ -66,12 +73,12 @@ def read_launcher(identity: wire.LauncherIdentity) -> Launcher:
     )
 
 
-def read_standing(status: wire.LauncherStatus, launcher: Launcher) -> Standing:
+def read_standing(status: wire.LauncherStatus, launcher: Launcher) -> LauncherStatus:
     if len(status.ranks) != (launcher.ranks_per_pod if status.generation else 0):
         raise ValueError("a status lists every rank of its pod, once a generation has started")
     if not 0 < status.port < 2**16:
         raise ValueError(f"{status.port} is not a port")
-    return Standing(
+    return LauncherStatus(
         _count(status.generation),
         status.halted,
         status.leaving,

@@ -9,9 +9,16 @@ from typing import Any
 
 import grpc
 
-from clusterd.core.effects import Effect, JobForgotten, Ordered
-from clusterd.core.events import LauncherJoined, LauncherLeft, LauncherStated, Status
-from clusterd.core.gang.model import Launcher, Orders
+from clusterd.core.model.effects import Effect, JobForgotten
+from clusterd.core.model.events import Status
+from clusterd.drivers.launcher.protocol import (
+    Launcher,
+    LauncherJoined,
+    LauncherLeft,
+    LauncherStated,
+    Ordered,
+    Orders,
+)
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.rpc import launcher_dialect as dialect
 from clusterd.rpc.origin import origin_of
@@ -141,18 +148,18 @@ class LauncherService:
             if job:
                 job.end()
             job = self._jobs[name] = _Job(launcher)
-        if earlier := job.streams.get(launcher.seat):
+        if earlier := job.streams.get(launcher.pod_rank):
             earlier.end()
-        job.streams[launcher.seat] = stream
+        job.streams[launcher.pod_rank] = stream
         if self._next_roll_call is None:
             self._call_the_roll()
         return job
 
     async def _follow(self, first: wire.LauncherMessage, context: _Context) -> None:
         name, launcher = dialect.job_of(first.identity), dialect.read_launcher(first.identity)
-        standing = dialect.read_standing(first.status, launcher)
+        status = dialect.read_standing(first.status, launcher)
         stream = _Stream(next(self._numbers), launcher)
-        request = LauncherJoined(name, launcher, standing, stream.number, origin=origin_of(context))
+        request = LauncherJoined(name, launcher, status, stream.number, origin=origin_of(context))
         listening = None
         try:
             reply = await self._engine.ask(request)
@@ -172,11 +179,11 @@ class LauncherService:
             if listening:
                 listening.cancel()
             job = self._jobs.get(name)
-            if job and job.streams.get(launcher.seat) is stream:
-                del job.streams[launcher.seat]
+            if job and job.streams.get(launcher.pod_rank) is stream:
+                del job.streams[launcher.pod_rank]
                 if not job.streams:
                     del self._jobs[name]
-            self._engine.post(LauncherLeft(name, launcher.seat, stream.number))
+            self._engine.post(LauncherLeft(name, launcher.pod_rank, stream.number))
 
     async def _listen(self, name: str, job: _Job, stream: _Stream, context: _Context) -> None:
         while True:
@@ -188,9 +195,9 @@ class LauncherService:
             if message.HasField("status"):
                 async with job.turns_to_state:
                     await self._engine.room()
-                standing = dialect.read_standing(message.status, stream.launcher)
+                status = dialect.read_standing(message.status, stream.launcher)
                 self._engine.post(
-                    LauncherStated(name, stream.launcher.seat, standing, stream.number)
+                    LauncherStated(name, stream.launcher.pod_rank, status, stream.number)
                 )
 
     async def _instruct(self, name: str, job: _Job, stream: _Stream, context: _Context) -> None:

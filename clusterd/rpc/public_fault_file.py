@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from clusterd.access.watched import read_file, stamp_of
-from clusterd.core.events import ProblemSeen
+from clusterd.core.model.events import ProblemSeen
 from clusterd.engine.port import Port
 from clusterd.mindcluster.public_fault_config import PublicFaultConfig, built_in, read_config
 

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import grpc
 
-from clusterd.core.events import PublicFaultsSent, Status
-from clusterd.core.faults import Level
+from clusterd.core.model.events import PublicFaultsSent, Status
+from clusterd.core.model.faults import Level
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.mindcluster.public_faults import Asserted, Claim, Influence, Message, check
 from clusterd.rpc.directory import Directory, until_loaded

@@ -8,10 +8,11 @@ import grpc
 from google.protobuf.message import Message
 from msgspec.structs import replace
 
-from clusterd.core import effects, events
-from clusterd.core.effects import Maintenance
-from clusterd.core.events import Reply, Status
-from clusterd.core.signals import SignalKind
+from clusterd.core.model import effects, events
+from clusterd.core.model.events import Reply, Status
+from clusterd.drivers.mindcluster import messages
+from clusterd.drivers.mindcluster.messages import MaintenanceKind
+from clusterd.drivers.mindcluster.signals import SignalKind
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.rpc import recover_dialect as dialect
 from clusterd.rpc.origin import origin_of
@@ -36,12 +37,12 @@ class RecoverService(RecoverServicer):
         self._signals = Streams[pb.ProcessManageSignal]()
         self._nic_orders = Streams[pb.SwitchRankList]()
         self._stress_orders = Streams[pb.StressTestRankParams]()
-        self._verdicts: dict[tuple[str, Maintenance], asyncio.Future[str]] = {}
+        self._verdicts: dict[tuple[str, MaintenanceKind], asyncio.Future[str]] = {}
         engine.listen(self._hear)
 
     def _hear(self, effect: effects.Effect) -> None:
         match effect:
-            case effects.Send(job=job, signal=signal):
+            case messages.Send(job=job, signal=signal):
                 if signal.kind not in (SignalKind.PRE_EXIT, SignalKind.KILL):
                     self._rounds[job] = signal.id
                 self._signals.send(job, dialect.signal_message(job, signal))
@@ -52,26 +53,26 @@ class RecoverService(RecoverServicer):
                     self._rounds.pop(view.spec.id, None)
             case effects.JobForgotten(job=job):
                 self._forget(job)
-            case effects.NicOrder(job=job):
+            case messages.NicOrder(job=job):
                 self._order(self._nic_orders, job, dialect.nic_message(effect))
-            case effects.StressOrder(job=job):
+            case messages.StressOrder(job=job):
                 self._order(self._stress_orders, job, dialect.stress_message(effect))
-            case effects.MaintenanceReport():
+            case messages.MaintenanceReport():
                 self._keep_verdict(effect)
 
     def _forget(self, job: str) -> None:
         self._registered.pop(job, None)
         for streams in (self._signals, self._nic_orders, self._stress_orders):
             streams.close(job)
-        for kind in Maintenance:
+        for kind in MaintenanceKind:
             if (verdict := self._verdicts.pop((job, kind), None)) and not verdict.done():
                 verdict.set_result("om failed, the job was deleted")
 
     def _order(self, streams: Streams[T], job: str, message: T) -> None:
         if not streams.send(job, message):
-            self._engine.post(events.OrderUndeliverable(job))
+            self._engine.post(messages.OrderUndeliverable(job))
 
-    def _keep_verdict(self, report: effects.MaintenanceReport) -> None:
+    def _keep_verdict(self, report: messages.MaintenanceReport) -> None:
         verdict = self._verdicts.get((report.job, report.kind))
         if verdict is None or verdict.done():
             verdict = self._verdicts[report.job, report.kind] = asyncio.Future()
@@ -111,12 +112,12 @@ class RecoverService(RecoverServicer):
         with self._signals.open(job) as stream:
             try:
                 drops_repeats = request.role in dialect.SIGNAL_DRIVEN_ROLES
-                self._engine.post(events.Subscribed(job, stream.id, drops_repeats))
+                self._engine.post(messages.Subscribed(job, stream.id, drops_repeats))
                 await context.send_initial_metadata(())
                 while message := await self._next_signal(job, stream.waiting):
                     yield message
             finally:
-                self._engine.post(events.Unsubscribed(job, stream.id))
+                self._engine.post(messages.Unsubscribed(job, stream.id))
 
     async def _next_signal(
         self, job: str, waiting: asyncio.Queue[pb.ProcessManageSignal | None]
@@ -182,7 +183,7 @@ class RecoverService(RecoverServicer):
         async for order in self._orders(self._stress_orders, request.jobId, context):
             yield order
 
-    async def _verdict(self, job: str, kind: Maintenance, context: Context, what: str) -> str:
+    async def _verdict(self, job: str, kind: MaintenanceKind, context: Context, what: str) -> str:
         """Of the last request, however long ago it ended. Empty if it takes too long."""
         if job not in self._registered:
             await refuse(context, f"jobId={job} not registed")
@@ -196,12 +197,12 @@ class RecoverService(RecoverServicer):
         self, request: pb.SwitchNicRequest, context: Context
     ) -> AsyncIterator[pb.SwitchNicResponse]:
         job = request.jobID
-        if text := await self._verdict(job, Maintenance.NIC_SWITCH, context, "swtiching nic"):
+        if text := await self._verdict(job, MaintenanceKind.NIC_SWITCH, context, "swtiching nic"):
             yield pb.SwitchNicResponse(jobID=job, msg=text)
 
     async def SubscribeStressTestResponse(
         self, request: pb.StressTestRequest, context: Context
     ) -> AsyncIterator[pb.StressTestResponse]:
         job = request.jobID
-        if text := await self._verdict(job, Maintenance.STRESS_TEST, context, "stress test"):
+        if text := await self._verdict(job, MaintenanceKind.STRESS_TEST, context, "stress test"):
             yield pb.StressTestResponse(jobID=job, msg=text)

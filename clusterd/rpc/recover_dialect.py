@@ -6,19 +6,19 @@ from typing import Any
 import msgspec
 from google.protobuf.message import Message
 
-from clusterd.core import events
-from clusterd.core.effects import (
+from clusterd.core.model.events import Reply, Status
+from clusterd.core.model.faults import FaultType
+from clusterd.core.model.policy import Strategy
+from clusterd.drivers.mindcluster import messages
+from clusterd.drivers.mindcluster.messages import (
     DeviceResult,
-    Maintenance,
+    MaintenanceKind,
     MaintenanceReport,
+    MaintenanceResult,
     NicOrder,
     StressOrder,
-    Verdict,
 )
-from clusterd.core.events import Reply, Status
-from clusterd.core.policy import Strategy
-from clusterd.core.signals import (
-    FaultType,
+from clusterd.drivers.mindcluster.signals import (
     Result,
     Signal,
     SignalKind,
@@ -147,59 +147,59 @@ def _result(report: pb.StopCompleteRequest | pb.RecoverStatusRequest) -> Result:
     return _RESULTS.get(report.status.code, Result.FAILED)
 
 
-def init(request: pb.ClientInfo) -> events.Init:
-    return events.Init(request.jobId)
+def init(request: pb.ClientInfo) -> messages.Init:
+    return messages.Init(request.jobId)
 
 
-def register(request: pb.ClientInfo) -> events.Register:
+def register(request: pb.ClientInfo) -> messages.Register:
     role = request.role[:LONGEST_NAME]
-    return events.Register(request.jobId, role, role not in SIGNAL_DRIVEN_ROLES)
+    return messages.Register(request.jobId, role, role not in SIGNAL_DRIVEN_ROLES)
 
 
-def fault_report(request: pb.ProcessFaultRequest) -> events.FaultReport:
+def fault_report(request: pb.ProcessFaultRequest) -> messages.FaultReport:
     ranks = []
     for fault in request.faultRanks:
         if (kind := _FAULT_TYPES.get(fault.faultType.strip())) is None:
             raise MalformedError(f"fault type {fault.faultType[:40]!r} is not 0, 1 or 2")
         ranks.append((_rank(fault.rankId), kind))
-    return events.FaultReport(request.jobId, tuple(ranks))
+    return messages.FaultReport(request.jobId, tuple(ranks))
 
 
-def stop_report(request: pb.StopCompleteRequest) -> events.StopReport:
-    return events.StopReport(request.jobId, _result(request))
+def stop_report(request: pb.StopCompleteRequest) -> messages.StopReport:
+    return messages.StopReport(request.jobId, _result(request))
 
 
-def strategy_report(request: pb.RecoverStrategyRequest) -> events.StrategyReport:
+def strategy_report(request: pb.RecoverStrategyRequest) -> messages.StrategyReport:
     known = (_STRATEGIES.get(name.strip()) for name in request.strategies)
-    return events.StrategyReport(request.jobId, frozenset(filter(None, known)))
+    return messages.StrategyReport(request.jobId, frozenset(filter(None, known)))
 
 
-def status_report(request: pb.RecoverStatusRequest) -> events.StatusReport:
+def status_report(request: pb.RecoverStatusRequest) -> messages.StatusReport:
     result, strategy = _result(request), _STRATEGIES.get(request.strategy.strip())
     # MindIO names the last strategy that it was sent, even one that came too late to be run.
     if strategy is Strategy.DUMP and "repair operation" in request.status.info:
         strategy = Strategy.RECOVER
     isolated = request.isolateRankIds if result is Result.ISOLATING else ()
-    return events.StatusReport(request.jobId, result, strategy, tuple(map(_rank, isolated)))
+    return messages.StatusReport(request.jobId, result, strategy, tuple(map(_rank, isolated)))
 
 
-def switch_nics(request: pb.SwitchNics) -> events.SwitchNics:
+def switch_nics(request: pb.SwitchNics) -> messages.SwitchNics:
     if any(len(listed.dev) != len(listed.op) for listed in request.nicOps.values()):
         raise MalformedError("dev and op length is not equal")
     links = {node: tuple(zip(d.dev, d.op, strict=True)) for node, d in request.nicOps.items()}
-    return events.SwitchNics(request.jobID, links)
+    return messages.SwitchNics(request.jobID, links)
 
 
-def nic_report(request: pb.SwitchResult) -> events.NicReport:
-    return events.NicReport(request.jobId, request.result)
+def nic_report(request: pb.SwitchResult) -> messages.NicReport:
+    return messages.NicReport(request.jobId, request.result)
 
 
-def stress_test(request: pb.StressTestParam) -> events.StressTest:
+def stress_test(request: pb.StressTestParam) -> messages.StressTest:
     operations = {node: tuple(listed.ops) for node, listed in request.stressParam.items()}
-    return events.StressTest(request.jobID, operations, tuple(request.allNodesOps))
+    return messages.StressTest(request.jobID, operations, tuple(request.allNodesOps))
 
 
-def stress_report(request: pb.StressTestResult) -> events.StressReport:
+def stress_report(request: pb.StressTestResult) -> messages.StressReport:
     results = tuple(
         StressResult(
             _rank(rank),
@@ -210,7 +210,7 @@ def stress_report(request: pb.StressTestResult) -> events.StressReport:
         for rank, outcomes in request.stressResult.items()
         for operation, outcome in outcomes.rankResult.items()
     )
-    return events.StressReport(request.jobId, results)
+    return messages.StressReport(request.jobId, results)
 
 
 def nic_message(order: NicOrder) -> pb.SwitchRankList:
@@ -243,29 +243,33 @@ def signal_message(job: str, signal: Signal) -> pb.ProcessManageSignal:
 
 # Operators' scripts match on these texts.
 _ANY_VERDICT = {
-    Verdict.PAUSE_FAILED: "om failed, pause train failed",
-    Verdict.PAUSE_TIMED_OUT: "pause train timeout",
-    Verdict.INTERRUPTED: "om failed, the job's leader has gone",
-    Verdict.RESUME_FAILED: "switch nic failed, continue train failed",
-    Verdict.RESUME_TIMED_OUT: "switch nic failed, continue train timeout",
+    MaintenanceResult.PAUSE_FAILED: "om failed, pause train failed",
+    MaintenanceResult.PAUSE_TIMED_OUT: "pause train timeout",
+    MaintenanceResult.INTERRUPTED: "om failed, the job's leader has gone",
+    MaintenanceResult.RESUME_FAILED: "switch nic failed, continue train failed",
+    MaintenanceResult.RESUME_TIMED_OUT: "switch nic failed, continue train timeout",
 }
 _VERDICTS = {
-    Maintenance.NIC_SWITCH: _ANY_VERDICT
+    MaintenanceKind.NIC_SWITCH: _ANY_VERDICT
     | {
-        Verdict.DONE: "switch nic finish",
-        Verdict.FAILED: "switch nic failed, switch nic failed",
-        Verdict.RANK_FAILED: "switch nic failed, report error when switching nic",
-        Verdict.TIMED_OUT: "switch nic failed, report switch nic timeout",
-        Verdict.UNDELIVERABLE: "send switch nic signal failed, please check manually",
+        MaintenanceResult.DONE: "switch nic finish",
+        MaintenanceResult.FAILED: "switch nic failed, switch nic failed",
+        MaintenanceResult.RANK_FAILED: "switch nic failed, report error when switching nic",
+        MaintenanceResult.TIMED_OUT: "switch nic failed, report switch nic timeout",
+        MaintenanceResult.UNDELIVERABLE: "send switch nic signal failed, please check manually",
     },
-    Maintenance.STRESS_TEST: _ANY_VERDICT
+    MaintenanceKind.STRESS_TEST: _ANY_VERDICT
     | {
-        Verdict.DONE: "stress test finish, result:{results}",
-        Verdict.FAULT_FOUND: "stress test find fault, isolate node:map[{nodes}],result:{results}",
-        Verdict.RANKS_TIMED_OUT: "stress test timeout fault, faultRank:{ranks},result:{results}",
-        Verdict.RANK_FAILED: "recv fault, when stressing test",
-        Verdict.TIMED_OUT: "stress test failed, report stress test timeout",
-        Verdict.UNDELIVERABLE: "send stress test signal failed, please check manually",
+        MaintenanceResult.DONE: "stress test finish, result:{results}",
+        MaintenanceResult.FAULT_FOUND: (
+            "stress test find fault, isolate node:map[{nodes}],result:{results}"
+        ),
+        MaintenanceResult.RANKS_TIMED_OUT: (
+            "stress test timeout fault, faultRank:{ranks},result:{results}"
+        ),
+        MaintenanceResult.RANK_FAILED: "recv fault, when stressing test",
+        MaintenanceResult.TIMED_OUT: "stress test failed, report stress test timeout",
+        MaintenanceResult.UNDELIVERABLE: "send stress test signal failed, please check manually",
     },
 }
 

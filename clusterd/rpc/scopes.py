@@ -4,7 +4,7 @@ from collections import Counter
 
 from clusterd.access.identity import as_job_name
 from clusterd.bounds import MAX_NAME
-from clusterd.core.effects import Effect, JobChanged, JobForgotten, NodeChanged, NodeForgotten
+from clusterd.core.model.effects import Effect, JobChanged, JobForgotten, NodeChanged, NodeForgotten
 
 MAX_NODES = 50_000
 _WHOLE_CLUSTER = "", "-1"

@@ -23,7 +23,14 @@ from yarl import URL
 
 from clusterd.access.addresses import is_loopback, read_networks
 from clusterd.access.identity import read_accounts, read_namespaces
-from clusterd.core.config import Config, Limits, NodeCount, Rescheduling, Waits
+from clusterd.core.model.config import (
+    Capabilities,
+    Config,
+    Limits,
+    NodeCount,
+    Rescheduling,
+    Waits,
+)
 from clusterd.mindcluster.code_rules import BUILT_IN
 from clusterd.settings.profiles import PROFILES
 from clusterd.times import DAY, seconds_in
@@ -228,8 +235,7 @@ class Settings(BaseModel):
             self.waits,
             BUILT_IN,
             Rescheduling.ON if local else self.reschedule,
-            controls_jobs=local,
-            has_platform=self.platform != "none",
+            platform=Capabilities(runs_pods=self.platform != "none", ends_jobs=not local),
             limits=Limits(
                 _node_count(self.isolation_cap),
                 _node_count(self.isolation_rate) if self.isolation_rate else None,

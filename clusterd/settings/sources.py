@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from clusterd.manifest.documents import ManifestError, parse_documents
 from clusterd.settings.model import NAMES, AllSettings, Settings
 from clusterd.settings.profiles import PROFILES, TUNED
+from clusterd.workloads.documents import ManifestError, parse_documents
 
 PREFIX = "CLUSTERD_"
 MAX_FILE_SIZE = 1024 * 1024

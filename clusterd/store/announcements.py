@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import Connection, Engine, false, func, select
 
-from clusterd.core.incidents import Incident
+from clusterd.core.model.incidents import Incident
 from clusterd.store import tables
 from clusterd.store.database import translated_errors
 from clusterd.store.reading import reading

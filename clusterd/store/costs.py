@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
-from clusterd.core.incidents import Outcome
+from clusterd.core.model.incidents import Outcome
 from clusterd.store import tables
 from clusterd.store.queries import unindexed
 

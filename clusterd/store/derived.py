@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 from clusterd.bounds import MAX_COUNT, clamp_count
-from clusterd.core.faults import Level, Part
-from clusterd.core.incidents import Action, Evidence, Incident, Outcome
-from clusterd.core.nodes import NodeView
-from clusterd.core.pods import Pod
+from clusterd.core.model.faults import Level, Part
+from clusterd.core.model.incidents import Action, Evidence, Incident, Outcome
+from clusterd.core.model.nodes import NodeView
+from clusterd.core.model.pods import Pod
 
 # A fault that is older was there before the job stopped, or its reporter's clock is wrong.
 MAX_DETECTION = 300
@@ -26,8 +26,13 @@ class Outage(NamedTuple):
 
 def outage(incident: Incident) -> Outage:
     ended = incident.resumed + incident.redo_seconds if incident.resumed else incident.closed
-    if incident.paused:  # it trained on while the fault was detected and decided on
-        return Outage(incident.paused, incident.paused, incident.paused, ended)
+    if incident.training_stopped_at:  # it trained on while the fault was detected and decided on
+        return Outage(
+            incident.training_stopped_at,
+            incident.training_stopped_at,
+            incident.training_stopped_at,
+            ended,
+        )
     opened = incident.opened
     began = min(max(incident.began or opened, opened - MAX_DETECTION), opened)
     moments = [moment for moment in (incident.decided, ended) if moment is not None]
@@ -36,7 +41,7 @@ def outage(incident: Incident) -> Outage:
 
 def stopped_job(incident: Incident) -> bool:
     # A job trains on while a stand-in starts, so a switch costs nothing until the job pauses.
-    unpaused = incident.action is Action.HOT_SWITCH and not incident.paused
+    unpaused = incident.action is Action.HOT_SWITCH and not incident.training_stopped_at
     trains_on = unpaused and incident.outcome in (Outcome.OPEN, Outcome.CANCELLED)
     return bool(incident.job) and incident.outcome is not Outcome.CLEARED and not trains_on
 

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from sqlalchemy import Column, ColumnElement, Row, select
 
-from clusterd.core.incidents import Entry, EntryKind, FaultSpan, Incident
+from clusterd.core.model.incidents import Entry, EntryKind, FaultSpan, Incident
+from clusterd.core.model.views import JobView
 from clusterd.core.prose import describe
-from clusterd.core.views import JobView
 from clusterd.store import tables
 from clusterd.store.reading import Listing
 

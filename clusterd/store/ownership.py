@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import msgspec
 from sqlalchemy import Connection, Engine, literal, select
 
-from clusterd.core.nodes import NodeView
+from clusterd.core.model.nodes import NodeView
 from clusterd.engine.port import StoreError
 from clusterd.store import replicas, tables
 from clusterd.store.database import describe, translated_errors

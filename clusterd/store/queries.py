@@ -19,12 +19,12 @@ from sqlalchemy import (
     union,
 )
 
-from clusterd.core.faults import Health, Level
-from clusterd.core.incidents import Action, Entry, EntryKind, FaultSpan, Incident, Outcome
-from clusterd.core.nodes import NodeView, Word
-from clusterd.core.pods import Pod
-from clusterd.core.records import ClusterRecord, Problem
-from clusterd.core.views import JobStatus, JobView
+from clusterd.core.model.faults import Health, Level
+from clusterd.core.model.incidents import Action, Entry, EntryKind, FaultSpan, Incident, Outcome
+from clusterd.core.model.nodes import NodeView, OperatorOrder
+from clusterd.core.model.pods import Pod
+from clusterd.core.model.records import ClusterRecord, Problem
+from clusterd.core.model.views import JobStatus, JobView
 from clusterd.store import tables
 from clusterd.store.reading import Listing
 from clusterd.store.retention import Retention
@@ -224,8 +224,8 @@ def problems() -> Listing[Problem]:
     return Listing(list(c), [c.subject], lambda row: Problem(row.subject, row.cause, row.since))
 
 
-def pause(connection: Connection, now: float) -> Word | None:
+def pause(connection: Connection, now: float) -> OperatorOrder | None:
     c = tables.cluster.c
     record = Listing([c.record], [c.id], _decoder(ClusterRecord)).first(connection)
-    word = record.pause if record else None
+    word = record.operator_pause if record else None
     return word if word and (word.until is None or word.until > now) else None

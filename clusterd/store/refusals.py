@@ -10,9 +10,9 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, SQLAlchemyError
 
 from clusterd.bounds import clean_name, clean_text
-from clusterd.core.incidents import Outcome
-from clusterd.core.records import Changes, Problem, Snapshot, StoredJob
-from clusterd.core.views import JobStatus, JobView
+from clusterd.core.model.incidents import Outcome
+from clusterd.core.model.records import Changes, Problem, Snapshot, StoredJob
+from clusterd.core.model.views import JobStatus, JobView
 from clusterd.engine.port import StoreError
 from clusterd.store import rows, tables
 
@@ -102,9 +102,9 @@ def mend(snapshot: Snapshot) -> Changes:
             record.incident, job = None, record.spec.id
             view = views.get(job) or JobView(record.spec, JobStatus.PENDING, record.created)
             repairs.jobs[job] = StoredJob(view, record)
-    for name, memory in snapshot.memories.items():
+    for name, memory in snapshot.node_records.items():
         if memory.incident and unclaimed.pop(memory.incident, None) is None:
-            memory.incident, repairs.memories[name] = None, memory
+            memory.incident, repairs.node_records[name] = None, memory
     snapshot.open_incidents = [one for one in snapshot.open_incidents if one.id not in unclaimed]
     for one in unclaimed.values():
         ended, why = max(one.opened, snapshot.last_entry_at), "Its end could not be stored."

@@ -27,7 +27,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.exc import DBAPIError
 
-from clusterd.core.events import OperatorRequest, Reply, Status
+from clusterd.core.model.events import OperatorRequest, Reply, Status
 from clusterd.engine.port import PendingError, StoreError
 from clusterd.store.database import LOCK_WAIT, translated_errors
 from clusterd.store.tables import Id, metadata

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement
 
-from clusterd.core.views import JobStatus
+from clusterd.core.model.views import JobStatus
 from clusterd.store import tables
 
 

@@ -12,7 +12,7 @@ from typing import IO, Any
 import msgspec
 from sqlalchemy import BindParameter, ColumnElement, Engine, Table, bindparam, exists, func, select
 
-from clusterd.core.incidents import EntryKind
+from clusterd.core.model.incidents import EntryKind
 from clusterd.store import archives, tables
 from clusterd.store.database import translated_errors
 from clusterd.store.history import Kind, Record, stored

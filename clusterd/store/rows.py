@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Table
 
-from clusterd.core.effects import Write
-from clusterd.core.incidents import FaultSpan, Incident
-from clusterd.core.nodes import NodeView
-from clusterd.core.pods import Pod
-from clusterd.core.records import Changes, Owed, StoredJob
+from clusterd.core.model.effects import Write
+from clusterd.core.model.incidents import FaultSpan, Incident
+from clusterd.core.model.nodes import NodeView
+from clusterd.core.model.pods import Pod
+from clusterd.core.model.records import Changes, PendingWrite, StoredJob
 from clusterd.store import derived, tables
 
 Row = dict[str, Any]
@@ -41,7 +41,7 @@ def _readable_json(value: object) -> str:
     return text.decode()
 
 
-def _owed_row(owed: Owed) -> Row:
+def _owed_row(owed: PendingWrite) -> Row:
     return {"due": owed.due, "write": _readable_json(owed.write)}
 
 
@@ -101,10 +101,10 @@ def by_table(changes: Changes) -> Iterator[Part]:
     spans = {_span_id(key): span for key, span in changes.spans.items()}
     yield tables.cluster, cluster, lambda record: {"record": _readable_json(record)}
     yield tables.jobs, changes.jobs, _job_row
-    yield tables.node_memories, changes.memories, lambda one: {"memory": _readable_json(one)}
+    yield tables.node_memories, changes.node_records, lambda one: {"memory": _readable_json(one)}
     yield tables.incidents, changes.incidents, _incident_row
     yield tables.journal, {entry.id: entry for entry in changes.entries}, msgspec.structs.asdict
-    yield tables.owed_writes, changes.owed, _owed_row
+    yield tables.owed_writes, changes.pending_writes, _owed_row
     yield tables.nodes, changes.nodes, _node_row
     yield tables.pods, changes.pods, _pod_row
     yield tables.faults, spans, _span_row

@@ -3,7 +3,7 @@
 import msgspec
 from sqlalchemy import Engine
 
-from clusterd.core.incidents import FaultSpan
+from clusterd.core.model.incidents import FaultSpan
 from clusterd.store import queries, tables
 from clusterd.store.database import translated_errors
 from clusterd.store.history import Kind, stored

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Integer, bindparam, case, func, select
 
-from clusterd.core.faults import Health, Level
-from clusterd.core.views import JobStatus
+from clusterd.core.model.faults import Health, Level
+from clusterd.core.model.views import JobStatus
 from clusterd.store import tables
 from clusterd.store.derived import NOT_YET
 from clusterd.store.queries import retained, unindexed

@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from clusterd import __version__
-from clusterd.access.door import Door
+from clusterd.access.http_auth import HttpAuthConfig
 from clusterd.engine.port import StoreError, UnavailableError
 from clusterd.web import models, reads, writes
 from clusterd.web.backend import Backend
@@ -44,7 +44,7 @@ class _App(FastAPI):
         return document
 
 
-def make_app(backend: Backend, feed: Feed, metrics: Metrics, door: Door) -> FastAPI:
+def make_app(backend: Backend, feed: Feed, metrics: Metrics, door: HttpAuthConfig) -> FastAPI:
     asks_token = door.authenticator.knows_operators
     app = _App(
         title="clusterd",

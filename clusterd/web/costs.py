@@ -6,7 +6,7 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
-from clusterd.core.views import JobView
+from clusterd.core.model.views import JobView
 from clusterd.store import queries
 from clusterd.store.costs import Loss, Outages
 from clusterd.store.derived import MAX_DETECTION

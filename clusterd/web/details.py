@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from clusterd.core.incidents import Incident
-from clusterd.core.views import JobView
+from clusterd.core.model.incidents import Incident
+from clusterd.core.model.views import JobView
 from clusterd.store import queries
 from clusterd.web import filters, models, present
 from clusterd.web.errors import ApiError, Code

@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 from sqlalchemy import Connection
 
-from clusterd.core import effects
+from clusterd.core.model import effects
 from clusterd.engine.port import StoreError
 from clusterd.store import queries
 from clusterd.web import filters, models, present

@@ -7,9 +7,9 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, create_model
 from sqlalchemy import Connection
 
-from clusterd.core.faults import Health, Level
-from clusterd.core.incidents import Action, EntryKind, Outcome
-from clusterd.core.views import JobStatus
+from clusterd.core.model.faults import Health, Level
+from clusterd.core.model.incidents import Action, EntryKind, Outcome
+from clusterd.core.model.views import JobStatus
 from clusterd.store import queries
 from clusterd.store.reading import CURSOR_OF_NUMBER, CURSOR_OF_RANK, CURSOR_OF_TIME, Listing
 from clusterd.times import WITH_UNIT, timestamp_in

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from clusterd.access.addresses import canonical
 from clusterd.access.allowances import Allowance, Allowances
-from clusterd.access.door import Door
+from clusterd.access.http_auth import HttpAuthConfig
 from clusterd.access.identity import Identity, Role, TokenError, UndecidedError
 from clusterd.access.refusals import Remedy
 from clusterd.access.tokens import SIGN_IN
@@ -67,7 +67,10 @@ async def _take_turn(allowance: Allowance) -> None:
 
 class Guard:
     def __init__(
-        self, app: ASGIApp, door: Door, refuse: Callable[[Request, Exception], Awaitable[Response]]
+        self,
+        app: ASGIApp,
+        door: HttpAuthConfig,
+        refuse: Callable[[Request, Exception], Awaitable[Response]],
     ) -> None:
         self._app, self._door, self._refuse = app, door, refuse
         self._allowances = Allowances(RATE)

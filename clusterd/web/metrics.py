@@ -18,8 +18,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from sqlalchemy import Connection
 
-from clusterd.core.effects import Effect, IncidentChanged, Journaled
-from clusterd.core.incidents import Action, EntryKind, Incident, Outcome
+from clusterd.core.model.effects import Effect, IncidentChanged, Journaled
+from clusterd.core.model.incidents import Action, EntryKind, Incident, Outcome
 from clusterd.engine.port import StoreError
 from clusterd.store import derived, totals
 from clusterd.web import present

@@ -5,12 +5,12 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
-from clusterd.core.faults import Health, Level, Part, Veil
-from clusterd.core.incidents import Action, EntryKind, Outcome
-from clusterd.core.nodes import AgentState
-from clusterd.core.pods import PodPhase
-from clusterd.core.policy import Eviction, Strategy, SubHealth
-from clusterd.core.views import JobStatus
+from clusterd.core.model.faults import Health, Level, Part, Suppression
+from clusterd.core.model.incidents import Action, EntryKind, Outcome
+from clusterd.core.model.nodes import AgentState
+from clusterd.core.model.pods import PodPhase
+from clusterd.core.model.policy import Eviction, Strategy, SubHealth
+from clusterd.core.model.views import JobStatus
 
 T = TypeVar("T")
 
@@ -44,7 +44,9 @@ class OpenFault(Fault):
     source: str
     opened: datetime
     stops_jobs: bool
-    hidden_by: Veil | None = Field(description="The rule that keeps it from the scheduler for now.")
+    hidden_by: Suppression | None = Field(
+        description="The rule that keeps it from the scheduler for now."
+    )
 
 
 class StandingOrder(BaseModel):

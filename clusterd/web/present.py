@@ -5,10 +5,10 @@ from typing import Any
 from sqlalchemy import Connection
 
 from clusterd.codes import Explanation, explain
-from clusterd.core import faults, incidents, nodes, pods
-from clusterd.core.faults import Health, Level
-from clusterd.core.policy import Strategy
-from clusterd.core.views import JobView
+from clusterd.core.model import faults, incidents, nodes, pods
+from clusterd.core.model.faults import Health, Level
+from clusterd.core.model.policy import Strategy
+from clusterd.core.model.views import JobView
 from clusterd.store import derived, queries
 from clusterd.times import moment
 from clusterd.web import models
@@ -35,7 +35,7 @@ def fault_record(span: incidents.FaultSpan) -> models.FaultRecord:
     )
 
 
-def standing_order(said: nodes.Word) -> models.StandingOrder:
+def standing_order(said: nodes.OperatorOrder) -> models.StandingOrder:
     return models.StandingOrder(
         who=said.who, reason=said.why, since=moment(said.since), until=moment(said.until)
     )
@@ -93,7 +93,7 @@ def node_detail(view: nodes.NodeView, its_pods: list[models.Pod]) -> models.Node
                 **_fault(view.name, finding.fault, finding.source),
                 **_copied(finding, "source", "stops_jobs"),
                 opened=moment(finding.received),
-                hidden_by=finding.veil,
+                hidden_by=finding.suppression,
             )
             for finding in sorted(view.findings, key=lambda f: -f.fault.level.severity)
         ],
@@ -103,10 +103,10 @@ def node_detail(view: nodes.NodeView, its_pods: list[models.Pod]) -> models.Node
             for probe, cause in report.probe_errors
         ],
         holds=[
-            models.Hold(**dict(standing_order(hold.word)), device=hold.device, evict=hold.evicts)
+            models.Hold(**dict(standing_order(hold.order)), device=hold.device, evict=hold.evicts)
             for hold in view.holds
         ],
-        releases=[standing_order(pardon.word) for pardon in view.pardons],
+        releases=[standing_order(pardon.order) for pardon in view.overrides],
         device_isolations=[
             models.DeviceIsolation(device=each.device, code=each.code, since=moment(each.since))
             for each in view.isolations

@@ -13,12 +13,12 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from clusterd.access.addresses import canonical
 from clusterd.access.certificates import following
-from clusterd.access.door import MAX_CONNECTIONS, MAX_CONNECTIONS_OF_AN_ADDRESS, Door
+from clusterd.access.http_auth import MAX_CONNECTIONS, MAX_CONNECTIONS_OF_AN_ADDRESS, HttpAuthConfig
 
 REQUEST_WAIT = 10
 
 
-def _protocol(door: Door) -> type[H11Protocol]:
+def _protocol(door: HttpAuthConfig) -> type[H11Protocol]:
     held: Counter[str] = Counter()
 
     class Connection(H11Protocol):
@@ -62,7 +62,7 @@ class _Guest(uvicorn.Server):
         await asyncio.Future()
 
 
-async def serve(app: ASGIApp, listeners: list[socket.socket], door: Door) -> None:
+async def serve(app: ASGIApp, listeners: list[socket.socket], door: HttpAuthConfig) -> None:
     """Until it is cancelled."""
     config = uvicorn.Config(
         app,

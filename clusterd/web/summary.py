@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
 from clusterd.access import refusals
-from clusterd.core.faults import Health
-from clusterd.core.incidents import Outcome
-from clusterd.core.views import JobStatus
+from clusterd.core.model.faults import Health
+from clusterd.core.model.incidents import Outcome
+from clusterd.core.model.views import JobStatus
 from clusterd.store import queries, totals
 from clusterd.times import moment
 from clusterd.web import models, present

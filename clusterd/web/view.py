@@ -5,8 +5,8 @@ import socket
 
 from sqlalchemy import Engine
 
-from clusterd.access.door import Door
-from clusterd.core.effects import Effect
+from clusterd.access.http_auth import HttpAuthConfig
+from clusterd.core.model.effects import Effect
 from clusterd.web.app import make_app
 from clusterd.web.backend import Backend, Server
 from clusterd.web.feed import Feed
@@ -17,7 +17,7 @@ from clusterd.web.server import serve
 class StatusView:
     """It may be made on any thread, and is then used on the loop."""
 
-    def __init__(self, engine: Server, database: Engine, door: Door) -> None:
+    def __init__(self, engine: Server, database: Engine, door: HttpAuthConfig) -> None:
         self._door = door
         self.backend = Backend(engine, database)
         self.metrics, self._feed = Metrics(self.backend), Feed(self.backend)

@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field
 from yarl import URL
 
 from clusterd.bounds import clean_text
-from clusterd.core.effects import Effect, IncidentChanged
-from clusterd.core.incidents import Action
+from clusterd.core.model.effects import Effect, IncidentChanged
+from clusterd.core.model.incidents import Action
 from clusterd.engine.port import StoreError
 from clusterd.store import announcements
 from clusterd.store.announcements import Due, News

@@ -7,9 +7,9 @@ from typing import Literal
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
-from clusterd.core.faults import OPERATOR
-from clusterd.core.incidents import Action, Outcome
-from clusterd.core.views import JobStatus
+from clusterd.core.model.faults import OPERATOR
+from clusterd.core.model.incidents import Action, Outcome
+from clusterd.core.model.views import JobStatus
 from clusterd.store import queries
 from clusterd.web import details, filters, models
 from clusterd.web.errors import ApiError, Code

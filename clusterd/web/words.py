@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 
-from clusterd.core.incidents import Action
+from clusterd.core.model.incidents import Action
 
 ACTIONS = {
     Action.NONE: "No action",

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Depends, Request
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from clusterd.core import events
-from clusterd.core.events import Status
+from clusterd.core.model import events
+from clusterd.core.model.events import Status
 from clusterd.web import details, filters
 from clusterd.web.backend import Backend
 from clusterd.web.errors import ApiError, Code, documented

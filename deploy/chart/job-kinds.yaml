@@ -1,4 +1,4 @@
-# The kinds of job, from clusterd/manifest/kinds by `make manifests`.
+# The kinds of job, from clusterd/workloads/kinds by `make manifests`.
 - apiGroups: ["mindxdl.gitee.com"]
   resources: [ascendjobs]
   verbs: [get, list, watch]

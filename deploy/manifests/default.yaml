@@ -142,7 +142,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, patch, delete]
-  # The kinds of job, from clusterd/manifest/kinds by `make manifests`.
+  # The kinds of job, from clusterd/workloads/kinds by `make manifests`.
   - apiGroups: ["mindxdl.gitee.com"]
     resources: [ascendjobs]
     verbs: [get, list, watch]

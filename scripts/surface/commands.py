@@ -11,10 +11,10 @@ from clusterd.cli import answers, exits, stock_flags
 from clusterd.cli.app import app
 from clusterd.cli.commands.db import HandedOver
 from clusterd.diagnosis.verdict import Verdict
-from clusterd.local.summary import Summary
-from clusterd.manifest.preview import Preview
 from clusterd.noded.survey import Survey
+from clusterd.platforms.local.summary import Summary
 from clusterd.settings.shown import Shown
+from clusterd.workloads.preview import Preview
 from scripts.surface import schemas
 from scripts.surface.promises import Area, Traits, under
 

@@ -21,7 +21,7 @@ from scripts.surface.schemas import taken
 # Where the variables of a job's processes are put together.
 _SETTERS = {
     "launch sets": ("client/launch/plan.py", "client/launch/pod.py"),
-    "run sets": ("local/launcher.py", "manifest/environment.py"),
+    "run sets": ("platforms/local/launcher.py", "workloads/environment.py"),
 }
 
 
@@ -78,7 +78,7 @@ def names(root: Path) -> Area:
     read = _found(r'"(CLUSTERD_[A-Z_]+)"', list(source.rglob("*.py"))) | {*credentials.VARIABLES}
     groups = {
         "label, annotation or taint": _found(
-            r'"(clusterd/[a-z-]+)"', list(source.glob("kube/**/*.py"))
+            r'"(clusterd/[a-z-]+)"', list(source.glob("platforms/kubernetes/**/*.py"))
         ),
         "variable": read - {rank_line.VARIABLE},
     }

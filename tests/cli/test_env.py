@@ -6,7 +6,7 @@ import yaml
 from typer.testing import CliRunner
 
 from clusterd.cli.app import app
-from clusterd.manifest.variables import CHECKS
+from clusterd.workloads.variables import CHECKS
 from tests.support.manifests import ascend_job, template
 
 

@@ -30,8 +30,8 @@ main()
     "words",
     [
         "clusterd.cli.app --version",
-        "clusterd.local.cluster run job.yaml",
-        "clusterd.local.demo demo",
+        "clusterd.platforms.local.cluster run job.yaml",
+        "clusterd.platforms.local.demo demo",
         "clusterd.cli.server serve",
     ],
 )

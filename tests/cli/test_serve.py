@@ -16,7 +16,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 from clusterd.client import Client
-from clusterd.core.policy import Policy, Strategy
+from clusterd.core.model.policy import Policy, Strategy
 from clusterd.store.database import open_database
 from clusterd.wire import recover_pb2, recover_pb2_grpc
 from tests.support.agents import append, noded

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from clusterd.client import Client, FaultType, Result
-from clusterd.core.effects import JobChanged
-from clusterd.core.policy import Policy, Strategy
+from clusterd.core.model.effects import JobChanged
+from clusterd.core.model.policy import Policy, Strategy
 from tests.support.server import Server
 from tests.support.waiting import until
 

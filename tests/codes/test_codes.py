@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from clusterd import codes
-from clusterd.core.faults import Fault, Level, Part
+from clusterd.core.model.faults import Fault, Level, Part
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,11 @@ import time
 
 import pytest
 
-from clusterd.core import events
-from clusterd.core.config import Rescheduling
-from clusterd.core.effects import DeletePod
-from clusterd.core.faults import Level
-from clusterd.core.policy import Eviction
+from clusterd.core.model import events
+from clusterd.core.model.config import Rescheduling
+from clusterd.core.model.effects import DeletePod
+from clusterd.core.model.faults import Level
+from clusterd.core.model.policy import Eviction
 from clusterd.engine.clock import Clock
 from tests.support.story import Story
 

@@ -1,9 +1,9 @@
 """Rescheduling a job whose own controller has a say."""
 
-from clusterd.core.config import Rescheduling
-from clusterd.core.incidents import Outcome
-from clusterd.core.pods import Controller, Halt, PodPhase
-from clusterd.core.policy import Eviction
+from clusterd.core.model.config import Rescheduling
+from clusterd.core.model.incidents import Outcome
+from clusterd.core.model.pods import Controller, Halt, PodPhase
+from clusterd.core.model.policy import Eviction
 from tests.support.story import Story
 
 

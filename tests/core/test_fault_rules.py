@@ -2,14 +2,14 @@
 
 import pytest
 
-from clusterd.core import events
-from clusterd.core.config import RepeatPolicy
-from clusterd.core.effects import Blame, BlamePod, JobFaultsChanged, NodeChanged
-from clusterd.core.events import Assertion, Status
-from clusterd.core.faults import Fault, Level, Part, PublicFault, Report
 from clusterd.core.health import public
-from clusterd.core.policy import FaultFilter, SubHealth
-from clusterd.core.signals import FaultType
+from clusterd.core.model import events
+from clusterd.core.model.config import RepeatPolicy
+from clusterd.core.model.effects import Blame, BlamePod, JobFaultsChanged, NodeChanged
+from clusterd.core.model.events import Assertion, Status
+from clusterd.core.model.faults import Fault, FaultType, Level, Part, PublicFault, Report
+from clusterd.core.model.policy import FaultFilter, SubHealth
+from clusterd.drivers.mindcluster import messages
 from clusterd.mindcluster.code_rules import BUILT_IN
 from tests.support.story import PLUGIN, Story
 
@@ -220,7 +220,7 @@ def test_a_network_fault_that_nobody_reported_comes_back_as_a_restart(story, rep
         job.report_fault(9, kind=FaultType.NETWORK)
     story.clear("node-1")
     story.wait(60.1)
-    levels = [finding.fault.level for finding in story.view("node-1").unveiled]
+    levels = [finding.fault.level for finding in story.view("node-1").visible]
     assert levels == ([] if reported else [TRANSIENT])
 
 
@@ -265,12 +265,12 @@ def test_a_reporters_fast_clock_does_not_prolong_the_hiding(story):
 
 def test_what_a_stress_test_provokes_is_hidden_on_its_nodes_while_it_runs(story):
     job = story.job(strategies="recover").connect()
-    story.post(events.StressTest(job.id, {"node-1": (0,)}))
+    story.post(messages.StressTest(job.id, {"node-1": (0,)}))
     job.report_stop()
     for node in ("node-0", "node-1"):
         story.fault(node, "0", code=PROVOKED)
     assert (story.shown("node-0"), story.shown("node-1")) == ([PROVOKED], [])
-    story.post(events.StressReport(job.id, ()))
+    story.post(messages.StressReport(job.id, ()))
     assert story.shown("node-1") == [PROVOKED]
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from clusterd.core import events
-from clusterd.core.config import Limits, NodeCount, Rescheduling
-from clusterd.core.faults import Level, PublicFault
-from clusterd.core.policy import Eviction
+from clusterd.core.model import events
+from clusterd.core.model.config import Limits, NodeCount, Rescheduling
+from clusterd.core.model.faults import Level, PublicFault
+from clusterd.core.model.policy import Eviction
 from tests.support.story import Story
 
 MODES = pytest.mark.parametrize("mode", [Rescheduling.OFF, Rescheduling.ON])

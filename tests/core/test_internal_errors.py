@@ -5,12 +5,15 @@ from unittest import mock
 
 import pytest
 
-from clusterd.core import errors, events, jobs, machine
-from clusterd.core.config import Rescheduling
-from clusterd.core.effects import DeletePod
-from clusterd.core.health import history, related
-from clusterd.core.policy import Eviction
-from clusterd.core.recovery import mailbox, repairing
+from clusterd.core import errors, step
+from clusterd.core.health import related
+from clusterd.core.jobs import reconcile
+from clusterd.core.model import events
+from clusterd.core.model.config import Rescheduling
+from clusterd.core.model.effects import DeletePod
+from clusterd.core.model.policy import Eviction
+from clusterd.core.nodes import history
+from clusterd.drivers.mindcluster import mailbox, repairing
 from tests.support.story import Story
 
 
@@ -42,7 +45,7 @@ def failing(module, name, *, times=None, after=False):
 def test_a_deadline_that_fell_in_a_spell_of_errors_is_kept(story):
     job = story.job(eviction=Eviction.GRACE)
     story.fault("node-1", "0")
-    with failing(jobs, "look_at"):
+    with failing(reconcile, "reconcile"):
         story.wait(1000)
         assert job.incident.needs_person == errors.TEXT
         assert len(story.core.world.problems) == 1
@@ -53,7 +56,7 @@ def test_a_deadline_that_fell_in_a_spell_of_errors_is_kept(story):
     assert job.view.status == "failed"
 
 
-@pytest.mark.parametrize(("module", "name"), [(machine, "assess"), (history, "record")])
+@pytest.mark.parametrize(("module", "name"), [(step, "assess"), (history, "record")])
 def test_a_node_that_cannot_be_judged_is_unknown_and_then_judged_once(story, module, name):
     story.node("n")
     story.clear("n")
@@ -68,7 +71,7 @@ def test_a_node_that_cannot_be_judged_is_unknown_and_then_judged_once(story, mod
     assert len(story.core.world.cluster.admissions) == 1
 
 
-@pytest.mark.parametrize("where", [(related, "judge"), (mailbox, "deliver"), (jobs, "view")])
+@pytest.mark.parametrize("where", [(related, "judge"), (mailbox, "deliver"), (reconcile, "view")])
 def test_one_error_in_a_recovery_costs_a_retry_and_no_signal_goes_twice(story, where):
     job = story.job(strategies="recover").connect()
     job.report_fault(9)
@@ -82,7 +85,7 @@ def test_one_error_in_a_recovery_costs_a_retry_and_no_signal_goes_twice(story, w
 
 def test_a_signal_is_stored_even_if_its_job_cannot_be_shown(story):
     job = story.job(strategies="recover").connect()
-    with failing(jobs, "view"):
+    with failing(reconcile, "view"):
         job.report_fault(9)
     story.restart()
     assert job.phase == "stopping"
@@ -109,11 +112,15 @@ def test_a_flow_that_keeps_failing_ends_only_at_its_deadline_and_not_in_a_pause(
 
 def test_an_order_that_meets_an_error_is_refused_and_leaves_nothing(story):
     story.node("n")
-    with failing(machine.operators, "answer", after=True):
+    with failing(step.operators, "answer", after=True):
         for order in (events.Isolate("ops", "", "n"), events.Pause("ops", "")):
             assert story.post(order).status is events.Status.INVALID
     story.clear("n")
-    assert (story.view("n").holds, story.core.world.cluster.pause, story.journal) == ((), None, [])
+    assert (story.view("n").holds, story.core.world.cluster.operator_pause, story.journal) == (
+        (),
+        None,
+        [],
+    )
 
 
 def test_a_job_that_could_not_be_judged_for_a_while_was_not_recovered(story):

@@ -2,12 +2,13 @@
 
 import pytest
 
-from clusterd.core import events, machine
-from clusterd.core.config import Limits, NodeCount, Rescheduling
-from clusterd.core.effects import DeletePod, NodeForgotten
-from clusterd.core.faults import Device, Fault, Level, Report
-from clusterd.core.health.assess import assess
-from clusterd.core.policy import Eviction
+from clusterd.core import step
+from clusterd.core.model import events
+from clusterd.core.model.config import Limits, NodeCount, Rescheduling
+from clusterd.core.model.effects import DeletePod, NodeForgotten
+from clusterd.core.model.faults import Device, Fault, Level, Report
+from clusterd.core.model.policy import Eviction
+from clusterd.core.nodes.reconcile import assess
 from tests.support.story import Story
 
 DEVICES = (Device("0"), Device("1"))
@@ -164,7 +165,7 @@ def test_refused_nodes_take_their_turns_and_a_release_looks_at_few_of_them(monke
         story.fault(name)
         story.wait(1)
     looks = []
-    monkeypatch.setattr(machine, "assess", lambda cx, node: looks.append(node) or assess(cx, node))
+    monkeypatch.setattr(step, "assess", lambda cx, node: looks.append(node) or assess(cx, node))
     for turn in range(0, 9, 3):
         assert [name for name in names if story.view(name).closed] == names[turn : turn + 3]
         for name in names[turn : turn + 3]:

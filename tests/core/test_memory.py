@@ -2,10 +2,11 @@
 
 import pytest
 
-from clusterd.core import absence, events
-from clusterd.core.config import RepeatPolicy
-from clusterd.core.effects import Blame, BlamePod
-from clusterd.core.faults import Level, Part, Report
+from clusterd.core.model import events
+from clusterd.core.model.config import RepeatPolicy
+from clusterd.core.model.effects import Blame, BlamePod
+from clusterd.core.model.faults import Level, Part, Report
+from clusterd.core.nodes import absence
 from clusterd.mindcluster.code_rules import BUILT_IN
 from tests.support.story import Story
 
@@ -27,7 +28,7 @@ def test_a_strike_that_waits_to_be_counted(story, restarts):
     if restarts:
         story.restart()
     story.wait(60)
-    assert story.core.world.nodes["node-1"].memory.strikes == {"0": {"E1": (received,)}}
+    assert story.core.world.nodes["node-1"].record.strikes == {"0": {"E1": (received,)}}
 
 
 @RESTARTS

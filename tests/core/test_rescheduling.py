@@ -3,12 +3,12 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from clusterd.core import events
-from clusterd.core.config import Rescheduling
-from clusterd.core.effects import DeletePod, EndJob, RestartFile
-from clusterd.core.faults import Device, Fault, Level, Part, Report
-from clusterd.core.pods import PodPhase
-from clusterd.core.policy import Eviction, SubHealth, Success
+from clusterd.core.model import events
+from clusterd.core.model.config import Capabilities, Rescheduling
+from clusterd.core.model.effects import DeletePod, EndJob, RestartFile
+from clusterd.core.model.faults import Device, Fault, Level, Part, Report
+from clusterd.core.model.pods import PodPhase
+from clusterd.core.model.policy import Eviction, SubHealth, Success
 from tests.support.story import Story
 
 ALL = ["train-0", "train-1", "train-2"]
@@ -16,7 +16,7 @@ ALL = ["train-0", "train-1", "train-2"]
 
 @pytest.fixture
 def story():
-    story = Story(rescheduling=Rescheduling.ON, controls_jobs=True)
+    story = Story(rescheduling=Rescheduling.ON, platform=Capabilities(ends_jobs=False))
     for number in range(100):
         story.node(f"node-{number}")
     story.wait(60)
@@ -334,7 +334,14 @@ def test_a_job_and_its_nodes_deleted_in_any_phase_leave_nothing(phase):
     story.post(*(events.NodeGone(f"node-{number}") for number in range(3)))
     story.wait(7200)
     for world in (story.core.world, (story.restart(), story.core.world)[1]):
-        left = (world.jobs, world.nodes, world.pods, world.rosters, world.departed, world.owed)
+        left = (
+            world.jobs,
+            world.nodes,
+            world.pods,
+            world.rosters,
+            world.departed,
+            world.pending_writes,
+        )
         assert not any((*left, world.incidents, world.quarantined, world.refused_nodes))
 
 

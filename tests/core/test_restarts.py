@@ -2,23 +2,18 @@
 
 import pytest
 
-from clusterd.core import events
-from clusterd.core.effects import (
-    JobChanged,
-    MaintenanceReport,
-    NicOrder,
-    RestartFile,
-    StressOrder,
-    Write,
-)
-from clusterd.core.events import Status
-from clusterd.core.faults import Level
-from clusterd.core.flows import Phase
-from clusterd.core.machine import Core
-from clusterd.core.pods import Advice, Steering
-from clusterd.core.policy import Strategy, SubHealth
-from clusterd.core.records import Snapshot
-from clusterd.core.signals import FaultType, Result, StressResult, StressVerdict
+from clusterd.core.model import events
+from clusterd.core.model.effects import JobChanged, RestartFile, Write
+from clusterd.core.model.events import Status
+from clusterd.core.model.faults import FaultType, Level
+from clusterd.core.model.pods import Advice, Steering
+from clusterd.core.model.policy import Strategy, SubHealth
+from clusterd.core.model.records import Snapshot
+from clusterd.core.step import Core
+from clusterd.drivers.mindcluster import messages
+from clusterd.drivers.mindcluster.messages import MaintenanceReport, NicOrder, StressOrder
+from clusterd.drivers.mindcluster.signals import Result, StressResult, StressVerdict
+from clusterd.drivers.mindcluster.state import Phase
 from tests.support.story import Story, brief
 
 LEGACY = "master agent"
@@ -92,16 +87,16 @@ def hot_switch(story, job):
 
 def nic_switch(story, job):
     yield job.update(1, super_pod=0)
-    yield story.post(events.SwitchNics(job.id, {"node-1": (("0", True),)}))
+    yield story.post(messages.SwitchNics(job.id, {"node-1": (("0", True),)}))
     yield job.report_stop()
-    yield story.post(events.NicReport(job.id, True))
+    yield story.post(messages.NicReport(job.id, True))
     yield job.report_status()
 
 
 def stress_test(story, job):
-    yield story.post(events.StressTest(job.id, on_all_nodes=(0,)))
+    yield story.post(messages.StressTest(job.id, on_all_nodes=(0,)))
     yield job.report_stop()
-    yield story.post(events.StressReport(job.id, (StressResult(9, "0", StressVerdict.PASSED),)))
+    yield story.post(messages.StressReport(job.id, (StressResult(9, "0", StressVerdict.PASSED),)))
     yield job.report_status()
 
 
@@ -174,7 +169,7 @@ def test_those_flows_rest_in_every_phase():
 
 def test_while_loading_the_answer_is_try_again_and_never_disabled():
     story = Story()
-    reply = Core(story.config, Snapshot(), story.now).step([events.Init("train")], story.now)
+    reply = Core(story.config, Snapshot(), story.now).step([messages.Init("train")], story.now)
     assert reply.replies[0].status is Status.LOADING
 
 
@@ -222,7 +217,7 @@ def test_a_restart_stores_only_the_jobs_that_have_changed_but_tells_of_all(monke
     story, stored = Story(), []
     story.job("steady")
     shrunk = story.job("shrunk", first_node=2)
-    monkeypatch.setattr(story._ledger, "commit", lambda changes: stored.extend(changes.jobs))
+    monkeypatch.setattr(story._store, "commit", lambda changes: stored.extend(changes.jobs))
     story.take(JobChanged)
     story.restart(meanwhile=[events.PodGone(shrunk.pods[1].uid)])
     assert stored == ["shrunk"]

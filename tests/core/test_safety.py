@@ -1,9 +1,9 @@
 import pytest
 
-from clusterd.core import events
-from clusterd.core.config import Limits, NodeCount, Rescheduling
-from clusterd.core.faults import Device, Fault, Level, Report
-from clusterd.core.policy import Eviction
+from clusterd.core.model import events
+from clusterd.core.model.config import Limits, NodeCount, Rescheduling
+from clusterd.core.model.faults import Device, Fault, Level, Report
+from clusterd.core.model.policy import Eviction
 from tests.support.story import Story
 
 DEVICES = (Device("0"), Device("1"))

@@ -2,11 +2,11 @@
 
 import pytest
 
-from clusterd.core import events
-from clusterd.core.config import Rescheduling
-from clusterd.core.effects import DeletePod
-from clusterd.core.policy import Eviction
-from clusterd.core.rescheduling.refused import AT_ONCE, RETRY_WAIT
+from clusterd.core.jobs.rescheduling.refused import AT_ONCE, RETRY_WAIT
+from clusterd.core.model import events
+from clusterd.core.model.config import Rescheduling
+from clusterd.core.model.effects import DeletePod
+from clusterd.core.model.policy import Eviction
 from tests.support.story import Story
 
 FORBIDDEN = 'admission webhook "keeper" denied the request'

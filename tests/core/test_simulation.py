@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from clusterd.core.flows import Phase
+from clusterd.drivers.mindcluster.state import Phase
 from tests.support.simulation import run
 from tests.support.simulation_bugs import BUGS, first_catch
 

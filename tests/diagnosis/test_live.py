@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
-from clusterd.core.events import PodDiagnosed
+from clusterd.core.model.events import PodDiagnosed
 from clusterd.diagnosis.live import Diagnoser, FailedPod
 from clusterd.diagnosis.rules import load_rules
-from clusterd.kube.pod_logs import PodLogs
+from clusterd.platforms.kubernetes.pod_logs import PodLogs
 from tests.support import kubernetes_objects as make
 from tests.support.kubernetes import (
     connect,
@@ -110,7 +110,7 @@ async def test_each_failure_is_diagnosed_once_from_the_end_of_its_own_log(world)
 
 @pytest.mark.parametrize("world", ["stock role"], indirect=True)
 async def test_without_the_right_the_termination_message_serves(world, caplog):
-    caplog.set_level("INFO", "clusterd.kube.pod_logs")
+    caplog.set_level("INFO", "clusterd.platforms.kubernetes.pod_logs")
     world.report(0, state=ended())
     world.report(1, state=ended(message="OSError: [Errno 28] No space left on device"))
     world.report(2, state=ended(message="Loss is nan, stopping"))

@@ -14,9 +14,9 @@ import yaml
 from clusterd import settings
 from clusterd.cli.app import app
 from clusterd.diagnosis.rules import load_rules
-from clusterd.kube.accounts import AUDIENCE
 from clusterd.mindcluster import gojson, isolations, public_fault_config, public_faults
 from clusterd.noded import config as agent_config
+from clusterd.platforms.kubernetes.accounts import AUDIENCE
 from clusterd.web import errors, webhook
 from tests.support.manual import FENCED, PAGES, ROOT, SHELLS, blocks, commands, first_missing, read
 

@@ -2,22 +2,24 @@ import asyncio
 
 import pytest
 
-from clusterd.core import effects, events, jobs
-from clusterd.core.config import Config
-from clusterd.core.faults import Fault, Level, Part, Report
-from clusterd.core.nodes import NodeFacts
-from clusterd.core.pods import JobSpec, Pod, PodPhase
-from clusterd.core.policy import Policy, Strategy
-from clusterd.core.signals import FaultType
+from clusterd.core.jobs import reconcile
+from clusterd.core.model import effects, events
+from clusterd.core.model.config import Config
+from clusterd.core.model.faults import Fault, FaultType, Level, Part, Report
+from clusterd.core.model.nodes import NodeFacts
+from clusterd.core.model.pods import JobSpec, Pod, PodPhase
+from clusterd.core.model.policy import Policy, Strategy
+from clusterd.drivers.mindcluster import messages
+from clusterd.drivers.mindcluster.signals import Result
 from clusterd.engine import answers, inbox, loop
 from clusterd.engine.leadership import Leadership
 from clusterd.engine.port import PendingError, StoreError, UnavailableError
-from tests.support.json_ledger import JsonLedger
+from tests.support.json_store import JsonStore
 
-REPORT = events.FaultReport("job", ((1, FaultType.OTHER),))
+REPORT = messages.FaultReport("job", ((1, FaultType.OTHER),))
 
 
-class Ledger(JsonLedger):
+class Store(JsonStore):
     broken = False
     nearly_full = False  # only an empty commit works
     answers_lost = 0  # commits that work, but seem not to
@@ -34,8 +36,8 @@ class Ledger(JsonLedger):
 class Rig:
     def __init__(self, leadership):
         self.leadership = leadership
-        self.ledger, self.now, self.effects = Ledger(), 1000.0, []
-        self.engine = loop.Engine(Config(), self.ledger, self, leadership)
+        self.store, self.now, self.effects = Store(), 1000.0, []
+        self.engine = loop.Engine(Config(), self.store, self, leadership)
         self.engine.listen(self.effects.append)
 
     def __call__(self):
@@ -45,7 +47,7 @@ class Rig:
         return 0
 
     def signals(self):
-        return [e.signal.kind for e in self.effects if isinstance(e, effects.Send)]
+        return [e.signal.kind for e in self.effects if isinstance(e, messages.Send)]
 
     async def pass_time(self, seconds):
         self.now += seconds
@@ -70,9 +72,9 @@ async def rig(request, monkeypatch):
         rig.engine.post(events.NodeSeen(pod.node, NodeFacts()))
         rig.engine.post(events.PodSeen(pod))
     rig.engine.post(events.Synced())
-    await rig.engine.ask(events.Init("job"))
-    await rig.engine.ask(events.Register("job", "taskd"))
-    rig.engine.post(events.Subscribed("job", 1, True))
+    await rig.engine.ask(messages.Init("job"))
+    await rig.engine.ask(messages.Register("job", "taskd"))
+    rig.engine.post(messages.Subscribed("job", 1, True))
     yield rig
     rig.engine.close()
     await running
@@ -82,8 +84,8 @@ async def test_a_signal_goes_out_only_once_it_is_stored(rig):
     stored_phases = []
 
     def look_in_the_store(effect):
-        if isinstance(effect, effects.Send):
-            stored_phases.append(rig.ledger.load().jobs[0].flow.phase)
+        if isinstance(effect, messages.Send):
+            stored_phases.append(rig.store.load().jobs[0].flow.phase)
 
     rig.engine.listen(look_in_the_store)
     await rig.engine.ask(REPORT)
@@ -91,12 +93,12 @@ async def test_a_signal_goes_out_only_once_it_is_stored(rig):
 
 
 async def test_what_can_be_observed_again_is_stored_later(rig):
-    assert rig.ledger.load().pods == []
-    await rig.until(lambda: len(rig.ledger.load().pods) == 2)
+    assert rig.store.load().pods == []
+    await rig.until(lambda: len(rig.store.load().pods) == 2)
 
 
 async def test_a_lost_store_holds_decisions_back_but_not_the_health_of_nodes(rig):
-    rig.ledger.broken = True
+    rig.store.broken = True
     with pytest.raises(UnavailableError, match="the disk is full"):
         await rig.engine.ask(REPORT)
     fault = Fault("E1", Level.SEPARATE, unit="7")
@@ -107,7 +109,7 @@ async def test_a_lost_store_holds_decisions_back_but_not_the_health_of_nodes(rig
     await rig.pass_time(3600)
     assert rig.signals() == []
 
-    rig.ledger.broken = False
+    rig.store.broken = False
     await rig.until(lambda: not rig.engine.store_error)
     await rig.engine.ask(REPORT)
     assert rig.signals() == ["stop"]
@@ -126,59 +128,59 @@ def journal(rig):
 
 @pytest.mark.parametrize("order", ORDERS, ids=lambda order: type(order).__name__)
 async def test_an_order_that_is_refused_is_never_carried_out(rig, order):
-    await rig.until(lambda: len(rig.ledger.load().pods) == 2)
-    before, rig.ledger.broken = journal(rig), True
+    await rig.until(lambda: len(rig.store.load().pods) == 2)
+    before, rig.store.broken = journal(rig), True
     for _ in range(2):  # the first is the one that finds out
         with pytest.raises(UnavailableError, match=r"^the disk is full"):
             await rig.engine.ask(order)
-    rig.ledger.broken = False
+    rig.store.broken = False
     await rig.until(lambda: not rig.engine.store_error)
-    await rig.engine.ask(events.Init("job"))
+    await rig.engine.ask(messages.Init("job"))
     assert journal(rig) == before
     assert (await rig.engine.ask(order)).status is events.Status.OK
     assert journal(rig) != before
 
 
 async def test_an_order_whose_own_commit_fails_is_pending_and_then_carried_out(rig):
-    await rig.engine.ask(events.Init("job"))
-    rig.ledger.nearly_full = True
+    await rig.engine.ask(messages.Init("job"))
+    rig.store.nearly_full = True
     unknown = events.Isolate("ops", "why", "nowhere")
     pending, refused = await asyncio.gather(
         rig.engine.ask(ORDERS[0]), rig.engine.ask(unknown), return_exceptions=True
     )
     assert (type(pending), refused.status) == (PendingError, events.Status.UNKNOWN_NODE)
-    assert rig.ledger.load().memories == {}
-    rig.ledger.nearly_full = False
-    await rig.until(lambda: "n1" in rig.ledger.load().memories)
+    assert rig.store.load().node_records == {}
+    rig.store.nearly_full = False
+    await rig.until(lambda: "n1" in rig.store.load().node_records)
 
 
 async def test_an_order_whose_commit_only_seemed_to_fail_is_answered(rig, monkeypatch):
     monkeypatch.setattr(answers, "PENDING_WAIT", 600)
-    await rig.engine.ask(events.Init("job"))
-    rig.ledger.answers_lost = 1
+    await rig.engine.ask(messages.Init("job"))
+    rig.store.answers_lost = 1
     asking = asyncio.create_task(rig.engine.ask(ORDERS[1]))
     await rig.until(asking.done)
-    assert (asking.result(), rig.ledger.answers_lost) == (events.Reply(), 0)
+    assert (asking.result(), rig.store.answers_lost) == (events.Reply(), 0)
     assert sum("paused the server" in text for text in journal(rig)) == 1
 
 
 async def test_a_report_made_once_while_the_store_is_lost_is_kept(rig):
     await rig.engine.ask(REPORT)
-    rig.ledger.broken = True
+    rig.store.broken = True
     with pytest.raises(UnavailableError):
         await rig.engine.ask(ORDERS[1])
     with pytest.raises(PendingError):
-        await rig.engine.ask(events.StopReport("job", events.Result.OK))
+        await rig.engine.ask(messages.StopReport("job", Result.OK))
     await rig.pass_time(3600)
     assert rig.signals() == ["stop"]
-    rig.ledger.broken = False
+    rig.store.broken = False
     await rig.until(lambda: rig.signals() == ["stop", "global"])
 
 
 async def test_after_a_freeze_the_client_gets_time_to_answer(rig):
     await rig.engine.ask(REPORT)
     await rig.pass_time(3600)
-    await rig.engine.ask(events.StopReport("job", events.Result.OK))
+    await rig.engine.ask(messages.StopReport("job", Result.OK))
     assert rig.signals() == ["stop", "global"]
 
 
@@ -199,35 +201,35 @@ class Lease(Leadership):
 @pytest.mark.parametrize("rig", [Lease], indirect=True)
 async def test_no_deadline_passes_for_want_of_the_lease(rig):
     await rig.engine.ask(REPORT)
-    await rig.until(lambda: len(rig.ledger.load().pods) == 2)
+    await rig.until(lambda: len(rig.store.load().pods) == 2)
     await rig.pass_time(Config().waits.report_timeout - 10)
     rig.leadership.lapsed = True
     with pytest.raises(UnavailableError):
-        await rig.engine.ask(events.Init("job"))
+        await rig.engine.ask(messages.Init("job"))
     for _ in range(20):
         await rig.pass_time(1)
 
     rig.leadership.lapsed = False
     await rig.until(lambda: not rig.engine.store_error)
-    await rig.engine.ask(events.StopReport("job", events.Result.OK))
+    await rig.engine.ask(messages.StopReport("job", Result.OK))
     assert rig.signals() == ["stop", "global"]
 
 
 async def test_jobs_that_wait_for_the_store_cost_nothing_meanwhile(rig, monkeypatch):
-    rig.ledger.broken = True
+    rig.store.broken = True
     with pytest.raises(UnavailableError):
         await rig.engine.ask(REPORT)
     rig.engine.post(
         events.FaultsReported("n1", "plugin", Report((Fault("E", Level.SEPARATE_NODE, Part.HOST),)))
     )
     await rig.until(lambda: any(isinstance(e, effects.JobFaultsChanged) for e in rig.effects))
-    viewed, view = [], jobs.view
-    monkeypatch.setattr(jobs, "view", lambda cx, job: viewed.append(job) or view(cx, job))
+    viewed, view = [], reconcile.view
+    monkeypatch.setattr(reconcile, "view", lambda cx, job: viewed.append(job) or view(cx, job))
     for _ in range(5):
         await rig.pass_time(0.1)
     assert viewed == []
 
-    rig.ledger.broken = False
+    rig.store.broken = False
     await rig.until(lambda: viewed and "stop" in rig.signals())
 
 
@@ -248,7 +250,7 @@ async def test_a_request_overtakes_a_flood_that_waits_for_room(rig):
     await rig.engine.ask(REPORT)
     assert len(seen()) <= 3 * inbox.MAX_QUEUED
     await flood[-1]
-    await rig.engine.ask(events.Init("job"))
+    await rig.engine.ask(messages.Init("job"))
     assert seen() == [*names[:-2], names[-1]]
 
 
@@ -257,8 +259,8 @@ async def test_heartbeats_keep_an_agent_alive_and_bring_a_silent_one_back(rig):
         rig.now += seconds
         for event in posted:
             rig.engine.post(event)
-        await rig.engine.ask(events.Init("job"))
-        await rig.engine.ask(events.Init("job"))
+        await rig.engine.ask(messages.Init("job"))
+        await rig.engine.ask(messages.Init("job"))
         views = [e.node for e in rig.effects if isinstance(e, effects.NodeChanged)]
         return [view.agent for view in views if view.name == "n0"][-1]
 

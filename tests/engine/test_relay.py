@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from sqlalchemy import event
 
-from clusterd.core import events
-from clusterd.core.events import Reply, Status
+from clusterd.core.model import events
+from clusterd.core.model.events import Reply, Status
 from clusterd.engine import relay
 from clusterd.engine.port import PendingError, UnavailableError
 from clusterd.store.database import open_database

@@ -2,10 +2,10 @@
 
 import pytest
 
-from clusterd.core.config import Relation, RepeatPolicy
-from clusterd.core.nodes import Isolation
-from clusterd.core.policy import Strategy
-from clusterd.core.signals import FaultType
+from clusterd.core.model.config import Relation, RepeatPolicy
+from clusterd.core.model.faults import FaultType
+from clusterd.core.model.nodes import DeviceIsolation
+from clusterd.core.model.policy import Strategy
 from clusterd.mindcluster import annotations, isolations, relations
 from clusterd.mindcluster.gojson import FormatError
 
@@ -56,11 +56,15 @@ def test_a_bad_policy_names_its_cause(text, cause):
 
 
 def test_the_record_keeps_its_isolations_and_total_decides():
-    held = Isolation("2", "A", 1767225600.5), Isolation("2", "B", 7), Isolation("3", "A", 8)
+    held = (
+        DeviceIsolation("2", "A", 1767225600.5),
+        DeviceIsolation("2", "B", 7),
+        DeviceIsolation("3", "A", 8),
+    )
     text = isolations.write_record("npu", held)
     assert isolations.read_record(text, now=9) == held
     edited = text.replace('["npu-2","npu-3"]', '["npu-3","npu-4"]')
-    assert isolations.read_record(edited, now=9) == (held[2], Isolation("4", "", 9))
+    assert isolations.read_record(edited, now=9) == (held[2], DeviceIsolation("4", "", 9))
 
 
 def test_relation_files():

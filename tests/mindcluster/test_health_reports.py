@@ -5,8 +5,8 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from clusterd.core.faults import Fault, Finding, Health, Level, Part, Veil
-from clusterd.core.nodes import NodeView
+from clusterd.core.model.faults import Fault, Finding, Health, Level, Part, Suppression
+from clusterd.core.model.nodes import NodeView
 from clusterd.mindcluster import device_info, gojson, node_info, switch_info
 from tests.support import kubernetes_objects as make
 from tests.support.kubernetes_objects import DeviceFault, NodeFault, SwitchFault
@@ -30,8 +30,10 @@ def view(source, report, *added, veiled=(), in_use=()):
     def finding(origin, fault):
         busy = fault.unit in in_use if fault.part is Part.DEVICE else bool(in_use)
         waits = fault.level.waits_for_idle and fault.part is not Part.NETWORK and busy
-        veil = Veil.FILTER if fault.code in veiled else None
-        return Finding(fault, origin, 0, True, veil, unusable=fault.level.withholds and not waits)
+        suppression = Suppression.FILTER if fault.code in veiled else None
+        return Finding(
+            fault, origin, 0, True, suppression, unusable=fault.level.withholds and not waits
+        )
 
     faults = [(source, fault) for fault in report.faults] + list(added)
     findings = tuple(finding(*pair) for pair in faults)
@@ -133,10 +135,12 @@ def test_our_agents_fault_joins_the_lists(level, part, in_use, expected):
     assert chips(device_report(), ("agent", fault), in_use=in_use) == expected
 
 
-@pytest.mark.parametrize("veil", [Veil.LIMIT, Veil.PARDON])
-def test_an_agents_fault_past_the_limits_or_pardoned_leaves_no_trace(veil):
+@pytest.mark.parametrize("suppression", [Suppression.LIMIT, Suppression.OVERRIDE])
+def test_an_agents_fault_past_the_limits_or_pardoned_leaves_no_trace(suppression):
     sound = view(device_info.SOURCE, device_report())
-    finding = Finding(Fault("A", Level.SEPARATE, unit="1"), "agent", 0, True, veil, unusable=True)
+    finding = Finding(
+        Fault("A", Level.SEPARATE, unit="1"), "agent", 0, True, suppression, unusable=True
+    )
     assert device_info.entry(replace(sound, findings=(finding,))) == device_info.entry(sound)
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from clusterd.core.faults import Level, PublicFault
+from clusterd.core.model.faults import Level, PublicFault
 from clusterd.mindcluster import gojson, ping_mesh
 from clusterd.mindcluster.allocations import Allocation, Chip
 from clusterd.mindcluster.job_records import Condition, Group, JobRecord, Member, Owner, Status

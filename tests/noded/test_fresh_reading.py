@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from clusterd.core.policy import Policy, Strategy
+from clusterd.core.model.policy import Policy, Strategy
 from clusterd.noded import probes
 from clusterd.noded.tail import BATCH_BYTES
 from clusterd.wire.agent_pb2 import AgentMessage, AgentReport

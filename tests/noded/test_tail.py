@@ -5,10 +5,10 @@ import pytest
 
 from clusterd.noded import tail
 from clusterd.noded.config import Config
-from clusterd.noded.ledger import Books, Ledger
 from clusterd.noded.machine import Machine
 from clusterd.noded.probes.kernel_log import KernelLog
 from clusterd.noded.rules import Rules
+from clusterd.noded.tracker import Books, FaultTracker
 from tests.support.agents import append
 
 
@@ -77,9 +77,9 @@ def test_what_was_logged_long_before_the_first_start_is_shown_and_evicts_nobody(
         for n, (xid, age) in enumerate(ages.items())
     ]
     monkeypatch.setattr(tail, "follow", lambda _: kmsg(*lines))
-    ledger = Ledger(Rules(Config()), Books())
-    ledger.take("kernel-log", KernelLog(Machine(Config())).read({}), 1e9)
-    assert {fault.code: fault.level for fault in ledger.report().faults} == {
+    tracker = FaultTracker(Rules(Config()), Books())
+    tracker.take("kernel-log", KernelLog(Machine(Config())).read({}), 1e9)
+    assert {fault.code: fault.level for fault in tracker.report().faults} == {
         "119": "NotHandleFault",
         "79": "SeparateNPU",
         "8": "RestartBusiness",

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from clusterd.core.faults import Level
+from clusterd.core.model.faults import Level
 from clusterd.noded.link import target
 from tests.support.agents import append, listening, noded
 

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from clusterd.cli.app import app
-from clusterd.core import events
+from clusterd.core.model import events
 from clusterd.store.database import open_database
 from tests.support.short_jobs import DAY, ShortJobs
 

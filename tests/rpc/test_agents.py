@@ -4,8 +4,8 @@ import math
 import grpc
 import pytest
 
-from clusterd.core.events import AgentBeat, AgentReported
-from clusterd.core.faults import Device, Fault, Level, Part, Report
+from clusterd.core.model.events import AgentBeat, AgentReported
+from clusterd.core.model.faults import Device, Fault, Level, Part, Report
 from clusterd.rpc import agents
 from clusterd.wire.agent_pb2 import AgentMessage, AgentReport
 from clusterd.wire.agent_pb2_grpc import NodeAgentsStub

@@ -3,12 +3,18 @@ import asyncio
 import grpc
 import pytest
 
-from clusterd.core.effects import CaughtUp, JobChanged, JobFaultsChanged, JobForgotten, NodeChanged
-from clusterd.core.events import ServiceWatched
-from clusterd.core.faults import Fault, Finding, Health, Level, Part, Report, Veil
-from clusterd.core.nodes import NodeFacts, NodeView
-from clusterd.core.pods import JobSpec
-from clusterd.core.views import JobFaults, JobStatus, JobView
+from clusterd.core.model.effects import (
+    CaughtUp,
+    JobChanged,
+    JobFaultsChanged,
+    JobForgotten,
+    NodeChanged,
+)
+from clusterd.core.model.events import ServiceWatched
+from clusterd.core.model.faults import Fault, Finding, Health, Level, Part, Report, Suppression
+from clusterd.core.model.nodes import NodeFacts, NodeView
+from clusterd.core.model.pods import JobSpec
+from clusterd.core.model.views import JobFaults, JobStatus, JobView
 from clusterd.rpc import directory, faults
 from clusterd.wire.fault_pb2 import ClientInfo
 from clusterd.wire.fault_pb2_grpc import FaultStub
@@ -25,8 +31,8 @@ def job(id, service="", role=""):
     return JobChanged(JobView(spec, JobStatus.RUNNING, created=1))
 
 
-def found(code="A", level=Level.SEPARATE, unit="0", veil=None, stops=True, **more):
-    return Finding(Fault(code, level, unit=unit, **more), "test", 1, stops, veil)
+def found(code="A", level=Level.SEPARATE, unit="0", suppression=None, stops=True, **more):
+    return Finding(Fault(code, level, unit=unit, **more), "test", 1, stops, suppression)
 
 
 def node(name, address, *findings, in_use=(), reports=True):
@@ -94,7 +100,10 @@ async def test_a_jobs_view_is_grouped_and_sorted_as_text(engine, stub):
 
 
 async def test_filtered_faults_are_on_the_stream_and_nowhere_else(engine, stub):
-    findings = [found(veil.value, veil=veil) for veil in (Veil.FILTER, Veil.IN_PLACE, Veil.RETRY)]
+    findings = [
+        found(suppression.value, suppression=suppression)
+        for suppression in (Suppression.FILTER, Suppression.IN_PLACE, Suppression.RETRY)
+    ]
     engine.issue(hit(JOB, n1=findings), node("n1", "10.0.0.9", *findings))
     assert codes(await read(await subscribe(stub, JOB))) == ["filter", "in-place"]
     assert codes((await stub.GetFaultMsgSignal(ClientInfo(jobId=JOB))).faultSignal) == ["in-place"]
@@ -105,7 +114,10 @@ async def test_only_changes_are_sent_and_a_forgotten_job_ends_normal(engine, stu
     stream = await subscribe(stub, "")
     engine.issue(hit(JOB, n1=[found()]))
     assert (await read(stream)).jobId == JOB
-    engine.issue(hit(JOB, n1=[found(), found("B", veil=Veil.RETRY)]), hit("other", n2=[found()]))
+    engine.issue(
+        hit(JOB, n1=[found(), found("B", suppression=Suppression.RETRY)]),
+        hit("other", n2=[found()]),
+    )
     assert (await read(stream)).jobId == "other"
     engine.issue(node("n1", "10.0.0.77", found()))
     assert (await read(stream)).nodeFaultInfo[0].nodeIP == "10.0.0.77"

@@ -4,9 +4,9 @@ import json
 import grpc
 import pytest
 
-from clusterd.core.effects import CaughtUp, JobChanged, JobForgotten
-from clusterd.core.pods import JobSpec
-from clusterd.core.views import JobStatus, JobView
+from clusterd.core.model.effects import CaughtUp, JobChanged, JobForgotten
+from clusterd.core.model.pods import JobSpec
+from clusterd.core.model.views import JobStatus, JobView
 from clusterd.mindcluster.allocations import Allocation, Chip
 from clusterd.mindcluster.job_records import Status
 from clusterd.mindcluster.job_summaries import Summary

@@ -4,9 +4,14 @@ import asyncio
 
 import pytest
 
-from clusterd.core.effects import Ordered
-from clusterd.core.events import LauncherLeft, LauncherStated, Reply
-from clusterd.core.gang.model import OrderKind, Orders
+from clusterd.core.model.events import Reply
+from clusterd.drivers.launcher.protocol import (
+    LauncherLeft,
+    LauncherStated,
+    Ordered,
+    OrderKind,
+    Orders,
+)
 from clusterd.rpc import launchers
 from clusterd.rpc.launchers import AT_ONCE
 from clusterd.wire.launch_pb2 import LauncherMessage, LauncherOrders
@@ -36,8 +41,8 @@ class Engine:
 class Call:
     identity = "job large"
 
-    def __init__(self, job, seat, pods):
-        identity = IDENTITY | {"job": job, "pod_rank": seat, "pods": pods}
+    def __init__(self, job, pod_rank, pods):
+        identity = IDENTITY | {"job": job, "pod_rank": pod_rank, "pods": pods}
         self.unread, self.reads, self.kind = asyncio.Queue(), asyncio.Event(), None
         self.unread.put_nowait(LauncherMessage(identity=identity, status=STATUS))
         self.reads.set()
@@ -76,7 +81,7 @@ async def calls(service, monkeypatch):
     """A hundred of a large job, and last that of a small one."""
     monkeypatch.setattr(launchers, "LONGEST_TURN", 1000)
     monkeypatch.setattr(launchers, "SILENCE", 1000)
-    calls = [*(Call("large", seat, 100) for seat in range(100)), Call("small", 0, 1)]
+    calls = [*(Call("large", pod_rank, 100) for pod_rank in range(100)), Call("small", 0, 1)]
     tasks = [asyncio.create_task(service.Attend(None, call)) for call in calls]
     await settle()
     yield calls
@@ -127,7 +132,7 @@ async def test_a_launcher_whose_status_waits_its_turn_is_not_silent(engine, serv
         service._call_the_roll()
     engine.places.release()
     await settle()
-    about_it = [type(e) for e in engine.posted if (e.job, e.seat) == ("large", 0)]
+    about_it = [type(e) for e in engine.posted if (e.job, e.pod_rank) == ("large", 0)]
     assert about_it == [LauncherStated]
     assert sum(isinstance(event, LauncherLeft) for event in engine.posted) == len(calls) - 1
 

@@ -4,13 +4,13 @@ import math
 import grpc
 import pytest
 
-from clusterd.core.config import Config
-from clusterd.core.events import Synced
+from clusterd.core.model.config import NO_PLATFORM, Config
+from clusterd.core.model.events import Synced
 from clusterd.engine.loop import Engine
 from clusterd.rpc import launchers
 from clusterd.wire.launch_pb2 import LauncherMessage, LauncherOrders
 from clusterd.wire.launch_pb2_grpc import LaunchersStub
-from tests.support.json_ledger import JsonLedger
+from tests.support.json_store import JsonStore
 
 IDENTITY = {
     "job": "llm",
@@ -26,7 +26,7 @@ Code = grpc.StatusCode
 
 @pytest.fixture
 async def attend():
-    engine, server = Engine(Config(has_platform=False), JsonLedger()), grpc.aio.server()
+    engine, server = Engine(Config(platform=NO_PLATFORM), JsonStore()), grpc.aio.server()
     launchers.LauncherService(engine).add_to(server)
     port = server.add_insecure_port("127.0.0.1:0")
     writer = asyncio.create_task(engine.run())

@@ -4,10 +4,10 @@ import json
 import grpc
 import pytest
 
-from clusterd.core.effects import CaughtUp, NodeChanged
-from clusterd.core.events import Assertion, ProblemSeen, PublicFaultsSent
-from clusterd.core.faults import Health, Level, PublicFault
-from clusterd.core.nodes import NodeFacts, NodeView
+from clusterd.core.model.effects import CaughtUp, NodeChanged
+from clusterd.core.model.events import Assertion, ProblemSeen, PublicFaultsSent
+from clusterd.core.model.faults import Health, Level, PublicFault
+from clusterd.core.model.nodes import NodeFacts, NodeView
 from clusterd.engine.port import UnavailableError
 from clusterd.wire.public_fault_pb2_grpc import PubFaultStub
 from tests.support.recording_engine import RecordingEngine

@@ -8,16 +8,17 @@ import grpc
 import pytest
 from msgspec.structs import replace
 
-from clusterd.core import effects, events
-from clusterd.core.config import Config, Waits
-from clusterd.core.faults import Fault, Level, Report
-from clusterd.core.nodes import NodeFacts
-from clusterd.core.pods import JobSpec, Pod, PodPhase
-from clusterd.core.policy import Policy
+from clusterd.core.model import effects, events
+from clusterd.core.model.config import Config, Waits
+from clusterd.core.model.faults import Fault, Level, Report
+from clusterd.core.model.nodes import NodeFacts
+from clusterd.core.model.pods import JobSpec, Pod, PodPhase
+from clusterd.core.model.policy import Policy
+from clusterd.drivers.mindcluster import messages
 from clusterd.engine.loop import Engine
 from clusterd.rpc import recover
 from clusterd.store.database import open_database
-from clusterd.store.ledger import SqlLedger
+from clusterd.store.sql import SqlStore
 from clusterd.wire import recover_pb2 as pb
 from clusterd.wire.recover_pb2_grpc import RecoverStub, add_RecoverServicer_to_server
 from tests.support.story import strategies_in
@@ -123,7 +124,9 @@ class Scene:
                 await asyncio.sleep(0.005)
 
     def results(self):
-        return [(write.strategy, write.succeeded) for write in self.written(effects.RecoveryResult)]
+        return [
+            (write.strategy, write.succeeded) for write in self.written(messages.RecoveryResult)
+        ]
 
     async def recover_pod_1(self):
         """From the signal that names the whole pod, to the order to replace it."""
@@ -138,7 +141,7 @@ class Scene:
 async def serving(folder, strategies, connect=True):
     policy = Policy("pytorch", strategies is not None, strategies_in(strategies or ""))
     with open_database(str(folder / "clusterd.db")) as database:
-        engine, server = Engine(Config(WAITS), SqlLedger(database)), grpc.aio.server()
+        engine, server = Engine(Config(WAITS), SqlStore(database)), grpc.aio.server()
         add_RecoverServicer_to_server(recover.RecoverService(engine), server)
         port = server.add_insecure_port("127.0.0.1:0")
         async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:

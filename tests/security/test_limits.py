@@ -13,12 +13,12 @@ import pytest
 from grpc import StatusCode
 from starlette.responses import PlainTextResponse
 
-from clusterd.access import allowances, door
+from clusterd.access import allowances, http_auth
 from clusterd.access.addresses import Addresses
 from clusterd.access.authenticator import Authenticator
-from clusterd.core.effects import CaughtUp, NodeForgotten
-from clusterd.core.events import PublicFaultsSent
-from clusterd.core.policy import Policy, Strategy
+from clusterd.core.model.effects import CaughtUp, NodeForgotten
+from clusterd.core.model.events import PublicFaultsSent
+from clusterd.core.model.policy import Policy, Strategy
 from clusterd.rpc import scopes
 from clusterd.web import server as web_server
 from clusterd.wire import recover_pb2
@@ -202,7 +202,7 @@ def count_open(links):
 @pytest.mark.parametrize("port", ["grpc", "http"])
 async def test_one_address_cannot_take_every_connection(server, port):
     target = server.grpc if port == "grpc" else server.url.removeprefix("http://")
-    most = 150 if port == "grpc" else door.MAX_CONNECTIONS_OF_AN_ADDRESS
+    most = 150 if port == "grpc" else http_auth.MAX_CONNECTIONS_OF_AN_ADDRESS
     with ExitStack() as stack:
         early = stack.enter_context(connect_from("127.0.0.24", target))
         few = [stack.enter_context(connect_from("127.0.0.25", target)) for _ in range(5)]
@@ -245,7 +245,7 @@ async def test_a_request_that_never_ends_is_cut_but_a_slow_answer_is_not(monkeyp
     monkeypatch.setattr(web_server, "REQUEST_WAIT", 0.3)
     listener = socket.create_server(("127.0.0.1", 0))
     head = b"POST / HTTP/1.1\r\nHost: a\r\nConnection: close\r\nContent-Length: 2\r\n\r\n"
-    open_door = door.Door(Authenticator(), Addresses(), None, False)
+    open_door = http_auth.HttpAuthConfig(Authenticator(), Addresses(), None, False)
     async with running(web_server.serve(slow, [listener], open_door)):
         answers = await asyncio.gather(*map(answer_to, (b"", head[:9], head + b"{", head + b"{}")))
     assert [answer[-4:] for answer in answers] == [b"", b"", b"", b"late"]

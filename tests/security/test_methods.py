@@ -8,8 +8,8 @@ import pytest
 from clusterd.access.addresses import Addresses
 from clusterd.access.authenticator import Authenticator
 from clusterd.access.identity import Role, TokenError, UndecidedError
-from clusterd.kube import accounts
-from clusterd.kube.api import UNREACHABLE, ApiError
+from clusterd.kubeclient.api import UNREACHABLE, ApiError
+from clusterd.platforms.kubernetes import accounts
 from clusterd.rpc.permissions import RULES, Caller, Policy, RefusedError
 from clusterd.rpc.scopes import Scopes
 from tests.support import kubernetes_objects as make

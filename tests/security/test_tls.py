@@ -13,7 +13,7 @@ from clusterd.cli.app import app
 from clusterd.cli.wiring import StartError
 from clusterd.cli.wiring.security import Security
 from clusterd.client import Client, ClientError
-from clusterd.core.policy import Policy, Strategy
+from clusterd.core.model.policy import Policy, Strategy
 from clusterd.settings import SettingsError, load
 from tests.support.agents import noded
 from tests.support.ports import free_port

@@ -8,21 +8,21 @@ from contextlib import closing
 
 import pytest
 
-from clusterd.core.incidents import Entry, EntryKind
-from clusterd.core.records import Changes
+from clusterd.core.model.incidents import Entry, EntryKind
+from clusterd.core.model.records import Changes
 from clusterd.engine.port import StoreError
 from clusterd.store import queries, transfer
 from clusterd.store.database import open_database, parse_url
 from clusterd.store.files import files_of
-from clusterd.store.ledger import SqlLedger
 from clusterd.store.reading import reading
+from clusterd.store.sql import SqlStore
 from tests.support.server import Server
 from tests.support.status_view import RESCHEDULED, api, items
 from tests.support.waiting import until
 
 
 def write(database, number):
-    SqlLedger(database).commit(Changes(entries=[Entry(number, 1, EntryKind.JOB, "text")]))
+    SqlStore(database).commit(Changes(entries=[Entry(number, 1, EntryKind.JOB, "text")]))
 
 
 def lines(file):

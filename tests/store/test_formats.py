@@ -12,19 +12,19 @@ from sqlalchemy import select
 from typer.testing import CliRunner
 
 from clusterd.cli.app import app
-from clusterd.core import events
-from clusterd.core.config import Rescheduling
-from clusterd.core.faults import Fault
-from clusterd.core.incidents import Entry, FaultSpan, Incident
-from clusterd.core.records import Changes, StoredJob
-from clusterd.core.views import JobView
+from clusterd.core.model import events
+from clusterd.core.model.config import Rescheduling
+from clusterd.core.model.faults import Fault
+from clusterd.core.model.incidents import Entry, FaultSpan, Incident
+from clusterd.core.model.records import Changes, StoredJob
+from clusterd.core.model.views import JobView
 from clusterd.engine.port import StoreError
 from clusterd.noded.folder import Folder
 from clusterd.store import queries, tables, transfer
 from clusterd.store.database import open_database, parse_url
-from clusterd.store.ledger import SqlLedger
 from clusterd.store.reading import reading
 from clusterd.store.search import Query, Search
+from clusterd.store.sql import SqlStore
 from tests.support.agents import append
 from tests.support.formats import SAMPLES, agent, full, revision_of, samples
 from tests.support.story import JobStory, Story
@@ -69,7 +69,7 @@ def rows(file):
 
 
 def all_that_is_read(database):
-    stored = SqlLedger(database).load()
+    stored = SqlStore(database).load()
     records = {record.spec.id: record for record in stored.jobs}
     with reading(database) as connection:
         views, incidents, entries, spans = (
@@ -79,10 +79,10 @@ def all_that_is_read(database):
     return Changes(
         cluster=stored.cluster,
         jobs={view.spec.id: StoredJob(view, records.get(view.spec.id)) for view in views},
-        memories=stored.memories,
+        node_records=stored.node_records,
         incidents={incident.id: incident for incident in incidents},
         entries=entries,
-        owed={owed.write.key: owed for owed in stored.owed},
+        pending_writes={owed.write.key: owed for owed in stored.pending_writes},
         spans={full.span_key(span): span for span in spans},
         nodes={node.name: node for node in stored.nodes},
         pods={pod.uid: pod for pod in stored.pods},
@@ -96,7 +96,7 @@ def test_every_key_and_value_of_a_database_is_read(sample, database_url, tmp_pat
     old, new = restored(sample.read_text(), tmp_path), str(tmp_path / "new.db")
     transfer.copy(parse_url(old), parse_url(database_url), overwrite=False)
     with open_database(database_url) as database, open_database(new) as again:
-        SqlLedger(again).commit(all_that_is_read(database))
+        SqlStore(again).commit(all_that_is_read(database))
         with database.connect() as source, again.begin() as target:
             for told in source.execute(select(tables.announcements)).mappings():
                 target.execute(tables.announcements.insert(), dict(told))
@@ -108,8 +108,8 @@ def test_every_key_and_value_of_a_database_is_read(sample, database_url, tmp_pat
 @each("story.sql")
 def test_the_recovery_goes_on(sample, tmp_path):
     with open_database(restored(sample.read_text(), tmp_path)) as database:
-        story, stored = Story(rescheduling=Rescheduling.ON), SqlLedger(database).load()
-        story._ledger = SqlLedger(database)
+        story, stored = Story(rescheduling=Rescheduling.ON), SqlStore(database).load()
+        story._store = SqlStore(database)
         nodes = [events.NodeSeen(node.name, node.facts) for node in stored.nodes]
         spec = stored.jobs[0].spec
         story.restart(10, [*nodes, events.JobSeen(spec), *map(events.PodSeen, stored.pods)])
@@ -175,11 +175,11 @@ def damaged(table, folder):
 def test_what_can_be_observed_again_may_be_unreadable(table, tmp_path, caplog):
     whole = restored((SAMPLES / "0001/story.sql").read_text(), tmp_path)
     with open_database(whole) as database:
-        stored = SqlLedger(database).load()
+        stored = SqlStore(database).load()
     (tmp_path / "damaged").mkdir()
     with open_database(damaged(table, tmp_path / "damaged")) as database:
         story = Story(rescheduling=Rescheduling.ON)
-        story._ledger = SqlLedger(database)
+        story._store = SqlStore(database)
         nodes = [events.NodeSeen(node.name, node.facts) for node in stored.nodes]
         seen = [*nodes, events.JobSeen(stored.jobs[0].spec), *map(events.PodSeen, stored.pods)]
         story.restart(10, seen)
@@ -202,5 +202,5 @@ def test_an_unreadable_decision_is_named_and_left_alone(tmp_path):
     with open_database(file := damaged("node_memories", tmp_path)) as database:
         before = rows(file)
         with pytest.raises(StoreError, match="row 'node-0' of the table node_memories is damaged"):
-            SqlLedger(database).load()
+            SqlStore(database).load()
     assert rows(file) == before

@@ -7,24 +7,26 @@ import msgspec
 import pytest
 
 from clusterd.bounds import MAX_TEXT, clean_name
-from clusterd.core import events
-from clusterd.core.config import Rescheduling
-from clusterd.core.faults import Report
-from clusterd.core.signals import StressResult, StressVerdict
+from clusterd.core.model import events
+from clusterd.core.model.config import Rescheduling
+from clusterd.core.model.faults import Report
+from clusterd.drivers.launcher import protocol
+from clusterd.drivers.mindcluster import messages
+from clusterd.drivers.mindcluster.signals import StressResult, StressVerdict
 from clusterd.engine import texts
-from clusterd.kube.cluster import Cluster
-from clusterd.kube.jobs import JobWatch
-from clusterd.kube.nodes import NodeWatch, ReportWatch
-from clusterd.kube.pods import PodWatch
-from clusterd.manifest.kinds.job_set import JobSet
-from clusterd.manifest.kinds.volcano_job import VolcanoJob
 from clusterd.mindcluster import gojson, isolations, public_faults
+from clusterd.platforms.kubernetes.cluster import Cluster
+from clusterd.platforms.kubernetes.jobs import JobWatch
+from clusterd.platforms.kubernetes.nodes import NodeWatch, ReportWatch
+from clusterd.platforms.kubernetes.pods import PodWatch
 from clusterd.rpc import launcher_dialect
 from clusterd.store import queries
 from clusterd.store.database import open_database
-from clusterd.store.ledger import SqlLedger
 from clusterd.store.reading import reading
+from clusterd.store.sql import SqlStore
 from clusterd.wire import launch_pb2
+from clusterd.workloads.kinds.job_set import JobSet
+from clusterd.workloads.kinds.volcano_job import VolcanoJob
 from tests.support import kubernetes_objects as make
 from tests.support.recording_engine import RecordingEngine
 from tests.support.story import Story
@@ -153,7 +155,7 @@ def assert_bounded(value):
 def story(database_url):
     with open_database(database_url) as database:
         story = Story(rescheduling=Rescheduling.ON)
-        story._ledger = SqlLedger(database)
+        story._store = SqlStore(database)
         yield story
         with reading(database) as connection:
             problems = queries.problems().page(connection, 10_000).items
@@ -200,8 +202,8 @@ def test_a_launcher_at_every_limit_is_stored(story):
     )
     first, last = (launcher_dialect.read_standing(status, launcher) for status in (idle, failed))
     assert_bounded(last)
-    story.post(events.LauncherJoined(name, launcher, first, 1))
-    story.post(events.LauncherStated(name, 0, last, 1))
+    story.post(protocol.LauncherJoined(name, launcher, first, 1))
+    story.post(protocol.LauncherStated(name, 0, last, 1))
     story.wait(60)
     assert story.incidents
 
@@ -211,8 +213,8 @@ def test_the_free_texts_of_callers_are_cleaned(text):
     result = StressResult(0, text, StressVerdict.PASSED, text)
     for event in (
         events.Isolate(text, text, "n", origin=text),
-        events.Register("job", text),
-        events.StressReport("job", (result,)),
+        messages.Register("job", text),
+        messages.StressReport("job", (result,)),
         events.ProblemSeen(text, text),
         events.Written(None, text),
     ):

@@ -9,12 +9,12 @@ import pytest
 from typer.testing import CliRunner
 
 from clusterd.cli.app import app
-from clusterd.core import events
-from clusterd.core.faults import Report
+from clusterd.core.model import events
+from clusterd.core.model.faults import Report
 from clusterd.store import formats, ownership, transfer
 from clusterd.store.database import connect, open_database, parse_url
-from clusterd.store.ledger import SqlLedger
 from clusterd.store.replicas import SqlLease
+from clusterd.store.sql import SqlStore
 from tests.support.formats import SAMPLES
 from tests.support.process import CLUSTERD, ServerProcess, clean_environment
 from tests.support.story import Story
@@ -31,7 +31,7 @@ def database(database_url):
 
 def story_on(database):
     story = Story()
-    story._ledger = SqlLedger(database)
+    story._store = SqlStore(database)
     return story
 
 

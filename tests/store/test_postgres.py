@@ -9,12 +9,12 @@ from contextlib import contextmanager, suppress
 import pytest
 from sqlalchemy import make_url
 
-from clusterd.core.records import Changes, Problem
+from clusterd.core.model.records import Changes, Problem
 from clusterd.engine.port import StoreError
 from clusterd.store import formats
 from clusterd.store.database import connect, open_database, parse_url
-from clusterd.store.ledger import SqlLedger
 from clusterd.store.replicas import SqlLease
+from clusterd.store.sql import SqlStore
 from tests.support.postgres import running
 
 CHANGES = Changes(problems={"a": Problem("a", "b", 1)})
@@ -55,16 +55,16 @@ def test_writes_go_on_once_the_address_leads_to_the_primary_again(pair, options)
     with moving_address(standby) as (address, url):
         database = connect(url.update_query_dict(options))
         with pytest.raises(StoreError, match="read-only"):
-            SqlLedger(database).commit(CHANGES)
+            SqlStore(database).commit(CHANGES)
         address.port = primary.port
-        SqlLedger(database).commit(CHANGES)
+        SqlStore(database).commit(CHANGES)
         database.dispose()
 
 
 def test_of_several_hosts_the_primary_is_chosen(pair):
     hosts = "&".join(f"host=127.0.0.1:{url.port}" for url in reversed(pair))
     with open_database(f"postgresql://clusterd@/{pair[0].database}?{hosts}") as database:
-        SqlLedger(database).commit(CHANGES)
+        SqlStore(database).commit(CHANGES)
 
 
 def test_a_backup_and_the_history_may_be_read_from_a_standby(pair):
@@ -79,6 +79,6 @@ def test_no_statement_outlasts_its_transaction(postgres, option):
         assert lease.claim()
         for number in range(10):
             problems = {name: Problem(name, "b", number) for name in "ab"}
-            SqlLedger(database, lease.fence).commit(Changes(problems=problems))
+            SqlStore(database, lease.fence).commit(Changes(problems=problems))
         with database.connect() as connection:
             assert connection.exec_driver_sql("TABLE pg_prepared_statements").all() == []

@@ -4,19 +4,27 @@ import pytest
 from msgspec.structs import replace
 from sqlalchemy import text
 
-from clusterd.core.faults import Fault, Health, Level
-from clusterd.core.incidents import Action, Entry, EntryKind, Evidence, FaultSpan, Incident, Outcome
-from clusterd.core.nodes import Hold, Isolation, NodeView, Word
-from clusterd.core.pods import JobSpec, Pod
-from clusterd.core.records import Changes, StoredJob
-from clusterd.core.views import JobStatus, JobView
+from clusterd.core.model.faults import Fault, Health, Level
+from clusterd.core.model.incidents import (
+    Action,
+    Entry,
+    EntryKind,
+    Evidence,
+    FaultSpan,
+    Incident,
+    Outcome,
+)
+from clusterd.core.model.nodes import DeviceIsolation, NodeView, OperatorHold, OperatorOrder
+from clusterd.core.model.pods import JobSpec, Pod
+from clusterd.core.model.records import Changes, StoredJob
+from clusterd.core.model.views import JobStatus, JobView
 from clusterd.engine.port import StoreError
 from clusterd.store import announcements, queries, totals
 from clusterd.store.costs import Loss, Outages
 from clusterd.store.database import open_database
-from clusterd.store.ledger import SqlLedger
 from clusterd.store.reading import reading
 from clusterd.store.retention import Retention
+from clusterd.store.sql import SqlStore
 from tests.support import fleet
 
 NOW = 1_800_000_000.1234567
@@ -29,7 +37,7 @@ def database(database_url):
 
 
 def commit(database, *incidents, **rows):
-    SqlLedger(database).commit(Changes(incidents={each.id: each for each in incidents}, **rows))
+    SqlStore(database).commit(Changes(incidents={each.id: each for each in incidents}, **rows))
 
 
 def walk(database, listing, limit=7):
@@ -108,8 +116,10 @@ def test_filters(database):
 
 def test_totals(database):
     fleet.fill(database, NOW, nodes=120, incidents=1)
-    isolated = NodeView("z1", Health.FAULTY, isolations=(Isolation("2", "79", NOW),))
-    seen_to = replace(isolated, name="z2", holds=(Hold(Word("sre", "repair", NOW), "2"),))
+    isolated = NodeView("z1", Health.FAULTY, isolations=(DeviceIsolation("2", "79", NOW),))
+    seen_to = replace(
+        isolated, name="z2", holds=(OperatorHold(OperatorOrder("sre", "repair", NOW), "2"),)
+    )
     fault = Fault("79", Level.SEPARATE)
     spans = {(at,): FaultSpan("n", "agent", fault, NOW + at) for at in (-1, 0, 9, 10, 30)}
     commit(database, nodes={"z1": isolated, "z2": seen_to}, spans=spans)
@@ -129,7 +139,7 @@ def test_totals(database):
 
 def test_a_node_whose_incident_waits_does_not_wait_too(database):
     nodes = {name: NodeView(name, Health.FAULTY, refusal="the cap is reached") for name in "abc"}
-    SqlLedger(database).commit(Changes(nodes=nodes))
+    SqlStore(database).commit(Changes(nodes=nodes))
     commit(
         database,
         Incident(1, 1, "", node="a", needs_person="yes"),
@@ -178,9 +188,9 @@ def test_a_hot_switch_costs_only_its_pause(database):
     done = {"outcome": Outcome.RECOVERED, "resumed": 1060, "closed": 1060}
     commit(
         database,
-        Incident(1, 1002, "", "done", paused=1050, **switch, **done),
+        Incident(1, 1002, "", "done", training_stopped_at=1050, **switch, **done),
         Incident(2, 1002, "", "preparing", **switch),
-        Incident(3, 1002, "", "migrating", paused=1095, **switch),
+        Incident(3, 1002, "", "migrating", training_stopped_at=1095, **switch),
     )
     period = Outages(1000, 1100)
     with reading(database) as connection:

@@ -6,18 +6,18 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from clusterd.core import events
-from clusterd.core.config import Rescheduling
-from clusterd.core.effects import DeletePod, JobRef, PodRef
-from clusterd.core.incidents import Entry, EntryKind, Incident
-from clusterd.core.nodes import NodeMemory, Quarantine
-from clusterd.core.pods import PodPhase
-from clusterd.core.policy import Eviction
-from clusterd.core.records import Changes, Owed
+from clusterd.core.model import events
+from clusterd.core.model.config import Rescheduling
+from clusterd.core.model.effects import DeletePod, JobRef, PodRef
+from clusterd.core.model.incidents import Entry, EntryKind, Incident
+from clusterd.core.model.nodes import NodeRecord, Quarantine
+from clusterd.core.model.pods import PodPhase
+from clusterd.core.model.policy import Eviction
+from clusterd.core.model.records import Changes, PendingWrite
 from clusterd.store import queries, refusals, rows
 from clusterd.store.database import open_database
-from clusterd.store.ledger import SqlLedger
 from clusterd.store.reading import reading
+from clusterd.store.sql import SqlStore
 from tests.support.story import Story
 
 
@@ -34,12 +34,12 @@ def listed(database, listing):
 
 def story_on(database):
     story = Story(rescheduling=Rescheduling.ON)
-    story._ledger = SqlLedger(database)
+    story._store = SqlStore(database)
     return story
 
 
 def memory(since=1.0, reason="fine"):
-    return NodeMemory(quarantine=Quarantine(since, reason))
+    return NodeRecord(quarantine=Quarantine(since, reason))
 
 
 @pytest.mark.parametrize(("pods", "wants"), [(1, 2**31), (10, 10**18 - 1)])
@@ -58,16 +58,18 @@ def test_a_count_past_its_column_is_stored_all_the_same(database, pods, wants):
     ids=["unreadable", "surrogate", "unencodable"],
 )
 def test_a_refused_row_is_a_problem_until_it_is_stored(database, bad):
-    ledger, sound = SqlLedger(database), {f"n{number}": memory() for number in range(9)}
-    ledger.commit(Changes(memories=sound | {"n4": bad}, entries=[Entry(1, 1, EntryKind.JOB, "x")]))
+    store, sound = SqlStore(database), {f"n{number}": memory() for number in range(9)}
+    store.commit(
+        Changes(node_records=sound | {"n4": bad}, entries=[Entry(1, 1, EntryKind.JOB, "x")])
+    )
     (problem,) = listed(database, queries.problems)
     assert problem.subject == "the database's row node_memories/n4"
     assert len(listed(database, queries.journal)) == 1
-    ledger.commit(Changes(memories={"n5": memory(reason="later")}))
+    store.commit(Changes(node_records={"n5": memory(reason="later")}))
     assert listed(database, queries.problems) == [problem]
-    ledger.commit(Changes(memories={"n4": memory()}))
+    store.commit(Changes(node_records={"n4": memory()}))
     assert listed(database, queries.problems) == []
-    assert ledger.load().memories == sound | {"n5": memory(reason="later")}
+    assert store.load().node_records == sound | {"n5": memory(reason="later")}
 
 
 def test_what_the_database_itself_refuses_is_set_aside_too(database):
@@ -79,7 +81,7 @@ def test_what_the_database_itself_refuses_is_set_aside_too(database):
         Entry(4, 1, EntryKind.JOB, "too long", job=long_name),
         Entry(5, 1, EntryKind.JOB, "kept"),
     ]
-    SqlLedger(database).commit(Changes(entries=entries))
+    SqlStore(database).commit(Changes(entries=entries))
     lost = [2, 3] if database.dialect.name == "sqlite" else [2, 3, 4]
     assert {entry.id for entry in listed(database, queries.journal)} == {1, 2, 3, 4, 5} - {*lost}
     assert [int(one.subject[-1]) for one in listed(database, queries.problems)] == lost
@@ -88,16 +90,16 @@ def test_what_the_database_itself_refuses_is_set_aside_too(database):
 def test_only_so_many_are_shown(database, monkeypatch):
     monkeypatch.setattr(refusals, "MAX_SHOWN", 3)
     incidents = {number: Incident(number, math.nan, "") for number in range(1, 9)}
-    SqlLedger(database).commit(Changes(incidents=incidents))
+    SqlStore(database).commit(Changes(incidents=incidents))
     assert len(listed(database, queries.problems)) == 3
 
 
 def test_a_write_that_was_replaced_is_not_carried_out_after_a_restart(database):
     first = DeletePod(JobRef("j", "ns", "j"), PodRef("p", "ns", "p"), True, "first")
-    ledger = SqlLedger(database)
+    store = SqlStore(database)
     for write in (first, replace(first, force=False, reason="\ud800")):
-        ledger.commit(Changes(owed={first.key: Owed(write, 1)}))
-    assert ledger.load().owed == []
+        store.commit(Changes(pending_writes={first.key: PendingWrite(write, 1)}))
+    assert store.load().pending_writes == []
 
 
 @pytest.mark.parametrize(
@@ -139,7 +141,7 @@ def test_a_server_starts_and_recovers_whichever_rows_were_refused(
 
     monkeypatch.undo()
     for _ in range(2):  # the second start finds no sign of the refusals
-        story._ledger = SqlLedger(database)
+        story._store = SqlStore(database)
         story.restart(1)
     job.replace(1, "spare-2")
     story.clear("idle")

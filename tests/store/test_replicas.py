@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from clusterd.core import events
-from clusterd.core.records import Changes, Problem
+from clusterd.core.model import events
+from clusterd.core.model.records import Changes, Problem
 from clusterd.engine.port import StoreError
 from clusterd.store.database import open_database
-from clusterd.store.ledger import SqlLedger
 from clusterd.store.replicas import SqlLease, SqlTray
+from clusterd.store.sql import SqlStore
 from tests.support.waiting import until
 
 CHANGES = Changes(problems={"a": Problem("a", "b", 1)})
@@ -38,10 +38,10 @@ def test_a_deposed_leader_can_neither_commit_nor_renew(database):
     old.give_up()
     assert new.claim()
     with pytest.raises(StoreError, match="another server leads"):
-        SqlLedger(database, old.fence).commit(CHANGES)
-    assert SqlLedger(database).load().problems == []
+        SqlStore(database, old.fence).commit(CHANGES)
+    assert SqlStore(database).load().problems == []
     assert (old.renew(), new.renew()) == (False, True)
-    SqlLedger(database, new.fence).commit(CHANGES)
+    SqlStore(database, new.fence).commit(CHANGES)
 
 
 def test_a_restarted_server_need_not_wait_for_its_own_lease(database):
@@ -61,8 +61,8 @@ def test_a_leader_frozen_in_a_commit_blocks_nobody_and_commits_nothing(database)
             until(new.claim, "the standby to take over")
 
     with pytest.raises(StoreError):
-        SqlLedger(database, freeze).commit(CHANGES)
-    assert SqlLedger(database).load().problems == []
+        SqlStore(database, freeze).commit(CHANGES)
+    assert SqlStore(database).load().problems == []
 
 
 def test_a_passed_request_is_given_out_once_and_only_while_fresh(database):
@@ -81,12 +81,12 @@ def test_a_commit_gives_up_on_a_table_that_someone_has_locked(database):
         other.exec_driver_sql("SET idle_in_transaction_session_timeout = '8s'")
         other.exec_driver_sql("LOCK TABLE problems")
         with pytest.raises(StoreError, match="lock timeout"):
-            SqlLedger(database, lease.fence).commit(CHANGES)
-    SqlLedger(database, lease.fence).commit(CHANGES)
+            SqlStore(database, lease.fence).commit(CHANGES)
+    SqlStore(database, lease.fence).commit(CHANGES)
 
 
 def test_a_commit_gives_up_on_a_database_that_does_not_answer(database, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="does not answer"):
-        patch.setattr("clusterd.store.ledger.COMMIT_WAIT", 0.2)
-        SqlLedger(database, lambda c: c.exec_driver_sql("SELECT pg_sleep(5)")).commit(CHANGES)
-    SqlLedger(database).commit(CHANGES)
+        patch.setattr("clusterd.store.sql.COMMIT_WAIT", 0.2)
+        SqlStore(database, lambda c: c.exec_driver_sql("SELECT pg_sleep(5)")).commit(CHANGES)
+    SqlStore(database).commit(CHANGES)

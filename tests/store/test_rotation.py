@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 from clusterd.cli.app import app
 from clusterd.cli.wiring.retention import retention_of, rotation_of
-from clusterd.core import events
-from clusterd.core.policy import Policy
+from clusterd.core.model import events
+from clusterd.core.model.policy import Policy
 from clusterd.engine.port import StoreError
 from clusterd.store import rotation, tables
 from clusterd.store.archives import Archives, read
@@ -137,9 +137,9 @@ def test_incidents_and_the_audit_trail_outlast_rotation_until_their_own_retentio
 def test_ids_are_not_used_again_after_everything_has_aged(cluster):
     jobs = cluster(journal_max_finished_jobs=0)
     jobs.run(names(3), fails=True)
-    before = jobs.ledger.load()
+    before = jobs.store.load()
     assert jobs.sweep(after=200 * DAY)
-    after = jobs.ledger.load()
+    after = jobs.store.load()
     assert (after.last_incident, after.last_entry) == (3, before.last_entry)
 
 

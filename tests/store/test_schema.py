@@ -8,8 +8,9 @@ import sys
 import pytest
 from alembic.script import ScriptDirectory
 
-from clusterd.core import effects
-from clusterd.core.faults import Fault, Level, Part
+from clusterd.core.model import effects
+from clusterd.core.model.faults import Fault, Level, Part
+from clusterd.drivers.mindcluster import messages
 from clusterd.noded.readings import Sign
 from clusterd.store.database import alembic_config
 from tests.support import formats
@@ -87,5 +88,7 @@ def test_a_write_s_key_follows_its_tag_and_not_its_class():
 
     job, pod = effects.JobRef("j", "", ""), effects.PodRef("p", "", "")
     write = Renamed("", "", "", job=job, pod=pod, node="n")
-    keys = [kind.key.fget(write) for kind in (effects.Write, effects.PodWrite, effects.CondemnNode)]
+    keys = [
+        kind.key.fget(write) for kind in (effects.Write, effects.PodWrite, messages.MarkNodeFaulty)
+    ]
     assert keys == ["Stored/j", "Stored/p", "Stored/n"]

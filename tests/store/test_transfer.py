@@ -6,7 +6,7 @@ from sqlalchemy import select
 from typer.testing import CliRunner
 
 from clusterd.cli.app import app
-from clusterd.core import events
+from clusterd.core.model import events
 from clusterd.store import formats, replicas, tables, transfer
 from clusterd.store.database import open_database, parse_url
 from tests.support.short_jobs import ShortJobs
@@ -74,7 +74,9 @@ def test_a_copy_holds_every_row_but_the_lease(database_url, tmp_path, monkeypatc
     assert db("copy", source, database_url).exit_code == 0
     assert content(database_url) == before
     with open_database(database_url) as database:
-        assert ShortJobs(database, database_url, None).core.world.cluster.pause.who == "安娜"
+        assert (
+            ShortJobs(database, database_url, None).core.world.cluster.operator_pause.who == "安娜"
+        )
 
 
 def test_a_restore_overwrites_only_when_asked_and_never_under_a_server(

@@ -5,8 +5,8 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager, contextmanager
 
-from clusterd.core.effects import ReadingAsked
-from clusterd.core.events import AgentBeat, AgentReported
+from clusterd.core.model.effects import ReadingAsked
+from clusterd.core.model.events import AgentBeat, AgentReported
 from clusterd.rpc.agents import AgentService
 from clusterd.rpc.server import make_server
 

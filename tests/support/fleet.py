@@ -5,8 +5,8 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from clusterd.core.faults import AGENT, Device, Fault, Finding, Health, Level, Report
-from clusterd.core.incidents import (
+from clusterd.core.model.faults import AGENT, Device, Fault, Finding, Health, Level, Report
+from clusterd.core.model.incidents import (
     Action,
     Entry,
     EntryKind,
@@ -16,14 +16,14 @@ from clusterd.core.incidents import (
     Outcome,
     PassedOver,
 )
-from clusterd.core.nodes import NodeFacts, NodeView
-from clusterd.core.pods import JobSpec
-from clusterd.core.policy import Policy
+from clusterd.core.model.nodes import NodeFacts, NodeView
+from clusterd.core.model.pods import JobSpec
+from clusterd.core.model.policy import Policy
+from clusterd.core.model.records import Changes, StoredJob
+from clusterd.core.model.views import JobStatus, JobView
 from clusterd.core.prose import describe
-from clusterd.core.records import Changes, StoredJob
-from clusterd.core.views import JobStatus, JobView
 from clusterd.store import ownership
-from clusterd.store.ledger import SqlLedger
+from clusterd.store.sql import SqlStore
 
 DAY = 86400
 LINES_PER_INCIDENT = 20
@@ -111,8 +111,8 @@ def _history(nodes, incidents, days, now):
 def fill(database, now, nodes, incidents, days=80):
     """Each incident brings twenty lines of journal and four faults; ten share a job."""
     ownership.claim(database, "local", {})  # as the tests' server is
-    ledger, history = SqlLedger(database), _history(nodes, incidents, days, now)
-    ledger.commit(Changes(nodes={node_name(n): _node(n, now) for n in range(nodes)}))
+    store, history = SqlStore(database), _history(nodes, incidents, days, now)
+    store.commit(Changes(nodes={node_name(n): _node(n, now) for n in range(nodes)}))
     while batch := list(islice(history, 1000)):
         changes = Changes()
         for job, incident in batch:
@@ -124,4 +124,4 @@ def fill(database, now, nodes, incidents, days=80):
                 opened = incident.opened - earlier * (incident.id * 7919 % 9000 + 1)
                 span = FaultSpan(incident.node, AGENT, each, opened, incident.closed)
                 changes.spans[span.node, span.source, each.key, opened] = span
-        ledger.commit(changes)
+        store.commit(changes)

@@ -14,9 +14,9 @@ from contextlib import contextmanager, suppress
 import httpx
 import pytest
 
-from clusterd.kube.api import Api
-from clusterd.kube.cluster import Cluster
-from clusterd.kube.credentials import load_credentials
+from clusterd.kubeclient.api import Api
+from clusterd.kubeclient.credentials import load_credentials
+from clusterd.platforms.kubernetes.cluster import Cluster
 from tests.support.kubernetes_admin import Admin
 from tests.support.kubernetes_objects import namespace
 from tests.support.ports import free_port

@@ -2,9 +2,9 @@
 
 import yaml
 
-from clusterd.manifest.documents import parse_documents
-from clusterd.manifest.model import LEADERS
-from clusterd.manifest.workloads import read_workload
+from clusterd.workloads.documents import parse_documents
+from clusterd.workloads.manifests import read_workload
+from clusterd.workloads.model import LEADERS
 
 
 def template(chips=2, resource="huawei.com/Ascend910", spec=None, **container):

@@ -8,7 +8,7 @@ from starlette.routing import Mount
 
 from clusterd.access.addresses import Addresses
 from clusterd.access.authenticator import Authenticator
-from clusterd.access.door import Door
+from clusterd.access.http_auth import HttpAuthConfig
 from clusterd.web.view import StatusView
 from tests.support.security import METHODS, REFUSALS, request_about, start
 
@@ -60,7 +60,7 @@ def _leaves(routes, prefix=""):
 
 
 def all_routes():
-    door = Door(Authenticator(), Addresses(), None, False)
+    door = HttpAuthConfig(Authenticator(), Addresses(), None, False)
     app = StatusView(types.SimpleNamespace(standing_by=False), None, door)._app
     found = set(_leaves(app.routes))
     assert found > {("POST", "/api/v1/pause"), ("GET", "/metrics"), ("GET", "/nodes/1"), *PROBES}

@@ -2,7 +2,7 @@
 
 import itertools
 
-from clusterd.core.events import Reply
+from clusterd.core.model.events import Reply
 
 
 class RecordingEngine:

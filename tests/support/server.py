@@ -7,11 +7,11 @@ import threading
 
 import msgspec
 
-from clusterd.core import events
-from clusterd.core.effects import CaughtUp
-from clusterd.core.nodes import NodeFacts
-from clusterd.core.pods import JobSpec, Pod, PodPhase
-from clusterd.local.link import Downward
+from clusterd.core.model import events
+from clusterd.core.model.effects import CaughtUp
+from clusterd.core.model.nodes import NodeFacts
+from clusterd.core.model.pods import JobSpec, Pod, PodPhase
+from clusterd.platforms.local.link import Downward
 from tests.support.process import ServerProcess
 from tests.support.waiting import until
 

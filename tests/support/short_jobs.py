@@ -4,16 +4,16 @@ from msgspec.structs import replace
 
 from clusterd import settings
 from clusterd.cli.wiring.retention import rotation_of
-from clusterd.core import events
-from clusterd.core.faults import Fault, Level, Report
-from clusterd.core.machine import Core
-from clusterd.core.nodes import NodeFacts
-from clusterd.core.pods import JobSpec, Pod, PodPhase
+from clusterd.core.model import events
+from clusterd.core.model.faults import Fault, Level, Report
+from clusterd.core.model.nodes import NodeFacts
+from clusterd.core.model.pods import JobSpec, Pod, PodPhase
+from clusterd.core.step import Core
 from clusterd.engine import backlog
 from clusterd.store import formats
 from clusterd.store.database import parse_url
-from clusterd.store.ledger import SqlLedger
 from clusterd.store.search import Query, Search
+from clusterd.store.sql import SqlStore
 
 START = 1_700_000_000.0
 DAY = 86400
@@ -23,11 +23,11 @@ class ShortJobs:
     def __init__(self, database, url, folder, **chosen):
         self.database, self.now = database, START
         self.settings = settings.load({"database": url, "job_dir": folder, **chosen}, environ={})
-        self.ledger = SqlLedger(database)
+        self.store = SqlStore(database)
         self.restart()
 
     def restart(self):
-        self.core = Core(self.settings.core_config(), self.ledger.load(), self.now)
+        self.core = Core(self.settings.core_config(), self.store.load(), self.now)
         self.rotation = rotation_of(self.settings, self.database, self.now)
         self.post(events.NodeSeen("node", NodeFacts()), events.Synced())
 
@@ -37,7 +37,7 @@ class ShortJobs:
 
     def commit(self):
         rows = backlog.next_commit(self.core.changes, 10**9)
-        self.ledger.commit(rows)
+        self.store.commit(rows)
         backlog.remove(self.core.changes, rows)
 
     def run(self, names, *, fails=False, deleted=True, seconds=10):

@@ -13,20 +13,28 @@ from unittest import mock
 
 import msgspec
 
-from clusterd.core import effects, events, jobs
-from clusterd.core import machine as stepping
-from clusterd.core.config import Config, Limits, NodeCount, RepeatPolicy, Rescheduling
-from clusterd.core.faults import Fault, Level, Part
-from clusterd.core.flows import HotSwitch
-from clusterd.core.incidents import EntryKind, Outcome
-from clusterd.core.machine import Core
-from clusterd.core.pods import JobSpec, Steering
-from clusterd.core.policy import Eviction, Policy, Strategy, SubHealth
-from clusterd.core.signals import FaultType
-from clusterd.core.views import JobStatus
+from clusterd.core import step as stepping
+from clusterd.core.jobs import reconcile
+from clusterd.core.model import effects, events
+from clusterd.core.model.config import (
+    Capabilities,
+    Config,
+    Limits,
+    NodeCount,
+    RepeatPolicy,
+    Rescheduling,
+)
+from clusterd.core.model.faults import Fault, FaultType, Level, Part
+from clusterd.core.model.incidents import EntryKind, Outcome
+from clusterd.core.model.pods import JobSpec, Steering
+from clusterd.core.model.policy import Eviction, Policy, Strategy, SubHealth
+from clusterd.core.model.views import JobStatus
+from clusterd.core.step import Core
+from clusterd.drivers.mindcluster import messages
+from clusterd.drivers.mindcluster.state import HotSwitch
 from clusterd.engine import backlog
 from clusterd.mindcluster.code_rules import BUILT_IN
-from tests.support.json_ledger import JsonLedger
+from tests.support.json_store import JsonStore
 from tests.support.simulation_client import PER_POD
 from tests.support.simulation_platform import DEVICES, ApiServer, Machine, Workload, reordered
 from tests.support.simulation_twins import check_restart
@@ -96,10 +104,10 @@ class Simulation:
         self.config = Config(
             codes=BUILT_IN,
             rescheduling=Rescheduling.ON if ours else Rescheduling.OFF,
-            controls_jobs=ours and rng.random() < 0.3,
+            platform=Capabilities(ends_jobs=not (ours and rng.random() < 0.3)),
             limits=Limits(cap=NodeCount(rng.choice((1, 2, 100))), probation=rng.choice((5, 600))),
         )
-        self._ledger = JsonLedger()
+        self._store = JsonStore()
         self.core, self.api = None, ApiServer(self)
         self.offset = self._bugs_until = 0  # of the server's clock; the end of a spell of errors
         self._held = None  # effects, while the database is away
@@ -163,7 +171,9 @@ class Simulation:
         if self.core and self._held is None:
             self.seen["clock jump"] += 1
             was, self.offset = self.clock, self.offset + step
-            self._stored_again = self.core.world.owed.keys() - self.core.changes.owed.keys()
+            self._stored_again = (
+                self.core.world.pending_writes.keys() - self.core.changes.pending_writes.keys()
+            )
             self.core.set_clock(was, self.clock)
             self.send()
 
@@ -181,7 +191,7 @@ class Simulation:
 
     def _boot(self):
         self.note("the server starts")
-        self.core, self.started_at = Core(self.config, self._ledger.load(), self.clock), self.now
+        self.core, self.started_at = Core(self.config, self._store.load(), self.clock), self.now
         self.send()
         self.after(self.rng.choice((0, 0, 3)), self.api.when_awake, self._sync, self.core)
 
@@ -283,14 +293,14 @@ class Simulation:
         self._stored_at = self.now if late_rows_too else self._stored_at
         rows = backlog.next_commit(changes, 1000 * late_rows_too)
         self._check_records(rows)
-        self._ledger.commit(rows)
+        self._store.commit(rows)
         backlog.remove(changes, rows)
 
     def _release(self, effect):
         match effect:
             case effects.Journaled(entry=entry):
                 self.note("   ", entry.job or entry.node, entry.text)
-            case effects.Send(job=job, signal=signal):
+            case messages.Send(job=job, signal=signal):
                 client = self.jobs[job].client
                 if client and client.stream is not None and client.stream == self.streams.get(job):
                     client.receive(signal)
@@ -302,7 +312,7 @@ class Simulation:
                     job.changed()
             case effects.JobChanged(job=view):
                 self._job_changed(self.jobs[view.spec.id], view)
-            case effects.NicOrder(job=job) | effects.StressOrder(job=job):
+            case messages.NicOrder(job=job) | messages.StressOrder(job=job):
                 self._order(self.jobs[job].client, effect)
             case effects.Write():
                 self.note("out", effect)
@@ -319,8 +329,8 @@ class Simulation:
 
     def _order(self, client, order):
         if client is None or client.stream is None:
-            self.after(0, self.send, events.OrderUndeliverable(order.job))
-        elif isinstance(order, effects.NicOrder):
+            self.after(0, self.send, messages.OrderUndeliverable(order.job))
+        elif isinstance(order, messages.NicOrder):
             client.switch_nics()
         else:
             client.stress_test(order)
@@ -359,9 +369,11 @@ class Simulation:
                     self.seen["person"] += 1
                     self._left_to_people.add(incident.job)
         again, self._stored_again = self._stored_again, set()
-        writes = [owed.write for key, owed in rows.owed.items() if owed and key not in again]
+        writes = [
+            owed.write for key, owed in rows.pending_writes.items() if owed and key not in again
+        ]
         for write in writes:
-            if isinstance(write, effects.SwitchPod) and write.step is effects.SwitchStep.EVICT:
+            if isinstance(write, messages.SwitchPod) and write.step is messages.SwitchStep.EVICT:
                 self.jobs[write.job.id].hurt.add(write.pod.uid)
         for write in writes:
             if isinstance(write, effects.DeletePod):
@@ -376,13 +388,13 @@ class Simulation:
         job, uid, world = self.jobs[write.job.id], write.pod.uid, self.core.world
         self.seen["deletion"] += 1
         assert self.config.rescheduling is Rescheduling.ON, "a deletion with rescheduling off"
-        ordered = any(hold.evicts for node in world.nodes.values() for hold in node.memory.holds)
+        ordered = any(hold.evicts for node in world.nodes.values() for hold in node.record.holds)
         ordered |= isinstance(world.jobs[job.id].record.flow, HotSwitch)
-        assert ordered or not world.cluster.pause, "a deletion while the server is paused"
+        assert ordered or not world.cluster.operator_pause, "a deletion while the server is paused"
         record = world.jobs[job.id].record
         assert record.incident, "a deletion without an open incident"
         job.was_ordered |= ordered
-        if record.episode and uid not in record.episode.refused:
+        if record.attempt and uid not in record.attempt.refused:
             assert self._deletions.get(uid, -1) < write.force, "a pod is deleted twice"
         self._deletions[uid] = write.force
         if record.reschedulings != job.rounds:
@@ -391,7 +403,7 @@ class Simulation:
             causes = [
                 pod
                 for pod in world.jobs[job.id].roster.pods.values()
-                if pod.uid in job.hurt or (pod.node and world.nodes[pod.node].memory.isolations)
+                if pod.uid in job.hurt or (pod.node and world.nodes[pod.node].record.isolations)
             ]
             assert causes, "a deletion without a cause"
             job.rounds = record.reschedulings
@@ -408,15 +420,20 @@ class Simulation:
             self.stormy = True
             self.seen["twin"] += 1
             check_restart(
-                self.core, self._ledger, self.config, self.observations(), self.clock, self.rng
+                self.core, self._store, self.config, self.observations(), self.clock, self.rng
             )
 
     def _check_landing(self, write):
         """Of a deletion as it reaches the platform."""
         job, world = self.jobs[write.job.id], self.core.world
-        assert job.was_ordered or not world.cluster.pause, "a deletion lands in a pause"
+        assert job.was_ordered or not world.cluster.operator_pause, "a deletion lands in a pause"
         seen = world.jobs[job.id]
-        has_cause = seen.troubles or seen.roster.crashed or seen.record.verdicts or seen.record.flow
+        has_cause = (
+            seen.pod_faults
+            or seen.roster.crashed
+            or seen.record.related_findings
+            or seen.record.flow
+        )
         is_whole = job.is_up() and {p.uid for p in job.pods.values()} >= job.round_began_with
         assert has_cause or seen.record.switched_out or not is_whole, (
             "a deletion lands when its cause has gone"
@@ -432,7 +449,7 @@ class Simulation:
             blamed = any(pod.uid in job.marked for pod in job.pods.values())
             if irreplaceable and (blamed or (client and job.view.phase == "scaled-in")):
                 resting.add(job.id)
-            elif job.view.phase or record.episode:
+            elif job.view.phase or record.attempt:
                 return f"{job.id} is in a flow: {job.view.phase or 'rescheduling'}"
             elif job.paused or job.file.ranks or job.file.flushing:
                 return f"{job.id} is left paused, or with its processes held back"
@@ -446,7 +463,7 @@ class Simulation:
                 return f"{job.id} does not train: {client and client.state}"
         if left := [i.cause for i in world.incidents.values() if i.job not in resting]:
             return f"an incident is open: {left}"
-        return f"writes are owed: {list(world.owed)}" if world.owed else ""
+        return f"writes are owed: {list(world.pending_writes)}" if world.pending_writes else ""
 
     # The storm
 
@@ -482,8 +499,8 @@ class Simulation:
 
     def _ask_for_upkeep(self, job, pod):
         if job.role == "taskd":
-            nics = events.SwitchNics(job.id, {pod.node: (("0", True),)})
-            self.send(self.rng.choice((nics, events.StressTest(job.id, {pod.node: (0,)}))))
+            nics = messages.SwitchNics(job.id, {pod.node: (("0", True),)})
+            self.send(self.rng.choice((nics, messages.StressTest(job.id, {pod.node: (0,)}))))
 
     def _disturb(self):
         rng = self.rng
@@ -545,7 +562,7 @@ class Simulation:
 
     def _tidy_up(self):
         """What only an operator can end."""
-        if self.core and self.core.world.cluster.pause:
+        if self.core and self.core.world.cluster.operator_pause:
             self.send(events.Resume("operator", "calm"))
         for name, machine in self.machines.items():
             view = machine.view
@@ -601,7 +618,7 @@ def run(seed, kind=Simulation):
     simulation = kind(seed)
     try:
         with (
-            mock.patch.object(jobs, "look_at", simulation.failing(jobs.look_at)),
+            mock.patch.object(reconcile, "reconcile", simulation.failing(reconcile.reconcile)),
             mock.patch.object(stepping, "assess", simulation.failing(stepping.assess)),
         ):
             simulation.play()

@@ -3,9 +3,9 @@
 from contextlib import contextmanager
 from unittest import mock
 
-from clusterd.core.recovery import lost_reports, mailbox, plan, steps, strategy
-from clusterd.core.rescheduling import verdict
+from clusterd.core.jobs.rescheduling import decision
 from clusterd.core.safety import limits
+from clusterd.drivers.mindcluster import lost_reports, mailbox, plan, steps, strategy
 from tests.support.simulation import BrokenInvariantError, run
 
 
@@ -17,8 +17,8 @@ def _ignore_offers(unavailable):
     return planted
 
 
-def _never_unpause(set_paused):
-    return lambda cx, job, paused: paused and set_paused(cx, job, paused)
+def _never_unpause(set_suspended):
+    return lambda cx, job, paused: paused and set_suspended(cx, job, paused)
 
 
 def _no_blank(send):
@@ -37,8 +37,8 @@ def _always(result):
 BUGS = {
     "sends a strategy that was not offered": (strategy, "unavailable", _ignore_offers),
     "tells a replacement pod to exit": (mailbox, "_as_of_now", lambda _: lambda job, sent: sent),
-    "leaves recovery paused": (steps, "set_paused", _never_unpause),
-    "ignores the budget": (verdict, "budget", lambda _: lambda policy: None),
+    "leaves recovery paused": (steps, "set_suspended", _never_unpause),
+    "ignores the budget": (decision, "budget", lambda _: lambda policy: None),
     "ignores the cap": (limits, "refusal", lambda _: lambda cx, *_: limits.why_paused(cx)),
     "waits for a lost report": (lost_reports, "assume_answer", _always(None)),
     "ignores a late device fault": (plan, "why_restart_cannot_work", _always("")),

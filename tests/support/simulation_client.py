@@ -7,10 +7,12 @@ unless a break in contact excuses it. Then the job hangs, as the real one does.
 import contextlib
 import math
 
-from clusterd.core import events
-from clusterd.core.policy import Strategy as S
-from clusterd.core.signals import FaultType, Result, StressResult, StressVerdict
-from clusterd.core.signals import SignalKind as Kind
+from clusterd.core.model import events
+from clusterd.core.model.faults import FaultType
+from clusterd.core.model.policy import Strategy as S
+from clusterd.drivers.mindcluster import messages
+from clusterd.drivers.mindcluster.signals import Result, StressResult, StressVerdict
+from clusterd.drivers.mindcluster.signals import SignalKind as Kind
 from clusterd.rpc.recover_dialect import signal_message
 from tests.support.taskd import INTERVALS, ORDER_TRIES, Manager
 
@@ -103,7 +105,7 @@ class Client:
 
     def close(self):
         if self.state == "training" and self.sim.unlucky(0.2):
-            self.report(events.FaultReport(self.job.id, ((0, FaultType.OTHER),)))
+            self.report(messages.FaultReport(self.job.id, ((0, FaultType.OTHER),)))
         self.become("closed")
         self.closed_at = self.sim.now
         self.break_stream()
@@ -114,12 +116,12 @@ class Client:
         sim, job = self.sim, self.job.id
         if self.state == "closed" or self.stream is not None:
             return
-        register = events.Register(job, self.job.role, not self.modern)
-        reply = sim.send(events.Init(job), register)
+        register = messages.Register(job, self.job.role, not self.modern)
+        reply = sim.send(messages.Init(job), register)
         if reply and reply.status is events.Status.OK and sim.core:
             self.stream = sim.serial()
             sim.streams[job] = self.stream
-            sim.send(events.Subscribed(job, self.stream, self.modern))
+            sim.send(messages.Subscribed(job, self.stream, self.modern))
             self.regain_touch()
         else:
             self.lose_touch()
@@ -132,7 +134,7 @@ class Client:
         if stream is not None:
             self.lose_touch()
             self.sim.after(
-                self.rng.uniform(0, 1), self.sim.send, events.Unsubscribed(self.job.id, stream)
+                self.rng.uniform(0, 1), self.sim.send, messages.Unsubscribed(self.job.id, stream)
             )
             self.sim.after(self.rng.choice((1, 1, 10, 45)), self.connect)
 
@@ -152,29 +154,29 @@ class Client:
         if dropped or self.sim.send(event) is None:
             self.sim.note(self.job.id, "lost", event)
             self.sim.seen["lost report"] += 1
-            is_vital = isinstance(event, events.FaultReport) and state != "awaiting-global"
-            is_vital |= not isinstance(event, events.FaultReport | events.StrategyReport) and (
-                not isinstance(event, events.StopReport) or self.state != "awaiting-global"
+            is_vital = isinstance(event, messages.FaultReport) and state != "awaiting-global"
+            is_vital |= not isinstance(event, messages.FaultReport | messages.StrategyReport) and (
+                not isinstance(event, messages.StopReport) or self.state != "awaiting-global"
             )
             is_vital |= self.state == "awaiting-migration"
             self.out_of_touch, self.excused = True, self.excused or dropped or is_vital
             # The server can only guess at what was offered.
-            self.guessed |= isinstance(event, events.StrategyReport)
+            self.guessed |= isinstance(event, messages.StrategyReport)
         elif not self.modern and self.sim.unlucky(0.1):
             self.sim.send(event)
 
     def _status(self, result, strategy=None, isolated=()):
-        self.report(events.StatusReport(self.job.id, result, strategy, isolated))
+        self.report(messages.StatusReport(self.job.id, result, strategy, isolated))
 
     def _report_broken(self):
         self.unreported -= {rank // PER_POD for rank in self.broken}
-        self.report(events.FaultReport(self.job.id, tuple(sorted(self.broken.items()))))
+        self.report(messages.FaultReport(self.job.id, tuple(sorted(self.broken.items()))))
 
     # What happens to training
 
     def lose(self, ranks, kind=FaultType.OTHER):
         if self.state == "starting" and self.modern and self.job.is_alive() and not kind.retryable:
-            self.report(events.FaultReport(self.job.id, tuple((rank, kind) for rank in ranks)))
+            self.report(messages.FaultReport(self.job.id, tuple((rank, kind) for rank in ranks)))
             self.become("never-started", PATIENCE)
         if self.state in ("starting", "never-started", "restarting", "closed"):
             return
@@ -369,10 +371,10 @@ class Client:
 
     def _on_stop(self, signal):
         if self.state in ("starting", "never-started", "restarting"):
-            self.report(events.StopReport(self.job.id, Result.NEVER_STARTED))
+            self.report(messages.StopReport(self.job.id, Result.NEVER_STARTED))
             return
         self._expect(signal, "training", "awaiting-stop", "paused", "awaiting-migration")
-        self.report(events.StopReport(self.job.id, Result.OK))
+        self.report(messages.StopReport(self.job.id, Result.OK))
         self.switching = None
         self.become("awaiting-global", PATIENCE)
 
@@ -394,7 +396,7 @@ class Client:
             able += [S.SCALE_IN, S.SCALE_OUT] if self.modern and not retryable else []
         self.fallbacks = None
         self.offers = {S.EXIT, *(each for each in able if not self.sim.unlucky(0.15))}
-        self.report(events.StrategyReport(self.job.id, frozenset(self.offers)))
+        self.report(messages.StrategyReport(self.job.id, frozenset(self.offers)))
         self.become("awaiting-strategy", PATIENCE)
 
     def _on_save(self, signal):
@@ -482,7 +484,7 @@ class Client:
 
     def _on_pause(self, signal):
         paused = self.state == "training" and not self.sim.unlucky(0.1)
-        self.report(events.StopReport(self.job.id, Result.OK if paused else Result.MUST_EXIT))
+        self.report(messages.StopReport(self.job.id, Result.OK if paused else Result.MUST_EXIT))
         self.become(*(("paused", PAUSE_PATIENCE) if paused else ("awaiting-exit", PATIENCE)))
 
     def _on_hold_starts(self, signal):
@@ -493,13 +495,13 @@ class Client:
         self.poke()
 
     def switch_nics(self):
-        report = events.NicReport(self.job.id, not self.sim.unlucky(0.3))
+        report = messages.NicReport(self.job.id, not self.sim.unlucky(0.3))
         self.later(self.rng.uniform(0.1, 10), self.report, report)
 
     def stress_test(self, order):
         verdicts = list(StressVerdict) if self.sim.unlucky(0.4) else [StressVerdict.PASSED]
         results = (StressResult(r, "0", self.rng.choice(verdicts)) for r, _ in order.operations)
-        report = events.StressReport(self.job.id, tuple(results))
+        report = messages.StressReport(self.job.id, tuple(results))
         self.sim.after(self.rng.uniform(0.1, 20), self.report, report)
 
     def _on_switch_prepare(self, signal):
@@ -511,6 +513,6 @@ class Client:
     def _on_switch_backup_up(self, signal):
         if self.state == "training" and self.switching is not None:
             offers = {S.EXIT} if self.sim.unlucky(0.1) else {S.MIGRATE}
-            self.report(events.StrategyReport(self.job.id, frozenset(offers)))
+            self.report(messages.StrategyReport(self.job.id, frozenset(offers)))
             self.absent = {self.switching}
             self.become("awaiting-migration", PATIENCE)

@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
-from clusterd.core import effects, events
-from clusterd.core.config import Rescheduling
-from clusterd.core.gang.model import Launcher, OrderKind, Rank, RankState, Standing
-from clusterd.core.pods import JobSpec, PodPhase
-from clusterd.core.policy import Eviction, Policy, Strategy, SubHealth
+from clusterd.core.model import effects, events
+from clusterd.core.model.config import Rescheduling
+from clusterd.core.model.pods import JobSpec, PodPhase
+from clusterd.core.model.policy import Eviction, Policy, Strategy, SubHealth
+from clusterd.drivers.launcher import protocol
+from clusterd.drivers.launcher.protocol import Launcher, LauncherStatus, OrderKind, Rank, RankState
 from tests.support.simulation import Simulation
 from tests.support.simulation_client import PER_POD
 from tests.support.simulation_platform import Workload
@@ -26,7 +27,7 @@ class ModelLauncher:
         self._deliver_at = self._skipped = 0
 
     def _standing(self):
-        return Standing(
+        return LauncherStatus(
             self.generation,
             halted=not any(rank.state in _RUNNING for rank in self.ranks),
             port=1000 + self.generation,
@@ -44,7 +45,7 @@ class ModelLauncher:
         stream, self._stated = self.sim.serial(), self._standing()
         self.stream = stream
         reply = self.sim.send(
-            events.LauncherJoined(self.job.id, self.identity, self._stated, stream)
+            protocol.LauncherJoined(self.job.id, self.identity, self._stated, stream)
         )
         if reply and reply.status is events.Status.OK:
             self.hear(self.job.orders)
@@ -57,13 +58,13 @@ class ModelLauncher:
     def hang_up(self):
         stream, self.stream = self.stream, None
         if stream:
-            self.sim.send(events.LauncherLeft(self.job.id, self.pod.rank, stream))
+            self.sim.send(protocol.LauncherLeft(self.job.id, self.pod.rank, stream))
         self.sim.after(self.sim.rng.choice((0.1, 1, 10)), self.connect)
 
     def state(self):
-        if self.stream and (standing := self._standing()) != self._stated:
-            self._stated = standing
-            self.sim.send(events.LauncherStated(self.job.id, self.pod.rank, standing, self.stream))
+        if self.stream and (status := self._standing()) != self._stated:
+            self._stated = status
+            self.sim.send(protocol.LauncherStated(self.job.id, self.pod.rank, status, self.stream))
 
     def hear(self, orders):
         if self.stream and orders:
@@ -118,13 +119,13 @@ class ModelLauncher:
     def change(self, index, **fields):
         self.ranks[index] = replace(self.ranks[index], **fields)
 
-    def _halt(self, index, doomed):
+    def _halt(self, index, to_delete):
         state = self.ranks[index].state
-        if state is RankState.PARKED and not doomed:
+        if state is RankState.PARKED and not to_delete:
             return
         if index in self.frozen and state in _RUNNING:
             self.change(index, state=RankState.HUNG, holds_state=False)
-        elif state in _RUNNING and self.job.marks_steps and not doomed:
+        elif state in _RUNNING and self.job.marks_steps and not to_delete:
             self.change(index, state=RankState.PARKED)
         elif state in (*_RUNNING, RankState.PARKED):
             self.change(index, state=RankState.STOPPED, holds_state=False)
@@ -198,8 +199,8 @@ class LaunchedWorkload(Workload):
                 _HANG_TIMEOUT if late else 0.01, launcher.notice, launcher.generation, late
             )
 
-    def harm(self, seat, how):
-        launcher, index = self.launchers.get(seat), self.rng.randrange(PER_POD)
+    def harm(self, pod_rank, how):
+        launcher, index = self.launchers.get(pod_rank), self.rng.randrange(PER_POD)
         if not (launcher and launcher.ranks):
             return
         state = launcher.ranks[index].state
@@ -240,7 +241,7 @@ class LaunchedSimulation(Simulation):
                 self.after(1, launcher.connect)
 
     def _release(self, effect):
-        if isinstance(effect, effects.Ordered):
+        if isinstance(effect, protocol.Ordered):
             self.note("out", effect)
             self.jobs[effect.job].ordered(effect.orders)
         elif isinstance(effect, effects.IncidentChanged):
@@ -254,12 +255,12 @@ class LaunchedSimulation(Simulation):
         if how is None or not job.launchers:
             super()._disturb()
             return
-        seat = self.rng.choice(list(job.launchers))
-        self.note("disturbance:", how, seat)
+        pod_rank = self.rng.choice(list(job.launchers))
+        self.note("disturbance:", how, pod_rank)
         if how == "hang up":
-            job.launchers[seat].hang_up()
+            job.launchers[pod_rank].hang_up()
         else:
-            job.harm(seat, how)
+            job.harm(pod_rank, how)
 
     def _unsettled(self):
         idle = (job.id for job in self.jobs.values() if not (job.ended or job.is_whole()))

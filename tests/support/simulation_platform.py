@@ -4,12 +4,13 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from clusterd.core import effects, events
-from clusterd.core.effects import SwitchStep
-from clusterd.core.faults import Level, Report
-from clusterd.core.nodes import NodeFacts
-from clusterd.core.pods import Pod, PodPhase, Steering
-from clusterd.core.policy import Strategy, SubHealth
+from clusterd.core.model import effects, events
+from clusterd.core.model.faults import Level, Report
+from clusterd.core.model.nodes import NodeFacts
+from clusterd.core.model.pods import Pod, PodPhase, Steering
+from clusterd.core.model.policy import Strategy, SubHealth
+from clusterd.drivers.mindcluster import messages
+from clusterd.drivers.mindcluster.messages import SwitchStep
 from tests.support.simulation_client import PER_POD, Client, ranks_of
 
 DEVICES = tuple(str(device) for device in range(PER_POD))
@@ -39,7 +40,7 @@ class Machine:
         return self.alive and not (view and (view.withheld_devices or not view.takes_pods))
 
     def evicts(self, policy):
-        findings = self.view.unveiled if self.view else ()
+        findings = self.view.visible if self.view else ()
         leaves = policy.sub_health in (SubHealth.GRACE_EXIT, SubHealth.FORCE_EXIT)
         ails = leaves and any(f.fault.level is Level.SUB_HEALTH for f in findings)
         return ails or not self.alive or any(f.stops_jobs for f in findings)
@@ -206,15 +207,15 @@ class Workload:
                 assert write.restarts >= before.restarts, "the restart counter fell"
                 if self.client:
                     self.client.file_changed(before, write)
-            case effects.RecoverySwitch(paused=paused):
+            case messages.RecoverySwitch(paused=paused):
                 self.paused = paused
             case effects.DeletePod(pod=pod, force=force):
                 self.delete(pod.uid, force)
             case effects.BlamePod(pod=pod, blame=effects.Blame.SEPARATE):
                 self.marked.add(pod.uid)
-            case effects.SwitchPod(pod=pod, step=step) if not self.ended:
+            case messages.SwitchPod(pod=pod, step=step) if not self.ended:
                 self._switch(pod.uid, step)
-            case effects.ConfirmFaults(ranks=ranks) if not self.sim.unlucky(0.1):
+            case messages.ConfirmFaults(ranks=ranks) if not self.sim.unlucky(0.1):
                 named = self.rng.choice([Strategy.RETRY, Strategy.RECOVER, Strategy.DUMP])
                 self._respecify(steering=Steering(named, False, ranks, not self.sim.unlucky(0.2)))
         self.changed()

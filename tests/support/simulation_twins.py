@@ -3,8 +3,8 @@
 import msgspec
 from msgspec.structs import replace
 
-from clusterd.core import effects, events
-from clusterd.core.machine import Core
+from clusterd.core.model import effects, events
+from clusterd.core.step import Core
 from tests.support.simulation_platform import reordered
 
 
@@ -12,8 +12,8 @@ def _plain(thing):
     return msgspec.to_builtins(thing, order="deterministic")
 
 
-def _started(ledger, config, observations, now):
-    core = Core(config, ledger.load(), now)
+def _started(store, config, observations, now):
+    core = Core(config, store.load(), now)
     output = core.step([*observations, events.Synced()], now)
     assert not output.errors, output.errors
     writes = sorted(str(_plain(e)) for e in output.effects if isinstance(e, effects.Write))
@@ -26,7 +26,7 @@ def _on_nodes(core):
     So does the quiet time after which its incident closes.
     """
     return {
-        name: _plain([replace(node.memory, losses={}, incident=None), node.view.findings])
+        name: _plain([replace(node.record, losses={}, incident=None), node.view.findings])
         for name, node in core.world.nodes.items()
     }
 
@@ -44,11 +44,19 @@ def _check_same(before, after, complaint):
         assert was == now, f"{complaint}: {name} was {was}, and is {now}"
 
 
-def check_restart(live, ledger, config, observations, now, rng):
+def check_restart(live, store, config, observations, now, rng):
     (one, writes), (other, other_writes) = (
-        _started(ledger, config, reordered(observations, rng), now) for _ in range(2)
+        _started(store, config, reordered(observations, rng), now) for _ in range(2)
     )
-    kept = "suspects", "armed", "deferred", "verdicts", "faults", "episode", "reschedulings"
+    kept = (
+        "pending_strikes",
+        "armed",
+        "deferred",
+        "related_findings",
+        "faults",
+        "attempt",
+        "reschedulings",
+    )
     assert writes == other_writes, "the order of observations changes what is written"
     assert _on_nodes(one) == _on_nodes(other), "the order of observations changes a node"
     assert _on_jobs(one, *kept) == _on_jobs(other, *kept), "their order changes a job"

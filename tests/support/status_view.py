@@ -5,10 +5,10 @@ import httpx
 from msgspec.structs import asdict, replace
 
 from clusterd.client import Client
-from clusterd.core import events
-from clusterd.core.faults import Fault, Level
-from clusterd.core.pods import PodPhase
-from clusterd.core.policy import Eviction, Policy, Strategy
+from clusterd.core.model import events
+from clusterd.core.model.faults import Fault, Level
+from clusterd.core.model.pods import PodPhase
+from clusterd.core.model.policy import Eviction, Policy, Strategy
 from clusterd.wire.agent_pb2 import AgentMessage, AgentReport
 from clusterd.wire.agent_pb2_grpc import NodeAgentsStub
 from tests.support.fleet import DEVICES

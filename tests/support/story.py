@@ -15,17 +15,18 @@ from itertools import count, groupby
 
 from msgspec.structs import replace
 
-from clusterd.core import effects, events
-from clusterd.core.config import Config, Waits
-from clusterd.core.faults import Fault, Level, Part, Report
-from clusterd.core.machine import Core
-from clusterd.core.nodes import NodeFacts
-from clusterd.core.pods import JobSpec, Pod, PodPhase
-from clusterd.core.policy import Policy, Strategy
-from clusterd.core.records import Snapshot
-from clusterd.core.signals import FaultType, Result
+from clusterd.core.model import effects, events
+from clusterd.core.model.config import Config, Waits
+from clusterd.core.model.faults import Fault, FaultType, Level, Part, Report
+from clusterd.core.model.nodes import NodeFacts
+from clusterd.core.model.pods import JobSpec, Pod, PodPhase
+from clusterd.core.model.policy import Policy, Strategy
+from clusterd.core.model.records import Snapshot
+from clusterd.core.step import Core
+from clusterd.drivers.mindcluster import messages
+from clusterd.drivers.mindcluster.signals import Result
 from clusterd.engine import backlog
-from tests.support.json_ledger import JsonLedger
+from tests.support.json_store import JsonStore
 
 START = 1_800_000_000.0
 PLUGIN = "device-plugin"
@@ -64,7 +65,7 @@ class Story:
         self.acknowledges_writes, self.expects_errors = True, False
         self.spans = {}  # the history of faults, as stored
         self.stores_late_rows = True  # False leaves nodes and pods unstored, as in a sudden crash
-        self._ledger = JsonLedger()
+        self._store = JsonStore()
         self._platform = {}  # the latest observation of each thing that is there
         self._taken = set()
         self.core = Core(self.config, Snapshot(), self.now)
@@ -80,7 +81,7 @@ class Story:
         changes = self.core.changes
         if changes.urgent or self.stores_late_rows:
             rows = backlog.next_commit(changes, 10**9 * self.stores_late_rows)
-            self._ledger.commit(rows)
+            self._store.commit(rows)
             self.spans = {key: span for key, span in (self.spans | rows.spans).items() if span}
             backlog.remove(changes, rows)
         self.effects += output.effects
@@ -126,7 +127,7 @@ class Story:
         self.now += downtime
         for event in meanwhile:
             self._remember(event)
-        self.core = Core(self.config, self._ledger.load(), self.now)
+        self.core = Core(self.config, self._store.load(), self.now)
         self.post()
         self.post(*self._platform.values(), events.Synced())
 
@@ -156,7 +157,7 @@ class Story:
 
     def shown(self, node):
         """The codes that the scheduler is told of."""
-        return sorted(finding.fault.code for finding in self.view(node).unveiled)
+        return sorted(finding.fault.code for finding in self.view(node).visible)
 
     # Nodes and their faults
 
@@ -249,33 +250,33 @@ class JobStory:
     def connect(self, role="taskd"):
         """`taskd` drops a repeated signal; `master agent` does not, and reads the restart file."""
         self.story.post(
-            events.Init(self.id), events.Register(self.id, role, role == "master agent")
+            messages.Init(self.id), messages.Register(self.id, role, role == "master agent")
         )
         self._stream = next(self._streams)
-        self.story.post(events.Subscribed(self.id, self._stream, role != "master agent"))
+        self.story.post(messages.Subscribed(self.id, self._stream, role != "master agent"))
         return self
 
     def disconnect(self):
-        self.story.post(events.Unsubscribed(self.id, self._stream))
+        self.story.post(messages.Unsubscribed(self.id, self._stream))
 
     def report_fault(self, *ranks, kind=FaultType.OTHER):
-        return self.story.post(events.FaultReport(self.id, tuple((rank, kind) for rank in ranks)))
+        return self.story.post(messages.FaultReport(self.id, tuple((rank, kind) for rank in ranks)))
 
     def report_stop(self, result=Result.OK):
-        return self.story.post(events.StopReport(self.id, result))
+        return self.story.post(messages.StopReport(self.id, result))
 
     def offer(self, strategies="retry,recover,downgrade,dump,exit"):
-        return self.story.post(events.StrategyReport(self.id, strategies_in(strategies)))
+        return self.story.post(messages.StrategyReport(self.id, strategies_in(strategies)))
 
     def report_status(self, result=Result.OK, strategy=None, isolated=()):
         named = strategy and Strategy(strategy)
-        return self.story.post(events.StatusReport(self.id, result, named, tuple(isolated)))
+        return self.story.post(messages.StatusReport(self.id, result, named, tuple(isolated)))
 
     # What has come out
 
     @property
     def signals(self):
-        return [send.signal for send in self.story.all(effects.Send) if send.job == self.id]
+        return [send.signal for send in self.story.all(messages.Send) if send.job == self.id]
 
     def heard(self):
         """The signals since the last call, each in brief."""

@@ -4,10 +4,11 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from clusterd.core import effects, events
-from clusterd.core.config import Rescheduling
-from clusterd.core.gang.model import Launcher, Rank, RankState, Standing
-from clusterd.core.policy import Eviction
+from clusterd.core.model import effects
+from clusterd.core.model.config import Rescheduling
+from clusterd.core.model.policy import Eviction
+from clusterd.drivers.launcher import protocol
+from clusterd.drivers.launcher.protocol import Launcher, LauncherStatus, Rank, RankState
 from tests.support.story import Story, strategies_in
 
 ALL = "retry,recover-in-place,recover,dump"
@@ -30,58 +31,65 @@ class Launchers:
         self._common = Launcher("", 0, pods, 2, "", max_restarts, "train", "", ("0", "1"))
         self._common = replace(self._common, strategies=strategies_in(strategies))
         self._traits = {"marks_steps": True, "can_save": True} | traits
-        self.identities, self.standings = {}, {}
+        self.identities, self.statuses = {}, {}
         if start:
             self.start()
 
     def start(self):
-        for seat in range(self.pods):
-            self.join(seat)
+        for pod_rank in range(self.pods):
+            self.join(pod_rank)
         self.train()
 
-    def renew(self, seat, node="", **fields):
-        node = node or f"node-{seat}"
-        fields |= {"id": f"launcher-{next(_numbers)}", "seat": seat, "address": node, "node": node}
-        self.identities[seat] = replace(self._common, **fields)
-        self.standings[seat] = Standing(port=1000)
+    def renew(self, pod_rank, node="", **fields):
+        node = node or f"node-{pod_rank}"
+        fields |= {
+            "id": f"launcher-{next(_numbers)}",
+            "pod_rank": pod_rank,
+            "address": node,
+            "node": node,
+        }
+        self.identities[pod_rank] = replace(self._common, **fields)
+        self.statuses[pod_rank] = LauncherStatus(port=1000)
 
-    def join(self, seat, node="", **fields):
-        self.renew(seat, node, **fields)
-        return self.rejoin(seat)
+    def join(self, pod_rank, node="", **fields):
+        self.renew(pod_rank, node, **fields)
+        return self.rejoin(pod_rank)
 
-    def joining(self, seat):
-        stream = self.streams[seat] = next(_numbers)
-        identity, standing = self.identities[seat], self.standings[seat]
-        return events.LauncherJoined("train", identity, standing, stream, origin=f"10.0.0.{seat}")
+    def joining(self, pod_rank):
+        stream = self.streams[pod_rank] = next(_numbers)
+        identity, status = self.identities[pod_rank], self.statuses[pod_rank]
+        return protocol.LauncherJoined(
+            "train", identity, status, stream, origin=f"10.0.0.{pod_rank}"
+        )
 
-    def rejoin(self, seat):
-        return self.story.post(self.joining(seat))
+    def rejoin(self, pod_rank):
+        return self.story.post(self.joining(pod_rank))
 
-    def leave(self, *seats):
-        for seat in seats:
-            self.story.post(events.LauncherLeft("train", seat, self.streams[seat]))
+    def leave(self, *pod_ranks):
+        for pod_rank in pod_ranks:
+            self.story.post(protocol.LauncherLeft("train", pod_rank, self.streams[pod_rank]))
 
-    def state(self, seat, *ranks, **fields):
+    def state(self, pod_rank, *ranks, **fields):
         if ranks:
             halted = not {rank.state for rank in ranks} & {RankState.STARTED, RankState.TRAINING}
             fields |= {"ranks": ranks, "halted": halted}
-        standing = self.standings[seat] = replace(self.standings[seat], **fields)
-        self.story.post(events.LauncherStated("train", seat, standing, self.streams[seat]))
+        status = self.statuses[pod_rank] = replace(self.statuses[pod_rank], **fields)
+        self.story.post(protocol.LauncherStated("train", pod_rank, status, self.streams[pod_rank]))
 
     def train(self, first_step=0, **fields):
         assert self.orders.kind == "run"
         rank = Rank(RankState.TRAINING, first_step + 1, first_step + 1)
         fields |= {"generation": self.orders.generation, "stalled_seconds": 0, **self._traits}
-        for seat in range(self.pods):
-            self.state(seat, rank, rank, first_step=first_step, **fields)
+        for pod_rank in range(self.pods):
+            self.state(pod_rank, rank, rank, first_step=first_step, **fields)
 
     def halt(self, *ranks):
-        for seat in range(self.pods):
-            self.state(seat, *ranks[2 * seat : 2 * seat + 2])
+        for pod_rank in range(self.pods):
+            self.state(pod_rank, *ranks[2 * pod_rank : 2 * pod_rank + 2])
 
     @property
     def orders(self):
-        return self.story.all(effects.Ordered)[-1].orders
+        return self.story.all(protocol.Ordered)[-1].orders
 
     @property
     def incident(self):

@@ -7,13 +7,13 @@ from datetime import datetime
 
 import pytest
 
-from clusterd.core.events import JobSeen
-from clusterd.core.faults import Fault, Level
-from clusterd.core.incidents import Diagnosis, Incident, Outcome
-from clusterd.core.pods import Advice, JobSpec
-from clusterd.core.records import Changes, Problem
+from clusterd.core.model.events import JobSeen
+from clusterd.core.model.faults import Fault, Level
+from clusterd.core.model.incidents import Diagnosis, Incident, Outcome
+from clusterd.core.model.pods import Advice, JobSpec
+from clusterd.core.model.records import Changes, Problem
 from clusterd.store.database import connect, parse_url
-from clusterd.store.ledger import SqlLedger
+from clusterd.store.sql import SqlStore
 from tests.support import loopback
 from tests.support.status_view import (
     NASTY,
@@ -202,7 +202,7 @@ def test_diagnoses_advice_and_problems_are_shown(server):
     )
     database = connect(parse_url(server.settings["database"]))
     problem = Problem("ConfigMap a/b", "it is not JSON", 1)
-    SqlLedger(database).commit(Changes(incidents={900: past}, problems={problem.subject: problem}))
+    SqlStore(database).commit(Changes(incidents={900: past}, problems={problem.subject: problem}))
     database.dispose()
     advice = (Advice(3, "warning", "no checkpoint folder"),)
     server.tell(JobSeen(JobSpec("queued", "ns", "queued", "Job", 4, advice=advice)))

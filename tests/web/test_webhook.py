@@ -8,11 +8,11 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from prometheus_client import CollectorRegistry, Counter
 
-from clusterd.core.incidents import Incident
-from clusterd.core.records import Changes
+from clusterd.core.model.incidents import Incident
+from clusterd.core.model.records import Changes
 from clusterd.store.announcements import Due, News
 from clusterd.store.database import open_database
-from clusterd.store.ledger import SqlLedger
+from clusterd.store.sql import SqlStore
 from clusterd.web import webhook
 from clusterd.web.backend import Backend
 from tests.support.waiting import running
@@ -45,7 +45,7 @@ async def first_message(tmp_path, monkeypatch):
             return await heard.get()
 
     with open_database(str(tmp_path / "clusterd.db")) as database:
-        SqlLedger(database).commit(Changes(incidents={1: INCIDENT}))
+        SqlStore(database).commit(Changes(incidents={1: INCIDENT}))
         async with listening("receiver") as receiver, listening("proxy") as proxy:
             yield send
 

@@ -18,9 +18,9 @@ def demo(
     from pathlib import Path
 
     from clusterd.client import example
-    from clusterd.local.daemons import RunError
-    from clusterd.local.demo import run_demo
-    from clusterd.manifest.workloads import load_workload
+    from clusterd.platforms.local.daemons import RunError
+    from clusterd.platforms.local.demo import run_demo
+    from clusterd.workloads.manifests import load_workload
 
     workload = load_workload(Path(example.__file__).with_name("job.yaml"))
     try:

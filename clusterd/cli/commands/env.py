@@ -42,9 +42,9 @@ def _preview(manifest: Path, pod: str, container: str | None, as_json: bool) -> 
     import shlex
 
     from clusterd.cli.inputs import label, read_input
-    from clusterd.manifest.documents import MAX_BYTES, ManifestError, parse_documents
-    from clusterd.manifest.preview import preview
-    from clusterd.manifest.workloads import workload_in
+    from clusterd.workloads.documents import MAX_BYTES, ManifestError, parse_documents
+    from clusterd.workloads.manifests import workload_in
+    from clusterd.workloads.preview import preview
 
     try:
         workload = workload_in(parse_documents(read_input(manifest, MAX_BYTES)))
@@ -63,7 +63,7 @@ def _check(as_json: bool) -> None:
     import os
 
     from clusterd.cli.answers import EnvironmentChecked
-    from clusterd.manifest.variables import CHECKS, check_environment
+    from clusterd.workloads.variables import CHECKS, check_environment
 
     problems, checked = check_environment(os.environ), sorted(CHECKS.keys() & os.environ.keys())
     errors = sum(problem.level == "error" for problem in problems)

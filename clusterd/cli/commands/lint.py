@@ -9,7 +9,7 @@ from clusterd.cli import options, output
 from clusterd.cli.exits import FAILURE
 
 if TYPE_CHECKING:
-    from clusterd.manifest.lint.report import Report
+    from clusterd.lint.report import Report
 
 
 def lint(
@@ -27,8 +27,8 @@ def lint(
     """
     from clusterd.cli.answers import Linted, LintedJob, LintFinding
     from clusterd.cli.inputs import label, read_input
-    from clusterd.manifest.documents import MAX_BYTES
-    from clusterd.manifest.lint.report import review
+    from clusterd.lint.report import review
+    from clusterd.workloads.documents import MAX_BYTES
 
     contents = {label(path): read_input(path, MAX_BYTES) for path in dict.fromkeys(files)}
     reports = review(contents, grace_over_time)

@@ -28,7 +28,7 @@ def _is_database(source: str) -> bool:
 def _read(source: str, settings: "Settings") -> "Trace":
     import msgspec
 
-    from clusterd.core.incidents import FaultSpan
+    from clusterd.core.model.incidents import FaultSpan
     from clusterd.replay import trace
 
     if not _is_database(source):

@@ -33,13 +33,13 @@ def run(
     import asyncio
     import shutil
 
-    from clusterd.local.cluster import Options
-    from clusterd.local.daemons import RunError
-    from clusterd.local.launcher import check_runnable
-    from clusterd.local.running import run_job
-    from clusterd.manifest.documents import ManifestError, read_documents
-    from clusterd.manifest.lint import advise
-    from clusterd.manifest.workloads import workload_in
+    from clusterd.lint import advise
+    from clusterd.platforms.local.cluster import Options
+    from clusterd.platforms.local.daemons import RunError
+    from clusterd.platforms.local.launcher import check_runnable
+    from clusterd.platforms.local.running import run_job
+    from clusterd.workloads.documents import ManifestError, read_documents
+    from clusterd.workloads.manifests import workload_in
 
     try:
         documents = read_documents(manifest)

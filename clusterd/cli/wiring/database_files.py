@@ -7,7 +7,7 @@ import time
 import sqlalchemy
 
 from clusterd.cli.wiring import Wiring
-from clusterd.core.events import ProblemSeen
+from clusterd.core.model.events import ProblemSeen
 from clusterd.engine.port import StoreError
 from clusterd.store.files import Files, files_of
 from clusterd.times import DAY

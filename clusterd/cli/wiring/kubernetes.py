@@ -5,13 +5,13 @@ import os
 import sqlalchemy
 
 from clusterd.cli.wiring import StartError, Wiring, diagnosis, ownership, rank_tables, reports
-from clusterd.kube.api import Api
-from clusterd.kube.cluster import Cluster
-from clusterd.kube.credentials import Credentials, CredentialsError, load_credentials
-from clusterd.kube.objects import Pod
-from clusterd.kube.platform import Platform
-from clusterd.kube.pod_logs import PodLogs
-from clusterd.kube.replicas import FencedApi, take_leader_label
+from clusterd.kubeclient.api import Api
+from clusterd.kubeclient.credentials import Credentials, CredentialsError, load_credentials
+from clusterd.platforms.kubernetes.cluster import Cluster
+from clusterd.platforms.kubernetes.objects import Pod
+from clusterd.platforms.kubernetes.platform import Platform
+from clusterd.platforms.kubernetes.pod_logs import PodLogs
+from clusterd.platforms.kubernetes.replicas import FencedApi, take_leader_label
 from clusterd.settings import Settings
 
 

@@ -3,7 +3,7 @@
 import socket
 
 from clusterd.cli.wiring import StartError, Wiring, diagnosis
-from clusterd.local.link import ServerEnd
+from clusterd.platforms.local.link import ServerEnd
 
 
 def attach(wiring: Wiring) -> None:

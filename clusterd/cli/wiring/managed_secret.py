@@ -7,10 +7,10 @@ from contextlib import suppress
 from clusterd.access import private
 from clusterd.cli.wiring import StartError, Wiring
 from clusterd.cli.wiring.kubernetes import credentials_of
-from clusterd.kube import managed_secret
-from clusterd.kube.api import Api
-from clusterd.kube.cluster import Cluster
-from clusterd.kube.managed_secret import CERTIFICATE, KEY, SECRETS, ManagedSecret
+from clusterd.kubeclient.api import Api
+from clusterd.platforms.kubernetes import managed_secret
+from clusterd.platforms.kubernetes.cluster import Cluster
+from clusterd.platforms.kubernetes.managed_secret import CERTIFICATE, KEY, SECRETS, ManagedSecret
 from clusterd.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ import msgspec
 import sqlalchemy
 
 from clusterd.engine.port import StoreError
-from clusterd.kube.api import CONFIG_MAPS, Api, ApiError
-from clusterd.kube.cluster import Cluster
-from clusterd.manifest.objects import Object
+from clusterd.kubeclient.api import CONFIG_MAPS, Api, ApiError
+from clusterd.kubeclient.objects import Object
+from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.store import ownership
 
 log = logging.getLogger(__name__)

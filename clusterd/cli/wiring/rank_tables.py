@@ -1,9 +1,9 @@
 """The setting `rank_tables`: the server does HCCL-Controller's work too."""
 
 from clusterd.cli.wiring import Wiring
-from clusterd.kube.cluster import Cluster
-from clusterd.kube.rank_tables import RankTables
 from clusterd.mindcluster.hccl.table import Form
+from clusterd.platforms.kubernetes.cluster import Cluster
+from clusterd.platforms.kubernetes.mindcluster.rank_tables import RankTables
 
 
 def attach(wiring: Wiring, cluster: Cluster) -> None:

@@ -7,16 +7,16 @@ from pathlib import Path
 from clusterd.access.identity import read_namespaces
 from clusterd.cli.wiring import Wiring
 from clusterd.cli.wiring.services import serve_faults, serve_jobs, serve_public_faults
-from clusterd.kube.cluster import Cluster
-from clusterd.kube.reports.jobs import JobBook
-from clusterd.kube.reports.ping_mesh import PingMeshWriter
-from clusterd.kube.reports.profiling import SwitchMaps
-from clusterd.kube.reports.public_faults import PublicFaultMaps
-from clusterd.kube.reports.scheduling import SchedulingWriter
-from clusterd.kube.reports.service_tables import TableParts
-from clusterd.kube.reports.statistics import StatisticsWriter
-from clusterd.kube.reports.summaries import SummaryWriter
-from clusterd.kube.reports.workloads import Workloads
+from clusterd.platforms.kubernetes.cluster import Cluster
+from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
+from clusterd.platforms.kubernetes.mindcluster.ping_mesh import PingMeshWriter
+from clusterd.platforms.kubernetes.mindcluster.profiling import SwitchMaps
+from clusterd.platforms.kubernetes.mindcluster.public_faults import PublicFaultMaps
+from clusterd.platforms.kubernetes.mindcluster.scheduling import SchedulingWriter
+from clusterd.platforms.kubernetes.mindcluster.service_tables import TableParts
+from clusterd.platforms.kubernetes.mindcluster.statistics import StatisticsWriter
+from clusterd.platforms.kubernetes.mindcluster.summaries import SummaryWriter
+from clusterd.platforms.kubernetes.mindcluster.workloads import Workloads
 from clusterd.rpc.profiling import ProfilingService
 from clusterd.rpc.rank_tables import ConfigService
 from clusterd.wire.config_pb2_grpc import add_ConfigServicer_to_server

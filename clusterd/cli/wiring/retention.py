@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import sqlalchemy
 
 from clusterd.cli.wiring import Wiring
-from clusterd.core.events import ProblemSeen
+from clusterd.core.model.events import ProblemSeen
 from clusterd.engine.port import StoreError
 from clusterd.settings import Settings
 from clusterd.store.archives import Archives

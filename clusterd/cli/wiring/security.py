@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from clusterd.access.addresses import Addresses, is_loopback, read_networks
 from clusterd.access.authenticator import Authenticator
 from clusterd.access.certificates import Certificates, watch_server
-from clusterd.access.door import Door
+from clusterd.access.http_auth import HttpAuthConfig
 from clusterd.access.identity import read_accounts
 from clusterd.access.local_server import LocalServer, announced
 from clusterd.access.own_secrets import OwnSecrets
@@ -16,14 +16,14 @@ from clusterd.access.refusals import Refusals
 from clusterd.access.tokens import read_keyring
 from clusterd.access.watched import Watched
 from clusterd.cli.wiring import StartError, Wiring
-from clusterd.core.events import ProblemSeen
+from clusterd.core.model.events import ProblemSeen
 from clusterd.rpc.guard import Guard
 from clusterd.rpc.permissions import Policy
 from clusterd.rpc.scopes import Scopes
 from clusterd.settings import Settings
 
 if TYPE_CHECKING:
-    from clusterd.kube.cluster import Cluster
+    from clusterd.platforms.kubernetes.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Security:
             self._policy, self._refusals, settings.call_rate, bool(self.certificates)
         )
         of_http = self.certificates if settings.http_tls else None
-        self.door = Door(
+        self.door = HttpAuthConfig(
             self.authenticator, self.addresses, of_http, settings.anonymous_view, self._refusals
         )
 
@@ -79,8 +79,8 @@ class Security:
                 _follow(wiring, watched)
 
     def attach_cluster(self, cluster: "Cluster") -> None:
-        from clusterd.kube.accounts import ServiceAccounts
-        from clusterd.kube.pod_addresses import PodAddresses
+        from clusterd.platforms.kubernetes.accounts import ServiceAccounts
+        from clusterd.platforms.kubernetes.pod_addresses import PodAddresses
 
         if accounts := self._settings.service_accounts:
             self.authenticator.accounts = ServiceAccounts(cluster, read_accounts(accounts))

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import sqlalchemy
 from pydantic import SecretStr
 
-from clusterd.access.door import Door
+from clusterd.access.http_auth import HttpAuthConfig
 from clusterd.cli.wiring import Wiring
 from clusterd.cli.wiring.retention import retention_of
-from clusterd.core.effects import Effect, IncidentChanged, Journaled
+from clusterd.core.model.effects import Effect, IncidentChanged, Journaled
 from clusterd.engine.loop import Engine
 from clusterd.store.queries import with_retention
 
@@ -30,7 +30,7 @@ class _Loader:
     """Loads the view beside the running server. Its first callers wait in the socket's queue."""
 
     def __init__(
-        self, wiring: Wiring, engine: Engine, database: sqlalchemy.Engine, door: Door
+        self, wiring: Wiring, engine: Engine, database: sqlalchemy.Engine, door: HttpAuthConfig
     ) -> None:
         self._door = door
         self._settings, self._engine, self._database = wiring.settings, engine, database
@@ -73,7 +73,7 @@ def attach(
     engine: Engine,
     database: sqlalchemy.Engine,
     listeners: list[socket.socket],
-    door: Door,
+    door: HttpAuthConfig,
 ) -> None:
     """Serves HTTP on `listeners`."""
     loader = _Loader(wiring, engine, database, door)

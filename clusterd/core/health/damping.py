@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from clusterd.core.context import Context
-from clusterd.core.faults import OPERATOR, SERVER, Finding
-from clusterd.core.state import Node, Recurrence
+from clusterd.core.model.faults import OPERATOR, SERVER, Finding
+from clusterd.core.model.state import Node, Recurrence
 
 RETURNS = 3  # in a row, and the fault is flapping
 # Returns are in a row while no gap is longer. A job's own software can cause the milder faults.

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from clusterd.core.context import Context
-from clusterd.core.faults import Finding, Level, Part
-from clusterd.core.health.tenancy import devices_in_use
-from clusterd.core.state import Node
+from clusterd.core.model.faults import Finding, Level, Part
+from clusterd.core.model.state import Node
+from clusterd.core.tenancy import devices_in_use
 
 
 def _is_unusable(finding: Finding, in_use: frozenset[str]) -> bool:

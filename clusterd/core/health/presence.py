@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from clusterd.core.context import Context
-from clusterd.core.faults import AGENT, SERVER, Fault, Level, Part
-from clusterd.core.incidents import EntryKind
-from clusterd.core.nodes import AgentState
+from clusterd.core.model.faults import AGENT, SERVER, Fault, Level, Part
+from clusterd.core.model.incidents import EntryKind
+from clusterd.core.model.nodes import AgentState
+from clusterd.core.model.state import Node
 from clusterd.core.prose import duration
-from clusterd.core.safety.blindness import is_blind_to
-from clusterd.core.state import Node
+from clusterd.core.safety.mass_silence import is_one_of_many
 
 LOST = "lost"
 # How long a silent agent alone keeps a node that the platform does not have.
@@ -20,19 +20,19 @@ COINCIDENCE = 5
 
 def hear(cx: Context, node: Node) -> None:
     node.heard = cx.now
-    if node.memory.losses:
-        node.memory.losses.clear()
+    if node.record.losses:
+        node.record.losses.clear()
     if node.agent is not AgentState.REPORTING:
         if node.agent is AgentState.SILENT:
             cx.log(EntryKind.NODE, "its agent reports again", node=node.name)
         node.agent, node.report_is_stored = AgentState.REPORTING, False
-        cx.node(node.name)
-        cx.touch_jobs_on(node)
+        cx.enqueue_node(node.name)
+        cx.enqueue_jobs_on(node)
 
 
 def hear_again(node: Node, now: float) -> bool:
     """False, and nothing is noted, if more than the time would change."""
-    if node.agent is not AgentState.REPORTING or node.memory.losses:
+    if node.agent is not AgentState.REPORTING or node.record.losses:
         return False
     node.heard = now
     return True
@@ -49,14 +49,14 @@ def note_loss(cx: Context, name: str, what: str, text: str, delay: float = 0) ->
     """Something else on the node has vanished. It counts unless the agent speaks after it."""
     node = cx.world.nodes.get(name)
     if node and _may_have_gone_with_it(cx, node):
-        node.memory.losses[what] = cx.now + delay, text
-        cx.node(name)
+        node.record.losses[what] = cx.now + delay, text
+        cx.enqueue_node(name)
 
 
 def withdraw_loss(cx: Context, name: str, what: str) -> None:
     node = cx.world.nodes.get(name)
-    if node and node.memory.losses.pop(what, None):
-        cx.node(name)
+    if node and node.record.losses.pop(what, None):
+        cx.enqueue_node(name)
 
 
 def _fault(message: str, unit: str = "") -> tuple[str, Fault]:
@@ -69,16 +69,16 @@ def faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
     if listening and cx.reached(max(node.heard, cx.world.awake_since) + loss):
         node.agent = AgentState.SILENT
         cx.log(EntryKind.NODE, f"its agent has been silent for {duration(loss)}", node=node.name)
-    stray = node.agent is AgentState.SILENT and cx.config.has_platform and node.facts is None
+    stray = node.agent is AgentState.SILENT and cx.config.platform.runs_pods and node.facts is None
     if stray and cx.reached(node.heard + STRAY_AGENT):
         node.agent = AgentState.ABSENT
-        cx.node(node.name).reports.pop(AGENT, None)
+        cx.enqueue_node(node.name).reports.pop(AGENT, None)
     if node.gone:
         yield _fault("the node is gone")
     elif node.facts and not node.facts.ready:
         yield _fault("the node is not ready")
     elif node.agent is AgentState.SILENT:
-        for counts_from, text in node.memory.losses.values():
-            if cx.reached(counts_from) and not is_blind_to(cx, node):
+        for counts_from, text in node.record.losses.values():
+            if cx.reached(counts_from) and not is_one_of_many(cx, node):
                 yield _fault(f"its agent is silent, and {text}", LOST)
                 break

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from clusterd.core.context import Context
-from clusterd.core.events import Assertion, PublicFaultsSent, Reply, Status
-from clusterd.core.faults import Fault, PublicFault
-from clusterd.core.incidents import EntryKind
-from clusterd.core.nodes import StoredPublicFault
+from clusterd.core.model.events import Assertion, PublicFaultsSent, Reply, Status
+from clusterd.core.model.faults import Fault, PublicFault
+from clusterd.core.model.incidents import EntryKind
+from clusterd.core.model.nodes import StoredPublicFault
+from clusterd.core.model.state import Node
 from clusterd.core.prose import from_origin, listing
-from clusterd.core.state import Node
 
 MAX_STORED = 50_000
 # Long enough for every consumer to see even a fault that is withdrawn at once.
@@ -26,7 +26,7 @@ def _is_flapping(node: Node, fault: PublicFault) -> bool:
 def receive(cx: Context, sent: PublicFaultsSent) -> Reply:
     dropped, news = 0, defaultdict[str, set[str]](set)
     for name, assertion, fault in sent.assertions:
-        held, key = cx.node(name).memory.public, f"{fault.sender}/{fault.id}"
+        held, key = cx.enqueue_node(name).record.public, f"{fault.sender}/{fault.id}"
         if stored := held.get(key):
             if assertion is Assertion.RECOVER and stored.ends is None:
                 held[key] = replace(stored, ends=max(cx.now, stored.stored + MIN_LIFE))
@@ -38,7 +38,7 @@ def receive(cx: Context, sent: PublicFaultsSent) -> Reply:
             ends = None if assertion is Assertion.OCCUR else cx.now + MIN_LIFE
             held[key] = StoredPublicFault(fault, cx.now, ends, assertion is Assertion.RECOVER)
             cx.world.public_faults += 1
-        if held.get(key) is not stored and not _is_flapping(cx.node(name), fault):
+        if held.get(key) is not stored and not _is_flapping(cx.enqueue_node(name), fault):
             verb = "withdrawn" if assertion is Assertion.RECOVER else "raised"
             news[f"public fault {fault.code} of {fault.sender} is {verb}"].add(name)
     for what, names in news.items():
@@ -50,7 +50,7 @@ def receive(cx: Context, sent: PublicFaultsSent) -> Reply:
 
 
 def standing(cx: Context, node: Node) -> tuple[PublicFault, ...]:
-    held = node.memory.public
+    held = node.record.public
     for key in [k for k, s in held.items() if s.ends is not None and cx.reached(s.ends)]:
         del held[key]
         cx.world.public_faults -= 1

@@ -3,26 +3,26 @@
 from msgspec.structs import replace
 
 from clusterd.core.context import Context
-from clusterd.core.effects import Blame, BlamePod
-from clusterd.core.faults import SERVER, Finding, Level, Part
-from clusterd.core.pods import Pod
-from clusterd.core.policy import Strategy
-from clusterd.core.state import Job, Trouble, ref
+from clusterd.core.model.effects import Blame, BlamePod
+from clusterd.core.model.faults import SERVER, Finding, Level, Part
+from clusterd.core.model.pods import Pod
+from clusterd.core.model.policy import Strategy
+from clusterd.core.model.state import Job, PodFaults, ref
 
 
 def _blame(cx: Context, job: Job, pod: Pod, related: Finding, separates: bool) -> None:
     level = Level.SEPARATE_NODE if separates else Level.SUB_HEALTH
     verdict = Finding(replace(related.fault, level=level), SERVER, cx.now, stops_jobs=separates)
-    earlier = job.record.verdicts.get(pod.uid, ())
+    earlier = job.record.related_findings.get(pod.uid, ())
     if any(f.fault.key == verdict.fault.key and f.stops_jobs >= separates for f in earlier):
         return
-    verdicts = job.record.verdicts[pod.uid] = (*earlier, verdict)
+    verdicts = job.record.related_findings[pod.uid] = (*earlier, verdict)
     blame = Blame.SEPARATE if any(f.stops_jobs for f in verdicts) else Blame.SUB_HEALTH
     cx.write(BlamePod(job.ref, ref(pod), blame))
 
 
-def _visible(trouble: Trouble) -> list[Finding]:
-    findings = [finding for finding in trouble.findings if finding.known_to_job]
+def _visible(affected: PodFaults) -> list[Finding]:
+    findings = [finding for finding in affected.findings if finding.known_to_job]
     switch_broken = any(f.fault.part is Part.SWITCH and f.stops_jobs for f in findings)
     return [] if switch_broken else findings
 
@@ -78,10 +78,10 @@ def _expire(cx: Context, job: Job, present: dict[str, tuple[Pod, Finding]]) -> N
 
 def judge(cx: Context, job: Job) -> None:
     present = {
-        _key(trouble.pod, finding): (trouble.pod, finding)
-        for uid, trouble in job.troubles.items()
+        _key(affected.pod, finding): (affected.pod, finding)
+        for uid, affected in job.pod_faults.items()
         if uid in job.roster.pods
-        for finding in _visible(trouble)
+        for finding in _visible(affected)
     }
     is_down = any(f.fault.code in cx.config.codes.link_down for _, f in present.values())
     if job.record.link_is_down and not is_down:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from clusterd.core.context import Context
-from clusterd.core.faults import SERVER, Fault, Finding, Level
-from clusterd.core.health.tenancy import holders
-from clusterd.core.incidents import EntryKind
-from clusterd.core.nodes import Isolation, NodeView
+from clusterd.core.model.faults import SERVER, Fault, Finding, Level
+from clusterd.core.model.incidents import EntryKind
+from clusterd.core.model.nodes import DeviceIsolation, NodeView
+from clusterd.core.model.records import PendingStrike
+from clusterd.core.model.state import Job, Node
 from clusterd.core.prose import duration
-from clusterd.core.records import Suspect
-from clusterd.core.state import Job, Node
+from clusterd.core.tenancy import holders
 
 # The same code on another device of the job within this time points at software.
 SOFTWARE_TEST = 30
@@ -19,52 +19,56 @@ def _identity(finding: Finding) -> tuple[str, float, Level]:
     return finding.fault.key, finding.received, finding.fault.level
 
 
-def suspect_new_faults(cx: Context, node: Node, before: NodeView | None, after: NodeView) -> None:
+def note_new_faults(cx: Context, node: Node, before: NodeView | None, after: NodeView) -> None:
     if cx.world.cluster.repeat_policy is None:
         return
-    earlier = {_identity(finding) for finding in before.unveiled} if before else set()
+    earlier = {_identity(finding) for finding in before.visible} if before else set()
     for finding in after.findings:
         fault = finding.fault
         counts = fault.device is not None and fault.code and fault.level.withholds
         reported = finding.source in node.reports
-        if not (counts and reported) or finding.veil or _identity(finding) in earlier:
+        if not (counts and reported) or finding.suppression or _identity(finding) in earlier:
             continue
         earlier.add(_identity(finding))
         for job, _ in holders(cx, node, fault):
             alike = [
                 other
-                for other in job.record.suspects
+                for other in job.record.pending_strikes
                 if other.fault.code == fault.code
                 and (other.node, other.fault.unit) != (node.name, fault.unit)
             ]
             for other in alike:
                 other.excused = True
-            job.record.suspects.append(Suspect(node.name, fault, cx.now, excused=bool(alike)))
-            cx.touch(job)
+            job.record.pending_strikes.append(
+                PendingStrike(node.name, fault, cx.now, excused=bool(alike))
+            )
+            cx.enqueue(job)
             break
 
 
-def count_suspects(cx: Context, job: Job) -> None:
-    while job.record.suspects and cx.reached(job.record.suspects[0].received + SOFTWARE_TEST):
-        suspect = job.record.suspects.pop(0)
-        if not suspect.excused:
-            _strike(cx, cx.node(suspect.node), suspect)
+def count_strikes(cx: Context, job: Job) -> None:
+    while job.record.pending_strikes and cx.reached(
+        job.record.pending_strikes[0].received + SOFTWARE_TEST
+    ):
+        pending = job.record.pending_strikes.pop(0)
+        if not pending.excused:
+            _strike(cx, cx.enqueue_node(pending.node), pending)
 
 
-def _strike(cx: Context, node: Node, suspect: Suspect) -> None:
-    policy, device, code = cx.world.cluster.repeat_policy, suspect.fault.unit, suspect.fault.code
+def _strike(cx: Context, node: Node, pending: PendingStrike) -> None:
+    policy, device, code = cx.world.cluster.repeat_policy, pending.fault.unit, pending.fault.code
     if policy is None:
         return
-    strikes = node.memory.strikes.setdefault(device, {})
-    recent = [time for time in strikes.get(code, ()) if suspect.received - time < policy.window]
-    if suspect.received in recent:  # the pass that counted it was undone
+    strikes = node.record.strikes.setdefault(device, {})
+    recent = [time for time in strikes.get(code, ()) if pending.received - time < policy.window]
+    if pending.received in recent:  # the pass that counted it was undone
         return
-    strikes[code] = (*recent, suspect.received)
+    strikes[code] = (*recent, pending.received)
     if len(strikes[code]) < policy.threshold:
         return
     del strikes[code]
-    others = [i for i in node.memory.isolations if (i.device, i.code) != (device, code)]
-    node.memory.isolations = (*others, Isolation(device, code, cx.now))
+    others = [i for i in node.record.isolations if (i.device, i.code) != (device, code)]
+    node.record.isolations = (*others, DeviceIsolation(device, code, cx.now))
     times = f"{policy.threshold} times within {duration(policy.window)}"
     cx.log(
         EntryKind.NODE, f"device {device} is isolated: it had fault {code} {times}", node=node.name
@@ -72,23 +76,23 @@ def _strike(cx: Context, node: Node, suspect: Suspect) -> None:
 
 
 def release(cx: Context, node: Node, device: str) -> None:
-    kept = tuple(i for i in node.memory.isolations if i.device != device)
-    if kept != node.memory.isolations:
+    kept = tuple(i for i in node.record.isolations if i.device != device)
+    if kept != node.record.isolations:
         cx.log(EntryKind.OPERATOR, f"device {device} is released by hand", node=node.name)
-    node.memory.isolations = kept
-    node.memory.strikes.pop(device, None)
+    node.record.isolations = kept
+    node.record.strikes.pop(device, None)
 
 
 def isolation_faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
     policy = cx.world.cluster.repeat_policy
     if policy and policy.release_after is not None:
         for served in [
-            i for i in node.memory.isolations if cx.reached(i.since + policy.release_after)
+            i for i in node.record.isolations if cx.reached(i.since + policy.release_after)
         ]:
-            node.memory.isolations = tuple(i for i in node.memory.isolations if i != served)
+            node.record.isolations = tuple(i for i in node.record.isolations if i != served)
             text = f"device {served.device} has served its time for fault {served.code}"
             cx.log(EntryKind.NODE, text, node=node.name)
-    for isolation in {i.device: i for i in node.memory.isolations}.values():
+    for isolation in {i.device: i for i in node.record.isolations}.values():
         message = f"device {isolation.device} is isolated for repeating fault {isolation.code}"
         level = Level.MANUALLY_SEPARATE
         yield (

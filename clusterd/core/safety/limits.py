@@ -6,14 +6,14 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from clusterd.core.config import Rescheduling
 from clusterd.core.context import Context
-from clusterd.core.effects import PauseChanged
-from clusterd.core.incidents import EntryKind
-from clusterd.core.nodes import Word
-from clusterd.core.policy import Eviction
+from clusterd.core.model.config import Rescheduling
+from clusterd.core.model.effects import PauseChanged
+from clusterd.core.model.incidents import EntryKind
+from clusterd.core.model.nodes import OperatorOrder
+from clusterd.core.model.policy import Eviction
+from clusterd.core.model.state import Node
 from clusterd.core.prose import duration
-from clusterd.core.state import Node
 
 
 def acts_on(cx: Context, node: Node) -> bool:
@@ -23,7 +23,7 @@ def acts_on(cx: Context, node: Node) -> bool:
         return mode is not Rescheduling.OFF
     # Beside the plugin, we answer for the jobs that it leaves to us, and finish what we began.
     jobs = (job for pod in node.pods.values() if (job := cx.world.jobs.get(pod.job)))
-    return bool(node.memory.quarantine and node.view and node.view.closed) or any(
+    return bool(node.record.quarantine and node.view and node.view.closed) or any(
         job.policy.eviction is not Eviction.OFF and not job.spec.other_rescheduler for job in jobs
     )
 
@@ -52,9 +52,9 @@ def offer_room(cx: Context) -> None:
 
 def _reconsider(cx: Context, nodes: Iterable[str], jobs: set[str]) -> None:
     for name in nodes:
-        cx.node(name)
+        cx.enqueue_node(name)
     for job_id in jobs & cx.world.jobs.keys():
-        cx.touch(cx.world.jobs[job_id])
+        cx.enqueue(cx.world.jobs[job_id])
     jobs.clear()
 
 
@@ -65,8 +65,8 @@ def place_is_needed(cx: Context) -> bool:
     return full and bool(world.refused_nodes) and not why_paused(cx)
 
 
-def set_pause(cx: Context, pause: Word | None) -> None:
-    cx.set_cluster(replace(cx.world.cluster, pause=pause))
+def set_pause(cx: Context, pause: OperatorOrder | None) -> None:
+    cx.set_cluster(replace(cx.world.cluster, operator_pause=pause))
     cx.effects.append(PauseChanged(pause is not None))
 
 
@@ -77,13 +77,13 @@ def end_pause(cx: Context, text: str) -> None:
 
 
 def end_pause_if_expired(cx: Context) -> None:
-    pause = cx.world.cluster.pause
+    pause = cx.world.cluster.operator_pause
     if pause and pause.until is not None and cx.now >= pause.until:
         end_pause(cx, f"the pause by {pause.who} has expired")
 
 
 def why_paused(cx: Context) -> str:
-    pause = cx.world.cluster.pause
+    pause = cx.world.cluster.operator_pause
     return f"{pause.who} has paused the server" if pause else ""
 
 

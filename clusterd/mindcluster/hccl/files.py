@@ -9,12 +9,12 @@ from yaml import YAMLError
 from yaml.constructor import SafeConstructor
 
 from clusterd.core.prose import listing
-from clusterd.manifest.documents import ManifestError, decode, parse_documents
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.allocations import ALLOCATIONS
 from clusterd.mindcluster.gojson import Record
 from clusterd.mindcluster.hccl.building import MAX_PODS, Member, number
 from clusterd.mindcluster.hccl.table import TableError
+from clusterd.workloads.documents import ManifestError, decode, parse_documents
 
 MAX_BYTES = 128 * 2**20
 

@@ -11,9 +11,9 @@ from abc import ABC, abstractmethod
 from functools import cache
 from types import ModuleType
 
-from clusterd.noded.ledger import Memory
 from clusterd.noded.machine import Machine
 from clusterd.noded.readings import Reading, Sign
+from clusterd.noded.tracker import Memory
 
 
 class Probe(ABC):

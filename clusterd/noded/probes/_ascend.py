@@ -6,7 +6,7 @@ from enum import IntEnum
 from msgspec.structs import replace
 
 from clusterd.codes import Family
-from clusterd.core.faults import Device, Level, Part
+from clusterd.core.model.faults import Device, Level, Part
 from clusterd.noded.machine import Machine
 from clusterd.noded.readings import Seen, Sign, tidy
 

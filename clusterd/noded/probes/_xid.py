@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from clusterd.codes import NVSWITCH, Family
-from clusterd.core.faults import Level, Part
+from clusterd.core.model.faults import Level, Part
 from clusterd.noded.readings import Ended, Happening, ProbeError, Sign, WasReset
 
 OFF_THE_BUS = 79

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from clusterd.noded.config import Check
-from clusterd.noded.ledger import Memory
 from clusterd.noded.machine import Machine
 from clusterd.noded.probes import Probe
 from clusterd.noded.readings import ProbeError, Reading, host
+from clusterd.noded.tracker import Memory
 
 OK, WARNING, CRITICAL = 0, 1, 2
 

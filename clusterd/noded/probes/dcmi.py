@@ -4,10 +4,10 @@ import ctypes
 from ctypes import byref, c_int, c_uint
 from typing import Any, NamedTuple
 
-from clusterd.noded.ledger import Memory
 from clusterd.noded.machine import Machine
 from clusterd.noded.probes import Probe, _ascend
 from clusterd.noded.readings import AbsentError, ProbeError, Reading, Seen, Sign
+from clusterd.noded.tracker import Memory
 
 MAX_CARDS = 64
 MAX_CODES = 128

@@ -6,11 +6,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from clusterd.codes import Family
-from clusterd.core.faults import Part
-from clusterd.noded.ledger import Memory
+from clusterd.core.model.faults import Part
 from clusterd.noded.machine import Machine
 from clusterd.noded.probes import Probe, _ascend
 from clusterd.noded.readings import AbsentError, ProbeError, Reading, Sign
+from clusterd.noded.tracker import Memory
 
 HISTORY_EVERY = 4  # readings
 

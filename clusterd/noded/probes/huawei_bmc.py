@@ -5,11 +5,11 @@ import struct
 from typing import NamedTuple
 
 from clusterd.codes import Family
-from clusterd.core.faults import Part
-from clusterd.noded.ledger import Memory
+from clusterd.core.model.faults import Part
 from clusterd.noded.machine import Machine
 from clusterd.noded.probes import Probe, _ipmi
 from clusterd.noded.readings import AbsentError, ProbeError, Reading, Sign
+from clusterd.noded.tracker import Memory
 
 HUAWEI = 2011  # its IANA enterprise number
 MAX_PAGES = 100

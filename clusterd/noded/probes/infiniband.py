@@ -8,10 +8,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from clusterd.noded.ledger import Memory
 from clusterd.noded.machine import Machine, read_text
 from clusterd.noded.probes import Probe, _sysfs, increase
 from clusterd.noded.readings import AbsentError, ProbeError, Reading, Sign, host
+from clusterd.noded.tracker import Memory
 
 FOLDER = "/sys/class/infiniband"
 COUNTERS_EVERY = 6  # readings; each counter costs the adapter a firmware command

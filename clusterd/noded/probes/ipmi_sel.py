@@ -4,10 +4,10 @@ import re
 import zlib
 from typing import NamedTuple
 
-from clusterd.noded.ledger import Memory
 from clusterd.noded.machine import Machine
 from clusterd.noded.probes import Probe, _ipmi
 from clusterd.noded.readings import Ended, Happening, ProbeError, Reading, host
+from clusterd.noded.tracker import Memory
 
 MAX_REMEMBERED = 16384
 

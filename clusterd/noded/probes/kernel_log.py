@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from clusterd.noded import tail
-from clusterd.noded.ledger import Memory
 from clusterd.noded.machine import Machine
 from clusterd.noded.probes import Probe, _mounts, _xid
 from clusterd.noded.readings import Ended, Happening, ProbeError, Reading, Sign, host
+from clusterd.noded.tracker import Memory
 
 MAX_LINE = 2048
 ERROR_HOLD = 60

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import grpc
 
-from clusterd.noded.ledger import Memory
 from clusterd.noded.machine import Machine
 from clusterd.noded.probes import Probe
 from clusterd.noded.readings import AbsentError, Holding, ProbeError, Reading
+from clusterd.noded.tracker import Memory
 from clusterd.wire import podresources_pb2, podresources_pb2_grpc
 
 SOCKET = "/var/lib/kubelet/pod-resources/kubelet.sock"

@@ -2,10 +2,10 @@
 
 import os
 
-from clusterd.noded.ledger import Memory
 from clusterd.noded.machine import Machine
 from clusterd.noded.probes import Probe, _mounts
 from clusterd.noded.readings import Reading, Sign, host
+from clusterd.noded.tracker import Memory
 
 NEARLY_FULL = 0.05
 

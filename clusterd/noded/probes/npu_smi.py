@@ -4,10 +4,10 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from clusterd.noded.ledger import Memory
 from clusterd.noded.machine import Machine
 from clusterd.noded.probes import Probe, _ascend, dcmi
 from clusterd.noded.readings import AbsentError, ProbeError, Reading, Seen, Sign
+from clusterd.noded.tracker import Memory
 
 _BORDER = re.compile(r"\+[-=+]{8,}\+\s*$")
 _BUS = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\w", re.I)

@@ -8,8 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from clusterd.core.faults import Device, Part
-from clusterd.noded.ledger import Memory
+from clusterd.core.model.faults import Device, Part
 from clusterd.noded.machine import Machine
 from clusterd.noded.probes import Probe, _xid, increase
 from clusterd.noded.readings import (
@@ -21,6 +20,7 @@ from clusterd.noded.readings import (
     Sign,
     WasReset,
 )
+from clusterd.noded.tracker import Memory
 
 INVALID_ARGUMENT, NOT_SUPPORTED, TIMEOUT, FUNCTION_NOT_FOUND = 2, 3, 10, 13
 GPU_IS_LOST, RESET_REQUIRED = 15, 16

@@ -3,11 +3,11 @@
 import re
 
 from clusterd.codes import Family
-from clusterd.core.faults import Part
-from clusterd.noded.ledger import Memory
+from clusterd.core.model.faults import Part
 from clusterd.noded.machine import Machine, read_text
 from clusterd.noded.probes import Probe
 from clusterd.noded.readings import AbsentError, ProbeError, Reading, Sign
+from clusterd.noded.tracker import Memory
 
 # Each client's keys, with the value that means a fault and that fault's code.
 _CLIENTS = {

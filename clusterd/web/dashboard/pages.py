@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection
 
-from clusterd.core.faults import Health, Level
-from clusterd.core.incidents import Action, EntryKind, Outcome
-from clusterd.core.views import JobStatus
+from clusterd.core.model.faults import Health, Level
+from clusterd.core.model.incidents import Action, EntryKind, Outcome
+from clusterd.core.model.views import JobStatus
 from clusterd.store import queries, totals
 from clusterd.times import moment
 from clusterd.web import details, filters, models, why

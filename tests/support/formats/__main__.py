@@ -12,13 +12,13 @@ from pathlib import Path
 
 import msgspec
 
-from clusterd.noded.ledger import Books
+from clusterd.noded.tracker import Books
 from clusterd.store import announcements
 from clusterd.store.archives import Archives
 from clusterd.store.database import open_database
-from clusterd.store.ledger import SqlLedger
 from clusterd.store.retention import Retention
 from clusterd.store.rotation import Rotation, Rules
+from clusterd.store.sql import SqlStore
 from tests.support import formats
 from tests.support.formats import agent, checkpoints, full, schema, story
 
@@ -34,10 +34,10 @@ def write_samples(folder, scratch):
     (folder / "schema.json").write_text(schema.as_text(schema.present()) + "\n")
     (folder / "full-agent.json").write_bytes(msgspec.json.encode(full.Maker()(Books)))
     with open_database(f"{scratch}/story.db") as database:
-        story.play(SqlLedger(database))
+        story.play(SqlStore(database))
         dump(database, folder / "story.sql")
     with open_database(f"{scratch}/full.db") as database:
-        SqlLedger(database).commit(full.changes())
+        SqlStore(database).commit(full.changes())
         announcements.begin(database, LONG_AFTER)
         dump(database, folder / "full.sql")
         rules = Rules(Retention(1, 1, 1), max_finished_jobs=0, min_period=0)

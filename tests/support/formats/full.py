@@ -5,13 +5,20 @@ from itertools import count
 from msgspec import inspect
 from msgspec.structs import replace
 
-from clusterd.core.effects import Write
-from clusterd.core.flows import Flow
-from clusterd.core.incidents import Entry, FaultSpan, Incident
-from clusterd.core.nodes import NodeMemory, NodeView
-from clusterd.core.pods import Pod
-from clusterd.core.records import Changes, ClusterRecord, JobRecord, Owed, Problem, StoredJob
-from clusterd.core.views import JobView
+from clusterd.core.model.effects import Write
+from clusterd.core.model.incidents import Entry, FaultSpan, Incident
+from clusterd.core.model.nodes import NodeRecord, NodeView
+from clusterd.core.model.pods import Pod
+from clusterd.core.model.records import (
+    Changes,
+    ClusterRecord,
+    JobRecord,
+    PendingWrite,
+    Problem,
+    StoredJob,
+)
+from clusterd.core.model.views import JobView
+from clusterd.drivers.mindcluster.state import Flow
 from tests.support.formats.schema import leaves
 
 
@@ -72,10 +79,12 @@ def changes():
     return Changes(
         cluster=make(ClusterRecord),
         jobs=jobs | {deleted.spec.id: StoredJob(deleted, None)},
-        memories={node.name: make(NodeMemory)},
+        node_records={node.name: make(NodeRecord)},
         incidents={incident.id: incident for incident in incidents},
         entries=entries,
-        owed={write.key: Owed(write, make(float)) for write in map(make, leaves(Write))},
+        pending_writes={
+            write.key: PendingWrite(write, make(float)) for write in map(make, leaves(Write))
+        },
         spans={span_key(span): span},
         nodes={node.name: node},
         pods={pod.uid: pod},

@@ -6,14 +6,14 @@ from operator import or_
 
 import msgspec
 
-from clusterd.core.effects import Write
-from clusterd.core.events import OperatorRequest, Reply
-from clusterd.core.incidents import Entry, FaultSpan, Incident
-from clusterd.core.nodes import NodeMemory, NodeView
-from clusterd.core.pods import Pod
-from clusterd.core.records import ClusterRecord, JobRecord
-from clusterd.core.views import JobView
-from clusterd.noded.ledger import Books
+from clusterd.core.model.effects import Write
+from clusterd.core.model.events import OperatorRequest, Reply
+from clusterd.core.model.incidents import Entry, FaultSpan, Incident
+from clusterd.core.model.nodes import NodeRecord, NodeView
+from clusterd.core.model.pods import Pod
+from clusterd.core.model.records import ClusterRecord, JobRecord
+from clusterd.core.model.views import JobView
+from clusterd.noded.tracker import Books
 from clusterd.store.history import Record
 
 
@@ -26,7 +26,7 @@ STORED = {
     "cluster.record": ClusterRecord,
     "jobs.view": JobView,
     "jobs.record": JobRecord,
-    "node_memories.memory": NodeMemory,
+    "node_memories.memory": NodeRecord,
     "incidents.incident": Incident,
     "journal": Entry,
     "owed_writes.write": reduce(or_, leaves(Write)),

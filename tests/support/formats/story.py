@@ -1,16 +1,15 @@
 """A database as a real server leaves it, in the middle of a recovery."""
 
-from clusterd.core import events
-from clusterd.core.config import RepeatPolicy, Rescheduling
-from clusterd.core.faults import Level, PublicFault
-from clusterd.core.policy import Eviction
-from clusterd.core.signals import FaultType
+from clusterd.core.model import events
+from clusterd.core.model.config import RepeatPolicy, Rescheduling
+from clusterd.core.model.faults import FaultType, Level, PublicFault
+from clusterd.core.model.policy import Eviction
 from tests.support.story import Story
 
 
-def play(ledger):
+def play(store):
     story = Story(rescheduling=Rescheduling.ON)
-    story._ledger = ledger
+    story._store = store
     job = story.job("llm", 2, 2, "retry,recover,dump", eviction=Eviction.GRACE, retries=3).connect()
     job.report_fault(2, kind=FaultType.MEMORY)
     job.report_stop()

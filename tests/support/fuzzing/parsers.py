@@ -13,10 +13,9 @@ from importlib.resources import files
 from random import Random
 from typing import NamedTuple
 
-from clusterd import settings
+from clusterd import lint, settings
 from clusterd.access import certificates, identity, tokens
 from clusterd.diagnosis import rules, scan, verdict
-from clusterd.manifest import documents, lint, policy, variables, workloads
 from clusterd.mindcluster import (
     allocations,
     annotations,
@@ -39,6 +38,7 @@ from clusterd.mindcluster.hccl import files as pod_files
 from clusterd.noded import config, link, machine, survey
 from clusterd.replay import trace
 from clusterd.store import archives, database
+from clusterd.workloads import documents, manifests, policy, variables
 from tests.support import kubernetes_objects as make
 from tests.support.fuzzing.mutations import bombs, mutate
 from tests.support.probe_texts import chip_table
@@ -188,7 +188,7 @@ def _manifests():
 
     return {
         "manifest": Parser(
-            parsed(workloads.workload_in), documents.ManifestError, [manifest], "jobs"
+            parsed(manifests.workload_in), documents.ManifestError, [manifest], "jobs"
         ),
         "lint": Parser(parsed(lint.check), documents.ManifestError, [manifest], "jobs"),
         "policy": Parser(_pairs(lambda pairs: policy.parse_policy(pairs, pairs)), (), [labels]),

@@ -9,8 +9,8 @@ import pkgutil
 from collections.abc import Callable
 
 from clusterd.core.context import Context
-from clusterd.core.faults import Finding
-from clusterd.core.state import Node
+from clusterd.core.model.faults import Finding
+from clusterd.core.model.state import Node
 
 Rule = Callable[[Context, Node, list[Finding]], list[Finding]]
 

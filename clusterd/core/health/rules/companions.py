@@ -3,11 +3,10 @@
 from msgspec.structs import replace
 
 from clusterd.core.context import Context
-from clusterd.core.faults import Finding, Veil
-from clusterd.core.health.tenancy import holders, ranks_hit
-from clusterd.core.nodes import Echo
-from clusterd.core.signals import FaultType
-from clusterd.core.state import Node
+from clusterd.core.model.faults import FaultType, Finding, Suppression
+from clusterd.core.model.nodes import DelayedFinding
+from clusterd.core.model.state import Node
+from clusterd.core.tenancy import holders, ranks_hit
 
 ORDER = 20
 WINDOW = 5
@@ -23,7 +22,7 @@ def _apart(one: Finding, other: Finding) -> float:
 
 def _is_explained(cx: Context, node: Node, finding: Finding) -> bool:
     fault = finding.fault
-    cause = node.memory.memory_faults.get(fault.unit)
+    cause = node.record.memory_faults.get(fault.unit)
     gaps = [_apart(cause, finding)] if cause else []
     for job, pod in holders(cx, node, fault):
         reports = job.record.retry_reports
@@ -33,25 +32,29 @@ def _is_explained(cx: Context, node: Node, finding: Finding) -> bool:
 
 
 def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
-    codes, causes = cx.config.codes, node.memory.memory_faults
+    codes, causes = cx.config.codes, node.record.memory_faults
     for device in [d for d, cause in causes.items() if cx.reached(cause.received + MEMORY)]:
         del causes[device]
     for finding in findings:
         if codes.retryable.get(finding.fault.code) is FaultType.MEMORY:
             causes[finding.fault.unit] = finding
-    for key, echo in list(node.memory.echoes.items()):
-        if echo.finding.fault.code in codes.companions and _is_explained(cx, node, echo.finding):
-            del node.memory.echoes[key]
+    for key, delayed in list(node.record.delayed.items()):
+        if delayed.finding.fault.code in codes.companions and _is_explained(
+            cx, node, delayed.finding
+        ):
+            del node.record.delayed[key]
     earlier = node.view.findings if node.view else ()
-    explained = {finding.fault.key for finding in earlier if finding.veil is Veil.COMPANION}
+    explained = {
+        finding.fault.key for finding in earlier if finding.suppression is Suppression.COMPANION
+    }
     judged = []
     for finding in findings:
         key = finding.fault.key
-        if finding.veil is None and finding.fault.code in codes.companions:
+        if finding.suppression is None and finding.fault.code in codes.companions:
             if key in explained or _is_explained(cx, node, finding):
-                finding = replace(finding, veil=Veil.COMPANION)
+                finding = replace(finding, suppression=Suppression.COMPANION)
             elif not cx.reached(finding.received + WINDOW):
-                node.memory.echoes[key] = Echo(finding, finding.received + WINDOW)
-                finding = replace(finding, veil=Veil.AWAITING_CAUSE)
+                node.record.delayed[key] = DelayedFinding(finding, finding.received + WINDOW)
+                finding = replace(finding, suppression=Suppression.AWAITING_CAUSE)
         judged.append(finding)
     return judged

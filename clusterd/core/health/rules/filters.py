@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from clusterd.core.context import Context
-from clusterd.core.faults import SERVER, Fault, Finding, Part, Veil
-from clusterd.core.health.tenancy import holders
-from clusterd.core.policy import FaultFilter
-from clusterd.core.state import Job, Node
+from clusterd.core.model.faults import SERVER, Fault, Finding, Part, Suppression
+from clusterd.core.model.policy import FaultFilter
+from clusterd.core.model.state import Job, Node
+from clusterd.core.tenancy import holders
 
 ORDER = 10
 
@@ -28,4 +28,7 @@ def _is_filtered(cx: Context, node: Node, finding: Finding) -> bool:
 
 
 def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
-    return [replace(f, veil=Veil.FILTER) if _is_filtered(cx, node, f) else f for f in findings]
+    return [
+        replace(f, suppression=Suppression.FILTER) if _is_filtered(cx, node, f) else f
+        for f in findings
+    ]

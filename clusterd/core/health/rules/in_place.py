@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from clusterd.core.context import Context
-from clusterd.core.faults import Finding, Level, Veil
-from clusterd.core.health.tenancy import touches
-from clusterd.core.pods import Pod
-from clusterd.core.policy import Strategy, SubHealth
-from clusterd.core.state import Job, Node
+from clusterd.core.model.faults import Finding, Level, Suppression
+from clusterd.core.model.pods import Pod
+from clusterd.core.model.policy import Strategy, SubHealth
+from clusterd.core.model.state import Job, Node
+from clusterd.core.tenancy import touches
 
 ORDER = 60
 
@@ -29,9 +29,9 @@ def _serious(job: Job, findings: Iterable[Finding]) -> list[Finding]:
 
 def _leader_must_leave(job: Job, pod: Pod) -> bool:
     leader = job.roster.at(0)
-    if leader is None or leader.uid == pod.uid or leader.uid not in job.troubles:
+    if leader is None or leader.uid == pod.uid or leader.uid not in job.pod_faults:
         return False
-    return any(f.veil is None for f in _serious(job, job.troubles[leader.uid].findings))
+    return any(f.suppression is None for f in _serious(job, job.pod_faults[leader.uid].findings))
 
 
 def _may_stay(cx: Context, job: Job, pod: Pod, serious: list[Finding]) -> bool:
@@ -40,7 +40,7 @@ def _may_stay(cx: Context, job: Job, pod: Pod, serious: list[Finding]) -> bool:
     oldest = min(finding.received for finding in serious)
     return (
         job.record.leaving.get(pod.uid, -1) < oldest
-        and not (job.record.episode and pod.uid in job.record.episode.doomed)
+        and not (job.record.attempt and pod.uid in job.record.attempt.to_delete)
         and not _leader_must_leave(job, pod)
         and not cx.reached(oldest + cx.waits.in_place_hiding)
     )
@@ -52,5 +52,8 @@ def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
         if job and pod.is_live and job.policy.uses(Strategy.IN_PLACE):
             serious = _serious(job, (f for f in findings if touches(node, pod, f.fault)))
             if serious and _may_stay(cx, job, pod, serious):
-                findings = [replace(f, veil=Veil.IN_PLACE) if f in serious else f for f in findings]
+                findings = [
+                    replace(f, suppression=Suppression.IN_PLACE) if f in serious else f
+                    for f in findings
+                ]
     return findings

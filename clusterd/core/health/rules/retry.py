@@ -3,13 +3,12 @@
 from msgspec.structs import replace
 
 from clusterd.core.context import Context
-from clusterd.core.faults import Finding, Level, Veil
-from clusterd.core.health.tenancy import holders, ranks_hit
-from clusterd.core.nodes import Echo
-from clusterd.core.pods import Pod
-from clusterd.core.policy import Strategy
-from clusterd.core.signals import FaultType
-from clusterd.core.state import Job, Node
+from clusterd.core.model.faults import FaultType, Finding, Level, Suppression
+from clusterd.core.model.nodes import DelayedFinding
+from clusterd.core.model.pods import Pod
+from clusterd.core.model.policy import Strategy
+from clusterd.core.model.state import Job, Node
+from clusterd.core.tenancy import holders, ranks_hit
 
 ORDER = 30
 REPORT_MEMORY = 60
@@ -45,7 +44,7 @@ def _watch_for_report(cx: Context, node: Node, finding: Finding) -> None:
     """A network fault that nobody reports has hung the job, so it comes back if it clears."""
     due = finding.received + REPORT_MEMORY
     if cx.now < due:
-        node.memory.echoes.setdefault(finding.fault.key, Echo(finding, due))
+        node.record.delayed.setdefault(finding.fault.key, DelayedFinding(finding, due))
 
 
 def _may_hang(cx: Context, node: Node, finding: Finding) -> bool:
@@ -56,7 +55,7 @@ def _may_hang(cx: Context, node: Node, finding: Finding) -> bool:
     )
 
 
-def as_echoed(cx: Context, node: Node, finding: Finding) -> list[Finding]:
+def as_delayed(cx: Context, node: Node, finding: Finding) -> list[Finding]:
     """How a cleared fault comes back: with the link that explains it, or else as a restart."""
     if cx.config.codes.retryable.get(finding.fault.code) is not FaultType.NETWORK:
         return [finding]
@@ -72,15 +71,15 @@ def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
     retryable = cx.config.codes.retryable
     judged = []
     for finding in findings:
-        kind = retryable.get(finding.fault.code) if finding.veil is None else None
+        kind = retryable.get(finding.fault.code) if finding.suppression is None else None
         for job, pod in holders(cx, node, finding.fault) if kind is not None else ():
             if job.policy.uses(Strategy.RETRY):
                 if kind is FaultType.NETWORK:
                     _watch_for_report(cx, node, finding)
                 if _is_hidden(cx, job, pod, finding):
-                    finding = replace(finding, veil=Veil.RETRY)
+                    finding = replace(finding, suppression=Suppression.RETRY)
         judged.append(finding)
-    for key, echo in list(node.memory.echoes.items()):
-        if echo.finding.fault.code in retryable and not _may_hang(cx, node, echo.finding):
-            del node.memory.echoes[key]
+    for key, delayed in list(node.record.delayed.items()):
+        if delayed.finding.fault.code in retryable and not _may_hang(cx, node, delayed.finding):
+            del node.record.delayed[key]
     return judged

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from clusterd.core.context import Context
-from clusterd.core.faults import Finding, Veil
-from clusterd.core.flows import Phase, Upkeep
-from clusterd.core.state import Node
+from clusterd.core.model.faults import Finding, Suppression
+from clusterd.core.model.state import Node
+from clusterd.drivers.mindcluster.state import MaintenanceFlow, Phase
 
 ORDER = 50
 
@@ -14,7 +14,9 @@ def _is_under_test(cx: Context, node: Node) -> bool:
     jobs = (cx.world.jobs.get(pod.job) for pod in node.pods.values())
     flows = (job.record.flow for job in jobs if job)
     return any(
-        isinstance(flow, Upkeep) and flow.phase is Phase.WORKING and node.name in flow.nodes
+        isinstance(flow, MaintenanceFlow)
+        and flow.phase is Phase.WORKING
+        and node.name in flow.nodes
         for flow in flows
     )
 
@@ -22,7 +24,7 @@ def _is_under_test(cx: Context, node: Node) -> bool:
 def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
     provoked = cx.config.codes.stress_test
     return [
-        replace(f, veil=Veil.STRESS_TEST)
+        replace(f, suppression=Suppression.STRESS_TEST)
         if f.fault.code in provoked and _is_under_test(cx, node)
         else f
         for f in findings

@@ -1,0 +1,180 @@
+"""Opens, adds to and closes incidents."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from clusterd.core.context import Context
+from clusterd.core.model.effects import IncidentChanged
+from clusterd.core.model.incidents import (
+    Action,
+    Diagnosis,
+    EntryKind,
+    Evidence,
+    Incident,
+    Outcome,
+    PassedOver,
+)
+from clusterd.core.model.state import Job
+
+# An incident keeps the first pieces; its timeline has them all.
+MAX_EVIDENCE = 16
+# Closed incidents that a late diagnosis can still be added to.
+REMEMBERED = 1000
+# One that comes later than this is of some other failure.
+DIAGNOSIS_DELAY = 60
+
+
+def save(cx: Context, incident: Incident) -> None:
+    world = cx.world
+    if incident.outcome is Outcome.OPEN:
+        cx.put(world.incidents, incident.id, incident)
+    else:
+        cx.drop(world.incidents, incident.id)
+        cx.put(world.closed_incidents, incident.id, incident)
+        if len(world.closed_incidents) > REMEMBERED:
+            del world.closed_incidents[next(iter(world.closed_incidents))]
+    cx.put(cx.changes.incidents, incident.id, incident)
+    cx.changes.urgent = True
+    cx.effects.append(IncidentChanged(incident))
+
+
+def recall(cx: Context, number: int) -> Incident | None:
+    return cx.world.incidents.get(number) or cx.world.closed_incidents.get(number)
+
+
+def amend(cx: Context, number: int, **fields: Any) -> None:
+    before = cx.world.incidents[number]
+    after = replace(before, **fields)
+    if after.needs_person and after.needs_person != before.needs_person:
+        after = replace(after, acknowledged_by="")
+    if after != before:
+        save(cx, after)
+
+
+def open_incident(cx: Context, first: Evidence, job: Job | None = None) -> int:
+    cx.world.last_incident += 1
+    began = min(first.fault.since, cx.now) if first.fault and first.fault.since else None
+    incident = Incident(
+        cx.world.last_incident, cx.now, first.text, node=first.node, began=began, evidence=(first,)
+    )
+    if job:
+        name = f"{job.spec.namespace}/{job.spec.name}"
+        incident = replace(incident, job=job.id, job_name=name, devices=job.roster.devices)
+    save(cx, incident)
+    cx.log(EntryKind.EVIDENCE, first.journal_line, job, first.node, incident.id)
+    return incident.id
+
+
+def add_evidence(cx: Context, number: int, evidence: Evidence, job: Job | None = None) -> None:
+    held = cx.world.incidents[number].evidence
+    if any(earlier.text == evidence.text for earlier in held):
+        return
+    if len(held) < MAX_EVIDENCE:
+        amend(cx, number, evidence=(*held, evidence))
+    cx.log(EntryKind.EVIDENCE, evidence.journal_line, job, evidence.node, number)
+
+
+def close(cx: Context, number: int, outcome: Outcome, text: str, job: Job | None = None) -> None:
+    incident = cx.world.incidents[number]
+    resumed = incident.resumed or (cx.now if outcome is Outcome.RECOVERED else None)
+    failed = outcome in (Outcome.FAILED, Outcome.UNKNOWN)
+    cx.log(EntryKind.OUTCOME, text, job, "" if job else incident.node, number)
+    amend(
+        cx,
+        number,
+        outcome=outcome,
+        closed=cx.now,
+        resumed=resumed,
+        reason=incident.reason or text,
+        needs_person=text if failed else "",
+    )
+
+
+def incident_of(cx: Context, job: Job) -> Incident | None:
+    return cx.world.incidents[job.record.incident] if job.record.incident else None
+
+
+def attach_evidence(cx: Context, job: Job, evidence: Evidence) -> None:
+    """Adds evidence to the job's incident, once, and opens one if there is none."""
+    if evidence.text in job.attached_evidence:
+        return
+    job.attached_evidence.add(evidence.text)
+    if job.record.incident is None:
+        job.record.incident = job.record.last_incident = open_incident(cx, evidence, job)
+    else:
+        add_evidence(cx, job.record.incident, evidence, job)
+
+
+def decide(
+    cx: Context,
+    job: Job,
+    action: Action,
+    rule: str,
+    reason: str,
+    passed_over: Sequence[PassedOver] = (),
+) -> None:
+    """A pod's replacement, or a refusal, does not take the headline from a weightier decision."""
+    cx.log(EntryKind.REFUSAL if action is Action.NONE else EntryKind.DECISION, reason, job)
+    incident = incident_of(cx, job)
+    if incident is None:
+        return
+    minor = action in (Action.NONE, Action.RESCHEDULE_POD)
+    if minor and incident.action not in (Action.NONE, action):
+        return
+    earlier = {passed.option: passed for passed in (*incident.passed_over, *passed_over)}
+    earlier.pop(action, None)
+    amend(
+        cx,
+        incident.id,
+        action=action,
+        rule=rule,
+        reason=reason,
+        passed_over=tuple(earlier.values()),
+        decided=incident.decided if incident.action is not Action.NONE else cx.now,
+        needs_person="",
+    )
+
+
+def ask_for_person(cx: Context, job: Job, why: str) -> None:
+    if job.record.incident:
+        amend(cx, job.record.incident, needs_person=why)
+
+
+def note_stopped(cx: Context, job: Job, switch_began: float) -> None:
+    """Not in an incident that had acted before the switch: its outage runs from that time."""
+    incident = incident_of(cx, job)
+    if incident and not incident.resumed and (incident.decided or 0) >= switch_began:
+        amend(cx, incident.id, training_stopped_at=cx.now)
+
+
+def note_resumed(cx: Context, job: Job) -> None:
+    if job.record.incident:
+        amend(cx, job.record.incident, resumed=cx.now)
+
+
+def conclude(
+    cx: Context, job: Job, outcome: Outcome, text: str, resumed: float | None = None
+) -> None:
+    if job.record.incident:
+        if resumed:
+            amend(cx, job.record.incident, resumed=resumed)
+        close(cx, job.record.incident, outcome, text, job)
+    job.record.incident, job.record.refusal = None, ""
+    job.attached_evidence.clear()
+
+
+def add_diagnosis(cx: Context, job: Job, diagnosis: Diagnosis) -> None:
+    incident = recall(cx, job.record.last_incident or 0)
+    if incident is None or len(incident.diagnoses) >= MAX_EVIDENCE:
+        return
+    if incident.closed and cx.now - incident.closed > DIAGNOSIS_DELAY:
+        return
+    node = cx.world.nodes.get(diagnosis.node)
+    findings = node.view.findings[:MAX_EVIDENCE] if node and node.view else ()
+    diagnosis = replace(diagnosis, node_faults=tuple(finding.fault for finding in findings))
+    if diagnosis not in incident.diagnoses:
+        save(cx, replace(incident, diagnoses=(*incident.diagnoses, diagnosis)))
+        text = f"the log of {diagnosis.pod} points to {diagnosis.cause}"
+        cx.log(EntryKind.EVIDENCE, text, job, diagnosis.node, incident.id)

@@ -1,0 +1,1 @@
+"""Decisions on a job: its incident, its rescheduling and its end."""

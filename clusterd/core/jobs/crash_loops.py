@@ -1,0 +1,53 @@
+"""A container that restarts in its pod has recovered, unless it does so again and again."""
+
+from clusterd.core import incident_log
+from clusterd.core.context import Context
+from clusterd.core.model.incidents import Action, Incident
+from clusterd.core.model.state import Job
+from clusterd.core.prose import duration
+
+# The kubelet, too, ends its back-off only once a container has run for this long.
+PROVEN_AFTER = 600
+
+_RESTART, _LOOP = "restart-policy", "crash-loop"
+
+
+def restarted_lately(cx: Context, job: Job) -> bool:
+    """To be asked before a crash opens its incident. A client says for itself when it trains."""
+    record = job.record
+    if not job.roster.crashed or record.client or record.group:
+        return False
+    earlier = (record.restarted.get(pod.name, 0) for pod in job.roster.crashed.values())
+    return cx.now < max(earlier) + PROVEN_AFTER
+
+
+def note_recovered(cx: Context, job: Job, incident: Incident) -> None:
+    pods = (piece.pod for piece in incident.evidence if incident.rule == _RESTART)
+    job.record.restarted = dict.fromkeys(pods, cx.now)
+
+
+def explain(cx: Context, job: Job, looping: bool, has_faults: bool) -> None:
+    incident = incident_log.incident_of(cx, job)
+    if incident is None:
+        return
+    if incident.rule == _LOOP and (has_faults or not job.is_running):
+        incident_log.amend(cx, incident.id, resumed=None)
+    waiting = any(pod.backing_off for pod in job.roster.crashed.values())
+    if not waiting or incident.reason or job.policy.retries:
+        return
+    reason = "The container restarts in its pod, as its restartPolicy asks."
+    if looping:
+        reason += f" It keeps crashing, so it must run for {duration(PROVEN_AFTER)} to count."
+        incident_log.decide(cx, job, Action.NONE, _LOOP, reason)
+        incident_log.ask_for_person(cx, job, "a container keeps crashing, and is only restarted")
+    else:
+        incident_log.decide(cx, job, Action.NONE, _RESTART, reason)
+
+
+def is_on_trial(cx: Context, job: Job, incident: Incident) -> bool:
+    """For a job that runs again."""
+    if incident.rule != _LOOP or job.roster.succeeded:
+        return False
+    if incident.resumed is None:
+        incident_log.note_resumed(cx, job)
+    return not cx.reached((incident.resumed or cx.now) + PROVEN_AFTER)

@@ -1,0 +1,37 @@
+"""How a job comes to its end."""
+
+from clusterd.core import incident_log
+from clusterd.core.context import Context
+from clusterd.core.model.effects import EndJob
+from clusterd.core.model.incidents import EntryKind, Outcome
+from clusterd.core.model.policy import Success
+from clusterd.core.model.records import Ending
+from clusterd.core.model.state import Job
+from clusterd.drivers.mindcluster.driver import cancel
+
+
+def end(cx: Context, job: Job, *, succeeded: bool, reason: str) -> None:
+    record, text = job.record, f"the job {'succeeded' if succeeded else 'failed'}: {reason}"
+    if record.flow or record.faults.pods:
+        cancel(cx, job, "the job has ended")
+    record.ending, record.attempt = Ending(succeeded, reason, cx.now), None
+    if record.incident:
+        incident_log.conclude(cx, job, Outcome.RECOVERED if succeeded else Outcome.FAILED, text)
+    else:
+        cx.log(EntryKind.JOB, text, job)
+    if not cx.config.platform.ends_jobs:
+        cx.write(EndJob(job.ref, succeeded, reason))
+
+
+def end_if_succeeded(cx: Context, job: Job) -> None:
+    roster, success = job.roster, job.policy.success
+    if not roster.succeeded or success is Success.NEVER or job.record.attempt:
+        return
+    if roster.succeeded == roster.members >= job.spec.size:
+        end(cx, job, succeeded=True, reason="every pod succeeded")
+    elif (
+        success is Success.ANY_POD
+        and not cx.config.platform.ends_jobs
+        and job.record.incident is None
+    ):
+        end(cx, job, succeeded=True, reason="a pod succeeded, which its successPolicy accepts")

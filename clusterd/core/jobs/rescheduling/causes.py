@@ -1,0 +1,112 @@
+"""Which of a job's pods are faulty, and why."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from clusterd.core.context import Context
+from clusterd.core.model.effects import Grounds
+from clusterd.core.model.faults import AGENT, OPERATOR, SERVER, Finding, Level, Part, Suppression
+from clusterd.core.model.pods import Pod, PodPhase
+from clusterd.core.model.policy import SubHealth
+from clusterd.core.model.state import Job, PodFaults
+from clusterd.core.safety import limits
+from clusterd.core.tenancy import describe_for
+from clusterd.drivers.mindcluster.state import HotSwitch
+
+
+class Kind(Enum):
+    HARDWARE = auto()
+    OWN_FAILURE = auto()
+    SUB_HEALTH = auto()
+
+
+@dataclass(frozen=True)
+class Cause:
+    pod: Pod
+    kind: Kind
+    text: str
+    withheld: str = ""  # why a limit on harm keeps the pod from being deleted
+    of_device: bool = False
+    ordered: bool = False  # no pause withholds it
+
+    @property
+    def grounds(self) -> Grounds:
+        if self.kind is Kind.HARDWARE:
+            return Grounds.DEVICE if self.of_device else Grounds.NODE
+        return Grounds.OWN_FAILURE if self.kind is Kind.OWN_FAILURE else Grounds.SUB_HEALTH
+
+
+def crash_of(pod: Pod) -> str:
+    code = "" if pod.exit_code is None else f" with exit code {pod.exit_code}"
+    if pod.phase is PodPhase.FAILED:
+        return f"pod {pod.name} failed{code}"
+    return f"a container of pod {pod.name} ended{code}"
+
+
+def _withheld(cx: Context, pod: Pod, finding: Finding) -> str:
+    node = cx.world.nodes[pod.node]
+    if finding.source == OPERATOR:
+        return ""
+    if finding.source == AGENT and node.report_is_stored:
+        return "its node's agent has yet to confirm the fault"
+    if node.gone or node.record.quarantine or not limits.acts_on(cx, node):
+        return limits.why_paused(cx)
+    if node.refusal:
+        return node.refusal  # its jobs get another look when this changes
+    if refusal := limits.refusal(cx):
+        cx.world.jobs_awaiting_room.add(pod.job)
+    return refusal
+
+
+def _evicts(finding: Finding) -> bool:
+    """A broken port alone does not; the verdict on related faults may."""
+    return finding.stops_jobs and (
+        finding.fault.part is not Part.NETWORK or finding.source == SERVER
+    )
+
+
+def _of_hardware(cx: Context, job: Job, affected: PodFaults) -> Cause | None:
+    pod, shuns = affected.pod, job.policy.sub_health in (SubHealth.GRACE_EXIT, SubHealth.FORCE_EXIT)
+    findings = [f for f in affected.findings if f.suppression in (None, Suppression.LIMIT)]
+    if pod.terminating and job.roster.placed >= job.spec.size:
+        return None  # its controller has replaced it already
+    if pod.terminating:  # unless its node is lost, it is on its way out already
+        findings = [finding for finding in findings if finding.fault.part is Part.NODE]
+    causes = [
+        Cause(
+            pod,
+            Kind.HARDWARE if _evicts(finding) else Kind.SUB_HEALTH,
+            describe_for(cx.world.nodes[pod.node], pod, finding.fault),
+            _withheld(cx, pod, finding),
+            finding.fault.device is not None,
+            finding.source == OPERATOR,
+        )
+        for finding in findings
+        if _evicts(finding) or (shuns and finding.fault.level is Level.SUB_HEALTH)
+    ]
+    return min(
+        causes,
+        key=lambda cause: (cause.kind.value, bool(cause.withheld), not cause.ordered),
+        default=None,
+    )
+
+
+def faulty_pods(cx: Context, job: Job) -> dict[str, Cause]:
+    """By uid. A pod with several causes gets the first of hardware, own failure and sub-health."""
+    causes, paused = {}, limits.why_paused(cx)
+    for uid in sorted(job.record.switched_out):
+        if not (pod := job.roster.pods[uid]).terminating:
+            text = f"a hot switch needs pod {pod.name} to go"
+            # Training has stopped for the switch, and would end if a pause kept the pod.
+            under_way = isinstance(job.record.flow, HotSwitch)
+            withheld = "" if under_way else paused
+            causes[uid] = Cause(pod, Kind.SUB_HEALTH, text, withheld, ordered=under_way)
+    for affected in job.live_pod_faults():
+        finished = affected.pod.phase is PodPhase.SUCCEEDED
+        if not finished and (cause := _of_hardware(cx, job, affected)):
+            causes[affected.pod.uid] = cause
+    for uid, pod in job.roster.crashed.items():
+        counts = pod.phase is PodPhase.FAILED or job.policy.retries > 0
+        if counts and (uid not in causes or causes[uid].kind is Kind.SUB_HEALTH):
+            causes[uid] = Cause(pod, Kind.OWN_FAILURE, crash_of(pod), paused)
+    return causes

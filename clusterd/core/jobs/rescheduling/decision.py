@@ -1,0 +1,116 @@
+"""Whether faulty pods are replaced, and whether the others go with them."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from clusterd.core.context import Context
+from clusterd.core.jobs.rescheduling.causes import Cause, Kind
+from clusterd.core.model.pods import Pod, PodPhase
+from clusterd.core.model.policy import Eviction, Policy
+from clusterd.core.model.state import Job
+
+TOO_COSTLY = "controller-would-fail-job"
+_KILLED_BY_SIGNAL = 128
+
+
+@dataclass(frozen=True)
+class Scope:
+    whole_job: bool
+    rule: str
+    why: str
+    widens: bool = False  # to the whole job, if the replacements cannot be placed
+
+
+@dataclass(frozen=True)
+class Refusal:
+    rule: str
+    why: str
+    ends_job: bool = False  # even if no pod has failed
+
+
+def budget(policy: Policy) -> tuple[int, str] | None:
+    """The most reschedulings, and the setting that says so."""
+    limits = [(policy.retries, "fault-retry-times")] if policy.retries > 0 else []
+    if policy.restart_limit is not None:
+        limits.append((policy.restart_limit, policy.restart_limit_name))
+    return min(limits, key=lambda limit: limit[0], default=None)
+
+
+def hits_leader(causes: Collection[Cause]) -> bool:
+    return any(cause.pod.rank == 0 and not cause.pod.plain_worker for cause in causes)
+
+
+def scope(job: Job, leader_hit: bool) -> Scope:
+    policy = job.policy
+    if policy.restarts_job_on_eviction:
+        return Scope(True, "job-policy", "the job restarts whenever a pod is evicted")
+    if policy.never_widen:
+        return Scope(False, "pods-only", "the job asks never to be restarted as a whole")
+    if leader_hit and job.record.group is None:
+        why = "the others depend on the pod of rank 0" if job.spec.size != 1 else "it has one pod"
+        return Scope(True, "leader-faulty", why)
+    if policy.process_recovery and not job.record.process_recovery_suspended:
+        return Scope(False, "process-recovery", "process-level recovery keeps the others alive")
+    if policy.pod_rescheduling:
+        return Scope(False, "pod-rescheduling", "pod-rescheduling is on", widens=True)
+    if job.record.process_recovery_suspended:
+        return Scope(True, "recovery-gave-up", "process-level recovery has given up")
+    return Scope(True, "whole-job", "neither pod-rescheduling nor process-level recovery is on")
+
+
+def replaceable(job: Job, pods: Iterable[Pod]) -> list[Pod]:
+    reruns = job.spec.controller.reruns_succeeded
+    return [pod for pod in pods if reruns or pod.phase is not PodPhase.SUCCEEDED]
+
+
+def too_costly(job: Job, pods: Iterable[Pod]) -> Refusal | None:
+    """A controller that takes each deletion for a failure could end the job over our help."""
+    left = job.spec.controller.deletions_left
+    cost = sum(pod.is_live and not pod.terminating for pod in pods)
+    if left is None or cost <= left:
+        return None
+    why = (
+        f"its controller would count {cost} deleted pods as failed and end the job, as its "
+        f"backoffLimit has room for {left}; a podFailurePolicy can ignore DisruptionTarget"
+    )
+    return Refusal(TOO_COSTLY, why)
+
+
+def _by_controller(job: Job, causes: Collection[Cause]) -> Scope | None:
+    """What the job's own controller would do about pods that have failed."""
+    failed = [cause.pod for cause in causes if not cause.pod.is_live]
+    if failed and job.policy.restarts_job_on_failure:
+        return Scope(True, "job-policy", "the job restarts whenever a pod fails")
+    killed = (
+        pod.replaced_if_killed and (pod.exit_code or 0) >= _KILLED_BY_SIGNAL for pod in failed
+    )
+    if failed and all(killed):
+        return Scope(
+            False, "exit-code", "restartPolicy ExitCode replaces a pod that a signal ended"
+        )
+    return None
+
+
+def _refusal(job: Job, causes: Collection[Cause]) -> Refusal | None:
+    policy = job.policy
+    if policy.platform_driven:
+        return Refusal("platform-driven", "an outside platform drives this job's recovery")
+    if policy.eviction is Eviction.OFF:
+        return Refusal("fault-scheduling-off", "fault-scheduling is neither grace nor force")
+    if policy.retries == 0 and all(cause.kind is Kind.OWN_FAILURE for cause in causes):
+        return Refusal("no-retries", "the hardware is sound and fault-retry-times is not set")
+    return None
+
+
+def judge(cx: Context, job: Job, causes: Collection[Cause]) -> Scope | Refusal:
+    chosen = _by_controller(job, causes) if not cx.config.platform.ends_jobs else None
+    if chosen is None and (refusal := _refusal(job, causes)):
+        return refusal
+    limit = budget(job.policy)
+    if limit and job.record.reschedulings >= limit[0]:
+        why = f"its budget is spent: {limit[1]} allows {limit[0]}"
+        can_run_on = all(cause.kind is Kind.SUB_HEALTH for cause in causes)
+        return Refusal("budget-spent", why, ends_job=not can_run_on)
+    chosen = chosen or scope(job, hits_leader(causes))
+    to_delete = job.roster.pods.values() if chosen.whole_job else (cause.pod for cause in causes)
+    return too_costly(job, to_delete) or chosen

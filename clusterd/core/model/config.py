@@ -1,0 +1,110 @@
+"""What the core can be tuned by. Times are seconds."""
+
+from enum import StrEnum
+
+from clusterd.core.model.faults import FaultType
+from clusterd.core.model.values import Value
+
+
+class Waits(Value, frozen=True):
+    """Each is explained in docs/reference/settings.md."""
+
+    pre_exit_wait: float = 10
+    settle_window: float = 0
+    in_place_delay: float = 8
+    in_place_settle: float = 15
+    in_place_list_hold: float = 5
+    in_place_hiding: float = 60
+    retry_report_wait: float = 10
+    retry_hiding: float = 30
+    route_convergence: float = 3
+    signal_spacing: float = 2.2
+    report_timeout: float = 900
+    resumed_report_timeout: float = 60
+    restart_wait: float = 20
+    straggler_wait: float = 20
+    reschedule_wait: float = 135
+    running_distrust: float = 5
+    original_pod_delay: float = 20
+    memory_release_wait: float = 10
+    rack_wait: float = 12
+    platform_wait: float = 300
+    backup_pod_wait: float = 60
+    failure_settle: float = 1
+    widen_to_super_pod: float = 6
+    widen_to_job: float = 12
+    grace_over_time: float = 900
+    replacement_wait: float = 300
+    heartbeat_loss: float = 60
+    client_return_wait: float = 30
+
+
+class Relation(Value, frozen=True):
+    """A trigger anywhere in a job blames the places of the related faults."""
+
+    trigger: str
+    related: tuple[str, ...]
+    separates: bool  # else they are only sub-healthy
+
+
+class CodeRules(Value, frozen=True):
+    """The fault codes that rules single out. The core itself knows no vendor's code."""
+
+    retryable: dict[str, FaultType] = {}
+    companions: frozenset[str] = frozenset()  # dragged along by a memory fault
+    stress_test: frozenset[str] = frozenset()  # provoked by the test itself
+    link_down: frozenset[str] = frozenset()  # these explain a network fault
+    relations: tuple[Relation, ...] = ()
+    windows: dict[str, float] = {}  # how long a related fault stays armed
+    late_triggers: frozenset[str] = frozenset()  # may follow a fault that has already cleared
+
+
+class RepeatPolicy(Value, frozen=True):
+    """Isolates a device that fails `threshold` times within `window`."""
+
+    threshold: int
+    window: float
+    release_after: float | None
+
+
+class Rescheduling(StrEnum):
+    OFF = "off"  # record what would be done
+    AUTO = "auto"
+    ON = "on"
+
+
+class NodeCount(Value, frozen=True):
+    """So many nodes, or so many in a hundred. Never fewer than one."""
+
+    number: float
+    percent: bool = False
+
+    def of(self, fleet: int) -> int:
+        return max(1, int(self.number * fleet / 100 if self.percent else self.number))
+
+
+class Limits(Value, frozen=True):
+    cap: NodeCount = NodeCount(10, percent=True)
+    rate: NodeCount | None = None  # as the cap
+    rate_window: float = 600
+    probation: float = 7200  # doubled by each relapse; docs/reference/replay.md says why this long
+    relapse_window: float = 86400
+    flap_limit: int = 4
+
+
+class Capabilities(Value, frozen=True):
+    """What a platform does. The core makes up for what it does not."""
+
+    runs_pods: bool = True  # it reports nodes, jobs and pods, and carries out writes
+    ends_jobs: bool = True  # each job has a controller, which restarts and ends it
+
+
+NO_PLATFORM = Capabilities(runs_pods=False)
+
+
+class Config(Value, frozen=True):
+    waits: Waits = Waits()
+    codes: CodeRules = CodeRules()
+    rescheduling: Rescheduling = Rescheduling.OFF
+    platform: Capabilities = Capabilities()
+    limits: Limits = Limits()

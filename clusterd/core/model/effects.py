@@ -1,0 +1,144 @@
+"""Everything that the core asks for. The engine lets an effect out only after its commit."""
+
+from enum import StrEnum
+
+from clusterd.core.model.incidents import Entry, Incident
+from clusterd.core.model.nodes import NodeView
+from clusterd.core.model.values import Value
+from clusterd.core.model.views import JobFaults, JobView
+
+
+class Effect(Value, frozen=True, tag=True):
+    pass
+
+
+class NodeChanged(Effect, frozen=True):
+    """Issued for every node at the first `Synced`, and after that on change."""
+
+    node: NodeView
+
+
+class NodeForgotten(Effect, frozen=True):
+    name: str
+
+
+class JobChanged(Effect, frozen=True):
+    """Issued for every job at start, and after that on change."""
+
+    job: JobView
+
+
+class JobFaultsChanged(Effect, frozen=True):
+    """It comes before the `NodeChanged` of the same fault."""
+
+    faults: JobFaults
+
+
+class JobForgotten(Effect, frozen=True):
+    job: str
+
+
+class CaughtUp(Effect, frozen=True):
+    """Every node and job has been published once since the start."""
+
+
+class PauseChanged(Effect, frozen=True):
+    """Issued at a start in a pause, and after that on change."""
+
+    paused: bool
+
+
+class IncidentChanged(Effect, frozen=True):
+    incident: Incident
+
+
+class Journaled(Effect, frozen=True):
+    entry: Entry
+
+
+class ReadingAsked(Effect, frozen=True):
+    """The node's agent is to read its devices now, and to answer with a report."""
+
+    node: str
+    serial: int
+
+
+class JobRef(Value, frozen=True):
+    id: str
+    namespace: str
+    name: str
+    group: str = ""
+
+
+class PodRef(Value, frozen=True):
+    uid: str
+    namespace: str
+    name: str
+
+
+class Write(Effect, frozen=True):
+    """Something that should become true on the platform.
+
+    It is stored until the platform answers with `Written`, so it must be safe to do twice.
+    A later write with the same key replaces it. Tags and keys are stored, so they never change.
+    """
+
+    job: JobRef
+
+    @property
+    def key(self) -> str:
+        return f"{self.__struct_config__.tag}/{self.job.id}"
+
+
+class RestartFile(Write, frozen=True, tag="RestartFile"):
+    """The file that per-pod training agents poll."""
+
+    ranks: tuple[int, ...] = ()
+    flushing: bool = False
+    in_place: bool = False
+    restarts: int = 0  # ordered so far in this job's life; the file's counter rises with it
+    after_rescheduling: bool = False  # the restart is for pods that were replaced one by one
+    save_and_exit: bool = False
+
+
+class Blame(StrEnum):
+    SOFTWARE = "software"
+    RETRYABLE = "retry-fault"
+    SEPARATE = "Separate"
+    SUB_HEALTH = "SubHealth"
+
+
+class PodWrite(Write, frozen=True, tag="PodWrite"):
+    pod: PodRef
+
+    @property
+    def key(self) -> str:
+        return f"{self.__struct_config__.tag}/{self.pod.uid}"
+
+
+class BlamePod(PodWrite, frozen=True, tag="BlamePod"):
+    blame: Blame
+
+
+class Grounds(StrEnum):
+    """What is wrong with a pod that is deleted."""
+
+    NODE = "node"
+    DEVICE = "device"
+    OWN_FAILURE = "own-failure"
+    SUB_HEALTH = "sub-health"
+
+
+class DeletePod(PodWrite, frozen=True, tag="DeletePod"):
+    """The job's controller then makes its successor."""
+
+    force: bool
+    reason: str
+    grounds: Grounds | None = None  # None if it only goes with the others
+
+
+class EndJob(Write, frozen=True, tag="EndJob"):
+    """Only for a platform without a job controller: its remaining pods are to be stopped."""
+
+    succeeded: bool
+    reason: str

@@ -1,0 +1,225 @@
+"""Everything that can happen to the core.
+
+An observation says how something is now, so repeating one is harmless. A request gets a `Reply`.
+"""
+
+from enum import StrEnum
+
+from clusterd.core.model.config import CodeRules, RepeatPolicy
+from clusterd.core.model.effects import DeletePod, Write
+from clusterd.core.model.faults import PublicFault, Report
+from clusterd.core.model.incidents import Diagnosis, Incident
+from clusterd.core.model.nodes import DeviceIsolation, NodeFacts
+from clusterd.core.model.pods import Advice, JobSpec, Pod
+from clusterd.core.model.values import Value
+
+
+class Event(Value, frozen=True, tag=True):
+    pass
+
+
+class NodeSeen(Event, frozen=True):
+    name: str
+    facts: NodeFacts
+
+
+class NodeGone(Event, frozen=True):
+    name: str
+
+
+class JobSeen(Event, frozen=True):
+    spec: JobSpec
+
+
+class JobAdvised(Event, frozen=True):
+    """It stands until the next, whatever a `JobSeen` without advice says."""
+
+    job: str
+    advice: tuple[Advice, ...]
+
+
+class JobGone(Event, frozen=True):
+    job: str
+
+
+class PodSeen(Event, frozen=True):
+    """It may come before its job does. `Pod.job` is empty for one that only holds devices."""
+
+    pod: Pod
+
+
+class PodGone(Event, frozen=True):
+    uid: str
+
+
+class FaultsReported(Event, frozen=True):
+    node: str
+    source: str
+    report: Report | None  # None withdraws the source's report
+
+
+class PluginSeen(Event, frozen=True):
+    """Whether the cluster's scheduler has a plugin that acts on faults, or may have."""
+
+    present: bool
+
+
+class ReportUnreadable(Event, frozen=True):
+    """The source still speaks, but makes no sense, so its last report stands."""
+
+    node: str
+    source: str
+
+
+class Synced(Event, frozen=True):
+    """The platform has told all. What was restored from the store and not seen again is gone.
+
+    Until then, the core publishes nothing and moves no job.
+    """
+
+
+class PlatformLost(Event, frozen=True):
+    """Pods can no longer be seen, so no deadline may end a job until `Synced` comes again."""
+
+
+class ProblemSeen(Event, frozen=True):
+    """An object or file that cannot be read, for the status view. No `cause` withdraws it."""
+
+    subject: str
+    cause: str = ""
+
+
+class PodDiagnosed(Event, frozen=True):
+    """It goes on the job's latest incident, even if that has just closed."""
+
+    job: str
+    diagnosis: Diagnosis
+
+
+class AgentReported(Event, frozen=True):
+    node: str
+    report: Report
+    origin: str = ""
+    answers: int = 0  # the serial of a `ReadingAsked`
+
+
+class AgentBeat(Event, frozen=True):
+    node: str
+
+
+class Assertion(StrEnum):
+    OCCUR = "occur"
+    ONCE = "once"
+    RECOVER = "recover"
+
+
+class IsolationsAdopted(Event, frozen=True):
+    """Isolations that a predecessor of this server left behind."""
+
+    node: str
+    isolations: tuple[DeviceIsolation, ...]
+
+
+class IsolationReleased(Event, frozen=True):
+    node: str
+    device: str
+
+
+class RepeatPolicySet(Event, frozen=True):
+    policy: RepeatPolicy | None  # None turns the rule off, and clears counts and isolations
+
+
+class CodeRulesSet(Event, frozen=True):
+    codes: CodeRules
+
+
+class ServiceWatched(Event, frozen=True):
+    """Whether an inference service's controller has a fault stream open."""
+
+    service: str
+    watched: bool
+
+
+class Written(Event, frozen=True):
+    """A `Write` is done, or can never be. Until then it is issued again after each restart."""
+
+    write: Write
+    error: str = ""
+
+
+class Stalled(Event, frozen=True):
+    """The server could not act for a while, so clients and agents get time to return."""
+
+
+class StoreLost(Event, frozen=True):
+    """Nothing can be committed, so no job moves until `Stalled` says that it is over."""
+
+
+class Status(StrEnum):
+    OK = "ok"
+    LOADING = "loading"
+    UNKNOWN_JOB = "unknown-job"
+    UNKNOWN_NODE = "unknown-node"  # or device
+    DISABLED = "disabled"
+    NOT_INITIALISED = "not-initialised"
+    NOT_REGISTERED = "not-registered"
+    TOO_MANY = "too-many"
+    INVALID = "invalid"
+    BUSY = "busy"
+
+
+class Reply(Value, frozen=True):
+    status: Status = Status.OK
+    text: str = ""
+
+
+class Request(Event, frozen=True, kw_only=True):
+    origin: str = ""  # for the journal: the caller's address and identity, or a ConfigMap's name
+
+
+class PublicFaultsSent(Request, frozen=True):
+    assertions: tuple[tuple[str, Assertion, PublicFault], ...]  # node first
+
+
+class CheckDeletion(Request, frozen=True):
+    """Asked just before each try. `LOADING` means later, and `BUSY` that the pod is to stay."""
+
+    write: DeletePod
+
+
+class OperatorRequest(Request, frozen=True):
+    who: str
+    why: str
+
+
+class Isolate(OperatorRequest, frozen=True, tag="Isolate"):
+    node: str
+    device: str | None = None
+    evict: bool = False
+    seconds: float | None = None
+
+
+class Release(OperatorRequest, frozen=True, tag="Release"):
+    """Lifts holds, isolations and probation, and pardons the faults that are open now."""
+
+    node: str
+    device: str | None = None
+    seconds: float | None = None
+
+
+class Pause(OperatorRequest, frozen=True, tag="Pause"):
+    """The server goes on watching and signalling, but isolates and deletes nothing."""
+
+    seconds: float | None = None
+
+
+class Resume(OperatorRequest, frozen=True, tag="Resume"):
+    pass
+
+
+class Acknowledge(OperatorRequest, frozen=True, tag="Acknowledge"):
+    incident: Incident  # as stored, since the core forgets one that has closed
+
+
+class JobRequest(Request, frozen=True):
+    job: str

@@ -1,0 +1,168 @@
+"""Faults, their levels, and what a level means for a job and for the scheduler."""
+
+from collections.abc import Iterable
+from enum import IntEnum, StrEnum
+
+from msgspec import field
+
+from clusterd.core.model.values import Instant, Value
+
+# Sources of faults. A public sender's source is `public/<sender>`.
+AGENT = "agent"
+SERVER = "server"
+OPERATOR = "operator"
+
+
+class Level(StrEnum):
+    """Mildest first. The two `…_NODE` levels are for hosts and switches, not devices."""
+
+    NOT_HANDLE = "NotHandleFault"
+    SUB_HEALTH = "SubHealthFault"
+    RESTART_REQUEST = "RestartRequest"
+    RESTART_BUSINESS = "RestartBusiness"
+    FREE_RESTART = "FreeRestartNPU"
+    RESTART = "RestartNPU"
+    PRE_SEPARATE = "PreSeparateNPU"
+    PRE_SEPARATE_NODE = "PreSeparateFault"
+    SEPARATE = "SeparateNPU"
+    SEPARATE_NODE = "SeparateFault"
+    MANUALLY_SEPARATE = "ManuallySeparateNPU"
+
+    @property
+    def severity(self) -> int:
+        return _SEVERITY[self]
+
+    @property
+    def withholds(self) -> bool:
+        """New pods must not get the device or node."""
+        return self not in (Level.NOT_HANDLE, Level.SUB_HEALTH)
+
+    @property
+    def waits_for_idle(self) -> bool:
+        """It needs repair, but a job that holds it may run on."""
+        return self in (Level.PRE_SEPARATE, Level.PRE_SEPARATE_NODE, Level.FREE_RESTART)
+
+    @property
+    def is_transient(self) -> bool:
+        """Restarting the process is remedy enough."""
+        return self in (Level.RESTART_REQUEST, Level.RESTART_BUSINESS)
+
+
+_SEVERITY = {level: position for position, level in enumerate(Level)}
+
+
+def worst(levels: Iterable[Level]) -> Level | None:
+    return max(levels, key=_SEVERITY.__getitem__, default=None)
+
+
+class Part(StrEnum):
+    DEVICE = "device"
+    NETWORK = "network"  # a device's own port
+    SWITCH = "switch"
+    HOST = "host"
+    NODE = "node"  # not ready, gone, or lost
+
+
+class Fault(Value, frozen=True):
+    code: str
+    level: Level
+    part: Part = Part.DEVICE
+    unit: str = ""  # the device's id; `<chip>/<port>` of a switch; a host component's id
+    component: str = ""  # of a host: `Memory`, `Disk`, …
+    since: float = 0.0  # by the reporter's clock, in Unix seconds
+    message: str = ""
+
+    @property
+    def device(self) -> str | None:
+        """None when the fault concerns the whole node."""
+        return self.unit if self.part in (Part.DEVICE, Part.NETWORK) else None
+
+    @property
+    def key(self) -> str:
+        return f"{self.part}|{self.component}|{self.unit}|{self.code}"
+
+    @property
+    def subject(self) -> str:
+        if self.part is Part.NETWORK:
+            return f"the network port of device {self.unit}"
+        return f"{self.component or self.part} {self.unit}".strip()
+
+
+class Device(Value, frozen=True):
+    id: str  # as pods name it: a physical chip id or a GPU index
+    model: str = ""
+    bus: str = ""  # PCI address
+    resource: str = ""  # what a pod requests to get it, such as `nvidia.com/gpu`
+    virtual: bool = False
+
+
+class Report(Value, frozen=True):
+    """All that one source has to say about one node. It replaces that source's last report."""
+
+    faults: tuple[Fault, ...] = ()
+    devices: tuple[Device, ...] = ()
+    broken: frozenset[str] = frozenset()  # devices that the source itself lists as unusable
+    probe_errors: tuple[tuple[str, str], ...] = ()  # (probe, why it could not look)
+    holders: tuple[tuple[str, str, tuple[str, ...]], ...] = ()  # (namespace, pod, its devices)
+    original: str = ""  # opaque; an adapter gets it back beside the verdicts made from it
+
+
+class Suppression(StrEnum):
+    """The rule that keeps a fault from the scheduler for now."""
+
+    FILTER = "filter"  # the job's own filter; its fault subscribers still see the fault
+    AWAITING_CAUSE = "awaiting-cause"  # a bus error waits for a memory fault to explain it
+    COMPANION = "companion"
+    RETRY = "retry"
+    IN_PLACE = "in-place"  # the job's recovery still sees the fault
+    STRESS_TEST = "stress-test"
+    OVERRIDE = "pardon"  # an operator has released the device or node
+    LIMIT = "limit"  # a limit on harm; the job's recovery still sees the fault
+
+
+class Finding(Value, frozen=True):
+    """An open fault, after the rules."""
+
+    fault: Fault
+    source: str
+    received: Instant  # waits run from this, since the reporter's clock may be wrong
+    stops_jobs: bool
+    suppression: Suppression | None = field(default=None, name="veil")
+    unusable: bool = False  # a scheduler should take the device or node for broken
+    flapping: bool = False  # it keeps coming back, so it counts as open in between
+
+    @property
+    def known_to_job(self) -> bool:
+        return self.suppression in (None, Suppression.IN_PLACE, Suppression.LIMIT)
+
+
+class PublicFault(Value, frozen=True):
+    """A fault that an outside system asserts and later withdraws."""
+
+    sender: str
+    id: str
+    kind: str
+    code: str
+    level: Level
+    devices: tuple[str, ...]
+    since: float
+
+
+class Health(StrEnum):
+    HEALTHY = "healthy"
+    UNKNOWN = "unknown"
+    DEGRADED = "degraded"  # sub-healthy, or due for repair once idle
+    FAULTY = "faulty"
+
+
+class FaultType(IntEnum):
+    MEMORY = 0
+    OTHER = 1
+    NETWORK = 2
+
+    @property
+    def retryable(self) -> bool:
+        return self is not FaultType.OTHER
+
+
+RankFaults = tuple[tuple[int, FaultType], ...]

@@ -1,0 +1,125 @@
+"""One outage, from its evidence through each decision to its outcome."""
+
+from enum import StrEnum
+
+from msgspec import field
+
+from clusterd.core.model.faults import Fault
+from clusterd.core.model.values import Instant, Value
+from clusterd.core.prose import from_origin
+
+
+class Action(StrEnum):
+    NONE = "none"
+    RETRY = "retry"
+    IN_PLACE = "recover-in-place"
+    RECOVER = "recover"
+    SCALE_IN = "downgrade"
+    DUMP = "dump"
+    EXIT = "exit"
+    HOT_SWITCH = "hot-switch"
+    RESCHEDULE_POD = "reschedule-pod"
+    RESCHEDULE_JOB = "reschedule-job"
+
+
+class Outcome(StrEnum):
+    OPEN = "open"
+    RECOVERED = "recovered"  # the job runs again
+    CLEARED = "cleared"  # the fault went away, and no job was stopped
+    RELAPSED = "relapsed"  # it failed again before it ran, and a new incident took over
+    FAILED = "failed"  # the job did not get going
+    UNKNOWN = "unknown"  # the report on whether it got going was lost
+    CANCELLED = "cancelled"  # the job or node was deleted
+
+
+class Evidence(Value, frozen=True):
+    at: Instant
+    text: str
+    node: str = ""
+    pod: str = ""
+    fault: Fault | None = None
+    origin: str = ""  # who reported it
+
+    @property
+    def journal_line(self) -> str:
+        return f"{self.text}{from_origin(self.origin)}"
+
+
+class PassedOver(Value, frozen=True):
+    option: str
+    why: str
+
+
+class Diagnosis(Value, frozen=True):
+    """What the end of a failed pod's log says."""
+
+    pod: str
+    node: str
+    cause: str
+    blames: str
+    summary: str = ""
+    lines: tuple[str, ...] = ()
+    remedies: tuple[str, ...] = ()
+    node_faults: tuple[Fault, ...] = ()  # open on its node at the time; the core fills this in
+
+
+class Incident(Value, frozen=True):
+    id: int
+    opened: Instant
+    cause: str
+    job: str = ""  # its id; empty when the fault stopped no job
+    job_name: str = ""
+    node: str = ""  # where the first evidence came from
+    devices: int = 0  # held by the job, and so idle during the outage
+    began: float | None = None  # when the fault happened, if its reporter says so
+    evidence: tuple[Evidence, ...] = ()
+    diagnoses: tuple[Diagnosis, ...] = ()
+    action: Action = Action.NONE
+    rule: str = ""  # a short name of the rule that chose the action
+    reason: str = ""
+    passed_over: tuple[PassedOver, ...] = ()
+    decided: Instant | None = None
+    # when a job that had trained on stopped for a hot switch
+    training_stopped_at: Instant | None = field(default=None, name="paused")
+    resumed: Instant | None = None  # when training went on, in full or in part
+    redone_steps: int = 0
+    redo_seconds: float = 0  # that it took, after resuming, to get back to where it had been
+    needs_person: str = ""  # why, if it does
+    acknowledged_by: str = ""
+    outcome: Outcome = Outcome.OPEN
+    closed: Instant | None = None
+
+
+class EntryKind(StrEnum):
+    EVIDENCE = "evidence"
+    DECISION = "decision"
+    REFUSAL = "refusal"
+    SIGNAL = "signal"
+    REPORT = "report"
+    PHASE = "phase"
+    OUTCOME = "outcome"
+    NODE = "node"
+    JOB = "job"
+    OPERATOR = "operator"
+
+
+class Entry(Value, frozen=True):
+    """A line of the journal. An incident's lines are its timeline."""
+
+    id: int
+    at: float
+    kind: EntryKind
+    text: str
+    incident: int | None = None
+    job: str = ""
+    node: str = ""
+
+
+class FaultSpan(Value, frozen=True):
+    """A fault's whole life, for the history."""
+
+    node: str
+    source: str
+    fault: Fault
+    opened: float
+    closed: float | None = None

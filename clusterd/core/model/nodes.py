@@ -1,0 +1,151 @@
+"""What is known of a node."""
+
+from enum import StrEnum
+
+from msgspec import field
+
+from clusterd.core.model.faults import Device, Finding, Health, PublicFault, Report, Suppression
+from clusterd.core.model.values import Instant, State, Value
+
+
+class NodeFacts(Value, frozen=True):
+    """What the platform says of a node."""
+
+    ready: bool = True
+    address: str = ""
+    serial: str = ""
+    virtual: bool = False
+    shared_memory_ids: tuple[str, ...] = ()  # of its devices, if peers in a super pod map them
+    machine: str = ""  # tells it from another machine that takes its name later
+
+
+class AgentState(StrEnum):
+    ABSENT = "absent"  # none has ever reported
+    REPORTING = "reporting"
+    AWAITED = "awaited"  # it reported before the server restarted, and not since
+    SILENT = "silent"
+
+
+class DeviceIsolation(Value, frozen=True):
+    """A device kept out of use for failing again and again."""
+
+    device: str
+    code: str
+    since: Instant
+
+
+class StoredPublicFault(Value, frozen=True):
+    fault: PublicFault
+    stored: Instant
+    ends: Instant | None = None
+    withdrawn_early: bool = False  # the withdrawal came first, so it only cancels a late assertion
+
+
+class OperatorOrder(Value, frozen=True):
+    """Something that an operator has said. It outranks the rules until it expires."""
+
+    who: str
+    why: str
+    since: Instant
+    until: Instant | None = None
+
+
+class OperatorHold(Value, frozen=True):
+    """An operator keeps new pods off a device, or the whole node."""
+
+    order: OperatorOrder = field(name="word")
+    device: str | None = None
+    evicts: bool = False  # the pods that are there go too
+
+
+class FaultOverride(Value, frozen=True):
+    """An operator has released a device or node in spite of the faults that were open then."""
+
+    order: OperatorOrder = field(name="word")
+    faults: frozenset[str]  # their keys; each drops out when it clears
+
+
+class Quarantine(Value, frozen=True):
+    """The rules keep new pods off the node: it is broken, or has not been well for long enough."""
+
+    since: Instant
+    reason: str
+    lasting: bool = True  # a fault that a process restart mends earns no probation
+    relapses: int = 0
+    probation_ends: Instant | None = None  # set once it has healed
+    flapping: bool = False  # only an operator lets it back
+
+
+class DelayedFinding(Value, frozen=True):
+    """A fault that was hidden for its whole life, and is to be shown for a moment after all."""
+
+    finding: Finding
+    due: Instant
+
+
+class Absence(Value, frozen=True):
+    since: Instant
+    machine: str = ""
+
+
+class NodeRecord(State):
+    """What nobody would tell us again, so it is committed before it is acted on."""
+
+    public: dict[str, StoredPublicFault] = {}
+    strikes: dict[str, dict[str, tuple[Instant, ...]]] = {}  # device, code, when
+    isolations: tuple[DeviceIsolation, ...] = ()
+    holds: tuple[OperatorHold, ...] = ()
+    overrides: tuple[FaultOverride, ...] = field(default=(), name="pardons")
+    quarantine: Quarantine | None = None
+    returned: tuple[Instant, int] | None = None  # when its last quarantine ended, and its relapses
+    incident: int | None = None  # the open one, for faults that stopped no job
+    delayed: dict[str, DelayedFinding] = field(default={}, name="echoes")
+    memory_faults: dict[str, Finding] = {}  # the last one of each device
+    losses: dict[str, tuple[Instant, str]] = {}  # what else vanished there
+    absence: Absence | None = None
+
+
+class NodeView(Value, frozen=True):
+    """A node as of one moment: what adapters publish and the status view shows."""
+
+    name: str
+    health: Health
+    reason: str = ""
+    facts: NodeFacts | None = None  # None if the platform does not know the node
+    agent: AgentState = AgentState.ABSENT
+    reports: dict[str, Report] = {}
+    findings: tuple[Finding, ...] = ()
+    in_use: frozenset[str] = frozenset()  # devices held by unfinished pods
+    public: tuple[PublicFault, ...] = ()
+    isolations: tuple[DeviceIsolation, ...] = ()
+    holds: tuple[OperatorHold, ...] = ()
+    overrides: tuple[FaultOverride, ...] = field(default=(), name="pardons")
+    quarantine: Quarantine | None = None
+    refusal: str = ""  # why a limit keeps a broken node from being isolated
+    closed: str = ""  # why the platform is to keep new pods off the whole node
+
+    @property
+    def devices(self) -> list[Device]:
+        merged = {d.id: d for report in self.reports.values() for d in report.devices}
+        return list(merged.values())
+
+    @property
+    def visible(self) -> list[Finding]:
+        """The findings that a scheduler may know of."""
+        return [finding for finding in self.findings if finding.suppression is None]
+
+    @property
+    def takes_pods(self) -> bool:
+        broken = any(f.fault.device is None and f.fault.level.withholds for f in self.visible)
+        return not (broken or self.closed)
+
+    @property
+    def withheld_devices(self) -> set[str]:
+        """Devices that no new pod should get."""
+        return {
+            finding.fault.device
+            for finding in self.findings
+            if finding.fault.device is not None
+            and finding.fault.level.withholds
+            and finding.suppression is not Suppression.OVERRIDE
+        }

@@ -1,0 +1,113 @@
+"""Jobs and pods as a platform describes them."""
+
+from enum import StrEnum
+
+from clusterd.core.model.faults import RankFaults
+from clusterd.core.model.policy import Policy, Strategy
+from clusterd.core.model.values import Value
+
+
+class PodPhase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    GONE = "Gone"  # deleted; the core keeps it until its successor is placed
+
+
+class Pod(Value, frozen=True):
+    uid: str
+    job: str
+    namespace: str
+    name: str
+    rank: int | None = None
+    node: str = ""  # empty until it is bound
+    phase: PodPhase = PodPhase.PENDING
+    devices: tuple[str, ...] = ()  # ids on its node, in the order of its ranks
+    wants: int = 0  # how many devices it requests
+    resource: str = ""  # and of which kind
+    devices_unnamed: bool = False  # the platform will never say which; an agent may
+    restarts: int = 0  # of its containers, in place
+    exit_code: int | None = None  # of the run that ended last
+    backing_off: bool = False  # a container has ended and waits for its restart
+    replaced_if_killed: bool = False  # `restartPolicy: ExitCode`
+    terminating: bool = False
+    plain_worker: bool = False  # even with rank 0, the others do not depend on it
+    backup: bool = False  # a hot switch's stand-in, until the pod that it replaces is gone
+    returned_in_place: bool = False  # the scheduler put it back on its faulty node
+    super_pod: int | None = None
+    client_patience: float | None = None  # how long its training client waits for a signal
+
+    @property
+    def is_live(self) -> bool:
+        return self.phase in (PodPhase.PENDING, PodPhase.RUNNING)
+
+    @property
+    def is_placed(self) -> bool:
+        """Bound to a node, with its devices if it needs any."""
+        return bool(self.node) and (bool(self.devices) or self.devices_unnamed or not self.wants)
+
+    @property
+    def is_up(self) -> bool:
+        started = self.phase in (PodPhase.RUNNING, PodPhase.SUCCEEDED)
+        return started and self.is_placed and not self.backing_off and not self.terminating
+
+
+class Steering(Value, frozen=True):
+    """What an outside platform has answered, for a job that it drives."""
+
+    strategy: Strategy | None = None
+    confirmation_pending: bool = False  # it has not cleared our last list of faults
+    faults: RankFaults | None = None
+    rank_table_ready: bool | None = None
+
+
+class Advice(Value, frozen=True):
+    """What the linter has to say of a job."""
+
+    rule: int
+    level: str
+    message: str
+
+
+class Halt(StrEnum):
+    SUSPENDED = "suspended"  # or on its way out
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+
+
+class Controller(Value, frozen=True):
+    """What the job's own controller says of it, and does about its pods."""
+
+    halt: Halt | None = None  # it makes no more pods
+    reason: str = ""  # for the halt
+    judges_failures: bool = False  # it replaces a failed pod, or else fails the job itself
+    reruns_succeeded: bool = True  # if such a pod is deleted
+    backs_off: bool = False  # it may wait minutes before it makes a successor
+    deletions_left: int | None = None  # of live pods; at one more it fails the job
+
+
+class RoleSize(Value, frozen=True):
+    """The pods of one role, such as a job's master or its workers."""
+
+    pods: int
+    ranks_per_pod: int  # 0 if its pods run no training process
+
+
+class JobSpec(Value, frozen=True):
+    id: str
+    namespace: str
+    name: str
+    kind: str
+    size: int  # pods that it needs to run
+    policy: Policy = Policy()
+    group: str = ""  # the name of its PodGroup
+    scheduled: bool = True  # its gang is placed
+    shares_memory: bool = True  # in a super pod, its nodes must be told to let go of a faulty one
+    steering: Steering = Steering()
+    service: str = ""  # the inference service that it is part of
+    service_role: str = ""
+    other_rescheduler: str = ""  # why someone else seems to replace its pods
+    advice: tuple[Advice, ...] = ()
+    controller: Controller = Controller()
+    roles: tuple[RoleSize, ...] = ()  # in the order of their pods' ranks; empty if not known

@@ -1,0 +1,134 @@
+"""A job's present pods, indexed so that no question about them needs a scan."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from clusterd.core.model.pods import Pod, PodPhase
+from clusterd.core.model.values import Instant
+
+
+@dataclass(slots=True)
+class Predecessor:
+    """The pod that a late report about this rank would mean."""
+
+    pod: Pod
+    succeeded_at: Instant | None = None
+
+
+class Roster:
+    __slots__ = (
+        "_by_rank",
+        "_changed",
+        "_devices",
+        "_per_pod",
+        "backups",
+        "crashed",
+        "live",
+        "live_with_devices",
+        "placed",
+        "pods",
+        "predecessors",
+        "succeeded",
+        "up",
+    )
+
+    def __init__(self) -> None:
+        self.pods: dict[str, Pod] = {}
+        self.predecessors: dict[int, Predecessor] = {}
+        self.up = self.placed = self.succeeded = 0
+        self.live = self.live_with_devices = 0  # and not on their way out
+        self.backups: dict[str, Pod] = {}
+        self.crashed: dict[str, Pod] = {}  # failed, or waiting to restart a container
+        self._by_rank: dict[int, tuple[Pod, ...]] = {}
+        self._changed: set[int] | None = None  # until someone asks
+        self._per_pod = self._devices = 0
+
+    @property
+    def ranks_per_pod(self) -> int:
+        return self._per_pod or 1
+
+    @property
+    def members(self) -> int:
+        return len(self.pods) - len(self.backups)
+
+    @property
+    def devices(self) -> int:
+        return self._devices
+
+    def at(self, rank: int) -> Pod | None:
+        """A rank may have several pods: an old one that is ending, a stand-in, a scheduler."""
+        pods = [p for p in self._by_rank.get(rank, ()) if p.wants or p.devices or not self._per_pod]
+        return min(pods, key=lambda p: (p.backup, p.terminating, not p.is_live), default=None)
+
+    def original(self, rank: int) -> Pod | None:
+        earlier = self.predecessors.get(rank)
+        return earlier.pod if earlier else self.at(rank)
+
+    def forget_predecessor(self, rank: int) -> None:
+        """From now on a report about the rank means its present pod, if it has one."""
+        if self.at(rank):
+            self.predecessors.pop(rank, None)
+
+    def has_rank(self, rank: int) -> bool:
+        return rank in self._by_rank or rank in self.predecessors
+
+    def ranks_of(self, pod_rank: int) -> range:
+        return range(pod_rank * self.ranks_per_pod, (pod_rank + 1) * self.ranks_per_pod)
+
+    def expand(self, pod_ranks: Iterable[int]) -> list[int]:
+        return [rank for pod_rank in sorted(pod_ranks) for rank in self.ranks_of(pod_rank)]
+
+    def take_changed_ranks(self) -> set[int]:
+        """Those whose pods have changed since the last call."""
+        changed, self._changed = self._changed or set(), set()
+        return changed
+
+    def update(self, old: Pod | None, new: Pod | None, now: float) -> None:
+        ranks = {pod.rank for pod in (old, new) if pod and pod.rank is not None}
+        if self._changed is not None:
+            self._changed |= ranks
+        before = {rank: self.at(rank) for rank in ranks}
+        if old:
+            self._count(old, -1)
+            for index in (self.pods, self.backups, self.crashed):
+                index.pop(old.uid, None)
+            if old.rank is not None:
+                others = tuple(p for p in self._by_rank.pop(old.rank) if p.uid != old.uid)
+                if others:
+                    self._by_rank[old.rank] = others
+        if new:
+            self._add(new)
+        for rank, current in before.items():
+            self._note_succession(rank, current, now)
+
+    def _add(self, pod: Pod) -> None:
+        self._count(pod, 1)
+        self.pods[pod.uid] = pod
+        self._per_pod = len(pod.devices) or self._per_pod or pod.wants
+        if pod.rank is not None:
+            self._by_rank[pod.rank] = (*self._by_rank.get(pod.rank, ()), pod)
+        if pod.backup:
+            self.backups[pod.uid] = pod
+        elif not pod.terminating and (
+            pod.phase is PodPhase.FAILED or (pod.backing_off and pod.exit_code)
+        ):
+            self.crashed[pod.uid] = pod
+
+    def _count(self, pod: Pod, change: int) -> None:
+        if not pod.backup:
+            self._devices += change * (len(pod.devices) or pod.wants)
+            is_live = pod.is_live and not pod.terminating
+            self.live += change * is_live
+            self.live_with_devices += change * (is_live and bool(pod.devices or pod.wants))
+            self.up += change * pod.is_up
+            self.placed += change * (bool(pod.node) and not pod.terminating)
+            self.succeeded += change * (pod.phase is PodPhase.SUCCEEDED)
+
+    def _note_succession(self, rank: int, current: Pod | None, now: float) -> None:
+        present = self.at(rank)
+        if present and current and present.uid == current.uid:
+            return
+        if current and (current.wants or current.devices or not self._per_pod):
+            self.predecessors.setdefault(rank, Predecessor(current))
+        if earlier := self.predecessors.get(rank):
+            earlier.succeeded_at = now if present else None

@@ -1,0 +1,167 @@
+"""The core's working memory: the stored records, and the indexes and views derived from them."""
+
+import math
+from dataclasses import dataclass, field
+
+from clusterd.core.model.effects import JobRef, PodRef
+from clusterd.core.model.faults import Finding, Report
+from clusterd.core.model.incidents import Diagnosis, Incident
+from clusterd.core.model.nodes import AgentState, NodeFacts, NodeRecord, NodeView
+from clusterd.core.model.pods import JobSpec, Pod
+from clusterd.core.model.policy import Policy
+from clusterd.core.model.records import ClusterRecord, JobRecord, PendingWrite, Problem
+from clusterd.core.model.roster import Roster
+from clusterd.core.model.values import Instant, Value
+from clusterd.core.model.views import JobView
+from clusterd.drivers.launcher.index import GroupIndex
+from clusterd.drivers.launcher.protocol import Orders
+from clusterd.drivers.launcher.state import ConnectedLauncher
+
+
+class Recurrence(Value, frozen=True):
+    """A fault that is open or has cleared lately. Once it flaps, the node's stored view says so."""
+
+    finding: Finding
+    earlier: tuple[Instant, ...] = ()  # when it came before
+    longest_gap: float = 0
+    cleared: Instant = 0
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    name: str
+    record: NodeRecord = field(default_factory=NodeRecord)
+    facts: NodeFacts | None = None
+    gone: bool = False  # the platform had it, or should have, and has not
+    reports: dict[str, Report] = field(default_factory=dict)
+    agent: AgentState = AgentState.ABSENT
+    heard: Instant = 0
+    report_is_stored: bool = False  # its agent has not spoken since the server started
+    has_joined: bool = False  # it has been ready
+    pods: dict[str, Pod] = field(default_factory=dict)
+    recurrences: dict[tuple[str, str, str], Recurrence] = field(default_factory=dict)
+    agent_origin: str = ""
+    reading_serial: int = 0
+    reading_asked: Instant = 0
+    read_at: Instant = 0  # its agent has read the devices since then
+    refusal: str = ""  # why a limit keeps it from being isolated
+    view: NodeView | None = None
+    stored_record: int = 0  # a digest
+    wake_at: Instant = math.inf
+    failures: int = 0  # of the server's own, in a row
+
+
+class PodFaults(Value, frozen=True):
+    """The findings that touch one pod."""
+
+    pod: Pod
+    findings: tuple[Finding, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    record: JobRecord
+    roster: Roster
+    stream: int | None = None
+    pod_faults: dict[str, PodFaults] = field(default_factory=dict)
+    faults_changed: bool = False
+    attached_evidence: set[str] = field(
+        default_factory=set
+    )  # evidence that its incident already has
+    diagnoses: list[Diagnosis] = field(default_factory=list)  # yet to be put on an incident
+    held_deletions: set[str] = field(default_factory=set)  # by uid, until the platform answers
+    discarded: set[str] = field(default_factory=set)  # stand-ins of hot switches, by uid
+    launchers: dict[int, ConnectedLauncher] = field(default_factory=dict)  # by pod rank
+    index: GroupIndex | None = None  # of its launchers, from the first look at them
+    orders: Orders | None = None  # the last that they were given
+    view: JobView | None = None
+    is_told: bool = False  # to the adapters, which do not know a restored view
+    stored_record: int = 0  # a digest
+    wake_at: Instant = math.inf
+    failures: int = 0  # of the server's own, in a row
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.record.spec
+
+    @property
+    def id(self) -> str:
+        return self.record.spec.id
+
+    @property
+    def policy(self) -> Policy:
+        return self.record.spec.policy
+
+    @property
+    def ref(self) -> JobRef:
+        spec = self.spec
+        return JobRef(spec.id, spec.namespace, spec.name, spec.group)
+
+    @property
+    def has_taskd(self) -> bool:
+        """Its client needs more care than ours: docs/reference/mindcluster.md lists its habits."""
+        return self.record.client is not None and self.record.client.role == "taskd"
+
+    @property
+    def is_running(self) -> bool:
+        return self.roster.up == self.roster.members >= max(self.spec.size, 1)
+
+    def live_pod_faults(self) -> list[PodFaults]:
+        """Of the pods that are still there, with the verdicts on related faults."""
+        found = []
+        for uid in self.pod_faults | self.record.related_findings:
+            if pod := self.roster.pods.get(uid):
+                own = self.pod_faults[uid].findings if uid in self.pod_faults else ()
+                found.append(PodFaults(pod, own + self.record.related_findings.get(uid, ())))
+        return found
+
+    def told_pods(self) -> set[int]:
+        """The ranks of the pods that a signal has named a rank of."""
+        return {rank // self.roster.ranks_per_pod for rank in self.record.faults.told}
+
+    def is_original(self, pod_rank: int) -> bool:
+        """The faulty pod of that rank is still there: neither missing nor replaced."""
+        present, faulty = self.roster.at(pod_rank), self.record.faults.pods.get(pod_rank)
+        return present is not None and faulty is not None and present.uid == faulty.uid
+
+
+def ref(pod: Pod) -> PodRef:
+    return PodRef(pod.uid, pod.namespace, pod.name)
+
+
+@dataclass(slots=True)
+class World:
+    cluster: ClusterRecord = field(default_factory=ClusterRecord)
+    nodes: dict[str, Node] = field(default_factory=dict)
+    absent: dict[str, NodeRecord] = field(default_factory=dict)  # of nodes that have gone
+    jobs: dict[str, Job] = field(default_factory=dict)
+    pods: dict[str, Pod] = field(default_factory=dict)
+    rosters: dict[str, Roster] = field(default_factory=dict)  # a job's pods may come before it
+    departed: dict[str, dict[int, Pod]] = field(default_factory=dict)  # by job, then rank
+    registered: set[str] = field(default_factory=set)
+    watched_services: set[str] = field(default_factory=set)
+    incidents: dict[int, Incident] = field(default_factory=dict)  # the open ones
+    pending_writes: dict[str, PendingWrite] = field(default_factory=dict)
+    problems: dict[str, Problem] = field(default_factory=dict)
+    last_incident: int = 0
+    last_entry: int = 0
+    public_faults: int = 0
+    closed_incidents: dict[int, Incident] = field(default_factory=dict)  # the latest few
+
+    fleet: set[str] = field(default_factory=set)  # the nodes that the platform knows
+    quarantined: set[str] = field(default_factory=set)
+    refused_nodes: dict[str, None] = field(default_factory=dict)  # a queue, oldest first
+    refused_jobs: set[str] = field(default_factory=set)
+    jobs_awaiting_room: set[str] = field(default_factory=set)  # with no node in that queue
+    quiet_agents: tuple[float, list[float], int] | None = None  # a cache
+    plugin_present: bool = True  # until the platform says otherwise
+
+    # Restored from the store, and not yet seen again. None once the platform has told all.
+    unconfirmed: set[tuple[str, ...]] | None = field(default_factory=set)
+    platform_lost: bool = False
+    store_lost: bool = False
+    awake_since: Instant = 0  # the start, or the end of the last stall
+
+    @property
+    def synced(self) -> bool:
+        return self.unconfirmed is None

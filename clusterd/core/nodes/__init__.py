@@ -1,0 +1,1 @@
+"""Decisions on a node: its health, its phase and operators' orders."""

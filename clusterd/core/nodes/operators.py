@@ -1,0 +1,161 @@
+"""What operators say. Their word outranks the rules until it expires."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from clusterd.core import incident_log
+from clusterd.core.context import Context
+from clusterd.core.model import events
+from clusterd.core.model.events import Reply, Status
+from clusterd.core.model.faults import OPERATOR, SERVER, Fault, Finding, Level, Part, Suppression
+from clusterd.core.model.incidents import EntryKind, Outcome
+from clusterd.core.model.nodes import FaultOverride, OperatorHold, OperatorOrder
+from clusterd.core.model.state import Node
+from clusterd.core.nodes import lifecycle
+from clusterd.core.prose import duration
+from clusterd.core.safety import limits
+
+
+def _order(cx: Context, request: events.Isolate | events.Release | events.Pause) -> OperatorOrder:
+    until = None if request.seconds is None else cx.now + request.seconds
+    return OperatorOrder(request.who, request.why, cx.now, until)
+
+
+def _said(order: OperatorOrder, what: str) -> str:
+    length = "" if order.until is None else f" for {duration(order.until - order.since)}"
+    return f"{order.who} {what}{length}" + (f": {order.why}" if order.why else "")
+
+
+def _subject(device: str | None) -> str:
+    return "the node" if device is None else f"device {device}"
+
+
+def _identity(fault: Fault) -> str:
+    """A fault that gets worse is not the one that was pardoned."""
+    return f"{fault.key}|{fault.level}"
+
+
+def _isolate(cx: Context, node: Node, request: events.Isolate) -> None:
+    hold = OperatorHold(_order(cx, request), request.device, request.evict)
+    node.record.holds = (*(h for h in node.record.holds if h.device != hold.device), hold)
+    what = f"{'isolated and emptied' if hold.evicts else 'isolated'} {_subject(hold.device)}"
+    cx.log(EntryKind.OPERATOR, _said(hold.order, what), node=node.name)
+
+
+def _why_it_cannot_lapse(node: Node, device: str | None, overridden: list[Finding]) -> str:
+    """Only a pardon comes to an end. All else that a release does is for good."""
+    if any(device in (None, hold.device) for hold in node.record.holds):
+        return "an operator's hold would not come back"
+    if any(device in (None, isolation.device) for isolation in node.record.isolations):
+        return "a device's isolation would not come back"
+    return "" if overridden else "there is no open fault that would count again"
+
+
+def _release(cx: Context, node: Node, request: events.Release) -> Reply:
+    record, device, order = node.record, request.device, _order(cx, request)
+    findings = node.view.findings if node.view else ()
+    reported = [f for f in findings if f.source not in (OPERATOR, SERVER)]
+    overridden = [
+        f
+        for f in reported
+        if device in (None, f.fault.device) and f.suppression is not Suppression.OVERRIDE
+    ]
+    if order.until is not None and (why := _why_it_cannot_lapse(node, device, overridden)):
+        return Reply(Status.INVALID, f"{node.name} cannot be released for a time, since {why}")
+    record.holds = tuple(h for h in record.holds if device not in (None, h.device))
+    record.isolations = tuple(i for i in record.isolations if device not in (None, i.device))
+    record.strikes = {d: times for d, times in record.strikes.items() if device not in (None, d)}
+    if overridden:
+        override = FaultOverride(
+            order, frozenset(_identity(finding.fault) for finding in overridden)
+        )
+        record.overrides = (*record.overrides, override)
+    if not any(
+        f.fault.level.withholds and not f.suppression and f not in overridden for f in reported
+    ):
+        record.returned = None
+        lifecycle.lift(cx, node)
+    text = _said(order, f"released {_subject(device)}")
+    cx.log(EntryKind.OPERATOR, text, node=node.name, incident=record.incident)
+    return Reply()
+
+
+def _answer_for_node(cx: Context, request: events.Isolate | events.Release) -> Reply:
+    node = cx.world.nodes.get(request.node)
+    if node is None or node.view is None:
+        return Reply(Status.UNKNOWN_NODE, f"there is no node {request.node!r}")
+    known = {device.id for device in node.view.devices}
+    known |= node.view.in_use | {finding.fault.device or "" for finding in node.view.findings}
+    if request.device is not None and request.device not in known - {""}:
+        return Reply(Status.UNKNOWN_NODE, f"{node.name} has no device {request.device!r}")
+    if isinstance(request, events.Release):
+        return _release(cx, cx.enqueue_node(node.name), request)
+    _isolate(cx, cx.enqueue_node(node.name), request)
+    return Reply()
+
+
+def _acknowledge(cx: Context, request: events.Acknowledge) -> Reply:
+    incident = incident_log.recall(cx, request.incident.id)
+    if incident is None and request.incident.outcome is Outcome.OPEN:
+        return Reply(Status.BUSY, "the incident has just closed; try again")
+    incident = incident or request.incident
+    incident_log.save(cx, replace(incident, acknowledged_by=request.who))
+    text = _said(OperatorOrder(request.who, request.why, cx.now), "acknowledged it")
+    cx.log(EntryKind.OPERATOR, text, cx.world.jobs.get(incident.job), incident=incident.id)
+    return Reply()
+
+
+def answer(cx: Context, request: events.OperatorRequest) -> Reply:
+    cluster = cx.world.cluster
+    match request:
+        case events.Pause():
+            limits.set_pause(cx, pause := _order(cx, request))
+            cx.log(EntryKind.OPERATOR, _said(pause, "paused the server"))
+        case events.Resume() if cluster.operator_pause:
+            limits.end_pause(
+                cx, _said(OperatorOrder(request.who, request.why, cx.now), "ended the pause")
+            )
+        case events.Acknowledge():
+            return _acknowledge(cx, request)
+        case events.Isolate() | events.Release():
+            if not cx.world.synced:
+                return Reply(Status.LOADING, "the server is still loading its nodes")
+            return _answer_for_node(cx, request)
+    return Reply()
+
+
+def _has_expired(cx: Context, node: Node, order: OperatorOrder, what: str) -> bool:
+    expired = order.until is not None and cx.reached(order.until)
+    if expired:
+        cx.log(EntryKind.OPERATOR, f"the {what} by {order.who} has expired", node=node.name)
+    return expired
+
+
+def held_faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
+    record = node.record
+    record.holds = tuple(h for h in record.holds if not _has_expired(cx, node, h.order, "hold"))
+    for hold in record.holds:
+        since, message = hold.order.since, _said(hold.order, f"isolated {_subject(hold.device)}")
+        if hold.device is None:
+            level = Level.SEPARATE_NODE if hold.evicts else Level.PRE_SEPARATE_NODE
+            yield OPERATOR, Fault("", level, Part.HOST, "", "System", since, message)
+        else:
+            level = Level.MANUALLY_SEPARATE if hold.evicts else Level.PRE_SEPARATE
+            yield OPERATOR, Fault("", level, Part.DEVICE, hold.device, "", since, message)
+
+
+def apply_overrides(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
+    present = {_identity(finding.fault) for finding in findings}
+    node.record.overrides = tuple(
+        replace(override, faults=override.faults & present)
+        for override in node.record.overrides
+        if override.faults & present and not _has_expired(cx, node, override.order, "release")
+    )
+    overridden = {identity for override in node.record.overrides for identity in override.faults}
+    return [
+        replace(f, suppression=Suppression.OVERRIDE, stops_jobs=False)
+        if _identity(f.fault) in overridden
+        else f
+        for f in findings
+    ]

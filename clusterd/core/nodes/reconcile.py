@@ -1,0 +1,134 @@
+"""Looks at one node: gathers its faults, runs the rules, and tells its jobs."""
+
+from collections.abc import Iterator
+
+from clusterd.core.context import Context
+from clusterd.core.health import damping, pre_separation, presence, public, repeats, rules
+from clusterd.core.model.faults import Fault, Finding, Health, Level, PublicFault, Suppression
+from clusterd.core.model.nodes import AgentState, NodeView
+from clusterd.core.model.pods import Pod
+from clusterd.core.model.state import Node, PodFaults
+from clusterd.core.nodes import lifecycle, operators
+from clusterd.core.prose import describe
+from clusterd.core.tenancy import devices_in_use, touches
+
+# An operator's release comes before any rule, and the limits on harm have the last word.
+RULES: tuple[rules.Rule, ...] = (
+    operators.apply_overrides,
+    *rules.in_order(),
+    pre_separation.apply,
+    lifecycle.apply,
+)
+
+
+def _open_faults(
+    cx: Context, node: Node, public_faults: tuple[PublicFault, ...]
+) -> Iterator[tuple[str, Fault]]:
+    for source, report in node.reports.items():
+        for fault in report.faults:
+            yield source, fault
+    yield from public.per_device(node, public_faults)
+    yield from repeats.isolation_faults(cx, node)
+    yield from presence.faults(cx, node)
+    yield from operators.held_faults(cx, node)
+    yield from lifecycle.flapping_fault(node)
+
+
+def _stops_jobs(node: Node, fault: Fault) -> bool:
+    if fault.level is Level.FREE_RESTART:
+        return any(fault.unit in report.broken for report in node.reports.values())
+    return fault.level.withholds and not fault.level.waits_for_idle
+
+
+def _findings(cx: Context, node: Node, public_faults: tuple[PublicFault, ...]) -> list[Finding]:
+    received = (
+        {(f.source, f.fault.key): f.received for f in node.view.findings} if node.view else {}
+    )
+    findings = [
+        Finding(fault, source, received.get((source, fault.key), cx.now), _stops_jobs(node, fault))
+        for source, fault in _open_faults(cx, node, public_faults)
+    ]
+    if findings or node.recurrences:
+        findings = damping.apply(cx, node, findings)
+    record = node.record
+    if (
+        findings
+        or record.delayed
+        or record.memory_faults
+        or node.refusal
+        or record.quarantine
+        or record.overrides
+        or record.returned
+    ):
+        for rule in RULES:
+            findings = rule(cx, node, findings)
+    return findings
+
+
+def _describe(node: Node, finding: Finding) -> str:
+    return describe(node.name, finding.fault) + ", which comes and goes" * finding.flapping
+
+
+def _health(node: Node, findings: list[Finding]) -> tuple[Health, str]:
+    counted = (finding for finding in findings if finding.suppression is not Suppression.OVERRIDE)
+    worst = max(counted, key=lambda f: (f.stops_jobs, f.fault.level.severity), default=None)
+    if worst and worst.stops_jobs:
+        return Health.FAULTY, _describe(node, worst)
+    if node.agent is AgentState.SILENT:
+        return Health.UNKNOWN, "its agent is silent"
+    if worst and worst.fault.level is not Level.NOT_HANDLE:
+        return Health.DEGRADED, _describe(node, worst)
+    if node.record.quarantine:
+        return Health.DEGRADED, "it has healed, and is on probation"
+    if node.agent is AgentState.AWAITED:
+        return Health.UNKNOWN, "its agent has not reported since the server started"
+    for report in node.reports.values():
+        for probe, error in report.probe_errors:
+            return Health.UNKNOWN, f"probe {probe} cannot look: {error}"
+    if not node.reports:
+        return Health.UNKNOWN, "nothing reports on its devices"
+    return Health.HEALTHY, ""
+
+
+def set_pod_faults(cx: Context, pod: Pod, findings: tuple[Finding, ...]) -> None:
+    job = cx.world.jobs.get(pod.job)
+    affected = PodFaults(pod, findings) if findings else None
+    if job is None or job.pod_faults.get(pod.uid) == affected:
+        return
+    if affected:
+        job.pod_faults[pod.uid] = affected
+    else:
+        del job.pod_faults[pod.uid]
+    job.faults_changed = True
+    cx.enqueue(job)
+    if pod.rank == 0 and job.policy.process_recovery:
+        cx.enqueue_faulty_nodes(job)  # the others stay in place only if the leader does
+
+
+def tell_jobs(cx: Context, node: Node, before: NodeView | None, after: NodeView) -> None:
+    repeats.note_new_faults(cx, node, before, after)
+    for pod in node.pods.values():
+        set_pod_faults(cx, pod, tuple(f for f in after.findings if touches(node, pod, f.fault)))
+
+
+def assess(cx: Context, node: Node) -> NodeView:
+    public_faults = public.standing(cx, node)
+    findings = _findings(cx, node, public_faults)
+    health, reason = _health(node, findings)
+    return NodeView(
+        node.name,
+        health,
+        reason,
+        node.facts,
+        node.agent,
+        dict(node.reports),
+        tuple(findings),
+        devices_in_use(node),
+        public_faults,
+        node.record.isolations,
+        node.record.holds,
+        node.record.overrides,
+        node.record.quarantine,
+        node.refusal,
+        lifecycle.closed_because(cx, node),
+    )

@@ -1,0 +1,155 @@
+"""Starting from what was stored, and finding out how much of it still holds."""
+
+import heapq
+
+from msgspec.structs import replace
+
+from clusterd.core import observations
+from clusterd.core.context import Context
+from clusterd.core.health import damping
+from clusterd.core.health.presence import LOST
+from clusterd.core.model import events
+from clusterd.core.model.effects import PauseChanged
+from clusterd.core.model.faults import AGENT, Part, Suppression
+from clusterd.core.model.nodes import AgentState, NodeView
+from clusterd.core.model.records import Snapshot
+from clusterd.core.model.roster import Predecessor, Roster
+from clusterd.core.model.state import Job, Recurrence
+from clusterd.drivers.mindcluster.requests import client_of
+
+
+def _restore_node(cx: Context, view: NodeView, unconfirmed: set[tuple[str, ...]]) -> None:
+    node = cx.enqueue_node(view.name)
+    node.view, node.facts, node.reports = view, view.facts, dict(view.reports)
+    node.agent = AgentState.AWAITED if view.agent is AgentState.REPORTING else view.agent
+    node.recurrences = {
+        damping.identity(f): Recurrence(replace(f, suppression=None, unusable=False))
+        for f in view.findings
+        if f.flapping and f.suppression is not Suppression.OVERRIDE
+    }
+    node.heard, node.refusal = cx.now, view.refusal
+    node.report_is_stored = AGENT in view.reports
+    node.has_joined = bool(view.facts and (view.facts.ready or view.refusal))
+    if view.refusal:
+        cx.world.refused_nodes[view.name] = None
+    if view.facts:
+        cx.world.fleet.add(view.name)
+        unconfirmed.add(("node", view.name))
+    unconfirmed.update(("report", view.name, source) for source in view.reports if source != AGENT)
+
+
+def _restore_nodes(cx: Context, snapshot: Snapshot, unconfirmed: set[tuple[str, ...]]) -> None:
+    world, absent = cx.world, []
+    for view in snapshot.nodes:
+        _restore_node(cx, view, unconfirmed)
+    for name, record in snapshot.node_records.items():
+        if record.absence and name not in world.nodes and not (record.public or record.isolations):
+            absent.append((record.absence.since, name))
+            continue
+        cx.enqueue_node(name).record = record
+        # A client that went as the server did says nothing of its node.
+        for what in [what for what in record.losses if what.startswith(client_of(""))]:
+            del record.losses[what]
+        world.public_faults += len(record.public)
+        if record.quarantine:
+            world.quarantined.add(name)
+    world.absent = {name: snapshot.node_records[name] for _, name in sorted(absent)}
+    for view in snapshot.nodes:
+        if any(f.fault.part is Part.NODE and f.fault.unit == LOST for f in view.findings):
+            text = "something on it was lost before the server restarted"
+            world.nodes[view.name].record.losses.setdefault(LOST, (cx.now, text))
+
+
+def _is_announced(cx: Context, job_id: str) -> bool:
+    """Then its launchers confirm it, in their own time."""
+    job = cx.world.jobs.get(job_id)
+    group = job.record.group if job else None
+    return group is not None and group.standalone and not cx.config.platform.runs_pods
+
+
+def restore(cx: Context, snapshot: Snapshot) -> None:
+    world, unconfirmed = cx.world, set[tuple[str, ...]]()
+    world.cluster, world.awake_since, world.unconfirmed = snapshot.cluster, cx.now, unconfirmed
+    world.last_incident, world.last_entry = snapshot.last_incident, snapshot.last_entry
+    world.incidents = {incident.id: incident for incident in snapshot.open_incidents}
+    if world.cluster.operator_pause:
+        cx.effects.append(PauseChanged(True))
+    _restore_nodes(cx, snapshot, unconfirmed)
+    for record in snapshot.jobs:
+        job = Job(record, world.rosters.setdefault(record.spec.id, Roster()))
+        job.roster.predecessors = {r: Predecessor(pod) for r, pod in record.predecessors.items()}
+        world.jobs[job.id] = job
+        if not _is_announced(cx, job.id):
+            unconfirmed.add(("job", job.id))
+        cx.enqueue(job)
+        cx.effects += record.maintenance.values()
+        if record.client:
+            world.registered.add(job.id)
+        if record.flow:
+            record.flow.resumed = cx.now
+    for view in snapshot.job_views:
+        job = world.jobs[view.spec.id]
+        job.view = replace(view, spec=job.spec)  # the same, and one copy is enough
+    for pod in snapshot.pods:
+        observations.place(cx, pod)
+        if not _is_announced(cx, pod.job):
+            unconfirmed.add(("pod", pod.uid))
+    for problem in snapshot.problems:
+        world.problems[problem.subject] = problem
+        unconfirmed.add(("problem", problem.subject))
+    for pending in snapshot.pending_writes:
+        world.pending_writes[pending.write.key] = pending
+        heapq.heappush(cx.delayed_writes, (pending.due, pending.write.key))
+
+
+def _drop(cx: Context, key: tuple[str, ...]) -> None:
+    match key:
+        case ("pod", uid):
+            observations.pod_gone(cx, events.PodGone(uid))
+        case ("job", job):
+            observations.job_gone(cx, events.JobGone(job))
+        case ("node", name):
+            observations.node_gone(cx, events.NodeGone(name))
+        case ("report", name, source):
+            observations.faults_reported(cx, events.FaultsReported(name, source, None))
+        case ("problem", subject):
+            observations.problem_seen(cx, events.ProblemSeen(subject))
+
+
+def wake(cx: Context) -> None:
+    """Time has passed in which nobody could reach us, so every deadline is judged afresh."""
+    world = cx.world
+    world.awake_since = cx.now
+    for job in world.jobs.values():
+        if job.record.flow or job.record.incident or job.record.attempt or job.record.group:
+            cx.enqueue(job)
+
+
+def synced(cx: Context, event: events.Synced) -> None:
+    world = cx.world
+    world.platform_lost = False
+    wake(cx)
+    if world.unconfirmed is None:
+        return
+    for key in sorted(world.unconfirmed):
+        _drop(cx, key)
+    world.unconfirmed = None
+    cx.dirty_nodes, cx.dirty_jobs = dict(world.nodes), dict(world.jobs)
+    for node in world.nodes.values():
+        node.gone |= cx.config.platform.runs_pods and node.facts is None and bool(node.pods)
+
+
+def platform_lost(cx: Context, event: events.PlatformLost) -> None:
+    cx.world.platform_lost = True
+
+
+def store_lost(cx: Context, event: events.StoreLost) -> None:
+    cx.world.store_lost = True
+
+
+def stalled(cx: Context, event: events.Stalled) -> None:
+    cx.world.store_lost = False
+    wake(cx)
+    for job in cx.world.jobs.values():
+        if job.record.flow:
+            job.record.flow.resumed = cx.now

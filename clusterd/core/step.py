@@ -1,0 +1,371 @@
+"""The core's one entrance. Events change what is known; then all that they touched is judged."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from msgspec import msgpack
+
+from clusterd.core import clock, errors, observations, restore
+from clusterd.core.context import Context
+from clusterd.core.health import presence, public
+from clusterd.core.jobs import reconcile
+from clusterd.core.jobs.rescheduling import refused
+from clusterd.core.model import events
+from clusterd.core.model.config import Config
+from clusterd.core.model.effects import (
+    CaughtUp,
+    Effect,
+    JobChanged,
+    JobFaultsChanged,
+    NodeChanged,
+    NodeForgotten,
+)
+from clusterd.core.model.events import Event, Reply
+from clusterd.core.model.nodes import NodeRecord, NodeView
+from clusterd.core.model.records import Changes, Snapshot, StoredJob
+from clusterd.core.model.state import Job, Node, World
+from clusterd.core.model.views import JobStatus, JobView
+from clusterd.core.nodes import absence, history, operators
+from clusterd.core.nodes.reconcile import assess, tell_jobs
+from clusterd.core.safety import limits
+from clusterd.drivers.launcher import membership, protocol
+from clusterd.drivers.mindcluster import messages, requests
+
+_OBSERVERS: dict[type[Event], Callable[[Context, Any], None]] = {
+    events.NodeSeen: observations.node_seen,
+    events.NodeGone: observations.node_gone,
+    events.JobSeen: observations.job_seen,
+    events.JobAdvised: observations.job_advised,
+    events.JobGone: observations.job_gone,
+    events.PodSeen: observations.pod_seen,
+    events.PodGone: observations.pod_gone,
+    events.FaultsReported: observations.faults_reported,
+    events.ReportUnreadable: observations.report_unreadable,
+    events.AgentReported: observations.agent_reported,
+    events.AgentBeat: observations.agent_beat,
+    events.ProblemSeen: observations.problem_seen,
+    events.IsolationsAdopted: observations.isolations_adopted,
+    events.IsolationReleased: observations.isolation_released,
+    events.RepeatPolicySet: observations.repeat_policy_set,
+    events.CodeRulesSet: observations.code_rules_set,
+    events.ServiceWatched: observations.service_watched,
+    messages.Subscribed: observations.subscribed,
+    messages.Unsubscribed: observations.unsubscribed,
+    messages.OrderUndeliverable: observations.order_undeliverable,
+    events.PodDiagnosed: observations.pod_diagnosed,
+    events.PluginSeen: observations.plugin_seen,
+    protocol.LauncherStated: membership.stated,
+    protocol.LauncherLeft: membership.left,
+    events.Written: observations.written,
+    events.Synced: restore.synced,
+    events.PlatformLost: restore.platform_lost,
+    events.StoreLost: restore.store_lost,
+    events.Stalled: restore.stalled,
+}
+# Nodes and jobs settle in a handful of rounds. More means that two rules are at odds.
+_MAX_ROUNDS = 100
+
+
+def _digest(record: object) -> int:
+    return hash(msgpack.encode(record))
+
+
+_EMPTY_MEMORY = _digest(NodeRecord())
+
+
+@dataclass(slots=True)
+class Output:
+    replies: list[Reply | None]  # one for each event
+    effects: list[Effect]
+    errors: list[Exception]  # bugs; each was confined to one event, node or job, and undone
+
+
+class Core:
+    def __init__(self, config: Config, snapshot: Snapshot, now: float) -> None:
+        was_set_back = now < snapshot.last_entry_at - clock.LEAST_STEP
+        self._cx = Context(World(), config, snapshot.last_entry_at if was_set_back else now)
+        self._alarms: list[tuple[float, bool, str]] = []  # a heap of (when, is a job, its key)
+        self._seen_nodes: dict[str, NodeView | None] = {}  # as they were before this step
+        self._seen_jobs: dict[str, Job] = {}
+        self._unjudged: dict[str, Node] = {}
+        self._parked: set[str] = set()  # jobs that are due a look once the store is back
+        self._errors: list[Exception] = []
+        self._failed: set[Node | Job] = set()  # in this step
+        self._caught_up = False
+        stored = {job.spec.id: _digest(errors.without_seats(job)) for job in snapshot.jobs}
+        restore.restore(self._cx, snapshot)
+        for node in self.world.nodes.values():
+            node.stored_record = _digest(node.record)
+        for job in self.world.jobs.values():
+            job.stored_record = stored[job.id]
+        if was_set_back:
+            self.set_clock(snapshot.last_entry_at, now)
+
+    @property
+    def world(self) -> World:
+        return self._cx.world
+
+    @property
+    def changes(self) -> Changes:
+        """All that is still to be stored. Whoever stores rows removes them."""
+        return self._cx.changes
+
+    @property
+    def next_deadline(self) -> float:
+        """When `step` must be called, with no events if there are none."""
+        if not self.world.synced:
+            return math.inf
+        pause = self.world.cluster.operator_pause
+        firsts = [heap[0][0] for heap in (self._alarms, self._cx.delayed_writes) if heap]
+        return min([*firsts, pause.until if pause and pause.until is not None else math.inf])
+
+    def step(self, batch: Iterable[Event], now: float) -> Output:
+        cx = self._cx
+        cx.now, batch = now, list(batch)
+        replies = [self._take(event) for event in batch]
+        if self.world.synced:
+            self._ring_alarms()
+        self._settle()
+        for position, event in enumerate(batch):
+            # Last, so that the answer holds for all that is known, and costs no pass of its own.
+            if isinstance(event, events.CheckDeletion):
+                replies[position] = self._check_deletion(event)
+        self._publish()
+        self._failed.clear()
+        output = Output(replies, cx.effects, self._errors)
+        cx.effects, self._errors = [], []
+        return output
+
+    def set_clock(self, was: float, now: float) -> None:
+        """The system clock has been set. Every wait keeps the length that it had left."""
+        self._cx.now, step = now, now - was
+        self._alarms = sorted((when + step, is_job, key) for when, is_job, key in self._alarms)
+        clock.shift(self._cx, step)
+
+    def absorbs(self, event: Event, now: float) -> bool:
+        """Takes an event that needs no step: the heartbeat of an agent that is in no doubt."""
+        node = self.world.nodes.get(event.node) if isinstance(event, events.AgentBeat) else None
+        return node is not None and presence.hear_again(node, now)
+
+    def _take(self, event: Event) -> Reply | None:
+        try:
+            if not isinstance(event, events.Request):
+                _OBSERVERS[type(event)](self._cx, event)
+                return None
+            if isinstance(event, events.CheckDeletion):
+                return None
+            if isinstance(event, protocol.LauncherJoined) and membership.is_routine(
+                self._cx, event
+            ):
+                return membership.join(self._cx, event)
+            # A request is judged by all that came before it, and acted on before the next.
+            self._settle()
+            with errors.Savepoint(self._cx, self._subject_of(event)):
+                reply = self._answer(event)
+            self._settle()
+        except Exception as error:
+            self._errors.append(error)
+            return Reply(events.Status.INVALID, "the server could not handle this request")
+        return reply
+
+    def _subject_of(self, request: events.Request) -> Node | Job | None:
+        if isinstance(request, events.Isolate | events.Release):
+            return self.world.nodes.get(request.node)
+        return self.world.jobs.get(request.job) if isinstance(request, events.JobRequest) else None
+
+    def _check_deletion(self, request: events.CheckDeletion) -> Reply:
+        try:
+            return refused.check(self._cx, request.write)
+        except Exception as error:
+            self._errors.append(error)
+            return Reply(events.Status.LOADING, "the server could not handle this request")
+
+    def _answer(self, request: events.Request) -> Reply:
+        if isinstance(request, events.PublicFaultsSent):
+            return public.receive(self._cx, request)
+        if isinstance(request, events.OperatorRequest):
+            return operators.answer(self._cx, request)
+        if isinstance(request, protocol.LauncherJoined):
+            return membership.join(self._cx, request)
+        assert isinstance(request, events.JobRequest)
+        return requests.answer(self._cx, request)
+
+    def _ring_alarms(self) -> None:
+        cx, world = self._cx, self.world
+        limits.end_pause_if_expired(cx)
+        while self._alarms and self._alarms[0][0] <= cx.now:
+            if (subject := self._sleeper(*heapq.heappop(self._alarms))) is None:
+                continue
+            subject.wake_at = math.inf
+            if isinstance(subject, Job):
+                cx.enqueue(subject)
+            else:
+                cx.enqueue_node(subject.name)
+        if len(self._alarms) > 2 * (len(world.jobs) + len(world.nodes)):
+            self._alarms = sorted({alarm for alarm in self._alarms if self._sleeper(*alarm)})
+        while cx.delayed_writes and cx.delayed_writes[0][0] <= cx.now:
+            due, key = heapq.heappop(cx.delayed_writes)
+            if (pending := world.pending_writes.get(key)) and pending.due == due:
+                cx.effects.append(pending.write)
+
+    def _sleeper(self, when: float, is_job: bool, key: str) -> Job | Node | None:
+        """None if the alarm's subject has gone, or has set an earlier one."""
+        subject = self.world.jobs.get(key) if is_job else self.world.nodes.get(key)
+        return subject if subject and subject.wake_at == when else None
+
+    def _settle(self) -> None:
+        cx = self._cx
+        if not self.world.synced:
+            # Nothing is judged yet, but what a request has changed must be stored all the same.
+            self._seen_jobs |= cx.dirty_jobs
+            self._unjudged |= cx.dirty_nodes
+            cx.dirty_jobs, cx.dirty_nodes = {}, {}
+            return
+        if self._parked and not self.world.store_lost:
+            cx.dirty_jobs |= {
+                key: job for key, job in self.world.jobs.items() if key in self._parked
+            }
+            self._parked.clear()
+        for _ in range(_MAX_ROUNDS):
+            if cx.dirty_nodes:
+                nodes, cx.dirty_nodes = cx.dirty_nodes, {}
+                for node in nodes.values():
+                    self._seen_nodes.setdefault(node.name, node.view)
+                    self._attempt(node, self._look_at_node)
+            elif cx.dirty_jobs and not self.world.store_lost:
+                self._seen_jobs |= cx.dirty_jobs
+                for job_id in list(cx.dirty_jobs):
+                    self._attempt(cx.dirty_jobs.pop(job_id), self._look_at_job)
+            else:
+                self._seen_jobs |= cx.dirty_jobs
+                self._parked.update(cx.dirty_jobs)
+                cx.dirty_jobs = {}
+                return
+        error = RuntimeError(f"unsettled: {[*cx.dirty_nodes, *cx.dirty_jobs]}")
+        self._seen_jobs |= cx.dirty_jobs
+        unsettled: list[Node | Job] = [*cx.dirty_nodes.values(), *cx.dirty_jobs.values()]
+        for subject in unsettled:
+            self._fail(subject, error)
+        cx.dirty_nodes, cx.dirty_jobs = {}, {}
+
+    def _attempt(self, subject: Node | Job, work: Callable[[Any], None]) -> None:
+        self._cx.wake_at = math.inf
+        try:
+            work(subject)
+        except Exception as error:
+            self._fail(subject, error)
+        self._set_alarm(subject)
+
+    def _set_alarm(self, subject: Node | Job) -> None:
+        if (when := self._cx.wake_at) < subject.wake_at:
+            subject.wake_at = when
+            key = subject.id if isinstance(subject, Job) else subject.name
+            heapq.heappush(self._alarms, (when, isinstance(subject, Job), key))
+
+    def _fail(self, subject: Node | Job, error: Exception) -> None:
+        cx = self._cx
+        cx.wake_at = math.inf
+        self._errors.append(error)
+        self._failed.add(subject)
+        if isinstance(subject, Job):
+            cx.dirty_jobs.pop(subject.id, None)
+        else:
+            cx.dirty_nodes.pop(subject.name, None)
+            self._seen_nodes.setdefault(subject.name, subject.view)
+        errors.count(cx, subject)
+        try:
+            with errors.Savepoint(cx, subject):
+                errors.escalate(cx, subject)
+        except Exception as second:
+            self._errors.append(second)
+        self._set_alarm(subject)
+
+    def _look_at_node(self, node: Node) -> None:
+        cx, before = self._cx, node.view
+        with errors.Savepoint(cx, node):
+            view = assess(cx, node)
+            if view != before or node.record.incident:
+                node.view = view
+                history.record(cx, node, before.findings if before else (), view.findings)
+            tell_jobs(cx, node, before, view)
+
+    def _look_at_job(self, job: Job) -> None:
+        with errors.Savepoint(self._cx, job):
+            reconcile.reconcile(self._cx, job)
+        membership.forget_if_over(self._cx, job)
+
+    def _publish(self) -> None:
+        cx, first = self._cx, self.world.synced and not self._caught_up
+        seen_jobs, self._seen_jobs = self._seen_jobs, {}
+        for job in seen_jobs.values():
+            if self.world.jobs.get(job.id) is job:
+                self._attempt(job, self._publish_job)
+                self._store_job(job)
+        if not self.world.synced:
+            unjudged, self._unjudged = self._unjudged, {}
+            for node in unjudged.values():
+                self._store_memory(node)
+        for name, before in list(self._seen_nodes.items()):
+            node = self.world.nodes[name]
+            self._attempt(node, partial(self._publish_node, before=before, first=first))
+            self._store_memory(node)
+        self._seen_nodes = {}
+        if first:
+            self._caught_up = True
+            cx.effects.append(CaughtUp())
+
+    def _forgive(self, subject: Node | Job) -> None:
+        if subject.failures and subject not in self._failed:
+            errors.forgive(self._cx, subject)
+
+    def _publish_job(self, job: Job) -> None:
+        cx, view = self._cx, reconcile.view(self._cx, job)
+        faults = reconcile.faults(job) if job.faults_changed else None
+        self._forgive(job)
+        if view != job.view:
+            cx.changes.jobs[job.id] = StoredJob(view, job.record)
+        if view != job.view or not job.is_told:
+            cx.effects.append(JobChanged(view))
+        if faults:
+            cx.effects.append(JobFaultsChanged(faults))
+        job.view, job.faults_changed, job.is_told = view, False, True
+
+    def _store_job(self, job: Job) -> None:
+        """Even if it has no fresh view, since its signals must not go out unstored."""
+        changes, digest = self._cx.changes, _digest(errors.without_seats(job.record))
+        if digest != job.stored_record or job.id in changes.jobs:
+            view = job.view or JobView(job.spec, JobStatus.PENDING, job.record.created)
+            changes.jobs[job.id] = StoredJob(view, job.record)
+            changes.urgent |= digest != job.stored_record
+            job.stored_record = digest
+
+    def _store_memory(self, node: Node) -> None:
+        changes, digest = self._cx.changes, _digest(node.record)
+        is_new = digest != (node.stored_record or _EMPTY_MEMORY)
+        # A row that waits may hold a memory that a savepoint has since replaced.
+        if is_new or node.name in changes.node_records:
+            changes.node_records[node.name] = node.record if digest != _EMPTY_MEMORY else None
+            changes.urgent, node.stored_record = changes.urgent or is_new, digest
+
+    def _publish_node(self, node: Node, before: NodeView | None, first: bool) -> None:
+        cx, view = self._cx, node.view
+        unheard_of = node.facts is None and not (node.reports or node.pods)
+        if unheard_of and view and not (node.record.public or node.record.isolations):
+            node.gone, node.recurrences = True, {}
+            history.record(cx, node, view.findings, ())
+            absence.set_aside(cx, node)
+            del self.world.nodes[node.name]
+            self._forgive(node)
+            if before:
+                cx.changes.nodes[node.name] = None
+                cx.effects.append(NodeForgotten(node.name))
+            return
+        if view and view != before:
+            cx.changes.nodes[node.name] = view
+        if view and (first or view != before):
+            cx.effects.append(NodeChanged(view))
+        self._forgive(node)

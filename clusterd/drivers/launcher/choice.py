@@ -1,0 +1,163 @@
+"""What stands in the way of each strategy, and when the job has failed for good."""
+
+from collections.abc import Iterable, Iterator
+
+from clusterd.core import incident_log
+from clusterd.core.context import Context
+from clusterd.core.jobs.rescheduling.decision import budget
+from clusterd.core.model.incidents import Action
+from clusterd.core.model.policy import Strategy
+from clusterd.core.model.state import Job
+from clusterd.core.prose import duration, listing
+from clusterd.drivers.launcher.evidence import exception_of
+from clusterd.drivers.launcher.index import GroupIndex
+from clusterd.drivers.launcher.indexing import names_of
+from clusterd.drivers.launcher.state import Stop, WorkerGroup
+from clusterd.drivers.mindcluster import strategy
+from clusterd.drivers.mindcluster.state import Recovery
+
+DEFAULT_RESTARTS = 3
+KEEP_PROCESSES = (Strategy.RETRY, Strategy.IN_PLACE, Strategy.RECOVER)
+_OFFERS = frozenset((*KEEP_PROCESSES, Strategy.DUMP))
+_REMEMBERED_EXCEPTIONS = 16
+
+
+def restart_budget(job: Job, group: WorkerGroup) -> tuple[int, str]:
+    if group.max_restarts is not None:
+        return group.max_restarts, "--max-restarts"
+    return budget(job.policy) or (DEFAULT_RESTARTS, "--max-restarts")
+
+
+def holders(stop: Stop, index: GroupIndex, pod_ranks: Iterable[int]) -> Iterator[int]:
+    """The ranks of those seats whose state can be trusted."""
+    ranks = (rank for pod_rank in pod_ranks for rank in index.holding.get(pod_rank, ()))
+    return (rank for rank in ranks if rank not in stop.faulty_ranks and rank not in stop.late)
+
+
+def is_held(stop: Stop, index: GroupIndex, pod_ranks: Iterable[int]) -> bool:
+    return next(holders(stop, index, pod_ranks), None) is not None
+
+
+def saver(stop: Stop, index: GroupIndex) -> int:
+    """The holder that has got furthest."""
+    ranks = holders(stop, index, index.holding)
+    return min(ranks, key=lambda number: (-index.rank(number).finished_steps, number))
+
+
+def _to_replace(group: WorkerGroup, stop: Stop, index: GroupIndex) -> set[int]:
+    lost = stop.faulty_ranks | stop.late
+    for pod_rank in range(group.pods):
+        if len(holding := index.holding.get(pod_rank, ())) < group.ranks_per_pod:
+            lost.update(rank for rank in group.ranks_of(pod_rank) if rank not in holding)
+    return lost
+
+
+def _has_raised(index: GroupIndex, number: int) -> bool:
+    return number // index.ranks_per_pod in index.current.failed and bool(index.rank(number).error)
+
+
+def _why_no_state(group: WorkerGroup, index: GroupIndex) -> str:
+    if not group.marks_steps:
+        return "the script does not name its state to clusterd.client.training"
+    if index.sharded:
+        return "the state is sharded, so no peer has a copy"
+    if index.saving_unasked:
+        return "the state is only in pods that are stopping, and save it unasked"
+    return "no sound rank holds the state"
+
+
+def _obstacles(
+    cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex
+) -> dict[Strategy, str]:
+    vacant = index.vacant
+    if stop.dump is not None:
+        why = f"the dump failed: {stop.dump}" if stop.dump else "a last checkpoint is saved"
+        return dict.fromkeys(_OFFERS, why)
+    if not is_held(stop, index, index.holding):
+        return dict.fromkeys(_OFFERS, _why_no_state(group, index))
+    found = {}
+    if not index.able_to_save:
+        found[Strategy.DUMP] = "the script names no folder for checkpoints"
+    if all(_has_raised(index, rank) for rank in holders(stop, index, index.staying)):
+        staying = is_held(stop, index, index.staying)
+        why = "every rank has raised" if staying else "the state is only in pods that must go"
+        found |= dict.fromkeys((Strategy.IN_PLACE, Strategy.RECOVER), why)
+    if vacant or stop.strategy is Strategy.RECOVER:
+        why = f"{names_of(job, vacant)} must be replaced" if vacant else "a pod was lost"
+        found |= dict.fromkeys((Strategy.RETRY, Strategy.IN_PLACE), why)
+        if vacant and cx.overdue(stop.began + job.policy.replacement_timeout):
+            waited = duration(job.policy.replacement_timeout)
+            found[Strategy.RECOVER] = f"no replacement for {names_of(job, vacant)} came in {waited}"
+    elif lost := _to_replace(group, stop, index):
+        found[Strategy.RETRY] = f"{listing('rank', lost)} must start anew"
+    elif group.retried_at == index.finished_steps:
+        found[Strategy.RETRY] = "it was tried on this step, and failed"
+    return found
+
+
+def choose(
+    cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex
+) -> strategy.Choice:
+    configured = job.policy.strategies if job.policy.process_recovery else frozenset()
+    means = Recovery("", configured=configured, offers=_OFFERS)
+    obstacles = _obstacles(cx, job, group, stop, index)
+    return strategy.choose(job, means, "cheapest-available", obstacles)
+
+
+def _what_happens(
+    job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex, chosen: Strategy
+) -> str:
+    if chosen is Strategy.RETRY:
+        return "The ranks form a new group and redo the step"
+    if chosen is Strategy.DUMP:
+        return f"Rank {stop.saver} saves a checkpoint, and then every rank restarts"
+    if chosen is Strategy.EXIT:
+        return "Every rank restarts from the last checkpoint"
+    if vacant := index.vacant:
+        return f"The other ranks wait for a replacement for {names_of(job, vacant)}"
+    lost = _to_replace(group, stop, index) | index.raised.keys()
+    if not lost:
+        return "The ranks form a new group and redo the step"
+    return f"The standby takes over {listing('rank', lost)}, and the state comes from a peer"
+
+
+def explain(
+    cx: Context,
+    job: Job,
+    group: WorkerGroup,
+    stop: Stop,
+    index: GroupIndex,
+    choice: strategy.Choice,
+) -> None:
+    group.reason = _what_happens(job, group, stop, index, choice.strategy)
+    nearest = [passed for passed in choice.passed_over if passed.option in job.policy.strategies]
+    if nearest:
+        group.reason += f"; not {nearest[-1].option}, because {nearest[-1].why}"
+    group.reason += "."
+    incident_log.decide(
+        cx, job, Action(choice.strategy), choice.rule, group.reason, choice.passed_over
+    )
+
+
+def charge(
+    job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex, chosen: Strategy
+) -> tuple[str, str]:
+    """Once for each stop. Returns the rule and the reason, if the job is to fail."""
+    earlier, steps = set(group.exceptions), index.finished_steps
+    advanced, group.stopped_at = steps > group.stopped_at, steps
+    # Lost pods have the budget of reschedulings, and bad hardware is not the script's fault.
+    if stop.faulty_ranks or index.newcomers or index.vacant:
+        return "", ""
+    for number, rank in index.raised.items():
+        if (rank.finished_steps, rank.error) in earlier:
+            text = f"{exception_of(number, rank)} a second time, so the fault is in the script"
+            return "script-bug", text
+        group.exceptions.append((rank.finished_steps, rank.error))
+    del group.exceptions[:-_REMEMBERED_EXCEPTIONS]
+    if advanced and chosen in KEEP_PROCESSES:
+        return "", ""
+    limit, name = restart_budget(job, group)
+    if group.restarts >= limit:
+        return "budget-spent", f"its budget is spent: {name} allows {limit} restarts"
+    group.restarts += 1
+    return "", ""

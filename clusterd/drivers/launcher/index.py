@@ -1,0 +1,91 @@
+"""A job's seats in groups, so that a look at the job need not visit each. It is not stored."""
+
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, field
+
+from clusterd.core.model.values import Instant
+from clusterd.drivers.launcher.protocol import LauncherStatus, Rank, RankState
+
+PodRanks = set[int]
+
+
+@dataclass(slots=True)
+class Generation:
+    """The present launchers, by what they state of one generation."""
+
+    number: int
+    started: PodRanks = field(default_factory=set)
+    halted: PodRanks = field(default_factory=set)
+    stalled: PodRanks = field(default_factory=set)
+    # Those with some rank that has marked no step yet, runs, has stopped, or has failed.
+    starting: PodRanks = field(default_factory=set)
+    busy: PodRanks = field(default_factory=set)
+    stopped: PodRanks = field(default_factory=set)
+    failed: dict[int, None] = field(default_factory=dict)  # the earliest first
+    begun_steps: int = 0  # the most that was ever stated
+
+
+@dataclass(slots=True)
+class GroupIndex:
+    ranks_per_pod: int
+    current: Generation
+    awake_since: Instant
+    dirty: PodRanks  # to be sorted again
+
+    present: dict[int, LauncherStatus] = field(default_factory=dict)
+    unfit: dict[int, str] = field(default_factory=dict)  # the pod must go or has gone, and why
+    vacant: PodRanks = field(default_factory=set)  # not present, or unfit
+    newcomers: PodRanks = field(default_factory=set)  # in place of members
+    missing: PodRanks = field(default_factory=set)  # since the server's start or stall
+    gone: PodRanks = field(default_factory=set)  # the stream has ended
+    leaving: PodRanks = field(default_factory=set)
+    last_left: Instant = 0
+    retired: set[str] = field(default_factory=set)
+
+    # Of those that are present:
+    done: PodRanks = field(default_factory=set)
+    marking_steps: PodRanks = field(default_factory=set)
+    sharded: PodRanks = field(default_factory=set)
+    able_to_save: PodRanks = field(default_factory=set)
+    saving_unasked: PodRanks = field(default_factory=set)
+    holding: dict[int, list[int]] = field(default_factory=dict)  # ranks, parked with the state
+    staying: PodRanks = field(default_factory=set)  # holding, and not vacant
+
+    # What the seats were sorted by.
+    faults: dict[str, range] = field(default_factory=dict)  # of hardware, and the ranks they hit
+    broken: dict[str, str] = field(default_factory=dict)  # by pod uid
+    to_delete: set[str] = field(default_factory=set)
+    cut_off: PodRanks = field(default_factory=set)
+
+    # See `waiting.py`.
+    awaits_missing: bool = True
+    quiet_since: Instant = 0
+    look_due: Instant = 0
+    returned: PodRanks = field(default_factory=set)  # dialled again in this stop, without halting
+
+    @property
+    def unheard(self) -> Set[int]:
+        """These may yet return."""
+        return self.missing if self.awaits_missing else frozenset()
+
+    def ranks(self, pod_rank: int) -> Iterator[tuple[int, Rank]]:
+        return enumerate(self.present[pod_rank].ranks, pod_rank * self.ranks_per_pod)
+
+    def rank(self, number: int) -> Rank:
+        pod_rank, local = divmod(number, self.ranks_per_pod)
+        return self.present[pod_rank].ranks[local]
+
+    def in_state(self, *states: RankState) -> dict[int, Rank]:
+        """It visits every rank, as `finished_steps` does, so it is for once in a stop."""
+        ranks = (each for pod_rank in sorted(self.current.started) for each in self.ranks(pod_rank))
+        return {number: rank for number, rank in ranks if rank.state in states}
+
+    @property
+    def raised(self) -> dict[int, Rank]:
+        ranks = (each for pod_rank in sorted(self.current.failed) for each in self.ranks(pod_rank))
+        return {number: rank for number, rank in ranks if rank.error}
+
+    @property
+    def finished_steps(self) -> int:
+        statuses = (each for each in self.present.values() if not each.leaving)
+        return max((rank.finished_steps for each in statuses for rank in each.ranks), default=0)

@@ -1,0 +1,115 @@
+"""TODO"""
+
+from enum import StrEnum
+
+from clusterd.core.model.effects import (
+    Effect,
+)
+from clusterd.core.model.events import Event, Request
+from clusterd.core.model.policy import Strategy
+from clusterd.core.model.values import Value
+
+
+class Launcher(Value, frozen=True):
+    id: str
+    pod_rank: int  # the rank of its pod
+    pods: int
+    ranks_per_pod: int
+    address: str
+    max_restarts: int | None = None
+    # For a job that no platform describes:
+    job_name: str = ""
+    node: str = ""
+    devices: tuple[str, ...] = ()
+    strategies: frozenset[Strategy] = frozenset()
+
+
+class RankState(StrEnum):
+    STARTED = "started"  # it runs, and has marked no step as finished in this generation
+    TRAINING = "training"
+    PARKED = "parked"  # out of its group, and waiting for the next
+    DONE = "done"
+    DEAD = "dead"
+    HUNG = "hung"  # it did not park, and was killed
+    STOPPED = "stopped"  # by its launcher, through no fault of its own
+
+
+class Rank(Value, frozen=True):
+    state: RankState
+    finished_steps: int = 0
+    begun_steps: int = 0
+    holds_state: bool = False
+    exit_code: int = 0
+    error: str = ""
+    stack: tuple[str, ...] = ()
+    save_error: str | None = None
+
+
+class LauncherStatus(Value, frozen=True):
+    """A launcher's status. The fields are explained in launch.proto."""
+
+    generation: int = 0
+    halted: bool = True
+    leaving: bool = False
+    port: int = 0
+    stalled_seconds: float = 0
+    marks_steps: bool = False
+    sharded: bool = False
+    can_save: bool = False
+    first_step: int = 0
+    step_seconds: float = 0
+    ranks: tuple[Rank, ...] = ()
+    skipped: int = 0
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self.ranks) and all(rank.state is RankState.DONE for rank in self.ranks)
+
+
+class OrderKind(StrEnum):
+    WAIT = "wait"
+    RUN = "run"
+    HALT = "halt"
+    SAVE = "save"
+    END = "end"
+
+
+class Orders(Value, frozen=True):
+    kind: OrderKind
+    generation: int = 0
+    reason: str = ""
+    members: frozenset[str] = frozenset()
+    store: tuple[str, int] = ("", 0)
+    keep_processes: bool = False
+    replace: tuple[int, ...] = ()  # in order
+    saver: int = 0
+    succeeded: bool = False
+    max_restarts: int = 0
+    own_reasons: dict[str, str] = {}  # by launcher, in place of `reason`
+
+
+class Ordered(Effect, frozen=True):
+    """For a job's launchers. Issued at start, and after that on change."""
+
+    job: str
+    orders: Orders
+
+
+class LauncherStated(Event, frozen=True):
+    job: str
+    pod_rank: int
+    status: LauncherStatus
+    stream: int
+
+
+class LauncherLeft(Event, frozen=True):
+    job: str
+    pod_rank: int
+    stream: int
+
+
+class LauncherJoined(Request, frozen=True):
+    job: str
+    launcher: Launcher
+    status: LauncherStatus
+    stream: int

@@ -1,0 +1,320 @@
+"""Moves a launched job one phase on, and says what its launchers are to do."""
+
+from collections.abc import Callable
+
+from clusterd.core import incident_log
+from clusterd.core.context import Context
+from clusterd.core.jobs import ending
+from clusterd.core.model.incidents import Action, EntryKind
+from clusterd.core.model.policy import Strategy
+from clusterd.core.model.state import Job
+from clusterd.core.prose import duration, listing
+from clusterd.core.safety import limits
+from clusterd.drivers.launcher import choice, evidence, vacancy, waiting
+from clusterd.drivers.launcher.index import Generation, GroupIndex
+from clusterd.drivers.launcher.indexing import names_of, refresh
+from clusterd.drivers.launcher.protocol import Ordered, OrderKind, Orders, RankState
+from clusterd.drivers.launcher.state import GroupPhase, Member, Stop, WorkerGroup
+
+
+def _enter(cx: Context, job: Job, group: WorkerGroup, phase: GroupPhase) -> None:
+    if phase is not group.phase:
+        group.phase, group.entered = phase, cx.now
+        cx.log(EntryKind.PHASE, phase, job)
+        cx.enqueue(job)
+
+
+def _fail(cx: Context, job: Job, group: WorkerGroup, rule: str, why: str) -> None:
+    incident_log.decide(cx, job, Action.EXIT, rule, f"The job is stopped for good, because {why}.")
+    incident = incident_log.incident_of(cx, job)
+    cause = f"{incident.cause}; " if incident and rule != "script-bug" else ""
+    ending.end(cx, job, succeeded=False, reason=f"{cause}{why}")
+
+
+def _record_members(job: Job, group: WorkerGroup) -> None:
+    pods = {pod_rank: job.roster.at(pod_rank) for pod_rank in group.launcher_ids}
+    group.members = {
+        s: Member(group.launcher_ids[s], pod.uid if pod else "") for s, pod in pods.items()
+    }
+    job.roster.predecessors.clear()  # what the launchers state from now on is of these pods
+
+
+def _start_generation(job: Job, group: WorkerGroup, index: GroupIndex) -> None:
+    """Each generation has a store of its own, so nothing of an earlier rank 0 is needed."""
+    known = (max(each.generation, each.skipped) for each in index.present.values())
+    group.generation = 1 + max(group.generation, *known)
+    group.store = job.launchers[0].launcher.address, index.present[0].port
+    group.known_faults, group.displacements = set(index.faults), 0
+    _record_members(job, group)
+    # Nobody has stated anything of it yet, so no seat needs sorting again.
+    index.current, index.newcomers = Generation(group.generation), set()
+
+
+def _begin_stop(
+    cx: Context, job: Job, group: WorkerGroup, index: GroupIndex, stalled: float = 0
+) -> None:
+    reporter = min(index.current.stopped, default=None)
+    group.stop, group.reason = Stop(cx.now, stalled, reporter, waiting_since=cx.now), ""
+    index.returned.clear()
+    _enter(cx, job, group, GroupPhase.STOPPING)
+
+
+def _gathering(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> None:
+    generations = {0}
+    if len(index.present) == group.pods:
+        generations = {status.generation for status in index.present.values()}
+        group.max_restarts = job.launchers[0].launcher.max_restarts
+    if generations != {0} or not index.vacant:
+        group.reason = ""
+    if generations != {0}:
+        # The job is older than this server's memory of it.
+        group.generation = max(generations)
+        _record_members(job, group)
+        _enter(cx, job, group, GroupPhase.RUNNING)
+        if len(generations) > 1:
+            _begin_stop(cx, job, group, index)
+    elif not index.vacant:
+        _start_generation(job, group, index)
+        _enter(cx, job, group, GroupPhase.RUNNING)
+    elif group.standalone and waiting.is_overdue(
+        cx, index, group.entered + cx.waits.report_timeout
+    ):
+        waited = duration(cx.waits.report_timeout)
+        why = f"{listing('pod', index.vacant)} had no launcher on sound hardware in {waited}"
+        _fail(cx, job, group, "no-launcher", why)
+
+
+def _is_done(job: Job, index: GroupIndex) -> bool:
+    """A launcher whose ranks have finished does not wait long for a server that is away."""
+    if not 0 < len(index.present) == len(index.done) == len(index.current.started):
+        return False
+    absent = (job.launchers.get(pod_rank) for pod_rank in index.vacant)
+    return not (index.unheard or index.unfit) and all(
+        each is None or each.status.is_done for each in absent
+    )
+
+
+def _stalled_seconds(index: GroupIndex) -> float:
+    """While any rank is within its allowance, the others may be waiting for it."""
+    stalled = index.current.stalled
+    if index.unheard or len(stalled) + len(index.done) < len(index.present):
+        return 0
+    return min((index.present[pod_rank].stalled_seconds for pod_rank in stalled), default=0)
+
+
+def is_called_off(group: WorkerGroup, index: GroupIndex) -> bool:
+    return len(index.leaving) == len(group.launcher_ids)
+
+
+def _running(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> None:
+    group.known_faults &= index.faults.keys()
+    resuming = group.phase is GroupPhase.RESUMING
+    if group.standalone and is_called_off(group, index):
+        return
+    if _is_done(job, index):
+        _enter(cx, job, group, GroupPhase.DONE)
+        if group.standalone:
+            ending.end(cx, job, succeeded=True, reason="every rank succeeded")
+    elif (
+        index.unfit
+        or index.newcomers
+        or index.faults.keys() - group.known_faults
+        or index.current.stopped
+        or (resuming and len(index.vacant) > len(index.unheard))
+    ):
+        _begin_stop(cx, job, group, index)
+    elif stalled := _stalled_seconds(index):
+        _begin_stop(cx, job, group, index, stalled)
+    elif resuming and _trains_again(group, index):
+        evidence.of_resuming(cx, job, group, index)
+        group.begun_steps = 0
+        _enter(cx, job, group, GroupPhase.RUNNING)
+
+
+def _trains_again(group: WorkerGroup, index: GroupIndex) -> bool:
+    current = index.current
+    return len(current.started) == group.pods and not (group.marks_steps and current.starting)
+
+
+def _has_halted(index: GroupIndex) -> bool:
+    return not index.unheard and len(index.current.halted) == len(index.present)
+
+
+def _take_stock(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> Stop:
+    stop = group.stop
+    assert stop is not None
+    for key in index.faults.keys() - group.known_faults:
+        stop.faulty_ranks.update(index.faults[key])
+    group.begun_steps = max(group.begun_steps, index.current.begun_steps)
+    evidence.of_failures(cx, job, index)
+    return stop
+
+
+def _decide(cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex) -> None:
+    """It is asked again at every look, since a second fault can undo the first answer."""
+    chosen = choice.choose(cx, job, group, stop, index)
+    if stop.strategy is None:
+        paces = (connected.status.step_seconds for connected in job.launchers.values())
+        group.step_seconds = max(paces, default=0) or group.step_seconds
+        evidence.of_the_stop(cx, job, group, stop, index)
+        rule, why = choice.charge(job, group, stop, index, chosen.strategy)
+        if rule:
+            _fail(cx, job, group, rule, why)
+            return
+    if chosen.strategy is Strategy.DUMP:
+        stop.saver = choice.saver(stop, index)
+    saved = stop.dump == ""
+    if chosen.strategy is not stop.strategy and not saved:
+        choice.explain(cx, job, group, stop, index, chosen)
+    stop.strategy = chosen.strategy
+    if chosen.strategy is Strategy.DUMP:
+        _enter(cx, job, group, GroupPhase.SAVING)
+    elif vacant := index.vacant:
+        _enter(cx, job, group, GroupPhase.AWAITING_PODS)
+        _give_up_if_late(cx, job, group, stop, vacant)
+    else:
+        _resume(cx, job, group, stop, index)
+
+
+def _give_up_if_late(
+    cx: Context, job: Job, group: WorkerGroup, stop: Stop, vacant: set[int]
+) -> None:
+    """A rescheduling has deadlines of its own, and a limit on harm waits for a person."""
+    if limits.why_paused(cx):
+        cx.world.refused_jobs.add(job.id)
+    if job.record.attempt or job.id in cx.world.refused_jobs:
+        stop.waiting_since = None
+        return
+    stop.waiting_since = stop.waiting_since or cx.now
+    if cx.overdue(stop.waiting_since + job.policy.replacement_timeout):
+        pods = names_of(job, vacant)
+        why = f"no replacement for {pods} came in {duration(job.policy.replacement_timeout)}"
+        _fail(cx, job, group, "no-replacement", why)
+
+
+def _resume(cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex) -> None:
+    retrying = stop.strategy is Strategy.RETRY
+    if retrying:
+        group.retried_at = index.finished_steps
+    group.keep_processes = stop.strategy in choice.KEEP_PROCESSES
+    group.replace = () if retrying else tuple(sorted(stop.faulty_ranks | index.raised.keys()))
+    group.stop = None
+    _start_generation(job, group, index)
+    _enter(cx, job, group, GroupPhase.RESUMING)
+
+
+def _drop_stragglers(
+    cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex
+) -> None:
+    """A rank in a long evaluation would have to redo it anyway, and a peer has its state."""
+    waits, spare = cx.waits, choice.is_held(stop, index, index.staying)
+    stop.spare_since = (stop.spare_since or cx.now) if spare else None
+    deadline = stop.began + waits.report_timeout
+    if stop.spare_since:
+        deadline = min(deadline, stop.spare_since + waits.straggler_wait)
+    quiet = min(waits.straggler_wait, waits.report_timeout)
+    if not (index.current.busy and waiting.is_over(cx, index, deadline, quiet)):
+        return
+    if busy := index.in_state(RankState.STARTED, RankState.TRAINING).keys() - stop.late:
+        stop.late |= busy
+        text = (
+            f"{listing('rank', busy)}: still busy after {duration(cx.now - stop.began)}, so killed"
+        )
+        cx.log(EntryKind.DECISION, text, job)
+
+
+def _stopping(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> None:
+    stop = _take_stock(cx, job, group, index)
+    if _has_halted(index):
+        if index.returned & index.gone:
+            # A straggler that comes back once more gets no more time, unless we were late.
+            waiting.watch(cx, index, cx.waits.straggler_wait)
+        _decide(cx, job, group, stop, index)
+        return
+    _drop_stragglers(cx, job, group, stop, index)
+    limit = 2 * cx.waits.report_timeout
+    if waiting.is_overdue(cx, index, max(stop.began, group.entered) + limit):
+        late = sorted((index.present.keys() - index.current.halted) | index.unheard)
+        _fail(cx, job, group, "no-halt", f"{names_of(job, late)} did not halt in {duration(limit)}")
+
+
+def _saving(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> None:
+    stop = _take_stock(cx, job, group, index)
+    if (pod_rank := stop.saver // group.ranks_per_pod) in index.unheard:
+        return
+    if stop.saver not in choice.holders(stop, index, [pod_rank]):
+        _enter(cx, job, group, GroupPhase.STOPPING)
+        return
+    stop.dump = index.rank(stop.saver).save_error
+    if stop.dump is None and waiting.is_overdue(cx, index, group.entered + cx.waits.report_timeout):
+        stop.dump = f"it took over {duration(cx.waits.report_timeout)}"
+    if stop.dump is not None:
+        evidence.of_saving(cx, job, group, stop)
+        _enter(cx, job, group, GroupPhase.AWAITING_PODS)
+
+
+_HANDLERS: dict[GroupPhase, Callable[[Context, Job, WorkerGroup, GroupIndex], None]] = {
+    GroupPhase.GATHERING: _gathering,
+    GroupPhase.RUNNING: _running,
+    GroupPhase.STOPPING: _stopping,
+    GroupPhase.SAVING: _saving,
+    GroupPhase.AWAITING_PODS: _stopping,
+    GroupPhase.RESUMING: _running,
+}
+
+
+def advance(cx: Context, job: Job, group: WorkerGroup) -> None:
+    if group.stop and job.record.attempt:
+        group.stop.waiting_since = None
+    if handler := _HANDLERS.get(group.phase):
+        index = refresh(cx, job, group)
+        waiting.mind_the_missing(cx, index)
+        group.marks_steps |= bool(index.marking_steps)
+        handler(cx, job, group, index)
+        if group.standalone:
+            vacancy.ask_for_person(cx, job, group, index)
+
+
+def keeps_its_pods(job: Job, group: WorkerGroup) -> bool:
+    """No pod is deleted while it may hold the only copy of the state."""
+    unsaved = group.phase in (GroupPhase.STOPPING, GroupPhase.SAVING)
+    return group.standalone or unsaved or job.record.ending is not None
+
+
+def _members(job: Job, group: WorkerGroup) -> frozenset[str]:
+    given = job.orders
+    if given and (given.kind, given.generation) == (OrderKind.RUN, group.generation):
+        return given.members
+    return frozenset(member.launcher for member in group.members.values())
+
+
+def _orders(cx: Context, job: Job, group: WorkerGroup) -> Orders:
+    if ended := job.record.ending:
+        return Orders(OrderKind.END, group.generation, ended.reason, succeeded=ended.succeeded)
+    if group.phase is GroupPhase.DONE:
+        return Orders(OrderKind.END, group.generation, succeeded=True)
+    reason, own = vacancy.reasons(cx, job, group)
+    if group.phase is GroupPhase.GATHERING:
+        return Orders(OrderKind.WAIT, reason=reason, own_reasons=own)
+    if stop := group.stop:
+        kind = OrderKind.SAVE if group.phase is GroupPhase.SAVING else OrderKind.HALT
+        to_delete = tuple(sorted(stop.faulty_ranks | stop.late))
+        return Orders(
+            kind, group.generation, reason, replace=to_delete, saver=stop.saver, own_reasons=own
+        )
+    return Orders(
+        OrderKind.RUN,
+        group.generation,
+        group.reason,
+        _members(job, group),
+        group.store,
+        group.keep_processes,
+        group.replace,
+        max_restarts=choice.restart_budget(job, group)[0],
+    )
+
+
+def give_orders(cx: Context, job: Job, group: WorkerGroup) -> None:
+    if (orders := _orders(cx, job, group)) != job.orders:
+        job.orders = orders
+        cx.effects.append(Ordered(job.id, orders))

@@ -1,0 +1,52 @@
+"""How large a launched job is. The platform says, and its launchers only where it cannot."""
+
+from clusterd.core.context import Context
+from clusterd.core.model.state import Job
+from clusterd.drivers.launcher.indexing import refresh
+from clusterd.drivers.launcher.protocol import Launcher
+from clusterd.drivers.launcher.state import GroupPhase, WorkerGroup
+
+
+def flags(sized: WorkerGroup | Launcher) -> str:
+    return f"--nnodes {sized.pods} and --nproc-per-node {sized.ranks_per_pod}"
+
+
+def agrees(group: WorkerGroup, launcher: Launcher) -> bool:
+    return (launcher.pods, launcher.ranks_per_pod) == (group.pods, group.ranks_per_pod)
+
+
+def is_over(job: Job, group: WorkerGroup) -> bool:
+    return job.record.ending is not None or group.phase is GroupPhase.DONE
+
+
+def _on_the_platform(job: Job) -> range:
+    """A pod without devices may or may not run a launcher, and one that has succeeded does not."""
+    roster = job.roster
+    most = max(job.spec.size, roster.live)
+    helpers = roster.live - roster.live_with_devices + roster.succeeded
+    return range(most - helpers, most + 1)
+
+
+def _is_in_use(cx: Context, job: Job, group: WorkerGroup, pod_rank: int) -> bool:
+    """Launchers of the size that the job has had are there, or may be back in a moment."""
+    index = refresh(cx, job, group)
+    current = group.pods - len(index.vacant)
+    # Where no peer has agreed with the holder of a seat, the newer launcher wins.
+    if group.generation == 0 or (group.pods == 1 and pod_rank == 0):
+        return current > (pod_rank < group.pods and pod_rank not in index.vacant)
+    may_return = len(index.unfit) < group.pods
+    return current > 0 or (
+        may_return and not cx.overdue(index.last_left + cx.waits.client_return_wait)
+    )
+
+
+def objection(cx: Context, job: Job, group: WorkerGroup | None, launcher: Launcher) -> str:
+    """Why the job cannot begin, or begin anew, in the launcher's size."""
+    if cx.config.platform.runs_pods and launcher.pods not in (sizes := _on_the_platform(job)):
+        pods = f"{sizes[-1]} pod{'s' * (sizes[-1] != 1)}"
+        return f"the job has {pods}, but this launcher has --nnodes {launcher.pods}"
+    if group is None:
+        return ""
+    if is_over(job, group) or _is_in_use(cx, job, group, launcher.pod_rank):
+        return f"the job's other launchers have {flags(group)}"
+    return ""

@@ -1,0 +1,92 @@
+"""What launchers state, what they are told, and what is stored of their job."""
+
+from enum import StrEnum
+
+from msgspec import field
+
+from clusterd.core.model.policy import Strategy
+from clusterd.core.model.values import Instant, State, Value
+from clusterd.drivers.launcher.protocol import (
+    Launcher,
+    LauncherStatus,
+)
+
+
+class ConnectedLauncher(State):
+    """A launcher that this server has heard from. It is not stored."""
+
+    launcher: Launcher
+    status: LauncherStatus
+    stream: int
+    joined: Instant
+    origin: str
+    left: Instant | None = None
+
+
+class GroupPhase(StrEnum):
+    GATHERING = "gathering"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    SAVING = "saving"
+    AWAITING_PODS = "awaiting-pods"
+    RESUMING = "resuming"
+    DONE = "done"
+
+
+class Member(Value, frozen=True):
+    launcher: str
+    pod: str = ""  # its uid
+
+
+class Stop(State):
+    """The time between two generations."""
+
+    began: Instant
+    stalled_seconds: float = 0
+    reporter: int | None = None  # the seat whose ranks were the first to stop
+    # ranks on faulty hardware, whose state is not to be trusted
+    faulty_ranks: set[int] = field(default=set(), name="suspects")
+    spare_since: Instant | None = None  # a rank that will stay has parked with the state
+    late: set[int] = set()  # ranks that are not waited for any longer
+    strategy: Strategy | None = None
+    waiting_since: Instant | None = None  # for a pod, with nobody known to be seeing to it
+    saver: int = 0
+    dump: str | None = None  # once it is over: why it failed, or nothing
+
+
+class WorkerGroup(State):
+    pods: int
+    ranks_per_pod: int
+    # only its launchers tell of the job
+    standalone: bool = field(default=False, name="announced")
+    max_restarts: int | None = None
+    phase: GroupPhase = GroupPhase.GATHERING
+    entered: Instant = 0
+    # the newest launcher of each pod rank
+    launcher_ids: dict[int, str] = field(default={}, name="seats")
+    retired: list[str] = []  # launchers that a newer one has displaced
+    displacements: int = 0  # that the journal has named since the generation began
+
+    generation: int = 0
+    members: dict[int, Member] = {}
+    store: tuple[str, int] = ("", 0)
+    keep_processes: bool = False
+    replace: tuple[int, ...] = ()
+    reason: str = ""
+
+    stop: Stop | None = None
+    marks_steps: bool = False
+    restarts: int = 0  # that count against the budget
+    known_faults: set[str] = set()  # of hardware, that a restart of processes has answered
+    exceptions: list[tuple[int, str]] = []  # the latest few, with their steps
+    stopped_at: int = -1  # steps that were finished at the last stop
+    retried_at: int = -1
+    begun_steps: int = 0  # the most, since training last resumed
+    step_seconds: float = 0
+
+    def ranks_of(self, pod_rank: int) -> range:
+        return range(pod_rank * self.ranks_per_pod, (pod_rank + 1) * self.ranks_per_pod)
+
+    @property
+    def is_recovering(self) -> bool:
+        return self.stop is not None or self.phase is GroupPhase.RESUMING

@@ -1,0 +1,67 @@
+"""A job that gets no replacement trains on without the pod, and grows back when one comes."""
+
+from clusterd.core import incident_log
+from clusterd.core.context import Context
+from clusterd.core.model.incidents import EntryKind
+from clusterd.core.model.policy import Strategy
+from clusterd.core.model.state import Job
+from clusterd.drivers.mindcluster import fault_set, mailbox, steps, stopping
+from clusterd.drivers.mindcluster.signals import Result, Signal, SignalKind
+from clusterd.drivers.mindcluster.state import Answer, Phase, Recovery
+
+# Our answer must come this long before the client's patience ends.
+_MARGIN = 10
+_LONGEST_PATIENCE = 3600
+
+
+def wait_before(job: Job) -> float:
+    """How long replacements may take before the job scales in."""
+    leader = job.roster.at(0)
+    patience = leader.client_patience if leader else None
+    if patience is None or not _MARGIN <= patience <= _LONGEST_PATIENCE:
+        patience = steps.CLIENT_PATIENCE
+    return patience - _MARGIN
+
+
+def _isolate(job: Job, recovery: Recovery, given_up: frozenset[int]) -> None:
+    """Sent even if it names nobody: the client takes the next strategy for a repeat otherwise."""
+    pods = tuple(sorted(given_up - recovery.dismissed))
+    mailbox.discard(job, SignalKind.ISOLATE)
+    mailbox.tell(job, Signal(SignalKind.ISOLATE, recovery.id, pods=pods, ends_pods=True))
+
+
+def isolate_again(job: Job, recovery: Recovery) -> None:
+    """No report answers the order, and if it was lost the job would never grow back."""
+    shrinks = recovery.phase in (Phase.REPAIRING, Phase.SCALED_IN)
+    if shrinks and recovery.strategy is Strategy.SCALE_IN and recovery.given_up is not None:
+        _isolate(job, recovery, recovery.given_up)
+
+
+def take_result(cx: Context, job: Job, recovery: Recovery, answer: Answer) -> None:
+    """The client first names the ranks that it gives up, and then says that it trains."""
+    faults, per_pod = job.record.faults, job.roster.ranks_per_pod
+    if recovery.given_up is None:
+        recovery.given_up = frozenset(rank // per_pod for rank in (*faults.told, *answer.isolated))
+        for pod_rank in sorted(recovery.given_up - faults.pods.keys()):
+            fault_set.add_pod(cx, job, pod_rank).only_isolated = True
+        _isolate(job, recovery, recovery.given_up)
+    if answer.result is Result.OK:
+        mailbox.withdraw_question(job)
+        recovery.scaled_in, faults.reported = True, False
+        incident_log.note_resumed(cx, job)
+        steps.enter(cx, job, recovery, Phase.SCALED_IN)
+
+
+def scaled_in(cx: Context, job: Job, recovery: Recovery) -> None:
+    """The one phase with no deadline: the job trains, and may do so for days."""
+    faults = job.record.faults
+    if faults.reported:
+        recovery.id = mailbox.new_id(cx, job)
+        stopping.stop(cx, job, recovery)
+    elif fault_set.replacements_ready(job, recovery):
+        cx.log(EntryKind.DECISION, "every replacement is there, so the job scales out again", job)
+        recovery.strategy = Strategy.SCALE_OUT
+        ranks = fault_set.as_other(faults.told)
+        pods = tuple(sorted(job.told_pods()))
+        steps.enter(cx, job, recovery, Phase.REPAIRING)
+        mailbox.ask(job, Signal(SignalKind.STRATEGY, recovery.id, ranks, pods, Strategy.SCALE_OUT))

@@ -1,0 +1,154 @@
+"""TaskD never repeats a report, so one that it made while we were away has to be inferred."""
+
+from clusterd.core import incident_log
+from clusterd.core.context import Context
+from clusterd.core.model.faults import FaultType
+from clusterd.core.model.incidents import EntryKind, Evidence
+from clusterd.core.model.pods import PodPhase
+from clusterd.core.model.policy import Strategy
+from clusterd.core.model.state import Job
+from clusterd.core.prose import duration, listing
+from clusterd.drivers.mindcluster import fault_set, mailbox, steps
+from clusterd.drivers.mindcluster.state import NEXT, Answer, Flow, Phase, Recovery
+
+# A repeated signal is answered within this time if it was news. MindIO waits only 30 s in all.
+ANSWER_WAIT = 4
+# MindIO gives a save this long.
+LONGEST_SAVE = 180
+# TaskD itself ends a job whose ranks gave up waiting, 25 minutes after they did.
+SELF_HELP = 27 * 60
+_STORED_AFTER = 5
+UNKNOWN = "its client's report was lost in a break in contact, so check that the job trains"
+UNREPORTED = "it lost a pod and its client never reported that, so check that the job trains"
+
+_ASSUMED = {
+    Phase.STOPPING: "training is taken to have stopped",
+    Phase.DECIDING: "the client is taken to offer the job's strategies",
+}
+
+
+def assume_answer(cx: Context, job: Job, recovery: Recovery) -> Answer | None:
+    """For a stop or a global fault signal that is still unanswered after it was repeated."""
+    box = job.record.mailbox
+    if not job.has_taskd or recovery.resumed is None or job.stream is None:
+        return None
+    asked = cx.now if box.question in box.queue else max(recovery.resumed, box.last_at)
+    left = recovery.entered + steps.client_patience(job) - cx.now
+    # A repeat and its wait would use up what is left of MindIO's patience.
+    is_urgent = box.question_written and box.question in box.queue and 0 < left < ANSWER_WAIT + 2
+    if not is_urgent and not cx.reached(asked + ANSWER_WAIT):
+        return None
+    text = f"a report was probably lost in a break in contact, so {_ASSUMED[recovery.phase]}"
+    offers = {Strategy.RECOVER if s is Strategy.IN_PLACE else s for s in recovery.configured}
+    if recovery.phase is Phase.DECIDING and left < 0:
+        # It has probably given up. Only a save would show soon that it has not.
+        text, offers = f"{text} only if they end in a restart", offers & {Strategy.DUMP}
+    cx.log(EntryKind.DECISION, text, job)
+    recovery.assumed = recovery.phase
+    mailbox.withdraw_question(job)
+    return Answer(offers=frozenset({*offers, Strategy.EXIT}))
+
+
+def is_overdue(cx: Context, job: Job, recovery: Recovery) -> bool:
+    """Whether a report that comes promptly, or a save's, will never come."""
+    if recovery.resumed is None and recovery.assumed is None:
+        return False
+    deadline = (recovery.resumed or recovery.entered) + cx.waits.resumed_report_timeout
+    if recovery.phase is Phase.REPAIRING:
+        if not job.has_taskd or recovery.strategy is not Strategy.DUMP:
+            return False
+        deadline = max(deadline, recovery.entered + LONGEST_SAVE + ANSWER_WAIT)
+    return cx.overdue(deadline)
+
+
+def may_have_succeeded(cx: Context, recovery: Recovery) -> bool:
+    """Whether the repair had all that it needs before contact came back."""
+    if recovery.resumed is None or recovery.up_at is None:
+        return False
+    return recovery.up_at <= max(recovery.resumed, cx.world.awake_since)
+
+
+def ask_for_person_if_silent(cx: Context, job: Job, flow: Flow) -> None:
+    """The report may yet come, as after a slow start, and then nobody is needed."""
+    if not job.has_taskd or flow.resumed is None or not job.record.mailbox.question_written:
+        return
+    if cx.overdue(flow.resumed + cx.waits.resumed_report_timeout):
+        incident_log.ask_for_person(cx, job, UNKNOWN)
+
+
+def note_report(cx: Context, job: Job) -> None:
+    if isinstance(flow := job.record.flow, Recovery):
+        flow.assumed = None
+    incident = incident_log.incident_of(cx, job)
+    if incident and incident.needs_person == UNKNOWN:
+        incident_log.ask_for_person(cx, job, "")
+
+
+def reopen(cx: Context, job: Job, awaited: Phase) -> None:
+    """The report was late, not lost. In making it, MindIO dropped what we have sent since."""
+    recovery = job.record.flow
+    if not isinstance(recovery, Recovery) or recovery.assumed is not awaited:
+        return
+    if awaited in NEXT[recovery.phase]:
+        recovery.id = mailbox.new_id(cx, job)
+        steps.enter(cx, job, recovery, awaited)
+        mailbox.withdraw_question(job)
+        job.record.mailbox.question_written = True
+
+
+def _lost_pods(job: Job) -> set[int]:
+    crashed = {pod.rank for pod in job.roster.crashed.values() if pod.rank is not None}
+    earlier = job.roster.predecessors.items()
+    return crashed | {rank for rank, one in earlier if one.pod.phase is not PodPhase.PENDING}
+
+
+def may_have_failed_again(cx: Context, job: Job, recovery: Recovery) -> bool:
+    """Whether a pod that no exit has named was lost, and we have been away since the exit."""
+    named = job.told_pods() | job.record.restarted_in_place.keys()
+    was_away = recovery.exit_at is not None and recovery.exit_at < cx.world.awake_since
+    return job.has_taskd and was_away and bool(_lost_pods(job) - named)
+
+
+def assume_fault_report(cx: Context, job: Job) -> None:
+    """A job that lost a pod or a device while we were away may be waiting to be stopped."""
+    record, awake = job.record, cx.world.awake_since
+    if not job.has_taskd or job.stream is None:
+        return
+    was_away = record.whole_at is not None and record.whole_at < awake
+    lost = _lost_pods(job)
+    if was_away and record.was_whole and (lost or record.faults.pods) and 0 not in lost:
+        for rank in job.roster.expand(lost):
+            fault_set.add(cx, job, rank, FaultType.OTHER)
+        pods = listing("pod", (pod.name for pod in record.faults.pods.values()))
+        text = f"{pods} failed, and the job could not report it while the server was away"
+        incident_log.attach_evidence(cx, job, Evidence(cx.now, text))
+        record.faults.reported = True
+    record.lost_unreported |= record.was_whole and bool(lost)
+    if record.lost_unreported and job.is_running and not (lost or record.incident):
+        incident_log.attach_evidence(
+            cx, job, Evidence(cx.now, "a pod was replaced under the running job")
+        )
+    if was_away:
+        record.whole_at, record.unheard_at = None, awake
+    if record.whole_at is None and job.is_running and not (lost or record.faults.pods):
+        record.whole_at = cx.now
+    # Pods are stored late, so after a crash the last recovery's might look newly lost.
+    record.was_whole = record.whole_at is not None and (
+        record.was_whole or cx.reached(record.whole_at + _STORED_AFTER)
+    )
+
+
+def doubt(job: Job) -> str:
+    """For a job that seems to run: nothing but its report tells of a rank that has crashed."""
+    if not job.record.unheard_at:
+        return ""
+    return (
+        "if a rank crashed while the server was away, its report is lost; "
+        f"TaskD then ends the job within {duration(SELF_HELP)} of the crash"
+    )
+
+
+def forget_doubt(cx: Context, job: Job) -> None:
+    record = job.record
+    if record.unheard_at and (record.flow or cx.reached(record.unheard_at + SELF_HELP)):
+        record.unheard_at = 0

@@ -1,0 +1,184 @@
+"""TODO"""
+
+from enum import StrEnum
+
+from clusterd.core.model.effects import (
+    Effect,
+    PodWrite,
+    Write,
+)
+from clusterd.core.model.events import Event, JobRequest
+from clusterd.core.model.faults import RankFaults
+from clusterd.core.model.policy import Strategy
+from clusterd.core.model.values import Value
+from clusterd.drivers.mindcluster.signals import Result, Signal, StressResult
+
+
+class Send(Effect, frozen=True):
+    job: str
+    signal: Signal
+
+
+class NicOrder(Effect, frozen=True):
+    """Never repeated: the client runs each one that it gets."""
+
+    job: str
+    links: tuple[tuple[int, bool], ...]  # (rank, use its backup link)
+
+
+class StressOrder(Effect, frozen=True):
+    """Never repeated, like `NicOrder`."""
+
+    job: str
+    operations: tuple[tuple[int, tuple[int, ...]], ...]  # by rank
+
+
+class RecoverySwitch(Write, frozen=True, tag="RecoverySwitch"):
+    paused: bool  # lets the scheduler widen to the whole job
+
+
+class RecoveryResult(Write, frozen=True, tag="RecoveryResult"):
+    strategy: Strategy  # retry, recover, dump or exit
+    succeeded: bool
+
+
+class ConfirmFaults(Write, frozen=True, tag="ConfirmFaults"):
+    """Puts the fault set before the platform that drives the job."""
+
+    ranks: RankFaults
+
+
+class SuperPodRelease(Value, frozen=True):
+    super_pod: int
+    memory_ids: tuple[str, ...]
+    healthy_nodes: tuple[str, ...]
+
+
+class ReleaseMemory(Write, frozen=True, tag="ReleaseMemory"):
+    """Has healthy nodes let go of what they share with faulty ones. No `super_pods` undoes it."""
+
+    super_pods: tuple[SuperPodRelease, ...] = ()
+    faulty_nodes: tuple[str, ...] = ()
+    at: float = 0
+
+
+class SwitchStep(StrEnum):
+    """What a hot switch wants of a pod."""
+
+    CREATE_BACKUP = "create-backup"
+    EVICT = "evict"
+    ADOPT = "adopt"  # the stand-in becomes an ordinary pod
+    KEEP = "keep"  # the switch is off, and the ailing pod loses its marks
+    DISCARD = "discard"  # the switch is off, and the stand-in goes
+
+
+class SwitchPod(PodWrite, frozen=True, tag="SwitchPod"):
+    step: SwitchStep
+
+
+class MarkNodeFaulty(Write, frozen=True, tag="CondemnNode"):
+    """A stress test has found a hardware fault."""
+
+    node: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.__struct_config__.tag}/{self.node}"
+
+
+class MaintenanceKind(StrEnum):
+    NIC_SWITCH = "nic-switch"
+    STRESS_TEST = "stress-test"
+
+
+class MaintenanceResult(StrEnum):
+    DONE = "done"
+    PAUSE_FAILED = "pause-failed"
+    PAUSE_TIMED_OUT = "pause-timed-out"
+    UNDELIVERABLE = "undeliverable"
+    FAILED = "failed"
+    RANK_FAILED = "rank-failed"
+    TIMED_OUT = "timed-out"
+    FAULT_FOUND = "fault-found"
+    RANKS_TIMED_OUT = "ranks-timed-out"
+    RESUME_FAILED = "resume-failed"
+    RESUME_TIMED_OUT = "resume-timed-out"
+    INTERRUPTED = "interrupted"  # the job's leader went away
+
+
+class DeviceResult(Value, frozen=True):
+    node: str
+    device: str
+    result: StressResult
+
+
+class MaintenanceReport(Effect, frozen=True):
+    """The last request of this kind, for its operator. Issued again at start."""
+
+    job: str
+    kind: MaintenanceKind
+    verdict: MaintenanceResult | None = None  # None while it runs
+    results: tuple[DeviceResult, ...] = ()
+
+
+class Subscribed(Event, frozen=True):
+    """A signal stream has opened. The newest wins."""
+
+    job: str
+    stream: int
+    drops_repeats: bool  # the client ignores a signal that it has already seen
+
+
+class Unsubscribed(Event, frozen=True):
+    job: str
+    stream: int
+
+
+class OrderUndeliverable(Event, frozen=True):
+    """No client listens for a `NicOrder` or `StressOrder`."""
+
+    job: str
+
+
+class Init(JobRequest, frozen=True):
+    pass
+
+
+class Register(JobRequest, frozen=True):
+    role: str
+    reads_restart_file: bool = True
+
+
+class FaultReport(JobRequest, frozen=True):
+    ranks: RankFaults
+
+
+class StopReport(JobRequest, frozen=True):
+    result: Result
+
+
+class StrategyReport(JobRequest, frozen=True):
+    offers: frozenset[Strategy]
+
+
+class StatusReport(JobRequest, frozen=True):
+    result: Result
+    strategy: Strategy | None = None  # the one that the client says it ran
+    isolated: tuple[int, ...] = ()
+
+
+class SwitchNics(JobRequest, frozen=True):
+    links: dict[str, tuple[tuple[str, bool], ...]]  # node to (device, use its backup link)
+
+
+class NicReport(JobRequest, frozen=True):
+    succeeded: bool
+
+
+class StressTest(JobRequest, frozen=True):
+    operations: dict[str, tuple[int, ...]] = {}  # by node
+    on_all_nodes: tuple[int, ...] = ()
+
+
+class StressReport(JobRequest, frozen=True):
+    results: tuple[StressResult, ...]

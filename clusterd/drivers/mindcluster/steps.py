@@ -1,0 +1,105 @@
+"""Steps that every flow takes: changing phase, writing the agents' file, ending."""
+
+from collections.abc import Iterable, Set
+
+from clusterd.core import incident_log
+from clusterd.core.context import Context
+from clusterd.core.model.effects import RestartFile
+from clusterd.core.model.incidents import Action, EntryKind
+from clusterd.core.model.state import Job
+from clusterd.drivers.mindcluster import mailbox, super_pod
+from clusterd.drivers.mindcluster.messages import RecoverySwitch
+from clusterd.drivers.mindcluster.signals import Signal, SignalKind
+from clusterd.drivers.mindcluster.state import NEXT, Answer, FaultSet, Flow, Phase
+
+# How long a client waits for the next signal by default.
+CLIENT_PATIENCE = 30
+
+
+def client_patience(job: Job) -> float:
+    leader = job.roster.at(0)
+    return (leader and leader.client_patience) or CLIENT_PATIENCE
+
+
+def enter(cx: Context, job: Job, flow: Flow, phase: Phase) -> None:
+    if phase not in NEXT[flow.phase]:
+        raise AssertionError(f"no way from {flow.phase} to {phase}")
+    if phase is not flow.phase:
+        cx.log(EntryKind.PHASE, phase, job)
+    flow.phase, flow.entered, flow.answer, flow.resumed = phase, cx.now, None, None
+    cx.enqueue(job)
+
+
+def take_answer(job: Job, flow: Flow) -> Answer | None:
+    answer, flow.answer = flow.answer, None
+    if answer:
+        mailbox.withdraw_question(job)
+    return answer
+
+
+def report_overdue(cx: Context, flow: Flow) -> bool:
+    return cx.overdue(flow.entered + cx.waits.report_timeout)
+
+
+def write_file(
+    cx: Context,
+    job: Job,
+    ranks: Iterable[int] = (),
+    *,
+    restart: bool = False,
+    **flags: bool,
+) -> None:
+    """With no arguments, clears the file."""
+    last = job.record.restart_file or RestartFile(job.ref)
+    wanted = RestartFile(job.ref, tuple(sorted(ranks)), restarts=last.restarts + restart, **flags)
+    if wanted != last:
+        job.record.restart_file = wanted
+        cx.write(wanted)
+
+
+def set_suspended(cx: Context, job: Job, paused: bool) -> None:
+    if job.record.process_recovery_suspended != paused:
+        job.record.process_recovery_suspended = paused
+        cx.write(RecoverySwitch(job.ref, paused))
+
+
+def give_up_on(cx: Context, job: Job, pod_ranks: Iterable[int]) -> None:
+    """Lets the scheduler see these pods' faults."""
+    for rank in pod_ranks:
+        if job.is_original(rank):
+            job.record.leaving[job.record.faults.pods[rank].uid] = cx.now
+    cx.enqueue_faulty_nodes(job)
+
+
+def go_idle(cx: Context, job: Job, *, restart: bool = False) -> None:
+    """Ends the flow. Whatever is in the fault set is still to be recovered."""
+    if job.record.flow:
+        cx.log(EntryKind.PHASE, Phase.IDLE, job)
+    mailbox.empty(job)
+    write_file(cx, job, restart=restart)
+    set_suspended(cx, job, False)
+    super_pod.readmit(cx, job)
+    job.record.flow = None
+    cx.enqueue(job)
+
+
+def finish(cx: Context, job: Job, *, restart: bool = False, kept: Set[int] = frozenset()) -> None:
+    """Ends the flow, and with it the faults that it was for. The client still counts on `kept`."""
+    record = job.record
+    # A hardware fault that no signal has named was not dealt with, and counts as new.
+    told, faulty = record.faults.told, {pod.uid for pod in record.faults.pods.values()}
+    record.seen_hardware = {s for s in record.seen_hardware if s[0] in faulty and s[1] in told}
+    for rank in job.told_pods() - kept:
+        job.roster.forget_predecessor(rank)
+    record.faults = FaultSet()
+    go_idle(cx, job, restart=restart)
+
+
+def abort(cx: Context, job: Job, flow: Flow, why: str) -> None:
+    """Ends the job's leader, which makes the scheduler restart the whole job."""
+    reason = f"{why}, so the job's leader is told to exit and the whole job to start again."
+    incident_log.decide(cx, job, Action.RESCHEDULE_JOB, "abort", reason[0].upper() + reason[1:])
+    give_up_on(cx, job, job.record.faults.pods)
+    finish(cx, job)
+    mailbox.tell(job, Signal(SignalKind.KILL, flow.id))
+    job.record.kill_ordered_at = cx.now

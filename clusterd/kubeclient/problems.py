@@ -1,0 +1,42 @@
+"""What cannot be read or written at present."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from clusterd.core.model.events import Event, ProblemSeen
+from clusterd.mindcluster.gojson import FormatError
+
+log = logging.getLogger(__name__)
+_LONGEST_CAUSE = 500
+
+
+class Problems:
+    """Tells the status view and the log of each problem once, and of its end."""
+
+    def __init__(self, post: Callable[[Event], None]) -> None:
+        self._post = post
+        self._open: dict[str, str] = {}
+
+    def set(self, subject: str, cause: str) -> None:
+        """An empty cause withdraws the problem."""
+        cause = cause[:_LONGEST_CAUSE]
+        if self._open.get(subject, "") == cause:
+            return
+        if cause:
+            self._open[subject] = cause
+            log.warning("%s: %r", subject, cause)
+        else:
+            del self._open[subject]
+            log.info("%s: the problem is over", subject)
+        self._post(ProblemSeen(subject, cause))
+
+    @contextmanager
+    def reading(self, subject: str) -> Iterator[None]:
+        """A FormatError ends the block and becomes the subject's problem. Success withdraws it."""
+        try:
+            yield
+        except FormatError as error:
+            self.set(subject, str(error))
+        else:
+            self.set(subject, "")

@@ -1,0 +1,228 @@
+"""Rules 19 to 34: whether the job recovers as its author means it to."""
+
+from clusterd.core.model.policy import SubHealth
+from clusterd.lint.findings import Complaints, Rules, error, shown, use_one_of, warning
+from clusterd.lint.subject import POLICY_ANNOTATIONS, POLICY_LABELS, Job, Role
+from clusterd.workloads.kinds.ascend_job import AscendJob
+from clusterd.workloads.kinds.deployment import Deployment
+from clusterd.workloads.kinds.volcano_job import VolcanoJob, action_in
+from clusterd.workloads.policy import STRATEGY_WORDS, strategy_words, whole_number
+from clusterd.workloads.templates import DEFAULT_GRACE_PERIOD
+from clusterd.workloads.variables import objection
+
+_VALUES = {
+    "fault-scheduling": ("grace", "force", "off", "external-grace", "external-force"),
+    "pod-rescheduling": ("on", "off"),
+    "process-recover-enable": ("on", "off", "pause"),
+    "subHealthyStrategy": tuple(SubHealth),
+}
+_SECTIONS = dict.fromkeys(POLICY_LABELS, "labels") | dict.fromkeys(
+    POLICY_ANNOTATIONS, "annotations"
+)
+_GRACE_PERIOD = "terminationGracePeriodSeconds"
+_TASKD_PORT = 9601
+
+
+def _known_values(job: Job) -> Complaints:
+    for key, values in _VALUES.items():
+        for field in job.everywhere(key):
+            if (value := field.rendered()) not in values:
+                cause = f"{key} is {shown(value)}, which leaves it off"
+                yield warning(field, cause, use_one_of(value, values))
+
+
+def _labels_agree(job: Job) -> Complaints:
+    for key in POLICY_LABELS if job.kind.is_mindclusters else ():
+        for field in job.everywhere(key)[1:]:
+            if field.rendered() != job.value(key):
+                joined = shown(f"{job.value(key)}|{field.rendered()}")
+                cause = f"Label {key} has two values, which the scheduler reads as {joined}"
+                yield error(field, cause, "Set it on the job only")
+
+
+def _misplaced(job: Job) -> Complaints:
+    deployment = job.kind is Deployment
+    home = "spec.template.metadata" if deployment else "metadata"
+    for key, due in _SECTIONS.items():
+        fix = f"Move it to the job's {home}.{due}"
+        for section in ("labels", "annotations"):
+            for config_map in job.bystanders:
+                if (field := config_map["metadata"][section][key]).present:
+                    yield warning(field, f"{key} has no effect on a ConfigMap", fix)
+            for metadata in job.metadatas if section != due else ():
+                if (field := metadata[section][key]).present:
+                    yield warning(field, f"{key} has no effect among the {section}", fix)
+        own = job.metadata[due][key]
+        if deployment and own.present and own.text() != _on_pods(job.roles[0], due, key):
+            yield warning(own, f"{key} does not reach the pods from a Deployment's metadata", fix)
+
+
+def _on_pods(role: Role, section: str, key: str) -> str | None:
+    field = role.metadata[section][key]
+    return field.text() if field.present else None
+
+
+def _retry_count(job: Job) -> Complaints:
+    for field in job.everywhere("fault-retry-times"):
+        count = whole_number(field.rendered())
+        if count is None or count < 0:
+            cause = f"fault-retry-times is {shown(field.rendered())}, so the job may be ignored"
+            yield error(field, cause, "Use a whole number from 0 to 100")
+        elif count > 100:
+            cause = f"fault-retry-times is {count}, more than MindCluster supports"
+            yield warning(field, cause, "Use at most 100")
+
+
+def _retries_need_never(job: Job) -> Complaints:
+    for role in job.roles if job.retries else ():
+        field, restart = job.restart_policy(role)
+        cause = f"With restartPolicy {restart[:20]}, a failed container of {role.name} restarts"
+        cause += " by itself, though fault-retry-times asks for rescheduling"
+        if job.kind is Deployment:
+            fix = "Remove fault-retry-times, or use an AscendJob"
+            yield warning(job.setting("fault-retry-times"), cause, fix)
+        elif restart != "Never" and job.kind.is_mindclusters:
+            yield error(field, cause, "Set restartPolicy: Never")
+
+
+def _needs_rescheduling(job: Job) -> Complaints:
+    asked = {
+        "fault-retry-times": job.retries > 0,
+        "pod-rescheduling": job.value("pod-rescheduling") == "on",
+        "recover-strategy": bool(job.value("recover-strategy")),
+        "subHealthyStrategy": job.value("subHealthyStrategy") in {*SubHealth} - {SubHealth.IGNORE},
+    }
+    for key, is_on in asked.items():
+        if is_on and not job.reschedules:
+            cause = f"{key} needs faulty pods to be deleted, and nothing deletes them"
+            yield warning(job.setting(key), cause, "Set label fault-scheduling to grace or force")
+
+
+def _volcano_on_failure(job: Job) -> Complaints:
+    for role in job.roles if job.kind is VolcanoJob and job.retries else ():
+        action = action_in(job.spec, role.field, "PodFailed")
+        if action.rendered() not in ("Ignore", "RestartTask"):
+            cause = "Volcano deals with a failed pod before fault-retry-times can"
+            yield warning(action, cause, "Use the policy {event: PodFailed, action: Ignore}")
+
+
+def _volcano_on_eviction(job: Job) -> Complaints:
+    if job.kind is VolcanoJob and job.value("pod-rescheduling") == "on":
+        for role in job.roles:
+            if (action := action_in(job.spec, role.field, "PodEvicted")).rendered() == "RestartJob":
+                cause = "Volcano restarts the whole job when pod-rescheduling deletes one pod"
+                yield warning(action, cause, "Remove the policy for PodEvicted")
+
+
+def _grace_period(job: Job) -> Complaints:
+    limit = job.grace_over_time
+    for role in job.roles if job.value("fault-scheduling") == "grace" else ():
+        field = role.pod[_GRACE_PERIOD]
+        seconds = field.integer() if field.present else DEFAULT_GRACE_PERIOD
+        if not 0 < (seconds or 0) < limit:
+            cause = f"{_GRACE_PERIOD} is {seconds}, so the last checkpoint may be cut off"
+            yield warning(field, cause, f"Keep it above 0 and below grace-over-time, {limit:g}")
+
+
+def _force_period(job: Job) -> Complaints:
+    for role in job.roles if job.value("fault-scheduling") == "force" else ():
+        if (seconds := (field := role.pod[_GRACE_PERIOD]).integer() or 0) > 0:
+            cause = f"{_GRACE_PERIOD} is {seconds}, but force deletes a pod at once"
+            yield warning(field, cause, "Remove it, or set fault-scheduling to grace")
+
+
+def _host_network(job: Job) -> Complaints:
+    if job.value("fault-scheduling") == "force" and job.value("pod-rescheduling") == "on":
+        for role in job.roles:
+            if (field := role.pod["hostNetwork"]).flag():
+                cause = "MindCluster does not support hostNetwork with force and pod-rescheduling"
+                yield warning(field, cause, "Set fault-scheduling to grace, or drop hostNetwork")
+
+
+def _budgets_agree(job: Job) -> Complaints:
+    if not job.retries:
+        return
+    name, limit = job.kind.limit_name, job.kind.restart_limit_in(job.spec) or 0
+    if 0 < limit != job.retries:
+        cause = (
+            f"fault-retry-times is {job.retries} and {name} is {limit},"
+            f" so rescheduling stops at {min(limit, job.retries)}"
+        )
+        yield warning(job.setting("fault-retry-times"), cause, "Make them equal")
+
+
+def _strategy_words(job: Job) -> Complaints:
+    for field in job.everywhere("recover-strategy"):
+        for word in strategy_words({"recover-strategy": field.rendered()}):
+            if word not in STRATEGY_WORDS:
+                cause = f"recover-strategy drops the unknown word {shown(word)}"
+                yield error(field, cause, use_one_of(word, STRATEGY_WORDS))
+        if any(char.isspace() for char in field.text()):
+            cause = "recover-strategy holds a space, and MindCluster drops the word beside it"
+            yield error(field, cause, "Separate the words by commas alone")
+
+
+def _strategy_supported(job: Job) -> Complaints:
+    strategy = job.setting("recover-strategy")
+    words = strategy_words({"recover-strategy": strategy.rendered()})
+    if job.value("process-recover-enable") == "on" and not words:
+        cause = "process-recover-enable is on, with no strategy to recover by"
+        yield warning(job.setting("process-recover-enable"), cause, "Add recover-strategy")
+    used = {"recover-strategy": strategy} if words else {}
+    if job.value("subHealthyStrategy") == SubHealth.HOT_SWITCH:
+        used["hotSwitch"] = job.setting("subHealthyStrategy")
+    for name, field in used.items():
+        if job.is_launched and name == "recover-strategy":
+            if not job.kind.strategy_turns_on and job.value("process-recover-enable") != "on":
+                cause = "recover-strategy alone does not turn recovery on in this kind of job"
+                yield warning(field, cause, 'Add the label process-recover-enable: "on"')
+        elif job.kind is not AscendJob or job.framework == "tensorflow":
+            cause = f"The operator prepares {name} only in a PyTorch or MindSpore AscendJob"
+            yield warning(field, cause, "Remove it, or make the job one")
+    if "elastic-training" in words and job.framework != "pytorch":
+        yield warning(strategy, "elastic-training works only with PyTorch", "Remove that word")
+
+
+def _timeouts(job: Job) -> Complaints:
+    for field in job.everywhere("wait-reschedule-timeout"):
+        if not 30 <= (whole_number(field.rendered()) or 0) <= 270:
+            cause = f"wait-reschedule-timeout is {shown(field.rendered())}, so 270 is used instead"
+            yield warning(field, cause, "Give seconds from 30 to 270")
+    name = "MINDIO_WAIT_MINDX_TIME"
+    for field in (entry["value"] for role in job.roles for entry in role.variables(name)):
+        if field.present and "$(" not in field.text() and (wrong := objection(name, field.text())):
+            cause = f"{name} is {shown(field.text())}, so its default is used instead"
+            yield warning(field, cause, f"It {wrong}")
+
+
+def _agents_can_connect(job: Job) -> Complaints:
+    for role in job.roles if job.value("recover-strategy") else ():
+        lacking = [] if role.variables("POD_IP") else ["POD_IP (from status.podIP)"]
+        imports = any(container["envFrom"].items for container in role.containers)
+        if not (imports or role.variables("TTP_PORT")):
+            lacking.append("TTP_PORT")
+        if all(port["containerPort"].integer() != _TASKD_PORT for port in role.ports()):
+            lacking.append(f"container port {_TASKD_PORT}")
+        if lacking and not role.is_launched:
+            cause = f"MindIO and TaskD cannot connect in {role.name}, as recover-strategy needs"
+            yield warning(role.pod["containers"], cause, f"Add {', '.join(lacking)}")
+
+
+RULES: Rules = {
+    19: _known_values,
+    20: _labels_agree,
+    21: _misplaced,
+    22: _retry_count,
+    23: _retries_need_never,
+    24: _needs_rescheduling,
+    25: _volcano_on_failure,
+    26: _volcano_on_eviction,
+    27: _grace_period,
+    28: _force_period,
+    29: _host_network,
+    30: _budgets_agree,
+    31: _strategy_words,
+    32: _strategy_supported,
+    33: _timeouts,
+    34: _agents_can_connect,
+}

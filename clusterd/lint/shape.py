@@ -1,0 +1,145 @@
+"""Rules 1 to 9: whether the job is accepted at all."""
+
+import yaml
+
+from clusterd.lint.findings import Complaints, Rules, error, shown, use_one_of, warning
+from clusterd.lint.subject import Job
+from clusterd.workloads.documents import Field
+from clusterd.workloads.kinds.ascend_job import AscendJob
+from clusterd.workloads.model import LEADERS, MAIN_CONTAINER
+from clusterd.workloads.templates import MAX_REPLICAS
+from clusterd.workloads.variables import LEADER_PORTS
+
+
+def _is_text(value: Field) -> bool:
+    # Kubernetes' YAML library also takes a bare `y` or `n` for a boolean.
+    bare = isinstance(value.node, yaml.ScalarNode) and not value.node.style
+    return value.is_string and not (bare and value.text() in ("y", "Y", "n", "N"))
+
+
+def _values_are_text(job: Job) -> Complaints:
+    for metadata in (*job.metadatas, *(one["metadata"] for one in job.bystanders)):
+        for section in ("labels", "annotations"):
+            for key, value in metadata[section].entries.items():
+                cause = f"The value of {section[:-1]} {shown(key)} is not a string to YAML"
+                if not isinstance(value.node, yaml.ScalarNode):
+                    value.reject_template()
+                    yield error(value, cause, "Quote it")
+                elif not _is_text(value):
+                    yield error(value, cause, f'Quote it: "{value.node.value[:60]}"')
+                elif section == "labels":
+                    value.rendered()  # raises for a placeholder
+
+
+def _framework(job: Job) -> Complaints:
+    label = job.metadata["labels"]["framework"]
+    if job.kind is AscendJob and (name := label.rendered()) not in LEADERS:
+        state = shown(name) if name else "missing"
+        cause = f"Label framework is {state}, so the operator fails the job"
+        yield error(label, cause, use_one_of(name, LEADERS))
+
+
+def _roles(job: Job) -> Complaints:
+    framework = job.metadata["labels"]["framework"].rendered()
+    if job.kind is not AscendJob or framework not in LEADERS:
+        return
+    leader = LEADERS[framework]
+    for role in job.roles:
+        if role.name.capitalize() not in (leader, "Worker"):
+            cause = f"A {framework} job has no role {shown(role.name)}"
+            yield error(role.field, cause, f"Use {leader} and Worker")
+        elif role.name.capitalize() == leader and role.replicas != 1:
+            cause = f"The leader, {leader}, has {role.replicas} replicas"
+            yield error(role.field["replicas"], cause, "Give it 1, and make the rest Workers")
+    needs_leader = framework != "mindspore" or job.total_chips > 1
+    if needs_leader and all(role.name.capitalize() != leader for role in job.roles):
+        cause = f"This {framework} job has no leader, so the operator fails it"
+        yield error(job.spec["replicaSpecs"], cause, f"Add the role {leader}, with one replica")
+
+
+def _replicas(job: Job) -> Complaints:
+    for role in job.roles:
+        cause = f"{role.name} has {role.replicas:,} replicas"
+        if role.replicas < 0:
+            yield error(role.field["replicas"], cause, "Use 0 or more")
+        elif role.replicas > MAX_REPLICAS and job.kind is AscendJob:
+            yield error(role.field["replicas"], cause, f"Use at most {MAX_REPLICAS:,}")
+
+
+def _containers(job: Job) -> Complaints:
+    if not job.roles:
+        yield error(job.spec, "The job describes no pods", "Add a role with a pod template")
+    for role in job.roles:
+        for container in (*role.containers, *role.pod["initContainers"].items):
+            if not container["image"].rendered():
+                cause = f"Container {shown(container['name'].rendered())} has no image"
+                yield error(container, cause, "Name one under `image`")
+        names = [container["name"].rendered() for container in role.containers]
+        if job.kind is AscendJob and MAIN_CONTAINER not in names:
+            cause = f"{role.name} has no container named {MAIN_CONTAINER}, as the operator demands"
+            yield error(role.pod["containers"], cause, "Give the training container that name")
+        elif not names:
+            yield error(role.pod["containers"], f"{role.name} has no container", "Add one")
+
+
+def _policies(job: Job) -> Complaints:
+    success = job.spec["successPolicy"]
+    if job.kind is AscendJob and success.rendered() not in ("", "AllWorkers"):
+        cause = f"There is no successPolicy {shown(success.rendered())}"
+        yield error(success, cause, "Use AllWorkers, or leave it out")
+    allowed = job.kind.restarts
+    for role in job.roles:
+        for field in (job.restart_policy(role)[0], role.pod["restartPolicy"]):
+            if (written := field.rendered()) and written not in allowed:
+                cause = f"This kind of job cannot have restartPolicy {shown(written)}"
+                yield error(field, cause, use_one_of(written, allowed))
+
+
+def _gang(job: Job) -> tuple[Field, int, int]:
+    """`minAvailable`, its value, and the number of pods."""
+    total = sum(max(role.replicas, 0) for role in job.roles)
+    field = job.kind.gang_in(job.spec)
+    return field, field.integer() or total, total
+
+
+def _gang_too_large(job: Job) -> Complaints:
+    field, least, total = _gang(job)
+    if least > total:
+        cause = f"minAvailable is {least} and the replicas add up to {total}, so no pod ever starts"
+        yield error(field, cause, f"Set it to {total}")
+
+
+def _gang_too_small(job: Job) -> Complaints:
+    field, least, total = _gang(job)
+    if least < total:
+        cause = (
+            f"minAvailable is {least} of {total} pods, so the job may start without the rest,"
+            " whose ranks are left out of the server's table"
+        )
+        yield warning(field, cause, f"Set it to {total}")
+
+
+def _leader_port(job: Job) -> Complaints:
+    allowed = LEADER_PORTS.get(job.framework, LEADER_PORTS["pytorch"])
+    least, most = max(allowed[0], 1), allowed[-1]
+    for role in job.roles if job.kind is AscendJob else ():
+        for port in role.ports():
+            number = port["containerPort"]
+            if port["name"].text() == "ascendjob-port" and not (
+                least <= (number.integer() or 0) <= most
+            ):
+                cause = f"The framework cannot use {number.rendered('0')} as its ascendjob-port"
+                yield error(number, cause, f"Use a port from {least} to {most}")
+
+
+RULES: Rules = {
+    1: _values_are_text,
+    2: _framework,
+    3: _roles,
+    4: _replicas,
+    5: _containers,
+    6: _policies,
+    7: _gang_too_large,
+    8: _gang_too_small,
+    9: _leader_port,
+}

@@ -1,0 +1,137 @@
+"""One connection to a cluster: its caches and its write queue, for all who need them."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from clusterd.engine.port import Port
+from clusterd.kubeclient.api import CONFIG_MAPS, NODES, POD_GROUPS, PODS, Api
+from clusterd.kubeclient.informer import Informer, Selection, T
+from clusterd.kubeclient.problems import Problems
+from clusterd.kubeclient.writer import Writer
+from clusterd.platforms.kubernetes.objects import (
+    CHIPS_IN_USE,
+    GROUP_NAME,
+    ConfigMap,
+    Node,
+    Pod,
+    PodGroup,
+)
+from clusterd.workloads.kinds import KINDS, JobObject
+
+MINDX_DL = "mindx-dl"
+CLUSTER_SYSTEM = "cluster-system"
+VOLCANO_SYSTEM = "volcano-system"
+
+# Each node and each report is rewritten every few minutes. News in them is seconds old anyway.
+_NODE_LAG, _REPORT_LAG = 1, 0.2
+_JOB_APIS = tuple(f"{kind.resource.group}/" for kind in KINDS if kind.is_mindclusters)
+_OWNERS = {(kind.resource.group, kind.resource.kind) for kind in KINDS}
+
+
+class Cluster:
+    def __init__(self, api: Api, engine: Port, write_rate: float) -> None:
+        self.api = api
+        self.writer = Writer(api, write_rate, engine.is_flooded)
+        self.problems = Problems(engine.post)
+        self._engine = engine
+        self._informers: list[Informer[Any]] = []
+
+        self.nodes = self.watch(Selection(NODES, may_lag=_NODE_LAG), Node)
+        self.pods = self.watch(Selection(PODS), Pod, keep=_may_concern_us)
+        self.groups = self.watch(Selection(POD_GROUPS), PodGroup)
+        self.reports = self.watch(
+            Selection(CONFIG_MAPS, labels="mx-consumer-cim=true", may_lag=_REPORT_LAG), ConfigMap
+        )
+
+        self.kinds = {
+            kind: self.watch(Selection(kind.resource, optional=not kind.is_mindclusters), kind)
+            for kind in KINDS
+        }
+
+        self.workloads: dict[str, JobObject] = {}  # by UID
+        for informer in self.kinds.values():
+            informer.listen(self._on_workload)
+        self._pods_by_job: dict[str, dict[str, Pod]] = {}
+        self._groups_by_job: dict[str, dict[str, PodGroup]] = {}
+        self.pods.listen(lambda old, new: _reindex(self._pods_by_job, old, new))
+        self.groups.listen(lambda old, new: _reindex(self._groups_by_job, old, new))
+
+    def watch(
+        self, selection: Selection, kind: type[T], keep: Callable[[T], bool] | None = None
+    ) -> Informer[T]:
+        """Adds an informer. Like its listeners, it must be in place before `run`."""
+        # Clients' reports are judged by the pods, so these must not lag behind agents.
+        room = partial(self._engine.room, first=True)
+        informer = Informer(self.api, selection, kind, self.problems, room, keep)
+        self._informers.append(informer)
+        return informer
+
+    def pods_of(self, job: str) -> dict[str, Pod]:
+        """By UID."""
+        return self._pods_by_job.get(job, {})
+
+    def group_of(self, job: str) -> PodGroup | None:
+        """The oldest, should a job have several."""
+        groups = self._groups_by_job.get(job, {}).values()
+        return min(groups, key=_age, default=None)
+
+    async def listed(self) -> None:
+        """Returns once the nodes, pods, PodGroups and reports have all been read."""
+        for informer in (self.nodes, self.pods, self.groups, self.reports):
+            await informer.listed.wait()
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.writer.run())
+                for informer in self._informers:
+                    if informer not in self.kinds.values():
+                        tasks.create_task(informer.run())
+                # An API server that is starting refuses everyone, just as a narrow role does.
+                await self.nodes.listed.wait()
+                for informer in self.kinds.values():
+                    tasks.create_task(informer.run())
+        finally:
+            await self.api.close()
+
+    def _on_workload(self, old: JobObject | None, new: JobObject | None) -> None:
+        if new:
+            self.workloads[new.metadata.uid] = new
+        elif old:
+            del self.workloads[old.metadata.uid]
+
+
+def _may_concern_us(pod: Pod) -> bool:
+    """Most of a large cluster's pods belong to DaemonSets, and would only fill the memory."""
+    owner = pod.metadata.controller
+    could_opt_in = owner is not None and (owner.api_version.split("/")[0], owner.kind) in _OWNERS
+    return could_opt_in or concerns_us(pod)
+
+
+def concerns_us(pod: Pod) -> bool:
+    """Even if it is of no job that has opted in."""
+    meta, owner = pod.metadata, pod.metadata.controller
+    return (
+        GROUP_NAME in meta.annotations
+        or CHIPS_IN_USE in meta.annotations
+        or "jobID" in meta.labels
+        or bool(pod.accelerator_limits)
+        or (owner is not None and owner.api_version.startswith(_JOB_APIS))
+    )
+
+
+def _age(group: PodGroup) -> tuple[str, str]:
+    return group.metadata.creation_timestamp or "", group.metadata.name
+
+
+def _reindex(
+    index: dict[str, dict[str, Any]], old: Pod | PodGroup | None, new: Pod | PodGroup | None
+) -> None:
+    if old and old.job and (new is None or new.job != old.job):
+        del index[old.job][old.metadata.uid]
+        if not index[old.job]:
+            del index[old.job]
+    if new and new.job:
+        index.setdefault(new.job, {})[new.metadata.uid] = new

@@ -1,0 +1,172 @@
+"""The isolation policy, and the ConfigMap where operators see and release isolated chips."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+
+from clusterd.core.model.effects import CaughtUp, Effect, NodeChanged, NodeForgotten
+from clusterd.core.model.events import Event, IsolationReleased, IsolationsAdopted, RepeatPolicySet
+from clusterd.core.model.nodes import DeviceIsolation, NodeView
+from clusterd.kubeclient.api import CONFIG_MAPS, ApiError
+from clusterd.kubeclient.informer import Selection
+from clusterd.kubeclient.queue import Priority
+from clusterd.mindcluster import device_info, isolations
+from clusterd.mindcluster.gojson import FormatError
+from clusterd.platforms.kubernetes.cluster import CLUSTER_SYSTEM, Cluster
+from clusterd.platforms.kubernetes.objects import ConfigMap
+
+_RECORD = "clusterd-manual-info-cm"
+_RECORD_KEY = f"{CLUSTER_SYSTEM}/{_RECORD}"
+_RECORD_PATH = CONFIG_MAPS.path(CLUSTER_SYSTEM, _RECORD)
+_CONFIG = "clusterd-config-cm"
+_POLICY_KEY = "manually_separate_policy.conf"
+# The time of the latest isolation that the record has shown. At a start it tells a chip that an
+# operator took out from one that we had yet to put in.
+_SHOWN_UNTIL = "clusterd/shown-until"
+_RETRY_WAIT = 30
+
+
+class PolicyWatch:
+    """Deleting the ConfigMap changes nothing: the last valid policy stays."""
+
+    def __init__(self, cluster: Cluster, post: Callable[[Event], None]) -> None:
+        self._problems, self._post = cluster.problems, post
+        self.config = cluster.watch(Selection(CONFIG_MAPS, CLUSTER_SYSTEM, name=_CONFIG), ConfigMap)
+
+    def on_config(self, _: ConfigMap | None, config: ConfigMap | None) -> None:
+        with self._problems.reading(f"ConfigMap {CLUSTER_SYSTEM}/{_CONFIG}"):
+            if config and _POLICY_KEY in config.data:
+                self._post(RepeatPolicySet(isolations.read_policy(config.data[_POLICY_KEY])))
+
+
+class IsolationRecord:
+    def __init__(self, cluster: Cluster, post: Callable[[Event], None]) -> None:
+        self._cluster, self._post = cluster, post
+        self.record = cluster.watch(Selection(CONFIG_MAPS, CLUSTER_SYSTEM, name=_RECORD), ConfigMap)
+        self._shown: dict[str, tuple[DeviceIsolation, ...]] = {}  # as last readable
+        self._unreadable: set[str] = set()
+        self._wanted: dict[str, tuple[DeviceIsolation, ...]] = {}
+        self._chip_types: dict[str, str] = {}
+        self._released: dict[str, set[DeviceIsolation]] = {}  # until the core has let them go
+        self._shown_until = -math.inf
+        self._caught_up = False
+
+    def take_over(self) -> None:
+        """Runs once `record` is listed, before the core says anything of nodes."""
+        found = self.record.objects.get(_RECORD_KEY)
+        self._read(found)
+        if found:
+            mark = found.metadata.annotations.get(_SHOWN_UNTIL, "")
+            self._shown_until = (
+                int(mark) / 1000 if mark.isdecimal() and len(mark) < 20 else math.inf
+            )
+        for node, shown in self._shown.items():
+            self._post(IsolationsAdopted(node, shown))
+        self.record.listen(self._on_record)
+
+    def on_effect(self, effect: Effect) -> None:
+        match effect:
+            case NodeChanged(node) if node.isolations or node.name in self._wanted:
+                self._on_node(node)
+            case NodeForgotten(name) if name in self._wanted:
+                self._forget(name)
+            case CaughtUp() if not self._caught_up:
+                self._caught_up = True
+                for name in self._wanted.keys() - self._unreadable:
+                    self._release_missing(name, self._shown_until)
+                self._write()
+
+    def _on_node(self, node: NodeView) -> None:
+        if not node.isolations:
+            self._forget(node.name)
+            return
+        before = self._wanted.get(node.name), self._chip_types.get(node.name)
+        self._wanted[node.name] = node.isolations
+        self._released.setdefault(node.name, set()).intersection_update(node.isolations)
+        if kind := device_info.chip_type(node):
+            self._chip_types[node.name] = kind
+        if before != (node.isolations, self._chip_types.get(node.name)):
+            self._write()
+
+    def _forget(self, node: str) -> None:
+        for memory in (self._wanted, self._released, self._chip_types):
+            memory.pop(node, None)
+        self._write()
+
+    def _on_record(self, _: ConfigMap | None, record: ConfigMap | None) -> None:
+        before = self._shown
+        self._read(record)
+        for node, shown in before.items():
+            for device in _devices(shown) - _devices(self._shown.get(node, ())):
+                self._release(node, device)
+        self._write()
+
+    def _release_missing(self, node: str, shown_until: float) -> None:
+        old = [one for one in self._wanted[node] if one.since <= shown_until + 0.001]
+        for device in _devices(tuple(old)) - _devices(self._shown.get(node, ())):
+            self._release(node, device)
+
+    def _release(self, node: str, device: str) -> None:
+        held = {one for one in self._wanted.get(node, ()) if one.device == device}
+        if held or not self._caught_up:  # else this is the echo of our own write
+            self._released.setdefault(node, set()).update(held)
+            self._post(IsolationReleased(node, device))
+
+    def _read(self, record: ConfigMap | None) -> None:
+        data, shown, causes = record.data if record else {}, {}, {}
+        for node, text in data.items():
+            try:
+                shown[node] = isolations.read_record(text, time.time())
+            except FormatError as error:
+                causes[node] = f"{error}; the node's isolations stay"
+                shown[node] = self._shown.get(node, ())
+        for node in self._unreadable | causes.keys():
+            self._cluster.problems.set(f"ConfigMap {_RECORD_KEY} {node}", causes.get(node, ""))
+        self._shown, self._unreadable = {n: s for n, s in shown.items() if s}, set(causes)
+
+    def _write(self) -> None:
+        if self._caught_up:
+            self._cluster.writer.submit(_RECORD_PATH, self._reconcile, Priority.HEALTH, self._done)
+
+    def _done(self, error: str) -> None:
+        self._cluster.problems.set(f"Writing ConfigMap {_RECORD_KEY}", error)
+        if error:
+            asyncio.get_running_loop().call_later(_RETRY_WAIT, self._write)
+
+    async def _reconcile(self) -> None:
+        """Each request holds only for the version that we have read, so no release is undone."""
+        api, found = self._cluster.api, self.record.objects.get(_RECORD_KEY)
+        present = found.data if found else {}
+        wanted = {
+            node: isolations.write_record(self._chip_types.get(node, "Ascend910"), kept)
+            for node, held in self._wanted.items()
+            if (kept := set(held) - self._released.get(node, set()))
+        }
+        # A typo stays for its author to mend.
+        wanted |= {node: present[node] for node in self._unreadable}
+        if wanted == present and (wanted or not found):
+            return
+        times = [one.since for node in wanted for one in self._wanted.get(node, ())]
+        notes = {"annotations": {_SHOWN_UNTIL: str(round(max(times, default=0) * 1000))}}
+        if found is None:
+            body = {"metadata": {"name": _RECORD, **notes}, "data": wanted}
+            await api.request("POST", CONFIG_MAPS.path(CLUSTER_SYSTEM), body)
+            return
+        version = {"resourceVersion": found.metadata.resource_version}
+        try:
+            if wanted:
+                data = dict.fromkeys(present) | wanted
+                await api.request(
+                    "PATCH", _RECORD_PATH, {"metadata": version | notes, "data": data}
+                )
+            else:
+                await api.request("DELETE", _RECORD_PATH, {"preconditions": version})
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:  # the watch will tell us, and we look again
+                raise
+
+
+def _devices(held: tuple[DeviceIsolation, ...]) -> set[str]:
+    return {one.device for one in held}

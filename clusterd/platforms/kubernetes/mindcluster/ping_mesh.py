@@ -1,0 +1,95 @@
+"""Writes `super-pod-<id>` for as long as `pingmesh-config` turns the ping mesh on."""
+
+import asyncio
+from collections import Counter
+
+from clusterd.kubeclient.api import CONFIG_MAPS
+from clusterd.kubeclient.informer import Selection
+from clusterd.mindcluster import ping_mesh
+from clusterd.mindcluster.ping_mesh import MeshNode, NodeEntry
+from clusterd.platforms.kubernetes.cluster import CLUSTER_SYSTEM, Cluster
+from clusterd.platforms.kubernetes.mindcluster.periodic import read_once, rounds
+from clusterd.platforms.kubernetes.objects import ConfigMap, Node
+
+_CONFIG = f"{CLUSTER_SYSTEM}/pingmesh-config"
+_PREFIX = "super-pod-"
+SPACING = 5.0
+
+
+class PingMeshWriter:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._active = False
+        self._super_pods: dict[str, dict[str, MeshNode]] = {}
+        self._entries: dict[str, NodeEntry] = {}  # the last good reading of each node
+        self._stale: set[str] = set()
+        self._changed = asyncio.Event()
+        cluster.reports.listen(self._config_changed)
+        cluster.nodes.listen(self._node_changed)
+
+    async def run(self) -> None:
+        selection = Selection(CONFIG_MAPS, CLUSTER_SYSTEM, labels="app=pingmesh")
+        for found in await read_once(self._cluster, selection):
+            if found.metadata.name.startswith(_PREFIX) and "superPodDevice" in found.data:
+                self._stale.add(found.metadata.name.removeprefix(_PREFIX))
+        await self._cluster.listed()
+        async for _ in rounds(self._changed, SPACING):
+            while self._active and self._stale:
+                self._write(self._stale.pop())
+                await asyncio.sleep(0)
+
+    def _config_changed(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
+        found = new or old
+        if found is None or found.metadata.key != _CONFIG:
+            return
+        cause = ""
+        try:
+            self._active = ping_mesh.is_active(new.data if new else {})
+        except ValueError as error:
+            cause = str(error)
+        self._cluster.problems.set(f"ConfigMap {_CONFIG}", cause)
+        self._changed.set()
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        before, after = (
+            ping_mesh.mesh_node(node.metadata.labels, node.metadata.annotations) if node else None
+            for node in (old, new)
+        )
+        if before == after:
+            return
+        if old and before:
+            del self._super_pods[before.super_pod][old.metadata.name]
+            self._stale.add(before.super_pod)
+            if after is None:
+                self._entries.pop(old.metadata.name, None)
+                self._cluster.problems.set(_subject(old.metadata.name), "")
+        if new and after:
+            self._super_pods.setdefault(after.super_pod, {})[new.metadata.name] = after
+            self._stale.add(after.super_pod)
+        self._changed.set()
+
+    def _write(self, super_pod: str) -> None:
+        writer, nodes = self._cluster.writer, self._super_pods.get(super_pod)
+        if not nodes:
+            self._super_pods.pop(super_pod, None)
+            writer.delete_config_map(CLUSTER_SYSTEM, _PREFIX + super_pod)
+            return
+        version = Counter(node.version for node in nodes.values()).most_common(1)[0][0]
+        for name, node in nodes.items():
+            cause = ""
+            try:
+                if node.version != version:
+                    self._entries.pop(name, None)
+                    raise ValueError(f"the other nodes of its super pod have serverType {version}")
+                self._entries[name] = ping_mesh.node_entry(name, node)
+            except ValueError as error:
+                cause = str(error)
+            self._cluster.problems.set(_subject(name), cause)
+        sample = next(node for node in nodes.values() if node.version == version)
+        entries = {name: self._entries[name] for name in nodes if name in self._entries}
+        data = {"superPodDevice": ping_mesh.write_super_pod(sample, entries)}
+        writer.put_config_map(CLUSTER_SYSTEM, _PREFIX + super_pod, data, labels={"app": "pingmesh"})
+
+
+def _subject(node: str) -> str:
+    return f"Node {node}, in the ping mesh"

@@ -1,0 +1,68 @@
+"""Keeps a job's profiling switches in `data-trace-<job>`, for the device plugin to hand on."""
+
+import asyncio
+from http import HTTPStatus
+
+import msgspec
+
+from clusterd.kubeclient.api import CONFIG_MAPS, ApiError
+from clusterd.kubeclient.objects import Owner
+from clusterd.mindcluster import gojson
+from clusterd.mindcluster.job_records import Status
+from clusterd.mindcluster.profiling import ProfiledJob, Switches, SwitchStoreError
+from clusterd.platforms.kubernetes.cluster import Cluster
+from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
+from clusterd.platforms.kubernetes.mindcluster.summaries import SummaryWriter
+from clusterd.platforms.kubernetes.objects import ConfigMap
+
+_PREFIX, _KEY = "data-trace-", "profilingSwitch"
+_MOST_REQUESTS = 4
+
+
+class SwitchMaps:
+    """A caller waits for the outcome, so its request skips the write queue and is not retried."""
+
+    def __init__(self, cluster: Cluster, book: JobBook, summaries: SummaryWriter) -> None:
+        self._cluster, self._book, self._summaries = cluster, book, summaries
+        self._turn = asyncio.Semaphore(_MOST_REQUESTS)
+        self.loaded = book.loaded
+
+    def find(self, namespace: str, name: str) -> ProfiledJob | None:
+        summary = self._summaries.holders.get((namespace, name))
+        if summary is None or summary.gone:
+            return None
+        pods = self._book.records[summary.job].members.values()
+        reads_file = bool(pods) and all(pod.reads_profiling for pod in pods)
+        return ProfiledJob(summary.job, summary.status is Status.RUNNING, reads_file)
+
+    async def save(self, job: str, switches: Switches) -> None:
+        record = self._book.records.get(job)
+        if record is None or record.group is None:
+            raise SwitchStoreError("the job is gone")
+        namespace, owner = record.group.namespace, record.group.owner
+        name = _PREFIX + owner.name
+        reference = Owner(owner.api_version, owner.kind, owner.name, owner.uid, controller=True)
+        patch = {
+            "metadata": {"labels": {"reset": "true"}, "ownerReferences": [reference]},
+            "data": {_KEY: gojson.encode(switches)},
+        }
+        try:
+            async with self._turn:
+                await self._cluster.writer.patch_or_create(namespace, name, patch)
+        except ApiError as error:
+            raise SwitchStoreError(f"cannot write ConfigMap {namespace}/{name}: {error}") from None
+
+    async def load(self, namespace: str, name: str) -> Switches | None:
+        subject = f"ConfigMap {namespace}/{_PREFIX}{name}"
+        try:
+            async with self._turn:
+                path = CONFIG_MAPS.path(namespace, _PREFIX + name)
+                body = await self._cluster.api.request("GET", path)
+            text = msgspec.json.decode(body, type=ConfigMap).data.get(_KEY)
+            return None if text is None else gojson.decode(text, Switches)
+        except ApiError as error:
+            missing = error.status == HTTPStatus.NOT_FOUND
+            cause = f"there is no {subject}" if missing else f"cannot read {subject}: {error}"
+            raise SwitchStoreError(cause) from None
+        except ValueError as error:
+            raise SwitchStoreError(f"cannot read {subject}: {error}") from None

@@ -1,0 +1,68 @@
+"""Writes `scheduling-exception-report`."""
+
+import asyncio
+
+from clusterd.kubeclient.api import CONFIG_MAPS
+from clusterd.kubeclient.informer import Selection
+from clusterd.kubeclient.queue import Priority
+from clusterd.mindcluster.scheduling import Entry, explain, write_report
+from clusterd.platforms.kubernetes.cluster import CLUSTER_SYSTEM, Cluster
+from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
+from clusterd.platforms.kubernetes.mindcluster.periodic import read_once, rounds
+from clusterd.platforms.kubernetes.mindcluster.workloads import Workloads
+
+_NAME = "scheduling-exception-report"
+
+
+class SchedulingWriter:
+    def __init__(
+        self, cluster: Cluster, book: JobBook, workloads: Workloads, period: float
+    ) -> None:
+        self._cluster, self._book, self._workloads = cluster, book, workloads
+        self._period = period
+        self._entries: dict[str, Entry] = {}
+        self._doubted: dict[str, tuple[str, str]] = {}  # new reasons that one round has seen
+        self._stale: set[str] = set()
+        self._changed = asyncio.Event()
+        self._stored: dict[str, str] | None = None  # None if unknown, or not there
+        self._stored_keys: set[str] = set()
+        book.on_touch.append(self._touch)
+        workloads.on_touch.append(self._touch)
+
+    async def run(self) -> None:
+        for found in await read_once(
+            self._cluster, Selection(CONFIG_MAPS, CLUSTER_SYSTEM, name=_NAME)
+        ):
+            self._stored, self._stored_keys = found.data, set(found.data)
+        await self._workloads.listed()
+        await self._book.loaded.wait()
+        async for _ in rounds(self._changed, self._period):
+            stale, self._stale = self._stale, set()
+            for job in stale:
+                self._look_at(job)
+            key = CONFIG_MAPS.path(CLUSTER_SYSTEM, _NAME)
+            self._cluster.writer.submit(key, self._write, Priority.BULK)
+
+    def _touch(self, job: str) -> None:
+        self._stale.add(job)
+        self._changed.set()
+
+    def _look_at(self, job: str) -> None:
+        entry = explain(self._book.records.get(job), self._workloads.by_id.get(job))
+        doubted, shown = self._doubted.pop(job, None), self._entries.get(job)
+        if entry is None:
+            self._entries.pop(job, None)
+        elif shown is None or entry.cause in (shown.cause, doubted):
+            self._entries[job] = entry
+        else:  # the scheduler's reasons flicker, so a new one must last for two rounds
+            self._doubted[job] = entry.cause
+            self._touch(job)
+
+    async def _write(self) -> None:
+        data = write_report(self._entries)
+        if data != self._stored:
+            self._stored = None
+            self._stored_keys |= data.keys()
+            patch = {"data": dict.fromkeys(self._stored_keys) | data}
+            await self._cluster.writer.patch_or_create(CLUSTER_SYSTEM, _NAME, patch)
+            self._stored, self._stored_keys = data, set(data)

@@ -1,0 +1,124 @@
+"""Gathers the parts of each inference service's global rank table."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from clusterd.mindcluster.service_tables import (
+    CONTROLLER,
+    COORDINATOR,
+    SERVER,
+    Instance,
+    merge,
+    read_instance,
+)
+from clusterd.platforms.kubernetes.cluster import Cluster
+from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
+from clusterd.platforms.kubernetes.objects import ConfigMap
+
+_NEVER = "9999"  # sorts after every timestamp
+
+
+class _Part(NamedTuple):
+    """One job of a service."""
+
+    service: str
+    role: str
+    namespace: str
+    created: str
+    addresses: list[tuple[str, str]]  # of its pods, unless it is a server
+
+
+class TableParts:
+    def __init__(self, cluster: Cluster, book: JobBook) -> None:
+        self.on_change: list[Callable[[str], None]] = []  # gets the service
+        self._cluster, self._book = cluster, book
+        self._parts: dict[str, _Part] = {}
+        self._jobs: dict[str, set[str]] = {}
+        self._inputs: dict[str, set[str]] = {}  # the keys of each service's ConfigMaps
+        self._instances: dict[str, Instance | None] = {}  # the last good reading of each key
+        cluster.reports.listen(self._input_changed)
+        book.on_touch.append(self._job_changed)
+
+    async def start(self) -> None:
+        await self._book.loaded.wait()
+        for service in self._jobs:
+            self._tell(service)
+
+    def table(self, service: str) -> str | None:
+        parts = [self._parts[job] for job in sorted(self._jobs.get(service, ()))]
+        # Any tenant can use the service's label, so it belongs to the namespace that had it first.
+        namespace = min(parts, key=lambda part: part.created).namespace if parts else ""
+        has_server = any((part.role, part.namespace) == (SERVER, namespace) for part in parts)
+        keys = sorted(k for k in self._inputs.get(service, ()) if k.startswith(f"{namespace}/"))
+        if not (has_server and self._book.loaded.is_set() and self._instances.keys() >= set(keys)):
+            return None
+        coordinators, controllers = (
+            [
+                address
+                for part in parts
+                if (part.role, part.namespace) == (role, namespace)
+                for address in part.addresses
+            ]
+            for role in (COORDINATOR, CONTROLLER)
+        )
+        instances = [instance for key in keys if (instance := self._instances[key])]
+        return merge(coordinators, controllers, instances)
+
+    def _job_changed(self, job: str) -> None:
+        before, part = self._parts.pop(job, None), self._part(job)
+        if part:
+            self._parts[job] = part
+        if part != before:
+            self._move(
+                self._jobs, job, before.service if before else "", part.service if part else ""
+            )
+
+    def _part(self, job: str) -> _Part | None:
+        record = self._book.records.get(job)
+        if record is None or record.group is None or record.is_gone:
+            return None
+        service, role = (record.group.labels.get(key, "") for key in ("jobID", "app"))
+        if not service or role not in (CONTROLLER, COORDINATOR, SERVER):
+            return None
+        pods = [] if role == SERVER else sorted(record.members.values(), key=lambda p: p.place.pod)
+        live = [(p.host_ip, p.pod_ip) for p in pods if p.phase not in ("Failed", "Succeeded")]
+        group = self._cluster.group_of(job)
+        created = (group and group.metadata.creation_timestamp) or _NEVER
+        return _Part(service, role, record.group.namespace, created, live)
+
+    def _input_changed(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
+        found, was, service = new or old, _service_of(old), _service_of(new)
+        if found is None or not (was or service):
+            return
+        key, cause = found.metadata.key, ""
+        if not service:
+            self._instances.pop(key, None)
+        else:
+            try:
+                text = found.data.get("hccl.json") or "{}"
+                self._instances[key] = read_instance(found.metadata.labels, text)
+            except ValueError as error:
+                cause = str(error)
+        self._cluster.problems.set(f"ConfigMap {key}", cause)
+        if not cause or was != service:
+            self._move(self._inputs, key, was, service)
+
+    def _move(self, index: dict[str, set[str]], item: str, was: str, service: str) -> None:
+        if was:
+            index[was].remove(item)
+            if not index[was]:
+                del index[was]
+        if service:
+            index.setdefault(service, set()).add(item)
+        for changed in {was, service} - {""}:
+            self._tell(changed)
+
+    def _tell(self, service: str) -> None:
+        for listener in self.on_change:
+            listener(service)
+
+
+def _service_of(found: ConfigMap | None) -> str:
+    if found and found.metadata.name.startswith("rings-config-"):
+        return found.metadata.labels.get("jobID", "")
+    return ""

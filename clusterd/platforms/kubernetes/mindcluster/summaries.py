@@ -1,0 +1,125 @@
+"""Writes `job-summary-<job>`, and clears away those of jobs that are gone."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from http import HTTPStatus
+
+import msgspec
+
+from clusterd.kubeclient.api import CONFIG_MAPS, ApiError
+from clusterd.kubeclient.informer import Selection
+from clusterd.kubeclient.queue import Priority
+from clusterd.mindcluster.job_summaries import (
+    LABEL,
+    NAME_PREFIX,
+    OPTIONAL_KEYS,
+    Past,
+    Summary,
+    farewell,
+    read_past,
+)
+from clusterd.platforms.kubernetes.cluster import Cluster
+from clusterd.platforms.kubernetes.mindcluster import jobs
+from clusterd.platforms.kubernetes.mindcluster.periodic import read_once
+
+Name = tuple[str, str]  # a namespace, and the name of a job or of a ConfigMap
+
+
+class SummaryWriter:
+    """Jobs of one name follow one another, so the newest one holds the name and its ConfigMaps."""
+
+    def __init__(self, cluster: Cluster, book: jobs.JobBook) -> None:
+        self.holders: dict[Name, Summary] = {}
+        self._cluster, self._book = cluster, book
+        self._names: dict[str, Name] = {}  # by job
+        self._stored: dict[Name, dict[str, bytes]] = {}  # for a job's name, each part's digest
+        book.listeners.append(self)
+
+    async def start(self) -> None:
+        """Loads the book, with what the summaries remember from before a restart."""
+        past: dict[tuple[str, str], Past] = {}
+        heads: dict[Name, dict[str, str]] = {}
+        for found in await read_once(self._cluster, Selection(CONFIG_MAPS, labels=f"{LABEL}=true")):
+            meta, data = found.metadata, found.data
+            name = meta.namespace, data.get("job_name", "")
+            if name[1] and meta.name.startswith(NAME_PREFIX + name[1]):
+                self._stored.setdefault(name, {})[meta.name] = _digest(data)
+                heads[name] = {key: text for key, text in data.items() if key != "hccl.json"}
+                with suppress(ValueError):
+                    past[meta.namespace, data.get("job_id", "")] = read_past(data)
+        await self._book.load(past)
+        for name in heads.keys() - self.holders.keys():
+            self._submit(name, farewell(heads[name], time.time()))
+            asyncio.get_running_loop().call_later(jobs.GONE_FOR, self._submit, name)
+
+    def summarised(self, summary: Summary) -> None:
+        name = summary.namespace, summary.name
+        holder = self.holders.get(name, summary)
+        is_newer = summary.job not in self._names and summary.first_seen >= holder.first_seen
+        self._names[summary.job] = name
+        if holder.job == summary.job or is_newer or (holder.gone and not summary.gone):
+            self.holders[name] = summary
+            self._submit(name)
+
+    def forgotten(self, job: str) -> None:
+        name = self._names.pop(job)
+        if name in self.holders and self.holders[name].job == job:
+            del self.holders[name]
+            self._submit(name)
+
+    def caught_up(self) -> None:
+        pass
+
+    def _submit(self, name: Name, last_words: Mapping[str, str] | None = None) -> None:
+        key = CONFIG_MAPS.path(name[0], NAME_PREFIX + name[1])
+        self._cluster.writer.submit(key, partial(self._write, name, last_words), Priority.BULK)
+
+    async def _write(self, name: Name, last_words: Mapping[str, str] | None) -> None:
+        namespace, summary = name[0], self.holders.get(name)
+        stored = self._stored.setdefault(name, {})
+        if summary is None and last_words:
+            for part in stored:
+                stored[part] = b""
+                await self._if_there("PATCH", namespace, part, {"data": last_words})
+            return
+        is_large = summary and summary.table and summary.table.is_large
+        parts = await asyncio.to_thread(_parts, summary) if is_large else _parts(summary)
+        for part in stored.keys() - parts.keys():
+            # A job called `llm-1` has the same ConfigMap as part 1 of the job `llm`.
+            other = namespace, part.removeprefix(NAME_PREFIX)
+            if other not in self.holders:
+                await self._if_there("DELETE", namespace, part)
+            del stored[part]
+        if summary is None:
+            del self._stored[name]
+            return
+        # Last part first: a reader that starts at part 0 then finds all the others.
+        for part, (data, digest) in reversed(parts.items()):
+            if stored.get(part) != digest:
+                stored[part] = b""  # unknown, should the request fail
+                patch = {
+                    "metadata": {"labels": summary.labels()},
+                    "data": dict.fromkeys(OPTIONAL_KEYS) | data,
+                }
+                await self._cluster.writer.patch_or_create(namespace, part, patch)
+                stored[part] = digest
+
+    async def _if_there(self, method: str, namespace: str, name: str, body: object = None) -> None:
+        try:
+            await self._cluster.api.request(method, CONFIG_MAPS.path(namespace, name), body)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+
+
+def _parts(summary: Summary | None) -> dict[str, tuple[dict[str, str], bytes]]:
+    parts = summary.config_maps() if summary else {}
+    return {name: (data, _digest(data)) for name, data in parts.items()}
+
+
+def _digest(data: Mapping[str, str]) -> bytes:
+    return hashlib.sha256(msgspec.json.encode(data, order="sorted")).digest()

@@ -1,0 +1,190 @@
+"""The fields of Kubernetes objects that we read. The decoder skips the rest, which is most."""
+
+import re
+
+from msgspec import field
+
+from clusterd.bounds import clean_name
+from clusterd.kubeclient.objects import Condition, Object, Slim
+from clusterd.workloads.kinds import KINDS
+
+GROUP_NAME = "scheduling.k8s.io/group-name"
+CHIPS_IN_USE = "huawei.com/AscendReal"
+UID_LABELS = tuple(kind.uid_label for kind in KINDS if kind.uid_label)
+
+_OTHER_ACCELERATORS = re.compile(
+    r"nvidia\.com/(gpu|gpu\.shared|mig-.+)|amd\.com/gpu|google\.com/tpu|habana\.ai/gaudi"
+    r"|aws\.amazon\.com/neuron|gpu\.intel\.com/(i915|xe)"
+)
+_WANTED_VARIABLES = frozenset({"MASTER_ADDR", "MINDIO_WAIT_MINDX_TIME"})
+_WANTED_MOUNTS = frozenset({"/user/cluster-info/datatrace-config"})
+
+
+class ConfigMap(Object):
+    data: dict[str, str] = {}
+
+
+class Address(Slim):
+    type: str = ""
+    address: str = ""
+
+
+class NodeInfo(Slim):
+    system_uuid: str = field(default="", name="systemUUID")
+
+
+class NodeStatus(Slim):
+    conditions: tuple[Condition, ...] = ()
+    addresses: tuple[Address, ...] = ()
+    node_info: NodeInfo = field(default_factory=NodeInfo)
+
+    def __post_init__(self) -> None:
+        self.conditions = tuple(c for c in self.conditions if c.type == "Ready")
+
+
+class NodeSpec(Slim):
+    taints: tuple[dict[str, str | None], ...] = ()  # whole, as they are written back
+
+
+class Node(Object):
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+    @property
+    def ready(self) -> bool:
+        return any(condition.status == "True" for condition in self.status.conditions)
+
+    @property
+    def address(self) -> str:
+        internal = (a.address for a in self.status.addresses if a.type == "InternalIP")
+        return clean_name(next(internal, ""))
+
+
+class Variable(Slim):
+    name: str = ""
+    value: str = ""
+
+
+class Mount(Slim):
+    mount_path: str = ""
+
+
+class Resources(Slim):
+    limits: dict[str, str] = {}
+
+
+class Container(Slim):
+    name: str = ""
+    env: tuple[Variable, ...] = ()
+    volume_mounts: tuple[Mount, ...] = ()
+    resources: Resources = field(default_factory=Resources)
+
+    def __post_init__(self) -> None:
+        self.env = tuple(v for v in self.env if v.name in _WANTED_VARIABLES)
+        self.volume_mounts = tuple(m for m in self.volume_mounts if m.mount_path in _WANTED_MOUNTS)
+
+
+class PodSpec(Slim):
+    node_name: str = ""
+    scheduler_name: str = ""
+    containers: tuple[Container, ...] = ()
+
+
+class Termination(Slim):
+    exit_code: int = 0
+    reason: str = ""
+    message: str = ""
+
+
+class Waiting(Slim):
+    reason: str = ""
+
+
+class ContainerState(Slim):
+    waiting: Waiting | None = None
+    terminated: Termination | None = None
+
+
+class ContainerStatus(Slim):
+    name: str = ""
+    container_id: str = field(default="", name="containerID")
+    restart_count: int = 0
+    state: ContainerState = field(default_factory=ContainerState)
+    last_state: ContainerState = field(default_factory=ContainerState)
+
+
+class PodIp(Slim):
+    ip: str = ""
+
+
+class PodStatus(Slim):
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    host_ip: str = field(default="", name="hostIP")
+    pod_ip: str = field(default="", name="podIP")
+    pod_ips: tuple[PodIp, ...] = field(default=(), name="podIPs")
+    container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object):
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+    @property
+    def job(self) -> str:
+        """The id of its job. Volcano makes a bare pod the owner of its own PodGroup."""
+        if owner := self.metadata.controller:
+            for label in UID_LABELS:
+                if (uid := self.metadata.labels.get(label)) and not self.is_volcanos_ascend_pod:
+                    return uid
+            return owner.uid
+        return self.metadata.uid if GROUP_NAME in self.metadata.annotations else ""
+
+    @property
+    def device_limits(self) -> list[tuple[str, str]]:
+        """(resource, quantity), for each container that asks for Ascend devices."""
+        return [limit for limit in self._limits if "huawei.com/" in limit[0]]
+
+    @property
+    def accelerator_limits(self) -> list[tuple[str, str]]:
+        """Those, or else the like for another vendor's."""
+        others = (limit for limit in self._limits if _OTHER_ACCELERATORS.fullmatch(limit[0]))
+        return self.device_limits or list(others)
+
+    @property
+    def is_volcanos_ascend_pod(self) -> bool:
+        """MindCluster ranks such a pod within its PodGroup, and names its chips."""
+        return GROUP_NAME in self.metadata.annotations and bool(self.device_limits)
+
+    @property
+    def _limits(self) -> list[tuple[str, str]]:
+        return [
+            (resource, quantity)
+            for container in self.spec.containers
+            for resource, quantity in container.resources.limits.items()
+            if quantity != "0"
+        ]
+
+    def variable(self, name: str) -> str:
+        return next((v.value for c in self.spec.containers for v in c.env if v.name == name), "")
+
+
+class PodGroupSpec(Slim):
+    min_member: int = 0
+    min_resources: dict[str, str | float] = {}
+
+
+class PodGroupStatus(Slim):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+
+
+class PodGroup(Object):
+    spec: PodGroupSpec = field(default_factory=PodGroupSpec)
+    status: PodGroupStatus = field(default_factory=PodGroupStatus)
+
+    @property
+    def job(self) -> str:
+        owner = self.metadata.controller
+        return owner.uid if owner else ""

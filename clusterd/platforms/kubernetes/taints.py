@@ -1,0 +1,143 @@
+"""Keeps our taint on exactly the nodes that the core has closed."""
+
+from collections.abc import Iterable
+from functools import partial
+from http import HTTPStatus
+
+import msgspec
+
+from clusterd.core.model.effects import Effect, NodeChanged, NodeForgotten, PauseChanged
+from clusterd.kubeclient.api import NODES, ApiError
+from clusterd.kubeclient.queue import Done, Priority
+from clusterd.platforms.kubernetes.cluster import Cluster
+from clusterd.platforms.kubernetes.events import record_event
+from clusterd.platforms.kubernetes.objects import Node
+
+TAINT = {"key": "clusterd/unhealthy", "effect": "NoSchedule"}
+
+
+def _is_ours(taint: dict[str, str | None]) -> bool:
+    return TAINT.items() <= taint.items()
+
+
+def _is_tainted(node: Node) -> bool:
+    return any(map(_is_ours, node.spec.taints))
+
+
+class Taints:
+    """Make it before the cluster runs. A node that the core has not judged is left as it is."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._closed: dict[str, str] = {}  # why, or empty for an open node
+        self._held: set[str] = set()  # by an operator
+        self._paused = False
+        self._answers: dict[str, Done] = {}  # of the nodes whose write is under way
+        cluster.nodes.listen(self._on_node)
+
+    def on_effect(self, effect: Effect) -> None:
+        if isinstance(effect, NodeChanged):
+            name, reason = effect.node.name, effect.node.closed
+            turned = bool(reason) != bool(self._closed.get(name))
+            self._closed[name] = reason
+            (self._held.add if effect.node.holds else self._held.discard)(name)
+            if turned if name in self._answers else self._differs(name):
+                self._submit(name)
+        elif isinstance(effect, NodeForgotten):
+            self._closed.pop(effect.name, None)
+            self._held.discard(effect.name)
+            self._cluster.problems.set(_subject(effect.name), "")
+        elif isinstance(effect, PauseChanged):
+            self._paused = effect.paused
+            for name, reason in self._closed.items():
+                if reason and self._differs(name):
+                    self._submit(name)
+
+    def after(self, nodes: Iterable[str], then: Done) -> None:
+        """Calls `then` once those of the nodes that are closed have their taint, or cannot."""
+        closed = filter(self._closed.get, nodes)
+        due = {name for name in closed if name in self._answers or self._differs(name)}
+        errors: list[str] = []
+
+        def landed(name: str, error: str) -> None:
+            due.remove(name)
+            if error:
+                errors.append(f"node {name} cannot be tainted: {error}")
+            if not due:
+                then(errors[0] if errors else "")
+
+        if not due:
+            then("")
+        for name in list(due):
+            self._submit(name, partial(landed, name))
+
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        if new and self._differs(new.metadata.name):
+            self._submit(new.metadata.name)
+
+    def _differs(self, name: str) -> bool:
+        node = self._cluster.nodes.objects.get(name)
+        return node is not None and self._needs_write(node)
+
+    def _needs_write(self, node: Node) -> bool:
+        """No taint is added in a pause, even if it was decided on before, but for an operator's."""
+        name = node.metadata.name
+        reason = self._closed.get(name)
+        if reason is None or (reason and self._paused and name not in self._held):
+            return False
+        return _is_tainted(node) != bool(reason)
+
+    def _submit(self, name: str, done: Done | None = None) -> None:
+        writer, action = self._cluster.writer, partial(self._write, name)
+        answer = self._answers.setdefault(name, partial(self._answered, name))
+        for waiter in filter(None, (answer, done)):
+            writer.submit(_key(name), action, Priority.EVICTION, waiter)
+
+    def _answered(self, name: str, error: str) -> None:
+        if not self._cluster.writer.holds(_key(name)):
+            self._answers.pop(name, None)
+        self._cluster.problems.set(_subject(name), error if name in self._closed else "")
+
+    async def _write(self, name: str) -> None:
+        cached = self._cluster.nodes.objects.get(name)
+        try:
+            # The cache may be behind, even behind our own last write.
+            if cached and not await self._patch(cached):
+                body = await self._cluster.api.request("GET", NODES.path(name=name))
+                await self._patch(msgspec.json.decode(body, type=Node), may_be_stale=False)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+
+    async def _patch(self, node: Node, may_be_stale: bool = True) -> bool:
+        """Whether it has written. The list is replaced whole, so the version guards the others."""
+        if not self._needs_write(node):
+            return False
+        name = node.metadata.name
+        reason = self._closed[name]
+        taints = [taint for taint in node.spec.taints if not _is_ours(taint)]
+        patch = {
+            "metadata": {"resourceVersion": node.metadata.resource_version},
+            "spec": {"taints": [*taints, TAINT] if reason else taints},
+        }
+        try:
+            await self._cluster.api.request("PATCH", NODES.path(name=name), patch)
+        except ApiError as error:
+            if may_be_stale and error.status == HTTPStatus.CONFLICT:
+                return False
+            raise
+        about = {"kind": "Node", "name": name, "uid": name}  # as the kubelet refers to its node
+        if reason:
+            record_event(self._cluster, about, "Isolated", f"It gets no new pods: {reason}")
+        else:
+            message = "Nothing keeps it out of service any more."
+            record_event(self._cluster, about, "Released", message, warning=False)
+        return True
+
+
+def _key(name: str) -> str:
+    return f"{NODES.path(name=name)}#taint"
+
+
+def _subject(name: str) -> str:
+    return f"Node {name} taint"

@@ -1,0 +1,121 @@
+"""`clusterd demo`: runs the example job, breaks it twice, and tells what happens."""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from clusterd.core.model.incidents import Entry, Incident, Outcome
+from clusterd.platforms.local.cluster import Cluster, Options, local_cluster
+from clusterd.platforms.local.daemons import RunError
+from clusterd.platforms.local.running import Interruption, Narrator, print_json
+from clusterd.platforms.local.showcase import STAGE_WAIT, Showcase, write_xid
+from clusterd.platforms.local.summary import summary, verdict
+from clusterd.workloads.model import Workload
+
+_STEPS_BETWEEN = 10
+
+
+async def run_demo(workload: Workload, once: bool, as_json: bool) -> int:
+    """Returns the exit status. Raises `RunError`."""
+    output = 2 if as_json else 1
+    narrator = Narrator(output)
+    interruption = Interruption()
+    status = None
+
+    def journal(entry: Entry) -> None:
+        if entry.incident is not None:
+            narrator.say(f"  {entry.kind}: {entry.text}")
+
+    narrator.say("no wait is shortened: these are the timings of the default settings")
+    with tempfile.TemporaryDirectory(prefix="clusterd-demo-") as work, interruption.allowed():
+        options = Options(
+            command=[sys.executable, "-P", *workload.roles[0].containers[0].args],
+            variables={"EXAMPLE_FOLDER": work, "EXAMPLE_STEPS": str(10**9)},
+            real_devices=False,
+            stdout=output,
+        )
+        async with local_cluster(workload, options, narrator.say, journal) as cluster:
+            await cluster.start()
+            status = 0 if await _Story(cluster, Path(work), narrator).play() else 1
+            if as_json:
+                print_json(summary(cluster))
+            if not once:
+                await Showcase(cluster, narrator).play()
+                narrator.write(f"\nStill serving at {cluster.url} (Ctrl-C stops it)")
+                await cluster.until(lambda: False)
+    return 128 + interruption.signal if status is None else status
+
+
+class _Story:
+    def __init__(self, cluster: Cluster, work: Path, narrator: Narrator) -> None:
+        self._cluster = cluster
+        self._work = work
+        self._narrator = narrator
+        self._victim = cluster.workload.replicas[-1]
+
+    async def play(self) -> bool:
+        await self._train()
+        crash = await self._break("1. A process crashes", self._kill_process)
+        await self._train()
+        device = await self._break("2. A GPU falls off the bus", self._lose_device)
+        await self._train()
+        self._narrator.write("\n3. The job is told to finish")
+        (self._work / "finish").touch()
+        await self._cluster.within(STAGE_WAIT, lambda: self._cluster.ending, "the job to end")
+        self._narrator.say(verdict(self._cluster))
+        recovered = crash.outcome is device.outcome is Outcome.RECOVERED
+        return recovered and bool(self._cluster.ending and self._cluster.ending.succeeded)
+
+    async def _break(self, title: str, harm: Callable[[], None]) -> Incident:
+        incidents = self._cluster.incidents
+        earlier = set(incidents)
+
+        def closed() -> list[Incident]:
+            return [one for key, one in incidents.items() if key not in earlier and one.closed]
+
+        self._narrator.write(f"\n{title}")
+        began = time.time()
+        harm()
+        await self._cluster.within(STAGE_WAIT, closed, "the recovery")
+        incident = closed()[0]
+        decided, ended = (incident.decided or began) - began, (incident.closed or began) - began
+        self._narrator.say(
+            f"=> {incident.action}: first decision {decided:.2f} s after the fault, "
+            f"{incident.outcome} after {ended:.2f} s"
+        )
+        return incident
+
+    def _kill_process(self) -> None:
+        rank, pid = max(enumerate(self._progress()[1]))
+        if os.getpgid(pid) not in self._cluster.controller.pods[self._victim.name].groups:
+            raise RunError(f"process {pid} is not one of {self._victim.name}")
+        self._narrator.say(f"sending SIGKILL to rank {rank} (process {pid}) in {self._victim.name}")
+        os.kill(pid, signal.SIGKILL)
+
+    def _lose_device(self) -> None:
+        pod = self._cluster.controller.pods[self._victim.name].state
+        text = "79, GPU has fallen off the bus."
+        write_xid(self._cluster, self._narrator, pod.node, pod.devices[0], text)
+
+    async def _train(self) -> None:
+        """Lets the job take a few steps. They show only in its own file, so this polls."""
+        goal = self._progress()[0] + _STEPS_BETWEEN
+        deadline = time.monotonic() + STAGE_WAIT
+        while self._progress()[0] < goal:
+            if self._cluster.ending or time.monotonic() > deadline:
+                raise RunError(f"the example job did not reach step {goal}")
+            await asyncio.sleep(0.05)
+
+    def _progress(self) -> tuple[int, list[int]]:
+        """The step, and each rank's process."""
+        try:
+            progress = json.loads((self._work / "progress.json").read_text())
+        except FileNotFoundError:
+            return 0, []
+        return progress["step"], progress["processes"]

@@ -1,0 +1,135 @@
+"""Works out the command, folder and environment of each container."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from clusterd.access.credentials import without_credentials
+from clusterd.platforms.local.containers import Launch
+from clusterd.platforms.local.network import GRPC_PORT, Network
+from clusterd.platforms.local.nodes import LocalNode
+from clusterd.workloads.documents import ManifestError
+from clusterd.workloads.environment import (
+    Placement,
+    container_variables,
+    expand,
+    operator_variables,
+)
+from clusterd.workloads.kinds.ascend_job import AscendJob
+from clusterd.workloads.model import Container, Replica, Workload
+from clusterd.workloads.policy import whole_number
+
+MAX_PODS = 64  # each has an agent, which is a Python process
+MAX_CHIPS = 64
+
+
+def check_runnable(workload: Workload, command: Sequence[str]) -> None:
+    """Raises `ManifestError` for what would only fail again and again."""
+    if workload.size > MAX_PODS:
+        raise ManifestError(f"asks for {workload.size:,} pods; one machine runs up to {MAX_PODS}")
+    if workload.chips_per_pod > MAX_CHIPS:
+        raise ManifestError(f"asks for more than {MAX_CHIPS} devices in a pod")
+    if len({role.resource for role in workload.roles if role.chips}) > 1:
+        raise ManifestError("its roles ask for different kinds of device; use one kind")
+    if command:
+        return
+    for container in (one for role in workload.roles for one in role.containers):
+        if not container.command:
+            problem = "has no `command`, and images are not run"
+        elif not _may_exist(container):
+            problem = f"runs {container.command[0]}, which this machine lacks"
+        else:
+            continue
+        advice = "give a command after `--`"
+        raise ManifestError(f"container {container.name} {problem}; {advice}", container.line)
+
+
+def _may_exist(container: Container) -> bool:
+    program = container.command[0]
+    if "$(" in program or any(one.name == "PATH" for one in container.variables):
+        return True
+    return bool(shutil.which(_folder(container) / program if "/" in program else program))
+
+
+def _folder(container: Container) -> Path:
+    folder = Path(container.working_dir).absolute()
+    return folder if os.access(folder, os.X_OK) else Path.cwd()
+
+
+@dataclass(frozen=True)
+class Launcher:
+    workload: Workload
+    network: Network
+    nodes: Mapping[str, LocalNode]
+    command: Sequence[str]  # in place of the containers' own
+    variables: Mapping[str, str]  # beyond this process's own
+    stdout: int
+    rank_table: Path
+    job_uid: str = field(default_factory=lambda: str(uuid.uuid4()))
+
+    def launches(
+        self, replica: Replica, pod_uid: str, node: str, devices: tuple[str, ...]
+    ) -> list[Launch]:
+        network, workload = self.network, self.workload
+        place = Placement(
+            job_uid=self.job_uid,
+            pod_uid=pod_uid,
+            pod_ip=network.pod_address(workload.replicas.index(replica)),
+            node=node,
+            node_ip=self.nodes[node].address,
+            devices=devices,
+            leader_ip=network.pod_address(0),
+            leader_port=network.leader_port,
+            server_ip=network.server,
+        )
+        inherited = without_credentials(os.environ)
+        defaults = {"PYTHONUNBUFFERED": "1", **inherited, **self._defaults(replica, place)}
+        launches = []
+        for container in replica.role.containers:
+            own = container_variables(workload, replica, container, place)
+            words = [expand(word, own) for word in container.command + container.args]
+            variables = defaults | own | self._facts(replica, place)
+            several = len(replica.role.containers) > 1
+            launches.append(
+                Launch(
+                    argv=list(self.command) or words,
+                    variables=variables,
+                    folder=str(Path.cwd() if self.command else _folder(container)),
+                    label=f"{replica.name}/{container.name}" if several else replica.name,
+                    stdout=self.stdout,
+                )
+            )
+        return launches
+
+    def client_patience(self, replica: Replica) -> float | None:
+        values = (
+            whole_number(variable.value)
+            for container in replica.role.containers
+            for variable in container.variables
+            if variable.name == "MINDIO_WAIT_MINDX_TIME"
+        )
+        return next(values, None)
+
+    def _defaults(self, replica: Replica, place: Placement) -> dict[str, str]:
+        """On a cluster, start scripts work out for the other kinds what the operator would set."""
+        found = {"HOSTNAME": replica.name, "MINDX_TASK_ID": place.job_uid, **self.variables}
+        if self.workload.kind is not AscendJob or len(replica.role.containers) == 1:
+            found |= operator_variables(self.workload, replica, place)
+        return found
+
+    def _facts(self, replica: Replica, place: Placement) -> dict[str, str]:
+        """What no manifest may override, since it is about this machine."""
+        found = {"MINDX_SERVER_IP": place.server_ip}
+        if self.network.grpc_port != GRPC_PORT or "CLUSTERD_GRPC_PORT" in os.environ:
+            found["CLUSTERD_GRPC_PORT"] = str(self.network.grpc_port)
+        if self.workload.chips_per_pod:
+            found["RANK_TABLE_FILE"] = str(self.rank_table)
+        real = "" if self.nodes[place.node].virtual else ",".join(place.devices)
+        if replica.role.resource == "nvidia.com/gpu":
+            found |= {"CUDA_VISIBLE_DEVICES": real, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        elif replica.role.resource.startswith("huawei.com/") and real:
+            found["ASCEND_RT_VISIBLE_DEVICES"] = real
+        return found

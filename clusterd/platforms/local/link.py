@@ -1,0 +1,111 @@
+"""The private link between `clusterd run` and its server: a socket pair that has no address.
+
+Each frame is a batch, so the deletions of one decision are obeyed together.
+"""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator
+from typing import TypeVar
+
+import msgspec
+
+from clusterd.core.model import effects, events
+from clusterd.diagnosis.live import Diagnoser
+from clusterd.engine.port import Port
+from clusterd.platforms.local.pod_logs import ContainerFailed
+
+_SIZE_BYTES = 4
+_MAX_BACKLOG = 64 * 1024 * 1024
+
+Message = TypeVar("Message")
+Order = effects.DeletePod | effects.EndJob
+
+
+class Obeyed(events.Event, frozen=True):
+    """`Written`, with a type that can be decoded."""
+
+    order: Order
+
+
+Upward = (
+    events.NodeSeen
+    | events.JobSeen
+    | events.JobGone
+    | events.PodSeen
+    | events.PodGone
+    | events.Synced
+    | Obeyed
+    | ContainerFailed
+)
+Downward = (
+    Order
+    | effects.NodeChanged
+    | effects.JobChanged
+    | effects.CaughtUp
+    | effects.IncidentChanged
+    | effects.Journaled
+)
+
+
+class Link:
+    def __init__(self, end: socket.socket) -> None:
+        self._end = end
+        self._writer: asyncio.StreamWriter | None = None
+        self._batch: list[object] = []
+
+    def send(self, message: object) -> None:
+        """What is sent in one turn of the loop, or before `batches` runs, arrives as one batch."""
+        if not self._batch:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._batch.append(message)
+
+    async def batches(
+        self, decoder: msgspec.msgpack.Decoder[list[Message]]
+    ) -> AsyncIterator[list[Message]]:
+        """Ends when the other side closes the link."""
+        reader, self._writer = await asyncio.open_unix_connection(sock=self._end)
+        self._flush()
+        try:
+            with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
+                while True:
+                    size = int.from_bytes(await reader.readexactly(_SIZE_BYTES))
+                    yield decoder.decode(await reader.readexactly(size))
+        finally:
+            self._writer.transport.abort()
+
+    def _flush(self) -> None:
+        if self._writer is None or not self._batch:
+            return
+        frame, self._batch = msgspec.msgpack.encode(self._batch), []
+        if self._writer.transport.get_write_buffer_size() > _MAX_BACKLOG:
+            self._writer.transport.abort()  # the next server starts from a snapshot
+        if not self._writer.is_closing():
+            self._writer.write(len(frame).to_bytes(_SIZE_BYTES) + frame)
+
+
+class ServerEnd:
+    """Joins the link to an engine."""
+
+    def __init__(self, engine: Port, end: socket.socket, diagnoser: Diagnoser) -> None:
+        self._engine = engine
+        self._diagnoser = diagnoser
+        self._link = Link(end)
+        engine.listen(self._forward)
+
+    async def serve(self) -> None:
+        """Returns when the link closes."""
+        async for batch in self._link.batches(msgspec.msgpack.Decoder(list[Upward])):
+            for one in batch:
+                if isinstance(one, ContainerFailed):
+                    self._diagnoser.submit(one.failed_pod())
+                else:
+                    self._engine.post(events.Written(one.order) if isinstance(one, Obeyed) else one)
+            await self._engine.room()
+
+    def _forward(self, effect: effects.Effect) -> None:
+        if isinstance(effect, Downward):
+            self._link.send(effect)
+        elif isinstance(effect, effects.Write):
+            self._engine.post(events.Written(effect))  # nothing on one machine reads it

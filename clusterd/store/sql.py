@@ -1,0 +1,150 @@
+"""Commits the core's changes, and reads them back as a snapshot."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import msgspec
+from sqlalchemy import Column, Connection, Engine, func, select
+
+from clusterd.core.model.incidents import Incident
+from clusterd.core.model.nodes import NodeRecord, NodeView
+from clusterd.core.model.pods import Pod
+from clusterd.core.model.records import (
+    Changes,
+    ClusterRecord,
+    JobRecord,
+    PendingWrite,
+    Problem,
+    Snapshot,
+)
+from clusterd.core.model.views import JobView
+from clusterd.store import refusals, rows, tables
+from clusterd.store.database import patience, translated_errors
+from clusterd.store.files import files_of
+from clusterd.store.reading import DamagedRowError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# How long a commit may take, with more for a large one.
+COMMIT_WAIT = 10
+_ROWS_A_SECOND = 500
+
+
+def _decoded(
+    connection: Connection, column: Column[Any], kind: Any, *where: Any, drop: bool = False
+) -> dict[Any, Any]:
+    """By key. With `drop`, a row that cannot be read is None."""
+    decode, found = msgspec.json.Decoder(kind).decode, dict[Any, Any]()
+    for key, text in connection.execute(select(column.table.c[0], column).where(*where)):
+        try:
+            found[key] = decode(text)
+        except msgspec.DecodeError as error:
+            damage = DamagedRowError(column.table.name, key, error)
+            if not drop:
+                raise damage from None
+            log.warning("%s; it will be observed again", damage)
+            found[key] = None
+    return found
+
+
+def _read(found: dict[Any, T | None]) -> list[T]:
+    return [row for row in found.values() if row is not None]
+
+
+def _unread(found: dict[str, Any]) -> dict[str, Any]:
+    return {key: None for key, row in found.items() if row is None}
+
+
+def _decisions(connection: Connection) -> Snapshot:
+    jobs, incidents, owed = tables.jobs.c, tables.incidents.c, tables.owed_writes.c
+    journal = tables.journal.c
+    latest = select(journal.id, journal.at).order_by(journal.id.desc()).limit(1)
+    last_entry, last_entry_at = connection.execute(latest).first() or (0, 0)
+    writes = _decoded(connection, owed.write, rows.ANY_WRITE)
+    return Snapshot(
+        cluster=_decoded(connection, tables.cluster.c.record, ClusterRecord).get(
+            1, ClusterRecord()
+        ),
+        jobs=_read(_decoded(connection, jobs.record, JobRecord, jobs.record.is_not(None))),
+        node_records=_decoded(connection, tables.node_memories.c.memory, NodeRecord),
+        open_incidents=_read(
+            _decoded(connection, incidents.incident, Incident, incidents.closed.is_(None))
+        ),
+        last_incident=max(
+            connection.scalar(select(func.max(c))) or 0 for c in (incidents.id, journal.incident)
+        ),
+        last_entry=last_entry,
+        last_entry_at=last_entry_at,
+        pending_writes=[
+            PendingWrite(writes[key], due)
+            for key, due in connection.execute(select(owed.key, owed.due))
+        ],
+    )
+
+
+class SqlStore:
+    def __init__(self, database: Engine, fence: Callable[[Connection], None] | None = None) -> None:
+        """`fence` opens each commit, and raises StoreError if this server may not write."""
+        self._database, self._fence = database, fence
+        self._refused, self._files = refusals.Refused(), files_of(database)
+
+    def is_new(self) -> bool:
+        keys = (tables.nodes.c.name, tables.jobs.c.id, tables.journal.c.id)
+        with translated_errors(self._database.url), self._database.connect() as connection:
+            return all(connection.scalar(select(key).limit(1)) is None for key in keys)
+
+    def commit(self, changes: Changes) -> None:
+        """A row that is refused is set aside, and shown as a problem. The rest is stored."""
+        parts = [part for part in rows.by_table(changes) if part[1]]
+        try:
+            self._commit(parts, sifting=False)
+        except Exception as error:
+            if not refusals.is_refusal(error):
+                raise
+            self._commit(parts, sifting=True)
+
+    def _commit(self, parts: list[rows.Part], sifting: bool) -> None:
+        refused: refusals.Causes = {}
+        with self._transaction(sum(len(values) for _, values, _ in parts)) as connection:
+            for part in parts:
+                if sifting:
+                    refused |= refusals.write_around(connection, part)
+                else:
+                    rows.write(connection, part)
+            if not parts and connection.dialect.name == "sqlite":  # on Postgres the fence writes
+                connection.exec_driver_sql("PRAGMA user_version = 0")
+            shown = self._refused.after(connection, parts, refused)
+        self._refused = shown
+
+    @contextmanager
+    def _transaction(self, size: int) -> Iterator[Connection]:
+        with (
+            translated_errors(self._database.url),
+            self._files.kept() if self._files else nullcontext(),
+            self._database.connect() as connection,
+            patience(connection, COMMIT_WAIT + size / _ROWS_A_SECOND),
+            connection.begin(),
+        ):
+            if self._fence:
+                self._fence(connection)
+            yield connection
+
+    def load(self) -> Snapshot:
+        with translated_errors(self._database.url), self._database.connect() as connection:
+            snapshot = _decisions(connection)
+            jobs = tables.jobs.c
+            views = _decoded(connection, jobs.view, JobView, jobs.record.is_not(None), drop=True)
+            nodes = _decoded(connection, tables.nodes.c.view, NodeView, drop=True)
+            pods = _decoded(connection, tables.pods.c.pod, Pod, drop=True)
+            problems = [Problem(*row) for row in connection.execute(tables.problems.select())]
+        snapshot.job_views, snapshot.problems = _read(views), problems
+        snapshot.nodes, snapshot.pods = _read(nodes), _read(pods)
+        repairs = refusals.mend(snapshot)
+        repairs.nodes, repairs.pods = _unread(nodes), _unread(pods)
+        if repairs != Changes():
+            self.commit(repairs)
+        return snapshot

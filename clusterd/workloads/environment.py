@@ -1,0 +1,169 @@
+"""The variables that a container gets from its manifest and from Ascend Operator."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from clusterd.core.model.policy import Strategy, SubHealth
+from clusterd.workloads.kinds.ascend_job import AscendJob
+from clusterd.workloads.model import MAIN_CONTAINER, Container, Replica, Workload
+
+SERVER_DOMAIN = "clusterd-grpc-svc.mindx-dl.svc.cluster.local"
+
+_REFERENCE = re.compile(r"\$\$|\$\(([^()]*)\)")
+_SUBSCRIPT = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
+_PYTORCH_FEATURES = {
+    Strategy.RETRY: ("retry",),
+    Strategy.IN_PLACE: ("recover",),
+    Strategy.RECOVER: ("recover",),
+    Strategy.SCALE_IN: ("elastic-training",),
+    Strategy.DUMP: ("dump",),
+}
+_MINDSPORE_FEATURES = {
+    Strategy.RETRY: ("UCE:1", "HCCE:1"),
+    Strategy.IN_PLACE: ("ARF:1",),
+    Strategy.RECOVER: ("ARF:1",),
+    Strategy.DUMP: ("TTP:1",),
+}
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What is known of a pod only once it runs. Addresses have no brackets."""
+
+    job_uid: str
+    pod_uid: str
+    pod_ip: str
+    node: str
+    node_ip: str
+    devices: tuple[str, ...]
+    leader_ip: str
+    leader_port: int
+    server_ip: str
+
+
+def container_variables(
+    workload: Workload, replica: Replica, container: Container, place: Placement
+) -> dict[str, str]:
+    """The manifest's own, then the operator's, which win."""
+    found: dict[str, str] = {}
+    for variable in container.variables:
+        if variable.field_path:
+            found[variable.name] = _pod_field(variable.field_path, workload, replica, place)
+        else:
+            value = variable.value
+            found[variable.name] = expand(value, found) if variable.expands else value
+    if workload.kind is AscendJob and container.name == MAIN_CONTAINER:
+        found |= operator_variables(workload, replica, place)
+    return found
+
+
+def expand(text: str, variables: Mapping[str, str]) -> str:
+    """As Kubernetes does: `$(NAME)` if it is known, and `$$` for one dollar sign."""
+    return _REFERENCE.sub(lambda m: "$" if m[1] is None else variables.get(m[1], m[0]), text)
+
+
+def operator_variables(workload: Workload, replica: Replica, place: Placement) -> dict[str, str]:
+    """What the operator sets in the container `ascend`, were this job an AscendJob."""
+    server = {"MINDX_SERVER_IP": place.server_ip, "MINDX_SERVER_DOMAIN": SERVER_DOMAIN}
+    if workload.labels.get("jobID") and (app := workload.labels.get("app")):
+        return server | {"MINDX_TASK_ID": workload.labels["jobID"], "APP_TYPE": app}
+    if workload.policy.framework == "mindspore" and not workload.has_leader:
+        return {}
+    found = server | {
+        "MINDX_TASK_ID": place.job_uid,
+        "HostNetwork": str(replica.role.host_network).lower(),
+        "REPLICA_TYPE": replica.role.name,
+    }
+    if replica.role.resource.startswith("huawei.com/"):
+        block = workload.policy.pods_per_super_pod
+        found["HCCL_LOGIC_SUPERPOD_ID"] = str((replica.rank or 0) // block if block else 0)
+        found["ASCEND_VISIBLE_DEVICES"] = _device_names(replica, place)
+    return found | _framework_variables(workload, replica, place) | _recovery_variables(workload)
+
+
+def _framework_variables(workload: Workload, replica: Replica, place: Placement) -> dict[str, str]:
+    per_pod = replica.role.chips or workload.chips_per_pod or 1  # without chips, a process a pod
+    pods = sum(one.rank is not None for one in workload.replicas)
+    rank = replica.rank or 0
+    values: dict[str, object] = {}
+    match workload.policy.framework:
+        case "pytorch":
+            values = {
+                "MASTER_ADDR": place.leader_ip,
+                "MASTER_PORT": place.leader_port,
+                "WORLD_SIZE": per_pod * pods,
+                "LOCAL_WORLD_SIZE": per_pod,
+                "RANK": rank,
+                "LOCAL_RANK": ",".join(map(str, range(per_pod))),
+            }
+        case "mindspore":
+            values = {
+                "MS_SCHED_HOST": place.leader_ip,
+                "MS_SCHED_PORT": place.leader_port,
+                "MS_WORKER_NUM": per_pod * pods,
+                "MS_LOCAL_WORKER": per_pod,
+                "MS_NODE_RANK": rank,
+                "MS_ROLE": "MS_SCHED" if replica.role.name == "Scheduler" else "MS_WORKER",
+                "MS_SERVER_NUM": 0,
+                "NPU_POD": str(replica.role.chips > 0).lower(),
+            }
+        case "tensorflow":
+            values = {
+                "CM_CHIEF_IP": place.leader_ip,
+                "CM_CHIEF_PORT": place.leader_port,
+                "CM_CHIEF_DEVICE": 0,
+                "CM_WORKER_SIZE": per_pod * pods,
+                "CM_LOCAL_WORKER": per_pod,
+                "CM_RANK": rank,
+                "CM_WORKER_IP": place.pod_ip,
+            }
+    return {name: str(value) for name, value in values.items()}
+
+
+def _recovery_variables(workload: Workload) -> dict[str, str]:
+    policy = workload.policy
+    pytorch = policy.framework == "pytorch"
+    strategies = set(policy.strategies)
+    if pytorch and policy.sub_health is SubHealth.HOT_SWITCH:
+        strategies.add(Strategy.RECOVER)
+    if not strategies or policy.framework not in ("pytorch", "mindspore"):
+        return {}
+    table = _PYTORCH_FEATURES if pytorch else _MINDSPORE_FEATURES
+    if Strategy.EXIT in strategies:  # the operator prepares it as it does `recover`
+        strategies.add(Strategy.RECOVER)
+    features = ",".join(sorted({word for one in strategies for word in table.get(one, ())}))
+    found = {"HIGH_AVAILABILITY": features} if pytorch else {"MS_ENABLE_TFT": f"{{{features}}}"}
+    found["PROCESS_RECOVER"] = "on"
+    if strategies != {Strategy.SCALE_IN}:
+        found["ELASTIC_PROCESS_RECOVER_ENABLE"] = "1"
+    if Strategy.IN_PLACE in strategies:
+        found["ENABLE_RESTART_FAULT_PROCESS"] = "on"
+    return found
+
+
+def _device_names(replica: Replica, place: Placement) -> str:
+    model = replica.role.resource.rpartition("/")[2]
+    return ",".join(f"{model}-{device}" for device in place.devices)
+
+
+def _pod_field(path: str, workload: Workload, replica: Replica, place: Placement) -> str:
+    """The downward API. A field that the pod lacks is empty."""
+    if subscript := _SUBSCRIPT.fullmatch(path):
+        section, key = subscript.groups()
+        if section == "labels":
+            return (workload.labels | replica.role.labels).get(key, "")
+        placed = {replica.role.resource: _device_names(replica, place)}
+        if replica.rank is not None:
+            placed["hccl/rankIndex"] = str(replica.rank)
+        return (replica.role.annotations | placed).get(key, "")
+    return {
+        "metadata.name": replica.name,
+        "metadata.namespace": workload.namespace,
+        "metadata.uid": place.pod_uid,
+        "spec.nodeName": place.node,
+        "status.hostIP": place.node_ip,
+        "status.hostIPs": place.node_ip,
+        "status.podIP": place.pod_ip,
+        "status.podIPs": place.pod_ip,
+    }.get(path, "")

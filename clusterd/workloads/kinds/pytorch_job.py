@@ -1,0 +1,15 @@
+from msgspec import field
+
+from clusterd.kubeclient.objects import Resource
+from clusterd.workloads.kinds._kubeflow import KubeflowJob, KubeflowSpec
+from clusterd.workloads.kinds._parts import Replicas
+
+
+class _Spec(KubeflowSpec):
+    roles: dict[str, Replicas] = field(default_factory=dict, name="pytorchReplicaSpecs")
+
+
+class PyTorchJob(KubeflowJob):
+    resource = Resource("PyTorchJob", "/apis/kubeflow.org/v1", "pytorchjobs")
+
+    spec: _Spec = field(default_factory=_Spec)
