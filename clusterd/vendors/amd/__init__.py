@@ -1,0 +1,3 @@
+from clusterd.vendors.vendor import Vendor
+
+VENDOR = Vendor("amd", "amd.com/gpu", visible_devices_variable="HIP_VISIBLE_DEVICES")

@@ -1,0 +1,10 @@
+from clusterd.vendors.vendor import Vendor
+
+VENDOR = Vendor(
+    "ascend",
+    "huawei.com/Ascend910",
+    # A slice of a chip is named like `Ascend310P-4c.3cpu`.
+    other_resources=r"huawei\.com/(Ascend\d\w*(-\d[\w.]*)?|ascend-\d+|npu|npu-core)",
+    visible_devices_variable="ASCEND_RT_VISIBLE_DEVICES",
+    device_file="davinci",
+)

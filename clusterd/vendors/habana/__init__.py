@@ -1,0 +1,3 @@
+from clusterd.vendors.vendor import Vendor
+
+VENDOR = Vendor("habana", "habana.ai/gaudi")

@@ -1,0 +1,10 @@
+from clusterd.vendors.vendor import Vendor
+
+VENDOR = Vendor(
+    "nvidia",
+    "nvidia.com/gpu",
+    other_resources=r"nvidia\.com/(gpu\.shared|mig-.+)",
+    visible_devices_variable="CUDA_VISIBLE_DEVICES",
+    environment={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},  # so that CUDA numbers GPUs as NVML does
+    device_file="nvidia",
+)
