@@ -1,5 +1,7 @@
 from clusterd.vendors.vendor import Vendor
 
+NPU = "huawei.com/npu"  # the resource of the 950 series
+
 VENDOR = Vendor(
     "ascend",
     "huawei.com/Ascend910",
