@@ -9,7 +9,7 @@ STUBS_INTO ?= .
 GENERATOR_VERSION := 1.62.3
 GENERATOR := .venv/grpcio-tools-$(GENERATOR_VERSION)
 
-.PHONY: run test conformance lint stubs manifests docs surface lock
+.PHONY: run test conformance lint stubs manifests docs lock
 
 run: $(INSTALLED)
 	$(BIN)/clusterd demo
@@ -39,10 +39,8 @@ manifests: $(READY)
 
 docs: $(READY)
 	$(BIN)/python -m scripts.write_reference
+	$(BIN)/python -m scripts.snapshots
 	$(BIN)/python scripts/draw_phases.py
-
-surface: $(READY)
-	$(BIN)/python -m scripts.surface
 
 lock:
 	$(BIN)/pip freeze --exclude-editable | grep '==' | sed 's/+.*//' > constraints.txt

@@ -1,4 +1,4 @@
-"""Writes the ends of the references for settings and commands. `make docs` runs it."""
+"""Writes the generated parts of settings.md and cli.md. `make docs` runs it."""
 
 import inspect
 import re
@@ -8,14 +8,13 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import msgspec
+import typer
 
+from clusterd.cli.app import app
 from clusterd.settings.model import AllSettings
 from clusterd.settings.profiles import PROFILES, TUNED
 from clusterd.settings.shown import printable
-from scripts.surface.commands import ANSWERS, commands, is_argument
-from scripts.surface.promises import SEPARATOR
-from scripts.surface.schemas import given
+from scripts.snapshots import JSON_OUTPUT, schema_of
 
 FOLDER = Path(__file__).parents[1] / "docs/reference"
 MARK = "<!-- The rest is written by `make docs`. -->\n"
@@ -31,7 +30,7 @@ def _code(value: object) -> str:
 
 
 def meanings() -> dict[str, dict[str, str]]:
-    """By section, then by setting."""
+    """Returns each setting's description, by section."""
     return tomllib.loads(files("clusterd.settings").joinpath("meanings.toml").read_text("utf-8"))
 
 
@@ -54,13 +53,27 @@ def _settings() -> Iterator[str]:
         yield _table(["Setting", "Default", "Meaning"], rows)
 
 
+def commands(name: str = "clusterd", command: Any = None) -> Iterator[tuple[str, Any]]:
+    """Yields every command that is not a group, with its full name."""
+    command = command or typer.main.get_command(app)
+    if not getattr(command, "commands", None):
+        yield name, command
+        return
+    for word, inner in sorted(command.commands.items()):
+        yield from commands(f"{name} {word}", inner)
+
+
+def _is_argument(parameter: Any) -> bool:
+    return bool(parameter.param_type_name == "argument")
+
+
 def _argument(parameter: Any) -> str:
     name = parameter.metavar or parameter.name.upper()
     return name if parameter.required or name.startswith("[") else f"[{name}]"
 
 
 def _row(parameter: Any) -> list[str]:
-    if is_argument(parameter):
+    if _is_argument(parameter):
         return [_code(_argument(parameter)), "", parameter.help or ""]
     spellings = [name for name in parameter.opts + parameter.secondary_opts if "_" not in name]
     value = "" if parameter.is_flag else f" {parameter.metavar or parameter.name.upper()}"
@@ -74,22 +87,26 @@ def _row(parameter: Any) -> list[str]:
     return [_code(", ".join(spellings) + value), default, meaning.strip()]
 
 
-def _fields(answer: Any) -> str:
-    """The first two levels."""
-    schema, inner = msgspec.json.schema(answer), dict[str, list[str]]()
-    for path in given("", schema, schema):
-        steps = [step for step in path.split(SEPARATOR)[1:] if step != "[]"]
-        if steps:
-            inner.setdefault(steps[0], []).extend(set(steps[1:2]) - {"*"})
-    named = {"each name" if name == "*" else _code(name): found for name, found in inner.items()}
+def _properties(schema: Any) -> dict[str, Any]:
+    """Returns an object's fields, looking through lists and unions."""
+    fields = dict(schema.get("properties", {}))
+    for inner in filter(None, [schema.get("items"), *schema.get("anyOf", ())]):
+        fields |= _properties(inner)
+    return fields
+
+
+def _fields(output: Any) -> str:
+    """Lists the first two levels of an output's fields."""
+    schema = schema_of(output)
+    top = {_code(name): part for name, part in _properties(schema).items()}
     return ", ".join(
-        f"{name} ({', '.join(map(_code, dict.fromkeys(found)))})" if found else name
-        for name, found in named.items()
+        f"{name} ({', '.join(map(_code, inner))})" if (inner := _properties(part)) else name
+        for name, part in (top or {"each name": schema["additionalProperties"]}).items()
     )
 
 
 def _answers(name: str) -> Iterator[str]:
-    for key, answer in ANSWERS.items():
+    for key, answer in JSON_OUTPUT.items():
         command, _, flag = f"clusterd {key}".partition(" --")
         if command == name and answer != "hccl.json":
             lead = f"With `--{flag} --json`" if flag else "With `--json`"
@@ -98,7 +115,7 @@ def _answers(name: str) -> Iterator[str]:
 
 
 def _commands() -> Iterator[str]:
-    leaves = {name: one for name, one in commands() if not getattr(one, "commands", None)}
+    leaves = dict(commands())
     helps = {name: inspect.cleandoc(one.help) for name, one in leaves.items()}
     rows = [
         [f"[`{name.partition(' ')[2]}`](#{name.replace(' ', '-')})", re.split(r"\.\s", text)[0]]
@@ -108,7 +125,7 @@ def _commands() -> Iterator[str]:
     yield _table(["Command", "Does"], [[name, text.removesuffix(".")] for name, text in rows])
     for name, command in leaves.items():
         shown = [parameter for parameter in command.params if not parameter.hidden]
-        usage = " ".join([name, "[OPTIONS]", *map(_argument, filter(is_argument, shown))])
+        usage = " ".join([name, "[OPTIONS]", *map(_argument, filter(_is_argument, shown))])
         yield from (f"### {name}", f"`{usage}`", helps[name])
         yield _table(["Takes", "Default", "Meaning"], list(map(_row, shown)))
         yield from _answers(name)

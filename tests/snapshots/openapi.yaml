@@ -1,0 +1,2073 @@
+paths:
+  /api/v1/acknowledge:
+    post:
+      operationId: acknowledge
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/AcknowledgeOrder'}
+        required: true
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Done'}
+        '400':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '401':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '403':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '409':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '413':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      security:
+      - HTTPBearer: []
+      tags: [Orders]
+  /api/v1/costs:
+    get:
+      operationId: get_costs
+      parameters:
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: until
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: job
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: limit
+        required: false
+        schema: {default: 20, maximum: 500, minimum: 1, type: integer}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Costs'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/faults:
+    get:
+      operationId: list_faults
+      parameters:
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: until
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: node
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: code
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: level
+        required: false
+        schema:
+          anyOf:
+          - enum: [FreeRestartNPU, ManuallySeparateNPU, NotHandleFault, PreSeparateFault, PreSeparateNPU, RestartBusiness, RestartNPU, RestartRequest, SeparateFault, SeparateNPU, SubHealthFault]
+            type: string
+      - in: query
+        name: open
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+      - in: query
+        name: limit
+        required: false
+        schema: {default: 100, maximum: 500, minimum: 1, type: integer}
+      - in: query
+        name: cursor
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 2048, pattern: '^[0-9]{1,12}\.[0-9]{9}~', type: string}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/FaultRecordPage'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/faults.csv:
+    get:
+      operationId: export_faults
+      parameters:
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: until
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: node
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: code
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: level
+        required: false
+        schema:
+          anyOf:
+          - enum: [FreeRestartNPU, ManuallySeparateNPU, NotHandleFault, PreSeparateFault, PreSeparateNPU, RestartBusiness, RestartNPU, RestartRequest, SeparateFault, SeparateNPU, SubHealthFault]
+            type: string
+      - in: query
+        name: open
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+      responses:
+        '200':
+          content:
+            text/csv: {}
+        '413':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/feed:
+    get:
+      operationId: get_feed
+      parameters:
+      - in: query
+        name: after
+        required: false
+        schema:
+          anyOf:
+          - {maximum: 1000000000000000, minimum: 0, type: integer}
+      - in: query
+        name: journal
+        required: false
+        schema: {default: true, type: boolean}
+      - in: query
+        name: follow
+        required: false
+        schema: {default: true, type: boolean}
+      - in: header
+        name: last-event-id
+        required: false
+        schema:
+          anyOf:
+          - {maximum: 1000000000000000, minimum: 0, type: integer}
+      responses:
+        '200':
+          content:
+            text/event-stream: {}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Live]
+  /api/v1/incidents:
+    get:
+      operationId: list_incidents
+      parameters:
+      - in: query
+        name: job
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: node
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: until
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: action
+        required: false
+        schema:
+          anyOf:
+          - enum: [downgrade, dump, exit, hot-switch, none, recover, recover-in-place, reschedule-job, reschedule-pod, retry]
+            type: string
+      - in: query
+        name: outcome
+        required: false
+        schema:
+          anyOf:
+          - enum: [cancelled, cleared, failed, open, recovered, relapsed, unknown]
+            type: string
+      - in: query
+        name: category
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: needs_person
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+      - in: query
+        name: limit
+        required: false
+        schema: {default: 100, maximum: 500, minimum: 1, type: integer}
+      - in: query
+        name: cursor
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 2048, pattern: '^[0-9]{1,18}$', type: string}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/IncidentPage'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/incidents.csv:
+    get:
+      operationId: export_incidents
+      parameters:
+      - in: query
+        name: job
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: node
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: until
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: action
+        required: false
+        schema:
+          anyOf:
+          - enum: [downgrade, dump, exit, hot-switch, none, recover, recover-in-place, reschedule-job, reschedule-pod, retry]
+            type: string
+      - in: query
+        name: outcome
+        required: false
+        schema:
+          anyOf:
+          - enum: [cancelled, cleared, failed, open, recovered, relapsed, unknown]
+            type: string
+      - in: query
+        name: category
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: needs_person
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+      responses:
+        '200':
+          content:
+            text/csv: {}
+        '413':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/incidents/{id}:
+    get:
+      operationId: get_incident
+      parameters:
+      - in: path
+        name: id
+        required: true
+        schema: {maximum: 1000000000000000, minimum: 1, type: integer}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/IncidentDetail'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/isolate:
+    post:
+      operationId: isolate
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/IsolateOrder'}
+        required: true
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Done'}
+        '400':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '401':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '403':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '409':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '413':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      security:
+      - HTTPBearer: []
+      tags: [Orders]
+  /api/v1/jobs:
+    get:
+      operationId: list_jobs
+      parameters:
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: until
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: search
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: namespace
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: status
+        required: false
+        schema:
+          anyOf:
+          - enum: [deleted, failed, pending, recovering, running, succeeded]
+            type: string
+      - in: query
+        name: limit
+        required: false
+        schema: {default: 100, maximum: 500, minimum: 1, type: integer}
+      - in: query
+        name: cursor
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 2048, pattern: '^[0-9]{1,12}\.[0-9]{9}~', type: string}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/JobPage'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/jobs.csv:
+    get:
+      operationId: export_jobs
+      parameters:
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: until
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: search
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: namespace
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: status
+        required: false
+        schema:
+          anyOf:
+          - enum: [deleted, failed, pending, recovering, running, succeeded]
+            type: string
+      responses:
+        '200':
+          content:
+            text/csv: {}
+        '413':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/jobs/{job}:
+    get:
+      operationId: get_job
+      parameters:
+      - in: path
+        name: job
+        required: true
+        schema: {type: string}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/JobDetail'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/journal:
+    get:
+      operationId: list_journal
+      parameters:
+      - in: query
+        name: job
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: node
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: until
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: incident
+        required: false
+        schema:
+          anyOf:
+          - {maximum: 1000000000000000, minimum: 1, type: integer}
+      - in: query
+        name: kind
+        required: false
+        schema:
+          anyOf:
+          - enum: [decision, evidence, job, node, operator, outcome, phase, refusal, report, signal]
+            type: string
+      - in: query
+        name: limit
+        required: false
+        schema: {default: 100, maximum: 500, minimum: 1, type: integer}
+      - in: query
+        name: cursor
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 2048, pattern: '^[0-9]{1,18}$', type: string}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/EntryPage'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/journal.csv:
+    get:
+      operationId: export_journal
+      parameters:
+      - in: query
+        name: job
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: node
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: until
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: incident
+        required: false
+        schema:
+          anyOf:
+          - {maximum: 1000000000000000, minimum: 1, type: integer}
+      - in: query
+        name: kind
+        required: false
+        schema:
+          anyOf:
+          - enum: [decision, evidence, job, node, operator, outcome, phase, refusal, report, signal]
+            type: string
+      responses:
+        '200':
+          content:
+            text/csv: {}
+        '413':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/nodes:
+    get:
+      operationId: list_nodes
+      parameters:
+      - in: query
+        name: search
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: health
+        required: false
+        schema:
+          anyOf:
+          - enum: [degraded, faulty, healthy, unknown]
+            type: string
+      - in: query
+        name: withheld
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+      - in: query
+        name: needs_person
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+      - in: query
+        name: first
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: last
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: limit
+        required: false
+        schema: {default: 100, maximum: 500, minimum: 1, type: integer}
+      - in: query
+        name: cursor
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 2048, type: string}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/NodePage'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/nodes.csv:
+    get:
+      operationId: export_nodes
+      parameters:
+      - in: query
+        name: search
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: health
+        required: false
+        schema:
+          anyOf:
+          - enum: [degraded, faulty, healthy, unknown]
+            type: string
+      - in: query
+        name: withheld
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+      - in: query
+        name: needs_person
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+      - in: query
+        name: first
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: last
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      responses:
+        '200':
+          content:
+            text/csv: {}
+        '413':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/nodes/{name}:
+    get:
+      operationId: get_node
+      parameters:
+      - in: path
+        name: name
+        required: true
+        schema: {type: string}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/NodeDetail'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/pause:
+    post:
+      operationId: pause
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/TimedOrder'}
+        required: true
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Done'}
+        '400':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '401':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '403':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '409':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '413':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      security:
+      - HTTPBearer: []
+      tags: [Orders]
+  /api/v1/pods:
+    get:
+      operationId: list_pods
+      parameters:
+      - in: query
+        name: job
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: node
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: limit
+        required: false
+        schema: {default: 100, maximum: 500, minimum: 1, type: integer}
+      - in: query
+        name: cursor
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 2048, pattern: '^[0-9]{1,18}~', type: string}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/PodPage'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/pods.csv:
+    get:
+      operationId: export_pods
+      parameters:
+      - in: query
+        name: job
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: node
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      responses:
+        '200':
+          content:
+            text/csv: {}
+        '413':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/release:
+    post:
+      operationId: release
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/NodeOrder'}
+        required: true
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Done'}
+        '400':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '401':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '403':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '409':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '413':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      security:
+      - HTTPBearer: []
+      tags: [Orders]
+  /api/v1/resume:
+    post:
+      operationId: resume
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Order'}
+        required: true
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Done'}
+        '400':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '401':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '403':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '409':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '413':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      security:
+      - HTTPBearer: []
+      tags: [Orders]
+  /api/v1/summary:
+    get:
+      operationId: get_summary
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Summary'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /api/v1/why:
+    get:
+      operationId: explain
+      parameters:
+      - in: query
+        name: subject
+        required: true
+        schema: {maxLength: 1024, type: string}
+      - in: query
+        name: kind
+        required: false
+        schema:
+          anyOf:
+          - enum: [incident, job, node]
+            type: string
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Explanation'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
+  /healthz:
+    get:
+      operationId: get_health
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ServerState'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ServerState'}
+      tags: [Server]
+  /livez:
+    get:
+      operationId: get_liveness
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ServerState'}
+      tags: [Server]
+schemas:
+  AcknowledgeOrder:
+    additionalProperties: false
+    properties:
+      incident: {maximum: 1000000000000000.0, minimum: 1.0, type: integer}
+      reason: {default: '', maxLength: 1000, type: string}
+      who: {default: '', maxLength: 100, type: string}
+    required: [incident]
+    type: object
+  Attention:
+    properties:
+      incident_count: {type: integer}
+      incidents:
+        items: {$ref: '#/components/schemas/Incident'}
+        type: array
+      node_count: {type: integer}
+      nodes:
+        items: {$ref: '#/components/schemas/Node'}
+        type: array
+    required: [incident_count, incidents, node_count, nodes]
+    type: object
+  Client:
+    properties:
+      connected: {type: boolean}
+      registered: {format: date-time, type: string}
+      role: {type: string}
+    required: [role, registered, connected]
+    type: object
+  Cost:
+    properties:
+      accelerator_hours: {type: number}
+      by_phase: {$ref: '#/components/schemas/Phases'}
+      incidents: {type: integer}
+    required: [incidents, accelerator_hours, by_phase]
+    type: object
+  Costs:
+    properties:
+      by_cause:
+        items: {$ref: '#/components/schemas/NamedCost'}
+        type: array
+      by_job:
+        items: {$ref: '#/components/schemas/JobCost'}
+        type: array
+      by_node:
+        items: {$ref: '#/components/schemas/NamedCost'}
+        type: array
+      not_counted:
+        items: {type: string}
+        type: array
+      recoveries: {$ref: '#/components/schemas/Recoveries'}
+      since: {format: date-time, type: string}
+      total: {$ref: '#/components/schemas/Cost'}
+      until: {format: date-time, type: string}
+    required: [since, until, total, recoveries, by_job, by_cause, by_node, not_counted]
+    type: object
+  Device:
+    properties:
+      bus: {type: string}
+      health:
+        enum: [degraded, faulty, healthy, unknown]
+        type: string
+      id: {type: string}
+      in_use: {type: boolean}
+      model: {type: string}
+      resource: {type: string}
+      virtual: {type: boolean}
+      withheld: {type: boolean}
+    required: [id, model, bus, resource, virtual, health, in_use, withheld]
+    type: object
+  DeviceIsolation:
+    properties:
+      code: {type: string}
+      device: {type: string}
+      since: {format: date-time, type: string}
+    required: [device, code, since]
+    type: object
+  Diagnosis:
+    properties:
+      blames: {type: string}
+      cause: {type: string}
+      lines:
+        items: {type: string}
+        type: array
+      node: {type: string}
+      node_faults:
+        items: {$ref: '#/components/schemas/Fault'}
+        type: array
+      pod: {type: string}
+      remedies:
+        items: {type: string}
+        type: array
+      summary: {type: string}
+    required: [pod, node, cause, blames, summary, lines, remedies, node_faults]
+    type: object
+  Done:
+    properties:
+      message: {type: string}
+    required: [message]
+    type: object
+  Entry:
+    properties:
+      at: {format: date-time, type: string}
+      id: {type: integer}
+      incident:
+        anyOf:
+        - {type: integer}
+        - {type: 'null'}
+      job:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      kind:
+        enum: [decision, evidence, job, node, operator, outcome, phase, refusal, report, signal]
+        type: string
+      node:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      text: {type: string}
+    required: [id, at, kind, text, incident, job, node]
+    type: object
+  EntryPage:
+    properties:
+      items:
+        items: {$ref: '#/components/schemas/Entry'}
+        type: array
+      next:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+    required: [items, next]
+    type: object
+  Error:
+    properties:
+      code:
+        enum: [forbidden, invalid, malformed, not-found, refused, too-large, unauthorized, unavailable, wrong-method]
+        type: string
+      message: {type: string}
+      parameter:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+    required: [code, message, parameter]
+    type: object
+  Evidence:
+    properties:
+      at: {format: date-time, type: string}
+      fault:
+        anyOf:
+        - {$ref: '#/components/schemas/Fault'}
+        - {type: 'null'}
+      node:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      pod:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      text: {type: string}
+    required: [at, text, node, pod, fault]
+    type: object
+  Explanation:
+    properties:
+      id: {type: string}
+      kind:
+        enum: [incident, job, node]
+        type: string
+      sentences:
+        items: {type: string}
+        type: array
+    required: [kind, id, sentences]
+    type: object
+  Failure:
+    properties:
+      error: {$ref: '#/components/schemas/Error'}
+    required: [error]
+    type: object
+  Fault:
+    properties:
+      code: {type: string}
+      level:
+        enum: [FreeRestartNPU, ManuallySeparateNPU, NotHandleFault, PreSeparateFault, PreSeparateNPU, RestartBusiness, RestartNPU, RestartRequest, SeparateFault, SeparateNPU, SubHealthFault]
+        type: string
+      meaning: {type: string}
+      message: {type: string}
+      node: {type: string}
+      part:
+        enum: [device, host, network, node, switch]
+        type: string
+      remedy: {type: string}
+      subject: {type: string}
+      unit: {type: string}
+    required: [node, part, unit, subject, code, level, message, meaning, remedy]
+    type: object
+  FaultRecord:
+    properties:
+      closed:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      code: {type: string}
+      level:
+        enum: [FreeRestartNPU, ManuallySeparateNPU, NotHandleFault, PreSeparateFault, PreSeparateNPU, RestartBusiness, RestartNPU, RestartRequest, SeparateFault, SeparateNPU, SubHealthFault]
+        type: string
+      meaning: {type: string}
+      message: {type: string}
+      node: {type: string}
+      opened: {format: date-time, type: string}
+      part:
+        enum: [device, host, network, node, switch]
+        type: string
+      remedy: {type: string}
+      source: {type: string}
+      subject: {type: string}
+      unit: {type: string}
+    required: [node, part, unit, subject, code, level, message, meaning, remedy, source, opened, closed]
+    type: object
+  FaultRecordPage:
+    properties:
+      items:
+        items: {$ref: '#/components/schemas/FaultRecord'}
+        type: array
+      next:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+    required: [items, next]
+    type: object
+  Finding:
+    properties:
+      level:
+        enum: [error, warning]
+        type: string
+      message: {type: string}
+      rule: {type: integer}
+    required: [rule, level, message]
+    type: object
+  Hold:
+    properties:
+      device:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      evict: {type: boolean}
+      reason: {type: string}
+      since: {format: date-time, type: string}
+      until:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      who: {type: string}
+    required: [who, reason, since, until, device, evict]
+    type: object
+  Incident:
+    properties:
+      accelerator_hours_lost: {type: number}
+      acknowledged_by:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      action:
+        enum: [downgrade, dump, exit, hot-switch, none, recover, recover-in-place, reschedule-job, reschedule-pod, retry]
+        type: string
+      began: {format: date-time, type: string}
+      category: {type: string}
+      cause: {type: string}
+      closed:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      decided:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      device_count: {type: integer}
+      id: {type: integer}
+      job:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      job_name:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      needs_person:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      node:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      opened: {format: date-time, type: string}
+      outcome:
+        enum: [cancelled, cleared, failed, open, recovered, relapsed, unknown]
+        type: string
+      reason: {type: string}
+      redone_steps: {type: integer}
+      resumed:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      rule: {type: string}
+      seconds: {$ref: '#/components/schemas/Phases'}
+    required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, acknowledged_by, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
+    type: object
+  IncidentDetail:
+    properties:
+      accelerator_hours_lost: {type: number}
+      acknowledged_by:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      action:
+        enum: [downgrade, dump, exit, hot-switch, none, recover, recover-in-place, reschedule-job, reschedule-pod, retry]
+        type: string
+      began: {format: date-time, type: string}
+      category: {type: string}
+      cause: {type: string}
+      closed:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      decided:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      device_count: {type: integer}
+      diagnoses:
+        items: {$ref: '#/components/schemas/Diagnosis'}
+        type: array
+      evidence:
+        items: {$ref: '#/components/schemas/Evidence'}
+        type: array
+      id: {type: integer}
+      job:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      job_name:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      needs_person:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      node:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      opened: {format: date-time, type: string}
+      outcome:
+        enum: [cancelled, cleared, failed, open, recovered, relapsed, unknown]
+        type: string
+      passed_over:
+        items: {$ref: '#/components/schemas/PassedOver'}
+        type: array
+      reason: {type: string}
+      redone_steps: {type: integer}
+      resumed:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      rule: {type: string}
+      seconds: {$ref: '#/components/schemas/Phases'}
+      timeline:
+        items: {$ref: '#/components/schemas/Entry'}
+        type: array
+      timeline_complete: {type: boolean}
+    required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, acknowledged_by, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost, evidence, passed_over, diagnoses, timeline, timeline_complete]
+    type: object
+  IncidentPage:
+    properties:
+      items:
+        items: {$ref: '#/components/schemas/Incident'}
+        type: array
+      next:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+    required: [items, next]
+    type: object
+  IsolateOrder:
+    additionalProperties: false
+    properties:
+      device:
+        anyOf:
+        - {maxLength: 256, minLength: 1, type: string}
+        - {maximum: 1000000.0, minimum: 0.0, type: integer}
+        - {type: 'null'}
+      evict: {default: false, type: boolean}
+      node: {maxLength: 1024, type: string}
+      reason: {default: '', maxLength: 1000, type: string}
+      seconds:
+        anyOf:
+        - {exclusiveMinimum: 0.0, maximum: 31622400.0, type: number}
+        - {type: 'null'}
+      who: {default: '', maxLength: 100, type: string}
+    required: [node]
+    type: object
+  Isolation:
+    properties:
+      flapping: {type: boolean}
+      probation_ends:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      reason: {type: string}
+      relapses: {type: integer}
+      since: {format: date-time, type: string}
+    required: [since, reason, relapses, probation_ends, flapping]
+    type: object
+  Job:
+    properties:
+      budget_left:
+        anyOf:
+        - {type: integer}
+        - {type: 'null'}
+      client:
+        anyOf:
+        - {$ref: '#/components/schemas/Client'}
+        - {type: 'null'}
+      created: {format: date-time, type: string}
+      device_count: {type: integer}
+      finished:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      id: {type: string}
+      incident:
+        anyOf:
+        - {type: integer}
+        - {type: 'null'}
+      kind: {type: string}
+      name: {type: string}
+      namespace: {type: string}
+      phase:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      pod_count: {type: integer}
+      pods_up: {type: integer}
+      reason: {type: string}
+      reschedulings: {type: integer}
+      started:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      status:
+        enum: [deleted, failed, pending, recovering, running, succeeded]
+        type: string
+    required: [id, namespace, name, kind, status, reason, phase, created, started, finished, pod_count, pods_up, device_count, reschedulings, budget_left, client, incident]
+    type: object
+  JobCost:
+    properties:
+      accelerator_hours: {type: number}
+      by_phase: {$ref: '#/components/schemas/Phases'}
+      effective_share:
+        anyOf:
+        - {type: number}
+        - {type: 'null'}
+      incidents: {type: integer}
+      job: {type: string}
+      name: {type: string}
+      stopped_seconds: {type: number}
+    required: [incidents, accelerator_hours, by_phase, name, job, stopped_seconds, effective_share]
+    type: object
+  JobDetail:
+    properties:
+      budget_left:
+        anyOf:
+        - {type: integer}
+        - {type: 'null'}
+      client:
+        anyOf:
+        - {$ref: '#/components/schemas/Client'}
+        - {type: 'null'}
+      created: {format: date-time, type: string}
+      device_count: {type: integer}
+      findings:
+        items: {$ref: '#/components/schemas/Finding'}
+        type: array
+      finished:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      id: {type: string}
+      incident:
+        anyOf:
+        - {type: integer}
+        - {type: 'null'}
+      kind: {type: string}
+      name: {type: string}
+      namespace: {type: string}
+      phase:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      pod_count: {type: integer}
+      pods:
+        items: {$ref: '#/components/schemas/Pod'}
+        type: array
+      pods_next:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      pods_up: {type: integer}
+      policy: {$ref: '#/components/schemas/Policy'}
+      reason: {type: string}
+      reschedulings: {type: integer}
+      started:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      status:
+        enum: [deleted, failed, pending, recovering, running, succeeded]
+        type: string
+    required: [id, namespace, name, kind, status, reason, phase, created, started, finished, pod_count, pods_up, device_count, reschedulings, budget_left, client, incident, policy, findings, pods, pods_next]
+    type: object
+  JobPage:
+    properties:
+      items:
+        items: {$ref: '#/components/schemas/Job'}
+        type: array
+      next:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+    required: [items, next]
+    type: object
+  NamedCost:
+    properties:
+      accelerator_hours: {type: number}
+      by_phase: {$ref: '#/components/schemas/Phases'}
+      incidents: {type: integer}
+      name: {type: string}
+    required: [incidents, accelerator_hours, by_phase, name]
+    type: object
+  Node:
+    properties:
+      address:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      agent:
+        enum: [absent, awaited, reporting, silent]
+        type: string
+      device_count: {type: integer}
+      fault_count: {type: integer}
+      health:
+        enum: [degraded, faulty, healthy, unknown]
+        type: string
+      name: {type: string}
+      needs_person:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      ready:
+        anyOf:
+        - {type: boolean}
+        - {type: 'null'}
+      reason: {type: string}
+      takes_pods: {type: boolean}
+      virtual: {type: boolean}
+      withheld_devices:
+        items: {type: string}
+        type: array
+    required: [name, health, reason, takes_pods, withheld_devices, needs_person, agent, ready, address, virtual, device_count, fault_count]
+    type: object
+  NodeDetail:
+    properties:
+      address:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      agent:
+        enum: [absent, awaited, reporting, silent]
+        type: string
+      device_count: {type: integer}
+      device_isolations:
+        items: {$ref: '#/components/schemas/DeviceIsolation'}
+        type: array
+      devices:
+        items: {$ref: '#/components/schemas/Device'}
+        type: array
+      fault_count: {type: integer}
+      faults:
+        items: {$ref: '#/components/schemas/OpenFault'}
+        type: array
+      health:
+        enum: [degraded, faulty, healthy, unknown]
+        type: string
+      holds:
+        items: {$ref: '#/components/schemas/Hold'}
+        type: array
+      isolation:
+        anyOf:
+        - {$ref: '#/components/schemas/Isolation'}
+        - {type: 'null'}
+      name: {type: string}
+      needs_person:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      pods:
+        items: {$ref: '#/components/schemas/Pod'}
+        type: array
+      probe_errors:
+        items: {$ref: '#/components/schemas/ProbeError'}
+        type: array
+      ready:
+        anyOf:
+        - {type: boolean}
+        - {type: 'null'}
+      reason: {type: string}
+      releases:
+        items: {$ref: '#/components/schemas/StandingOrder'}
+        type: array
+      takes_pods: {type: boolean}
+      virtual: {type: boolean}
+      withheld_devices:
+        items: {type: string}
+        type: array
+    required: [name, health, reason, takes_pods, withheld_devices, needs_person, agent, ready, address, virtual, device_count, fault_count, devices, faults, probe_errors, holds, releases, device_isolations, isolation, pods]
+    type: object
+  NodeOrder:
+    additionalProperties: false
+    properties:
+      device:
+        anyOf:
+        - {maxLength: 256, minLength: 1, type: string}
+        - {maximum: 1000000.0, minimum: 0.0, type: integer}
+        - {type: 'null'}
+      node: {maxLength: 1024, type: string}
+      reason: {default: '', maxLength: 1000, type: string}
+      seconds:
+        anyOf:
+        - {exclusiveMinimum: 0.0, maximum: 31622400.0, type: number}
+        - {type: 'null'}
+      who: {default: '', maxLength: 100, type: string}
+    required: [node]
+    type: object
+  NodePage:
+    properties:
+      items:
+        items: {$ref: '#/components/schemas/Node'}
+        type: array
+      next:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+    required: [items, next]
+    type: object
+  OpenFault:
+    properties:
+      code: {type: string}
+      hidden_by:
+        anyOf:
+        - enum: [awaiting-cause, companion, filter, in-place, limit, pardon, retry, stress-test]
+          type: string
+        - {type: 'null'}
+      level:
+        enum: [FreeRestartNPU, ManuallySeparateNPU, NotHandleFault, PreSeparateFault, PreSeparateNPU, RestartBusiness, RestartNPU, RestartRequest, SeparateFault, SeparateNPU, SubHealthFault]
+        type: string
+      meaning: {type: string}
+      message: {type: string}
+      node: {type: string}
+      opened: {format: date-time, type: string}
+      part:
+        enum: [device, host, network, node, switch]
+        type: string
+      remedy: {type: string}
+      source: {type: string}
+      stops_jobs: {type: boolean}
+      subject: {type: string}
+      unit: {type: string}
+    required: [node, part, unit, subject, code, level, message, meaning, remedy, source, opened, stops_jobs, hidden_by]
+    type: object
+  Order:
+    additionalProperties: false
+    properties:
+      reason: {default: '', maxLength: 1000, type: string}
+      who: {default: '', maxLength: 100, type: string}
+    type: object
+  PassedOver:
+    properties:
+      option: {type: string}
+      reason: {type: string}
+    required: [option, reason]
+    type: object
+  Phases:
+    properties:
+      decide: {type: number}
+      detect: {type: number}
+      repair: {type: number}
+    required: [detect, decide, repair]
+    type: object
+  Pod:
+    properties:
+      devices:
+        items: {type: string}
+        type: array
+      exit_code:
+        anyOf:
+        - {type: integer}
+        - {type: 'null'}
+      job:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      name: {type: string}
+      namespace: {type: string}
+      node:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      node_health:
+        anyOf:
+        - enum: [degraded, faulty, healthy, unknown]
+          type: string
+        - {type: 'null'}
+      phase:
+        enum: [Failed, Gone, Pending, Running, Succeeded]
+        type: string
+      rank:
+        anyOf:
+        - {type: integer}
+        - {type: 'null'}
+      ranks:
+        items: {type: integer}
+        type: array
+      restarts: {type: integer}
+      terminating: {type: boolean}
+      uid: {type: string}
+    required: [uid, namespace, name, job, rank, ranks, node, node_health, devices, phase, restarts, exit_code, terminating]
+    type: object
+  PodPage:
+    properties:
+      items:
+        items: {$ref: '#/components/schemas/Pod'}
+        type: array
+      next:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+    required: [items, next]
+    type: object
+  Policy:
+    properties:
+      eviction:
+        enum: [force, grace, 'off']
+        type: string
+      framework: {type: string}
+      platform_driven: {type: boolean}
+      pod_rescheduling: {type: boolean}
+      process_recovery: {type: boolean}
+      replacement_timeout_seconds: {type: number}
+      restart_limit:
+        anyOf:
+        - {type: integer}
+        - {type: 'null'}
+      retries: {type: integer}
+      strategies:
+        items:
+          enum: [continue, downgrade, dump, exit, migration, recover, recover-in-place, retry, upgrade]
+          type: string
+        type: array
+      sub_health:
+        enum: [forceExit, graceExit, hotSwitch, ignore]
+        type: string
+    required: [framework, process_recovery, strategies, replacement_timeout_seconds, sub_health, platform_driven, eviction, pod_rescheduling, retries, restart_limit]
+    type: object
+  ProbeError:
+    properties:
+      cause: {type: string}
+      probe: {type: string}
+    required: [probe, cause]
+    type: object
+  Problem:
+    properties:
+      cause: {type: string}
+      since: {format: date-time, type: string}
+      subject: {type: string}
+    required: [subject, cause, since]
+    type: object
+  Recoveries:
+    properties:
+      count: {type: integer}
+      median_seconds:
+        anyOf:
+        - {type: number}
+        - {type: 'null'}
+      p95_seconds:
+        anyOf:
+        - {type: number}
+        - {type: 'null'}
+    required: [count, median_seconds, p95_seconds]
+    type: object
+  ServerState:
+    properties:
+      reason: {type: string}
+      status:
+        enum: [database-lost, loading, ok, standby]
+        type: string
+      version: {type: string}
+    required: [status, reason, version]
+    type: object
+  StandingOrder:
+    properties:
+      reason: {type: string}
+      since: {format: date-time, type: string}
+      until:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      who: {type: string}
+    required: [who, reason, since, until]
+    type: object
+  Summary:
+    properties:
+      at: {format: date-time, type: string}
+      attention: {$ref: '#/components/schemas/Attention'}
+      device_count: {type: integer}
+      headline: {type: string}
+      jobs:
+        additionalProperties: {type: integer}
+        propertyNames:
+          enum: [deleted, failed, pending, recovering, running, succeeded]
+          type: string
+        type: object
+      needs_person: {type: boolean}
+      nodes:
+        additionalProperties: {type: integer}
+        propertyNames:
+          enum: [degraded, faulty, healthy, unknown]
+          type: string
+        type: object
+      nodes_withheld: {type: integer}
+      open_faults: {type: integer}
+      open_incidents: {type: integer}
+      pause:
+        anyOf:
+        - {$ref: '#/components/schemas/StandingOrder'}
+        - {type: 'null'}
+      problem_count: {type: integer}
+      problems:
+        items: {$ref: '#/components/schemas/Problem'}
+        type: array
+      server: {$ref: '#/components/schemas/ServerState'}
+    required: [at, headline, needs_person, attention, server, pause, nodes, nodes_withheld, device_count, jobs, open_incidents, open_faults, problem_count, problems]
+    type: object
+  TimedOrder:
+    additionalProperties: false
+    properties:
+      reason: {default: '', maxLength: 1000, type: string}
+      seconds:
+        anyOf:
+        - {exclusiveMinimum: 0.0, maximum: 31622400.0, type: number}
+        - {type: 'null'}
+      who: {default: '', maxLength: 100, type: string}
+    type: object
