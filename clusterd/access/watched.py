@@ -3,14 +3,15 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
 MAX_BYTES = 1 << 20
-# Kubernetes swaps a link to a folder, and network file systems tell of no change at all.
-LOOK_PERIOD = 1
+# Files are polled: Kubernetes swaps a link to a folder, and network file systems send no events.
+POLL_PERIOD = 1
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +29,11 @@ def read_file(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    data = read_file(path)
+    """Raises ValueError. Bad bytes are refused, since replacing them would weaken a secret."""
     try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return read_file(path).decode("utf-8-sig")
     except UnicodeError:
-        raise ValueError(f"{path} is not text") from None
+        raise ValueError(f"{path} is not text in UTF-8") from None
 
 
 def stamp_of(path: Path) -> object:
@@ -44,7 +45,7 @@ def stamp_of(path: Path) -> object:
 
 
 class Watched(Generic[T]):
-    """`load` raises ValueError: at first that is passed on, and later the old value stays."""
+    """Holds what `load` returns. If a reload raises ValueError, the old value stays."""
 
     def __init__(self, paths: Sequence[Path], load: Callable[[], T]) -> None:
         self.paths, self._load = paths, load
@@ -67,5 +68,18 @@ class Watched(Generic[T]):
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(LOOK_PERIOD)
+            await asyncio.sleep(POLL_PERIOD)
             self.refresh()
+
+
+class OptionalFile(Watched[T | None]):
+    """A file that a site may add. `value` is None until `refresh` finds it there and valid."""
+
+    def __init__(
+        self, path: Path, parse: Callable[[str], T], report: Callable[[str, str], None]
+    ) -> None:
+        """`report` gets the subject and the cause of a problem."""
+        super().__init__([path], lambda: None)
+        self._stamps = [None]
+        self._load = lambda: parse(read_text(path)) if stamp_of(path) else None
+        self.listeners.append(partial(report, f"File {path}"))

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
+from typing import Generic, TypeVar
 
 import aiohttp
 import msgspec
@@ -13,6 +14,8 @@ from clusterd.access.allowances import TokenBucket
 from clusterd.bounds import clean_text
 from clusterd.kubeclient.credentials import Credentials, CredentialsError
 from clusterd.kubeclient.objects import Resource
+
+T = TypeVar("T")
 
 UNREACHABLE = 0
 _PASSING = (
@@ -29,7 +32,6 @@ _PROMPT_LINES = 1, 30  # lone ones that are taken at once: each second, and in a
 NODES = Resource("Node", "/api/v1", "nodes")
 PODS = Resource("Pod", "/api/v1", "pods")
 CONFIG_MAPS = Resource("ConfigMap", "/api/v1", "configmaps")
-POD_GROUPS = Resource("PodGroup", "/apis/scheduling.volcano.sh/v1beta1", "podgroups")
 
 
 class ApiError(Exception):
@@ -41,6 +43,14 @@ class ApiError(Exception):
     @property
     def may_pass(self) -> bool:
         return self.status in _PASSING or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+
+class NotFoundError(ApiError):
+    pass
+
+
+class _List(msgspec.Struct, Generic[T]):
+    items: list[T] = []
 
 
 class Status(msgspec.Struct):
@@ -77,6 +87,14 @@ class Api:
         timeout = aiohttp.ClientTimeout(total=_REQUEST_TIMEOUT, connect=_CONNECT_TIMEOUT)
         async with self._exchange(method, path, body, query, timeout) as response:
             return await response.read()
+
+    async def get(self, path: str, kind: type[T]) -> T:
+        return msgspec.json.decode(await self.request("GET", path), type=kind)
+
+    async def select(self, path: str, kind: type[T], **query: str) -> list[T]:
+        """Lists a few objects in one request. Unlike `get`, it needs only the right to list."""
+        body = await self.request("GET", path, query=query)
+        return msgspec.json.decode(body, type=_List[kind]).items  # type: ignore[valid-type]
 
     @asynccontextmanager
     async def stream(
@@ -128,7 +146,8 @@ async def _failure(response: aiohttp.ClientResponse) -> ApiError:
         message = ""
     wait = response.headers.get("Retry-After", "")
     retry_after = min(float(wait), 60) if wait.isdecimal() else 0
-    return ApiError(response.status, message or f"{response.status} {response.reason}", retry_after)
+    kind = NotFoundError if response.status == HTTPStatus.NOT_FOUND else ApiError
+    return kind(response.status, message or f"{response.status} {response.reason}", retry_after)
 
 
 async def _lines(response: aiohttp.ClientResponse, may_lag: float) -> AsyncIterator[list[bytes]]:

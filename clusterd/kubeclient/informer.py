@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Generic, TypeVar
@@ -99,6 +99,24 @@ class Informer(Generic[T]):
     def listen(self, listener: Listener[T]) -> None:
         """`listener(old, new)` runs after the cache has changed. Both have the same UID."""
         self._listeners.append(listener)
+
+    def index(self, keys_of: Callable[[T], Iterable[str]]) -> dict[str, dict[str, T]]:
+        """Returns the objects by key, then by UID, and keeps that current. Skips empty keys."""
+        index: dict[str, dict[str, T]] = {}
+
+        def update(old: T | None, new: T | None) -> None:
+            before, after = ({*keys_of(one)} - {""} if one else set() for one in (old, new))
+            if old:
+                for key in before - after:
+                    del index[key][old.metadata.uid]
+                    if not index[key]:
+                        del index[key]
+            if new:
+                for key in after:
+                    index.setdefault(key, {})[new.metadata.uid] = new
+
+        self.listen(update)
+        return index
 
     async def follow(self, listener: Listener[T]) -> None:
         """Like `replay`, but returns only once `listener` has been told of the whole first list."""

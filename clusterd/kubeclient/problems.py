@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from clusterd.core.model.events import Event, ProblemSeen
-from clusterd.mindcluster.gojson import FormatError
 
 log = logging.getLogger(__name__)
 _LONGEST_CAUSE = 500
@@ -33,10 +32,10 @@ class Problems:
 
     @contextmanager
     def reading(self, subject: str) -> Iterator[None]:
-        """A FormatError ends the block and becomes the subject's problem. Success withdraws it."""
+        """Reports a ValueError in the block as the subject's problem. Success withdraws it."""
         try:
             yield
-        except FormatError as error:
+        except ValueError as error:
             self.set(subject, str(error))
         else:
             self.set(subject, "")

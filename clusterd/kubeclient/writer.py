@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from clusterd.kubeclient.api import CONFIG_MAPS, Api, ApiError
+from clusterd.kubeclient.api import CONFIG_MAPS, Api, ApiError, NotFoundError
 from clusterd.kubeclient.objects import Owner, Resource
 from clusterd.kubeclient.queue import Done, Priority, WriteQueue
 
@@ -101,31 +101,19 @@ class Writer(WriteQueue):
 
         async def delete() -> None:
             self._written.pop(path, None)
-            with suppress(_MissingError):
-                await self._on_existing("DELETE", path)
+            with suppress(NotFoundError):
+                await self._api.request("DELETE", path)
 
         self.submit(path, delete, Priority.BULK, done)
 
     async def patch_or_create(self, namespace: str, name: str, patch: Json) -> None:
         """Writes a ConfigMap at once, for an action that has its turn."""
         try:
-            await self._on_existing("PATCH", CONFIG_MAPS.path(namespace, name), patch)
-        except _MissingError:
+            await self._api.request("PATCH", CONFIG_MAPS.path(namespace, name), patch)
+        except NotFoundError:
             body = _without_nulls(patch)
             body["metadata"] = {**body.get("metadata", {}), "name": name}
             await self._api.request("POST", CONFIG_MAPS.path(namespace), body)
-
-    async def _on_existing(self, method: str, path: str, body: object = None) -> None:
-        try:
-            await self._api.request(method, path, body)
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                raise _MissingError from None
-            raise
-
-
-class _MissingError(Exception):
-    pass
 
 
 def _merged(older: Json, newer: Json) -> Json:

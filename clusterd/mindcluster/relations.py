@@ -5,9 +5,6 @@ from clusterd.core.model.config import Relation
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import FormatError, Record
 
-RELATIONS_FILE = "relationFaultCustomization.json"
-WINDOWS_FILE = "faultDuration.json"
-
 _SEPARATES = {"separate": True, "subhealth": False}
 
 
@@ -51,3 +48,10 @@ def _code(text: str) -> str:
     """Chips report their codes in upper case. A switch's code is mixed, so it is left alone."""
     code = "".join(text.split())
     return code if code.startswith("[") else code.upper()
+
+
+# The name and the parser of each file, by the field of `CodeRules` that it replaces.
+FILES = {
+    "relations": ("relationFaultCustomization.json", read_relations),
+    "windows": ("faultDuration.json", read_windows),
+}

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from clusterd.access.watched import read_file
 from clusterd.settings.model import NAMES, AllSettings, Settings
 from clusterd.settings.profiles import PROFILES, TUNED
 from clusterd.workloads.documents import ManifestError, parse_documents
 
 PREFIX = "CLUSTERD_"
-MAX_FILE_SIZE = 1024 * 1024
 # Other programs have variables with our prefix too, so only a near miss counts as a typo.
 _NEAR_MISS = 0.88
 _RENAMED = {old.lower(): name for name, old in TUNED.items() if old}
@@ -62,12 +62,9 @@ def _closest(name: str, likeness: float) -> str:
 
 def _from_file(path: Path) -> dict[str, Given]:
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_SIZE + 1)
-    except OSError as error:
-        raise SettingsError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_FILE_SIZE:
-        raise SettingsError(f"{path} is over {MAX_FILE_SIZE} bytes")
+        data = read_file(path)
+    except ValueError as error:
+        raise SettingsError(str(error)) from None
     given = {}
     try:
         for document in parse_documents(data):

@@ -58,10 +58,6 @@ class _Review(msgspec.Struct):
     status: _Verdict
 
 
-class _Pods(msgspec.Struct):
-    items: list[Pod] = []
-
-
 class _Account(NamedTuple):
     role: Role
     name: str  # of the account, of an agent's node, or of a job's pod
@@ -148,9 +144,8 @@ class ServiceAccounts:
         """Before Kubernetes 1.30 a token names only its pod."""
         if not user.claim("pod-uid") or self._role_of(user) is not Role.AGENT:
             return ""
-        query = {"fieldSelector": f"metadata.name={user.claim('pod-name')}"}
-        answer = await self._cluster.api.request("GET", PODS.path(user.namespace), query=query)
-        pods = msgspec.json.decode(answer, type=_Pods).items
+        by_name = f"metadata.name={user.claim('pod-name')}"
+        pods = await self._cluster.api.select(PODS.path(user.namespace), Pod, fieldSelector=by_name)
         return next((p.spec.node_name for p in pods if p.metadata.uid == user.claim("pod-uid")), "")
 
     def _account(self, verdict: _Verdict, node: str) -> _Account:

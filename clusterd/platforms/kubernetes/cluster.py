@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 from clusterd.engine.port import Port
-from clusterd.kubeclient.api import CONFIG_MAPS, NODES, POD_GROUPS, PODS, Api
+from clusterd.kubeclient.api import CONFIG_MAPS, NODES, PODS, Api
 from clusterd.kubeclient.informer import Informer, Selection, T
+from clusterd.kubeclient.objects import Resource
 from clusterd.kubeclient.problems import Problems
 from clusterd.kubeclient.writer import Writer
 from clusterd.platforms.kubernetes.objects import (
@@ -23,6 +24,7 @@ from clusterd.workloads.kinds import KINDS, JobObject
 MINDX_DL = "mindx-dl"
 CLUSTER_SYSTEM = "cluster-system"
 VOLCANO_SYSTEM = "volcano-system"
+POD_GROUPS = Resource("PodGroup", "/apis/scheduling.volcano.sh/v1beta1", "podgroups")
 
 # Each node and each report is rewritten every few minutes. News in them is seconds old anyway.
 _NODE_LAG, _REPORT_LAG = 1, 0.2
@@ -53,10 +55,8 @@ class Cluster:
         self.workloads: dict[str, JobObject] = {}  # by UID
         for informer in self.kinds.values():
             informer.listen(self._on_workload)
-        self._pods_by_job: dict[str, dict[str, Pod]] = {}
-        self._groups_by_job: dict[str, dict[str, PodGroup]] = {}
-        self.pods.listen(lambda old, new: _reindex(self._pods_by_job, old, new))
-        self.groups.listen(lambda old, new: _reindex(self._groups_by_job, old, new))
+        self._pods_by_job = self.pods.index(lambda pod: [pod.job])
+        self._groups_by_job = self.groups.index(lambda group: [group.job])
 
     def watch(
         self, selection: Selection, kind: type[T], keep: Callable[[T], bool] | None = None
@@ -124,14 +124,3 @@ def concerns_us(pod: Pod) -> bool:
 
 def _age(group: PodGroup) -> tuple[str, str]:
     return group.metadata.creation_timestamp or "", group.metadata.name
-
-
-def _reindex(
-    index: dict[str, dict[str, Any]], old: Pod | PodGroup | None, new: Pod | PodGroup | None
-) -> None:
-    if old and old.job and (new is None or new.job != old.job):
-        del index[old.job][old.metadata.uid]
-        if not index[old.job]:
-            del index[old.job]
-    if new and new.job:
-        index.setdefault(new.job, {})[new.metadata.uid] = new

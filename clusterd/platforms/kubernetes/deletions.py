@@ -6,14 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 
-import msgspec
-
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.effects import DeletePod
 from clusterd.core.model.events import CheckDeletion, Status
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.kubeclient.api import PODS, ApiError
-from clusterd.kubeclient.objects import DISRUPTION_TARGET
+from clusterd.kubeclient.objects import DISRUPTION_TARGET, Object
 from clusterd.kubeclient.queue import Done, NotYetError, Priority, RefusedError
 from clusterd.kubeclient.writer import is_gone
 from clusterd.platforms.kubernetes.cluster import Cluster
@@ -96,11 +94,13 @@ class Deletions:
 
     async def _has_landed(self, write: DeletePod) -> bool:
         """It lists, since the server's role need not allow `get`."""
-        pod, query = write.pod, {"fieldSelector": f"metadata.name={write.pod.name}"}
-        body = await self._cluster.api.request("GET", PODS.path(pod.namespace), query=query)
+        pod, by_name = write.pod, f"metadata.name={write.pod.name}"
+        found = await self._cluster.api.select(
+            PODS.path(pod.namespace), Object, fieldSelector=by_name
+        )
         return not any(
-            meta["uid"] == pod.uid and (write.force or "deletionTimestamp" not in meta)
-            for meta in (item["metadata"] for item in msgspec.json.decode(body)["items"])
+            one.metadata.uid == pod.uid and (write.force or not one.metadata.deletion_timestamp)
+            for one in found
         )
 
     async def _delete(self, write: DeletePod) -> None:

@@ -10,6 +10,8 @@ from clusterd.platforms.kubernetes.cluster import Cluster
 
 _EVENTS = Resource("Event", "/api/v1", "events")
 _LONGEST_MESSAGE, _LONGEST_PREFIX = 1024, 200
+# An earlier try has succeeded, the namespace is gone, or the role allows no Events.
+_HARMLESS = (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
 
 
 def record_event(
@@ -35,12 +37,7 @@ def record_event(
         try:
             await cluster.api.request("POST", _EVENTS.path(namespace), event)
         except ApiError as error:
-            # An earlier try has landed, the namespace is gone, or the role allows no Events.
-            if error.status not in (
-                HTTPStatus.CONFLICT,
-                HTTPStatus.NOT_FOUND,
-                HTTPStatus.FORBIDDEN,
-            ):
+            if error.status not in _HARMLESS:
                 raise
 
     cluster.writer.submit(_EVENTS.path(namespace, name), create, Priority.BULK)

@@ -45,7 +45,7 @@ class ManagedSecret:
         """Returns what went wrong, if anything."""
         path = _RESOURCE.path(self._namespace, self._name)
         try:
-            secret = msgspec.json.decode(await api.request("GET", path), type=_Secret)
+            secret = await api.get(path, _Secret)
             data = self._completed(secret.data)
             if data != secret.data:
                 # Of two replicas, the second gets a conflict, and then takes what the first made.

@@ -13,7 +13,7 @@ from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.deletions import Deletions
 from clusterd.platforms.kubernetes.jobs import JobWatch
 from clusterd.platforms.kubernetes.mindcluster.cluster_info import ClusterInfo
-from clusterd.platforms.kubernetes.mindcluster.code_files import CodeFiles
+from clusterd.platforms.kubernetes.mindcluster.code_rules import watch_code_rules
 from clusterd.platforms.kubernetes.mindcluster.isolations import IsolationRecord, PolicyWatch
 from clusterd.platforms.kubernetes.mindcluster.memory_release import sweep_releases
 from clusterd.platforms.kubernetes.mindcluster.reschedule_records import RescheduleRecords
@@ -39,7 +39,7 @@ class Platform:
     ) -> None:
         self._cluster, self._post = cluster, engine.post
         self._adviser = Adviser(cluster, engine.post, grace_over_time)
-        self._codes = CodeFiles(config_dir, cluster.problems, engine.post)
+        self._config_dir = config_dir
         self._info = ClusterInfo(cluster)
         self._policy = PolicyWatch(cluster, engine.post)
         self._isolations = IsolationRecord(cluster, engine.post)
@@ -59,13 +59,13 @@ class Platform:
             engine.listen(writer.on_effect)
 
     async def run(self) -> None:
-        self._codes.load()
+        files = watch_code_rules(self._config_dir, self._cluster.problems, self._post)
         await self._first_look()
         self._post(Synced())
         for informer in self._essential:
             informer.listen_to_status(self._on_status)
         self._on_status()
-        work = [self._codes.run(), self._adviser.run(), sweep_releases(self._cluster)]
+        work = [*(file.run() for file in files), self._adviser.run(), sweep_releases(self._cluster)]
         await asyncio.gather(*work, *([self._records.run()] if self._records else []))
 
     async def _first_look(self) -> None:

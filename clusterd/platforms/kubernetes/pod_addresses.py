@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Iterable
-from functools import partial
 from weakref import WeakValueDictionary
 
 from clusterd.access.addresses import canonical
@@ -37,13 +36,13 @@ class PodAddresses:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._of_jobs: _Index = {}
-        self._of_noded: _Index = {}
         self._hosts: dict[str, str] = {}  # by the address of a tunnel
         self._awaited: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         self._noded = cluster.watch(Selection(PODS, MINDX_DL, "app=noded"), Pod)
-        self._noded.listen(partial(self._on_pod, self._of_noded))
-        cluster.pods.listen(partial(self._on_pod, self._of_jobs))
+        self._of_noded = self._noded.index(_addresses)
+        self._of_jobs = cluster.pods.index(_addresses)
+        self._noded.listen(self._on_pod)
+        cluster.pods.listen(self._on_pod)
         cluster.nodes.listen(self._on_node)
 
     @property
@@ -67,16 +66,9 @@ class PodAddresses:
         if awaited := self._awaited.pop(address, None):
             awaited.set()
 
-    def _on_pod(self, index: _Index, old: Pod | None, new: Pod | None) -> None:
-        if old:
-            for address in _addresses(old):
-                del index[address][old.metadata.uid]
-                if not index[address]:
-                    del index[address]
-        if new:
-            for address in _addresses(new):
-                index.setdefault(address, {})[new.metadata.uid] = new
-                self._wake(address)
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        for address in _addresses(new) if new else ():
+            self._wake(address)
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         for tunnel, host in _tunnels(old):

@@ -16,10 +16,6 @@ LEADER_LABEL = "clusterd/leader"
 _CONDITIONS_IN = {"PATCH": "metadata", "DELETE": "preconditions"}
 
 
-class _Objects(msgspec.Struct):
-    items: list[Object]
-
-
 class FencedApi(Api):
     """Writes only for the leader, and never without a precondition.
 
@@ -39,7 +35,7 @@ class FencedApi(Api):
         fields: dict[str, Any] = msgspec.to_builtins(body) or {}
         conditions = fields.get(part) or {}
         if not (conditions.get("uid") or conditions.get("resourceVersion")):
-            present = msgspec.json.decode(await super().request("GET", path), type=Object)
+            present = await self.get(path, Object)
             fields[part] = conditions | {"resourceVersion": present.metadata.resource_version}
         return fields
 
@@ -64,9 +60,9 @@ def take_leader_label(cluster: Cluster, namespace: str, pod: str) -> None:
 
     async def take() -> None:
         await label(pod, "true")
-        query = {"labelSelector": LEADER_LABEL}
-        listed = await cluster.api.request("GET", PODS.path(namespace), query=query)
-        for other in msgspec.json.decode(listed, type=_Objects).items:
+        for other in await cluster.api.select(
+            PODS.path(namespace), Object, labelSelector=LEADER_LABEL
+        ):
             if other.metadata.name != pod:
                 await label(other.metadata.name, None)
 

@@ -1,13 +1,12 @@
 """Keeps our taint on exactly the nodes that the core has closed."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
 
-import msgspec
-
 from clusterd.core.model.effects import Effect, NodeChanged, NodeForgotten, PauseChanged
-from clusterd.kubeclient.api import NODES, ApiError
+from clusterd.kubeclient.api import NODES, ApiError, NotFoundError
 from clusterd.kubeclient.queue import Done, Priority
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.events import record_event
@@ -100,14 +99,11 @@ class Taints:
 
     async def _write(self, name: str) -> None:
         cached = self._cluster.nodes.objects.get(name)
-        try:
+        with suppress(NotFoundError):
             # The cache may be behind, even behind our own last write.
             if cached and not await self._patch(cached):
-                body = await self._cluster.api.request("GET", NODES.path(name=name))
-                await self._patch(msgspec.json.decode(body, type=Node), may_be_stale=False)
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
+                fresh = await self._cluster.api.get(NODES.path(name=name), Node)
+                await self._patch(fresh, may_be_stale=False)
 
     async def _patch(self, node: Node, may_be_stale: bool = True) -> bool:
         """Whether it has written. The list is replaced whole, so the version guards the others."""

@@ -9,11 +9,11 @@ from clusterd.core.model.events import Event, Written
 from clusterd.core.model.policy import Strategy
 from clusterd.drivers.mindcluster import messages
 from clusterd.drivers.mindcluster.messages import SwitchStep
-from clusterd.kubeclient.api import NODES, POD_GROUPS, PODS
+from clusterd.kubeclient.api import NODES, PODS
 from clusterd.kubeclient.queue import Done
 from clusterd.kubeclient.writer import Data
 from clusterd.mindcluster import annotations
-from clusterd.platforms.kubernetes.cluster import Cluster
+from clusterd.platforms.kubernetes.cluster import POD_GROUPS, Cluster
 from clusterd.platforms.kubernetes.deletions import Deletions
 from clusterd.platforms.kubernetes.mindcluster.memory_release import write_release
 from clusterd.platforms.kubernetes.mindcluster.restart_files import RestartFiles

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 from msgspec.structs import replace
 
+from clusterd.access import watched
 from clusterd.core.model import effects, events
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.effects import CaughtUp, JobRef, NodeChanged, PodRef, RestartFile
@@ -17,7 +18,7 @@ from clusterd.drivers.mindcluster.messages import SwitchStep
 from clusterd.kubeclient import queue
 from clusterd.mindcluster import device_info, isolations
 from clusterd.mindcluster.code_rules import BUILT_IN
-from clusterd.platforms.kubernetes.mindcluster import cluster_info, code_files
+from clusterd.platforms.kubernetes.mindcluster import cluster_info
 from clusterd.platforms.kubernetes.platform import Platform
 from clusterd.platforms.kubernetes.plugin import PluginWatch
 from tests.support import kubernetes_objects as make
@@ -32,7 +33,7 @@ SHARD = "mindx-dl", "cluster-info-device-0"
 
 @pytest.fixture
 def start(plane, tmp_path, monkeypatch):
-    monkeypatch.setattr(code_files, "_PERIOD", 0.02)
+    monkeypatch.setattr(watched, "POLL_PERIOD", 0.02)
     monkeypatch.setattr(cluster_info, "_REPAIR_WAIT", 0.02)
     monkeypatch.setattr(cluster_info, "_RENEWAL_WAIT", 0.02)
     for where in (RECORD, SHARD):

@@ -4,12 +4,12 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from http import HTTPStatus
+from contextlib import suppress
 
 from clusterd.core.model.effects import CaughtUp, Effect, NodeChanged, NodeForgotten
 from clusterd.core.model.events import Event, IsolationReleased, IsolationsAdopted, RepeatPolicySet
 from clusterd.core.model.nodes import DeviceIsolation, NodeView
-from clusterd.kubeclient.api import CONFIG_MAPS, ApiError
+from clusterd.kubeclient.api import CONFIG_MAPS, NotFoundError
 from clusterd.kubeclient.informer import Selection
 from clusterd.kubeclient.queue import Priority
 from clusterd.mindcluster import device_info, isolations
@@ -155,7 +155,7 @@ class IsolationRecord:
             await api.request("POST", CONFIG_MAPS.path(CLUSTER_SYSTEM), body)
             return
         version = {"resourceVersion": found.metadata.resource_version}
-        try:
+        with suppress(NotFoundError):  # the watch will report it, which starts another write
             if wanted:
                 data = dict.fromkeys(present) | wanted
                 await api.request(
@@ -163,9 +163,6 @@ class IsolationRecord:
                 )
             else:
                 await api.request("DELETE", _RECORD_PATH, {"preconditions": version})
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:  # the watch will tell us, and we look again
-                raise
 
 
 def _devices(held: tuple[DeviceIsolation, ...]) -> set[str]:

@@ -1,12 +1,10 @@
 """`fault-job-info`, which has NodeD let go of memory that a super pod shares with a faulty node."""
 
 import asyncio
-from http import HTTPStatus
-
-import msgspec
+from contextlib import suppress
 
 from clusterd.drivers.mindcluster.messages import ReleaseMemory
-from clusterd.kubeclient.api import CONFIG_MAPS, ApiError
+from clusterd.kubeclient.api import CONFIG_MAPS, NotFoundError
 from clusterd.kubeclient.queue import Done, Priority
 from clusterd.mindcluster import gojson
 from clusterd.platforms.kubernetes.cluster import CLUSTER_SYSTEM, Cluster
@@ -44,14 +42,11 @@ async def sweep_releases(cluster: Cluster) -> None:
     """A key that outlives its job keeps healthy chips marked as faulty."""
 
     async def sweep() -> None:
-        try:
-            found = msgspec.json.decode(await cluster.api.request("GET", _PATH), type=ConfigMap)
+        with suppress(NotFoundError):
+            found = await cluster.api.get(_PATH, ConfigMap)
             orphans = [job for job in found.data if cluster.group_of(job) is None]
             if orphans and cluster.groups.current:
                 await cluster.api.request("PATCH", _PATH, {"data": dict.fromkeys(orphans)})
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
 
     while True:
         cluster.writer.submit(_PATH, sweep, Priority.BULK)

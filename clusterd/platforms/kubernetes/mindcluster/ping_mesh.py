@@ -42,12 +42,8 @@ class PingMeshWriter:
         found = new or old
         if found is None or found.metadata.key != _CONFIG:
             return
-        cause = ""
-        try:
+        with self._cluster.problems.reading(f"ConfigMap {_CONFIG}"):
             self._active = ping_mesh.is_active(new.data if new else {})
-        except ValueError as error:
-            cause = str(error)
-        self._cluster.problems.set(f"ConfigMap {_CONFIG}", cause)
         self._changed.set()
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
@@ -76,15 +72,11 @@ class PingMeshWriter:
             return
         version = Counter(node.version for node in nodes.values()).most_common(1)[0][0]
         for name, node in nodes.items():
-            cause = ""
-            try:
+            with self._cluster.problems.reading(_subject(name)):
                 if node.version != version:
                     self._entries.pop(name, None)
                     raise ValueError(f"the other nodes of its super pod have serverType {version}")
                 self._entries[name] = ping_mesh.node_entry(name, node)
-            except ValueError as error:
-                cause = str(error)
-            self._cluster.problems.set(_subject(name), cause)
         sample = next(node for node in nodes.values() if node.version == version)
         entries = {name: self._entries[name] for name in nodes if name in self._entries}
         data = {"superPodDevice": ping_mesh.write_super_pod(sample, entries)}

@@ -1,11 +1,8 @@
 """Keeps a job's profiling switches in `data-trace-<job>`, for the device plugin to hand on."""
 
 import asyncio
-from http import HTTPStatus
 
-import msgspec
-
-from clusterd.kubeclient.api import CONFIG_MAPS, ApiError
+from clusterd.kubeclient.api import CONFIG_MAPS, ApiError, NotFoundError
 from clusterd.kubeclient.objects import Owner
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.job_records import Status
@@ -57,12 +54,9 @@ class SwitchMaps:
         try:
             async with self._turn:
                 path = CONFIG_MAPS.path(namespace, _PREFIX + name)
-                body = await self._cluster.api.request("GET", path)
-            text = msgspec.json.decode(body, type=ConfigMap).data.get(_KEY)
+                text = (await self._cluster.api.get(path, ConfigMap)).data.get(_KEY)
             return None if text is None else gojson.decode(text, Switches)
-        except ApiError as error:
-            missing = error.status == HTTPStatus.NOT_FOUND
-            cause = f"there is no {subject}" if missing else f"cannot read {subject}: {error}"
-            raise SwitchStoreError(cause) from None
-        except ValueError as error:
+        except NotFoundError:
+            raise SwitchStoreError(f"there is no {subject}") from None
+        except (ApiError, ValueError) as error:
             raise SwitchStoreError(f"cannot read {subject}: {error}") from None

@@ -1,12 +1,9 @@
 """`reset-config-<job>`, which the scheduler and the device plugin write too."""
 
 import time
-from http import HTTPStatus
-
-import msgspec
 
 from clusterd.core.model.effects import RestartFile
-from clusterd.kubeclient.api import CONFIG_MAPS, ApiError
+from clusterd.kubeclient.api import CONFIG_MAPS, NotFoundError
 from clusterd.kubeclient.queue import Done, Priority, RefusedError
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.reset_file import ResetFile, faulty_ranks
@@ -37,10 +34,10 @@ class RestartFiles:
     async def _update(self, path: str, wanted: RestartFile) -> None:
         api, job = self._cluster.api, wanted.job.id
         try:
-            found = msgspec.json.decode(await api.request("GET", path), type=ConfigMap)
-        except ApiError as error:
+            found = await api.get(path, ConfigMap)
+        except NotFoundError:
             # Only a job with MindCluster's agents has the file.
-            if error.status == HTTPStatus.NOT_FOUND and wanted.after_rescheduling:
+            if wanted.after_rescheduling:
                 return
             raise
         present = _read(found)

@@ -6,11 +6,10 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from http import HTTPStatus
 
 import msgspec
 
-from clusterd.kubeclient.api import CONFIG_MAPS, ApiError
+from clusterd.kubeclient.api import CONFIG_MAPS, NotFoundError
 from clusterd.kubeclient.informer import Selection
 from clusterd.kubeclient.queue import Priority
 from clusterd.mindcluster.job_summaries import (
@@ -109,11 +108,8 @@ class SummaryWriter:
                 stored[part] = digest
 
     async def _if_there(self, method: str, namespace: str, name: str, body: object = None) -> None:
-        try:
+        with suppress(NotFoundError):
             await self._cluster.api.request(method, CONFIG_MAPS.path(namespace, name), body)
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
 
 
 def _parts(summary: Summary | None) -> dict[str, tuple[dict[str, str], bytes]]:
