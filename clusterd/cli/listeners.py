@@ -3,13 +3,13 @@
 import contextlib
 import logging
 import os
+import resource
 import socket
 
 import grpc
 
 from clusterd.access.addresses import is_loopback
 from clusterd.access.http_auth import MAX_CONNECTIONS as HTTP_CONNECTIONS
-from clusterd.cli import connections
 from clusterd.cli.wiring import StartError
 from clusterd.cli.wiring.security import Security
 from clusterd.rpc.server import credentials_following, make_server
@@ -17,6 +17,19 @@ from clusterd.rpc.standby import StandbyGate
 from clusterd.settings import Settings
 
 log = logging.getLogger(__name__)
+
+_RESERVED_FILES = 256 + HTTP_CONNECTIONS  # 256 for the database, other files and Kubernetes
+
+
+def _raise_file_limit(connections: int, ports: int) -> int:
+    """Raises the limit on open files. Returns how many connections each gRPC port can then have."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = connections * ports + _RESERVED_FILES
+    if soft == resource.RLIM_INFINITY or soft >= needed:
+        return connections
+    soft = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    return min(connections, max(soft // 4, soft - _RESERVED_FILES) // ports)
 
 
 def endpoint(address: str, port: int) -> str:
@@ -42,7 +55,7 @@ class Listeners:
             ports.append((settings.grpc_port, None))
         if security.certificates:
             ports.append((settings.grpc_tls_port, credentials_following(security.certificates)))
-        most = connections.make_room(settings.max_connections, len(ports), HTTP_CONNECTIONS)
+        most = _raise_file_limit(settings.max_connections, len(ports))
         self.grpc = make_server([gate, security.guard], most)
         self._grpc_ports = [self._listen(*port) for port in ports]
         self.grpc_endpoint = endpoint(settings.address, self._grpc_ports[0])
@@ -75,8 +88,3 @@ class Listeners:
         if has_tls:
             places.append(f"gRPC over TLS on {endpoint(settings.address, self._grpc_ports[-1])}")
         return ", ".join(places)
-
-    async def limit_connections(self) -> None:
-        ports = {*self._grpc_ports, self.http.getsockname()[1], self._settings.liveness_port or 0}
-        most = self._settings.max_connections_per_address
-        await connections.ConnectionLimit(ports, most, self._security.addresses).run()

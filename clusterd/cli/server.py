@@ -98,7 +98,6 @@ class _Server:
         AgentService(engine, wiring.settings.heartbeat_period).add_to(wiring.grpc)
         LauncherService(engine).add_to(wiring.grpc)
         self._security.attach(wiring)
-        wiring.standby_work.append(self._listeners.limit_connections())
         await _attach_platform(wiring, self._security, self._database)
         serve_liveness(wiring)
         database_files.attach(wiring, self._database)

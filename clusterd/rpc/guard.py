@@ -9,6 +9,7 @@ import inspect
 import logging
 import math
 import random
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from typing import Any
@@ -100,9 +101,13 @@ class _Inbox:
 
 
 class Guard(grpc.aio.ServerInterceptor):
-    def __init__(self, policy: Policy, refusals: Refusals, rate: float, has_tls: bool) -> None:
+    def __init__(
+        self, policy: Policy, refusals: Refusals, rate: float, max_connections: int, has_tls: bool
+    ) -> None:
         self._policy, self._refusals, self._has_tls = policy, refusals, has_tls
         self._allowances = Allowances(rate)
+        self._max_connections = max_connections  # of one address
+        self._open_calls: dict[str, Counter[str]] = {}  # by address, then by connection
         self._streams: dict[asyncio.Timeout, str] = {}  # each with its token
         self._delayed = 0
         self._log_lines = TokenBucket(rate=0.2, burst=20)
@@ -127,12 +132,13 @@ class Guard(grpc.aio.ServerInterceptor):
     async def _serve(self, method: str, handler: Any, context: Context) -> Any:
         peer = context.peer()
         try:
-            return await self._admit(method, handler, context, peer)
-        except _TooManyError:
+            with self._connection(peer):
+                return await self._admit(method, handler, context, peer)
+        except _TooManyError as error:
             await self._delay()
             # MindCluster's clients know this text.
             code = StatusCode.RESOURCE_EXHAUSTED if is_ours(method) else StatusCode.UNKNOWN
-            text = f"qps exceeded, method={method}"
+            text = str(error) or f"qps exceeded, method={method}"
         except RefusedError as error:
             code, text = error.code, str(error)
             if error.remedy:
@@ -158,6 +164,24 @@ class Guard(grpc.aio.ServerInterceptor):
                 await asyncio.sleep(random.uniform(*REFUSAL_DELAY))
             finally:
                 self._delayed -= 1
+
+    @contextmanager
+    def _connection(self, peer: str) -> Iterator[None]:
+        """Limits the connections on which an address has calls open. gRPC reports no others."""
+        address = address_of(peer)
+        calls = self._open_calls.setdefault(address, Counter())
+        is_over = peer not in calls and len(calls) >= self._max_connections
+        if is_over and not self._policy.addresses.is_shared(address):
+            raise _TooManyError(f"max_connections_per_address is {self._max_connections}")
+        calls[peer] += 1
+        try:
+            yield
+        finally:
+            calls[peer] -= 1
+            if not calls[peer]:
+                del calls[peer]
+            if not calls:
+                del self._open_calls[address]
 
     @contextmanager
     def _allowance(self, identity: Identity | None, peer: str) -> Iterator[Allowance]:

@@ -25,6 +25,9 @@ _OPTIONS = {
     "grpc.server.max_pending_requests_hard_limit": _MOST_WAITING_CALLS,
     "grpc.enable_channelz": 0,  # it keeps records on each connection that nobody reads
     "grpc.server_handshake_timeout_ms": 20_000,
+    # Closes a connection that has had no call open for so long. A call that starts at that very
+    # moment can fail, so this is well past the 30 minutes after which gRPC's clients hang up.
+    "grpc.max_connection_idle_ms": 3_600_000,
     # Otherwise a second server would share the port instead of failing.
     "grpc.so_reuseport": 0,
     "grpc.keepalive_time_ms": 60_000,

@@ -4,7 +4,7 @@ import asyncio
 import select
 import socket
 import struct
-from contextlib import ExitStack, closing, suppress
+from contextlib import AsyncExitStack, ExitStack, closing, suppress
 
 import grpc
 import httpx
@@ -20,6 +20,7 @@ from clusterd.core.model.effects import CaughtUp, NodeForgotten
 from clusterd.core.model.events import PublicFaultsSent
 from clusterd.core.model.policy import Policy, Strategy
 from clusterd.rpc import scopes
+from clusterd.rpc import server as rpc_server
 from clusterd.web import server as web_server
 from clusterd.wire import recover_pb2
 from clusterd.wire.public_fault_pb2_grpc import PubFaultStub
@@ -35,7 +36,7 @@ from tests.support.security import (
     status,
 )
 from tests.support.server import Server
-from tests.support.waiting import running, until
+from tests.support.waiting import eventually, running, until
 
 MIB = 2**20
 HEALTH = "/Recover/HealthCheck"
@@ -49,7 +50,7 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("limits")
     keys = Keys(folder)
     settings = {"token_secrets_file": keys.secrets_file, "anonymous_view": True}
-    with Server(folder, call_rate=10, max_connections_per_address=150, **settings) as started:
+    with Server(folder, call_rate=10, max_connections_per_address=3, **settings) as started:
         started.keys = keys
         started.add_job("job", Policy(process_recovery=True, strategies=frozenset({Strategy.DUMP})))
         yield started
@@ -199,15 +200,64 @@ def count_open(links):
     return len(links) - len(poller.poll(0))
 
 
-@pytest.mark.parametrize("port", ["grpc", "http"])
-async def test_one_address_cannot_take_every_connection(server, port):
-    target = server.grpc if port == "grpc" else server.url.removeprefix("http://")
-    most = 150 if port == "grpc" else http_auth.MAX_CONNECTIONS_OF_AN_ADDRESS
+async def watch_health(channel):
+    """Returns a stream that the server has begun to answer."""
+    call = start(channel, "/grpc.health.v1.Health/Watch", b"")
+    await call.read()
+    return call
+
+
+async def test_an_address_has_calls_open_on_only_so_many_connections(server):
+    async with AsyncExitStack() as stack:
+        *busy, extra, other = [
+            await stack.enter_async_context(channel_from(address, server.grpc))
+            for address in ["127.0.0.28"] * 4 + ["127.0.0.29"]
+        ]
+        streams = [await watch_health(channel) for channel in busy]
+        assert await start(extra, HEALTH, b"").details() == "max_connections_per_address is 3"
+        for channel in (busy[0], other):
+            assert await status(channel, HEALTH, b"") is StatusCode.OK
+        assert not any(stream.done() for stream in streams)
+        streams[0].cancel()
+        async with asyncio.timeout(60):
+            while await status(extra, HEALTH, b"") is not StatusCode.OK:
+                pass  # the server has not yet seen the cancellation
+
+
+async def test_loopback_may_use_any_number_of_connections(server):
+    async with AsyncExitStack() as stack:
+        channels = [grpc.aio.insecure_channel(server.grpc, DIRECT) for _ in range(5)]
+        streams = [await watch_health(await stack.enter_async_context(one)) for one in channels]
+        assert not any(stream.done() for stream in streams)
+
+
+async def test_idle_connections_are_closed_and_no_client_notices(monkeypatch):
+    monkeypatch.setitem(rpc_server._OPTIONS, "grpc.max_connection_idle_ms", 300)
+    monkeypatch.setitem(rpc_server._OPTIONS, "grpc.server_handshake_timeout_ms", 2000)
+    serving = rpc_server.make_server()
+    target = f"127.0.0.1:{serving.add_insecure_port('127.0.0.1:0')}"
+    await serving.start()
+    try:
+        async with (
+            grpc.aio.insecure_channel(target, DIRECT) as streaming,
+            grpc.aio.insecure_channel(target, DIRECT) as idle,
+        ):
+            stream = await watch_health(streaming)
+            (await watch_health(idle)).cancel()
+            with connect_from("127.0.0.1", target) as silent:
+                await eventually(lambda: not count_open([silent]))
+            await eventually(lambda: idle.get_state() is grpc.ChannelConnectivity.IDLE)
+            assert await status(idle, "/grpc.health.v1.Health/Check", b"") is StatusCode.OK
+            assert not stream.done()
+    finally:
+        await serving.stop(0)
+
+
+async def test_one_address_cannot_take_every_http_connection(server):
+    target, most = server.url.removeprefix("http://"), http_auth.MAX_CONNECTIONS_OF_AN_ADDRESS
     with ExitStack() as stack:
-        early = stack.enter_context(connect_from("127.0.0.24", target))
         few = [stack.enter_context(connect_from("127.0.0.25", target)) for _ in range(5)]
         many = [stack.enter_context(connect_from("127.0.0.26", target)) for _ in range(400)]
-        early.close()  # the free descriptor that it leaves must not hide the others
         until(lambda: count_open(many) <= most, "the excess to be cut")
         assert count_open(few) == 5
         assert count_open(many)

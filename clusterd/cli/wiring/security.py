@@ -45,7 +45,11 @@ class Security:
         self._policy = Policy(self.authenticator, self.addresses, scopes, pods_only)
         self._is_closed = pods_only or self.authenticator.knows_every_role
         self.guard = Guard(
-            self._policy, self._refusals, settings.call_rate, bool(self.certificates)
+            self._policy,
+            self._refusals,
+            settings.call_rate,
+            settings.max_connections_per_address,
+            bool(self.certificates),
         )
         of_http = self.certificates if settings.http_tls else None
         self.door = HttpAuthConfig(
