@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 BURST_SECONDS = 5
+MAX_WAIT = 5  # seconds for which a call over the caller's rate waits for its turn
 MAX_OPEN_CALLS = 128
 MAX_TURNS = 4  # for what holds memory or a thread
 SHARED_FACTOR = 10
@@ -27,15 +28,21 @@ class TokenBucket:
         return self._refill() >= self._burst
 
     def wait_for(self, cost: float = 1) -> float:
-        """How long until there are so many tokens."""
+        """Returns the seconds until the bucket holds `cost` tokens."""
         return max(0.0, (cost - self._refill()) / self._rate)
 
     def take(self) -> bool:
-        return self.reserve(patience=0) is not None
+        return self.reserve(max_wait=0) is not None
 
-    def reserve(self, patience: float, cost: float = 1) -> float | None:
-        """Takes the next tokens and says how long to wait for them. None if over `patience`."""
-        if (wait := self.wait_for(cost)) > patience:
+    async def acquire(self, cost: float = 1, max_wait: float = MAX_WAIT) -> bool:
+        """Waits for the tokens. Returns False at once if that would take over `max_wait`."""
+        if wait := self.reserve(max_wait, cost):
+            await asyncio.sleep(wait)
+        return wait is not None
+
+    def reserve(self, max_wait: float, cost: float = 1) -> float | None:
+        """Takes tokens in advance. Returns the wait for them, or None if it is over `max_wait`."""
+        if (wait := self.wait_for(cost)) > max_wait:
             return None
         self._tokens -= cost
         return wait
@@ -65,7 +72,7 @@ class Allowance:
 _Budget = TypeVar("_Budget", TokenBucket, Allowance)
 
 
-class Shelf(Generic[_Budget]):
+class IdleCallers(Generic[_Budget]):
     """Holds what callers have used between their calls. One that is full again is as good as new,
     and is forgotten."""
 
@@ -87,7 +94,7 @@ class Allowances:
     def __init__(self, rate: float) -> None:
         self._rate = rate
         self._busy: dict[Hashable, Allowance] = {}
-        self._idle: Shelf[Allowance] = Shelf()
+        self._idle: IdleCallers[Allowance] = IdleCallers()
 
     @contextmanager
     def during_a_call(self, caller: Hashable, shared: bool) -> Iterator[Allowance]:

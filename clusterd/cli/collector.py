@@ -1,26 +1,36 @@
-"""Keeps the pauses of Python's cycle collector short, and its full collections rare.
+"""Keeps the garbage collector's pauses short, and glibc from holding on to freed memory.
 
-Python collects when objects have grown in number. Heartbeats replace as many as they make, so young
-ones would pile up for a long pause; and while a cluster is read in, full collections would take a
-quarter of the time and find nothing.
+Python collects when allocations outnumber deallocations. Heartbeats free as many objects as they
+make, so young objects would pile up for one long pause. And while a cluster loads, full collections
+would take a quarter of the time and find nothing.
 """
 
 import asyncio
+import ctypes
 import gc
 import sys
 import time
 
-from clusterd.cli import allocator
 from clusterd.core.model.effects import CaughtUp, Effect
 
-PAUSE = 0.002  # for young objects. More often than need be, and more of their cycles would grow old
+PAUSE = 0.002  # the aim for a young collection; a shorter one would promote more garbage
 SHORTEST_PERIOD, LONGEST_PERIOD = 0.05, 0.5
 COUNT_PERIOD = 60
 GROWTH = 1.25  # since the last full collection, which stops the server for up to a second
 
+_M_ARENA_MAX = -8
+_libc = ctypes.CDLL(None)
+_is_glibc = hasattr(_libc, "gnu_get_libc_version")
+
+
+def share_one_heap() -> None:
+    """Lets each thread reuse what another has freed. Call it before threads start."""
+    if _is_glibc:
+        _libc.mallopt(_M_ARENA_MAX, 1)
+
 
 def next_period(period: float, pause: float) -> float:
-    """A pause grows with the time since the last one."""
+    """Scales the period so that the next pause is about `PAUSE`."""
     return min(max(period * PAUSE / max(pause, PAUSE / 2), SHORTEST_PERIOD), LONGEST_PERIOD)
 
 
@@ -30,7 +40,7 @@ class Collector:
         self._period = LONGEST_PERIOD
 
     def settle(self) -> None:
-        """What is there now is freed by its reference count, or lives for good."""
+        """Exempts today's objects from collection: they live for good, or form no cycles."""
         gc.freeze()
         self._blocks = sys.getallocatedblocks()
 
@@ -47,7 +57,8 @@ class Collector:
                 if sys.getallocatedblocks() > GROWTH * self._blocks:
                     gc.collect()
                     self._blocks = sys.getallocatedblocks()
-                await asyncio.to_thread(allocator.return_free_pages)
+                if _is_glibc:  # by itself it returns only the pages at the heap's end
+                    await asyncio.to_thread(_libc.malloc_trim, ctypes.c_size_t(0))
         finally:
             gc.set_threshold(*usual)
 

@@ -13,7 +13,6 @@ from clusterd.access.http_auth import MAX_CONNECTIONS as HTTP_CONNECTIONS
 from clusterd.cli.wiring import StartError
 from clusterd.cli.wiring.security import Security
 from clusterd.rpc.server import credentials_following, make_server
-from clusterd.rpc.standby import StandbyGate
 from clusterd.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -48,7 +47,7 @@ def bind(address: str, port: int, purpose: str) -> socket.socket:
 class Listeners:
     """The ports of gRPC and HTTP: bound, but not yet served."""
 
-    def __init__(self, settings: Settings, security: Security, gate: StandbyGate) -> None:
+    def __init__(self, settings: Settings, security: Security) -> None:
         self._settings, self._security = settings, security
         ports: list[tuple[int, grpc.ServerCredentials | None]] = []
         if settings.cleartext != "off":
@@ -56,7 +55,7 @@ class Listeners:
         if security.certificates:
             ports.append((settings.grpc_tls_port, credentials_following(security.certificates)))
         most = _raise_file_limit(settings.max_connections, len(ports))
-        self.grpc = make_server([gate, security.guard], most)
+        self.grpc = make_server([security.guard], most)
         self._grpc_ports = [self._listen(*port) for port in ports]
         self.grpc_endpoint = endpoint(settings.address, self._grpc_ports[0])
         self.http = bind(settings.address, settings.http_port, "HTTP")

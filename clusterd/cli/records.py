@@ -5,8 +5,7 @@ import typer
 from clusterd.cli.exits import fail
 from clusterd.engine.port import StoreError
 from clusterd.settings import Settings
-from clusterd.store import formats
-from clusterd.store.database import parse_url
+from clusterd.store.database import NewerFormatError, parse_url, read_only, require_format
 from clusterd.store.search import Query, Search
 
 
@@ -15,11 +14,11 @@ def search(settings: Settings, query: Query, limit: int) -> Search:
     found, folder = Search(query, limit), settings.archive_folder
     try:
         url = parse_url(settings.database)
-        with formats.snapshot(url) as connection:
-            formats.require_format(connection, url)
+        with read_only(url) as connection:
+            require_format(connection, url)
             found.in_database(connection)
     except StoreError as error:
-        if isinstance(error, formats.NewerFormatError) or not folder.is_dir():
+        if isinstance(error, NewerFormatError) or not folder.is_dir():
             fail(error)
         found.problems.append(f"{error}; only the archives were searched")
     if settings.job_dir and not folder.exists():

@@ -14,7 +14,7 @@ import sqlalchemy
 import uvloop
 
 from clusterd import __version__
-from clusterd.cli import allocator, logs
+from clusterd.cli import collector, logs
 from clusterd.cli.listeners import Listeners
 from clusterd.cli.wiring import StartError, Wiring, Work, database_files, retention, services, web
 from clusterd.cli.wiring.liveness import serve_liveness
@@ -27,7 +27,6 @@ from clusterd.engine.port import StoreError
 from clusterd.rpc.agents import AgentService
 from clusterd.rpc.launchers import LauncherService
 from clusterd.rpc.recover import RecoverService
-from clusterd.rpc.standby import StandbyGate
 from clusterd.settings import Settings
 from clusterd.store import ownership
 from clusterd.store.database import describe, open_database
@@ -67,9 +66,9 @@ async def _attach_platform(wiring: Wiring, security: Security, database: sqlalch
 
 class _Server:
     def __init__(self, settings: Settings, database: sqlalchemy.Engine) -> None:
-        self._database, self._gate = database, StandbyGate()
-        self._security = Security(settings)
-        self._listeners = Listeners(settings, self._security, self._gate)
+        self._database, self._security = database, Security(settings)
+        self._security.guard.standing_by = True
+        self._listeners = Listeners(settings, self._security)
         lease = tray = None
         if database.dialect.name == "postgresql":
             holder = f"{socket.gethostname()} {self._listeners.grpc_endpoint}"
@@ -103,7 +102,7 @@ class _Server:
         database_files.attach(wiring, self._database)
         retention.attach(wiring, self._database)
         web.attach(
-            wiring, engine, self._database, self._listeners.http_sockets, self._security.door
+            wiring, engine, self._database, self._listeners.http_sockets, self._security.http_auth
         )
 
     def _start(self, work: list[Work]) -> None:
@@ -123,14 +122,14 @@ class _Server:
         if not await self._until(self._engine.started):
             return False
         self._start(self._leader_work)
-        self._gate.is_open = True
+        self._security.guard.standing_by = False
         return True
 
     async def _open(self) -> None:
         await self._wiring.grpc.start()
         self._security.say_what_is_open()
         where = self._listeners
-        role = "" if self._gate.is_open else "; standing by"
+        role = "; standing by" if self._security.guard.standing_by else ""
         log.info(
             "clusterd %s: %s, database %s%s", __version__, where, describe(self._database.url), role
         )
@@ -200,7 +199,7 @@ def run(settings: Settings) -> str:
     """Returns what kept the server from starting, if anything."""
     # A commit takes the interpreter lock several times, and would wait this long each time.
     sys.setswitchinterval(0.0005)
-    allocator.share_one_heap()
+    collector.share_one_heap()
     try:
         uvloop.run(_main(settings))
     except (StartError, StoreError) as error:

@@ -10,18 +10,17 @@ from typing import Any
 
 import grpc
 
+from clusterd.bounds import clean_text
 from clusterd.core.model.effects import Effect, ReadingAsked
 from clusterd.core.model.events import AgentBeat, AgentReported
 from clusterd.core.model.faults import Device, Fault, Level, Part, Report
 from clusterd.engine.port import Port
-from clusterd.rpc.rates import address_of
+from clusterd.rpc.callers import address_of
 from clusterd.wire import agent_pb2, agent_pb2_grpc
 
-FIRST_MESSAGE_WAIT = 30
 MAX_REPORT_BYTES = 1 << 20
 MAX_ITEMS = 1024  # of each list in a report
 MAX_NAME = 256
-MAX_TEXT = 1024
 
 _NODE_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,252}", re.ASCII)
 
@@ -66,12 +65,9 @@ class AgentService:
 
     async def Attend(self, _messages: object, context: _Context) -> None:
         try:
-            async with asyncio.timeout(FIRST_MESSAGE_WAIT):
-                first = await context.read()
+            first = await context.read()  # the guard has limited the wait for it
             if isinstance(first, agent_pb2.AgentMessage):
                 await self._follow(first, context)
-        except TimeoutError:
-            await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, "no first report came")
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
 
@@ -114,7 +110,7 @@ def _decode(report: agent_pb2.AgentReport) -> Report:
         faults=tuple(map(_decode_fault, report.faults)),
         devices=_decode_devices(tuple(d.SerializeToString() for d in report.devices)),
         probe_errors=tuple(
-            (_name(e.probe, "a probe"), _text(e.cause)) for e in report.probe_errors
+            (_name(e.probe, "a probe"), clean_text(e.cause)) for e in report.probe_errors
         ),
         holders=tuple(
             (
@@ -131,7 +127,11 @@ def _decode(report: agent_pb2.AgentReport) -> Report:
 def _decode_devices(encoded: tuple[bytes, ...]) -> tuple[Device, ...]:
     devices = tuple(
         Device(
-            _name(d.id, "a device id"), _text(d.model), _text(d.bus), _text(d.resource), d.virtual
+            _name(d.id, "a device id"),
+            clean_text(d.model),
+            clean_text(d.bus),
+            clean_text(d.resource),
+            d.virtual,
         )
         for d in map(agent_pb2.AgentReport.Device.FromString, encoded)
     )
@@ -152,9 +152,9 @@ def _decode_fault(fault: agent_pb2.AgentReport.Fault) -> Fault:
         level=Level(_name(fault.level, "a fault's level")),
         part=part,
         unit=_name(fault.unit, "a fault's unit") if on_device or fault.unit else "",
-        component=_text(fault.component),
+        component=clean_text(fault.component),
         since=fault.since,
-        message=_text(fault.message),
+        message=clean_text(fault.message),
     )
 
 
@@ -162,8 +162,3 @@ def _name(value: str, what: str) -> str:
     if not 0 < len(value) <= MAX_NAME or not value.isprintable():
         raise ValueError(f"{what} must be 1 to {MAX_NAME} printable characters")
     return value
-
-
-def _text(value: str) -> str:
-    value = value[:MAX_TEXT]
-    return value if value.isprintable() else "".join(c if c.isprintable() else " " for c in value)

@@ -1,6 +1,5 @@
 """`fault.Fault`: the hardware faults of a job, of an inference service, or of the cluster."""
 
-import asyncio
 import re
 import uuid
 from collections import defaultdict
@@ -20,15 +19,15 @@ from clusterd.core.model.views import JobFaults
 from clusterd.engine.port import Port
 from clusterd.mindcluster import fault_views
 from clusterd.mindcluster.service_tables import CONTROLLER
+from clusterd.rpc.callers import BucketsByAddress
 from clusterd.rpc.directory import Directory, Host, until_loaded
-from clusterd.rpc.rates import BucketsByAddress
 from clusterd.rpc.subscriptions import LONGEST_NAME, RATE_LIMITED, Context, Subscribers, refuse
 from clusterd.wire import fault_pb2, fault_pb2_grpc
 
 _CLUSTER = "-1"
 _NO_ROLE = "request is nil or role is empty"
 _HAN = re.compile("[\u4e00-\u9fa5]")
-_QUERY_PATIENCE = 5
+_QUERY_WAIT = 5
 
 
 class FaultService(fault_pb2_grpc.FaultServicer):
@@ -120,10 +119,8 @@ class FaultService(fault_pb2_grpc.FaultServicer):
     async def GetFaultMsgSignal(
         self, request: fault_pb2.ClientInfo, context: Context
     ) -> fault_pb2.FaultQueryResult:
-        wait = self._queries.of(context).reserve(_QUERY_PATIENCE)
-        if wait is None:
+        if not await self._queries.of(context).acquire(max_wait=_QUERY_WAIT):
             await refuse(context, RATE_LIMITED)
-        await asyncio.sleep(wait)
         job = request.jobId
         if job and (not 8 <= len(job.encode()) <= 128 or _HAN.search(job)):
             await refuse(context, f"job with jobId: {job} is invalid")

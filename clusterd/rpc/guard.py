@@ -18,17 +18,16 @@ import grpc
 from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
-from clusterd.access.allowances import Allowance, Allowances, TokenBucket
+from clusterd.access.allowances import MAX_WAIT, Allowance, Allowances, TokenBucket
 from clusterd.access.identity import Identity, Role, TokenError, UndecidedError
 from clusterd.access.refusals import Refusals
+from clusterd.rpc.callers import address_of
 from clusterd.rpc.permissions import NO_TOKEN, Caller, Policy, RefusedError, is_ours
-from clusterd.rpc.rates import address_of
 from clusterd.rpc.subscriptions import Context
 
 log = logging.getLogger(__name__)
 
 FIRST_MESSAGE_WAIT = 30
-PATIENCE = 5  # a call over the caller's rate waits this long for its turn
 STREAM_COST = 10
 REVIEW_COST = 10
 BYTES_PER_CALL = 4096
@@ -38,17 +37,16 @@ MAX_DELAYED = 10_000
 MAX_NAME = 128
 
 _EOF: Any = grpc.aio.EOF
+_SERVED_BY_A_STANDBY = ("/grpc.health.", "/grpc.reflection.")
 
 
 class _TooManyError(Exception):
     """The caller is over its allowance."""
 
 
-async def _pay(bucket: TokenBucket, cost: float, patience: float = PATIENCE) -> None:
-    if (wait := bucket.reserve(patience, cost)) is None:
+async def _pay(bucket: TokenBucket, cost: float, max_wait: float = MAX_WAIT) -> None:
+    if not await bucket.acquire(cost, max_wait):
         raise _TooManyError
-    if wait:
-        await asyncio.sleep(wait)
 
 
 def _token(context: Context) -> str:
@@ -105,6 +103,7 @@ class Guard(grpc.aio.ServerInterceptor):
         self, policy: Policy, refusals: Refusals, rate: float, max_connections: int, has_tls: bool
     ) -> None:
         self._policy, self._refusals, self._has_tls = policy, refusals, has_tls
+        self.standing_by = False
         self._allowances = Allowances(rate)
         self._max_connections = max_connections  # of one address
         self._open_calls: dict[str, Counter[str]] = {}  # by address, then by connection
@@ -130,6 +129,9 @@ class Guard(grpc.aio.ServerInterceptor):
         return make(serve, response_serializer=handler and handler.response_serializer)
 
     async def _serve(self, method: str, handler: Any, context: Context) -> Any:
+        if self.standing_by and not method.startswith(_SERVED_BY_A_STANDBY):
+            # Clients retry after this code, and so reach the leader.
+            await context.abort(StatusCode.UNAVAILABLE, "this server stands by; another one leads")
         peer = context.peer()
         try:
             with self._connection(peer):

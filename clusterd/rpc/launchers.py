@@ -21,7 +21,7 @@ from clusterd.drivers.launcher.protocol import (
 )
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.rpc import launcher_dialect as dialect
-from clusterd.rpc.origin import origin_of
+from clusterd.rpc.callers import origin_of
 from clusterd.wire import launch_pb2 as wire
 from clusterd.wire import launch_pb2_grpc
 
@@ -131,8 +131,7 @@ class LauncherService:
 
     async def Attend(self, _messages: object, context: _Context) -> None:
         try:
-            async with asyncio.timeout(SILENCE):
-                first = await context.read()
+            first = await context.read()  # the guard has limited the wait for it
             if isinstance(first, wire.LauncherMessage):
                 await self._follow(first, context)
         except TimeoutError:

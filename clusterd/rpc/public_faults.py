@@ -13,10 +13,9 @@ from clusterd.core.model.events import PublicFaultsSent, Status
 from clusterd.core.model.faults import Level
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.mindcluster.public_faults import Asserted, Claim, Influence, Message, check
+from clusterd.rpc.callers import BucketsByAddress, origin_of
 from clusterd.rpc.directory import Directory, until_loaded
-from clusterd.rpc.origin import origin_of
 from clusterd.rpc.public_fault_file import ConfigFile
-from clusterd.rpc.rates import BucketsByAddress
 from clusterd.rpc.subscriptions import Context
 from clusterd.wire import public_fault_pb2 as wire
 from clusterd.wire import public_fault_pb2_grpc

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
@@ -15,21 +15,40 @@ from clusterd.drivers.mindcluster.messages import MaintenanceKind
 from clusterd.drivers.mindcluster.signals import SignalKind
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.rpc import recover_dialect as dialect
-from clusterd.rpc.origin import origin_of
+from clusterd.rpc.callers import origin_of
 from clusterd.rpc.recover_streams import Streams
 from clusterd.rpc.subscriptions import LONGEST_NAME, Context, refuse
 from clusterd.wire import recover_pb2 as pb
 from clusterd.wire.recover_pb2_grpc import RecoverServicer
 
 T = TypeVar("T")
-M = TypeVar("M", bound=Message)
 
 # Some clients act on their own flags only when a signal arrives.
 KEEP_ALIVE_PERIOD = 5
 VERDICT_WAIT = 900
 
 
+def _unary(translate: Callable[[Any], events.JobRequest]) -> Any:
+    """Makes a method that translates its request, asks the core, and answers with a status."""
+
+    async def method(self: "RecoverService", request: Message, context: Context) -> pb.Status:
+        return await self._ask(translate, request, context)
+
+    return method
+
+
 class RecoverService(RecoverServicer):
+    Init = _unary(dialect.init)
+    Register = _unary(dialect.register)
+    ReportProcessFault = _unary(dialect.fault_report)
+    ReportStopComplete = _unary(dialect.stop_report)
+    ReportRecoverStrategy = _unary(dialect.strategy_report)
+    ReportRecoverStatus = _unary(dialect.status_report)
+    SwitchNicTrack = _unary(dialect.switch_nics)
+    StressTest = _unary(dialect.stress_test)
+    ReplySwitchNicResult = _unary(dialect.nic_report)
+    ReplyStressTestResult = _unary(dialect.stress_report)
+
     def __init__(self, engine: Port) -> None:
         self._engine = engine
         self._registered: dict[str, int] = {}  # with its number of pods
@@ -80,7 +99,7 @@ class RecoverService(RecoverServicer):
             verdict.set_result(dialect.verdict_text(report))
 
     async def _ask(
-        self, translate: Callable[[M], events.JobRequest], request: M, context: Context
+        self, translate: Callable[[Any], events.JobRequest], request: Message, context: Context
     ) -> pb.Status:
         job = dialect.job_of(request)
         try:
@@ -93,12 +112,6 @@ class RecoverService(RecoverServicer):
         except UnavailableError as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         return dialect.status_message(request, reply)
-
-    async def Init(self, request: pb.ClientInfo, context: Context) -> pb.Status:
-        return await self._ask(dialect.init, request, context)
-
-    async def Register(self, request: pb.ClientInfo, context: Context) -> pb.Status:
-        return await self._ask(dialect.register, request, context)
 
     async def HealthCheck(self, request: pb.ClientInfo, context: Context) -> pb.Status:
         return pb.Status(info=f"jobId={request.jobId[:LONGEST_NAME]}, receive HeathCheck")
@@ -128,40 +141,6 @@ class RecoverService(RecoverServicer):
         except TimeoutError:
             round_id = self._rounds.get(job, "")
             return pb.ProcessManageSignal(uuid=round_id, jobId=job, signalType="keep-alive")
-
-    async def ReportProcessFault(
-        self, request: pb.ProcessFaultRequest, context: Context
-    ) -> pb.Status:
-        return await self._ask(dialect.fault_report, request, context)
-
-    async def ReportStopComplete(
-        self, request: pb.StopCompleteRequest, context: Context
-    ) -> pb.Status:
-        return await self._ask(dialect.stop_report, request, context)
-
-    async def ReportRecoverStrategy(
-        self, request: pb.RecoverStrategyRequest, context: Context
-    ) -> pb.Status:
-        return await self._ask(dialect.strategy_report, request, context)
-
-    async def ReportRecoverStatus(
-        self, request: pb.RecoverStatusRequest, context: Context
-    ) -> pb.Status:
-        return await self._ask(dialect.status_report, request, context)
-
-    async def SwitchNicTrack(self, request: pb.SwitchNics, context: Context) -> pb.Status:
-        return await self._ask(dialect.switch_nics, request, context)
-
-    async def StressTest(self, request: pb.StressTestParam, context: Context) -> pb.Status:
-        return await self._ask(dialect.stress_test, request, context)
-
-    async def ReplySwitchNicResult(self, request: pb.SwitchResult, context: Context) -> pb.Status:
-        return await self._ask(dialect.nic_report, request, context)
-
-    async def ReplyStressTestResult(
-        self, request: pb.StressTestResult, context: Context
-    ) -> pb.Status:
-        return await self._ask(dialect.stress_report, request, context)
 
     async def _orders(self, streams: Streams[T], job: str, context: Context) -> AsyncIterator[T]:
         if job not in self._registered:

@@ -32,6 +32,10 @@ _DRIVERS = {
 }
 
 
+class NewerFormatError(StoreError):
+    pass
+
+
 def parse_url(text: str) -> URL:
     """A URL, or the path of a SQLite file."""
     try:
@@ -139,20 +143,36 @@ def alembic_config() -> Config:
     return config
 
 
-def migrate(engine: Engine, check: Check | None = None) -> None:
+def format_of(connection: Connection, url: URL) -> str | None:
+    """Returns the database's Alembic revision, or None if no server has used it."""
+    found = MigrationContext.configure(connection).get_current_revision()
+    known = ScriptDirectory.from_config(alembic_config()).walk_revisions()
+    if found is not None and found not in {script.revision for script in known}:
+        raise NewerFormatError(
+            f"the database {describe(url)} has format {found}, from a newer clusterd; "
+            "it was left as it is"
+        )
+    return found
+
+
+def require_format(connection: Connection, url: URL) -> str:
+    if (found := format_of(connection, url)) is None:
+        raise StoreError(f"{describe(url)} is not a database of clusterd")
+    return found
+
+
+def upgrade_schema(connection: Connection, revision: str) -> None:
     config = alembic_config()
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    config.attributes["connection"] = connection
+    command.upgrade(config, revision)
+
+
+def migrate(engine: Engine, check: Check | None = None) -> None:
     with engine.begin() as connection:
         if connection.dialect.name == "postgresql":  # replicas start together
             connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-        found = MigrationContext.configure(connection).get_current_revision()
-        if found is not None and found not in known:
-            raise StoreError(
-                f"the database {describe(engine.url)} has format {found}, from a newer clusterd; "
-                "it was left as it is"
-            )
-        config.attributes["connection"] = connection
-        command.upgrade(config, "head")
+        format_of(connection, engine.url)  # refuses a newer one
+        upgrade_schema(connection, "head")
         if check:
             check(connection)
         # A database that is locked or read-only should fail now, not in the first recovery.
@@ -174,3 +194,23 @@ def open_database(text: str, check: Check | None = None) -> Iterator[Engine]:
             if files:
                 files.watch(engine)
         yield engine
+
+
+@contextmanager
+def read_only(url: URL) -> Iterator[Connection]:
+    """Opens a consistent snapshot of a database that may be in use, or of another release."""
+    with translated_errors(url), ExitStack() as stack:
+        if url.get_backend_name() == "sqlite":
+            file = Path(str(url.database))
+            if not file.is_file():
+                raise StoreError(f"there is no database {file}")
+            uri = f"{file.absolute().as_uri()}?mode=ro"
+            engine = create_engine("sqlite://", creator=lambda: sqlite3.connect(uri, uri=True))
+            event.listen(engine, "begin", _begin)
+        else:
+            engine = connect(url, writes=False)
+            engine.update_execution_options(
+                isolation_level="REPEATABLE READ", postgresql_readonly=True
+            )
+        stack.callback(engine.dispose)
+        yield stack.enter_context(engine.connect())

@@ -9,8 +9,18 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, MetaData, Table, create_engine, literal, select, text
 
 from clusterd.engine.port import StoreError
-from clusterd.store import files, formats, replicas, tables
-from clusterd.store.database import LOCK_WAIT, connect, describe, translated_errors
+from clusterd.store import files, replicas, tables
+from clusterd.store.database import (
+    LOCK_WAIT,
+    NewerFormatError,
+    connect,
+    describe,
+    format_of,
+    read_only,
+    require_format,
+    translated_errors,
+    upgrade_schema,
+)
 
 _BATCH = 1000
 _VERSION = "alembic_version"
@@ -44,7 +54,7 @@ def _has_rows(connection: Connection) -> bool:
 
 
 def _fill(source: Connection, url: URL, target: Connection, revision: str) -> dict[str, int]:
-    formats.create_schema(target, revision)
+    upgrade_schema(target, revision)
     counts = {}
     for table in _content(target):
         counts[table.name] = 0
@@ -66,9 +76,9 @@ def _check_file(url: URL, file: Path, overwrite: bool) -> None:
     if not file.exists() or not file.stat().st_size:
         return
     try:
-        with formats.snapshot(url) as connection:
-            empty = formats.format_of(connection, url) is not None and not _has_rows(connection)
-    except formats.NewerFormatError:
+        with read_only(url) as connection:
+            empty = format_of(connection, url) is not None and not _has_rows(connection)
+    except NewerFormatError:
         raise
     except StoreError:  # damaged, or no database at all
         empty = False
@@ -122,7 +132,7 @@ def _to_postgres(
     try:
         with engine.begin() as target:
             # Without a format, tables of our names are someone else's, and creating ours fails.
-            if formats.format_of(target, url) is not None:
+            if format_of(target, url) is not None:
                 if not overwrite and _has_rows(target):
                     raise NotEmptyError(url)
                 _await_sole_use(target, url)
@@ -143,7 +153,7 @@ def copy(source: URL, target: URL, *, overwrite: bool) -> dict[str, int]:
     if _is_same(source, target):
         raise StoreError(f"{describe(source)} cannot be copied onto itself")
     write = _to_file if target.get_backend_name() == "sqlite" else _to_postgres
-    with formats.snapshot(source) as connection:
-        revision = formats.require_format(connection, source)
+    with read_only(source) as connection:
+        revision = require_format(connection, source)
         with translated_errors(target):
             return write(connection, source, target, revision, overwrite)

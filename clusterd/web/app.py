@@ -1,22 +1,27 @@
 """Puts the routes together."""
 
+import asyncio
+import socket
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from sqlalchemy import Engine
 from starlette.exceptions import HTTPException
 
 from clusterd import __version__
 from clusterd.access.http_auth import HttpAuthConfig
+from clusterd.core.model.effects import Effect
 from clusterd.engine.port import StoreError, UnavailableError
 from clusterd.web import models, reads, writes
-from clusterd.web.backend import Backend
+from clusterd.web.backend import Backend, Server
 from clusterd.web.dashboard import routes as dashboard
 from clusterd.web.errors import STATUS, ApiError, Code, Failure, error_of
 from clusterd.web.feed import Feed
 from clusterd.web.guard import READS, Guard
 from clusterd.web.hardening import Hardened
 from clusterd.web.metrics import Metrics
+from clusterd.web.server import serve
 
 API = "/api/v1"
 
@@ -44,8 +49,8 @@ class _App(FastAPI):
         return document
 
 
-def make_app(backend: Backend, feed: Feed, metrics: Metrics, door: HttpAuthConfig) -> FastAPI:
-    asks_token = door.authenticator.knows_operators
+def make_app(backend: Backend, feed: Feed, metrics: Metrics, auth: HttpAuthConfig) -> FastAPI:
+    asks_token = auth.authenticator.knows_operators
     app = _App(
         title="clusterd",
         version=__version__,
@@ -54,7 +59,7 @@ def make_app(backend: Backend, feed: Feed, metrics: Metrics, door: HttpAuthConfi
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.add_middleware(Guard, door=door, refuse=_refuse)
+    app.add_middleware(Guard, auth=auth, refuse=_refuse)
     app.add_middleware(Hardened)
     for kind in (ApiError, HTTPException, RequestValidationError, StoreError, UnavailableError):
         app.add_exception_handler(kind, _refuse)
@@ -79,3 +84,20 @@ def make_app(backend: Backend, feed: Feed, metrics: Metrics, door: HttpAuthConfi
     app.add_api_route("/metrics", metrics.scrape, include_in_schema=False)
     dashboard.add_to(app, backend, feed, asks_token)
     return app
+
+
+class StatusView:
+    """The whole HTTP side. It may be built on any thread, and is then used on the loop."""
+
+    def __init__(self, engine: Server, database: Engine, auth: HttpAuthConfig) -> None:
+        self._auth = auth
+        self.backend = Backend(engine, database)
+        self.metrics, self._feed = Metrics(self.backend), Feed(self.backend)
+        self._app = make_app(self.backend, self._feed, self.metrics, auth)
+
+    def hear(self, effect: Effect) -> None:
+        self._feed.hear(effect)
+        self.metrics.hear(effect)
+
+    async def serve(self, listeners: list[socket.socket]) -> None:
+        await asyncio.gather(self._feed.run(), serve(self._app, listeners, self._auth))

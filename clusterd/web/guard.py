@@ -1,6 +1,5 @@
 """Stands before every route. All but the probes are closed unless the caller may read or write."""
 
-import asyncio
 import base64
 import re
 from collections.abc import Awaitable, Callable
@@ -11,7 +10,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from clusterd.access.addresses import canonical
-from clusterd.access.allowances import Allowance, Allowances
+from clusterd.access.allowances import Allowances
 from clusterd.access.http_auth import HttpAuthConfig
 from clusterd.access.identity import Identity, Role, TokenError, UndecidedError
 from clusterd.access.refusals import Remedy
@@ -20,7 +19,6 @@ from clusterd.web.errors import ApiError, Code
 from clusterd.web.origins import check_write
 
 RATE = 100
-PATIENCE = 5
 PROBES = ("/healthz", "/livez")
 READS = ("GET", "HEAD")
 
@@ -58,30 +56,24 @@ def _token(request: Request) -> str:
     return request.cookies.get(cookie_name(request), "")
 
 
-async def _take_turn(allowance: Allowance) -> None:
-    if (wait := allowance.general.reserve(PATIENCE)) is None:
-        raise ApiError(Code.UNAVAILABLE, "this address asks too often; try again")
-    if wait:
-        await asyncio.sleep(wait)
-
-
 class Guard:
     def __init__(
         self,
         app: ASGIApp,
-        door: HttpAuthConfig,
+        auth: HttpAuthConfig,
         refuse: Callable[[Request, Exception], Awaitable[Response]],
     ) -> None:
-        self._app, self._door, self._refuse = app, door, refuse
+        self._app, self._auth, self._refuse = app, auth, refuse
         self._allowances = Allowances(RATE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
         address = canonical(request.client.host) if request.client else ""
-        shared = self._door.addresses.is_shared(address)
+        shared = self._auth.addresses.is_shared(address)
         with self._allowances.during_a_call(address, shared) as allowance:
             try:
-                await _take_turn(allowance)
+                if not await allowance.general.acquire():
+                    raise ApiError(Code.UNAVAILABLE, "this address asks too often; try again")
                 token = await self._admit(request, address)
             except ApiError as error:
                 return await (await self._refuse(request, error))(scope, receive, send)
@@ -92,15 +84,15 @@ class Guard:
 
     async def _admit(self, request: Request, address: str) -> str:
         """Returns the token that it went by, if any."""
-        door, reads = self._door, request.method in READS
+        auth, reads = self._auth, request.method in READS
         request.state.identity = None
         if reads and request.scope["path"] in PROBES:
             return ""
-        if door.wants_certificate and not request.state.has_certificate:
+        if auth.wants_certificate and not request.state.has_certificate:
             raise ApiError(Code.FORBIDDEN, "this server asks for a client certificate")
         if not reads:
-            check_write(request, door.authenticator.knows_operators)
-        if not (door.wants_token_to_read if reads else door.authenticator.knows_operators):
+            check_write(request, auth.authenticator.knows_operators)
+        if not (auth.wants_token_to_read if reads else auth.authenticator.knows_operators):
             return ""
         remedy = _NO_READER if reads else _NO_OPERATOR
         try:
@@ -111,16 +103,16 @@ class Guard:
         except ApiError as refusal:
             if refusal.error.code is not Code.UNAVAILABLE:
                 detail = str(refusal) if "authorization" in request.headers else ""
-                door.refusals.note(remedy, address, detail, remedy.refused)
+                auth.refusals.note(remedy, address, detail, remedy.refused)
             raise
-        door.refusals.withdraw(address, remedy.refused)
+        auth.refusals.withdraw(address, remedy.refused)
         request.state.identity = identity
         return token
 
     async def _identify(self, request: Request) -> tuple[Identity, str]:
         try:
             if token := _token(request):
-                return await self._door.authenticator.identify(token), token
+                return await self._auth.authenticator.identify(token), token
         except TokenError as error:
             raise ApiError(Code.UNAUTHORIZED, str(error)) from None
         except UndecidedError as error:
@@ -139,7 +131,7 @@ class Guard:
                 return
             try:
                 if message.get("more_body"):
-                    await self._door.authenticator.identify(token)
+                    await self._auth.authenticator.identify(token)
             except (TokenError, UndecidedError):
                 has_ended, message = True, {"type": "http.response.body"}
             await send(message)

@@ -18,7 +18,7 @@ from clusterd.access.http_auth import MAX_CONNECTIONS, MAX_CONNECTIONS_OF_AN_ADD
 REQUEST_WAIT = 10
 
 
-def _protocol(door: HttpAuthConfig) -> type[H11Protocol]:
+def _protocol(auth: HttpAuthConfig) -> type[H11Protocol]:
     held: Counter[str] = Counter()
 
     class Connection(H11Protocol):
@@ -31,7 +31,7 @@ def _protocol(door: HttpAuthConfig) -> type[H11Protocol]:
             self._watch = self.loop.call_later(REQUEST_WAIT, self._look, None)
             held[address] += 1
             is_over = held[address] > MAX_CONNECTIONS_OF_AN_ADDRESS
-            if is_over and not door.addresses.is_shared(address):
+            if is_over and not auth.addresses.is_shared(address):
                 transport.abort()
 
         def _look(self, request_before: object) -> None:
@@ -62,11 +62,11 @@ class _Guest(uvicorn.Server):
         await asyncio.Future()
 
 
-async def serve(app: ASGIApp, listeners: list[socket.socket], door: HttpAuthConfig) -> None:
+async def serve(app: ASGIApp, listeners: list[socket.socket], auth: HttpAuthConfig) -> None:
     """Until it is cancelled."""
     config = uvicorn.Config(
         app,
-        http=_protocol(door),
+        http=_protocol(auth),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -80,7 +80,7 @@ async def serve(app: ASGIApp, listeners: list[socket.socket], door: HttpAuthConf
         timeout_graceful_shutdown=1,
     )
     config.load()
-    config.ssl = following(door.certificates) if door.certificates else None
+    config.ssl = following(auth.certificates) if auth.certificates else None
     server = _Guest(config)
     try:
         await server.serve(listeners)

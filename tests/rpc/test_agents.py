@@ -6,7 +6,6 @@ import pytest
 
 from clusterd.core.model.events import AgentBeat, AgentReported
 from clusterd.core.model.faults import Device, Fault, Level, Part, Report
-from clusterd.rpc import agents
 from clusterd.wire.agent_pb2 import AgentMessage, AgentReport
 from clusterd.wire.agent_pb2_grpc import NodeAgentsStub
 from tests.support.agents import listening
@@ -92,8 +91,3 @@ async def test_nothing_is_posted_while_the_engine_is_full(server):
     assert server.events == []
     server.has_room.set()
     await server.report()
-
-
-async def test_streams_are_bounded_in_silence(server, monkeypatch):
-    monkeypatch.setattr(agents, "FIRST_MESSAGE_WAIT", 0.05)
-    assert await server.attend().code() is grpc.StatusCode.DEADLINE_EXCEEDED

@@ -184,7 +184,7 @@ async def test_a_query_for_a_malformed_id_is_refused(stub, id):
 
 
 async def test_a_flood_of_queries_is_refused_once_the_queue_is_full(stub, monkeypatch):
-    monkeypatch.setattr(faults, "_QUERY_PATIENCE", 0.2)
+    monkeypatch.setattr(faults, "_QUERY_WAIT", 0.2)
     calls = [stub.GetFaultMsgSignal(ClientInfo(jobId=JOB)) for _ in range(300)]
     replies = await asyncio.gather(*calls, return_exceptions=True)
     refused = [reply.details() for reply in replies if isinstance(reply, Exception)]

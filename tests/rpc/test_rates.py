@@ -1,5 +1,5 @@
 from clusterd.access import allowances
-from clusterd.access.allowances import Shelf, TokenBucket
+from clusterd.access.allowances import IdleCallers, TokenBucket
 
 
 def test_a_bucket_refills_at_its_rate_up_to_its_burst():
@@ -14,7 +14,7 @@ def test_a_bucket_refills_at_its_rate_up_to_its_burst():
 
 def test_callers_queue_for_tokens_only_as_long_as_they_are_willing_to():
     bucket = TokenBucket(rate=2, burst=1, clock=lambda: 0)
-    assert [bucket.reserve(patience=1) for _ in range(4)] == [0, 0.5, 1, None]
+    assert [bucket.reserve(max_wait=1) for _ in range(4)] == [0, 0.5, 1, None]
 
 
 def spent(now):
@@ -24,16 +24,16 @@ def spent(now):
 
 
 def test_a_caller_is_remembered_only_until_its_bucket_is_full_again():
-    now, shelf = [0.0], Shelf()
+    now, idle = [0.0], IdleCallers()
     for second in range(100):
         now[0] = second / 2
-        shelf.put(second, spent(now))
-    assert [caller for caller in range(100) if shelf.take(caller)] == [98, 99]
+        idle.put(second, spent(now))
+    assert [caller for caller in range(100) if idle.take(caller)] == [98, 99]
 
 
 def test_past_the_limit_the_longest_idle_caller_is_forgotten(monkeypatch):
     monkeypatch.setattr(allowances, "MAX_IDLE_CALLERS", 3)
-    shelf = Shelf()
+    idle = IdleCallers()
     for caller in "abcde":
-        shelf.put(caller, spent([0.0]))
-    assert [caller for caller in "abcde" if shelf.take(caller)] == list("cde")
+        idle.put(caller, spent([0.0]))
+    assert [caller for caller in "abcde" if idle.take(caller)] == list("cde")

@@ -16,11 +16,14 @@ from starlette.responses import PlainTextResponse
 from clusterd.access import allowances, http_auth
 from clusterd.access.addresses import Addresses
 from clusterd.access.authenticator import Authenticator
+from clusterd.access.refusals import Refusals
 from clusterd.core.model.effects import CaughtUp, NodeForgotten
 from clusterd.core.model.events import PublicFaultsSent
 from clusterd.core.model.policy import Policy, Strategy
-from clusterd.rpc import scopes
+from clusterd.rpc import guard, permissions, scopes
 from clusterd.rpc import server as rpc_server
+from clusterd.rpc.agents import AgentService
+from clusterd.rpc.launchers import LauncherService
 from clusterd.web import server as web_server
 from clusterd.wire import recover_pb2
 from clusterd.wire.public_fault_pb2_grpc import PubFaultStub
@@ -118,6 +121,22 @@ async def test_calls_that_stall_hold_up_only_their_caller(server, direct):
         assert await status(stalled, HEALTH, b"", token=token) is StatusCode.OK
         for call in silent:
             call.cancel()
+
+
+@pytest.mark.parametrize("method", [ATTEND, "/clusterd.v1.Launchers/Attend"])
+async def test_a_stream_that_sends_nothing_is_ended(monkeypatch, method):
+    monkeypatch.setattr(guard, "FIRST_MESSAGE_WAIT", 0.05)
+    policy = permissions.Policy(Authenticator(), Addresses(), scopes.Scopes())
+    serving = rpc_server.make_server([guard.Guard(policy, Refusals(), 100, 100, False)])
+    AgentService(RecordingEngine(), 1).add_to(serving)
+    LauncherService(RecordingEngine()).add_to(serving)
+    target = f"127.0.0.1:{serving.add_insecure_port('127.0.0.1:0')}"
+    await serving.start()
+    try:
+        async with grpc.aio.insecure_channel(target, DIRECT) as channel:
+            assert await channel.stream_stream(method)().code() is StatusCode.DEADLINE_EXCEEDED
+    finally:
+        await serving.stop(0)
 
 
 def _frame(kind, flags, stream, payload=b""):
@@ -295,8 +314,8 @@ async def test_a_request_that_never_ends_is_cut_but_a_slow_answer_is_not(monkeyp
     monkeypatch.setattr(web_server, "REQUEST_WAIT", 0.3)
     listener = socket.create_server(("127.0.0.1", 0))
     head = b"POST / HTTP/1.1\r\nHost: a\r\nConnection: close\r\nContent-Length: 2\r\n\r\n"
-    open_door = http_auth.HttpAuthConfig(Authenticator(), Addresses(), None, False)
-    async with running(web_server.serve(slow, [listener], open_door)):
+    no_auth = http_auth.HttpAuthConfig(Authenticator(), Addresses(), None, False)
+    async with running(web_server.serve(slow, [listener], no_auth)):
         answers = await asyncio.gather(*map(answer_to, (b"", head[:9], head + b"{", head + b"{}")))
     assert [answer[-4:] for answer in answers] == [b"", b"", b"", b"late"]
 

@@ -15,7 +15,7 @@ import pytest
 from clusterd.access.identity import Identity, Role
 from clusterd.access.refusals import PREFIX
 from clusterd.cli.wiring.security import Security
-from clusterd.rpc.origin import origin_of
+from clusterd.rpc.callers import origin_of
 from clusterd.rpc.server import make_server
 from clusterd.settings import load
 from clusterd.web.summary import LISTED
@@ -37,7 +37,7 @@ def security(folder, address):
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "127.8.0.9", "::1", "::ffff:127.0.0.1"])
 def test_on_loopback_nothing_is_asked_for(tmp_path, address):
-    assert not security(tmp_path, address).door.wants_token_to_read
+    assert not security(tmp_path, address).http_auth.wants_token_to_read
     assert load({"address": address}, environ={}).cleartext == "open"
     assert list(tmp_path.iterdir()) == []
 
@@ -45,7 +45,7 @@ def test_on_loopback_nothing_is_asked_for(tmp_path, address):
 @pytest.mark.parametrize("address", ["192.0.2.1", "2001:db8::1"])
 def test_beyond_it_a_secret_is_made_once(tmp_path, address):
     first, again = (security(tmp_path, address) for _ in range(2))
-    assert first.door.wants_token_to_read
+    assert first.http_auth.wants_token_to_read
     assert load({"address": address}, environ={}).cleartext == "pods"
     token = first.authenticator.keyring.value.issue(Identity(Role.VIEWER, "vi"))
     assert again.authenticator.recall(token) == (Role.VIEWER, "vi")

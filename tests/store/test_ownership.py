@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 from clusterd.cli.app import app
 from clusterd.core.model import events
 from clusterd.core.model.faults import Report
-from clusterd.store import formats, ownership, transfer
-from clusterd.store.database import connect, open_database, parse_url
+from clusterd.store import ownership, transfer
+from clusterd.store.database import connect, format_of, open_database, parse_url, read_only
 from clusterd.store.replicas import SqlLease
 from clusterd.store.sql import SqlStore
 from tests.support.formats import SAMPLES
@@ -118,8 +118,8 @@ def test_a_refused_database_keeps_the_format_of_its_owner(database_url, tmp_path
         commands["server is using"] = ["db", "hand-over", "none"]
     for why, command in commands.items():
         assert why in run(tmp_path, [*command, "--database", database_url]).stderr
-        with formats.snapshot(url) as connection:
-            assert formats.format_of(connection, url) == "0001"
+        with read_only(url) as connection:
+            assert format_of(connection, url) == "0001"
 
 
 def test_a_bare_server_loses_nothing_of_a_released_database_until_it_is_handed_over(tmp_path):

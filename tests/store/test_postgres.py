@@ -11,8 +11,7 @@ from sqlalchemy import make_url
 
 from clusterd.core.model.records import Changes, Problem
 from clusterd.engine.port import StoreError
-from clusterd.store import formats
-from clusterd.store.database import connect, open_database, parse_url
+from clusterd.store.database import connect, format_of, open_database, parse_url, read_only
 from clusterd.store.replicas import SqlLease
 from clusterd.store.sql import SqlStore
 from tests.support.postgres import running
@@ -68,8 +67,8 @@ def test_of_several_hosts_the_primary_is_chosen(pair):
 
 
 def test_a_backup_and_the_history_may_be_read_from_a_standby(pair):
-    with formats.snapshot(pair[1]) as connection:
-        assert formats.format_of(connection, pair[1])
+    with read_only(pair[1]) as connection:
+        assert format_of(connection, pair[1])
 
 
 @pytest.mark.parametrize("option", ["", "?prepare_threshold=none"])

@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from clusterd.cli.app import app
 from clusterd.core.model import events
-from clusterd.store import formats, replicas, tables, transfer
-from clusterd.store.database import open_database, parse_url
+from clusterd.store import replicas, tables, transfer
+from clusterd.store.database import open_database, parse_url, read_only
 from tests.support.short_jobs import ShortJobs
 
 
@@ -17,7 +17,7 @@ def db(*arguments):
 
 
 def content(url):
-    with formats.snapshot(parse_url(str(url))) as connection:
+    with read_only(parse_url(str(url))) as connection:
         return {
             table.name: connection.execute(select(table).order_by(*table.primary_key)).all()
             for table in tables.metadata.sorted_tables
@@ -50,16 +50,16 @@ def alter(url, statement):
 
 
 def test_a_backup_is_one_moment_of_a_database_in_use(database_url, tmp_path, monkeypatch):
-    backup, create_schema = tmp_path / "back up?.db", formats.create_schema
+    backup, upgrade_schema = tmp_path / "back up?.db", transfer.upgrade_schema
     with open_database(database_url) as database:
         jobs = fill(database, database_url)
         before = content(database_url)
 
         def write_meanwhile(*arguments):
             jobs.run(["later"])
-            create_schema(*arguments)
+            upgrade_schema(*arguments)
 
-        monkeypatch.setattr(formats, "create_schema", write_meanwhile)
+        monkeypatch.setattr(transfer, "upgrade_schema", write_meanwhile)
         result = db("backup", backup, "--database", database_url, "--json")
     assert json.loads(result.stdout)["rows"] == sum(map(len, before.values()))
     assert [file.name for file in tmp_path.glob("back*")] == [backup.name]

@@ -9,7 +9,7 @@ from starlette.routing import Mount
 from clusterd.access.addresses import Addresses
 from clusterd.access.authenticator import Authenticator
 from clusterd.access.http_auth import HttpAuthConfig
-from clusterd.web.view import StatusView
+from clusterd.web.app import StatusView
 from tests.support.security import METHODS, REFUSALS, request_about, start
 
 
@@ -60,8 +60,8 @@ def _leaves(routes, prefix=""):
 
 
 def all_routes():
-    door = HttpAuthConfig(Authenticator(), Addresses(), None, False)
-    app = StatusView(types.SimpleNamespace(standing_by=False), None, door)._app
+    auth = HttpAuthConfig(Authenticator(), Addresses(), None, False)
+    app = StatusView(types.SimpleNamespace(standing_by=False), None, auth)._app
     found = set(_leaves(app.routes))
     assert found > {("POST", "/api/v1/pause"), ("GET", "/metrics"), ("GET", "/nodes/1"), *PROBES}
     return found

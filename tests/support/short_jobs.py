@@ -10,8 +10,7 @@ from clusterd.core.model.nodes import NodeFacts
 from clusterd.core.model.pods import JobSpec, Pod, PodPhase
 from clusterd.core.step import Core
 from clusterd.engine import backlog
-from clusterd.store import formats
-from clusterd.store.database import parse_url
+from clusterd.store.database import parse_url, read_only
 from clusterd.store.search import Query, Search
 from clusterd.store.sql import SqlStore
 
@@ -73,7 +72,7 @@ class ShortJobs:
     def history(self, *, stored=True, archived=True, limit=10**7, **query):
         search, url = Search(Query(**query), limit), parse_url(self.settings.database)
         if stored:
-            with formats.snapshot(url) as connection:
+            with read_only(url) as connection:
                 search.in_database(connection)
         if archived:
             search.in_archives(self.settings.archive_folder)

@@ -92,14 +92,20 @@ def hand_over(
     That server takes the nodes and jobs that it does not find for deleted.
     """
     from clusterd.engine.port import StoreError
-    from clusterd.store import formats, ownership
-    from clusterd.store.database import describe, open_database, parse_url
+    from clusterd.store import ownership
+    from clusterd.store.database import (
+        describe,
+        open_database,
+        parse_url,
+        read_only,
+        require_format,
+    )
 
     settings = setting_options.choose(config, None, database=database, platform=platform).settings
     try:
         url = parse_url(settings.database)
-        with formats.snapshot(url) as connection:
-            formats.require_format(connection, url)
+        with read_only(url) as connection:
+            require_format(connection, url)
         with open_database(settings.database, ownership.check_unused) as opened:
             ownership.hand_over(opened, settings.platform)
     except StoreError as error:

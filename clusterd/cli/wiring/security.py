@@ -52,7 +52,7 @@ class Security:
             bool(self.certificates),
         )
         of_http = self.certificates if settings.http_tls else None
-        self.door = HttpAuthConfig(
+        self.http_auth = HttpAuthConfig(
             self.authenticator, self.addresses, of_http, settings.anonymous_view, self._refusals
         )
 
@@ -100,7 +100,7 @@ class Security:
         """To the commands of this user on this machine."""
         if not (path := self._settings.secrets_file):
             return
-        server = LocalServer(str(path.absolute()), bool(self.door.certificates))
+        server = LocalServer(str(path.absolute()), bool(self.http_auth.certificates))
         try:
             for listener in listeners:
                 until_the_end.enter_context(announced(server, *listener.getsockname()[:2]))
@@ -134,8 +134,8 @@ class Security:
         return lines
 
     def _open_over_http(self) -> list[str]:
-        tokens, encrypted, lines = self.authenticator, bool(self.door.certificates), []
-        if not self.door.wants_token_to_read:
+        tokens, encrypted, lines = self.authenticator, bool(self.http_auth.certificates), []
+        if not self.http_auth.wants_token_to_read:
             changes = "" if tokens.knows_operators else ", and this machine may make changes"
             lines.append(f"over HTTP, {self._anyone(encrypted)} may read all{changes}")
         if tokens.knows_operators and not encrypted:

@@ -1,4 +1,4 @@
-"""The status view. It takes a second to load, for which no recovery should wait."""
+"""Loads the status view in the background: that takes a second, and no recovery should wait."""
 
 import asyncio
 import gc
@@ -8,7 +8,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 import sqlalchemy
-from pydantic import SecretStr
 
 from clusterd.access.http_auth import HttpAuthConfig
 from clusterd.cli.wiring import Wiring
@@ -18,54 +17,7 @@ from clusterd.engine.loop import Engine
 from clusterd.store.queries import with_retention
 
 if TYPE_CHECKING:
-    from clusterd.web.view import StatusView
-
-
-def _revealed(secret: SecretStr | None) -> str | None:
-    """One that is read from a file often ends in a line break."""
-    return secret.get_secret_value().strip() if secret else None
-
-
-class _Loader:
-    """Loads the view beside the running server. Its first callers wait in the socket's queue."""
-
-    def __init__(
-        self, wiring: Wiring, engine: Engine, database: sqlalchemy.Engine, door: HttpAuthConfig
-    ) -> None:
-        self._door = door
-        self._settings, self._engine, self._database = wiring.settings, engine, database
-        self._started = time.time()
-        self._view: asyncio.Future[StatusView] = asyncio.get_running_loop().create_future()
-        self._missed: list[Effect] | None = []
-        engine.listen(self._keep)
-
-    def _keep(self, effect: Effect) -> None:
-        if self._missed is not None and isinstance(effect, Journaled | IncidentChanged):
-            self._missed.append(effect)
-
-    def _load(self) -> "StatusView":
-        from clusterd.web.view import StatusView
-
-        settings = self._settings
-        database = with_retention(self._database, retention_of(settings))
-        return StatusView(self._engine, database, self._door)
-
-    async def serve(self, listeners: list[socket.socket]) -> None:
-        view = await asyncio.to_thread(self._load)
-        gc.freeze()  # it lives for good, and need not be walked by every collection
-        for effect in self._missed or ():
-            view.hear(effect)
-        self._missed = None
-        self._engine.listen(view.hear)
-        self._view.set_result(view)
-        await view.serve(listeners)
-
-    async def announce(self, url: str) -> None:
-        view = await asyncio.shield(self._view)
-        module = await asyncio.to_thread(import_module, "clusterd.web.webhook")
-        webhook = module.Webhook(view.backend, url, view.metrics.webhook, self._started)
-        self._engine.listen(webhook.hear)
-        await webhook.run()
+    from clusterd.web.app import StatusView
 
 
 def attach(
@@ -73,10 +25,42 @@ def attach(
     engine: Engine,
     database: sqlalchemy.Engine,
     listeners: list[socket.socket],
-    door: HttpAuthConfig,
+    auth: HttpAuthConfig,
 ) -> None:
-    """Serves HTTP on `listeners`."""
-    loader = _Loader(wiring, engine, database, door)
-    if url := _revealed(wiring.settings.webhook_url):
-        wiring.spawn(loader.announce(url))
-    wiring.standby_work.append(loader.serve(listeners))
+    """Serves HTTP on `listeners`. Until the view has loaded, callers wait in their backlog."""
+    settings, started = wiring.settings, time.time()
+    loaded: asyncio.Future[StatusView] = asyncio.Future()
+    missed: list[Effect] = []  # the metrics must count these too
+
+    def hear(effect: Effect) -> None:
+        if loaded.done():
+            loaded.result().hear(effect)
+        elif isinstance(effect, Journaled | IncidentChanged):
+            missed.append(effect)
+
+    def load() -> "StatusView":
+        from clusterd.web.app import StatusView
+
+        return StatusView(engine, with_retention(database, retention_of(settings)), auth)
+
+    async def serve() -> None:
+        view = await asyncio.to_thread(load)
+        gc.freeze()  # the view lives for good, so collections need not walk it
+        for effect in missed:
+            view.hear(effect)
+        missed.clear()
+        loaded.set_result(view)
+        await view.serve(listeners)
+
+    async def run_webhook(url: str) -> None:
+        view = await asyncio.shield(loaded)
+        module = await asyncio.to_thread(import_module, "clusterd.web.webhook")
+        webhook = module.Webhook(view.backend, url, view.metrics.webhook, started)
+        engine.listen(webhook.hear)
+        await webhook.run()
+
+    engine.listen(hear)
+    # A secret that is read from a file often ends in a line break.
+    if settings.webhook_url and (url := settings.webhook_url.get_secret_value().strip()):
+        wiring.spawn(run_webhook(url))
+    wiring.standby_work.append(serve())
