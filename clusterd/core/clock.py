@@ -67,12 +67,14 @@ def shift(cx: Context, step: float) -> None:
             _shifted(predecessor, type(predecessor), step)
     for node in world.nodes.values():
         cx.enqueue_node(node.name)
-        if node.view and (node.view.findings or node.view.quarantine):
+        if node.view and (node.view.findings or not node.view.lifecycle.in_service):
             cx.changes.spans |= spans(node, node.view.findings)
             cx.changes.nodes[node.name] = node.view
             cx.changes.evidence.add(node.name)
     for job in world.jobs.values():
         cx.enqueue(job)
+        for state in (*job.record.drivers.values(), *job.connections.values()):
+            _shifted(state, type(state), step)
     for incident in list(world.incidents.values()):
         incident_log.save(cx, incident)
     cx.delayed_writes = sorted((due + step, key) for due, key in cx.delayed_writes)

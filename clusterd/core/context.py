@@ -4,7 +4,7 @@ import heapq
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from clusterd.core.model.config import Config, Waits
 from clusterd.core.model.effects import Effect, Journaled, Write
@@ -17,7 +17,8 @@ V = TypeVar("V")
 
 
 class Context:
-    def __init__(self, world: World, config: Config, now: float) -> None:
+    def __init__(self, world: World, config: Config, drivers: dict[str, Any], now: float) -> None:
+        self.drivers = drivers  # by name; see `driver.drivers_of`
         self.world = world
         self.config = config
         self.now = now
@@ -59,10 +60,14 @@ class Context:
     def enqueue(self, job: Job) -> None:
         self.dirty_jobs[job.id] = job
 
+    def enqueue_job(self, job_id: str) -> Job | None:
+        if job := self.world.jobs.get(job_id):
+            self.enqueue(job)
+        return job
+
     def enqueue_jobs_on(self, node: Node) -> None:
         for pod in node.pods.values():
-            if job := self.world.jobs.get(pod.job):
-                self.enqueue(job)
+            self.enqueue_job(pod.job)
 
     def enqueue_faulty_nodes(self, job: Job) -> None:
         """For when the job changes in a way that the fault rules depend on."""

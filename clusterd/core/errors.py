@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from msgspec import msgpack
+from msgspec import convert, msgpack
 from msgspec.structs import replace
 
 from clusterd.core import incident_log, observations
 from clusterd.core.context import Context
+from clusterd.core.driver import drivers_of
 from clusterd.core.model import events
 from clusterd.core.model.faults import Health
 from clusterd.core.model.incidents import Evidence
@@ -15,9 +16,6 @@ from clusterd.core.model.nodes import NodeRecord, NodeView
 from clusterd.core.model.records import JobRecord
 from clusterd.core.model.state import Job, Node
 from clusterd.core.nodes import lifecycle
-from clusterd.core.safety import limits
-from clusterd.drivers.mindcluster import mailbox, steps
-from clusterd.drivers.mindcluster.state import Phase
 
 FIRST_RETRY, LONGEST_RETRY = 0.1, 60
 TOLERATED = 3  # failures in a row; then people are told
@@ -36,36 +34,28 @@ def _save_node(cx: Context, node: Node) -> Callable[[], None]:
     return restore
 
 
-def without_seats(record: JobRecord) -> JobRecord:
-    """Without the tables that grow with a launched job.
-
-    No look changes one in place. `members` changes only with the generation. The other two are
-    stored with the job's next change, since a launcher that returns says again where it sits.
-    """
-    group = record.group
-    return (
-        replace(record, group=replace(group, launcher_ids={}, retired=[], members={}))
-        if group
-        else record
-    )
+def without_large_fields(record: JobRecord) -> JobRecord:
+    """Returns a record that is cheap to encode, however large its job is."""
+    if not any(state.large_fields for state in record.drivers.values()):
+        return record
+    drivers = {
+        name: replace(state, **{key: type(getattr(state, key))() for key in state.large_fields})
+        for name, state in record.drivers.items()
+    }
+    return replace(record, drivers=drivers)
 
 
 def _save_job(job: Job) -> Callable[[], None]:
-    record, orders, group = msgpack.encode(without_seats(job.record)), job.orders, job.record.group
-    tables = (group.launcher_ids, group.retired, group.members) if group else None
+    record, states = msgpack.encode(without_large_fields(job.record)), job.record.drivers.items()
+    large = [(n, type(s), {key: getattr(s, key) for key in s.large_fields}) for n, s in states]
     diagnoses, predecessors = job.diagnoses.copy(), job.roster.predecessors.copy()
-    discarded = job.discarded
 
     def restore() -> None:
-        job.record, job.orders = msgpack.decode(record, type=JobRecord), orders
-        if tables and (restored := job.record.group):
-            restored.launcher_ids, restored.retired, restored.members = tables
-        job.diagnoses, job.roster.predecessors, job.attached_evidence = (
-            diagnoses,
-            predecessors,
-            set(),
-        )
-        job.discarded = discarded
+        job.record = msgpack.decode(record, type=JobRecord)
+        for name, kind, fields in large:
+            job.record.drivers[name] = replace(convert(job.record.drivers[name], kind), **fields)
+        job.diagnoses, job.roster.predecessors = diagnoses, predecessors
+        job.attached_evidence = set()
 
     return restore
 
@@ -127,14 +117,10 @@ def _escalate_job(cx: Context, job: Job) -> None:
         return
     if job.record.incident is None:
         incident_log.attach_evidence(cx, job, Evidence(cx.now, TEXT))
-    flow = job.record.flow
-    is_stopped = flow and flow.phase is not Phase.SCALED_IN and not limits.why_paused(cx)
-    if flow and is_stopped and steps.report_overdue(cx, flow):
-        steps.abort(cx, job, flow, "the server kept hitting an error of its own")
-        cx.dirty_jobs.pop(job.id, None)
+    for driver in drivers_of(cx, job):
+        driver.fail_safe(cx, job)
+    cx.dirty_jobs.pop(job.id, None)  # it is retried with backoff
     incident_log.ask_for_person(cx, job, TEXT)
-    if job.record.flow is None:
-        mailbox.deliver(cx, job)
 
 
 def forgive(cx: Context, subject: Node | Job) -> None:

@@ -4,11 +4,12 @@ from msgspec.structs import replace
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
+from clusterd.core.driver import drivers_of
 from clusterd.core.health import presence, repeats
 from clusterd.core.jobs import reconcile
 from clusterd.core.jobs.rescheduling import refused
 from clusterd.core.model import events
-from clusterd.core.model.effects import DeletePod, JobChanged, JobForgotten, RestartFile
+from clusterd.core.model.effects import DeletePod, JobChanged, JobForgotten
 from clusterd.core.model.faults import AGENT
 from clusterd.core.model.incidents import EntryKind, Outcome
 from clusterd.core.model.nodes import AgentState
@@ -20,9 +21,6 @@ from clusterd.core.model.views import JobStatus
 from clusterd.core.nodes import absence
 from clusterd.core.nodes.reconcile import set_pod_faults
 from clusterd.core.safety import limits
-from clusterd.drivers.mindcluster import maintenance, messages, requests, steps, super_pod
-from clusterd.drivers.mindcluster.messages import ReleaseMemory
-from clusterd.drivers.mindcluster.state import MaintenanceFlow, Phase, Recovery
 
 MAX_PROBLEMS = 1000
 
@@ -104,7 +102,7 @@ def job_seen(cx: Context, event: events.JobSeen) -> None:
 
 
 def job_advised(cx: Context, event: events.JobAdvised) -> None:
-    if job := _job(cx, event.job):
+    if job := cx.enqueue_job(event.job):
         job.record.spec = replace(job.spec, advice=event.advice)
 
 
@@ -119,13 +117,14 @@ def job_gone(cx: Context, event: events.JobGone) -> None:
         _vacate(cx, pod)
     if not job.roster.pods:
         del world.rosters[job.id]
-    for index in (world.registered, world.refused_jobs, world.jobs_awaiting_room):
+    for index in (world.refused_jobs, world.jobs_awaiting_room):
         index.discard(job.id)
     for key, pending in list(world.pending_writes.items()):
-        if pending.write.job.id == job.id and not isinstance(pending.write, ReleaseMemory):
+        if pending.write.job.id == job.id and not pending.write.outlives_job:
             del world.pending_writes[key]
             cx.changes.pending_writes[key] = None
-    super_pod.readmit(cx, job)
+    for driver in drivers_of(cx, job):
+        driver.forget(cx, job)
     incident_log.conclude(cx, job, Outcome.CANCELLED, "the job was deleted")
     cx.log(EntryKind.JOB, "the job was deleted", job)
     last = replace(reconcile.view(cx, job), phase="", client=None)
@@ -181,7 +180,7 @@ def pod_seen(cx: Context, event: events.PodSeen) -> None:
     if old and old.is_live and pod.phase is PodPhase.FAILED and not pod.terminating:
         presence.note_loss(cx, pod.node, pod.uid, f"pod {pod.name} has failed")
     elif pod.phase is PodPhase.SUCCEEDED or pod.terminating:
-        presence.withdraw_loss(cx, pod.node, requests.client_of(pod.job))
+        presence.withdraw_loss(cx, pod.node, presence.client_of(pod.job))
 
 
 def pod_gone(cx: Context, event: events.PodGone) -> None:
@@ -251,14 +250,8 @@ def service_watched(cx: Context, event: events.ServiceWatched) -> None:
             cx.enqueue_faulty_nodes(job)
 
 
-def _job(cx: Context, job_id: str) -> Job | None:
-    if job := cx.world.jobs.get(job_id):
-        cx.enqueue(job)
-    return job
-
-
 def pod_diagnosed(cx: Context, event: events.PodDiagnosed) -> None:
-    if job := _job(cx, event.job):
+    if job := cx.enqueue_job(event.job):
         job.diagnoses.append(event.diagnosis)
 
 
@@ -266,24 +259,8 @@ def plugin_seen(cx: Context, event: events.PluginSeen) -> None:
     if event.present != cx.world.plugin_present:
         cx.world.plugin_present = event.present
         for node in cx.world.nodes.values():
-            if node.view and (node.view.findings or node.view.quarantine):
+            if node.view and (node.view.findings or not node.view.lifecycle.in_service):
                 cx.enqueue_node(node.name)
-
-
-def subscribed(cx: Context, event: messages.Subscribed) -> None:
-    if job := _job(cx, event.job):
-        requests.subscribed(cx, job, event)
-
-
-def unsubscribed(cx: Context, event: messages.Unsubscribed) -> None:
-    if job := _job(cx, event.job):
-        requests.unsubscribed(cx, job, event.stream)
-
-
-def order_undeliverable(cx: Context, event: messages.OrderUndeliverable) -> None:
-    job = _job(cx, event.job)
-    if job and isinstance(flow := job.record.flow, MaintenanceFlow) and flow.phase is Phase.WORKING:
-        maintenance.undeliverable(cx, job, flow)
 
 
 def written(cx: Context, event: events.Written) -> None:
@@ -294,13 +271,7 @@ def written(cx: Context, event: events.Written) -> None:
     job = cx.world.jobs.get(write.job.id)
     if job and isinstance(write, DeletePod):
         refused.note(cx, job, write, event.error)
-    if job is None or not event.error:
-        return
-    cx.enqueue(job)
-    if isinstance(write, DeletePod):
-        return
-    cx.log(EntryKind.REFUSAL, f"a write to the platform failed: {event.error}", job)
-    flow, client = job.record.flow, job.record.client
-    needed = isinstance(write, RestartFile) and (write.ranks or write.flushing)
-    if needed and client and client.reads_restart_file and isinstance(flow, Recovery):
-        steps.abort(cx, job, flow, "the file that the job's agents obey cannot be written")
+    if job and event.error:
+        cx.enqueue(job)
+        if not isinstance(write, DeletePod):
+            cx.log(EntryKind.REFUSAL, f"a write to the platform failed: {event.error}", job)

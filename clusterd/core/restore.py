@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from clusterd.core import observations
 from clusterd.core.context import Context
-from clusterd.core.health import damping
+from clusterd.core.driver import driver_status, drivers_of
+from clusterd.core.health import damping, presence
 from clusterd.core.health.presence import LOST
 from clusterd.core.model import events
 from clusterd.core.model.effects import PauseChanged
@@ -15,7 +16,6 @@ from clusterd.core.model.nodes import AgentState, NodeView
 from clusterd.core.model.records import Snapshot
 from clusterd.core.model.roster import Predecessor, Roster
 from clusterd.core.model.state import Job, Recurrence
-from clusterd.drivers.mindcluster.requests import client_of
 
 
 def _restore_node(cx: Context, view: NodeView, unconfirmed: set[tuple[str, ...]]) -> None:
@@ -48,11 +48,11 @@ def _restore_nodes(cx: Context, snapshot: Snapshot, unconfirmed: set[tuple[str, 
             continue
         cx.enqueue_node(name).record = record
         # A client that went as the server did says nothing of its node.
-        for what in [what for what in record.losses if what.startswith(client_of(""))]:
+        for what in [what for what in record.losses if what.startswith(presence.client_of(""))]:
             del record.losses[what]
         world.public_faults += len(record.public)
-        if record.quarantine:
-            world.quarantined.add(name)
+        if not record.lifecycle.in_service:
+            world.isolated.add(name)
     world.absent = {name: snapshot.node_records[name] for _, name in sorted(absent)}
     for view in snapshot.nodes:
         if any(f.fault.part is Part.NODE and f.fault.unit == LOST for f in view.findings):
@@ -60,11 +60,10 @@ def _restore_nodes(cx: Context, snapshot: Snapshot, unconfirmed: set[tuple[str, 
             world.nodes[view.name].record.losses.setdefault(LOST, (cx.now, text))
 
 
-def _is_announced(cx: Context, job_id: str) -> bool:
-    """Then its launchers confirm it, in their own time."""
-    job = cx.world.jobs.get(job_id)
-    group = job.record.group if job else None
-    return group is not None and group.standalone and not cx.config.platform.runs_pods
+def _is_reported_by_driver(cx: Context, job_id: str) -> bool:
+    """With no platform, a job's clients confirm it in their own time, and not before `Synced`."""
+    job = None if cx.config.platform.runs_pods else cx.world.jobs.get(job_id)
+    return job is not None and driver_status(cx, job).reports_pods
 
 
 def restore(cx: Context, snapshot: Snapshot) -> None:
@@ -79,20 +78,17 @@ def restore(cx: Context, snapshot: Snapshot) -> None:
         job = Job(record, world.rosters.setdefault(record.spec.id, Roster()))
         job.roster.predecessors = {r: Predecessor(pod) for r, pod in record.predecessors.items()}
         world.jobs[job.id] = job
-        if not _is_announced(cx, job.id):
+        if not _is_reported_by_driver(cx, job.id):
             unconfirmed.add(("job", job.id))
         cx.enqueue(job)
-        cx.effects += record.maintenance.values()
-        if record.client:
-            world.registered.add(job.id)
-        if record.flow:
-            record.flow.resumed = cx.now
+        for driver in drivers_of(cx, job):
+            driver.restore(cx, job)
     for view in snapshot.job_views:
         job = world.jobs[view.spec.id]
         job.view = replace(view, spec=job.spec)  # the same, and one copy is enough
     for pod in snapshot.pods:
         observations.place(cx, pod)
-        if not _is_announced(cx, pod.job):
+        if not _is_reported_by_driver(cx, pod.job):
             unconfirmed.add(("pod", pod.uid))
     for problem in snapshot.problems:
         world.problems[problem.subject] = problem
@@ -121,7 +117,8 @@ def wake(cx: Context) -> None:
     world = cx.world
     world.awake_since = cx.now
     for job in world.jobs.values():
-        if job.record.flow or job.record.incident or job.record.attempt or job.record.group:
+        status = driver_status(cx, job)
+        if job.record.incident or job.record.attempt or status.in_flow or status.supervises:
             cx.enqueue(job)
 
 
@@ -150,6 +147,3 @@ def store_lost(cx: Context, event: events.StoreLost) -> None:
 def stalled(cx: Context, event: events.Stalled) -> None:
     cx.world.store_lost = False
     wake(cx)
-    for job in cx.world.jobs.values():
-        if job.record.flow:
-            job.record.flow.resumed = cx.now

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from msgspec import msgpack
 
 from clusterd.core import clock, errors, observations, restore
 from clusterd.core.context import Context
+from clusterd.core.driver import Driver, Handler, drivers_of
 from clusterd.core.health import presence, public
 from clusterd.core.jobs import reconcile
 from clusterd.core.jobs.rescheduling import refused
@@ -32,10 +33,8 @@ from clusterd.core.model.views import JobStatus, JobView
 from clusterd.core.nodes import absence, history, operators
 from clusterd.core.nodes.reconcile import assess, tell_jobs
 from clusterd.core.safety import limits
-from clusterd.drivers.launcher import membership, protocol
-from clusterd.drivers.mindcluster import messages, requests
 
-_OBSERVERS: dict[type[Event], Callable[[Context, Any], None]] = {
+_HANDLERS: dict[type[Event], Handler] = {
     events.NodeSeen: observations.node_seen,
     events.NodeGone: observations.node_gone,
     events.JobSeen: observations.job_seen,
@@ -53,18 +52,15 @@ _OBSERVERS: dict[type[Event], Callable[[Context, Any], None]] = {
     events.RepeatPolicySet: observations.repeat_policy_set,
     events.CodeRulesSet: observations.code_rules_set,
     events.ServiceWatched: observations.service_watched,
-    messages.Subscribed: observations.subscribed,
-    messages.Unsubscribed: observations.unsubscribed,
-    messages.OrderUndeliverable: observations.order_undeliverable,
     events.PodDiagnosed: observations.pod_diagnosed,
     events.PluginSeen: observations.plugin_seen,
-    protocol.LauncherStated: membership.stated,
-    protocol.LauncherLeft: membership.left,
     events.Written: observations.written,
     events.Synced: restore.synced,
     events.PlatformLost: restore.platform_lost,
     events.StoreLost: restore.store_lost,
     events.Stalled: restore.stalled,
+    events.PublicFaultsSent: public.receive,
+    **dict.fromkeys(events.OperatorRequest.__subclasses__(), operators.answer),
 }
 # Nodes and jobs settle in a handful of rounds. More means that two rules are at odds.
 _MAX_ROUNDS = 100
@@ -85,9 +81,17 @@ class Output:
 
 
 class Core:
-    def __init__(self, config: Config, snapshot: Snapshot, now: float) -> None:
+    def __init__(
+        self, config: Config, drivers: Sequence[Driver], snapshot: Snapshot, now: float
+    ) -> None:
         was_set_back = now < snapshot.last_entry_at - clock.LEAST_STEP
-        self._cx = Context(World(), config, snapshot.last_entry_at if was_set_back else now)
+        start = snapshot.last_entry_at if was_set_back else now
+        self._cx = Context(World(), config, {driver.name: driver for driver in drivers}, start)
+        self._drivers = drivers
+        self._handlers = {kind: [handler] for kind, handler in _HANDLERS.items()}
+        for driver in drivers:
+            for kind, handler in driver.handlers.items():
+                self._handlers.setdefault(kind, []).append(handler)
         self._alarms: list[tuple[float, bool, str]] = []  # a heap of (when, is a job, its key)
         self._seen_nodes: dict[str, NodeView | None] = {}  # as they were before this step
         self._seen_jobs: dict[str, Job] = {}
@@ -96,7 +100,7 @@ class Core:
         self._errors: list[Exception] = []
         self._failed: set[Node | Job] = set()  # in this step
         self._caught_up = False
-        stored = {job.spec.id: _digest(errors.without_seats(job)) for job in snapshot.jobs}
+        stored = {job.spec.id: _digest(errors.without_large_fields(job)) for job in snapshot.jobs}
         restore.restore(self._cx, snapshot)
         for node in self.world.nodes.values():
             node.stored_record = _digest(node.record)
@@ -153,23 +157,27 @@ class Core:
 
     def _take(self, event: Event) -> Reply | None:
         try:
-            if not isinstance(event, events.Request):
-                _OBSERVERS[type(event)](self._cx, event)
-                return None
             if isinstance(event, events.CheckDeletion):
                 return None
-            if isinstance(event, protocol.LauncherJoined) and membership.is_routine(
-                self._cx, event
-            ):
-                return membership.join(self._cx, event)
+            if not isinstance(event, events.Request) or self._is_routine(event):
+                return self._handle(event)
             # A request is judged by all that came before it, and acted on before the next.
             self._settle()
             with errors.Savepoint(self._cx, self._subject_of(event)):
-                reply = self._answer(event)
+                reply = self._handle(event)
             self._settle()
         except Exception as error:
             self._errors.append(error)
             return Reply(events.Status.INVALID, "the server could not handle this request")
+        return reply
+
+    def _is_routine(self, request: events.Request) -> bool:
+        return any(driver.is_routine(self._cx, request) for driver in self._drivers)
+
+    def _handle(self, event: Event) -> Reply | None:
+        reply = None
+        for handler in self._handlers[type(event)]:
+            reply = handler(self._cx, event)
         return reply
 
     def _subject_of(self, request: events.Request) -> Node | Job | None:
@@ -183,16 +191,6 @@ class Core:
         except Exception as error:
             self._errors.append(error)
             return Reply(events.Status.LOADING, "the server could not handle this request")
-
-    def _answer(self, request: events.Request) -> Reply:
-        if isinstance(request, events.PublicFaultsSent):
-            return public.receive(self._cx, request)
-        if isinstance(request, events.OperatorRequest):
-            return operators.answer(self._cx, request)
-        if isinstance(request, protocol.LauncherJoined):
-            return membership.join(self._cx, request)
-        assert isinstance(request, events.JobRequest)
-        return requests.answer(self._cx, request)
 
     def _ring_alarms(self) -> None:
         cx, world = self._cx, self.world
@@ -296,7 +294,8 @@ class Core:
     def _look_at_job(self, job: Job) -> None:
         with errors.Savepoint(self._cx, job):
             reconcile.reconcile(self._cx, job)
-        membership.forget_if_over(self._cx, job)
+        for driver in drivers_of(self._cx, job):
+            driver.after_reconcile(self._cx, job)
 
     def _publish(self) -> None:
         cx, first = self._cx, self.world.synced and not self._caught_up
@@ -336,7 +335,7 @@ class Core:
 
     def _store_job(self, job: Job) -> None:
         """Even if it has no fresh view, since its signals must not go out unstored."""
-        changes, digest = self._cx.changes, _digest(errors.without_seats(job.record))
+        changes, digest = self._cx.changes, _digest(errors.without_large_fields(job.record))
         if digest != job.stored_record or job.id in changes.jobs:
             view = job.view or JobView(job.spec, JobStatus.PENDING, job.record.created)
             changes.jobs[job.id] = StoredJob(view, job.record)

@@ -60,7 +60,7 @@ def holders(cx: Context, node: Node, fault: Fault) -> Iterator[tuple[Job, Pod]]:
 def ranks_hit(job: Job, pod: Pod, fault: Fault) -> range:
     if pod.rank is None or job.roster.at(pod.rank) != pod:
         return range(0)
-    ranks = job.roster.ranks_of(pod.rank)
+    ranks = job.ranks.of_pod(pod.rank)
     if fault.device in pod.devices:
         position = pod.devices.index(fault.device)
         return ranks[position : position + 1]

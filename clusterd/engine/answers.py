@@ -2,25 +2,11 @@
 
 import asyncio
 
-from clusterd.core.model import events
 from clusterd.core.model.events import Reply
-from clusterd.drivers.mindcluster import messages
 from clusterd.engine.port import PendingError
 
 # Within this the commit is tried again several times, and no caller has given up.
 PENDING_WAIT = 2
-
-# A repeat of these does no harm, and their senders may never make one.
-REPORTS = (
-    messages.FaultReport,
-    messages.StopReport,
-    messages.StrategyReport,
-    messages.StatusReport,
-    messages.NicReport,
-    messages.StressReport,
-    events.PublicFaultsSent,
-)
-ORDERS = (events.OperatorRequest, messages.SwitchNics, messages.StressTest)
 
 
 class Unanswered:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from clusterd import drivers
 from clusterd.core.model.config import Config
 from clusterd.core.model.effects import CaughtUp, Effect, JobFaultsChanged, Journaled, NodeChanged
 from clusterd.core.model.events import (
@@ -50,11 +51,13 @@ class Engine:
         store: Store,
         clock: Clock | None = None,
         leadership: Leadership | None = None,
-        tray: relay.ForwardedRequests | None = None,
+        forwarded: relay.ForwardedRequests | None = None,
     ) -> None:
         self._config, self._store, self._clock = config, store, clock or Clock()
-        self._leadership, self._tray = leadership or Leadership(), tray
-        self._core = Core(config, Snapshot(), self._clock())  # until this server leads
+        self._leadership, self._forwarded = leadership or Leadership(), forwarded
+        self._core = Core(
+            config, drivers.find(), Snapshot(), self._clock()
+        )  # until this server leads
         self._inbox = Inbox()
         self._problems: dict[str, ProblemSeen] = {}  # all that a standby keeps of its events
         self._listeners: list[Callable[[Effect], None]] = []
@@ -102,11 +105,11 @@ class Engine:
 
     async def ask(self, request: Request) -> Reply:
         request = texts.cleaned(request)
-        if self.standing_by and self._tray and isinstance(request, OperatorRequest):
-            return await relay.pass_on(self._tray, request)
+        if self.standing_by and self._forwarded and isinstance(request, OperatorRequest):
+            return await relay.pass_on(self._forwarded, request)
         if self._closing:
             raise UnavailableError("the server is stopping")
-        is_kept = isinstance(request, answers.REPORTS) and not self.standing_by
+        is_kept = request.is_report and not self.standing_by
         if not is_kept and (self._commit_error or not self._leadership.holds()):
             raise UnavailableError(self.store_error or _NOT_LEADING)
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
@@ -126,7 +129,7 @@ class Engine:
                 self._thread, self._store.load
             )
             self._clock.follow_system()
-            self._core = Core(self._config, snapshot, self._clock())
+            self._core = Core(self._config, drivers.find(), snapshot, self._clock())
             self._inbox.add_in_front(self._problems.values())
             await self._turn()
             self.started.set()
@@ -167,7 +170,9 @@ class Engine:
     async def _turn(self) -> None:
         batch = self._inbox.take()
         # What the core has taken cannot be taken back, so the database is tried first.
-        if not self._commit_error and any(isinstance(one, answers.ORDERS) for one, _ in batch):
+        if not self._commit_error and any(
+            isinstance(one, Request) and one.is_order for one, _ in batch
+        ):
             await self._commit(0)
         if step := self._clock.follow_system():
             now = self._clock()
@@ -220,7 +225,7 @@ class Engine:
         self._commit_error, self._store_by = why, self._clock() + STORE_RETRY
 
     def _refuses(self, event: Event, future: "asyncio.Future[Reply] | None") -> bool:
-        if future is None or isinstance(event, answers.REPORTS):
+        if future is None or (isinstance(event, Request) and event.is_report):
             return False
         if not future.done():
             future.set_exception(UnavailableError(self._commit_error))

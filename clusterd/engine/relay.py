@@ -33,32 +33,32 @@ class ForwardedRequests(Protocol):
     def reply(self, number: int) -> Reply | None: ...
 
 
-async def pass_on(tray: ForwardedRequests, request: OperatorRequest) -> Reply:
+async def pass_on(forwarded: ForwardedRequests, request: OperatorRequest) -> Reply:
     """It fails only if the leader can no longer take it."""
     try:
-        number = await asyncio.wait_for(asyncio.to_thread(tray.put, request), PATIENCE)
+        number = await asyncio.wait_for(asyncio.to_thread(forwarded.put, request), PATIENCE)
     except StoreError as error:
         raise UnavailableError(str(error)) from None
     except TimeoutError:
         raise PendingError(f"the database does not answer; {_LOOK}") from None
     with contextlib.suppress(TimeoutError):
-        return await asyncio.wait_for(_reply(tray, number), PATIENCE + 1)
+        return await asyncio.wait_for(_reply(forwarded, number), PATIENCE + 1)
     with contextlib.suppress(StoreError, TimeoutError):
-        if await asyncio.wait_for(asyncio.to_thread(tray.withdraw, number), PATIENCE):
+        if await asyncio.wait_for(asyncio.to_thread(forwarded.withdraw, number), PATIENCE):
             raise UnavailableError("the leading server did not answer")
     raise PendingError(f"the leading server may have taken it, but has not answered; {_LOOK}")
 
 
-async def _reply(tray: ForwardedRequests, number: int) -> Reply:
+async def _reply(forwarded: ForwardedRequests, number: int) -> Reply:
     while True:
         await asyncio.sleep(PERIOD)
         with contextlib.suppress(StoreError):
-            if reply := await asyncio.to_thread(tray.reply, number):
+            if reply := await asyncio.to_thread(forwarded.reply, number):
                 return reply
 
 
 async def _carry_out(
-    tray: ForwardedRequests, engine: Port, number: int, request: OperatorRequest
+    forwarded: ForwardedRequests, engine: Port, number: int, request: OperatorRequest
 ) -> None:
     try:
         reply = await engine.ask(request)
@@ -67,12 +67,12 @@ async def _carry_out(
     except UnavailableError as error:
         reply = Reply(Status.LOADING, str(error))
     with contextlib.suppress(StoreError):
-        await asyncio.to_thread(tray.answer, number, reply)
+        await asyncio.to_thread(forwarded.answer, number, reply)
 
 
-async def serve(tray: ForwardedRequests, engine: Port) -> None:
+async def serve(forwarded: ForwardedRequests, engine: Port) -> None:
     while True:
         await asyncio.sleep(PERIOD)
         with contextlib.suppress(StoreError):
-            taken = await asyncio.to_thread(tray.take, PATIENCE)
-            await asyncio.gather(*(_carry_out(tray, engine, *one) for one in taken))
+            taken = await asyncio.to_thread(forwarded.take, PATIENCE)
+            await asyncio.gather(*(_carry_out(forwarded, engine, *one) for one in taken))

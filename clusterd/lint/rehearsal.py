@@ -5,6 +5,7 @@ from collections import deque
 
 from msgspec.structs import replace
 
+from clusterd import drivers
 from clusterd.core.model import effects, events
 from clusterd.core.model.config import Capabilities, Config, Rescheduling, Waits
 from clusterd.core.model.faults import Fault, Level, Report
@@ -39,7 +40,7 @@ class Rehearsal:
         self._lost: set[str] = set()
         self._now = _START
         config = Config(waits, rescheduling=Rescheduling.ON, platform=Capabilities(ends_jobs=False))
-        self._core = Core(config, Snapshot(), self._now)
+        self._core = Core(config, drivers.find(), Snapshot(), self._now)
         namespace, name, kind = workload.namespace, workload.name, workload.kind.resource.kind
         spec = JobSpec(JOB, namespace, name, kind, workload.size, workload.policy)
         self._workload = workload

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from clusterd import drivers
 from clusterd.core.model import events
 from clusterd.core.model.config import Capabilities, Config, Rescheduling
 from clusterd.core.model.effects import Effect, IncidentChanged, NodeChanged, Write
 from clusterd.core.model.faults import Fault, Report
 from clusterd.core.model.incidents import FaultSpan
-from clusterd.core.model.nodes import NodeFacts, NodeView
+from clusterd.core.model.nodes import NodeFacts, NodePhase, NodeView
 from clusterd.core.model.records import Changes, Snapshot
 from clusterd.core.prose import duration
 from clusterd.core.step import Core
@@ -58,7 +59,7 @@ class _Run:
     def __init__(self, trace: Trace, config: Config, scene: Scene, start: float) -> None:
         self.outcome, self._scene, self._now = Outcome(), scene, start
         config = replace(config, rescheduling=Rescheduling.ON, platform=Capabilities())
-        self._core = Core(config, Snapshot(), start)
+        self._core = Core(config, drivers.find(), Snapshot(), start)
         devices = {span.fault.device for span in trace.spans if span.fault.device} or {"0"}
         self._workload = Workload(scene.job_size, tuple(sorted(devices)))
         self._faults: dict[str, dict[int, Fault]] = defaultdict(dict)
@@ -129,10 +130,10 @@ class _Run:
 
     def _count_node(self, node: NodeView) -> None:
         before, self._views[node.name] = self._views.get(node.name, node), node
-        self.outcome.isolations += bool(node.quarantine and not before.quarantine)
+        self.outcome.isolations += before.lifecycle.in_service and not node.lifecycle.in_service
         self.outcome.isolations_refused += bool(node.refusal and not before.refusal)
         (self._withheld.discard if node.takes_pods else self._withheld.add)(node.name)
-        if node.quarantine and node.quarantine.flapping and not self._is_faulty(node.name):
+        if node.lifecycle.phase is NodePhase.NEEDS_OPERATOR and not self._is_faulty(node.name):
             self._releases.setdefault(node.name, self._now + self._scene.release_after)
         else:
             self._releases.pop(node.name, None)

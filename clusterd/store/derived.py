@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from clusterd.bounds import MAX_COUNT, clamp_count
 from clusterd.core.model.faults import Level, Part
 from clusterd.core.model.incidents import Action, Evidence, Incident, Outcome
-from clusterd.core.model.nodes import NodeView
+from clusterd.core.model.nodes import NodePhase, NodeView
 from clusterd.core.model.pods import Pod
 
 # A fault that is older was there before the job stopped, or its reporter's clock is wrong.
@@ -75,8 +75,8 @@ def needs_person(node: NodeView) -> str:
         return ""
     if node.refusal:
         return f"it is broken but not isolated, because {node.refusal}"
-    if node.quarantine and node.quarantine.flapping:
-        return f"it keeps failing, so it stays out until it is released: {node.quarantine.reason}"
+    if node.lifecycle.phase is NodePhase.NEEDS_OPERATOR:
+        return f"it keeps failing, so it stays out until it is released: {node.lifecycle.reason}"
     for isolation in node.isolations:
         if isolation.device not in held:
             return f"device {isolation.device} keeps failing, so it stays out until it is released"

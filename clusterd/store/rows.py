@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Table
 
+from clusterd import drivers
 from clusterd.core.model.effects import Write
 from clusterd.core.model.incidents import FaultSpan, Incident
 from clusterd.core.model.nodes import NodeView
@@ -27,6 +28,7 @@ def _kinds_of(base: type[Write]) -> Iterator[Any]:
         yield from _kinds_of(kind)
 
 
+drivers.find()  # they define writes of their own
 ANY_WRITE = reduce(or_, _kinds_of(Write))
 
 
@@ -34,10 +36,10 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _readable_json(value: object) -> str:
+def _readable_json(value: object, kind: Any = None) -> str:
     """For what a start cannot do without. An infinite time, for one, is written as null."""
     text = msgspec.json.encode(value)
-    msgspec.json.decode(text, type=type(value))
+    msgspec.json.decode(text, type=kind or type(value))
     return text.decode()
 
 
@@ -54,7 +56,7 @@ def _job_row(job: StoredJob) -> Row:
         "created": view.created,
         "finished": view.finished,
         "view": _json(view),
-        "record": _readable_json(job.record) if job.record else None,
+        "record": _readable_json(job.record, drivers.record_type()) if job.record else None,
     }
 
 

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 import msgspec
 from sqlalchemy import Column, Connection, Engine, func, select
 
+from clusterd import drivers
 from clusterd.core.model.incidents import Incident
 from clusterd.core.model.nodes import NodeRecord, NodeView
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.records import (
     Changes,
     ClusterRecord,
-    JobRecord,
     PendingWrite,
     Problem,
     Snapshot,
@@ -69,7 +69,9 @@ def _decisions(connection: Connection) -> Snapshot:
         cluster=_decoded(connection, tables.cluster.c.record, ClusterRecord).get(
             1, ClusterRecord()
         ),
-        jobs=_read(_decoded(connection, jobs.record, JobRecord, jobs.record.is_not(None))),
+        jobs=_read(
+            _decoded(connection, jobs.record, drivers.record_type(), jobs.record.is_not(None))
+        ),
         node_records=_decoded(connection, tables.node_memories.c.memory, NodeRecord),
         open_incidents=_read(
             _decoded(connection, incidents.incident, Incident, incidents.closed.is_(None))

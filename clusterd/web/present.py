@@ -84,7 +84,7 @@ def _devices(view: nodes.NodeView) -> list[models.Device]:
 
 
 def node_detail(view: nodes.NodeView, its_pods: list[models.Pod]) -> models.NodeDetail:
-    kept_out = view.quarantine
+    lifecycle = view.lifecycle
     return models.NodeDetail(
         **dict(node(view)),
         devices=_devices(view),
@@ -112,11 +112,12 @@ def node_detail(view: nodes.NodeView, its_pods: list[models.Pod]) -> models.Node
             for each in view.isolations
         ],
         isolation=models.Isolation(
-            **_copied(kept_out, "reason", "relapses", "flapping"),
-            since=moment(kept_out.since),
-            probation_ends=moment(kept_out.probation_ends),
+            **_copied(lifecycle, "reason", "relapses"),
+            flapping=lifecycle.phase is nodes.NodePhase.NEEDS_OPERATOR,
+            since=moment(lifecycle.since),
+            probation_ends=moment(lifecycle.deadline),
         )
-        if kept_out
+        if not lifecycle.in_service
         else None,
         pods=its_pods,
     )

@@ -89,6 +89,6 @@ def test_one_node_uses_up_one_isolation_of_the_rate(mode, level):
     story.restart()
     flap(story, "a", level, 2, 1)
     story.fault("b", "0", source="agent")
-    assert story.view("b").quarantine
+    assert story.view("b").lifecycle.phase == "isolated"
     story.fault("c", "0", source="agent")
     assert story.view("c").refusal

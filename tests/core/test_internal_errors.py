@@ -64,7 +64,7 @@ def test_a_node_that_cannot_be_judged_is_unknown_and_then_judged_once(story, mod
         story.fault("n", "0")
         story.wait(1)
         assert (story.view("n").health, story.view("n").reason) == ("unknown", errors.TEXT)
-        assert (story.core.world.quarantined, story.incidents, story.journal) == (set(), [], [])
+        assert (story.core.world.isolated, story.incidents, story.journal) == (set(), [], [])
     story.wait(2)
     assert story.view("n").health == "faulty"
     assert [incident.id for incident in story.incidents] == [1]
@@ -112,7 +112,7 @@ def test_a_flow_that_keeps_failing_ends_only_at_its_deadline_and_not_in_a_pause(
 
 def test_an_order_that_meets_an_error_is_refused_and_leaves_nothing(story):
     story.node("n")
-    with failing(step.operators, "answer", after=True):
+    with failing(step.Core, "_handle", after=True):
         for order in (events.Isolate("ops", "", "n"), events.Pause("ops", "")):
             assert story.post(order).status is events.Status.INVALID
     story.clear("n")

@@ -137,7 +137,7 @@ def test_a_node_that_joins_is_not_isolated_for_starting_up(story, restarts):
     if restarts:
         story.restart()
     story.node("new")
-    assert (story.view("new").closed, story.view("new").quarantine) == ("", None)
+    assert (story.view("new").closed, story.view("new").lifecycle.phase) == ("", "in-service")
     story.node("new", ready=False)
     assert story.view("new").closed
 

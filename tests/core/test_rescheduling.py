@@ -342,7 +342,7 @@ def test_a_job_and_its_nodes_deleted_in_any_phase_leave_nothing(phase):
             world.departed,
             world.pending_writes,
         )
-        assert not any((*left, world.incidents, world.quarantined, world.refused_nodes))
+        assert not any((*left, world.incidents, world.isolated, world.refused_nodes))
 
 
 @pytest.mark.parametrize(

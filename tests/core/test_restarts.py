@@ -2,6 +2,7 @@
 
 import pytest
 
+from clusterd import drivers
 from clusterd.core.model import events
 from clusterd.core.model.effects import JobChanged, RestartFile, Write
 from clusterd.core.model.events import Status
@@ -169,7 +170,9 @@ def test_those_flows_rest_in_every_phase():
 
 def test_while_loading_the_answer_is_try_again_and_never_disabled():
     story = Story()
-    reply = Core(story.config, Snapshot(), story.now).step([messages.Init("train")], story.now)
+    reply = Core(story.config, drivers.find(), Snapshot(), story.now).step(
+        [messages.Init("train")], story.now
+    )
     assert reply.replies[0].status is Status.LOADING
 
 

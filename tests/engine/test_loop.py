@@ -85,7 +85,7 @@ async def test_a_signal_goes_out_only_once_it_is_stored(rig):
 
     def look_in_the_store(effect):
         if isinstance(effect, messages.Send):
-            stored_phases.append(rig.store.load().jobs[0].flow.phase)
+            stored_phases.append(rig.store.load().jobs[0].drivers["mindcluster"].flow.phase)
 
     rig.engine.listen(look_in_the_store)
     await rig.engine.ask(REPORT)

@@ -35,7 +35,7 @@ def database(postgres, monkeypatch):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    async def no_reply(tray, number):
+    async def no_reply(forwarded, number):
         await asyncio.to_thread(meanwhile[0])
         raise TimeoutError
 
@@ -79,17 +79,17 @@ async def test_one_whose_connection_broke_as_it_was_passed_on_is_pending(databas
 
 
 async def test_each_of_several_gets_its_own_outcome(database):
-    tray, leader = (
+    forwarded, leader = (
         SqlTray(database),
         Leader(UnavailableError("full"), PendingError("full"), Reply()),
     )
-    refused, pending, done = (tray.put(ORDER) for _ in range(3))
+    refused, pending, done = (forwarded.put(ORDER) for _ in range(3))
     with database.begin() as connection:
         unknown = connection.exec_driver_sql(
             "INSERT INTO passed_requests (at, request, taken) "
             """VALUES (1e12, '{"type": "OfALaterRelease"}', false) RETURNING id"""
         ).scalar()
-    async with running(relay.serve(tray, leader)), asyncio.timeout(60):
-        replies = [await relay._reply(tray, number) for number in (refused, done, unknown)]
+    async with running(relay.serve(forwarded, leader)), asyncio.timeout(60):
+        replies = [await relay._reply(forwarded, number) for number in (refused, done, unknown)]
     assert [reply.status for reply in replies] == [Status.LOADING, Status.OK, Status.INVALID]
-    assert tray.reply(pending) is None
+    assert forwarded.reply(pending) is None

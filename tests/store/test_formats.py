@@ -16,8 +16,10 @@ from clusterd.core.model import events
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.faults import Fault
 from clusterd.core.model.incidents import Entry, FaultSpan, Incident
+from clusterd.core.model.nodes import Lifecycle
 from clusterd.core.model.records import Changes, StoredJob
 from clusterd.core.model.views import JobView
+from clusterd.drivers.mindcluster import messages
 from clusterd.engine.port import StoreError
 from clusterd.noded.folder import Folder
 from clusterd.store import queries, tables, transfer
@@ -27,6 +29,7 @@ from clusterd.store.search import Query, Search
 from clusterd.store.sql import SqlStore
 from tests.support.agents import append
 from tests.support.formats import SAMPLES, agent, full, revision_of, samples
+from tests.support.formats.moves import moved
 from tests.support.story import JobStory, Story
 
 
@@ -101,12 +104,13 @@ def test_every_key_and_value_of_a_database_is_read(sample, database_url, tmp_pat
             for told in source.execute(select(tables.announcements)).mappings():
                 target.execute(tables.announcements.insert(), dict(told))
     before, after = rows(old), rows(new)
+    before = {key: {(moved(p), v) for p, v in row if moved(p)} for key, row in before.items()}
     assert before.keys() == after.keys()
     assert {key: lost for key in before if (lost := before[key] - after[key])} == {}
 
 
 @each("story.sql")
-def test_the_recovery_goes_on(sample, tmp_path):
+def test_a_recovery_that_was_under_way_is_finished(sample, tmp_path):
     with open_database(restored(sample.read_text(), tmp_path)) as database:
         story, stored = Story(rescheduling=Rescheduling.ON), SqlStore(database).load()
         story._store = SqlStore(database)
@@ -121,6 +125,53 @@ def test_the_recovery_goes_on(sample, tmp_path):
         with reading(database) as connection:  # its reporter has not come back
             (span,) = queries.faults(code="E1").page(connection, 9).items
         assert span.closed == story.now
+        story.post(events.PodGone("llm-1#2"))
+        job.create(1, "spare")
+        job.report_status(strategy="recover")
+        assert (job.view.status, job.incident.outcome) == ("running", "recovered")
+        assert (job.incident.id, job.view.reschedulings) == (stored.jobs[0].incident, 1)
+
+
+def first_format(folder, table, column, change):
+    """The story's database, with `change` made to the JSON of the table's first row."""
+    file = restored((SAMPLES / "0001/story.sql").read_text(), folder)
+    with closing(sqlite3.connect(file)) as connection, connection:
+        row, text = connection.execute(f"SELECT rowid, {column} FROM {table}").fetchone()
+        text = json.dumps(change(json.loads(text)))
+        connection.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", (text, row))
+    return file
+
+
+@pytest.mark.parametrize(("table", "column"), [("node_memories", "memory"), ("nodes", "view")])
+@pytest.mark.parametrize(
+    ("old", "phase", "deadline"),
+    [
+        ({}, "isolated", None),
+        ({"probation_ends": 9.5}, "probation", 9.5),
+        ({"flapping": True}, "needs-operator", None),
+    ],
+)
+def test_a_quarantine_becomes_a_phase(table, column, old, phase, deadline, tmp_path):
+    old = {"quarantine": {"since": 1.5, "reason": "故障", "relapses": 2, **old}}
+    with open_database(first_format(tmp_path, table, column, lambda row: row | old)) as database:
+        stored = SqlStore(database).load()
+    node = stored.nodes[0] if table == "nodes" else next(iter(stored.node_records.values()))
+    assert node.lifecycle == Lifecycle(phase, "故障", deadline, 1.5, relapses=2)
+
+
+@pytest.mark.parametrize(
+    ("fields", "status"), [({}, "not-initialised"), ({"initialised": True}, "ok")]
+)
+def test_a_client_that_had_only_called_init_may_register(fields, status, tmp_path):
+    def fresh(record):
+        return {"spec": record["spec"], "created": record["created"], **fields}
+
+    with open_database(first_format(tmp_path, "jobs", "record", fresh)) as database:
+        story = Story()
+        story._store = SqlStore(database)
+        spec = story._store.load().jobs[0].spec
+        story.restart(1, [events.JobSeen(spec)])
+        assert story.post(messages.Register(spec.id, "taskd")).status == status
 
 
 @each("journal.1.jsonl.gz")

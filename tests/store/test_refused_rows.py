@@ -10,7 +10,7 @@ from clusterd.core.model import events
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.effects import DeletePod, JobRef, PodRef
 from clusterd.core.model.incidents import Entry, EntryKind, Incident
-from clusterd.core.model.nodes import NodeRecord, Quarantine
+from clusterd.core.model.nodes import Lifecycle, NodePhase, NodeRecord
 from clusterd.core.model.pods import PodPhase
 from clusterd.core.model.policy import Eviction
 from clusterd.core.model.records import Changes, PendingWrite
@@ -39,7 +39,7 @@ def story_on(database):
 
 
 def memory(since=1.0, reason="fine"):
-    return NodeRecord(quarantine=Quarantine(since, reason))
+    return NodeRecord(lifecycle=Lifecycle(NodePhase.ISOLATED, reason, since=since))
 
 
 @pytest.mark.parametrize(("pods", "wants"), [(1, 2**31), (10, 10**18 - 1)])

@@ -6,13 +6,11 @@ import subprocess
 import sys
 
 import pytest
-from alembic.script import ScriptDirectory
 
 from clusterd.core.model import effects
 from clusterd.core.model.faults import Fault, Level, Part
 from clusterd.drivers.mindcluster import messages
 from clusterd.noded.readings import Sign
-from clusterd.store.database import alembic_config
 from tests.support import formats
 from tests.support.formats import schema
 
@@ -29,7 +27,7 @@ def test_nothing_that_could_be_stored_has_lost_its_meaning(pinned):
 
 def test_released_samples_never_change():
     released = formats.released()
-    revisions = {s.revision for s in ScriptDirectory.from_config(alembic_config()).walk_revisions()}
+    revisions = set(map(formats.revision_of, formats.samples("schema.json")))
     assert revisions - {formats.NEWEST} <= released.keys()
     assert released == {name: formats.checksums(formats.SAMPLES / name) for name in released}
 
@@ -41,9 +39,9 @@ def test_released_samples_never_change():
         (
             '"lasting": {"type": "boolean", "default": true}',
             '"lasting": {"type": "boolean", "default": false}',
-            "nodes.view.quarantine.lasting defaults to true",
+            "nodes.view.lifecycle.lasting defaults to true",
         ),
-        ('["Upkeep"]', '["Service"]', 'jobs.record.flow<Upkeep>.type may be "Upkeep"'),
+        ('["Upkeep"]', '["Service"]', 'mindcluster.flow<Upkeep>.type may be "Upkeep"'),
         ('"Running", ', "", 'pods.pod.phase may be "Running"'),
         ('"since": {"type": "number"}', '"since": {"type": "integer"}', "since may be of type"),
         ('"Running", ', '"Running", "Draining", ', None),

@@ -5,9 +5,13 @@ from functools import cache
 
 import msgspec
 
-from clusterd.core.model.records import ClusterRecord, PendingWrite, Snapshot
+from clusterd import drivers
+from clusterd.core.model.records import ClusterRecord, JobRecord, PendingWrite, Snapshot
 
-_decoder = cache(msgspec.json.Decoder)
+
+@cache
+def _decoder(kind):
+    return msgspec.json.Decoder(drivers.record_type() if issubclass(kind, JobRecord) else kind)
 
 
 class JsonStore:

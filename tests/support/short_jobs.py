@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from clusterd import settings
+from clusterd import drivers, settings
 from clusterd.cli.wiring.retention import rotation_of
 from clusterd.core.model import events
 from clusterd.core.model.faults import Fault, Level, Report
@@ -26,7 +26,7 @@ class ShortJobs:
         self.restart()
 
     def restart(self):
-        self.core = Core(self.settings.core_config(), self.store.load(), self.now)
+        self.core = Core(self.settings.core_config(), drivers.find(), self.store.load(), self.now)
         self.rotation = rotation_of(self.settings, self.database, self.now)
         self.post(events.NodeSeen("node", NodeFacts()), events.Synced())
 

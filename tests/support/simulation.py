@@ -13,6 +13,7 @@ from unittest import mock
 
 import msgspec
 
+from clusterd import drivers
 from clusterd.core import step as stepping
 from clusterd.core.jobs import reconcile
 from clusterd.core.model import effects, events
@@ -26,6 +27,7 @@ from clusterd.core.model.config import (
 )
 from clusterd.core.model.faults import Fault, FaultType, Level, Part
 from clusterd.core.model.incidents import EntryKind, Outcome
+from clusterd.core.model.nodes import NodePhase
 from clusterd.core.model.pods import JobSpec, Steering
 from clusterd.core.model.policy import Eviction, Policy, Strategy, SubHealth
 from clusterd.core.model.views import JobStatus
@@ -74,6 +76,11 @@ class BrokenInvariantError(AssertionError):
 
 class InjectedError(Exception):
     pass
+
+
+def _flow(job):
+    state = job.record.drivers.get("mindcluster")
+    return state and state.flow
 
 
 def _text(thing):
@@ -191,7 +198,10 @@ class Simulation:
 
     def _boot(self):
         self.note("the server starts")
-        self.core, self.started_at = Core(self.config, self._store.load(), self.clock), self.now
+        self.core, self.started_at = (
+            Core(self.config, drivers.find(), self._store.load(), self.clock),
+            self.now,
+        )
         self.send()
         self.after(self.rng.choice((0, 0, 3)), self.api.when_awake, self._sync, self.core)
 
@@ -380,7 +390,7 @@ class Simulation:
                 self._check_deletion(write)
 
     def _check_cap(self):
-        isolated = [m for m in self.machines.values() if m.view and m.view.quarantine]
+        isolated = [m for m in self.machines.values() if m.view and not m.view.lifecycle.in_service]
         assert len(isolated) <= self.config.limits.cap.of(len(self.machines)), "over the cap"
 
     def _check_deletion(self, write):
@@ -389,7 +399,7 @@ class Simulation:
         self.seen["deletion"] += 1
         assert self.config.rescheduling is Rescheduling.ON, "a deletion with rescheduling off"
         ordered = any(hold.evicts for node in world.nodes.values() for hold in node.record.holds)
-        ordered |= isinstance(world.jobs[job.id].record.flow, HotSwitch)
+        ordered |= isinstance(_flow(world.jobs[job.id]), HotSwitch)
         assert ordered or not world.cluster.operator_pause, "a deletion while the server is paused"
         record = world.jobs[job.id].record
         assert record.incident, "a deletion without an open incident"
@@ -429,10 +439,7 @@ class Simulation:
         assert job.was_ordered or not world.cluster.operator_pause, "a deletion lands in a pause"
         seen = world.jobs[job.id]
         has_cause = (
-            seen.pod_faults
-            or seen.roster.crashed
-            or seen.record.related_findings
-            or seen.record.flow
+            seen.pod_faults or seen.roster.crashed or seen.record.related_findings or _flow(seen)
         )
         is_whole = job.is_up() and {p.uid for p in job.pods.values()} >= job.round_began_with
         assert has_cause or seen.record.switched_out or not is_whole, (
@@ -566,7 +573,7 @@ class Simulation:
             self.send(events.Resume("operator", "calm"))
         for name, machine in self.machines.items():
             view = machine.view
-            if view and (view.holds or (view.quarantine and view.quarantine.flapping)):
+            if view and (view.holds or view.lifecycle.phase is NodePhase.NEEDS_OPERATOR):
                 self.send(events.Release("operator", "calm", name))
 
     def _run_until(self, end):

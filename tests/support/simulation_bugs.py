@@ -3,15 +3,17 @@
 from contextlib import contextmanager
 from unittest import mock
 
+from clusterd.core.jobs import strategy
 from clusterd.core.jobs.rescheduling import decision
 from clusterd.core.safety import limits
-from clusterd.drivers.mindcluster import lost_reports, mailbox, plan, steps, strategy
+from clusterd.drivers.mindcluster import lost_reports, mailbox, plan, steps
+from clusterd.drivers.mindcluster.state import state_of
 from tests.support.simulation import BrokenInvariantError, run
 
 
 def _ignore_offers(unavailable):
-    def planted(job, recovery, chosen):
-        why = unavailable(job, recovery, chosen)
+    def planted(*arguments):
+        why = unavailable(*arguments)
         return "" if "does not offer" in why else why
 
     return planted
@@ -24,7 +26,7 @@ def _never_unpause(set_suspended):
 def _no_blank(send):
     def planted(cx, job, signal):
         send(cx, job, signal)
-        job.record.mailbox.stop_is_open = False
+        state_of(job).mailbox.stop_is_open = False
 
     return planted
 

@@ -3,6 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
+from clusterd import drivers
 from clusterd.core.model import effects, events
 from clusterd.core.step import Core
 from tests.support.simulation_platform import reordered
@@ -13,7 +14,7 @@ def _plain(thing):
 
 
 def _started(store, config, observations, now):
-    core = Core(config, store.load(), now)
+    core = Core(config, drivers.find(), store.load(), now)
     output = core.step([*observations, events.Synced()], now)
     assert not output.errors, output.errors
     writes = sorted(str(_plain(e)) for e in output.effects if isinstance(e, effects.Write))
@@ -31,9 +32,14 @@ def _on_nodes(core):
     }
 
 
+def _fault_set(job):
+    state = job.record.drivers.get("mindcluster")
+    return state and state.faults
+
+
 def _on_jobs(core, *fields):
     return {
-        key: _plain([getattr(job.record, field) for field in fields])
+        key: _plain([*(getattr(job.record, field) for field in fields), _fault_set(job)])
         for key, job in core.world.jobs.items()
     }
 
@@ -53,7 +59,6 @@ def check_restart(live, store, config, observations, now, rng):
         "armed",
         "deferred",
         "related_findings",
-        "faults",
         "attempt",
         "reschedulings",
     )

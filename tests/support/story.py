@@ -15,6 +15,7 @@ from itertools import count, groupby
 
 from msgspec.structs import replace
 
+from clusterd import drivers
 from clusterd.core.model import effects, events
 from clusterd.core.model.config import Config, Waits
 from clusterd.core.model.faults import Fault, FaultType, Level, Part, Report
@@ -68,7 +69,7 @@ class Story:
         self._store = JsonStore()
         self._platform = {}  # the latest observation of each thing that is there
         self._taken = set()
-        self.core = Core(self.config, Snapshot(), self.now)
+        self.core = Core(self.config, drivers.find(), Snapshot(), self.now)
         self.post(events.Synced())
 
     def post(self, *batch):
@@ -127,7 +128,7 @@ class Story:
         self.now += downtime
         for event in meanwhile:
             self._remember(event)
-        self.core = Core(self.config, self._store.load(), self.now)
+        self.core = Core(self.config, drivers.find(), self._store.load(), self.now)
         self.post()
         self.post(*self._platform.values(), events.Synced())
 

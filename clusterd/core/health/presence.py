@@ -18,6 +18,11 @@ STRAY_AGENT = 3600
 COINCIDENCE = 5
 
 
+def client_of(job_id: str) -> str:
+    """Names a job's client among a node's losses."""
+    return f"client/{job_id}"
+
+
 def hear(cx: Context, node: Node) -> None:
     node.heard = cx.now
     if node.record.losses:

@@ -2,6 +2,7 @@
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
+from clusterd.core.driver import driver_status
 from clusterd.core.model.incidents import Action, Incident
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration
@@ -15,7 +16,7 @@ _RESTART, _LOOP = "restart-policy", "crash-loop"
 def restarted_lately(cx: Context, job: Job) -> bool:
     """To be asked before a crash opens its incident. A client says for itself when it trains."""
     record = job.record
-    if not job.roster.crashed or record.client or record.group:
+    if not job.roster.crashed or driver_status(cx, job).attached:
         return False
     earlier = (record.restarted.get(pod.name, 0) for pod in job.roster.crashed.values())
     return cx.now < max(earlier) + PROVEN_AFTER

@@ -2,18 +2,19 @@
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
+from clusterd.core.driver import drivers_of
 from clusterd.core.model.effects import EndJob
 from clusterd.core.model.incidents import EntryKind, Outcome
+from clusterd.core.model.pods import Halt
 from clusterd.core.model.policy import Success
 from clusterd.core.model.records import Ending
 from clusterd.core.model.state import Job
-from clusterd.drivers.mindcluster.driver import cancel
 
 
 def end(cx: Context, job: Job, *, succeeded: bool, reason: str) -> None:
     record, text = job.record, f"the job {'succeeded' if succeeded else 'failed'}: {reason}"
-    if record.flow or record.faults.pods:
-        cancel(cx, job, "the job has ended")
+    for driver in drivers_of(cx, job):
+        driver.cancel(cx, job, "the job has ended")
     record.ending, record.attempt = Ending(succeeded, reason, cx.now), None
     if record.incident:
         incident_log.conclude(cx, job, Outcome.RECOVERED if succeeded else Outcome.FAILED, text)
@@ -35,3 +36,18 @@ def end_if_succeeded(cx: Context, job: Job) -> None:
         and job.record.incident is None
     ):
         end(cx, job, succeeded=True, reason="a pod succeeded, which its successPolicy accepts")
+
+
+def follow_controller(cx: Context, job: Job) -> None:
+    """Stops all recovery of a job that its own controller has ended or suspended."""
+    record, controller = job.record, job.spec.controller
+    if controller.halt is not Halt.SUSPENDED:
+        succeeded = controller.halt is Halt.SUCCEEDED
+        if record.ending is None or record.ending.succeeded != succeeded:
+            end(cx, job, succeeded=succeeded, reason=controller.reason)
+        return
+    for driver in drivers_of(cx, job):
+        driver.cancel(cx, job, controller.reason)
+    record.attempt = record.failing_since = None
+    if record.incident:
+        incident_log.conclude(cx, job, Outcome.CANCELLED, controller.reason)

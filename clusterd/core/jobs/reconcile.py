@@ -2,24 +2,20 @@
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
+from clusterd.core.driver import DriverStatus, driver_status, drivers_of
 from clusterd.core.health import damping, related, repeats
 from clusterd.core.jobs import crash_loops, ending
-from clusterd.core.jobs.halt import stand_down
 from clusterd.core.jobs.rescheduling.attempt import reschedule
 from clusterd.core.jobs.rescheduling.causes import crash_of
 from clusterd.core.jobs.rescheduling.decision import budget
 from clusterd.core.model.faults import Finding, Level, Suppression
 from clusterd.core.model.incidents import Action, EntryKind, Evidence, Outcome
 from clusterd.core.model.pods import Pod, PodPhase
-from clusterd.core.model.policy import Strategy, SubHealth
+from clusterd.core.model.policy import SubHealth
 from clusterd.core.model.state import Job
-from clusterd.core.model.views import ClientView, JobFaults, JobStatus, JobView
+from clusterd.core.model.views import JobFaults, JobStatus, JobView
 from clusterd.core.prose import duration
 from clusterd.core.tenancy import describe_for, origin_of
-from clusterd.drivers.launcher import reconcile as launcher
-from clusterd.drivers.mindcluster import hot_switch, lost_reports
-from clusterd.drivers.mindcluster.driver import advance
-from clusterd.drivers.mindcluster.state import Phase, Recovery
 
 MAX_STORED_PREDECESSORS = 64
 
@@ -30,18 +26,16 @@ def _fault_evidence(cx: Context, pod: Pod, finding: Finding) -> Evidence:
     return Evidence(cx.now, text, pod.node, pod.name, finding.fault, origin_of(node, finding))
 
 
-def _evidence(cx: Context, job: Job) -> list[Evidence]:
+def _evidence(cx: Context, job: Job, status: DriverStatus) -> list[Evidence]:
     """What is wrong with the job right now."""
     found = []
     leaves = job.policy.sub_health in (SubHealth.GRACE_EXIT, SubHealth.FORCE_EXIT)
-    switching = (
-        {pod.uid for pod in hot_switch.sub_healthy_pods(job)} if job.record.client else set()
-    )
+    switching = {pod.uid for pod in status.sub_healthy_pods}
     for affected in job.live_pod_faults():
         pod = affected.pod
         for finding in affected.findings if pod.phase is not PodPhase.SUCCEEDED else ():
             ails = finding.fault.level is Level.SUB_HEALTH and (leaves or pod.uid in switching)
-            retried = finding.suppression is Suppression.RETRY and job.record.flow is not None
+            retried = finding.suppression is Suppression.RETRY and status.in_flow
             if retried or (finding.known_to_job and (finding.stops_jobs or ails)):
                 found.append(_fault_evidence(cx, pod, finding))
     for pod in job.roster.crashed.values():
@@ -56,7 +50,7 @@ def _forget_what_has_passed(cx: Context, job: Job) -> None:
         uid: f for uid, f in record.related_findings.items() if uid in roster.pods
     }
     record.switched_out = {uid for uid in record.switched_out if uid in roster.pods}
-    if record.flow is None and not (record.group and record.group.stop):
+    if roster.predecessors and not driver_status(cx, job).needs_predecessors:
         delay = cx.waits.original_pod_delay
         roster.predecessors = {
             rank: earlier
@@ -76,8 +70,8 @@ def _close_incident_if_over(cx: Context, job: Job, has_faults: bool) -> None:
             incident_log.conclude(cx, job, Outcome.FAILED, text)
             cx.enqueue(job)
         return
-    has_faults |= record.group is not None and record.group.is_recovering
-    if has_faults or record.flow or record.attempt or record.faults.pods or not job.is_running:
+    status = driver_status(cx, job)
+    if has_faults or status.recovering or record.attempt or not job.is_running:
         limit = waits.grace_over_time + waits.replacement_wait
         if not (incident.resumed or incident.needs_person) and cx.reached(incident.opened + limit):
             incident_log.ask_for_person(cx, job, f"not resolved after {duration(limit)}")
@@ -85,15 +79,15 @@ def _close_incident_if_over(cx: Context, job: Job, has_faults: bool) -> None:
     if crash_loops.is_on_trial(cx, job, incident):
         return
     replaced = bool(job.roster.predecessors)
-    if record.client and replaced and incident.action in (Action.NONE, Action.RESCHEDULE_POD):
+    if status.client and replaced and incident.action in (Action.NONE, Action.RESCHEDULE_POD):
         if incident.resumed is None:
             incident_log.note_resumed(cx, job)
         return  # the client's report on the old pod may still come
     restarted = any(evidence.pod and not evidence.fault for evidence in incident.evidence)
     stood_still = replaced or restarted or incident.resumed or incident.action is not Action.NONE
-    if record.lost_unreported:
-        record.lost_unreported = False
-        incident_log.conclude(cx, job, Outcome.UNKNOWN, lost_reports.UNREPORTED)
+    if record.unverified:
+        incident_log.conclude(cx, job, Outcome.UNKNOWN, record.unverified)
+        record.unverified = ""
     elif incident.action is Action.HOT_SWITCH and not incident.resumed:
         incident_log.conclude(cx, job, Outcome.CANCELLED, "the job runs on where it is")
     elif not stood_still:
@@ -107,23 +101,13 @@ def _close_incident_if_over(cx: Context, job: Job, has_faults: bool) -> None:
 
 def reconcile(cx: Context, job: Job) -> None:
     _move_on(cx, job)
-    if job.record.group:
-        launcher.give_orders(cx, job, job.record.group)
     # Only a client's late report asks for them, and it does not outlive a restart of many pods.
     earlier = job.roster.predecessors
-    is_worth_storing = job.record.client and len(earlier) <= MAX_STORED_PREDECESSORS
+    is_worth_storing = 0 < len(earlier) <= MAX_STORED_PREDECESSORS and driver_status(cx, job).client
     job.record.predecessors = {r: p.pod for r, p in earlier.items()} if is_worth_storing else {}
     # Last, since the failure that was diagnosed may have opened its incident only now.
     while job.diagnoses:
         incident_log.add_diagnosis(cx, job, job.diagnoses.pop(0))
-
-
-def _is_saving(job: Job) -> bool:
-    """A pod that was not told to exit may hold the rank that saves, so none is deleted yet."""
-    flow = job.record.flow
-    if not isinstance(flow, Recovery) or flow.phase is not Phase.REPAIRING or job.record.attempt:
-        return False
-    return flow.strategy is Strategy.DUMP and bool(job.record.faults.pods.keys() - flow.dismissed)
 
 
 def _move_on(cx: Context, job: Job) -> None:
@@ -132,13 +116,14 @@ def _move_on(cx: Context, job: Job) -> None:
     repeats.count_strikes(cx, job)
     related.judge(cx, job)
     if job.spec.controller.halt:
-        stand_down(cx, job)
+        ending.follow_controller(cx, job)
         return
-    evidence = _evidence(cx, job)
+    status = driver_status(cx, job)
+    evidence = _evidence(cx, job, status)
     if record.ending:
         # Where the job has a controller of its own, that one has the last word.
         revived = job.is_running and not evidence and job.roster.succeeded < job.roster.members
-        if not cx.config.platform.ends_jobs or record.group or not revived:
+        if not cx.config.platform.ends_jobs or status.supervises or not revived:
             return
         record.ending = None
         cx.log(EntryKind.JOB, "the job runs again after all", job)
@@ -149,18 +134,16 @@ def _move_on(cx: Context, job: Job) -> None:
     for piece in evidence:
         incident_log.attach_evidence(cx, job, piece)
     crash_loops.explain(cx, job, looping, bool(evidence))
-    if record.client:
-        advance(cx, job)
-    if record.group:
-        launcher.advance(cx, job, record.group)
-    if not (_is_saving(job) or (record.group and launcher.keeps_its_pods(job, record.group))):
+    for driver in drivers_of(cx, job):
+        driver.reconcile(cx, job)
+    if not driver_status(cx, job).keeps_pods:
         reschedule(cx, job)
     if record.ending is None and job.id not in cx.dirty_jobs:
         _close_incident_if_over(cx, job, bool(evidence))
         ending.end_if_succeeded(cx, job)
 
 
-def _status(cx: Context, job: Job) -> tuple[JobStatus, str]:
+def _status(cx: Context, job: Job, caveat: str) -> tuple[JobStatus, str]:
     if ended := job.record.ending:
         return JobStatus.SUCCEEDED if ended.succeeded else JobStatus.FAILED, ended.reason
     if job.spec.controller.halt:
@@ -168,7 +151,7 @@ def _status(cx: Context, job: Job) -> tuple[JobStatus, str]:
     if incident := incident_log.incident_of(cx, job):
         return JobStatus.RECOVERING, incident.cause
     if job.is_running:
-        return JobStatus.RUNNING, lost_reports.doubt(job)
+        return JobStatus.RUNNING, caveat
     roster, size = job.roster, job.spec.size
     if roster.members < size:
         return JobStatus.PENDING, f"{roster.members} of its {size} pods exist"
@@ -177,29 +160,22 @@ def _status(cx: Context, job: Job) -> tuple[JobStatus, str]:
     return JobStatus.PENDING, f"{roster.up} of its {roster.members} pods are running"
 
 
-def _phase(job: Job) -> str:
-    record, group = job.record, job.record.group
-    if group and group.is_recovering and record.ending is None:
-        return group.phase
-    return record.flow.phase if record.flow else ""
-
-
 def view(cx: Context, job: Job) -> JobView:
-    record, client, limit = job.record, job.record.client, budget(job.policy)
-    status, reason = _status(cx, job)
+    record, driver, limit = job.record, driver_status(cx, job), budget(job.policy)
+    status, reason = _status(cx, job, driver.caveat)
     return JobView(
         job.spec,
         status,
         record.created,
         reason,
-        _phase(job),
+        driver.phase,
         record.started,
         record.ending.at if record.ending else None,
         job.roster.up,
         job.roster.devices,
         record.reschedulings,
         limit[0] if limit else None,
-        ClientView(client.role, client.registered, job.stream is not None) if client else None,
+        driver.client,
         record.incident,
     )
 

@@ -1,6 +1,7 @@
 """Everything that the core asks for. The engine lets an effect out only after its commit."""
 
 from enum import StrEnum
+from typing import ClassVar
 
 from clusterd.core.model.incidents import Entry, Incident
 from clusterd.core.model.nodes import NodeView
@@ -82,6 +83,8 @@ class Write(Effect, frozen=True):
     It is stored until the platform answers with `Written`, so it must be safe to do twice.
     A later write with the same key replaces it. Tags and keys are stored, so they never change.
     """
+
+    outlives_job: ClassVar[bool] = False  # else it is dropped when the job is deleted
 
     job: JobRef
 

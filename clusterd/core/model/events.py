@@ -4,6 +4,7 @@ An observation says how something is now, so repeating one is harmless. A reques
 """
 
 from enum import StrEnum
+from typing import ClassVar
 
 from clusterd.core.model.config import CodeRules, RepeatPolicy
 from clusterd.core.model.effects import DeletePod, Write
@@ -15,7 +16,9 @@ from clusterd.core.model.values import Value
 
 
 class Event(Value, frozen=True, tag=True):
-    pass
+    free_texts: ClassVar[
+        tuple[str, ...]
+    ] = ()  # fields that the engine cleans of control characters
 
 
 class NodeSeen(Event, frozen=True):
@@ -85,6 +88,7 @@ class PlatformLost(Event, frozen=True):
 class ProblemSeen(Event, frozen=True):
     """An object or file that cannot be read, for the status view. No `cause` withdraws it."""
 
+    free_texts = ("cause",)
     subject: str
     cause: str = ""
 
@@ -143,6 +147,7 @@ class ServiceWatched(Event, frozen=True):
 class Written(Event, frozen=True):
     """A `Write` is done, or can never be. Until then it is issued again after each restart."""
 
+    free_texts = ("error",)
     write: Write
     error: str = ""
 
@@ -174,10 +179,16 @@ class Reply(Value, frozen=True):
 
 
 class Request(Event, frozen=True, kw_only=True):
+    # A report is taken even while the store is lost: its sender may never repeat it.
+    is_report: ClassVar[bool] = False
+    # An order is taken only if the store works, so that one which is refused never takes effect.
+    is_order: ClassVar[bool] = False
+
     origin: str = ""  # for the journal: the caller's address and identity, or a ConfigMap's name
 
 
 class PublicFaultsSent(Request, frozen=True):
+    is_report = True
     assertions: tuple[tuple[str, Assertion, PublicFault], ...]  # node first
 
 
@@ -188,6 +199,8 @@ class CheckDeletion(Request, frozen=True):
 
 
 class OperatorRequest(Request, frozen=True):
+    is_order = True
+    free_texts = ("who", "why")
     who: str
     why: str
 

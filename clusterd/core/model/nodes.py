@@ -65,15 +65,28 @@ class FaultOverride(Value, frozen=True):
     faults: frozenset[str]  # their keys; each drops out when it clears
 
 
-class Quarantine(Value, frozen=True):
-    """The rules keep new pods off the node: it is broken, or has not been well for long enough."""
+class NodePhase(StrEnum):
+    """What the server is doing about a node. `nodes/phases.py` has the transitions."""
 
-    since: Instant
-    reason: str
-    lasting: bool = True  # a fault that a process restart mends earns no probation
+    IN_SERVICE = "in-service"
+    ISOLATED = "isolated"  # it is broken, and gets no new pods
+    PROBATION = "probation"  # it has healed, and must stay well until the deadline
+    NEEDS_OPERATOR = "needs-operator"  # it keeps relapsing, so only an operator lets it back
+
+
+class Lifecycle(Value, frozen=True):
+    """A node's phase, and why it is in it. Operators' holds are separate."""
+
+    phase: NodePhase = NodePhase.IN_SERVICE
+    reason: str = ""  # why it left service
+    deadline: Instant | None = None  # None if the phase does not end by itself
+    since: Instant = 0  # when it left service
+    lasting: bool = True  # False if a process restart mends its fault, which earns no probation
     relapses: int = 0
-    probation_ends: Instant | None = None  # set once it has healed
-    flapping: bool = False  # only an operator lets it back
+
+    @property
+    def in_service(self) -> bool:
+        return self.phase is NodePhase.IN_SERVICE
 
 
 class DelayedFinding(Value, frozen=True):
@@ -96,8 +109,8 @@ class NodeRecord(State):
     isolations: tuple[DeviceIsolation, ...] = ()
     holds: tuple[OperatorHold, ...] = ()
     overrides: tuple[FaultOverride, ...] = field(default=(), name="pardons")
-    quarantine: Quarantine | None = None
-    returned: tuple[Instant, int] | None = None  # when its last quarantine ended, and its relapses
+    lifecycle: Lifecycle = Lifecycle()
+    returned: tuple[Instant, int] | None = None  # when it came back to service, and its relapses
     incident: int | None = None  # the open one, for faults that stopped no job
     delayed: dict[str, DelayedFinding] = field(default={}, name="echoes")
     memory_faults: dict[str, Finding] = {}  # the last one of each device
@@ -120,7 +133,7 @@ class NodeView(Value, frozen=True):
     isolations: tuple[DeviceIsolation, ...] = ()
     holds: tuple[OperatorHold, ...] = ()
     overrides: tuple[FaultOverride, ...] = field(default=(), name="pardons")
-    quarantine: Quarantine | None = None
+    lifecycle: Lifecycle = Lifecycle()
     refusal: str = ""  # why a limit keeps a broken node from being isolated
     closed: str = ""  # why the platform is to keep new pods off the whole node
 

@@ -39,6 +39,11 @@ class Pod(Value, frozen=True):
     client_patience: float | None = None  # how long its training client waits for a signal
 
     @property
+    def size(self) -> int:
+        """How many devices it holds, or will. Each runs one rank."""
+        return len(self.devices) or self.wants
+
+    @property
     def is_live(self) -> bool:
         return self.phase in (PodPhase.PENDING, PodPhase.RUNNING)
 

@@ -15,14 +15,16 @@ class RankMap:
 
         A pod that neither describes is taken to be as large as the largest.
         """
-        sizes, end = {}, 0  # runs of equal pods, by the pod rank at which each begins
-        for role in roles:
-            sizes[end], end = role.ranks_per_pod, end + role.pods
-        sizes[end] = max(1, *sizes.values(), *seen.values()) if sizes or seen else 1
-        firsts = list(sizes)
-        sizes |= {rank + 1: sizes[firsts[bisect_right(firsts, rank + 1) - 1]] for rank in seen}
-        self._pods = sorted(sizes | dict(seen))
-        self._sizes = [seen[rank] if rank in seen else sizes[rank] for rank in self._pods]
+        # Each key is the pod rank at which a run of equal pods begins.
+        listed, end = {}, 0
+        for role in (role for role in roles if role.pods):
+            listed[end], end = role.ranks_per_pod, end + role.pods
+        listed[end] = max([1, *listed.values(), *seen.values()])
+        starts = list(listed)
+        after_seen = {rank + 1: listed[starts[bisect_right(starts, rank + 1) - 1]] for rank in seen}
+        sizes = {**listed, **after_seen, **seen}
+        self._pods = sorted(sizes)
+        self._sizes = [sizes[rank] for rank in self._pods]
         runs = zip(self._pods, self._pods[1:], self._sizes, strict=False)
         self._ranks = [0, *accumulate((stop - start) * size for start, stop, size in runs)]
 

@@ -1,5 +1,7 @@
 """What the core hands to the store, and gets back from it after a restart."""
 
+from typing import Any, ClassVar
+
 from msgspec import field
 
 from clusterd.core.model.config import RepeatPolicy
@@ -10,16 +12,6 @@ from clusterd.core.model.nodes import NodeRecord, NodeView, OperatorOrder
 from clusterd.core.model.pods import JobSpec, Pod
 from clusterd.core.model.values import Instant, State, Value
 from clusterd.core.model.views import JobView
-from clusterd.drivers.launcher.state import WorkerGroup
-from clusterd.drivers.mindcluster.messages import MaintenanceReport
-from clusterd.drivers.mindcluster.state import (
-    Client,
-    FaultSet,
-    HotSwitch,
-    Mailbox,
-    MaintenanceFlow,
-    Recovery,
-)
 
 
 class Ending(Value, frozen=True):
@@ -59,58 +51,50 @@ class RescheduleAttempt(State):
     ordered: bool = False  # by an operator, or for a hot switch under way, so no pause stops it
 
 
+class DriverState(State):
+    """What a driver stores of one job."""
+
+    # Fields that grow with the job. A pass replaces them, and never changes them in place. A
+    # change to them alone is stored only with the record's next change.
+    large_fields: ClassVar[tuple[str, ...]] = ()
+
+
 class JobRecord(State):
-    """All of a job that could not be observed again."""
+    """The state of a job that cannot be observed again. It is committed before any effect."""
 
     spec: JobSpec
     created: Instant
     started: Instant | None = None
     ending: Ending | None = None
-    incident: int | None = None
+    incident: int | None = None  # the open one
     last_incident: int | None = None
+    predecessors: dict[int, Pod] = {}  # the roster's, by pod rank
+    restarted: dict[str, Instant] = {}  # when each pod, by name, ran again after a crash in place
 
+    # Of the fault rules:
     pending_strikes: list[PendingStrike] = field(default=[], name="suspects")
     armed: dict[str, tuple[Pod, Finding]] = {}  # related faults that wait for a trigger
     deferred: set[str] = set()  # armed faults, to be blamed if they last
+    related_findings: dict[str, tuple[Finding, ...]] = field(default={}, name="verdicts")  # by uid
     link_is_down: bool = False
     link_up_at: Instant = 0
-    restarted: dict[str, Instant] = {}  # when each pod, by name, ran again after a crash in place
 
-    initialised: bool = False
-    client: Client | None = None
-    leader: tuple[str, int] | None = None  # the uid and restarts of the pod that holds the client
-    # when it was told to end the job
-    kill_ordered_at: Instant | None = field(default=None, name="leader_doomed")
-    whole_at: Instant | None = None  # since when this client has had all its pods, with no flow
-    was_whole: bool = False  # and for long enough that the store knows those pods
-    unheard_at: Instant = 0  # the end of a time in which it could not report
-    lost_unreported: bool = False  # a pod, under a TaskD that has started no recovery since
-    restarted_in_place: dict[int, str] = {}  # by rank, the pods where this client restarted ranks
-    mailbox: Mailbox = field(default_factory=Mailbox)
-    signal_ids: int = 0
-    predecessors: dict[int, Pod] = {}  # the roster's, by rank
-    faults: FaultSet = field(default_factory=FaultSet)
-    seen_hardware: set[tuple[str, int, FaultType]] = set()  # (pod uid, rank, type)
-    retry_reports: dict[int, tuple[FaultType, Instant]] = {}
-    leaving: dict[str, Instant] = {}  # pods that recovery gave up on, by uid, and when
-    # of related faults, by pod uid
-    related_findings: dict[str, tuple[Finding, ...]] = field(default={}, name="verdicts")
-    flow: Recovery | HotSwitch | MaintenanceFlow | None = None
-    restart_file: RestartFile | None = None
-    process_recovery_suspended: bool = field(default=False, name="paused")
-    released_nodes: tuple[str, ...] = ()  # whose shared memory the others have let go of
-    released_at: Instant = 0
-    hot_switch_off: bool = False
-    switched_out: set[str] = set()  # pods that a hot switch wants evicted
-    maintenance: dict[str, MaintenanceReport] = {}
-
-    # if it runs under `clusterd launch`
-    group: WorkerGroup | None = field(default=None, name="gang")
-
+    # Of rescheduling:
     attempt: RescheduleAttempt | None = field(default=None, name="episode")
     reschedulings: int = 0
     failing_since: Instant | None = None
     refusal: str = ""  # the last one, so that it is recorded once
+    restart_file: RestartFile | None = None
+
+    drivers: dict[str, Any] = {}  # a `DriverState`, by the driver's name
+
+    # Drivers set these, and the core acts on them:
+    retry_reports: dict[int, tuple[FaultType, Instant]] = {}  # ranks with retryable faults
+    leaving: dict[str, Instant] = {}  # pods that recovery gave up on, by uid, and when
+    switched_out: set[str] = set()  # pods that a hot switch wants evicted
+    process_recovery_suspended: bool = field(default=False, name="paused")
+    kill_ordered_at: Instant | None = field(default=None, name="leader_doomed")  # of the leader
+    unverified: str = ""  # why the open incident must end as unknown
 
 
 class StoredJob(Value, frozen=True):

@@ -1,9 +1,9 @@
 """A job's present pods, indexed so that no question about them needs a scan."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from clusterd.core.model.pods import Pod, PodPhase
+from clusterd.core.model.pods import Pod, PodPhase, RoleSize
+from clusterd.core.model.ranks import RankMap
 from clusterd.core.model.values import Instant
 
 
@@ -20,7 +20,9 @@ class Roster:
         "_by_rank",
         "_changed",
         "_devices",
-        "_per_pod",
+        "_has_devices",
+        "_rank_map",
+        "_roles",
         "backups",
         "crashed",
         "live",
@@ -41,11 +43,9 @@ class Roster:
         self.crashed: dict[str, Pod] = {}  # failed, or waiting to restart a container
         self._by_rank: dict[int, tuple[Pod, ...]] = {}
         self._changed: set[int] | None = None  # until someone asks
-        self._per_pod = self._devices = 0
-
-    @property
-    def ranks_per_pod(self) -> int:
-        return self._per_pod or 1
+        self._devices, self._has_devices = 0, False
+        self._rank_map: RankMap | None = None  # made on demand, for `_roles`
+        self._roles: tuple[RoleSize, ...] = ()
 
     @property
     def members(self) -> int:
@@ -57,7 +57,7 @@ class Roster:
 
     def at(self, rank: int) -> Pod | None:
         """A rank may have several pods: an old one that is ending, a stand-in, a scheduler."""
-        pods = [p for p in self._by_rank.get(rank, ()) if p.wants or p.devices or not self._per_pod]
+        pods = [p for p in self._by_rank.get(rank, ()) if p.size or not self._has_devices]
         return min(pods, key=lambda p: (p.backup, p.terminating, not p.is_live), default=None)
 
     def original(self, rank: int) -> Pod | None:
@@ -72,11 +72,16 @@ class Roster:
     def has_rank(self, rank: int) -> bool:
         return rank in self._by_rank or rank in self.predecessors
 
-    def ranks_of(self, pod_rank: int) -> range:
-        return range(pod_rank * self.ranks_per_pod, (pod_rank + 1) * self.ranks_per_pod)
+    def _size_at(self, rank: int) -> int:
+        pod = self.at(rank) or self.original(rank)
+        return pod.size if pod else 0
 
-    def expand(self, pod_ranks: Iterable[int]) -> list[int]:
-        return [rank for pod_rank in sorted(pod_ranks) for rank in self.ranks_of(pod_rank)]
+    def rank_map(self, roles: tuple[RoleSize, ...]) -> RankMap:
+        if self._rank_map is None or roles != self._roles:
+            ranks = self._by_rank.keys() | self.predecessors.keys()
+            sizes = {rank: size for rank in ranks if (size := self._size_at(rank))}
+            self._rank_map, self._roles = RankMap(roles, sizes), roles
+        return self._rank_map
 
     def take_changed_ranks(self) -> set[int]:
         """Those whose pods have changed since the last call."""
@@ -88,6 +93,7 @@ class Roster:
         if self._changed is not None:
             self._changed |= ranks
         before = {rank: self.at(rank) for rank in ranks}
+        sizes = {rank: self._size_at(rank) for rank in ranks} if self._rank_map else {}
         if old:
             self._count(old, -1)
             for index in (self.pods, self.backups, self.crashed):
@@ -100,11 +106,13 @@ class Roster:
             self._add(new)
         for rank, current in before.items():
             self._note_succession(rank, current, now)
+            if self._rank_map and self._size_at(rank) != sizes[rank]:
+                self._rank_map = None
 
     def _add(self, pod: Pod) -> None:
         self._count(pod, 1)
         self.pods[pod.uid] = pod
-        self._per_pod = len(pod.devices) or self._per_pod or pod.wants
+        self._has_devices |= pod.size > 0
         if pod.rank is not None:
             self._by_rank[pod.rank] = (*self._by_rank.get(pod.rank, ()), pod)
         if pod.backup:
@@ -116,10 +124,10 @@ class Roster:
 
     def _count(self, pod: Pod, change: int) -> None:
         if not pod.backup:
-            self._devices += change * (len(pod.devices) or pod.wants)
+            self._devices += change * pod.size
             is_live = pod.is_live and not pod.terminating
             self.live += change * is_live
-            self.live_with_devices += change * (is_live and bool(pod.devices or pod.wants))
+            self.live_with_devices += change * (is_live and pod.size > 0)
             self.up += change * pod.is_up
             self.placed += change * (bool(pod.node) and not pod.terminating)
             self.succeeded += change * (pod.phase is PodPhase.SUCCEEDED)
@@ -128,7 +136,7 @@ class Roster:
         present = self.at(rank)
         if present and current and present.uid == current.uid:
             return
-        if current and (current.wants or current.devices or not self._per_pod):
+        if current and (current.size or not self._has_devices):
             self.predecessors.setdefault(rank, Predecessor(current))
         if earlier := self.predecessors.get(rank):
             earlier.succeeded_at = now if present else None

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from clusterd.core.model.effects import JobRef, PodRef
 from clusterd.core.model.faults import Finding, Report
@@ -9,13 +10,11 @@ from clusterd.core.model.incidents import Diagnosis, Incident
 from clusterd.core.model.nodes import AgentState, NodeFacts, NodeRecord, NodeView
 from clusterd.core.model.pods import JobSpec, Pod
 from clusterd.core.model.policy import Policy
+from clusterd.core.model.ranks import RankMap
 from clusterd.core.model.records import ClusterRecord, JobRecord, PendingWrite, Problem
 from clusterd.core.model.roster import Roster
 from clusterd.core.model.values import Instant, Value
 from clusterd.core.model.views import JobView
-from clusterd.drivers.launcher.index import GroupIndex
-from clusterd.drivers.launcher.protocol import Orders
-from clusterd.drivers.launcher.state import ConnectedLauncher
 
 
 class Recurrence(Value, frozen=True):
@@ -62,18 +61,12 @@ class PodFaults(Value, frozen=True):
 class Job:
     record: JobRecord
     roster: Roster
-    stream: int | None = None
+    connections: dict[str, Any] = field(default_factory=dict)  # each driver's own; not stored
     pod_faults: dict[str, PodFaults] = field(default_factory=dict)
     faults_changed: bool = False
-    attached_evidence: set[str] = field(
-        default_factory=set
-    )  # evidence that its incident already has
+    attached_evidence: set[str] = field(default_factory=set)  # to its open incident
     diagnoses: list[Diagnosis] = field(default_factory=list)  # yet to be put on an incident
     held_deletions: set[str] = field(default_factory=set)  # by uid, until the platform answers
-    discarded: set[str] = field(default_factory=set)  # stand-ins of hot switches, by uid
-    launchers: dict[int, ConnectedLauncher] = field(default_factory=dict)  # by pod rank
-    index: GroupIndex | None = None  # of its launchers, from the first look at them
-    orders: Orders | None = None  # the last that they were given
     view: JobView | None = None
     is_told: bool = False  # to the adapters, which do not know a restored view
     stored_record: int = 0  # a digest
@@ -98,9 +91,8 @@ class Job:
         return JobRef(spec.id, spec.namespace, spec.name, spec.group)
 
     @property
-    def has_taskd(self) -> bool:
-        """Its client needs more care than ours: docs/reference/mindcluster.md lists its habits."""
-        return self.record.client is not None and self.record.client.role == "taskd"
+    def ranks(self) -> RankMap:
+        return self.roster.rank_map(self.spec.roles)
 
     @property
     def is_running(self) -> bool:
@@ -114,15 +106,6 @@ class Job:
                 own = self.pod_faults[uid].findings if uid in self.pod_faults else ()
                 found.append(PodFaults(pod, own + self.record.related_findings.get(uid, ())))
         return found
-
-    def told_pods(self) -> set[int]:
-        """The ranks of the pods that a signal has named a rank of."""
-        return {rank // self.roster.ranks_per_pod for rank in self.record.faults.told}
-
-    def is_original(self, pod_rank: int) -> bool:
-        """The faulty pod of that rank is still there: neither missing nor replaced."""
-        present, faulty = self.roster.at(pod_rank), self.record.faults.pods.get(pod_rank)
-        return present is not None and faulty is not None and present.uid == faulty.uid
 
 
 def ref(pod: Pod) -> PodRef:
@@ -138,7 +121,6 @@ class World:
     pods: dict[str, Pod] = field(default_factory=dict)
     rosters: dict[str, Roster] = field(default_factory=dict)  # a job's pods may come before it
     departed: dict[str, dict[int, Pod]] = field(default_factory=dict)  # by job, then rank
-    registered: set[str] = field(default_factory=set)
     watched_services: set[str] = field(default_factory=set)
     incidents: dict[int, Incident] = field(default_factory=dict)  # the open ones
     pending_writes: dict[str, PendingWrite] = field(default_factory=dict)
@@ -149,7 +131,7 @@ class World:
     closed_incidents: dict[int, Incident] = field(default_factory=dict)  # the latest few
 
     fleet: set[str] = field(default_factory=set)  # the nodes that the platform knows
-    quarantined: set[str] = field(default_factory=set)
+    isolated: set[str] = field(default_factory=set)
     refused_nodes: dict[str, None] = field(default_factory=dict)  # a queue, oldest first
     refused_jobs: set[str] = field(default_factory=set)
     jobs_awaiting_room: set[str] = field(default_factory=set)  # with no node in that queue

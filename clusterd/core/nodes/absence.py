@@ -16,9 +16,9 @@ def _is_worth_keeping(record: NodeRecord) -> bool:
 
 
 def begin(cx: Context, node: Node) -> None:
-    record, held = node.record, node.record.quarantine
-    if held and held.lasting:
-        record.returned = cx.now, held.relapses
+    record, lifecycle = node.record, node.record.lifecycle
+    if not lifecycle.in_service and lifecycle.lasting:
+        record.returned = cx.now, lifecycle.relapses
     if record.absence is None and _is_worth_keeping(record):
         record.absence = Absence(cx.now, node.facts.machine if node.facts else "")
 

@@ -1,6 +1,7 @@
 """Isolates a broken node if the limits allow, and lets it back after a quiet period."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,9 +17,10 @@ from clusterd.core.model.faults import (
     Suppression,
 )
 from clusterd.core.model.incidents import EntryKind
-from clusterd.core.model.nodes import AgentState, Quarantine
+from clusterd.core.model.nodes import AgentState, NodePhase
 from clusterd.core.model.policy import SubHealth
 from clusterd.core.model.state import Node
+from clusterd.core.nodes.phases import Trigger, fire
 from clusterd.core.prose import describe, duration
 from clusterd.core.safety import limits
 from clusterd.core.tenancy import holders
@@ -28,29 +30,30 @@ _UNCONFIRMED = "its agent has yet to confirm the fault"
 
 
 def flapping_fault(node: Node) -> Iterator[tuple[str, Fault]]:
-    if (held := node.record.quarantine) and held.flapping:
-        message = f"it has relapsed {held.relapses} times, so only an operator can release it"
+    lifecycle = node.record.lifecycle
+    if lifecycle.phase is NodePhase.NEEDS_OPERATOR:
+        message = f"it has relapsed {lifecycle.relapses} times, so only an operator can release it"
         yield SERVER, Fault("", Level.PRE_SEPARATE_NODE, Part.NODE, FLAPPING, message=message)
 
 
-def _condemns(cx: Context, node: Node, finding: Finding) -> bool:
-    fault = finding.fault
+def _calls_for_isolation(cx: Context, node: Node, finding: Finding) -> bool:
+    fault, in_service = finding.fault, node.record.lifecycle.in_service
     if finding.suppression or finding.source == OPERATOR or fault.unit == FLAPPING:
         return False
     if not limits.acts_on(cx, node):
         # All that we then do about a node is to publish what our own agent found.
         return finding.source == AGENT and fault.level.withholds
-    if fault.part is Part.NODE and not (node.has_joined or node.pods or node.record.quarantine):
+    if fault.part is Part.NODE and in_service and not (node.has_joined or node.pods):
         return False  # every new node starts out not ready
     if fault.level is Level.SUB_HEALTH:
         strategies = (job.policy.sub_health for job, _ in holders(cx, node, fault))
         shunned = any(strategy is not SubHealth.IGNORE for strategy in strategies)
-        return shunned or node.record.quarantine is not None
+        return shunned or not in_service
     return fault.level.withholds
 
 
-def _is_lasting(grounds: list[Finding]) -> bool:
-    return any(f.fault.level.withholds and not f.fault.level.is_transient for f in grounds)
+def _is_lasting(causes: list[Finding]) -> bool:
+    return any(f.fault.level.withholds and not f.fault.level.is_transient for f in causes)
 
 
 def _note(cx: Context, node: Node, text: str, kind: EntryKind = EntryKind.NODE) -> None:
@@ -69,111 +72,124 @@ def _set_refusal(cx: Context, node: Node, refusal: str) -> None:
 
 def index(cx: Context, node: Node) -> None:
     """Brings the world's indexes in line with the node, after a pass on it was undone."""
-    quarantined = cx.world.quarantined
-    (quarantined.add if node.record.quarantine else quarantined.discard)(node.name)
+    isolated = cx.world.isolated
+    (isolated.discard if node.record.lifecycle.in_service else isolated.add)(node.name)
     if node.refusal in ("", _UNCONFIRMED):
         cx.world.refused_nodes.pop(node.name, None)
     else:
         cx.world.refused_nodes[node.name] = None
 
 
-def _relapse(cx: Context, held: Quarantine) -> Quarantine:
-    relapses = held.relapses + 1
-    flapping = relapses >= cx.config.limits.flap_limit
-    return replace(held, relapses=relapses, flapping=flapping, probation_ends=None)
+def _isolate(cx: Context, node: Node, relapses: int, **fields: Any) -> None:
+    if relapses and relapses >= cx.config.limits.flap_limit:
+        fire(cx, node, Trigger.TOO_MANY_RELAPSES, relapses=relapses, **fields)
+        cx.enqueue_node(node.name)  # so that it gets its `flapping_fault`
+    else:
+        fire(cx, node, Trigger.FAULT, relapses=relapses, **fields)
 
 
-def _ask_for_place(cx: Context, node: Node) -> None:
-    """Of the node whose probation is nearest its end, for the node that has waited longest."""
+def _ask_for_room(cx: Context, node: Node) -> None:
+    """At the cap, requeues the node nearest the end of its probation, to free its slot.
+
+    Only the faulty node that has waited longest may ask.
+    """
     world = cx.world
-    if limits.place_is_needed(cx) and next(iter(world.refused_nodes)) == node.name:
-        held = ((world.nodes[name].record.quarantine, name) for name in world.quarantined)
-        if healed := [(q.probation_ends, name) for q, name in held if q and q.probation_ends]:
+    if limits.room_is_needed(cx) and next(iter(world.refused_nodes)) == node.name:
+        isolated = ((world.nodes[name].record.lifecycle, name) for name in world.isolated)
+        if healed := [
+            (one.deadline, name) for one, name in isolated if one.phase is NodePhase.PROBATION
+        ]:
             cx.enqueue_node(min(healed)[1])
 
 
-def _admit(cx: Context, node: Node, grounds: list[Finding]) -> None:
+def _in_service(cx: Context, node: Node, causes: list[Finding]) -> None:
+    if not causes:
+        return
     # What an agent said before the server restarted may no longer be true.
-    stale = node.report_is_stored and all(f.source == AGENT for f in grounds)
+    stale = node.report_is_stored and all(f.source == AGENT for f in causes)
     refusal = _UNCONFIRMED if stale else limits.refusal(cx, node)
     _set_refusal(cx, node, refusal)
     if refusal:
-        _ask_for_place(cx, node)
+        _ask_for_room(cx, node)
         return
-    record, worst = node.record, max(grounds, key=lambda finding: finding.fault.level.severity)
-    held = Quarantine(cx.now, describe(node.name, worst.fault), lasting=_is_lasting(grounds))
-    if held.lasting and record.returned and limits.acts_on(cx, node):
-        held = _relapse(cx, replace(held, relapses=record.returned[1]))
-    record.quarantine = held
-    cx.world.quarantined.add(node.name)
+    worst = max(causes, key=lambda finding: finding.fault.level.severity)
+    reason, lasting, returned = (
+        describe(node.name, worst.fault),
+        _is_lasting(causes),
+        node.record.returned,
+    )
+    relapses = returned[1] + 1 if lasting and returned and limits.acts_on(cx, node) else 0
+    _isolate(cx, node, relapses, reason=reason, since=cx.now, lasting=lasting)
     limits.count_isolation(cx, node)
-    _note(cx, node, f"it is isolated: {held.reason}")
+    _note(cx, node, f"it is isolated: {reason}")
 
 
-def lift(cx: Context, node: Node) -> None:
-    node.record.quarantine = None
-    cx.world.quarantined.discard(node.name)
-    limits.offer_room(cx)
+def _return_to_service(cx: Context, node: Node, trigger: Trigger, why: str = "") -> None:
+    before = node.record.lifecycle
+    fire(cx, node, trigger)
+    if before.lasting:
+        node.record.returned = cx.now, before.relapses
+        cx.enqueue_node(node.name)
+    _note(cx, node, f"it is back in service{why}")
 
 
-def _probation(cx: Context, node: Node, held: Quarantine) -> float:
-    if not (held.lasting and limits.acts_on(cx, node)):
-        return 0
-    return float(cx.config.limits.probation * 2**held.relapses)
+def _is_well(node: Node, causes: list[Finding]) -> bool:
+    """A node whose agent is not heard is not known to be well."""
+    return not causes and node.agent not in (AgentState.AWAITED, AgentState.SILENT)
 
 
-def _watch_healed(cx: Context, node: Node, held: Quarantine) -> None:
-    if held.flapping or node.agent in (AgentState.AWAITED, AgentState.SILENT):
+def _isolated(cx: Context, node: Node, causes: list[Finding]) -> None:
+    lifecycle = node.record.lifecycle
+    if _is_lasting(causes):
+        node.record.lifecycle = replace(lifecycle, lasting=True)
+    if not _is_well(node, causes):
         return
-    quiet = _probation(cx, node, held)
-    ends = held.probation_ends or cx.now + quiet
-    if quiet and held.probation_ends is None:
-        node.record.quarantine = replace(held, probation_ends=ends)
-        _note(cx, node, f"it has healed, and returns after {duration(quiet)} without a fault")
-    served = cx.reached(ends)
-    if served or limits.place_is_needed(cx):
-        lift(cx, node)
-        if held.lasting:
-            node.record.returned = cx.now, held.relapses
-            cx.enqueue_node(node.name)
-        _note(
-            cx,
-            node,
-            "it is back in service" + ("" if served else ", to make way for a broken node"),
-        )
+    length = cx.config.limits.probation * 2**lifecycle.relapses
+    if length and lifecycle.lasting and limits.acts_on(cx, node):
+        fire(cx, node, Trigger.HEALED, cx.now + length)
+        _note(cx, node, f"it has healed, and returns after {duration(length)} without a fault")
+        _on_probation(cx, node, causes)
+    else:
+        _return_to_service(cx, node, Trigger.CLEARED)
 
 
-def _keep(cx: Context, node: Node, held: Quarantine, grounds: list[Finding]) -> None:
-    lasting = _is_lasting(grounds)
-    if lasting and held.probation_ends is not None:
-        held = _relapse(cx, held)
-        _note(cx, node, f"it has relapsed on probation: {describe(node.name, grounds[0].fault)}")
-    node.record.quarantine = replace(held, lasting=held.lasting or lasting)
+def _on_probation(cx: Context, node: Node, causes: list[Finding]) -> None:
+    lifecycle = node.record.lifecycle
+    if _is_lasting(causes):
+        _isolate(cx, node, lifecycle.relapses + 1)
+        _note(cx, node, f"it has relapsed on probation: {describe(node.name, causes[0].fault)}")
+    elif _is_well(node, causes) and cx.reached(lifecycle.deadline or 0):
+        _return_to_service(cx, node, Trigger.DEADLINE)
+    elif _is_well(node, causes) and limits.room_is_needed(cx):
+        _return_to_service(cx, node, Trigger.ROOM_NEEDED, ", to make way for a broken node")
+
+
+# Each is given the findings that keep the node out of service.
+_HANDLERS: dict[NodePhase, Callable[[Context, Node, list[Finding]], None]] = {
+    NodePhase.IN_SERVICE: _in_service,
+    NodePhase.ISOLATED: _isolated,
+    NodePhase.PROBATION: _on_probation,
+    NodePhase.NEEDS_OPERATOR: lambda cx, node, causes: None,
+}
 
 
 def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
-    record, before = node.record, node.record.quarantine
+    """Moves the node's phase on. If a limit refuses its isolation, the scheduler is not told."""
+    record = node.record
     if record.returned and cx.reached(record.returned[0] + cx.config.limits.relapse_window):
         record.returned = None
     exists = cx.config.platform.runs_pods and node.facts is not None
-    grounds = [f for f in findings if _condemns(cx, node, f)] if exists else []
-    if not grounds:
+    causes = [f for f in findings if _calls_for_isolation(cx, node, f)] if exists else []
+    if not causes:
         _set_refusal(cx, node, "")
-    if before is None:
-        if grounds:
-            _admit(cx, node, grounds)
-    elif not exists:
-        lift(cx, node)
-    elif grounds:
-        _keep(cx, node, before, grounds)
-    else:
-        _watch_healed(cx, node, before)
-    if record.quarantine and record.quarantine.flapping != bool(before and before.flapping):
-        cx.enqueue_node(node.name)
+    if exists:
+        _HANDLERS[record.lifecycle.phase](cx, node, causes)
+    elif not record.lifecycle.in_service:
+        fire(cx, node, Trigger.GONE)
     if not node.refusal:
         return findings
     return [
-        replace(f, suppression=Suppression.LIMIT) if f in grounds and f.source == AGENT else f
+        replace(f, suppression=Suppression.LIMIT) if f in causes and f.source == AGENT else f
         for f in findings
     ]
 
@@ -184,4 +200,4 @@ def closed_because(cx: Context, node: Node) -> str:
     for hold in node.record.holds:
         if acts or hold.device is None:
             return ": ".join(filter(None, (f"held by {hold.order.who}", hold.order.why)))
-    return node.record.quarantine.reason if acts and node.record.quarantine else ""
+    return node.record.lifecycle.reason if acts else ""

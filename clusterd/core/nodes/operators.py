@@ -12,7 +12,7 @@ from clusterd.core.model.faults import OPERATOR, SERVER, Fault, Finding, Level, 
 from clusterd.core.model.incidents import EntryKind, Outcome
 from clusterd.core.model.nodes import FaultOverride, OperatorHold, OperatorOrder
 from clusterd.core.model.state import Node
-from clusterd.core.nodes import lifecycle
+from clusterd.core.nodes.phases import Trigger, fire
 from clusterd.core.prose import duration
 from clusterd.core.safety import limits
 
@@ -75,7 +75,7 @@ def _release(cx: Context, node: Node, request: events.Release) -> Reply:
         f.fault.level.withholds and not f.suppression and f not in overridden for f in reported
     ):
         record.returned = None
-        lifecycle.lift(cx, node)
+        fire(cx, node, Trigger.RELEASED)
     text = _said(order, f"released {_subject(device)}")
     cx.log(EntryKind.OPERATOR, text, node=node.name, incident=record.incident)
     return Reply()

@@ -56,7 +56,7 @@ def _findings(cx: Context, node: Node, public_faults: tuple[PublicFault, ...]) -
         or record.delayed
         or record.memory_faults
         or node.refusal
-        or record.quarantine
+        or not record.lifecycle.in_service
         or record.overrides
         or record.returned
     ):
@@ -78,7 +78,7 @@ def _health(node: Node, findings: list[Finding]) -> tuple[Health, str]:
         return Health.UNKNOWN, "its agent is silent"
     if worst and worst.fault.level is not Level.NOT_HANDLE:
         return Health.DEGRADED, _describe(node, worst)
-    if node.record.quarantine:
+    if not node.record.lifecycle.in_service:
         return Health.DEGRADED, "it has healed, and is on probation"
     if node.agent is AgentState.AWAITED:
         return Health.UNKNOWN, "its agent has not reported since the server started"
@@ -128,7 +128,7 @@ def assess(cx: Context, node: Node) -> NodeView:
         node.record.isolations,
         node.record.holds,
         node.record.overrides,
-        node.record.quarantine,
+        node.record.lifecycle,
         node.refusal,
         lifecycle.closed_because(cx, node),
     )

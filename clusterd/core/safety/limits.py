@@ -23,7 +23,7 @@ def acts_on(cx: Context, node: Node) -> bool:
         return mode is not Rescheduling.OFF
     # Beside the plugin, we answer for the jobs that it leaves to us, and finish what we began.
     jobs = (job for pod in node.pods.values() if (job := cx.world.jobs.get(pod.job)))
-    return bool(node.record.quarantine and node.view and node.view.closed) or any(
+    return bool(not node.record.lifecycle.in_service and node.view and node.view.closed) or any(
         job.policy.eviction is not Eviction.OFF and not job.spec.other_rescheduler for job in jobs
     )
 
@@ -46,7 +46,7 @@ def offer_room(cx: Context) -> None:
     world = cx.world
     (cap, rate), admissions = _cap_and_rate(cx), world.cluster.admissions
     recent = len(admissions) - bisect_right(admissions, cx.now - cx.config.limits.rate_window)
-    room = max(1, min(cap - len(world.quarantined), rate - recent))
+    room = max(1, min(cap - len(world.isolated), rate - recent))
     _reconsider(cx, islice(world.refused_nodes, room), world.jobs_awaiting_room)
 
 
@@ -58,10 +58,10 @@ def _reconsider(cx: Context, nodes: Iterable[str], jobs: set[str]) -> None:
     jobs.clear()
 
 
-def place_is_needed(cx: Context) -> bool:
+def room_is_needed(cx: Context) -> bool:
     """A broken node waits, and the cap is what keeps it waiting."""
     world = cx.world
-    full = len(world.quarantined) >= _cap_and_rate(cx)[0]
+    full = len(world.isolated) >= _cap_and_rate(cx)[0]
     return full and bool(world.refused_nodes) and not why_paused(cx)
 
 
@@ -97,7 +97,7 @@ def refusal(cx: Context, node: Node | None = None) -> str:
     if paused := why_paused(cx):
         return paused
     (cap, rate), recent = _cap_and_rate(cx), world.cluster.admissions
-    if len(world.quarantined) >= cap:
+    if len(world.isolated) >= cap:
         return f"the cap on isolated nodes ({cap}) is reached"
     if node and _is_counted(cx, node):
         return ""

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from clusterd.core import incident_log
 from clusterd.core.context import Context
+from clusterd.core.jobs import strategy
 from clusterd.core.jobs.rescheduling.decision import budget
-from clusterd.core.model.incidents import Action
+from clusterd.core.jobs.strategy import Choice
 from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, listing
@@ -13,8 +13,6 @@ from clusterd.drivers.launcher.evidence import exception_of
 from clusterd.drivers.launcher.index import GroupIndex
 from clusterd.drivers.launcher.indexing import names_of
 from clusterd.drivers.launcher.state import Stop, WorkerGroup
-from clusterd.drivers.mindcluster import strategy
-from clusterd.drivers.mindcluster.state import Recovery
 
 DEFAULT_RESTARTS = 3
 KEEP_PROCESSES = (Strategy.RETRY, Strategy.IN_PLACE, Strategy.RECOVER)
@@ -95,13 +93,10 @@ def _obstacles(
     return found
 
 
-def choose(
-    cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex
-) -> strategy.Choice:
+def choose(cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex) -> Choice:
     configured = job.policy.strategies if job.policy.process_recovery else frozenset()
-    means = Recovery("", configured=configured, offers=_OFFERS)
     obstacles = _obstacles(cx, job, group, stop, index)
-    return strategy.choose(job, means, "cheapest-available", obstacles)
+    return strategy.choose(job, "cheapest-available", configured, _OFFERS, obstacles)
 
 
 def _what_happens(
@@ -127,16 +122,10 @@ def explain(
     group: WorkerGroup,
     stop: Stop,
     index: GroupIndex,
-    choice: strategy.Choice,
+    choice: Choice,
 ) -> None:
-    group.reason = _what_happens(job, group, stop, index, choice.strategy)
-    nearest = [passed for passed in choice.passed_over if passed.option in job.policy.strategies]
-    if nearest:
-        group.reason += f"; not {nearest[-1].option}, because {nearest[-1].why}"
-    group.reason += "."
-    incident_log.decide(
-        cx, job, Action(choice.strategy), choice.rule, group.reason, choice.passed_over
-    )
+    what = _what_happens(job, group, stop, index, choice.strategy)
+    group.reason = strategy.record(cx, job, choice, job.policy.strategies, what)
 
 
 def charge(

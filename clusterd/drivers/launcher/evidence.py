@@ -10,7 +10,7 @@ from clusterd.core.context import Context
 from clusterd.core.model.incidents import Diagnosis, EntryKind, Evidence
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, from_origin, listing
-from clusterd.drivers.launcher.index import GroupIndex
+from clusterd.drivers.launcher.index import GroupIndex, connections
 from clusterd.drivers.launcher.indexing import name_of
 from clusterd.drivers.launcher.protocol import Rank, RankState
 from clusterd.drivers.launcher.state import Stop, WorkerGroup
@@ -25,7 +25,7 @@ def _place(job: Job, pod_rank: int) -> tuple[str, str]:
 
 
 def _origin(job: Job, pod_rank: int | None) -> str:
-    connected = None if pod_rank is None else job.launchers.get(pod_rank)
+    connected = None if pod_rank is None else connections(job).launchers.get(pod_rank)
     return connected.origin if connected else ""
 
 

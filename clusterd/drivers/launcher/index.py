@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 
+from clusterd.core.model.state import Job
 from clusterd.core.model.values import Instant
-from clusterd.drivers.launcher.protocol import LauncherStatus, Rank, RankState
+from clusterd.drivers.launcher.protocol import LauncherStatus, Orders, Rank, RankState
+from clusterd.drivers.launcher.state import NAME, ConnectedLauncher
 
 PodRanks = set[int]
 
@@ -89,3 +91,19 @@ class GroupIndex:
     def finished_steps(self) -> int:
         statuses = (each for each in self.present.values() if not each.leaving)
         return max((rank.finished_steps for each in statuses for rank in each.ranks), default=0)
+
+
+@dataclass(slots=True)
+class Connections:
+    """What this server has heard from a job's launchers, and told them. It is not stored."""
+
+    launchers: dict[int, ConnectedLauncher] = field(default_factory=dict)  # by pod rank
+    index: GroupIndex | None = None
+    orders: Orders | None = None  # the last that they were given
+
+
+def connections(job: Job) -> Connections:
+    found: Connections = job.connections.get(NAME) or job.connections.setdefault(
+        NAME, Connections()
+    )
+    return found

@@ -10,7 +10,12 @@ from clusterd.core.model.faults import Finding, Part, Suppression
 from clusterd.core.model.pods import Pod, PodPhase
 from clusterd.core.model.state import Job
 from clusterd.core.prose import listing
-from clusterd.drivers.launcher.index import Generation, GroupIndex, PodRanks
+from clusterd.drivers.launcher.index import (
+    Generation,
+    GroupIndex,
+    PodRanks,
+    connections,
+)
 from clusterd.drivers.launcher.protocol import LauncherStatus, RankState
 from clusterd.drivers.launcher.state import ConnectedLauncher, WorkerGroup
 
@@ -104,7 +109,7 @@ def _note(table: dict[int, T], pod_rank: int, value: T | None) -> None:
 
 def _sort(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex, pod_rank: int) -> None:
     connected, member, pod = (
-        job.launchers.get(pod_rank),
+        connections(job).launchers.get(pod_rank),
         group.members.get(pod_rank),
         job.roster.at(pod_rank),
     )
@@ -172,7 +177,11 @@ def _follow_the_pods(cx: Context, job: Job, group: WorkerGroup, index: GroupInde
 
 
 def refresh(cx: Context, job: Job, group: WorkerGroup) -> GroupIndex:
-    index, job.index, woke = job.index, None, cx.world.awake_since  # an error leaves none
+    index, connections(job).index, woke = (
+        connections(job).index,
+        None,
+        cx.world.awake_since,
+    )  # an error leaves none
     if index is None or (index.current.number, index.awake_since) != (group.generation, woke):
         index = GroupIndex(
             group.ranks_per_pod, Generation(group.generation), woke, set(range(group.pods))
@@ -182,5 +191,5 @@ def refresh(cx: Context, job: Job, group: WorkerGroup) -> GroupIndex:
     for pod_rank in sorted(index.dirty):
         if pod_rank < group.pods:
             _sort(cx, job, group, index, pod_rank)
-    index.dirty, job.index = set(), index
+    index.dirty, connections(job).index = set(), index
     return index

@@ -11,11 +11,17 @@ from clusterd.core.model.policy import Policy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, from_origin
 from clusterd.drivers.launcher import evidence, protocol, size, waiting
-from clusterd.drivers.launcher.index import GroupIndex
+from clusterd.drivers.launcher.index import Connections, GroupIndex, connections
 from clusterd.drivers.launcher.indexing import refresh
 from clusterd.drivers.launcher.protocol import Launcher
 from clusterd.drivers.launcher.reconcile import is_called_off
-from clusterd.drivers.launcher.state import ConnectedLauncher, GroupPhase, WorkerGroup
+from clusterd.drivers.launcher.state import (
+    NAME,
+    ConnectedLauncher,
+    GroupPhase,
+    WorkerGroup,
+    group_of,
+)
 
 MAX_ANNOUNCED = 10_000
 _NAMESPACE = "default"
@@ -65,13 +71,13 @@ def _tries_again(cx: Context, job: Job, group: WorkerGroup, launcher: Launcher) 
 
 def _index(cx: Context, job: Job, group: WorkerGroup) -> GroupIndex:
     """As of the last look."""
-    return job.index or refresh(cx, job, group)
+    return connections(job).index or refresh(cx, job, group)
 
 
 def is_routine(cx: Context, request: protocol.LauncherJoined) -> bool:
     """It displaces nobody, so many such can share one look at their job."""
     job, launcher = cx.world.jobs.get(request.job), request.launcher
-    group = job.record.group if job else None
+    group = group_of(job)
     if group is None or not size.agrees(group, launcher):
         return False
     return group.launcher_ids.get(launcher.pod_rank, launcher.id) == launcher.id
@@ -83,7 +89,7 @@ def _found(
     """The job begins, or begins anew, in the launcher's size."""
     launcher, standalone = request.launcher, not cx.config.platform.runs_pods
     group = WorkerGroup(launcher.pods, launcher.ranks_per_pod, standalone, entered=cx.now)
-    if job and (earlier := job.record.group):
+    if job and (earlier := group_of(job)):
         displaced = earlier.launcher_ids.get(launcher.pod_rank, launcher.id)
         group.retired = [one for one in (*earlier.retired, displaced) if one != launcher.id]
         del group.retired[: -2 * group.pods]
@@ -93,7 +99,7 @@ def _found(
         else:
             job.record.ending = None
     job = job or _announce_job(cx, request.job, launcher)
-    job.record.group, job.launchers, job.index, job.orders = group, {}, None, None
+    job.record.drivers[NAME], job.connections[NAME] = group, Connections()
     text = f"a launcher starts the job with {size.flags(group)}"
     cx.log(EntryKind.JOB, text + from_origin(request.origin), job)
     return job, group
@@ -105,7 +111,7 @@ def _displace(cx: Context, job: Job, group: WorkerGroup, request: protocol.Launc
     index.retired.add(group.launcher_ids[pod_rank])
     while len(group.retired) > 2 * group.pods:
         index.retired.discard(group.retired.pop(0))
-    earlier = job.launchers.get(pod_rank)
+    earlier = connections(job).launchers.get(pod_rank)
     is_there = earlier is not None and earlier.left is None
     # A whole job's new pods must neither fill the journal nor use up the lines for a takeover.
     if group.displacements < _NAMED_DISPLACEMENTS * (2 if is_there else 1):
@@ -120,7 +126,7 @@ def _displace(cx: Context, job: Job, group: WorkerGroup, request: protocol.Launc
 
 def _turn_away(cx: Context, job: Job, request: protocol.LauncherJoined, why: str) -> Reply:
     """The first launcher may be the one that is wrong, so those that wait are told, once."""
-    group = job.record.group
+    group = group_of(job)
     if group and group.phase is GroupPhase.GATHERING and not (group.reason or job.record.ending):
         group.reason = f"a launcher with {size.flags(request.launcher)} was turned away: {why}"
         if group.standalone:
@@ -137,12 +143,12 @@ def _admit(cx: Context, job: Job, group: WorkerGroup, request: protocol.Launcher
     pod_rank, status = launcher.pod_rank, request.status
     if group.launcher_ids.get(pod_rank, launcher.id) != launcher.id:
         _displace(cx, job, group, request)
-    if pod_rank not in job.launchers or pod_rank in index.missing:
+    if pod_rank not in connections(job).launchers or pod_rank in index.missing:
         index.quiet_since = cx.now
     elif not status.halted:
         waiting.note_return(cx, index, pod_rank)
     group.launcher_ids[pod_rank] = launcher.id
-    job.launchers[pod_rank] = ConnectedLauncher(
+    connections(job).launchers[pod_rank] = ConnectedLauncher(
         launcher, status, request.stream, cx.now, request.origin
     )
     index.dirty.add(pod_rank)
@@ -159,7 +165,7 @@ def join(cx: Context, request: protocol.LauncherJoined) -> Reply:
         return Reply(Status.UNKNOWN_JOB, f"the platform has no job with the id {request.job}")
     if job is None and len(cx.world.jobs) >= MAX_ANNOUNCED:
         return Reply(Status.TOO_MANY, f"{MAX_ANNOUNCED} jobs are running already")
-    group = job.record.group if job else None
+    group = group_of(job)
     if job and group and launcher.id in _index(cx, job, group).retired:
         return Reply(Status.BUSY, f"a newer launcher has pod rank {launcher.pod_rank}")
     if job and group and _tries_again(cx, job, group, launcher):
@@ -176,10 +182,10 @@ def _connected(
     cx: Context, event: protocol.LauncherStated | protocol.LauncherLeft
 ) -> ConnectedLauncher | None:
     job = cx.world.jobs.get(event.job)
-    connected = job.launchers.get(event.pod_rank) if job else None
+    connected = connections(job).launchers.get(event.pod_rank) if job else None
     if job is None or connected is None or connected.stream != event.stream:
         return None
-    if index := job.index:
+    if index := connections(job).index:
         index.dirty.add(event.pod_rank)
         if isinstance(event, protocol.LauncherStated):
             index.quiet_since = cx.now
@@ -197,11 +203,9 @@ def left(cx: Context, event: protocol.LauncherLeft) -> None:
         connected.left = cx.now
 
 
-def forget_if_over(cx: Context, job: Job) -> None:
-    """No platform will say that an announced job has gone."""
-    group, ended = job.record.group, job.record.ending
-    if group is None or not group.standalone:
-        return
+def forget_if_over(cx: Context, job: Job, group: WorkerGroup) -> None:
+    """Forgets a standalone job, since no platform will say that it has gone."""
+    ended = job.record.ending
     index = refresh(cx, job, group)
     all_left = len(index.gone) == len(group.launcher_ids)
     if ended:
@@ -209,7 +213,7 @@ def forget_if_over(cx: Context, job: Job) -> None:
             _forget(cx, job)
     elif all_left and is_called_off(group, index):
         _forget(cx, job)
-    elif len(index.gone) == len(job.launchers):
+    elif len(index.gone) == len(connections(job).launchers):
         since = index.last_left or cx.world.awake_since
         if cx.overdue(since + cx.waits.replacement_wait):
             reason = f"no launcher was heard of for {duration(cx.waits.replacement_wait)}"

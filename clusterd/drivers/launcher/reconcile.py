@@ -11,9 +11,9 @@ from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, listing
 from clusterd.core.safety import limits
 from clusterd.drivers.launcher import choice, evidence, vacancy, waiting
-from clusterd.drivers.launcher.index import Generation, GroupIndex
+from clusterd.drivers.launcher.index import Generation, GroupIndex, connections
 from clusterd.drivers.launcher.indexing import names_of, refresh
-from clusterd.drivers.launcher.protocol import Ordered, OrderKind, Orders, RankState
+from clusterd.drivers.launcher.protocol import RankState
 from clusterd.drivers.launcher.state import GroupPhase, Member, Stop, WorkerGroup
 
 
@@ -43,7 +43,7 @@ def _start_generation(job: Job, group: WorkerGroup, index: GroupIndex) -> None:
     """Each generation has a store of its own, so nothing of an earlier rank 0 is needed."""
     known = (max(each.generation, each.skipped) for each in index.present.values())
     group.generation = 1 + max(group.generation, *known)
-    group.store = job.launchers[0].launcher.address, index.present[0].port
+    group.store = connections(job).launchers[0].launcher.address, index.present[0].port
     group.known_faults, group.displacements = set(index.faults), 0
     _record_members(job, group)
     # Nobody has stated anything of it yet, so no seat needs sorting again.
@@ -63,7 +63,7 @@ def _gathering(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> 
     generations = {0}
     if len(index.present) == group.pods:
         generations = {status.generation for status in index.present.values()}
-        group.max_restarts = job.launchers[0].launcher.max_restarts
+        group.max_restarts = connections(job).launchers[0].launcher.max_restarts
     if generations != {0} or not index.vacant:
         group.reason = ""
     if generations != {0}:
@@ -88,7 +88,7 @@ def _is_done(job: Job, index: GroupIndex) -> bool:
     """A launcher whose ranks have finished does not wait long for a server that is away."""
     if not 0 < len(index.present) == len(index.done) == len(index.current.started):
         return False
-    absent = (job.launchers.get(pod_rank) for pod_rank in index.vacant)
+    absent = (connections(job).launchers.get(pod_rank) for pod_rank in index.vacant)
     return not (index.unheard or index.unfit) and all(
         each is None or each.status.is_done for each in absent
     )
@@ -154,7 +154,7 @@ def _decide(cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupI
     """It is asked again at every look, since a second fault can undo the first answer."""
     chosen = choice.choose(cx, job, group, stop, index)
     if stop.strategy is None:
-        paces = (connected.status.step_seconds for connected in job.launchers.values())
+        paces = (connected.status.step_seconds for connected in connections(job).launchers.values())
         group.step_seconds = max(paces, default=0) or group.step_seconds
         evidence.of_the_stop(cx, job, group, stop, index)
         rule, why = choice.charge(job, group, stop, index, chosen.strategy)
@@ -263,7 +263,7 @@ _HANDLERS: dict[GroupPhase, Callable[[Context, Job, WorkerGroup, GroupIndex], No
 }
 
 
-def advance(cx: Context, job: Job, group: WorkerGroup) -> None:
+def reconcile(cx: Context, job: Job, group: WorkerGroup) -> None:
     if group.stop and job.record.attempt:
         group.stop.waiting_since = None
     if handler := _HANDLERS.get(group.phase):
@@ -273,48 +273,3 @@ def advance(cx: Context, job: Job, group: WorkerGroup) -> None:
         handler(cx, job, group, index)
         if group.standalone:
             vacancy.ask_for_person(cx, job, group, index)
-
-
-def keeps_its_pods(job: Job, group: WorkerGroup) -> bool:
-    """No pod is deleted while it may hold the only copy of the state."""
-    unsaved = group.phase in (GroupPhase.STOPPING, GroupPhase.SAVING)
-    return group.standalone or unsaved or job.record.ending is not None
-
-
-def _members(job: Job, group: WorkerGroup) -> frozenset[str]:
-    given = job.orders
-    if given and (given.kind, given.generation) == (OrderKind.RUN, group.generation):
-        return given.members
-    return frozenset(member.launcher for member in group.members.values())
-
-
-def _orders(cx: Context, job: Job, group: WorkerGroup) -> Orders:
-    if ended := job.record.ending:
-        return Orders(OrderKind.END, group.generation, ended.reason, succeeded=ended.succeeded)
-    if group.phase is GroupPhase.DONE:
-        return Orders(OrderKind.END, group.generation, succeeded=True)
-    reason, own = vacancy.reasons(cx, job, group)
-    if group.phase is GroupPhase.GATHERING:
-        return Orders(OrderKind.WAIT, reason=reason, own_reasons=own)
-    if stop := group.stop:
-        kind = OrderKind.SAVE if group.phase is GroupPhase.SAVING else OrderKind.HALT
-        to_delete = tuple(sorted(stop.faulty_ranks | stop.late))
-        return Orders(
-            kind, group.generation, reason, replace=to_delete, saver=stop.saver, own_reasons=own
-        )
-    return Orders(
-        OrderKind.RUN,
-        group.generation,
-        group.reason,
-        _members(job, group),
-        group.store,
-        group.keep_processes,
-        group.replace,
-        max_restarts=choice.restart_budget(job, group)[0],
-    )
-
-
-def give_orders(cx: Context, job: Job, group: WorkerGroup) -> None:
-    if (orders := _orders(cx, job, group)) != job.orders:
-        job.orders = orders
-        cx.effects.append(Ordered(job.id, orders))

@@ -5,6 +5,8 @@ from enum import StrEnum
 from msgspec import field
 
 from clusterd.core.model.policy import Strategy
+from clusterd.core.model.records import DriverState
+from clusterd.core.model.state import Job
 from clusterd.core.model.values import Instant, State, Value
 from clusterd.drivers.launcher.protocol import (
     Launcher,
@@ -54,7 +56,12 @@ class Stop(State):
     dump: str | None = None  # once it is over: why it failed, or nothing
 
 
-class WorkerGroup(State):
+class WorkerGroup(DriverState):
+    """The launchers of a job, and the generation of processes that they are to run."""
+
+    # `members` changes only with the generation, and a launcher that returns restates the others.
+    large_fields = ("launcher_ids", "retired", "members")
+
     pods: int
     ranks_per_pod: int
     # only its launchers tell of the job
@@ -90,3 +97,10 @@ class WorkerGroup(State):
     @property
     def is_recovering(self) -> bool:
         return self.stop is not None or self.phase is GroupPhase.RESUMING
+
+
+NAME = "launcher"
+
+
+def group_of(job: Job | None) -> WorkerGroup | None:
+    return job.record.drivers.get(NAME) if job else None

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.model.state import Job
-from clusterd.drivers.launcher.index import GroupIndex
+from clusterd.drivers.launcher.index import GroupIndex, connections
 from clusterd.drivers.launcher.state import GroupPhase, WorkerGroup
 
 _START = "start a launcher "
@@ -57,12 +57,12 @@ def ask_for_person(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex)
 
 def reasons(cx: Context, job: Job, group: WorkerGroup) -> tuple[str, dict[str, str]]:
     """What launchers that wait are to print: all of them, and by id those on faulty hardware."""
-    if not (job.index and (asked := _asked(cx, job))):
+    if not ((index := connections(job).index) and (asked := _asked(cx, job))):
         return group.reason, {}
     need = f"A person must {asked}."
     own = {
         group.launcher_ids[pod_rank]: f"This launcher's own hardware is faulty: {text}. {need}"
-        for pod_rank, text in _broken(job, job.index).items()
+        for pod_rank, text in _broken(job, index).items()
         if pod_rank in group.launcher_ids
     }
     return f"{group.reason} {need}".lstrip(), own

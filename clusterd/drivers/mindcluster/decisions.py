@@ -2,6 +2,8 @@
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
+from clusterd.core.jobs import restart_file
+from clusterd.core.jobs.strategy import Choice, record
 from clusterd.core.model.faults import RankFaults
 from clusterd.core.model.incidents import Action
 from clusterd.core.model.policy import Strategy
@@ -10,8 +12,13 @@ from clusterd.core.prose import listing
 from clusterd.drivers.mindcluster import fault_set, mailbox, steps
 from clusterd.drivers.mindcluster.messages import RecoveryResult
 from clusterd.drivers.mindcluster.signals import Signal, SignalKind
-from clusterd.drivers.mindcluster.state import Phase, Recovery
-from clusterd.drivers.mindcluster.strategy import Choice
+from clusterd.drivers.mindcluster.state import (
+    Phase,
+    Recovery,
+    is_original,
+    is_taskd,
+    state_of,
+)
 
 _WHAT_HAPPENS = {
     Strategy.RETRY: "The step is redone, since the fault on {ranks} is retryable",
@@ -24,30 +31,27 @@ _WHAT_HAPPENS = {
 
 
 def tell_of(job: Job, ranks: RankFaults) -> RankFaults:
-    job.record.faults.told.update(rank for rank, _ in ranks)
+    state_of(job).faults.told.update(rank for rank, _ in ranks)
     return ranks
 
 
 def _pods_to_end(job: Job) -> tuple[int, ...]:
     """After an exit, TaskD obeys nothing until each pod that has ever lost a rank is replaced."""
-    marked = job.record.restarted_in_place.items()
+    marked = state_of(job).leader_state.restarted_in_place.items()
     there = (rank for rank, uid in marked if (pod := job.roster.at(rank)) and pod.uid == uid)
     return tuple(sorted({*fault_set.at_fault(job), *there}))
 
 
 def explain(cx: Context, job: Job, recovery: Recovery, choice: Choice) -> None:
-    faults, per_pod = job.record.faults, job.roster.ranks_per_pod
+    faults = state_of(job).faults
     stays = choice.strategy is Strategy.IN_PLACE
-    ranks = [rank for rank in faults.ranks if not stays or rank // per_pod in recovery.staying]
+    ranks = [
+        rank for rank in faults.ranks if not stays or job.ranks.pod_of(rank) in recovery.staying
+    ]
     reason = _WHAT_HAPPENS[choice.strategy].format(
         ranks=listing("rank", ranks), pods=mailbox.name_pods(job, faults.pods)
     )
-    nearest = [passed for passed in choice.passed_over if passed.option in recovery.configured]
-    if nearest:
-        reason += f"; not {nearest[-1].option}, because {nearest[-1].why}"
-    incident_log.decide(
-        cx, job, Action(choice.strategy), choice.rule, f"{reason}.", choice.passed_over
-    )
+    record(cx, job, choice, recovery.configured, reason)
 
 
 def send(cx: Context, job: Job, recovery: Recovery, strategy: Strategy) -> None:
@@ -55,28 +59,30 @@ def send(cx: Context, job: Job, recovery: Recovery, strategy: Strategy) -> None:
     if strategy is Strategy.EXIT:
         cx.write(RecoveryResult(job.ref, strategy, succeeded=True))
     recovery.strategy, recovery.ready_at, recovery.up_at = strategy, None, None
-    faults = job.record.faults
+    faults = state_of(job).faults
     pods, plan_dropped = tuple(sorted(faults.pods)), False
     if strategy is Strategy.RETRY:
         ranks = tuple(fault for fault in fault_set.recorded(job) if fault[1].retryable)
     elif strategy is Strategy.IN_PLACE:
         ranks, pods = fault_set.widened(job, recovery.staying), tuple(sorted(recovery.staying))
-        steps.write_file(cx, job, (rank for rank, _ in ranks), in_place=True)
+        restart_file.write(cx, job, (rank for rank, _ in ranks), in_place=True)
         faults.ranks_to_end -= {rank for rank, _ in ranks}  # the restart ends them
-        if job.has_taskd:
-            job.record.restarted_in_place |= {rank: faults.pods[rank].uid for rank in pods}
+        if is_taskd(job):
+            state_of(job).leader_state.restarted_in_place |= {
+                rank: faults.pods[rank].uid for rank in pods
+            }
     else:
         if strategy in (Strategy.DUMP, Strategy.EXIT):
             pods = fault_set.at_fault(job)
-        ranks = fault_set.as_other(job.roster.expand(pods))
+        ranks = fault_set.as_other(job.ranks.of_pods(pods))
         plan_dropped = bool(recovery.staying) and strategy is not Strategy.SCALE_IN
         recovery.staying = frozenset()
         steps.give_up_on(cx, job, pods)
-        steps.write_file(cx, job, (rank for rank, _ in ranks))
+        restart_file.write(cx, job, (rank for rank, _ in ranks))
     if strategy is Strategy.RECOVER:
         # TaskD would keep trying a second order to exit, until the pod's successor took it.
         told_to_exit, recovery.dismissed = recovery.dismissed, recovery.dismissed | set(pods)
-        pods = tuple(rank for rank in pods if not (job.has_taskd and rank in told_to_exit))
+        pods = tuple(rank for rank in pods if not (is_taskd(job) and rank in told_to_exit))
     elif strategy is Strategy.EXIT:
         pods = _pods_to_end(job)
     signal = Signal(
@@ -95,7 +101,7 @@ def carry_out(cx: Context, job: Job, recovery: Recovery, choice: Choice) -> None
 
 
 def _send_exit(cx: Context, job: Job, recovery: Recovery, signal: Signal, phase: Phase) -> None:
-    if not any(not signal.ends_pods or job.is_original(rank) for rank in signal.pods):
+    if not any(not signal.ends_pods or is_original(job, rank) for rank in signal.pods):
         # A client does nothing at all about an exit that names no pod.
         steps.abort(cx, job, recovery, "the job must exit and no pod is left to name")
         return
@@ -103,7 +109,7 @@ def _send_exit(cx: Context, job: Job, recovery: Recovery, signal: Signal, phase:
     mailbox.withdraw_question(job)
     mailbox.tell(job, signal)
     recovery.exit_at = cx.now
-    recovery.exit_may_recur = job.has_taskd and not all(
+    recovery.exit_may_recur = is_taskd(job) and not all(
         mailbox.can_take_orders(job, rank) for rank in fault_set.at_fault(job)
     )
 
@@ -117,15 +123,15 @@ def leave_to_scheduler(cx: Context, job: Job, recovery: Recovery, why: str) -> N
     """Gives up on the client: the scheduler may now restart the whole job."""
     reason = f"The job is left to the scheduler, because {why}."
     incident_log.decide(cx, job, Action.EXIT, "left-to-scheduler", reason)
-    steps.give_up_on(cx, job, job.record.faults.pods)
-    steps.write_file(cx, job)
+    steps.give_up_on(cx, job, state_of(job).faults.pods)
+    restart_file.write(cx, job)
     steps.set_suspended(cx, job, True)
     send_closing_exit(cx, job, recovery, Phase.RESCHEDULING)
 
 
 def give_up_on_report(cx: Context, job: Job, recovery: Recovery, why: str) -> None:
     """By now MindIO has ended every rank, and TaskD would obey nothing after a mere exit."""
-    if job.has_taskd:
+    if is_taskd(job):
         steps.abort(cx, job, recovery, why)
     else:
         leave_to_scheduler(cx, job, recovery, why)

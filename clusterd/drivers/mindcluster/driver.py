@@ -1,100 +1,127 @@
-"""Moves a registered job one step on, from how things are now."""
-
-from collections.abc import Callable
-from typing import Any
+"""What the core sees of MindCluster's recovery protocol."""
 
 from clusterd.core.context import Context
-from clusterd.core.health.rules.retry import REPORT_MEMORY
-from clusterd.core.model.incidents import EntryKind
+from clusterd.core.driver import NO_DRIVER, Driver, DriverStatus
+from clusterd.core.model import events
+from clusterd.core.model.effects import RestartFile
+from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
+from clusterd.core.model.views import ClientView
+from clusterd.core.safety import limits
 from clusterd.drivers.mindcluster import (
-    elastic,
-    fault_set,
     hot_switch,
     lost_reports,
     mailbox,
     maintenance,
-    repairing,
+    messages,
+    reconcile,
+    requests,
     steps,
-    stopping,
+    super_pod,
 )
-from clusterd.drivers.mindcluster.messages import MaintenanceResult
-from clusterd.drivers.mindcluster.signals import SignalKind
-from clusterd.drivers.mindcluster.state import HotSwitch, MaintenanceFlow, Phase
+from clusterd.drivers.mindcluster.state import (
+    NAME,
+    ClientState,
+    HotSwitch,
+    MaintenanceFlow,
+    Phase,
+    Recovery,
+    state_of,
+    stream_of,
+)
 
-HANDLERS: dict[Phase, Callable[[Context, Job, Any], None]] = {
-    Phase.ASKING_PLATFORM: stopping.asking_platform,
-    Phase.STOPPING: stopping.stopping,
-    Phase.CONFIRMING: stopping.confirming,
-    Phase.ASSESSING: stopping.assessing,
-    Phase.DECIDING: repairing.deciding,
-    Phase.PREPARING: repairing.preparing,
-    Phase.REPAIRING: repairing.repairing,
-    Phase.SCALED_IN: elastic.scaled_in,
-    Phase.RESTARTING: repairing.restarting,
-    Phase.RESCHEDULING: repairing.rescheduling,
-    Phase.AWAITING_BACKUP: hot_switch.awaiting_backup,
-    Phase.AWAITING_PAUSE: hot_switch.awaiting_pause,
-    Phase.AWAITING_DELETION: hot_switch.awaiting_deletion,
-    Phase.MIGRATING: hot_switch.migrating,
-    Phase.PAUSING: maintenance.pausing,
-    Phase.WORKING: maintenance.working,
-    Phase.RESUMING: maintenance.resuming,
-}
+_REQUESTS: list[type[events.Event]] = [
+    messages.Init,
+    messages.Register,
+    messages.SwitchNics,
+    messages.StressTest,
+]
+_REQUESTS += messages.ClientReport.__subclasses__()
 
 
-def cancel(cx: Context, job: Job, why: str) -> None:
-    """Drops the flow and all that was to be said in it."""
-    flow = job.record.flow
-    if flow:
-        cx.log(EntryKind.DECISION, f"{flow.phase} is called off: {why}", job)
-    if isinstance(flow, HotSwitch):
-        hot_switch.clean_up(cx, job, flow)
-    elif isinstance(flow, MaintenanceFlow):
-        maintenance.conclude(cx, job, flow, MaintenanceResult.INTERRUPTED)
-        cx.enqueue_faulty_nodes(job)
-    mailbox.forget_client(job)
-    steps.finish(cx, job)
+def _stalled(cx: Context, event: events.Stalled) -> None:
+    for job in cx.world.jobs.values():
+        if NAME in job.record.drivers and (flow := state_of(job).flow):
+            flow.resumed = cx.now
 
 
-def _follow_leader(cx: Context, job: Job) -> None:
-    record, pod = job.record, job.roster.at(0)
-    leader = (pod.uid, pod.restarts) if pod and pod.is_live else None
-    if leader != record.leader and (record.leader or record.flow):
-        cancel(cx, job, "the leader's pod has ended or restarted, and its client with it")
-        record.kill_ordered_at = record.whole_at = None
-        record.restarted_in_place, record.unheard_at, record.was_whole = {}, 0, False
-        record.lost_unreported = False
-    record.leader = leader
+def _written(cx: Context, event: events.Written) -> None:
+    write, job = event.write, cx.world.jobs.get(event.write.job.id)
+    is_needed = isinstance(write, RestartFile) and (write.ranks or write.flushing)
+    if event.error and is_needed and job and NAME in job.record.drivers:
+        flow, client = state_of(job).flow, state_of(job).client
+        if client and client.reads_restart_file and isinstance(flow, Recovery):
+            steps.abort(cx, job, flow, "the file that the job's agents obey cannot be written")
 
 
-def _forget_old_reports(cx: Context, job: Job) -> None:
-    reports = job.record.retry_reports
-    for rank in [rank for rank, (_, at) in reports.items() if cx.reached(at + REPORT_MEMORY)]:
-        del reports[rank]
+def _is_saving(job: Job) -> bool:
+    """A pod that was not told to exit may hold the rank that saves, so none is deleted yet."""
+    flow = state_of(job).flow
+    if not isinstance(flow, Recovery) or flow.phase is not Phase.REPAIRING or job.record.attempt:
+        return False
+    return flow.strategy is Strategy.DUMP and bool(
+        state_of(job).faults.pods.keys() - flow.dismissed
+    )
 
 
-def advance(cx: Context, job: Job) -> None:
-    """A step that changes phase asks for another look, so waits that are over cost no time."""
-    record = job.record
-    _follow_leader(cx, job)
-    if record.kill_ordered_at is None:
-        mailbox.discard(job, SignalKind.KILL)  # it has outlived its cause
-    _forget_old_reports(cx, job)
-    ailing = fault_set.take_hardware_faults(cx, job)
-    if record.flow is None and not record.faults.reported:
-        lost_reports.assume_fault_report(cx, job)
-    if record.flow:
-        record.whole_at, record.was_whole, record.lost_unreported = None, False, False
-        HANDLERS[record.flow.phase](cx, job, record.flow)
-    elif record.faults.reported:
-        stopping.begin(cx, job)
-    elif record.faults.pods:
-        fault_set.forget_unreported(cx, job, ailing)
-    else:
-        hot_switch.begin_if_due(cx, job)
-    hot_switch.discard_latecomers(cx, job)
-    lost_reports.forget_doubt(cx, job)
-    if job.id not in cx.dirty_jobs:  # the next look may tell their whole pod to exit
-        fault_set.end_faulty_ranks(cx, job)
-    mailbox.deliver(cx, job)
+class MindClusterDriver(Driver):
+    name = NAME
+    state_type = ClientState
+    handlers = {
+        **dict.fromkeys(_REQUESTS, requests.answer),
+        messages.Subscribed: requests.subscribed,
+        messages.Unsubscribed: requests.unsubscribed,
+        messages.OrderUndeliverable: maintenance.undeliverable,
+        events.Stalled: _stalled,
+        events.Written: _written,
+    }
+
+    def status(self, job: Job) -> DriverStatus:
+        state = state_of(job)
+        if (client := state.client) is None:
+            return NO_DRIVER
+        flow, phase = state.flow, state.flow.phase if state.flow else ""
+        return DriverStatus(
+            phase=phase,
+            caveat=lost_reports.doubt(job),
+            client=ClientView(client.role, client.registered, stream_of(job) is not None),
+            recovering=bool(flow or state.faults.pods),
+            needs_predecessors=flow is not None,
+            sub_healthy_pods=tuple(hot_switch.sub_healthy_pods(job)),
+            in_flow=flow is not None,
+            keeps_pods=_is_saving(job),
+            switching=isinstance(flow, HotSwitch),
+            scaled_in=phase is Phase.SCALED_IN,
+            gave_up=phase in (Phase.RESTARTING, Phase.RESCHEDULING),
+            nodes_under_test=flow.nodes
+            if isinstance(flow, MaintenanceFlow) and phase is Phase.WORKING
+            else frozenset(),
+        )
+
+    def reconcile(self, cx: Context, job: Job) -> None:
+        if state_of(job).client:
+            reconcile.reconcile(cx, job)
+
+    def cancel(self, cx: Context, job: Job, reason: str) -> None:
+        if state_of(job).flow or state_of(job).faults.pods:
+            reconcile.cancel(cx, job, reason)
+
+    def restore(self, cx: Context, job: Job) -> None:
+        cx.effects += state_of(job).maintenance.values()
+        if flow := state_of(job).flow:
+            flow.resumed = cx.now
+
+    def forget(self, cx: Context, job: Job) -> None:
+        super_pod.readmit(cx, job)
+
+    def fail_safe(self, cx: Context, job: Job) -> None:
+        """A job that has stood still for `report_timeout` is restarted, except in a pause."""
+        flow = state_of(job).flow
+        is_stopped = flow and flow.phase is not Phase.SCALED_IN and not limits.why_paused(cx)
+        if flow and is_stopped and steps.report_overdue(cx, flow):
+            steps.abort(cx, job, flow, "the server kept hitting an error of its own")
+        if state_of(job).flow is None:
+            mailbox.deliver(cx, job)
+
+
+DRIVER = MindClusterDriver()

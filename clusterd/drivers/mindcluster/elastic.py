@@ -7,7 +7,13 @@ from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
 from clusterd.drivers.mindcluster import fault_set, mailbox, steps, stopping
 from clusterd.drivers.mindcluster.signals import Result, Signal, SignalKind
-from clusterd.drivers.mindcluster.state import Answer, Phase, Recovery
+from clusterd.drivers.mindcluster.state import (
+    Answer,
+    Phase,
+    Recovery,
+    state_of,
+    told_pods,
+)
 
 # Our answer must come this long before the client's patience ends.
 _MARGIN = 10
@@ -39,9 +45,11 @@ def isolate_again(job: Job, recovery: Recovery) -> None:
 
 def take_result(cx: Context, job: Job, recovery: Recovery, answer: Answer) -> None:
     """The client first names the ranks that it gives up, and then says that it trains."""
-    faults, per_pod = job.record.faults, job.roster.ranks_per_pod
+    faults = state_of(job).faults
     if recovery.given_up is None:
-        recovery.given_up = frozenset(rank // per_pod for rank in (*faults.told, *answer.isolated))
+        recovery.given_up = frozenset(
+            job.ranks.pod_of(rank) for rank in (*faults.told, *answer.isolated)
+        )
         for pod_rank in sorted(recovery.given_up - faults.pods.keys()):
             fault_set.add_pod(cx, job, pod_rank).only_isolated = True
         _isolate(job, recovery, recovery.given_up)
@@ -54,7 +62,7 @@ def take_result(cx: Context, job: Job, recovery: Recovery, answer: Answer) -> No
 
 def scaled_in(cx: Context, job: Job, recovery: Recovery) -> None:
     """The one phase with no deadline: the job trains, and may do so for days."""
-    faults = job.record.faults
+    faults = state_of(job).faults
     if faults.reported:
         recovery.id = mailbox.new_id(cx, job)
         stopping.stop(cx, job, recovery)
@@ -62,6 +70,6 @@ def scaled_in(cx: Context, job: Job, recovery: Recovery) -> None:
         cx.log(EntryKind.DECISION, "every replacement is there, so the job scales out again", job)
         recovery.strategy = Strategy.SCALE_OUT
         ranks = fault_set.as_other(faults.told)
-        pods = tuple(sorted(job.told_pods()))
+        pods = tuple(sorted(told_pods(job)))
         steps.enter(cx, job, recovery, Phase.REPAIRING)
         mailbox.ask(job, Signal(SignalKind.STRATEGY, recovery.id, ranks, pods, Strategy.SCALE_OUT))

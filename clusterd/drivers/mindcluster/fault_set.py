@@ -16,7 +16,14 @@ from clusterd.core.prose import listing
 from clusterd.core.tenancy import ranks_hit
 from clusterd.drivers.mindcluster import mailbox
 from clusterd.drivers.mindcluster.signals import Signal, SignalKind
-from clusterd.drivers.mindcluster.state import FaultyPod, Phase, Recovery
+from clusterd.drivers.mindcluster.state import (
+    FaultyPod,
+    Phase,
+    Recovery,
+    is_original,
+    is_taskd,
+    state_of,
+)
 
 _KINDS = {
     FaultType.MEMORY: "a memory fault",
@@ -30,11 +37,11 @@ def is_dump_only(policy: Policy) -> bool:
 
 
 def recorded(job: Job) -> RankFaults:
-    return tuple(sorted(job.record.faults.ranks.items()))
+    return tuple(sorted(state_of(job).faults.ranks.items()))
 
 
 def all_retryable(job: Job) -> bool:
-    ranks = job.record.faults.ranks
+    ranks = state_of(job).faults.ranks
     return bool(ranks) and all(kind.retryable for kind in ranks.values())
 
 
@@ -44,22 +51,24 @@ def as_other(ranks: Iterable[int]) -> RankFaults:
 
 def at_fault(job: Job) -> tuple[int, ...]:
     """The pods that something is wrong with."""
-    return tuple(sorted(rank for rank, p in job.record.faults.pods.items() if not p.only_isolated))
+    return tuple(
+        sorted(rank for rank, p in state_of(job).faults.pods.items() if not p.only_isolated)
+    )
 
 
 def widened(job: Job, staying: frozenset[int] = frozenset()) -> RankFaults:
     """Every rank of the faulty pods, but of those that stay only the faulty ranks."""
-    faults, per_pod = job.record.faults, job.roster.ranks_per_pod
-    own = (rank for rank in faults.ranks if rank // per_pod in staying)
-    return as_other([*job.roster.expand(faults.pods.keys() - staying), *own])
+    faults = state_of(job).faults
+    own = (rank for rank in faults.ranks if job.ranks.pod_of(rank) in staying)
+    return as_other([*job.ranks.of_pods(faults.pods.keys() - staying), *own])
 
 
 def awaited(job: Job, recovery: Recovery) -> list[int]:
     """The pods whose replacements are not there yet."""
     return [
         rank
-        for rank in job.record.faults.pods.keys() - recovery.staying
-        if job.is_original(rank) or not ((pod := job.roster.at(rank)) and pod.is_placed)
+        for rank in state_of(job).faults.pods.keys() - recovery.staying
+        if is_original(job, rank) or not ((pod := job.roster.at(rank)) and pod.is_placed)
     ]
 
 
@@ -68,7 +77,7 @@ def replacements_ready(job: Job, recovery: Recovery) -> bool:
 
 
 def is_valid(job: Job, rank: int) -> bool:
-    pod_rank = rank // job.roster.ranks_per_pod
+    pod_rank = job.ranks.pod_of(rank)
     return rank >= 0 and (pod_rank < job.spec.size or job.roster.has_rank(pod_rank))
 
 
@@ -85,7 +94,7 @@ def _meant_by_report(job: Job, pod_rank: int) -> FaultyPod:
 
 
 def add_pod(cx: Context, job: Job, pod_rank: int, pod: Pod | None = None) -> FaultyPod:
-    faults = job.record.faults
+    faults = state_of(job).faults
     if not faults.pods:
         faults.first_at = cx.now
     if pod_rank not in faults.pods:
@@ -94,40 +103,40 @@ def add_pod(cx: Context, job: Job, pod_rank: int, pod: Pod | None = None) -> Fau
 
 
 def add(cx: Context, job: Job, rank: int, kind: FaultType, pod: Pod | None = None) -> FaultyPod:
-    ranks = job.record.faults.ranks
+    ranks = state_of(job).faults.ranks
     if ranks.get(rank) is not FaultType.OTHER:
         ranks[rank] = kind
-    faulty = add_pod(cx, job, rank // job.roster.ranks_per_pod, pod)
+    faulty = add_pod(cx, job, job.ranks.pod_of(rank), pod)
     faulty.only_isolated = False
     return faulty
 
 
 def _is_news(job: Job, rank: int) -> bool:
     """A scaled-in job runs without its faulty pods, so nothing that they do matters."""
-    flow = job.record.flow
+    flow = state_of(job).flow
     if not isinstance(flow, Recovery) or flow.phase is not Phase.SCALED_IN:
         return True
-    return rank // job.roster.ranks_per_pod not in (flow.given_up or ())
+    return job.ranks.pod_of(rank) not in (flow.given_up or ())
 
 
 def take_report(cx: Context, job: Job, ranks: RankFaults, origin: str) -> None:
-    record, per_pod = job.record, job.roster.ranks_per_pod
+    state = state_of(job)
     ranks = tuple((rank, kind) for rank, kind in ranks if _is_news(job, rank))
     if not job.policy.uses(Strategy.RETRY):
         ranks = as_other(rank for rank, _ in ranks)
     if not ranks:
         return
     # The client echoes the ranks that it is sent. That must not move the time of its report.
-    unheard = {rank: kind for rank, kind in ranks if rank not in record.faults.told}
+    unheard = {rank: kind for rank, kind in ranks if rank not in state.faults.told}
     if all(kind.retryable for _, kind in ranks):
-        record.retry_reports |= {rank: (kind, cx.now) for rank, kind in unheard.items()}
+        job.record.retry_reports |= {rank: (kind, cx.now) for rank, kind in unheard.items()}
         cx.enqueue_faulty_nodes(job)
-    new_pods = sorted({rank // per_pod for rank, _ in ranks} - record.faults.pods.keys())
+    new_pods = sorted({job.ranks.pod_of(rank) for rank, _ in ranks} - state.faults.pods.keys())
     for rank, kind in ranks:
         add(cx, job, rank, kind)
     if unheard:
-        record.faults.reported = True
-        first = record.faults.pods[min(unheard) // per_pod]
+        state.faults.reported = True
+        first = state.faults.pods[job.ranks.pod_of(min(unheard))]
         text = f"the job reports {_KINDS[max(unheard.values())]} on {listing('rank', unheard)}"
         pod_name = first.name if first.uid else ""
         incident_log.attach_evidence(
@@ -135,7 +144,7 @@ def take_report(cx: Context, job: Job, ranks: RankFaults, origin: str) -> None:
         )
     blame = Blame.RETRYABLE if all_retryable(job) else Blame.SOFTWARE
     for pod_rank in new_pods:
-        if job.is_original(pod_rank) and (pod := job.roster.at(pod_rank)):
+        if is_original(job, pod_rank) and (pod := job.roster.at(pod_rank)):
             cx.write(BlamePod(job.ref, ref(pod), blame))
             if blame is Blame.SOFTWARE:
                 presence.note_loss(cx, pod.node, pod.uid, f"the job lost the ranks of {pod.name}")
@@ -158,24 +167,24 @@ def _hardware_faults(job: Job) -> Iterator[tuple[Pod, Finding]]:
 
 def take_hardware_faults(cx: Context, job: Job) -> set[int]:
     """Returns the ranks of the pods that have one now."""
-    record, present, ailing = job.record, set(), set()
+    state, present, ailing = state_of(job), set(), set()
     for pod, finding in _hardware_faults(job):
         kind = retry.fault_type(cx, job, pod, finding)
         for rank in ranks_hit(job, pod, finding.fault):
             seen = pod.uid, rank, kind
             present.add(seen)
-            ailing.add(rank // job.roster.ranks_per_pod)
-            if seen not in record.seen_hardware and _is_news(job, rank):
+            ailing.add(job.ranks.pod_of(rank))
+            if seen not in state.seen_hardware and _is_news(job, rank):
                 add(cx, job, rank, kind, pod).hardware = True
-                record.faults.last_hardware_at = cx.now
+                state.faults.last_hardware_at = cx.now
                 if not kind.retryable:
-                    record.faults.ranks_to_end.add(rank)
-                elif record.flow is None:
-                    record.faults.reported = True
-        faulty = record.faults.pods.get(-1 if pod.rank is None else pod.rank)
+                    state.faults.ranks_to_end.add(rank)
+                elif state.flow is None:
+                    state.faults.reported = True
+        faulty = state.faults.pods.get(-1 if pod.rank is None else pod.rank)
         if faulty and faulty.uid == pod.uid and finding.suppression is not Suppression.IN_PLACE:
             faulty.must_leave = True
-    record.seen_hardware = present
+    state.seen_hardware = present
     return ailing
 
 
@@ -194,13 +203,13 @@ def _may_end_ranks(recovery: Recovery) -> bool:
 def _keep_from_saving(cx: Context, job: Job, recovery: Recovery, pods: set[int]) -> None:
     """These pods may be evicted, and MindIO may pick any rank to save that it takes for sound."""
     if pods and recovery.phase is Phase.REPAIRING and recovery.strategy is Strategy.RECOVER:
-        ranks = as_other(job.roster.expand(pods))
+        ranks = as_other(job.ranks.of_pods(pods))
         mailbox.tell(job, Signal(SignalKind.GLOBAL, mailbox.new_id(cx, job), ranks))
 
 
 def end_faulty_ranks(cx: Context, job: Job) -> None:
     """While idle, the client gets time to notice by itself. Then the ranks are ended for it."""
-    faults, flow = job.record.faults, job.record.flow
+    faults, flow = state_of(job).faults, state_of(job).flow
     waiting = not isinstance(flow, Recovery)
     if isinstance(flow, Recovery) and not _may_end_ranks(flow):
         return
@@ -208,8 +217,8 @@ def end_faulty_ranks(cx: Context, job: Job) -> None:
         waiting and not cx.reached(faults.first_at + cx.waits.pre_exit_wait)
     ):
         return
-    pods = tuple(sorted({rank // job.roster.ranks_per_pod for rank in faults.ranks_to_end}))
-    if job.has_taskd and isinstance(flow, Recovery):
+    pods = tuple(sorted({job.ranks.pod_of(rank) for rank in faults.ranks_to_end}))
+    if is_taskd(job) and isinstance(flow, Recovery):
         _keep_from_saving(cx, job, flow, set(pods) - flow.dismissed)
     signal = Signal(
         SignalKind.PRE_EXIT, mailbox.new_id(cx, job), as_other(faults.ranks_to_end), pods
@@ -220,18 +229,20 @@ def end_faulty_ranks(cx: Context, job: Job) -> None:
 
 def forget_unreported(cx: Context, job: Job, ailing: set[int]) -> None:
     """An idle job drops faults that have passed it by, or they would join some later recovery."""
-    faults, waits = job.record.faults, cx.waits
+    faults, waits = state_of(job).faults, cx.waits
     patience = faults.last_hardware_at + waits.pre_exit_wait + waits.resumed_report_timeout
     for pod_rank, faulty in list(faults.pods.items()):
         original = job.roster.original(pod_rank)
-        replaced = original and original.uid != faulty.uid and not job.is_original(pod_rank)
+        replaced = original and original.uid != faulty.uid and not is_original(job, pod_rank)
         if replaced or (pod_rank not in ailing and cx.reached(patience)):
             del faults.pods[pod_rank]
-            for rank in job.roster.ranks_of(pod_rank):
+            for rank in job.ranks.of_pod(pod_rank):
                 faults.ranks.pop(rank, None)
                 faults.ranks_to_end.discard(rank)
                 # A fault of the successor is still to be dealt with.
-                job.record.seen_hardware = {s for s in job.record.seen_hardware if s[1] != rank}
+                state_of(job).seen_hardware = {
+                    s for s in state_of(job).seen_hardware if s[1] != rank
+                }
             cx.enqueue(job)
     if not faults.pods:
         mailbox.discard(job, SignalKind.PRE_EXIT)

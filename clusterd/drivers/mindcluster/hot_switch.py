@@ -15,7 +15,11 @@ from clusterd.core.safety import limits
 from clusterd.drivers.mindcluster import fault_set, lost_reports, mailbox, steps
 from clusterd.drivers.mindcluster.messages import SwitchPod, SwitchStep
 from clusterd.drivers.mindcluster.signals import Result, Signal, SignalKind
-from clusterd.drivers.mindcluster.state import HotSwitch, Phase
+from clusterd.drivers.mindcluster.state import (
+    HotSwitch,
+    Phase,
+    state_of,
+)
 
 MAX_PODS = 10
 FRAMEWORKS = ("pytorch", "mindspore")
@@ -23,7 +27,7 @@ FRAMEWORKS = ("pytorch", "mindspore")
 
 def sub_healthy_pods(job: Job) -> list[Pod]:
     """The pods to switch, lowest rank first. The leader cannot be, and worse faults come first."""
-    if job.policy.sub_health is not SubHealth.HOT_SWITCH or job.record.hot_switch_off:
+    if job.policy.sub_health is not SubHealth.HOT_SWITCH or state_of(job).hot_switch_off:
         return []
     found = [(t.pod, f) for t in job.live_pod_faults() for f in t.findings if f.known_to_job]
     if any(finding.stops_jobs for _, finding in found):
@@ -37,7 +41,7 @@ def sub_healthy_pods(job: Job) -> list[Pod]:
 
 
 def _turn_off(cx: Context, job: Job, why: str) -> None:
-    job.record.hot_switch_off = True
+    state_of(job).hot_switch_off = True
     reason = f"Hot switching is off for this job from now on, because {why}."
     incident_log.decide(cx, job, Action.NONE, "hot-switch-off", reason)
     cx.enqueue(job)
@@ -70,11 +74,13 @@ def begin_if_due(cx: Context, job: Job) -> None:
     elif _deletes_pods(cx, job) and limits.why_paused(cx):
         cx.world.refused_jobs.add(job.id)
     elif (old := ailing[0]).rank is not None:
-        switch = job.record.flow = HotSwitch(mailbox.new_id(cx, job), rank=old.rank, old=ref(old))
+        switch = state_of(job).flow = HotSwitch(
+            mailbox.new_id(cx, job), rank=old.rank, old=ref(old)
+        )
         reason = f"A stand-in starts, and then takes over from the sub-healthy pod {old.name}."
         incident_log.decide(cx, job, Action.HOT_SWITCH, "sub-health", reason)
         steps.enter(cx, job, switch, Phase.AWAITING_BACKUP)
-        ranks = fault_set.as_other(job.roster.ranks_of(old.rank))
+        ranks = fault_set.as_other(job.ranks.of_pod(old.rank))
         mailbox.tell(job, Signal(SignalKind.SWITCH_PREPARE, switch.id, ranks))
         cx.write(SwitchPod(job.ref, switch.old, SwitchStep.CREATE_BACKUP))
 
@@ -92,14 +98,14 @@ def clean_up(cx: Context, job: Job, switch: HotSwitch) -> None:
 
 
 def _discard(cx: Context, job: Job, backup: Pod) -> None:
-    if backup.uid not in job.discarded:
-        job.discarded = {backup.uid, *job.discarded & job.roster.backups.keys()}
+    if backup.uid not in state_of(job).discarded:
+        state_of(job).discarded = {backup.uid, *state_of(job).discarded & job.roster.backups.keys()}
         cx.write(SwitchPod(job.ref, ref(backup), SwitchStep.DISCARD))
 
 
 def discard_latecomers(cx: Context, job: Job) -> None:
     """A stand-in that comes after its switch was called off would hold a node for good."""
-    for backup in () if isinstance(job.record.flow, HotSwitch) else job.roster.backups.values():
+    for backup in () if isinstance(state_of(job).flow, HotSwitch) else job.roster.backups.values():
         current = None if backup.rank is None else job.roster.at(backup.rank)
         if current and not current.backup and current.is_up:
             _discard(cx, job, backup)
@@ -126,9 +132,9 @@ def _stop_job(cx: Context, job: Job, switch: HotSwitch, why: str) -> None:
 
 
 def _yield_to_recovery(cx: Context, job: Job, switch: HotSwitch) -> bool:
-    if job.record.faults.reported:
+    if state_of(job).faults.reported:
         _fail(cx, job, switch, "a rank failed during the switch")
-    return job.record.flow is None
+    return state_of(job).flow is None
 
 
 def awaiting_backup(cx: Context, job: Job, switch: HotSwitch) -> None:

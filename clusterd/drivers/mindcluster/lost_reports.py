@@ -9,7 +9,17 @@ from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, listing
 from clusterd.drivers.mindcluster import fault_set, mailbox, steps
-from clusterd.drivers.mindcluster.state import NEXT, Answer, Flow, Phase, Recovery
+from clusterd.drivers.mindcluster.state import (
+    NEXT,
+    Answer,
+    Flow,
+    Phase,
+    Recovery,
+    is_taskd,
+    state_of,
+    stream_of,
+    told_pods,
+)
 
 # A repeated signal is answered within this time if it was news. MindIO waits only 30 s in all.
 ANSWER_WAIT = 4
@@ -29,8 +39,8 @@ _ASSUMED = {
 
 def assume_answer(cx: Context, job: Job, recovery: Recovery) -> Answer | None:
     """For a stop or a global fault signal that is still unanswered after it was repeated."""
-    box = job.record.mailbox
-    if not job.has_taskd or recovery.resumed is None or job.stream is None:
+    box = state_of(job).mailbox
+    if not is_taskd(job) or recovery.resumed is None or stream_of(job) is None:
         return None
     asked = cx.now if box.question in box.queue else max(recovery.resumed, box.last_at)
     left = recovery.entered + steps.client_patience(job) - cx.now
@@ -55,7 +65,7 @@ def is_overdue(cx: Context, job: Job, recovery: Recovery) -> bool:
         return False
     deadline = (recovery.resumed or recovery.entered) + cx.waits.resumed_report_timeout
     if recovery.phase is Phase.REPAIRING:
-        if not job.has_taskd or recovery.strategy is not Strategy.DUMP:
+        if not is_taskd(job) or recovery.strategy is not Strategy.DUMP:
             return False
         deadline = max(deadline, recovery.entered + LONGEST_SAVE + ANSWER_WAIT)
     return cx.overdue(deadline)
@@ -70,14 +80,14 @@ def may_have_succeeded(cx: Context, recovery: Recovery) -> bool:
 
 def ask_for_person_if_silent(cx: Context, job: Job, flow: Flow) -> None:
     """The report may yet come, as after a slow start, and then nobody is needed."""
-    if not job.has_taskd or flow.resumed is None or not job.record.mailbox.question_written:
+    if not is_taskd(job) or flow.resumed is None or not state_of(job).mailbox.question_written:
         return
     if cx.overdue(flow.resumed + cx.waits.resumed_report_timeout):
         incident_log.ask_for_person(cx, job, UNKNOWN)
 
 
 def note_report(cx: Context, job: Job) -> None:
-    if isinstance(flow := job.record.flow, Recovery):
+    if isinstance(flow := state_of(job).flow, Recovery):
         flow.assumed = None
     incident = incident_log.incident_of(cx, job)
     if incident and incident.needs_person == UNKNOWN:
@@ -86,14 +96,14 @@ def note_report(cx: Context, job: Job) -> None:
 
 def reopen(cx: Context, job: Job, awaited: Phase) -> None:
     """The report was late, not lost. In making it, MindIO dropped what we have sent since."""
-    recovery = job.record.flow
+    recovery = state_of(job).flow
     if not isinstance(recovery, Recovery) or recovery.assumed is not awaited:
         return
     if awaited in NEXT[recovery.phase]:
         recovery.id = mailbox.new_id(cx, job)
         steps.enter(cx, job, recovery, awaited)
         mailbox.withdraw_question(job)
-        job.record.mailbox.question_written = True
+        state_of(job).mailbox.question_written = True
 
 
 def _lost_pods(job: Job) -> set[int]:
@@ -104,43 +114,49 @@ def _lost_pods(job: Job) -> set[int]:
 
 def may_have_failed_again(cx: Context, job: Job, recovery: Recovery) -> bool:
     """Whether a pod that no exit has named was lost, and we have been away since the exit."""
-    named = job.told_pods() | job.record.restarted_in_place.keys()
+    named = told_pods(job) | state_of(job).leader_state.restarted_in_place.keys()
     was_away = recovery.exit_at is not None and recovery.exit_at < cx.world.awake_since
-    return job.has_taskd and was_away and bool(_lost_pods(job) - named)
+    return is_taskd(job) and was_away and bool(_lost_pods(job) - named)
+
+
+def note_flow(job: Job) -> None:
+    """A flow shows that the client has reported, so no report is missing."""
+    leader = state_of(job).leader_state
+    leader.whole_at, leader.was_whole, job.record.unverified = None, False, ""
 
 
 def assume_fault_report(cx: Context, job: Job) -> None:
     """A job that lost a pod or a device while we were away may be waiting to be stopped."""
-    record, awake = job.record, cx.world.awake_since
-    if not job.has_taskd or job.stream is None:
+    if not is_taskd(job) or stream_of(job) is None:
         return
-    was_away = record.whole_at is not None and record.whole_at < awake
+    leader, faults, awake = state_of(job).leader_state, state_of(job).faults, cx.world.awake_since
+    was_away = leader.whole_at is not None and leader.whole_at < awake
     lost = _lost_pods(job)
-    if was_away and record.was_whole and (lost or record.faults.pods) and 0 not in lost:
-        for rank in job.roster.expand(lost):
+    if was_away and leader.was_whole and (lost or faults.pods) and 0 not in lost:
+        for rank in job.ranks.of_pods(lost):
             fault_set.add(cx, job, rank, FaultType.OTHER)
-        pods = listing("pod", (pod.name for pod in record.faults.pods.values()))
+        pods = listing("pod", (pod.name for pod in faults.pods.values()))
         text = f"{pods} failed, and the job could not report it while the server was away"
         incident_log.attach_evidence(cx, job, Evidence(cx.now, text))
-        record.faults.reported = True
-    record.lost_unreported |= record.was_whole and bool(lost)
-    if record.lost_unreported and job.is_running and not (lost or record.incident):
-        incident_log.attach_evidence(
-            cx, job, Evidence(cx.now, "a pod was replaced under the running job")
-        )
+        faults.reported = True
+    if leader.was_whole and lost:
+        job.record.unverified = UNREPORTED
+    if job.record.unverified and job.is_running and not (lost or job.record.incident):
+        text = "a pod was replaced under the running job"
+        incident_log.attach_evidence(cx, job, Evidence(cx.now, text))
     if was_away:
-        record.whole_at, record.unheard_at = None, awake
-    if record.whole_at is None and job.is_running and not (lost or record.faults.pods):
-        record.whole_at = cx.now
+        leader.whole_at, leader.unheard_at = None, awake
+    if leader.whole_at is None and job.is_running and not (lost or faults.pods):
+        leader.whole_at = cx.now
     # Pods are stored late, so after a crash the last recovery's might look newly lost.
-    record.was_whole = record.whole_at is not None and (
-        record.was_whole or cx.reached(record.whole_at + _STORED_AFTER)
+    leader.was_whole = leader.whole_at is not None and (
+        leader.was_whole or cx.reached(leader.whole_at + _STORED_AFTER)
     )
 
 
 def doubt(job: Job) -> str:
     """For a job that seems to run: nothing but its report tells of a rank that has crashed."""
-    if not job.record.unheard_at:
+    if not state_of(job).leader_state.unheard_at:
         return ""
     return (
         "if a rank crashed while the server was away, its report is lost; "
@@ -149,6 +165,6 @@ def doubt(job: Job) -> str:
 
 
 def forget_doubt(cx: Context, job: Job) -> None:
-    record = job.record
-    if record.unheard_at and (record.flow or cx.reached(record.unheard_at + SELF_HELP)):
-        record.unheard_at = 0
+    leader = state_of(job).leader_state
+    if leader.unheard_at and (state_of(job).flow or cx.reached(leader.unheard_at + SELF_HELP)):
+        leader.unheard_at = 0

@@ -12,7 +12,13 @@ from clusterd.core.model.state import Job
 from clusterd.core.prose import listing
 from clusterd.drivers.mindcluster.messages import Send
 from clusterd.drivers.mindcluster.signals import Signal, SignalKind
-from clusterd.drivers.mindcluster.state import Recovery
+from clusterd.drivers.mindcluster.state import (
+    Recovery,
+    is_original,
+    is_taskd,
+    state_of,
+    stream_of,
+)
 
 # TaskD looks at its latest signal once a second at worst, and may need two looks for one.
 # Nothing is lost if it overlooks one of these, or they take another way.
@@ -24,17 +30,17 @@ _DELIVERED_AFTER = 70
 
 
 def new_id(cx: Context, job: Job) -> str:
-    job.record.signal_ids += 1
-    digest = blake2b(f"{job.id}/{job.record.signal_ids}".encode(), digest_size=16).hexdigest()
+    state_of(job).signal_ids += 1
+    digest = blake2b(f"{job.id}/{state_of(job).signal_ids}".encode(), digest_size=16).hexdigest()
     return f"{int(cx.now * 1e9):X}-{digest.upper()}"
 
 
 def tell(job: Job, signal: Signal) -> None:
-    job.record.mailbox.queue.append(signal)
+    state_of(job).mailbox.queue.append(signal)
 
 
 def withdraw_question(job: Job) -> None:
-    mailbox = job.record.mailbox
+    mailbox = state_of(job).mailbox
     mailbox.queue = [signal for signal in mailbox.queue if signal != mailbox.question]
     mailbox.question, mailbox.question_written = None, False
 
@@ -43,20 +49,20 @@ def ask(job: Job, signal: Signal) -> None:
     """Sends a signal that a report will answer."""
     withdraw_question(job)
     tell(job, signal)
-    job.record.mailbox.question = signal
+    state_of(job).mailbox.question = signal
 
 
 def empty(job: Job) -> None:
     """Of what belongs to the flow."""
     withdraw_question(job)
-    mailbox = job.record.mailbox
+    mailbox = state_of(job).mailbox
     mailbox.queue = [signal for signal in mailbox.queue if signal == mailbox.release]
 
 
 def set_release(job: Job, signal: Signal | None) -> None:
     """No report answers it, and if it is lost no process starts again. A repeat does no harm."""
     discard(job, SignalKind.RELEASE_STARTS)
-    job.record.mailbox.release = signal
+    state_of(job).mailbox.release = signal
     if signal:
         tell(job, signal)
 
@@ -66,20 +72,20 @@ def _outline(signal: Signal) -> Signal:
 
 
 def note_answer(job: Job) -> None:
-    mailbox = job.record.mailbox
+    mailbox = state_of(job).mailbox
     if mailbox.question and mailbox.last == _outline(mailbox.question):
         mailbox.last_answered = True
         mailbox.release = mailbox.release if mailbox.release in mailbox.queue else None
 
 
 def discard(job: Job, kind: SignalKind) -> None:
-    mailbox = job.record.mailbox
+    mailbox = state_of(job).mailbox
     mailbox.queue = [signal for signal in mailbox.queue if signal.kind is not kind]
 
 
 def ask_again(job: Job) -> None:
     """Only the latest signal may be repeated: clients remember no further back."""
-    mailbox = job.record.mailbox
+    mailbox = state_of(job).mailbox
     question, last = mailbox.question, mailbox.last
     if question and question not in mailbox.queue and last == _outline(question):
         mailbox.queue.insert(0, question)
@@ -90,7 +96,7 @@ def ask_again(job: Job) -> None:
 
 
 def forget_client(job: Job) -> None:
-    mailbox = job.record.mailbox
+    mailbox = state_of(job).mailbox
     mailbox.ending, mailbox.stop_is_open = None, False
     set_release(job, None)
 
@@ -98,12 +104,12 @@ def forget_client(job: Job) -> None:
 def can_take_orders(job: Job, pod_rank: int) -> bool:
     """TaskD tries an order for 12 s by pod rank, so one for a pod that has ended hits the next."""
     pod = job.roster.at(pod_rank)
-    return job.is_original(pod_rank) and pod is not None and (pod.is_live or not job.has_taskd)
+    return is_original(job, pod_rank) and pod is not None and (pod.is_live or not is_taskd(job))
 
 
 def _as_of_now(job: Job, signal: Signal) -> Signal | None:
     """An order to exit must not reach the pod that has replaced the faulty one."""
-    pre_exit, flow = signal.kind is SignalKind.PRE_EXIT, job.record.flow
+    pre_exit, flow = signal.kind is SignalKind.PRE_EXIT, state_of(job).flow
     if not (pre_exit or signal.ends_pods or signal.strategy is Strategy.RECOVER):
         return signal
     if signal.strategy is Strategy.EXIT:
@@ -115,11 +121,11 @@ def _as_of_now(job: Job, signal: Signal) -> Signal | None:
 
 
 def _is_replaced(job: Job, pod_rank: int) -> bool:
-    return pod_rank in job.record.faults.pods and not job.is_original(pod_rank)
+    return pod_rank in state_of(job).faults.pods and not is_original(job, pod_rank)
 
 
 def name_pods(job: Job, pod_ranks: Iterable[int]) -> str:
-    faulty = job.record.faults.pods
+    faulty = state_of(job).faults.pods
     pods = ((rank, faulty.get(rank) or job.roster.at(rank)) for rank in pod_ranks)
     return listing("pod", (pod.name if pod else f"of rank {rank}" for rank, pod in pods))
 
@@ -132,33 +138,37 @@ def _describe(job: Job, signal: Signal) -> str:
 
 def _is_due(cx: Context, job: Job, queued: Signal) -> bool:
     """A client that keeps only the latest signal needs time to look at each."""
-    mailbox, spacing = job.record.mailbox, cx.waits.signal_spacing
+    mailbox, spacing = state_of(job).mailbox, cx.waits.signal_spacing
     if mailbox.last is None or (mailbox.last_answered and queued.kind is not SignalKind.PRE_EXIT):
         return True
     may_replace = mailbox.last.kind in _NEED_NO_LOOK or mailbox.last == _outline(queued)
-    if may_replace or mailbox.last_answered or not job.has_taskd:
+    if may_replace or mailbox.last_answered or not is_taskd(job):
         spacing = min(spacing, _LEAST_SPACING)
     return cx.reached(mailbox.last_at + spacing)
 
 
 def _send(cx: Context, job: Job, signal: Signal) -> None:
-    mailbox = job.record.mailbox
+    mailbox = state_of(job).mailbox
     mailbox.last = _outline(signal)
     mailbox.last_at, mailbox.last_answered = cx.now, False
     if signal.kind in (SignalKind.STOP, SignalKind.PAUSE, *_CARRY_ON):
         mailbox.stop_is_open = signal.kind not in _CARRY_ON
     ends = signal.kind is SignalKind.KILL or signal.strategy is Strategy.EXIT
-    if job.has_taskd and signal.kind is not SignalKind.BLANK:
+    if is_taskd(job) and signal.kind is not SignalKind.BLANK:
         mailbox.ending = signal if ends else None
     cx.effects.append(Send(job.id, signal))
     cx.log(EntryKind.SIGNAL, _describe(job, signal), job)
 
 
 def deliver(cx: Context, job: Job) -> None:
-    mailbox = job.record.mailbox
-    while mailbox.queue and job.stream is not None and _is_due(cx, job, queued := mailbox.queue[0]):
+    mailbox = state_of(job).mailbox
+    while (
+        mailbox.queue
+        and stream_of(job) is not None
+        and _is_due(cx, job, queued := mailbox.queue[0])
+    ):
         signal = queued if queued == mailbox.ending else _as_of_now(job, queued)
-        is_deaf = job.has_taskd and mailbox.stop_is_open
+        is_deaf = is_taskd(job) and mailbox.stop_is_open
         is_woken = mailbox.last is not None and mailbox.last.kind is SignalKind.BLANK
         if signal and signal.kind is SignalKind.KILL and is_deaf and not is_woken:
             _send(cx, job, Signal(SignalKind.BLANK, signal.id))
@@ -167,6 +177,6 @@ def deliver(cx: Context, job: Job) -> None:
         if signal:
             mailbox.question_written |= queued == mailbox.question
             _send(cx, job, signal)
-    is_heard = mailbox.ending and job.stream is not None and not mailbox.queue
+    is_heard = mailbox.ending and stream_of(job) is not None and not mailbox.queue
     if is_heard and cx.reached(mailbox.last_at + _DELIVERED_AFTER):
         mailbox.ending = None

@@ -2,6 +2,7 @@
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
+from clusterd.core.jobs import restart_file
 from clusterd.core.model.events import Reply, Status
 from clusterd.core.model.faults import FaultType
 from clusterd.core.model.incidents import EntryKind, Evidence
@@ -16,12 +17,19 @@ from clusterd.drivers.mindcluster.messages import (
     MaintenanceResult,
     MarkNodeFaulty,
     NicOrder,
+    OrderUndeliverable,
     StressOrder,
     StressTest,
     SwitchNics,
 )
 from clusterd.drivers.mindcluster.signals import Result, Signal, SignalKind, StressVerdict
-from clusterd.drivers.mindcluster.state import Answer, MaintenanceFlow, Phase
+from clusterd.drivers.mindcluster.state import (
+    NAME,
+    Answer,
+    MaintenanceFlow,
+    Phase,
+    state_of,
+)
 
 STRESS_OPERATIONS = (0, 1)
 STRESS_PAUSE = 900
@@ -50,7 +58,7 @@ def _ranks_by_device(job: Job, pods: dict[str, list[Pod]], node: str) -> dict[st
     return {
         device: rank
         for pod in pods[node]
-        for device, rank in zip(pod.devices, job.roster.ranks_of(pod.rank or 0), strict=False)
+        for device, rank in zip(pod.devices, job.ranks.of_pod(pod.rank or 0), strict=False)
     }
 
 
@@ -104,9 +112,9 @@ def begin(cx: Context, job: Job, request: SwitchNics | StressTest) -> Reply:
             flow = _stress_test(job, request)
     except _RefusedError as refusal:
         return Reply(Status.INVALID, str(refusal))
-    if job.record.flow or job.record.faults.pods or job.record.kill_ordered_at is not None:
+    if state_of(job).flow or state_of(job).faults.pods or job.record.kill_ordered_at is not None:
         return Reply(Status.BUSY, f"jobId={job.id} {_BUSY[flow.kind]}, or job recovering")
-    flow.id, job.record.flow = mailbox.new_id(cx, job), flow
+    flow.id, state_of(job).flow = mailbox.new_id(cx, job), flow
     cx.log(EntryKind.OPERATOR, f"training pauses for a {flow.kind}", job)
     _publish(cx, job, MaintenanceReport(job.id, flow.kind))
     steps.enter(cx, job, flow, Phase.PAUSING)
@@ -116,7 +124,7 @@ def begin(cx: Context, job: Job, request: SwitchNics | StressTest) -> Reply:
 
 
 def _publish(cx: Context, job: Job, report: MaintenanceReport) -> None:
-    job.record.maintenance[report.kind] = report
+    state_of(job).maintenance[report.kind] = report
     cx.effects.append(report)
 
 
@@ -128,7 +136,7 @@ def conclude(
     results: tuple[DeviceResult, ...] = (),
 ) -> None:
     """The operator gets the first verdict."""
-    if job.record.maintenance[flow.kind].verdict is None:
+    if state_of(job).maintenance[flow.kind].verdict is None:
         cx.log(EntryKind.OPERATOR, f"{flow.kind}: {verdict}", job)
         _publish(cx, job, MaintenanceReport(job.id, flow.kind, verdict, results))
 
@@ -145,7 +153,7 @@ def _abort(cx: Context, job: Job, flow: MaintenanceFlow, verdict: MaintenanceRes
 
 def pausing(cx: Context, job: Job, flow: MaintenanceFlow) -> None:
     answer = steps.take_answer(job, flow)
-    if job.record.faults.reported and not answer and not job.record.mailbox.question_written:
+    if state_of(job).faults.reported and not answer and not state_of(job).mailbox.question_written:
         conclude(cx, job, flow, MaintenanceResult.PAUSE_FAILED)
         steps.go_idle(cx, job)
     elif answer is None:
@@ -163,18 +171,18 @@ def pausing(cx: Context, job: Job, flow: MaintenanceFlow) -> None:
         flow.id = mailbox.new_id(cx, job)
         mailbox.set_release(job, None)
         mailbox.tell(job, Signal(SignalKind.HOLD_STARTS, flow.id))
-        steps.write_file(cx, job, flushing=True)
+        restart_file.write(cx, job, flushing=True)
 
 
 def _end_work(cx: Context, job: Job, flow: MaintenanceFlow, *, recover: bool) -> None:
     if flow.kind is MaintenanceKind.STRESS_TEST:
         flow.id = mailbox.new_id(cx, job)
         mailbox.set_release(job, Signal(SignalKind.RELEASE_STARTS, flow.id))
-        steps.write_file(cx, job)
+        restart_file.write(cx, job)
         cx.enqueue_faulty_nodes(job)
     if recover:
         _attach(
-            cx, job, flow, job.record.maintenance[flow.kind].verdict or MaintenanceResult.FAILED
+            cx, job, flow, state_of(job).maintenance[flow.kind].verdict or MaintenanceResult.FAILED
         )
         stopping.begin(cx, job, stop_first=True)
     else:
@@ -182,20 +190,24 @@ def _end_work(cx: Context, job: Job, flow: MaintenanceFlow, *, recover: bool) ->
         mailbox.ask(job, Signal(SignalKind.STRATEGY, flow.id, strategy=Strategy.CONTINUE))
 
 
-def undeliverable(cx: Context, job: Job, flow: MaintenanceFlow) -> None:
-    conclude(cx, job, flow, MaintenanceResult.UNDELIVERABLE)
-    _end_work(cx, job, flow, recover=False)
+def undeliverable(cx: Context, event: OrderUndeliverable) -> None:
+    job = cx.enqueue_job(event.job)
+    flow = state_of(job).flow if job and NAME in job.record.drivers else None
+    if job and isinstance(flow, MaintenanceFlow) and flow.phase is Phase.WORKING:
+        conclude(cx, job, flow, MaintenanceResult.UNDELIVERABLE)
+        _end_work(cx, job, flow, recover=False)
 
 
 def _judge_stress(
     cx: Context, job: Job, flow: MaintenanceFlow, answer: Answer
 ) -> MaintenanceResult:
-    per_pod, results, verdict = job.roster.ranks_per_pod, [], MaintenanceResult.DONE
+    results, verdict = [], MaintenanceResult.DONE
     for result in answer.stress:
-        pod = job.roster.at(result.rank // per_pod)
-        if pod is None or pod.node not in flow.nodes or result.rank % per_pod >= len(pod.devices):
+        pod_rank = job.ranks.pod_of(result.rank)
+        pod, local = job.roster.at(pod_rank), result.rank - job.ranks.of_pod(pod_rank).start
+        if pod is None or pod.node not in flow.nodes or local >= len(pod.devices):
             continue
-        results.append(DeviceResult(pod.node, pod.devices[result.rank % per_pod], result))
+        results.append(DeviceResult(pod.node, pod.devices[local], result))
         if result.verdict in (StressVerdict.TIMED_OUT, StressVerdict.VOLTAGE_NOT_RESTORED):
             fault_set.add(cx, job, result.rank, FaultType.OTHER).must_leave = True
             verdict = MaintenanceResult.RANKS_TIMED_OUT
@@ -230,7 +242,7 @@ def resuming(cx: Context, job: Job, flow: MaintenanceFlow) -> None:
     answer = steps.take_answer(job, flow)
     if answer and answer.result is Result.MUST_EXIT:
         _abort(cx, job, flow, MaintenanceResult.RESUME_FAILED)
-    elif answer or job.record.faults.reported:  # the client then waits to be stopped
+    elif answer or state_of(job).faults.reported:  # the client then waits to be stopped
         conclude(cx, job, flow, MaintenanceResult.DONE)
         steps.go_idle(cx, job)
     elif steps.report_overdue(cx, flow):

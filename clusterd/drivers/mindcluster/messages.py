@@ -57,6 +57,8 @@ class SuperPodRelease(Value, frozen=True):
 class ReleaseMemory(Write, frozen=True, tag="ReleaseMemory"):
     """Has healthy nodes let go of what they share with faulty ones. No `super_pods` undoes it."""
 
+    outlives_job = True
+
     super_pods: tuple[SuperPodRelease, ...] = ()
     faulty_nodes: tuple[str, ...] = ()
     at: float = 0
@@ -145,40 +147,48 @@ class Init(JobRequest, frozen=True):
 
 
 class Register(JobRequest, frozen=True):
+    free_texts = ("role",)
     role: str
     reads_restart_file: bool = True
 
 
-class FaultReport(JobRequest, frozen=True):
+class ClientReport(JobRequest, frozen=True):
+    is_report = True
+
+
+class FaultReport(ClientReport, frozen=True):
     ranks: RankFaults
 
 
-class StopReport(JobRequest, frozen=True):
+class StopReport(ClientReport, frozen=True):
     result: Result
 
 
-class StrategyReport(JobRequest, frozen=True):
+class StrategyReport(ClientReport, frozen=True):
     offers: frozenset[Strategy]
 
 
-class StatusReport(JobRequest, frozen=True):
+class StatusReport(ClientReport, frozen=True):
     result: Result
     strategy: Strategy | None = None  # the one that the client says it ran
     isolated: tuple[int, ...] = ()
 
 
 class SwitchNics(JobRequest, frozen=True):
+    is_order = True
     links: dict[str, tuple[tuple[str, bool], ...]]  # node to (device, use its backup link)
 
 
-class NicReport(JobRequest, frozen=True):
+class NicReport(ClientReport, frozen=True):
     succeeded: bool
 
 
 class StressTest(JobRequest, frozen=True):
+    is_order = True
     operations: dict[str, tuple[int, ...]] = {}  # by node
     on_all_nodes: tuple[int, ...] = ()
 
 
-class StressReport(JobRequest, frozen=True):
+class StressReport(ClientReport, frozen=True):
+    free_texts = ("results",)
     results: tuple[StressResult, ...]

@@ -10,7 +10,12 @@ from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration
 from clusterd.drivers.mindcluster.mailbox import name_pods
-from clusterd.drivers.mindcluster.state import Recovery
+from clusterd.drivers.mindcluster.state import (
+    Recovery,
+    is_original,
+    state_of,
+    told_pods,
+)
 
 _PUBLIC_FAULT_DELAY = 1
 
@@ -24,17 +29,17 @@ class Plan:
 def _can_stay(job: Job, recovery: Recovery, pod_rank: int) -> bool:
     pod = job.roster.at(pod_rank)
     return (
-        job.is_original(pod_rank)
+        is_original(job, pod_rank)
         and pod is not None
         and pod.is_live
         and not pod.terminating
-        and not job.record.faults.pods[pod_rank].must_leave
+        and not state_of(job).faults.pods[pod_rank].must_leave
         and pod_rank not in recovery.retried
     )
 
 
 def _has_device_fault(job: Job, pod_rank: int) -> bool:
-    affected = job.pod_faults.get(job.record.faults.pods[pod_rank].uid)
+    affected = job.pod_faults.get(state_of(job).faults.pods[pod_rank].uid)
     return affected is not None and any(f.stops_jobs and f.known_to_job for f in affected.findings)
 
 
@@ -55,7 +60,7 @@ def _is_read(cx: Context, name: str, since: float) -> bool:
 
 def make(cx: Context, job: Job, recovery: Recovery) -> Plan | None:
     """None while it is too early to tell."""
-    faults, waits = job.record.faults, cx.waits
+    faults, waits = state_of(job).faults, cx.waits
     if Strategy.IN_PLACE not in recovery.configured or recovery.scaled_in:
         return Plan()
     candidates = {rank for rank in faults.pods if _can_stay(job, recovery, rank)}
@@ -79,13 +84,13 @@ def make(cx: Context, job: Job, recovery: Recovery) -> Plan | None:
 
 def why_outdated(job: Job, recovery: Recovery) -> str:
     """A pod that fails after the plan went out has been told neither to stay nor to leave."""
-    late = job.record.faults.pods.keys() - job.told_pods()
+    late = state_of(job).faults.pods.keys() - told_pods(job)
     late |= {rank for rank in recovery.staying if not _can_stay(job, recovery, rank)}
     return f"{name_pods(job, late)} failed after the plan was made" if late else ""
 
 
 def why_restart_cannot_work(job: Job, recovery: Recovery) -> str:
     """MindIO does not notice if a rank that it waits for dies, and waits ten minutes for it."""
-    doomed = {rank // job.roster.ranks_per_pod for rank in job.record.faults.ranks_to_end}
+    doomed = {job.ranks.pod_of(rank) for rank in state_of(job).faults.ranks_to_end}
     late = [r for r in recovery.staying if r in doomed or not _can_stay(job, recovery, r)]
     return f"{name_pods(job, late)} had another fault while its ranks restarted" if late else ""

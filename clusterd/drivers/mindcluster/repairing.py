@@ -2,6 +2,8 @@
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
+from clusterd.core.jobs import restart_file
+from clusterd.core.jobs.strategy import Choice
 from clusterd.core.model.faults import FaultType
 from clusterd.core.model.incidents import EntryKind, Outcome, PassedOver
 from clusterd.core.model.policy import Eviction, Strategy
@@ -21,7 +23,15 @@ from clusterd.drivers.mindcluster import (
 )
 from clusterd.drivers.mindcluster.messages import RecoveryResult
 from clusterd.drivers.mindcluster.signals import Result
-from clusterd.drivers.mindcluster.state import Answer, Phase, Recovery
+from clusterd.drivers.mindcluster.state import (
+    Answer,
+    Phase,
+    Recovery,
+    is_original,
+    is_taskd,
+    state_of,
+    stream_of,
+)
 
 # TaskD tries an order for 12 s, and a pod needs a moment to end.
 _ORDER_WINDOW = 15
@@ -34,7 +44,7 @@ def _needs_preparing(job: Job, chosen: Strategy) -> bool:
     policy = job.policy
     match chosen:
         case Strategy.RETRY:
-            return FaultType.NETWORK in job.record.faults.ranks.values()
+            return FaultType.NETWORK in state_of(job).faults.ranks.values()
         case Strategy.RECOVER:
             return policy.platform_driven
         case Strategy.SCALE_IN:
@@ -80,7 +90,7 @@ def preparing(cx: Context, job: Job, recovery: Recovery) -> None:
         decisions.send(cx, job, recovery, Strategy.SCALE_IN)
 
 
-def _without_waiting(job: Job, recovery: Recovery) -> strategy.Choice:
+def _without_waiting(job: Job, recovery: Recovery) -> Choice:
     """A fault that cannot be retried has come while the routes converged."""
     choice = strategy.first(job, recovery)
     if _needs_preparing(job, choice.strategy):
@@ -105,7 +115,7 @@ def repairing(cx: Context, job: Job, recovery: Recovery) -> None:
 def _interrupt(cx: Context, job: Job, recovery: Recovery) -> None:
     """MindIO hangs on a `dump` that meets a repair which works, so pre-exit goes first."""
     recovery.interrupted_at = recovery.interrupted_at or cx.now
-    if not job.has_taskd or cx.reached(recovery.interrupted_at + _NOTICE_WAIT):
+    if not is_taskd(job) or cx.reached(recovery.interrupted_at + _NOTICE_WAIT):
         why = plan.why_restart_cannot_work(job, recovery)
         _fall_back(cx, job, recovery, why or "another fault came while its ranks restarted")
 
@@ -136,18 +146,18 @@ def _await_replacements(cx: Context, job: Job, recovery: Recovery) -> bool:
         # An agent that polls the file must see the list of ranks before it is cleared.
         hold = cx.waits.in_place_list_hold if recovery.staying else 0
         if cx.reached(recovery.ready_at + hold):
-            steps.write_file(cx, job)
+            restart_file.write(cx, job)
         return True
     if not cx.overdue(recovery.replace_by):
         return True
     waited = duration(job.policy.replacement_timeout)
     missing = mailbox.name_pods(job, fault_set.awaited(job, recovery))
     why = f"no replacement for {missing} came in {waited}"
-    if strategy.unavailable(job, recovery, Strategy.SCALE_IN):
+    if strategy.why_not_scale_in(job, recovery):
         decisions.leave_to_scheduler(cx, job, recovery, why)
     else:
         passed_over = (PassedOver(recovery.strategy or Strategy.RECOVER, why),)
-        choice = strategy.Choice(Strategy.SCALE_IN, "no-replacement", passed_over)
+        choice = Choice(Strategy.SCALE_IN, "no-replacement", passed_over)
         decisions.carry_out(cx, job, recovery, choice)
     return False
 
@@ -156,8 +166,8 @@ def _take_crossed_result(cx: Context, job: Job, recovery: Recovery, result: Resu
     """The restart in place was over before `dump` came, so nothing has been saved."""
     recovery.interrupted_at = None
     if result is Result.OK:
-        job.record.faults.told.clear()  # so the fault is new, and gets a recovery of its own
-        steps.finish(cx, job, kept=job.record.faults.pods.keys())
+        state_of(job).faults.told.clear()  # so the fault is new, and gets a recovery of its own
+        steps.finish(cx, job, kept=state_of(job).faults.pods.keys())
     else:
         recovery.id = mailbox.new_id(cx, job)
         choice = strategy.fallback(job, recovery, "the restart in place failed", result)
@@ -184,11 +194,14 @@ def _take_result(cx: Context, job: Job, recovery: Recovery, sent: Strategy, answ
     elif result is Result.OK:
         if sent is not Strategy.SCALE_OUT:
             incident_log.note_resumed(cx, job)
-        kept = job.record.faults.pods.keys() if sent is Strategy.RETRY else recovery.staying
+        kept = state_of(job).faults.pods.keys() if sent is Strategy.RETRY else recovery.staying
         steps.finish(cx, job, kept=kept)
     elif sent is Strategy.RETRY and result is Result.CAN_RECOVER:
         # A client drops a signal whose id it has seen, so the new round needs its own.
-        recovery.id, recovery.retried = mailbox.new_id(cx, job), frozenset(job.record.faults.pods)
+        recovery.id, recovery.retried = (
+            mailbox.new_id(cx, job),
+            frozenset(state_of(job).faults.pods),
+        )
         stopping.assess(cx, job, recovery)
     else:
         choice = strategy.fallback(job, recovery, f"{sent} was tried, and failed", result)
@@ -196,21 +209,23 @@ def _take_result(cx: Context, job: Job, recovery: Recovery, sent: Strategy, answ
 
 
 def _runs_on_new_pods(job: Job) -> bool:
-    return job.is_running and not any(map(job.is_original, fault_set.at_fault(job)))
+    return job.is_running and not any(is_original(job, rank) for rank in fault_set.at_fault(job))
 
 
 def _has_restarted(job: Job) -> bool:
     """Each faulty pod's container has, or the pod is new."""
-    pods = ((job.roster.at(rank), job.record.faults.pods[rank]) for rank in fault_set.at_fault(job))
+    pods = (
+        (job.roster.at(rank), state_of(job).faults.pods[rank]) for rank in fault_set.at_fault(job)
+    )
     return all(now and (now.uid, now.restarts) != (was.uid, was.restarts) for now, was in pods)
 
 
 def _exit_is_queued(job: Job) -> bool:
-    return any(signal.strategy is Strategy.EXIT for signal in job.record.mailbox.queue)
+    return any(signal.strategy is Strategy.EXIT for signal in state_of(job).mailbox.queue)
 
 
 def _abort_if_exit_is_stale(cx: Context, job: Job, recovery: Recovery) -> bool:
-    if not (job.has_taskd and _exit_is_queued(job) and job.record.mailbox.ending is None):
+    if not (is_taskd(job) and _exit_is_queued(job) and state_of(job).mailbox.ending is None):
         return False
     patience = steps.client_patience(job)
     if is_stale := cx.overdue((recovery.exit_at or 0) + 2 * patience):
@@ -240,13 +255,13 @@ def restarting(cx: Context, job: Job, recovery: Recovery) -> None:
 
 def _widen(cx: Context, job: Job, recovery: Recovery, why: str) -> None:
     cx.log(EntryKind.DECISION, f"the scheduler may now restart the whole job: {why}", job)
-    steps.write_file(cx, job)
+    restart_file.write(cx, job)
     steps.set_suspended(cx, job, True)
     steps.enter(cx, job, recovery, Phase.RESCHEDULING)
 
 
 def _exit_is_on_its_way(job: Job) -> bool:
-    may_be_lost = job.record.mailbox.ending is not None and job.stream is None
+    may_be_lost = state_of(job).mailbox.ending is not None and stream_of(job) is None
     return may_be_lost or _exit_is_queued(job)
 
 
@@ -254,21 +269,21 @@ def _exit_is_over(cx: Context, job: Job, recovery: Recovery) -> bool:
     """An exit must name a pod, and if that one has gone, TaskD may yet end its successor."""
     if _exit_is_on_its_way(job):
         return False
-    return not recovery.exit_may_recur or cx.reached(job.record.mailbox.last_at + _ORDER_WINDOW)
+    return not recovery.exit_may_recur or cx.reached(state_of(job).mailbox.last_at + _ORDER_WINDOW)
 
 
 def finish_if_training_again(cx: Context, job: Job) -> None:
     """For a fault report that shows that the job has trained since. It waits to be stopped."""
-    recovery = job.record.flow
+    recovery = state_of(job).flow
     if not isinstance(recovery, Recovery):
         return
-    sent, box = recovery.strategy, job.record.mailbox
-    if job.has_taskd and recovery.phase is Phase.REPAIRING and sent and box.question_written:
+    sent, box = recovery.strategy, state_of(job).mailbox
+    if is_taskd(job) and recovery.phase is Phase.REPAIRING and sent and box.question_written:
         # MindIO reports a fault only while it trains. In a repair it reports a failure instead.
         if recovery.assumed is None and lost_reports.may_have_succeeded(cx, recovery):
             cx.log(EntryKind.DECISION, f"{sent} has worked; the report on it was lost", job)
             _take_result(cx, job, recovery, sent, Answer())
-            if job.record.flow is None:
+            if state_of(job).flow is None:
                 incident_log.conclude(
                     cx, job, Outcome.RECOVERED, "the job ran again", recovery.up_at
                 )
@@ -276,7 +291,7 @@ def finish_if_training_again(cx: Context, job: Job) -> None:
     if recovery.exit_at is None or _exit_is_on_its_way(job):
         return
     # Under TaskD the report may be of a pod that has just been lost.
-    if (job.is_running or job.has_taskd) and cx.now >= recovery.exit_at + cx.waits.running_distrust:
+    if (job.is_running or is_taskd(job)) and cx.now >= recovery.exit_at + cx.waits.running_distrust:
         steps.finish(cx, job)
 
 
@@ -287,7 +302,7 @@ def rescheduling(cx: Context, job: Job, recovery: Recovery) -> None:
     # Right after the exit, the pods that it ends still look as if they ran.
     trusted = _runs_on_new_pods(job) or cx.reached(recovery.entered + waits.running_distrust)
     # TaskD ends each pod that an exit names, so while one runs on, the exit has not been obeyed.
-    trusted &= not job.has_taskd or _has_restarted(job)
+    trusted &= not is_taskd(job) or _has_restarted(job)
     if job.is_running and trusted and _exit_is_over(cx, job, recovery):
         _finish_after_exit(cx, job, recovery, restart=False)
     elif cx.overdue(recovery.entered + waits.reschedule_wait):

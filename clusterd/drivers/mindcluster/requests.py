@@ -21,12 +21,16 @@ from clusterd.drivers.mindcluster import (
 from clusterd.drivers.mindcluster.messages import MaintenanceKind, RecoverySwitch
 from clusterd.drivers.mindcluster.signals import Result
 from clusterd.drivers.mindcluster.state import (
+    NAME,
     Answer,
     Client,
+    ClientState,
     Flow,
     MaintenanceFlow,
     Phase,
     Recovery,
+    state_of,
+    stream_of,
 )
 
 MAX_REGISTERED = 10_000
@@ -40,7 +44,7 @@ _AWAITED_IN: dict[type, tuple[Phase, ...]] = {
 
 
 def _init(cx: Context, job: Job | None) -> Reply:
-    if job and job.record.initialised:
+    if job and NAME in job.record.drivers:
         return Reply()
     if not cx.world.synced:
         return Reply(Status.LOADING, "the server is still loading its jobs")
@@ -48,18 +52,22 @@ def _init(cx: Context, job: Job | None) -> Reply:
         return Reply(Status.UNKNOWN_JOB, "no such job")
     if not job.policy.process_recovery and job.policy.sub_health is not SubHealth.HOT_SWITCH:
         return Reply(Status.DISABLED, "the job has not turned process-level recovery on")
-    job.record.initialised = True
+    job.record.drivers[NAME] = ClientState()
     return Reply()
 
 
+def _is_registered(job: Job) -> bool:
+    return NAME in job.record.drivers and state_of(job).client is not None
+
+
 def _register(cx: Context, job: Job | None, request: messages.Register) -> Reply:
-    if job is None or not job.record.initialised:
+    if job is None or NAME not in job.record.drivers:
         return Reply(Status.NOT_INITIALISED, "call Init first")
-    if job.record.client is None:
-        if len(cx.world.registered) >= MAX_REGISTERED:
+    if state_of(job).client is None:
+        jobs = cx.world.jobs.values()
+        if len(jobs) > MAX_REGISTERED and sum(map(_is_registered, jobs)) >= MAX_REGISTERED:
             return Reply(Status.TOO_MANY, f"{MAX_REGISTERED} jobs are registered already")
-        job.record.client = Client(request.role, cx.now, request.reads_restart_file)
-        cx.world.registered.add(job.id)
+        state_of(job).client = Client(request.role, cx.now, request.reads_restart_file)
         cx.write(RecoverySwitch(job.ref, paused=False))
         cx.log(
             EntryKind.JOB,
@@ -71,7 +79,7 @@ def _register(cx: Context, job: Job | None, request: messages.Register) -> Reply
 
 def _out_of_range(job: Job, ranks: list[int]) -> Reply | None:
     if wrong := [rank for rank in ranks if not fault_set.is_valid(job, rank)]:
-        world = job.spec.size * job.roster.ranks_per_pod
+        world = job.ranks.of_pod(job.spec.size).start
         return Reply(
             Status.INVALID, f"{listing('rank', wrong)}: the job has ranks 0 to {world - 1}"
         )
@@ -105,7 +113,7 @@ def _take_work_report(cx: Context, flow: Flow | None, report: events.JobRequest)
 
 
 def _take_answer(cx: Context, job: Job, report: events.JobRequest) -> Reply:
-    flow = job.record.flow
+    flow = state_of(job).flow
     if _take_work_report(cx, flow, report):
         return Reply()
     if isinstance(report, messages.StopReport | messages.StrategyReport):
@@ -114,7 +122,7 @@ def _take_answer(cx: Context, job: Job, report: events.JobRequest) -> Reply:
         return OUT_OF_TURN
     # A scale-in gets two reports, and the job may not have moved between them.
     waiting = flow.answer or Answer(Result.ISOLATING)
-    if waiting.result is not Result.ISOLATING or not job.record.mailbox.question_written:
+    if waiting.result is not Result.ISOLATING or not state_of(job).mailbox.question_written:
         return OUT_OF_TURN
     match report:
         case messages.StopReport():
@@ -148,14 +156,12 @@ def _is_between_leaders(cx: Context, job: Job) -> bool:
 
 
 def answer(cx: Context, request: events.JobRequest) -> Reply:
-    job = cx.world.jobs.get(request.job)
-    if job:
-        cx.enqueue(job)
+    job = cx.enqueue_job(request.job)
     if isinstance(request, messages.Init):
         return _init(cx, job)
     if isinstance(request, messages.Register):
         return _register(cx, job, request)
-    if job is None or job.record.client is None:
+    if job is None or not _is_registered(job):
         state = "is not registered" if job else "not exist"
         return Reply(Status.NOT_REGISTERED, f"job:{request.job} {state}")
     if isinstance(request, messages.SwitchNics | messages.StressTest):
@@ -172,15 +178,15 @@ def answer(cx: Context, request: events.JobRequest) -> Reply:
     return Reply()
 
 
-def client_of(job_id: str) -> str:
-    return f"client/{job_id}"
-
-
-def subscribed(cx: Context, job: Job, event: messages.Subscribed) -> None:
-    record, flow = job.record, job.record.flow
-    job.stream = event.stream
+def subscribed(cx: Context, event: messages.Subscribed) -> None:
+    if (job := cx.enqueue_job(event.job)) is None:
+        return
+    job.connections[NAME] = event.stream
     if leader := job.roster.at(0):
-        presence.withdraw_loss(cx, leader.node, client_of(job.id))
+        presence.withdraw_loss(cx, leader.node, presence.client_of(job.id))
+    if not _is_registered(job):
+        return
+    state, flow = state_of(job), state_of(job).flow
     if flow:
         flow.resumed = cx.now
     if event.drops_repeats:
@@ -188,17 +194,20 @@ def subscribed(cx: Context, job: Job, event: messages.Subscribed) -> None:
             mailbox.ask_again(job)
         if isinstance(flow, Recovery):
             elastic.isolate_again(job, flow)
-        if record.mailbox.release not in record.mailbox.queue:
-            mailbox.set_release(job, record.mailbox.release)
+        if state.mailbox.release not in state.mailbox.queue:
+            mailbox.set_release(job, state.mailbox.release)
     elif isinstance(flow, Recovery) and flow.phase in (Phase.RESTARTING, Phase.RESCHEDULING):
         # Such a client subscribes again when it has been made anew, which is what an exit is for.
-        record.mailbox.queue = [s for s in record.mailbox.queue if s.strategy is not Strategy.EXIT]
+        state.mailbox.queue = [s for s in state.mailbox.queue if s.strategy is not Strategy.EXIT]
 
 
-def unsubscribed(cx: Context, job: Job, stream: int) -> None:
-    if job.stream != stream:
+def unsubscribed(cx: Context, event: messages.Unsubscribed) -> None:
+    job = cx.enqueue_job(event.job)
+    if job is None or stream_of(job) != event.stream:
         return
-    job.stream = None
+    del job.connections[NAME]
     if (leader := job.roster.at(0)) and leader.is_live and not leader.terminating:
         text = f"the client in {leader.name} has gone"
-        presence.note_loss(cx, leader.node, client_of(job.id), text, cx.waits.client_return_wait)
+        presence.note_loss(
+            cx, leader.node, presence.client_of(job.id), text, cx.waits.client_return_wait
+        )

@@ -56,6 +56,7 @@ class StressVerdict(StrEnum):
 
 
 class StressResult(Value, frozen=True):
+    free_texts = ("operation", "detail")
     rank: int
     operation: str
     verdict: StressVerdict

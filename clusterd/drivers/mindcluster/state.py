@@ -7,8 +7,10 @@ from msgspec import field
 from clusterd.core.model.effects import PodRef
 from clusterd.core.model.faults import FaultType
 from clusterd.core.model.policy import Strategy
+from clusterd.core.model.records import DriverState
+from clusterd.core.model.state import Job
 from clusterd.core.model.values import Instant, State, Value
-from clusterd.drivers.mindcluster.messages import MaintenanceKind
+from clusterd.drivers.mindcluster.messages import MaintenanceKind, MaintenanceReport
 from clusterd.drivers.mindcluster.signals import Result, Signal, StressResult
 
 
@@ -172,3 +174,60 @@ class Client(Value, frozen=True):
     role: str
     registered: Instant
     reads_restart_file: bool
+
+
+class LeaderState(State):
+    """What holds only for as long as the leader's pod, and so the client in it, lives."""
+
+    whole_at: Instant | None = None  # since when the job has had all its pods, with no flow
+    was_whole: bool = False  # and for long enough that the store knows those pods
+    unheard_at: Instant = 0  # the end of a time in which the client could not report
+    restarted_in_place: dict[int, str] = {}  # the uids of pods where it restarted ranks, by rank
+
+
+class ClientState(DriverState):
+    """A job has one once its client has called `Init`."""
+
+    client: Client | None = None  # once it has registered
+    leader: tuple[str, int] | None = None  # the uid and restarts of the pod that holds the client
+    leader_state: LeaderState = field(default_factory=LeaderState)
+    flow: Recovery | HotSwitch | MaintenanceFlow | None = None
+    faults: FaultSet = field(default_factory=FaultSet)
+    seen_hardware: set[tuple[str, int, FaultType]] = set()  # (pod uid, rank, type)
+    mailbox: Mailbox = field(default_factory=Mailbox)
+    signal_ids: int = 0
+    released_nodes: tuple[str, ...] = ()  # whose shared memory the others have let go of
+    released_at: Instant = 0
+    hot_switch_off: bool = False
+    discarded: set[str] = set()  # the backup pods of hot switches that were called off, by uid
+    maintenance: dict[str, MaintenanceReport] = {}
+
+
+NAME = "mindcluster"
+
+
+def state_of(job: Job) -> ClientState:
+    state: ClientState = job.record.drivers[NAME]
+    return state
+
+
+def stream_of(job: Job) -> int | None:
+    """Returns the id of the client's signal stream, if one is open."""
+    return job.connections.get(NAME)
+
+
+def is_taskd(job: Job) -> bool:
+    """TaskD needs more care than our own client. docs/reference/mindcluster.md says how."""
+    client = state_of(job).client
+    return client is not None and client.role == "taskd"
+
+
+def told_pods(job: Job) -> set[int]:
+    """Returns the pod ranks of the ranks that a signal has named."""
+    return set(map(job.ranks.pod_of, state_of(job).faults.told))
+
+
+def is_original(job: Job, pod_rank: int) -> bool:
+    """Returns whether the faulty pod of that rank is still there: neither missing nor replaced."""
+    present, faulty = job.roster.at(pod_rank), state_of(job).faults.pods.get(pod_rank)
+    return present is not None and faulty is not None and present.uid == faulty.uid

@@ -4,13 +4,22 @@ from collections.abc import Iterable, Set
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
-from clusterd.core.model.effects import RestartFile
+from clusterd.core.jobs import restart_file
 from clusterd.core.model.incidents import Action, EntryKind
 from clusterd.core.model.state import Job
 from clusterd.drivers.mindcluster import mailbox, super_pod
 from clusterd.drivers.mindcluster.messages import RecoverySwitch
 from clusterd.drivers.mindcluster.signals import Signal, SignalKind
-from clusterd.drivers.mindcluster.state import NEXT, Answer, FaultSet, Flow, Phase
+from clusterd.drivers.mindcluster.state import (
+    NEXT,
+    Answer,
+    FaultSet,
+    Flow,
+    Phase,
+    is_original,
+    state_of,
+    told_pods,
+)
 
 # How long a client waits for the next signal by default.
 CLIENT_PATIENCE = 30
@@ -41,22 +50,6 @@ def report_overdue(cx: Context, flow: Flow) -> bool:
     return cx.overdue(flow.entered + cx.waits.report_timeout)
 
 
-def write_file(
-    cx: Context,
-    job: Job,
-    ranks: Iterable[int] = (),
-    *,
-    restart: bool = False,
-    **flags: bool,
-) -> None:
-    """With no arguments, clears the file."""
-    last = job.record.restart_file or RestartFile(job.ref)
-    wanted = RestartFile(job.ref, tuple(sorted(ranks)), restarts=last.restarts + restart, **flags)
-    if wanted != last:
-        job.record.restart_file = wanted
-        cx.write(wanted)
-
-
 def set_suspended(cx: Context, job: Job, paused: bool) -> None:
     if job.record.process_recovery_suspended != paused:
         job.record.process_recovery_suspended = paused
@@ -66,32 +59,32 @@ def set_suspended(cx: Context, job: Job, paused: bool) -> None:
 def give_up_on(cx: Context, job: Job, pod_ranks: Iterable[int]) -> None:
     """Lets the scheduler see these pods' faults."""
     for rank in pod_ranks:
-        if job.is_original(rank):
-            job.record.leaving[job.record.faults.pods[rank].uid] = cx.now
+        if is_original(job, rank):
+            job.record.leaving[state_of(job).faults.pods[rank].uid] = cx.now
     cx.enqueue_faulty_nodes(job)
 
 
 def go_idle(cx: Context, job: Job, *, restart: bool = False) -> None:
     """Ends the flow. Whatever is in the fault set is still to be recovered."""
-    if job.record.flow:
+    if state_of(job).flow:
         cx.log(EntryKind.PHASE, Phase.IDLE, job)
     mailbox.empty(job)
-    write_file(cx, job, restart=restart)
+    restart_file.write(cx, job, restart=restart)
     set_suspended(cx, job, False)
     super_pod.readmit(cx, job)
-    job.record.flow = None
+    state_of(job).flow = None
     cx.enqueue(job)
 
 
 def finish(cx: Context, job: Job, *, restart: bool = False, kept: Set[int] = frozenset()) -> None:
     """Ends the flow, and with it the faults that it was for. The client still counts on `kept`."""
-    record = job.record
+    state = state_of(job)
     # A hardware fault that no signal has named was not dealt with, and counts as new.
-    told, faulty = record.faults.told, {pod.uid for pod in record.faults.pods.values()}
-    record.seen_hardware = {s for s in record.seen_hardware if s[0] in faulty and s[1] in told}
-    for rank in job.told_pods() - kept:
+    told, faulty = state.faults.told, {pod.uid for pod in state.faults.pods.values()}
+    state.seen_hardware = {s for s in state.seen_hardware if s[0] in faulty and s[1] in told}
+    for rank in told_pods(job) - kept:
         job.roster.forget_predecessor(rank)
-    record.faults = FaultSet()
+    state.faults = FaultSet()
     go_idle(cx, job, restart=restart)
 
 
@@ -99,7 +92,7 @@ def abort(cx: Context, job: Job, flow: Flow, why: str) -> None:
     """Ends the job's leader, which makes the scheduler restart the whole job."""
     reason = f"{why}, so the job's leader is told to exit and the whole job to start again."
     incident_log.decide(cx, job, Action.RESCHEDULE_JOB, "abort", reason[0].upper() + reason[1:])
-    give_up_on(cx, job, job.record.faults.pods)
+    give_up_on(cx, job, state_of(job).faults.pods)
     finish(cx, job)
     mailbox.tell(job, Signal(SignalKind.KILL, flow.id))
     job.record.kill_ordered_at = cx.now

@@ -2,6 +2,7 @@
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
+from clusterd.core.jobs import restart_file
 from clusterd.core.model.faults import FaultType
 from clusterd.core.model.incidents import Action
 from clusterd.core.model.policy import Strategy
@@ -18,12 +19,17 @@ from clusterd.drivers.mindcluster import (
 )
 from clusterd.drivers.mindcluster.messages import ConfirmFaults
 from clusterd.drivers.mindcluster.signals import Result, Signal, SignalKind
-from clusterd.drivers.mindcluster.state import Phase, Recovery
+from clusterd.drivers.mindcluster.state import (
+    Phase,
+    Recovery,
+    is_taskd,
+    state_of,
+)
 
 
 def begin(cx: Context, job: Job, *, stop_first: bool = False) -> None:
     recovery = Recovery(mailbox.new_id(cx, job), configured=job.policy.strategies)
-    job.record.flow, job.record.kill_ordered_at = recovery, None
+    state_of(job).flow, job.record.kill_ordered_at = recovery, None
     if stop_first:
         stop(cx, job, recovery)
     elif job.policy.platform_driven:
@@ -36,7 +42,7 @@ def begin(cx: Context, job: Job, *, stop_first: bool = False) -> None:
 
 def stop(cx: Context, job: Job, recovery: Recovery) -> None:
     steps.enter(cx, job, recovery, Phase.STOPPING)
-    steps.write_file(cx, job, flushing=True)
+    restart_file.write(cx, job, flushing=True)
     ranks = decisions.tell_of(job, fault_set.recorded(job))
     mailbox.ask(job, Signal(SignalKind.STOP, recovery.id, ranks))
 
@@ -46,9 +52,11 @@ def _save(cx: Context, job: Job, recovery: Recovery) -> None:
     incident_log.decide(cx, job, Action.DUMP, "dump-only", reason)
     recovery.strategy = Strategy.DUMP
     steps.enter(cx, job, recovery, Phase.REPAIRING)
-    steps.write_file(cx, job, (rank for rank, _ in decisions.tell_of(job, fault_set.widened(job))))
+    restart_file.write(
+        cx, job, (rank for rank, _ in decisions.tell_of(job, fault_set.widened(job)))
+    )
     # TaskD ends the pods that are named at once, and one of their ranks may be the one to save.
-    pods = () if job.has_taskd else fault_set.at_fault(job)
+    pods = () if is_taskd(job) else fault_set.at_fault(job)
     mailbox.ask(job, Signal(SignalKind.SAVE, recovery.id, pods=pods))
 
 
@@ -110,7 +118,7 @@ def confirming(cx: Context, job: Job, recovery: Recovery) -> None:
 def _is_retry_round(job: Job, recovery: Recovery) -> bool:
     return (
         fault_set.all_retryable(job)
-        and len(set(job.record.faults.ranks.values())) == 1
+        and len(set(state_of(job).faults.ranks.values())) == 1
         and Strategy.RETRY in recovery.configured
         and not recovery.retried
         and (not job.policy.platform_driven or job.spec.steering.strategy is Strategy.RETRY)
@@ -127,7 +135,7 @@ def _has_settled(cx: Context, job: Job, recovery: Recovery) -> bool:
 
 
 def assessing(cx: Context, job: Job, recovery: Recovery) -> None:
-    faults = job.record.faults
+    faults = state_of(job).faults
     recovery.retry_round = _is_retry_round(job, recovery)
     if recovery.retry_round:
         network = FaultType.NETWORK in faults.ranks.values()
@@ -142,7 +150,7 @@ def assessing(cx: Context, job: Job, recovery: Recovery) -> None:
         leaving = tuple(sorted(faults.pods.keys() - made.staying))
         recovery.dismissed |= frozenset(leaving)
         steps.give_up_on(cx, job, leaving)
-        steps.write_file(cx, job, (rank for rank, _ in ranks), in_place=bool(made.staying))
+        restart_file.write(cx, job, (rank for rank, _ in ranks), in_place=bool(made.staying))
         signal = Signal(SignalKind.GLOBAL, recovery.id, ranks, leaving, ends_pods=True)
     decisions.tell_of(job, signal.ranks)
     recovery.replace_by = cx.now + job.policy.replacement_timeout

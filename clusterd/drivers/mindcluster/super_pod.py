@@ -5,6 +5,9 @@ from collections import defaultdict
 from clusterd.core.context import Context
 from clusterd.core.model.state import Job
 from clusterd.drivers.mindcluster.messages import ReleaseMemory, SuperPodRelease
+from clusterd.drivers.mindcluster.state import (
+    state_of,
+)
 
 
 def _releases(cx: Context, job: Job, faulty: dict[str, int]) -> tuple[SuperPodRelease, ...]:
@@ -12,7 +15,7 @@ def _releases(cx: Context, job: Job, faulty: dict[str, int]) -> tuple[SuperPodRe
     for pod in job.roster.pods.values():
         if pod.devices and pod.super_pod is None:
             return ()
-        replacement = pod.rank in job.record.faults.pods
+        replacement = pod.rank in state_of(job).faults.pods
         if pod.super_pod is not None and pod.node not in faulty and not replacement:
             healthy[pod.super_pod].add(pod.node)
     ids: dict[int, list[str]] = defaultdict(list)
@@ -29,27 +32,27 @@ def _releases(cx: Context, job: Job, faulty: dict[str, int]) -> tuple[SuperPodRe
 
 def is_released(cx: Context, job: Job) -> bool:
     """Orders the release if one is due. Nobody acknowledges it, so it is given a fixed time."""
-    record = job.record
-    faulty = {p.node: p.super_pod for p in record.faults.pods.values() if p.super_pod is not None}
+    state = state_of(job)
+    faulty = {p.node: p.super_pod for p in state.faults.pods.values() if p.super_pod is not None}
     nodes = tuple(sorted(faulty))
-    due = faulty and job.spec.shares_memory and nodes != record.released_nodes
+    due = faulty and job.spec.shares_memory and nodes != state.released_nodes
     if due and (releases := _releases(cx, job, faulty)):
         # A fault that comes meanwhile does not prolong the wait: the client's patience is limited.
-        record.released_at = record.released_at if record.released_nodes else cx.now
-        record.released_nodes = nodes
+        state.released_at = state.released_at if state.released_nodes else cx.now
+        state.released_nodes = nodes
         cx.write(ReleaseMemory(job.ref, releases, nodes, cx.now))
-    return not record.released_nodes or cx.reached(
-        record.released_at + cx.waits.memory_release_wait
-    )
+    return not state.released_nodes or cx.reached(state.released_at + cx.waits.memory_release_wait)
 
 
 def readmit(cx: Context, job: Job) -> None:
-    if job.record.released_nodes:
-        job.record.released_nodes = ()
+    if state_of(job).released_nodes:
+        state_of(job).released_nodes = ()
         cx.write(ReleaseMemory(job.ref), delay=cx.waits.memory_release_wait)
 
 
 def readmit_if_pod_returned(cx: Context, job: Job) -> None:
-    pods = (job.roster.at(rank) for rank in job.record.faults.pods)
-    if any(pod and pod.returned_in_place and pod.node in job.record.released_nodes for pod in pods):
+    pods = (job.roster.at(rank) for rank in state_of(job).faults.pods)
+    if any(
+        pod and pod.returned_in_place and pod.node in state_of(job).released_nodes for pod in pods
+    ):
         readmit(cx, job)

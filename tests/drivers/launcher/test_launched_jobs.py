@@ -10,6 +10,7 @@ from clusterd.core.model import events
 from clusterd.core.model.config import NO_PLATFORM
 from clusterd.core.model.faults import Level
 from clusterd.drivers.launcher import indexing, protocol, reconcile
+from clusterd.drivers.launcher.index import connections
 from clusterd.drivers.launcher.protocol import Rank, RankState
 from clusterd.drivers.launcher.state import GroupPhase
 from clusterd.rpc.launcher_dialect import orders_message
@@ -135,7 +136,11 @@ def test_the_same_exception_twice_is_a_bug_and_harms_no_node():
     job.crash(0)
     job.crash(1)
     story.wait(600)
-    assert (job.deleted(), job.view.status, story.view("node-1").quarantine) == ([], "failed", None)
+    assert (job.deleted(), job.view.status, story.view("node-1").lifecycle.phase) == (
+        [],
+        "failed",
+        "in-service",
+    )
 
 
 def test_a_retry_that_fails_in_another_way_gives_way_to_a_new_process(plain):
@@ -320,7 +325,7 @@ def test_launchers_that_return_together_share_one_look_at_their_job(plain, monke
     monkeypatch.setattr(reconcile, "refresh", lambda *given: looks.append(given) or take(*given))
     plain.post(*map(group.joining, range(40)))
     assert len(looks) == 1
-    assert len(plain.core.world.jobs["train"].launchers) == 40
+    assert len(connections(plain.core.world.jobs["train"]).launchers) == 40
     assert (group.orders.kind, group.orders.generation) == ("run", 1)
 
 
@@ -373,9 +378,9 @@ def test_a_tally_that_is_kept_up_equals_one_that_is_taken_afresh(monkeypatch):
         return replace_fields(index, current=current, returned=set(), **node_records)
 
     def take_both(cx, job, group):
-        kept, job.index = indexing.refresh(cx, job, group), None
+        kept, connections(job).index = indexing.refresh(cx, job, group), None
         assert groups(kept) == groups(indexing.refresh(cx, job, group))
-        job.index = kept
+        connections(job).index = kept
         return kept
 
     monkeypatch.setattr(reconcile, "refresh", take_both)

@@ -1,4 +1,4 @@
-from clusterd.drivers.mindcluster.driver import HANDLERS
+from clusterd.drivers.mindcluster.reconcile import HANDLERS
 from clusterd.drivers.mindcluster.state import NEXT, Phase
 
 

@@ -5,6 +5,7 @@ from itertools import count
 from msgspec import inspect
 from msgspec.structs import replace
 
+from clusterd import drivers
 from clusterd.core.model.effects import Write
 from clusterd.core.model.incidents import Entry, FaultSpan, Incident
 from clusterd.core.model.nodes import NodeRecord, NodeView
@@ -12,7 +13,6 @@ from clusterd.core.model.pods import Pod
 from clusterd.core.model.records import (
     Changes,
     ClusterRecord,
-    JobRecord,
     PendingWrite,
     Problem,
     StoredJob,
@@ -34,6 +34,8 @@ class Maker:
         match kind:
             case inspect.StructType():
                 return kind.cls(**{f.name: make(f.type, f.default) for f in kind.fields})
+            case inspect.TypedDictType():
+                return {f.name: make(f.type) for f in kind.fields}
             case inspect.UnionType():
                 return make(next(k for k in kind.types if k != inspect.NoneType()), default)
             case inspect.EnumType():
@@ -71,7 +73,8 @@ def span_key(span):
 def changes():
     make, jobs = Maker(), {}
     for flow in leaves(Flow):
-        record = replace(make(JobRecord), flow=make(flow))
+        record = make(drivers.record_type())
+        record.drivers["mindcluster"].flow = make(flow)
         jobs[record.spec.id] = StoredJob(replace(make(JobView), spec=record.spec), record)
     deleted, node, pod, span, problem = map(make, (JobView, NodeView, Pod, FaultSpan, Problem))
     # Two, since the newest of each never moves to an archive.

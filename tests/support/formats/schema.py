@@ -6,15 +6,17 @@ from operator import or_
 
 import msgspec
 
+from clusterd import drivers
 from clusterd.core.model.effects import Write
 from clusterd.core.model.events import OperatorRequest, Reply
 from clusterd.core.model.incidents import Entry, FaultSpan, Incident
 from clusterd.core.model.nodes import NodeRecord, NodeView
 from clusterd.core.model.pods import Pod
-from clusterd.core.model.records import ClusterRecord, JobRecord
+from clusterd.core.model.records import ClusterRecord
 from clusterd.core.model.views import JobView
 from clusterd.noded.tracker import Books
 from clusterd.store.history import Record
+from tests.support.formats.moves import moved
 
 
 def leaves(base):
@@ -25,7 +27,7 @@ def leaves(base):
 STORED = {
     "cluster.record": ClusterRecord,
     "jobs.view": JobView,
-    "jobs.record": JobRecord,
+    "jobs.record": drivers.record_type(),
     "node_memories.memory": NodeRecord,
     "incidents.incident": Incident,
     "journal": Entry,
@@ -85,4 +87,4 @@ def lost(old, new):
         {fact for path, node in types["stored"].items() for fact in _facts(types, node, path)}
         for types in (old, new)
     )
-    return sorted(before - after)
+    return sorted({now for fact in before - after if (now := moved(fact))} - after)

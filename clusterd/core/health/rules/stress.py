@@ -3,22 +3,16 @@
 from msgspec.structs import replace
 
 from clusterd.core.context import Context
+from clusterd.core.driver import driver_status
 from clusterd.core.model.faults import Finding, Suppression
 from clusterd.core.model.state import Node
-from clusterd.drivers.mindcluster.state import MaintenanceFlow, Phase
 
 ORDER = 50
 
 
 def _is_under_test(cx: Context, node: Node) -> bool:
     jobs = (cx.world.jobs.get(pod.job) for pod in node.pods.values())
-    flows = (job.record.flow for job in jobs if job)
-    return any(
-        isinstance(flow, MaintenanceFlow)
-        and flow.phase is Phase.WORKING
-        and node.name in flow.nodes
-        for flow in flows
-    )
+    return any(node.name in driver_status(cx, job).nodes_under_test for job in jobs if job)
 
 
 def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:

@@ -5,7 +5,8 @@ from itertools import islice
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
-from clusterd.core.jobs import ending
+from clusterd.core.driver import driver_status
+from clusterd.core.jobs import ending, restart_file
 from clusterd.core.jobs.rescheduling import decision, refused
 from clusterd.core.jobs.rescheduling.causes import Cause, Kind, faulty_pods
 from clusterd.core.jobs.rescheduling.decision import Refusal, Scope
@@ -18,8 +19,6 @@ from clusterd.core.model.records import RescheduleAttempt
 from clusterd.core.model.state import Job, ref
 from clusterd.core.prose import duration, listing
 from clusterd.core.safety import limits
-from clusterd.drivers.mindcluster import steps
-from clusterd.drivers.mindcluster.state import Phase
 
 
 def _summary(causes: Collection[Cause]) -> str:
@@ -58,13 +57,12 @@ def _refuse(cx: Context, job: Job, rule: str, reason: str) -> None:
 
 def _may_be_saved(cx: Context, job: Job) -> bool:
     """Without its failed pods a job can still scale in or save, if its client gets the time."""
-    record, leader = job.record, job.roster.at(0)
-    if record.flow:
-        gave_up = record.flow.phase in (Phase.RESTARTING, Phase.RESCHEDULING)
-        return not (gave_up and not cx.config.platform.ends_jobs)
-    if record.client is None or leader is None or not leader.is_live:
+    record, leader, status = job.record, job.roster.at(0), driver_status(cx, job)
+    if status.in_flow:
+        return not status.gave_up or cx.config.platform.ends_jobs
+    if status.client is None or leader is None or not leader.is_live:
         return False
-    if job.stream is None:
+    if not status.client.connected:
         return not cx.reached(cx.world.awake_since + cx.waits.client_return_wait)
     record.failing_since = record.failing_since or cx.now
     return not cx.reached(record.failing_since + cx.waits.pre_exit_wait)
@@ -84,7 +82,9 @@ def _decline(cx: Context, job: Job, causes: Collection[Cause], refusal: Refusal)
 def _has_gathered(cx: Context, job: Job, causes: Collection[Cause]) -> bool:
     """Pods fail together, and a hardware report often follows, so a failure waits a moment."""
     record = job.record
-    if record.flow or any(cause.kind is not Kind.OWN_FAILURE for cause in causes):
+    if driver_status(cx, job).in_flow or any(
+        cause.kind is not Kind.OWN_FAILURE for cause in causes
+    ):
         return True
     record.failing_since = record.failing_since or cx.now
     all_ended = len(causes) + job.roster.succeeded >= max(job.roster.members, job.spec.size)
@@ -98,7 +98,7 @@ def _what_goes(scope: Scope, causes: Collection[Cause]) -> str:
 def _explain(cx: Context, job: Job, scope: Scope, reason: str) -> None:
     action = Action.RESCHEDULE_JOB if scope.whole_job else Action.RESCHEDULE_POD
     passed_over = [PassedOver(Action.RESCHEDULE_POD, scope.why)] if scope.whole_job else []
-    if job.record.client is None and job.record.group is None:
+    if not driver_status(cx, job).attached:
         why = "no client has registered" if job.policy.process_recovery else "it is not turned on"
         passed_over.insert(0, PassedOver("process-level recovery", why))
     incident_log.decide(cx, job, action, scope.rule, reason, passed_over)
@@ -123,7 +123,7 @@ def _begin(cx: Context, job: Job, causes: Collection[Cause], scope: Scope) -> No
     attempt.saving = saving and not policy.process_recovery
     _explain(cx, job, scope, reason)
     if attempt.saving:
-        steps.write_file(cx, job, save_and_exit=True)
+        restart_file.write(cx, job, save_and_exit=True)
     to_delete = job.roster.pods.values() if scope.whole_job else (cause.pod for cause in causes)
     _delete(cx, job, attempt, to_delete, causes)
     cx.enqueue(job)
@@ -180,7 +180,7 @@ def _widen_to_job(cx: Context, job: Job, attempt: RescheduleAttempt, scope: Scop
 
 
 def _widen(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
-    scope, waits = decision.scope(job, attempt.leader_hit), cx.waits
+    scope, waits = decision.scope(cx, job, attempt.leader_hit), cx.waits
     if scope.whole_job and (job.record.process_recovery_suspended or attempt.leader_hit):
         _widen_to_job(cx, job, attempt, scope)
     elif not scope.widens or attempt.emptied is None:
@@ -217,18 +217,17 @@ def _close(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
     job.record.attempt = job.record.failing_since = None
     policy = job.policy
     if policy.pod_rescheduling and not policy.process_recovery and not attempt.whole_job:
-        steps.write_file(cx, job, restart=True, after_rescheduling=True)
+        restart_file.write(cx, job, restart=True, after_rescheduling=True)
     elif attempt.saving:
-        steps.write_file(cx, job)
+        restart_file.write(cx, job)
     cx.enqueue(job)
 
 
 def _give_up_if_late(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
     limit = cx.waits.grace_over_time + cx.waits.replacement_wait
-    scaled_in = job.record.flow is not None and job.record.flow.phase is Phase.SCALED_IN
     # After a pause or an outage, pods may have been deleted only just now.
     deadline = max(attempt.began + limit, attempt.last_deletion + cx.waits.replacement_wait)
-    if scaled_in or not cx.overdue(deadline):
+    if driver_status(cx, job).scaled_in or not cx.overdue(deadline):
         return
     placed = {p.name for p in job.roster.pods.values() if p.node and p.uid not in attempt.to_delete}
     if len(placed) >= job.spec.size:  # an old pod lingers, but is in nobody's way
@@ -248,7 +247,7 @@ def _call_off(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
     job.record.reschedulings -= 1
     job.record.attempt = job.record.failing_since = None
     if attempt.saving:
-        steps.write_file(cx, job)
+        restart_file.write(cx, job)
     cx.enqueue(job)
 
 
@@ -263,7 +262,7 @@ def _carry_on(cx: Context, job: Job, attempt: RescheduleAttempt, causes: dict[st
         uid: used for uid, used in attempt.to_delete.items() if uid in job.roster.pods
     }
     refused.forget_those_that_went(cx, job, attempt)
-    if refused.none_went(attempt) and not causes and job.record.flow is None:
+    if refused.none_went(attempt) and not causes and not driver_status(cx, job).in_flow:
         _call_off(cx, job, attempt)
         return
     fresh = [c for uid, c in causes.items() if uid not in attempt.to_delete and not c.withheld]
@@ -277,7 +276,7 @@ def _carry_on(cx: Context, job: Job, attempt: RescheduleAttempt, causes: dict[st
         relapse = any(_is_replacement(attempt, cause.pod) for cause in fresh)
         survivor_failed = fresh and not relapse
         if relapse or (job.roster.placed >= job.spec.size and not survivor_failed):
-            if relapse and job.record.flow is None:
+            if relapse and not driver_status(cx, job).in_flow:
                 incident_log.conclude(cx, job, Outcome.RELAPSED, "the replacement failed too")
             _close(cx, job, attempt)
             return

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from clusterd.core.context import Context
+from clusterd.core.driver import driver_status
 from clusterd.core.model.effects import Grounds
 from clusterd.core.model.faults import AGENT, OPERATOR, SERVER, Finding, Level, Part, Suppression
 from clusterd.core.model.pods import Pod, PodPhase
@@ -11,7 +12,6 @@ from clusterd.core.model.policy import SubHealth
 from clusterd.core.model.state import Job, PodFaults
 from clusterd.core.safety import limits
 from clusterd.core.tenancy import describe_for
-from clusterd.drivers.mindcluster.state import HotSwitch
 
 
 class Kind(Enum):
@@ -49,7 +49,7 @@ def _withheld(cx: Context, pod: Pod, finding: Finding) -> str:
         return ""
     if finding.source == AGENT and node.report_is_stored:
         return "its node's agent has yet to confirm the fault"
-    if node.gone or node.record.quarantine or not limits.acts_on(cx, node):
+    if node.gone or not node.record.lifecycle.in_service or not limits.acts_on(cx, node):
         return limits.why_paused(cx)
     if node.refusal:
         return node.refusal  # its jobs get another look when this changes
@@ -98,7 +98,7 @@ def faulty_pods(cx: Context, job: Job) -> dict[str, Cause]:
         if not (pod := job.roster.pods[uid]).terminating:
             text = f"a hot switch needs pod {pod.name} to go"
             # Training has stopped for the switch, and would end if a pause kept the pod.
-            under_way = isinstance(job.record.flow, HotSwitch)
+            under_way = driver_status(cx, job).switching
             withheld = "" if under_way else paused
             causes[uid] = Cause(pod, Kind.SUB_HEALTH, text, withheld, ordered=under_way)
     for affected in job.live_pod_faults():

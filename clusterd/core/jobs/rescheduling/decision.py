@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from clusterd.core.context import Context
+from clusterd.core.driver import driver_status
 from clusterd.core.jobs.rescheduling.causes import Cause, Kind
 from clusterd.core.model.pods import Pod, PodPhase
 from clusterd.core.model.policy import Eviction, Policy
@@ -40,13 +41,13 @@ def hits_leader(causes: Collection[Cause]) -> bool:
     return any(cause.pod.rank == 0 and not cause.pod.plain_worker for cause in causes)
 
 
-def scope(job: Job, leader_hit: bool) -> Scope:
+def scope(cx: Context, job: Job, leader_hit: bool) -> Scope:
     policy = job.policy
     if policy.restarts_job_on_eviction:
         return Scope(True, "job-policy", "the job restarts whenever a pod is evicted")
     if policy.never_widen:
         return Scope(False, "pods-only", "the job asks never to be restarted as a whole")
-    if leader_hit and job.record.group is None:
+    if leader_hit and not driver_status(cx, job).supervises:
         why = "the others depend on the pod of rank 0" if job.spec.size != 1 else "it has one pod"
         return Scope(True, "leader-faulty", why)
     if policy.process_recovery and not job.record.process_recovery_suspended:
@@ -111,6 +112,6 @@ def judge(cx: Context, job: Job, causes: Collection[Cause]) -> Scope | Refusal:
         why = f"its budget is spent: {limit[1]} allows {limit[0]}"
         can_run_on = all(cause.kind is Kind.SUB_HEALTH for cause in causes)
         return Refusal("budget-spent", why, ends_job=not can_run_on)
-    chosen = chosen or scope(job, hits_leader(causes))
+    chosen = chosen or scope(cx, job, hits_leader(causes))
     to_delete = job.roster.pods.values() if chosen.whole_job else (cause.pod for cause in causes)
     return too_costly(job, to_delete) or chosen

@@ -4,6 +4,7 @@ from itertools import islice
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
+from clusterd.core.driver import driver_status
 from clusterd.core.jobs.rescheduling.causes import faulty_pods
 from clusterd.core.model.effects import DeletePod
 from clusterd.core.model.events import Reply, Status
@@ -29,7 +30,7 @@ def _has_begun(job: Job, attempt: RescheduleAttempt) -> bool:
 def _objection(cx: Context, job: Job, attempt: RescheduleAttempt) -> str:
     if not attempt.ordered and (paused := limits.why_paused(cx)):
         return paused
-    is_needed = job.record.flow or _has_begun(job, attempt) or faulty_pods(cx, job)
+    is_needed = driver_status(cx, job).in_flow or _has_begun(job, attempt) or faulty_pods(cx, job)
     return "" if is_needed else "its cause is gone"
 
 

@@ -1,0 +1,47 @@
+"""Derives the launchers' orders from the worker group."""
+
+from clusterd.core.context import Context
+from clusterd.core.model.state import Job
+from clusterd.drivers.launcher import choice, vacancy
+from clusterd.drivers.launcher.index import connections
+from clusterd.drivers.launcher.protocol import Ordered, OrderKind, Orders
+from clusterd.drivers.launcher.state import GroupPhase, WorkerGroup
+
+
+def _members(job: Job, group: WorkerGroup) -> frozenset[str]:
+    given = connections(job).orders
+    if given and (given.kind, given.generation) == (OrderKind.RUN, group.generation):
+        return given.members
+    return frozenset(member.launcher for member in group.members.values())
+
+
+def _orders(cx: Context, job: Job, group: WorkerGroup) -> Orders:
+    if ended := job.record.ending:
+        return Orders(OrderKind.END, group.generation, ended.reason, succeeded=ended.succeeded)
+    if group.phase is GroupPhase.DONE:
+        return Orders(OrderKind.END, group.generation, succeeded=True)
+    reason, own = vacancy.reasons(cx, job, group)
+    if group.phase is GroupPhase.GATHERING:
+        return Orders(OrderKind.WAIT, reason=reason, own_reasons=own)
+    if stop := group.stop:
+        kind = OrderKind.SAVE if group.phase is GroupPhase.SAVING else OrderKind.HALT
+        to_delete = tuple(sorted(stop.faulty_ranks | stop.late))
+        return Orders(
+            kind, group.generation, reason, replace=to_delete, saver=stop.saver, own_reasons=own
+        )
+    return Orders(
+        OrderKind.RUN,
+        group.generation,
+        group.reason,
+        _members(job, group),
+        group.store,
+        group.keep_processes,
+        group.replace,
+        max_restarts=choice.restart_budget(job, group)[0],
+    )
+
+
+def give(cx: Context, job: Job, group: WorkerGroup) -> None:
+    if (orders := _orders(cx, job, group)) != connections(job).orders:
+        connections(job).orders = orders
+        cx.effects.append(Ordered(job.id, orders))

@@ -1,0 +1,75 @@
+"""A job's record keeps each driver's state apart, and a node's has a phase."""
+
+import json
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+OF_THE_CLIENT = (
+    "client",
+    "leader",
+    "flow",
+    "faults",
+    "seen_hardware",
+    "mailbox",
+    "signal_ids",
+    "released_nodes",
+    "released_at",
+    "hot_switch_off",
+    "maintenance",
+)
+OF_THE_LEADER = ("whole_at", "was_whole", "unheard_at", "restarted_in_place")
+
+
+def _taken(record: dict, names: tuple[str, ...]) -> dict:
+    return {name: record.pop(name) for name in names if name in record}
+
+
+def upgrade_job(record: dict) -> None:
+    client, drivers = _taken(record, OF_THE_CLIENT), {}
+    client["leader_state"] = _taken(record, OF_THE_LEADER)
+    if record.pop("initialised", False):
+        drivers["mindcluster"] = client
+    if "gang" in record:
+        drivers["launcher"] = record.pop("gang")
+    if record.pop("lost_unreported", False):
+        record["unverified"] = "it lost a pod and its client never reported that"
+    record["drivers"] = drivers
+
+
+def upgrade_node(node: dict) -> None:
+    if (old := node.pop("quarantine", None)) is None:
+        return
+    flapping, deadline = old.pop("flapping", False), old.pop("probation_ends", None)
+    phase = "needs-operator" if flapping else "isolated" if deadline is None else "probation"
+    node["lifecycle"] = old | {"phase": phase, "deadline": deadline}
+
+
+def _rewrite(table_name: str, key_name: str, column_name: str, change, mark: str) -> None:
+    """Only rows that contain `mark`. One that is damaged is left for the server to name."""
+    table, connection = (
+        sa.table(table_name, sa.column(key_name), sa.column(column_name, sa.Text)),
+        op.get_bind(),
+    )
+    key, column = table.c
+    rows = []
+    for name, text in connection.execute(sa.select(key, column).where(column.contains(mark))):
+        try:
+            change(value := json.loads(text))
+        except (ValueError, TypeError, AttributeError):
+            continue
+        rows.append(
+            {"row": name, "text": json.dumps(value, ensure_ascii=False, separators=(",", ":"))}
+        )
+    if rows:
+        update = table.update().where(key == sa.bindparam("row"))
+        connection.execute(update.values({column: sa.bindparam("text")}), rows)
+
+
+def upgrade() -> None:
+    _rewrite("jobs", "id", "record", upgrade_job, "{")
+    _rewrite("node_memories", "name", "memory", upgrade_node, '"quarantine"')
+    _rewrite("nodes", "name", "view", upgrade_node, '"quarantine"')
