@@ -1,4 +1,4 @@
-"""How code in a training container finds the server, and dials it."""
+"""Finds the server from inside a training container, and opens a channel to it."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ class _Bearer(
     grpc.UnaryStreamClientInterceptor,
     grpc.StreamStreamClientInterceptor,
 ):
-    """gRPC's own call credentials would keep a token off a cleartext channel."""
+    """Adds the token to each call. gRPC's call credentials refuse a cleartext channel."""
 
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
@@ -31,7 +31,7 @@ class _Bearer(
 
 
 def server_at(host: str) -> str:
-    """`HOST:PORT` of the server that runs on that host. Raises ValueError, as `open_channel`."""
+    """Returns the server's `HOST:PORT`. Raises ValueError if the credentials cannot be used."""
     credentials, host = Credentials.from_environment(), host.strip("[]")
     variable = "CLUSTERD_GRPC_TLS_PORT" if credentials.uses_tls else "CLUSTERD_GRPC_PORT"
     port = os.environ.get(variable) or credentials.default_grpc_port

@@ -35,7 +35,7 @@ class RecoveryDisabledError(ClientError):
 
 
 class _NotYetError(Exception):
-    """Worth trying again."""
+    """The server is not ready for the call, so it is retried."""
 
 
 class Client:
@@ -58,7 +58,7 @@ class Client:
         self._closed = threading.Event()
         self._signals: queue.SimpleQueue[Signal | None] = queue.SimpleQueue()
         try:
-            self._persist(self._register)
+            self._retry(self._register)
         except BaseException:
             self.close()
             raise
@@ -71,11 +71,11 @@ class Client:
         self.close()
 
     def __iter__(self) -> Iterator[Signal]:
-        """Every signal, once and in order, until `close`."""
+        """Yields every signal, once and in order, until `close`."""
         return iter(self.receive, None)
 
     def receive(self, timeout: float | None = None) -> Signal | None:
-        """The next signal. None if `timeout` passes, or once the client is closed."""
+        """Returns the next signal, or None if `timeout` passes or the client is closed."""
         try:
             signal = self._signals.get(timeout=timeout)
         except queue.Empty:
@@ -120,7 +120,7 @@ class Client:
                 status = method(request, timeout=_CALL_TIMEOUT)
             self._check(status)
 
-        self._persist(attempt)
+        self._retry(attempt)
 
     def _register(self) -> None:
         self._check(self._stub.Init(self._identity, timeout=_CALL_TIMEOUT))
@@ -135,7 +135,7 @@ class Client:
         if status.code:
             raise ClientError(f"the server refused: {answer}")
 
-    def _persist(self, attempt: Callable[[], None]) -> None:
+    def _retry(self, attempt: Callable[[], None]) -> None:
         deadline = time.monotonic() + self._server_timeout
         for pause in self._pauses():
             try:
@@ -162,7 +162,7 @@ class Client:
         delivered: deque[tuple[object, ...]] = deque(maxlen=16)
         while not self._closed.is_set():
             try:
-                self._persist(self._register)
+                self._retry(self._register)
                 self._follow(delivered)
             except (grpc.RpcError, ClientError, ValueError) as error:
                 if not self._closed.is_set():

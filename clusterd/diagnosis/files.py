@@ -34,8 +34,8 @@ def scan_paths(paths: Sequence[Path], rules: Rules) -> list[Scan]:
             found = [_scan_file(path, rules)]
         if not found:
             raise NoLogsError(f"there are no logs in {path}")
-        if all(one.trouble and one.is_empty for one in found):
-            raise NoLogsError(f"cannot read {found[0].file}: {found[0].trouble}")
+        if all(one.error and one.is_empty for one in found):
+            raise NoLogsError(f"cannot read {found[0].file}: {found[0].error}")
         scans += found
     return scans
 
@@ -60,4 +60,4 @@ def _scan_file(path: Path, rules: Rules) -> Scan:
 
 
 def _unread(path: Path | str, error: OSError) -> Scan:
-    return Scan(printable(os.fsencode(path)), trouble=error.strerror or str(error))
+    return Scan(printable(os.fsencode(path)), error=error.strerror or str(error))

@@ -10,14 +10,14 @@ _REACH = 600  # of a line, on either side of a match
 _NEAR = 1500
 _HEADING = 250
 # Where a line probably began, in text that has lost its line breaks.
-_SEAM = re.compile(
+_LINE_START = re.compile(
     rb'Traceback \(most|  File "|\[rank\d+\]:|\[[\w.-]{1,60}:\d+ *(?::\d+){0,2}\] '
     rb"|\[?\d{4}-\d\d-\d\d[ T]\d\d:|(?:ERROR|WARNING|INFO):\w|\b[WE]\d{4} \d\d:"
 )
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-class Spot:
+class Match:
     def __init__(self, text: bytes, start: int, end: int) -> None:
         self._text, self.start, self._end = text, start, min(end, start + _REACH)
         low, high = max(start - _REACH, 0), min(self._end + _REACH, len(text))
@@ -27,11 +27,11 @@ class Spot:
         before = text[self.line_start : start]
         run_on = start - self.line_start == _REACH or _TRACEBACK in before
         if run_on:
-            seams = [seam.start() for seam in _SEAM.finditer(before)]
-            self.line_start += seams[-1] if seams else len(before) // 2
-        # A seam after the match cannot be part of this line's prefix.
-        if seam := _SEAM.search(text, self._end + 8, self.line_end):
-            self.line_end = seam.start()
+            starts = [found.start() for found in _LINE_START.finditer(before)]
+            self.line_start += starts[-1] if starts else len(before) // 2
+        # A line start after the match begins the next line.
+        if found := _LINE_START.search(text, self._end + 8, self.line_end):
+            self.line_end = found.start()
 
     @property
     def line(self) -> bytes:
@@ -39,7 +39,7 @@ class Spot:
 
     @property
     def rest(self) -> bytes:
-        """From the match to the end of its line."""
+        """The text from the match to the end of its line."""
         return self._text[max(self.start - 40, self.line_start) : self.line_end]
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Diagnoses failed pods beside their recovery. The platform supplies the logs."""
+"""Diagnoses failed pods while their job recovers. The platform supplies the logs."""
 
 import asyncio
 import io
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 TAIL_BYTES = 256 * 1024
 _READERS = 4
 _MOST_WAITING = 64
-_MOST_OF_A_JOB = 16  # in a period: when a large job falls, its first pods tell the most
+_MOST_PER_JOB = 16  # in a period; when a large job fails, its first pods say the most
 _PERIOD = 60
 
 
@@ -35,16 +35,16 @@ class Diagnoser:
     def __init__(self, rules: Rules, post: Callable[[Event], None]) -> None:
         self._rules, self._post = rules, post
         self._waiting: asyncio.Queue[FailedPod] = asyncio.Queue(_MOST_WAITING)
-        self._lately: Counter[str] = Counter()
+        self._recent: Counter[str] = Counter()
 
     def submit(self, pod: FailedPod) -> None:
         """Never waits: past a limit, the pod goes without a diagnosis."""
-        if self._waiting.full() or self._lately[pod.job] >= _MOST_OF_A_JOB:
+        if self._waiting.full() or self._recent[pod.job] >= _MOST_PER_JOB:
             log.debug("too many pods have failed to read the log of %s", pod.name)
             return
-        if not self._lately[pod.job]:
-            asyncio.get_running_loop().call_later(_PERIOD, self._lately.pop, pod.job)
-        self._lately[pod.job] += 1
+        if not self._recent[pod.job]:
+            asyncio.get_running_loop().call_later(_PERIOD, self._recent.pop, pod.job)
+        self._recent[pod.job] += 1
         self._waiting.put_nowait(pod)
 
     async def run(self) -> None:
@@ -60,7 +60,7 @@ class Diagnoser:
                 if text := (await pod.read())[-TAIL_BYTES:]:
                     diagnosis = await loop.run_in_executor(thread, self._diagnose, pod, text)
                     self._post(PodDiagnosed(pod.job, diagnosis))
-            except Exception:  # no log is worth the server
+            except Exception:  # a bad log must not stop the server
                 log.exception("cannot diagnose %s", pod.name)
 
     def _diagnose(self, pod: FailedPod, text: bytes) -> Diagnosis:

@@ -1,4 +1,4 @@
-"""Who printed a line, and when, as launchers and libraries mark it."""
+"""Reads a line's rank, node and time from the prefixes of launchers and libraries."""
 
 import re
 from contextlib import suppress
@@ -84,7 +84,7 @@ def of_path(path: str) -> tuple[str, int | None]:
 
 
 def first_failure(report: str) -> tuple[str, int] | None:
-    """The node and rank that a launcher saw end first."""
+    """Returns the node and rank that a launcher saw end first."""
     for pattern in _FIRST_FAILURES:
         if found := pattern.search(report):
             return found["node"], int(found["rank"])
@@ -92,7 +92,7 @@ def first_failure(report: str) -> tuple[str, int] | None:
 
 
 def time_of(line: str) -> float | None:
-    """In seconds, for comparing only. A time without a zone is taken as UTC."""
+    """Returns seconds that serve only for comparing. A time without a zone counts as UTC."""
     for pattern in _TIMES:
         if found := pattern.search(line):
             with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""Tells the first cause from its echoes, and from errors that the job outlived."""
+"""Tells the first cause from its echoes, and from errors that the job survived."""
 
 import re
 from collections import defaultdict
@@ -25,40 +25,40 @@ _TIMEOUT_LAG = 10  # a rank that times out closes its connections before it says
 @dataclass(frozen=True)
 class Ranking:
     first: Hit | None
-    standing: list[Hit]
-    outlived: list[Hit]
+    unresolved: list[Hit]
+    survived: list[Hit]
 
 
 def rank_hits(scans: Sequence[Scan], rules: Rules, failed: bool) -> Ranking:
-    standing: list[Hit] = []
-    outlived: list[Hit] = []
+    unresolved: list[Hit] = []
+    survived: list[Hit] = []
     for scan in scans:
-        ended_badly = failed or any(not _outlived(hit, scan, False) for hit in scan.hits)
+        ended_badly = failed or any(not _survived(hit, scan, False) for hit in scan.hits)
         for hit in scan.hits:
-            (outlived if _outlived(hit, scan, ended_badly) else standing).append(hit)
-    latest = max((hit.time for hit in standing if hit.time), default=0)
-    outlived += [hit for hit in standing if hit.time and hit.time < latest - _ANOTHER_DAY]
-    standing = [hit for hit in standing if not hit.time or hit.time >= latest - _ANOTHER_DAY]
-    if not standing:
+            (survived if _survived(hit, scan, ended_badly) else unresolved).append(hit)
+    latest = max((hit.time for hit in unresolved if hit.time), default=0)
+    survived += [hit for hit in unresolved if hit.time and hit.time < latest - _ANOTHER_DAY]
+    unresolved = [hit for hit in unresolved if not hit.time or hit.time >= latest - _ANOTHER_DAY]
+    if not unresolved:
         # A full disk or a broken device is still there, though the job went on.
-        standing = [
+        unresolved = [
             hit
-            for hit in outlived
+            for hit in survived
             if hit.rule.role is Role.CAUSE
             and rules.causes[hit.rule.cause].blames == "infrastructure"
         ]
     by_file = defaultdict(list)
-    for hit in standing:
+    for hit in unresolved:
         by_file[hit.file].append(hit)
-    suspects = [hit for hit in standing if not any(_explains(h, hit) for h in by_file[hit.file])]
+    suspects = [hit for hit in unresolved if not any(_explains(h, hit) for h in by_file[hit.file])]
     for roles in _TIERS:
         if tier := [hit for hit in suspects if hit.rule.role in roles]:
-            return Ranking(_earliest(tier, rules), standing, outlived)
-    return Ranking(None, standing, outlived)
+            return Ranking(_earliest(tier, rules), unresolved, survived)
+    return Ranking(None, unresolved, survived)
 
 
-def _outlived(hit: Hit, scan: Scan, ended_badly: bool) -> bool:
-    """Before a later failure it takes more proof: other ranks may print a few more steps."""
+def _survived(hit: Hit, scan: Scan, ended_badly: bool) -> bool:
+    """Whether the job went on. A failed job needs more proof, since other ranks run on briefly."""
     later = [
         sign
         for sign in scan.signs.get(hit.rule.text.cleared_by, ())

@@ -25,7 +25,7 @@ class RulesError(Exception):
 
 
 class Role(StrEnum):
-    """What a line is worth, from most to least. docs/reference/diagnosis.md explains each."""
+    """How much a matching line counts, from most to least. See docs/reference/diagnosis.md."""
 
     CAUSE = "cause"
     EXCEPTION = "exception"
@@ -71,7 +71,7 @@ class Rule:
     def __init__(self, name: str, text: RuleText) -> None:
         self.name, self.text = name, text
         self.role, self.cause = text.role, text.cause
-        self.screen = _compile(text.match)  # fits all that `match` fits, and is quicker
+        self.prefilter = _compile(text.match)  # fits all that `match` fits, and is quicker
         self.match = _compile(tuple(map(_bounded, _listed(text.match))))
         self.unless = _compile(text.unless)
         self.above = _compile(text.above)
@@ -81,7 +81,7 @@ class Rule:
 
 
 class Rules:
-    """Safe to share between threads."""
+    """The compiled rules. Threads may share them."""
 
     def __init__(self, rules: Sequence[Rule], causes: dict[str, Cause], harmless: Any) -> None:
         self.causes = causes
@@ -90,11 +90,11 @@ class Rules:
         self.precedence = {rule: index for index, rule in enumerate(self._rules)}
         self._all = re2.Set.SearchSet(_options(_MATCHER_MEMORY))
         for rule in self._rules:
-            self._all.Add(rule.screen.pattern)
+            self._all.Add(rule.prefilter.pattern)
         self._all.Compile()
 
     def found_in(self, text: bytes) -> list[Rule]:
-        """One pass over the text, however many rules there are."""
+        """Returns the rules that may match, in one pass over the text."""
         return [self._rules[index] for index in sorted(self._all.Match(text) or ())]
 
 
@@ -159,7 +159,7 @@ def _listed(patterns: Patterns) -> tuple[str, ...]:
 
 
 def _bounded(pattern: str) -> str:
-    """In a log that has lost its line breaks, `.*` would join lines that are far apart."""
+    """Limits `.*`, which would join distant lines in a log that has lost its line breaks."""
     gap = r"[^\r\n]{0,250}?"
     return _TOKEN.sub(lambda token: gap if token[0].startswith(".") else token[0], pattern)
 

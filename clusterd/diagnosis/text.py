@@ -1,4 +1,4 @@
-"""Logs as people save them, turned into clean blocks of UTF-8."""
+"""Unpacks and cleans a log, and splits it into overlapping blocks of UTF-8."""
 
 import bz2
 import codecs
@@ -33,7 +33,7 @@ class UnreadableError(Exception):
 
 @dataclass(frozen=True)
 class Block:
-    """It answers for the matches that begin in text[start:end]. The rest is context."""
+    """A match belongs to this block if it begins in text[start:end]. The rest is context."""
 
     text: bytes
     start: int
@@ -43,7 +43,7 @@ class Block:
 
 
 def blocks(stream: io.BufferedIOBase) -> Iterator[Block]:
-    """What came before an UnreadableError is still given."""
+    """Yields the log's blocks. Before an UnreadableError, it yields all that it has read."""
     text, start, offset, line = b"", 0, 0, 1
     try:
         for piece in _cleaned(_decoded(_unpacked(stream))):

@@ -1,4 +1,4 @@
-"""What the logs of one job say, put for a person."""
+"""Turns the scans of one job's logs into a verdict for the user."""
 
 from collections.abc import Sequence
 
@@ -43,17 +43,17 @@ class Verdict(msgspec.Struct, frozen=True):
 def judge(scans: Sequence[Scan], rules: Rules, *, failed: bool = False) -> Verdict:
     """`failed` says that the job is known to have failed, whatever its logs end with."""
     ranking = rank_hits(scans, rules, failed)
-    notes = [f"{scan.file} was not read in full: {scan.trouble}" for scan in scans if scan.trouble]
+    notes = [f"{scan.file} was not read in full: {scan.error}" for scan in scans if scan.error]
     first = ranking.first
     if first is None:
         return _without_failure(scans, ranking, rules, notes)
     cause, rule = rules.causes[first.rule.cause], first.rule.text
-    node, rank = _whereabouts(first, ranking.standing, notes)
+    node, rank = _locate(first, ranking.unresolved, notes)
     if first.frame:
         notes.append(f"It was raised at {first.frame}.")
     if first.rule.role in (Role.SYMPTOM, Role.ECHO):
-        notes += _leads(scans, ranking.standing)
-    agreeing = [hit for hit in ranking.standing if hit.rule.cause == first.rule.cause]
+        notes += _leads(scans, ranking.unresolved)
+    agreeing = [hit for hit in ranking.unresolved if hit.rule.cause == first.rule.cause]
     lines: dict[tuple[str, str], Hit] = {}
     for hit in (first, *agreeing):
         lines.setdefault((hit.file, hit.text), hit)
@@ -69,7 +69,7 @@ def judge(scans: Sequence[Scan], rules: Rules, *, failed: bool = False) -> Verdi
         remedies=(*(p.remedy for p in cause.possibilities), *rule.remedies, *cause.remedies),
         possibilities=cause.possibilities,
         stopgap=cause.stopgap or None,
-        also_seen=_one_for_each_cause(ranking.standing + ranking.outlived, first.rule.cause),
+        also_seen=_one_for_each_cause(ranking.unresolved + ranking.survived, first.rule.cause),
         notes=tuple(notes),
     )
 
@@ -79,19 +79,19 @@ def _without_failure(
 ) -> Verdict:
     if all(scan.is_empty for scan in scans):
         name, summary = UNKNOWN, "The cause is not known: the log is empty."
-    elif any(scan.trouble and not scan.is_empty for scan in scans):
+    elif any(scan.error and not scan.is_empty for scan in scans):
         name, summary = UNKNOWN, "The cause is not known: what could be read shows no failure."
     else:
         name, summary = HEALTHY, rules.causes[HEALTHY].summary
-    outlived = _one_for_each_cause(ranking.outlived, name)
-    if outlived:
+    survived = _one_for_each_cause(ranking.survived, name)
+    if survived:
         notes.append("There were errors, but the job went on after them.")
     confidence = "none" if name == UNKNOWN else "medium"
     blames = rules.causes[name].blames
-    return Verdict(name, blames, summary, confidence, also_seen=outlived, notes=tuple(notes))
+    return Verdict(name, blames, summary, confidence, also_seen=survived, notes=tuple(notes))
 
 
-def _whereabouts(first: Hit, hits: list[Hit], notes: list[str]) -> tuple[str, int | None]:
+def _locate(first: Hit, hits: list[Hit], notes: list[str]) -> tuple[str, int | None]:
     """A launcher's report fills in what the line leaves out, unless the two disagree."""
     node, rank = first.node, first.rank
     named = next((h.named_first for h in hits if h.named_first and h.file == first.file), None)
@@ -103,14 +103,14 @@ def _whereabouts(first: Hit, hits: list[Hit], notes: list[str]) -> tuple[str, in
 
 
 def _leads(scans: Sequence[Scan], hits: list[Hit]) -> list[str]:
-    """Where to look when the logs hold only victims."""
+    """Suggests where to look when the logs show only the victims of a failure."""
     leads = ["The rank and node shown are those that complained, which may be innocent."]
     named = next((hit.named_first for hit in hits if hit.named_first), None)
     victims = {hit.rank for hit in hits if hit.rule.role in (Role.SYMPTOM, Role.ECHO)}
     if named and None not in victims and named[1] not in victims:
         leads.append(f"The launcher saw rank {named[1]} end first: look there.")
-    complained = {hit.file for hit in hits}
-    if silent := [scan.file for scan in scans if scan.file not in complained and not scan.trouble]:
+    with_errors = {hit.file for hit in hits}
+    if silent := [scan.file for scan in scans if scan.file not in with_errors and not scan.error]:
         more = f" and {len(silent) - _MOST_NAMES} more" if len(silent) > _MOST_NAMES else ""
         names = ", ".join(silent[:_MOST_NAMES]) + more
         leads.append(f"A rank that hung or was killed prints no error. There is none in {names}.")

@@ -118,7 +118,7 @@ def test_it_gives_up_on_a_server_that_is_not_there(served):
     assert "gave up on the server at 127.0.0.1" in served.output(launcher)
 
 
-def test_a_launcher_that_is_turned_away_says_so_and_so_does_the_first(served):
+def test_a_launcher_that_is_refused_says_so_and_so_does_the_first(served):
     flags = "--server", served.address, "--rdzv-id=sizes", "--no-python"
     served.await_server()
     first = served.launch("--nnodes=3", "--node-rank=0", *flags, "true")

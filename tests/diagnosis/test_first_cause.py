@@ -48,7 +48,7 @@ def test_the_silent_rank_is_pointed_out():
     assert verdict.notes[-1].endswith("There is none in 1.log.")
 
 
-def test_errors_that_the_job_outlived():
+def test_errors_that_the_job_survived():
     handled = traceback("ValueError: bad image")
     assert diagnose(handled + steps(5)).cause == "healthy"
     assert diagnose(handled + steps(5)).also_seen[0].cause == "user_code"

@@ -118,7 +118,7 @@ async def test_without_the_right_the_termination_message_serves(world, caplog):
     assert caplog.text.count("pods/log") == 1
 
 
-async def test_a_falling_job_leaves_room_for_another():
+async def test_a_failing_job_leaves_room_for_another():
     posted, reading, release = [], [], asyncio.Event()
 
     async def read():

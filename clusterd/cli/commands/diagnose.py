@@ -37,8 +37,8 @@ def diagnose(
     from clusterd.diagnosis.verdict import judge
 
     try:
-        book = load_rules(rules_file)
-        verdict = judge(scan_paths(files, book), book)
+        rules = load_rules(rules_file)
+        verdict = judge(scan_paths(files, rules), rules)
     except (RulesError, NoLogsError) as error:
         fail(error, WRONG_USE)
     if as_json:

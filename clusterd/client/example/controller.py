@@ -34,7 +34,7 @@ class Controller:
         self._pods: dict[int, Peer] = {}
         self._pods_at_fault: dict[int, Peer] = {}
         self._ranks: dict[int, tuple[Peer, int]] = {}  # with the id of its process
-        self._doomed: set[Peer] = set()  # ranks whose death we have ordered
+        self._killed: set[Peer] = set()  # ranks whose death we have ordered
         self._round = 0  # answers from before a stop are told apart by it
         self._gradients: dict[int, float] | None = None  # None between steps
         self._stopped = False
@@ -56,8 +56,8 @@ class Controller:
     # The conversation with the server.
 
     def _rank_lost(self, rank: int, peer: Peer) -> None:
-        if peer in self._doomed:
-            self._doomed.remove(peer)
+        if peer in self._killed:
+            self._killed.remove(peer)
             return
         if rank in self._ranks and self._ranks[rank][0] is peer:
             del self._ranks[rank]
@@ -68,7 +68,7 @@ class Controller:
             self._client.report_result(self._repairing, Result.CAN_DUMP)
             self._repairing = ""
 
-    def _obey(self, signal: Signal) -> None:
+    def _handle(self, signal: Signal) -> None:
         if signal.ends_pods:
             self._end_pods(signal.pods)
         if signal.type == SignalType.PRE_EXIT:
@@ -108,7 +108,7 @@ class Controller:
                 peer.send(exit=1)
 
     def _forget(self, ranks: Iterable[int]) -> None:
-        self._doomed.update(self._ranks.pop(rank)[0] for rank in ranks if rank in self._ranks)
+        self._killed.update(self._ranks.pop(rank)[0] for rank in ranks if rank in self._ranks)
 
     def _order_pods(self, pods: Iterable[int], **order: Any) -> None:
         for pod in self._pods.keys() & pods:
@@ -163,7 +163,7 @@ class Controller:
 
     def _listen(self) -> None:
         for signal in self._client:
-            self._calls.put(partial(self._obey, signal))
+            self._calls.put(partial(self._handle, signal))
 
     def _accept(self, listener: socket.socket) -> None:
         while True:

@@ -1,4 +1,4 @@
-"""The launcher's stream. It is opened again for as long as the launcher runs."""
+"""The launcher's stream to the server. It reconnects for as long as the launcher runs."""
 
 import contextlib
 import threading
@@ -20,9 +20,9 @@ from clusterd.wire.launch_pb2_grpc import LaunchersStub
 _HEARTBEAT = 5
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 1
-_FAREWELL_WAIT = 5  # a large job's last statuses take their turns
+_CLOSE_WAIT = 5  # the server takes a large job's last statuses one by one
 _FINAL = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.ABORTED)
-_TURNED_AWAY = (
+_REFUSED = (
     grpc.StatusCode.FAILED_PRECONDITION,
     grpc.StatusCode.NOT_FOUND,
     grpc.StatusCode.PERMISSION_DENIED,
@@ -31,14 +31,14 @@ _TURNED_AWAY = (
 )
 
 
-class Loss(NamedTuple):
+class Outage(NamedTuple):
     cause: str
-    turned_away: bool = False  # the server answered, and may yet change its mind
+    refused: bool = False  # the server answered, and may accept a later attempt
     final: bool = False
 
 
 class Link:
-    """The callbacks run on its own thread."""
+    """Runs the stream, and the callbacks, on a thread of its own."""
 
     def __init__(
         self,
@@ -47,27 +47,27 @@ class Link:
         identity: LauncherIdentity,
         status: LauncherStatus,
         ordered: Callable[[LauncherOrders], None],
-        lost: Callable[[Loss], None],
+        lost: Callable[[Outage], None],
     ) -> None:
         self._server, self._channel, self._identity = urlsplit(f"//{server}"), channel, identity
         self._status, self._ordered, self._lost = status, ordered, lost
         self._changed = threading.Condition()
         self._closed = threading.Event()
         self._attempt = 0
-        self._thread = threading.Thread(target=self._attend, daemon=True)
+        self._thread = threading.Thread(target=self._stream, daemon=True)
         self._thread.start()
 
-    def state(self, status: LauncherStatus) -> None:
+    def send_status(self, status: LauncherStatus) -> None:
         with self._changed:
             self._status = status
             self._changed.notify_all()
 
     def close(self) -> None:
-        """The last status still goes out."""
+        """Sends the last status, and closes the stream."""
         with self._changed:
             self._closed.set()
             self._changed.notify_all()
-        self._thread.join(_FAREWELL_WAIT)
+        self._thread.join(_CLOSE_WAIT)
         self._channel.close()
 
     def _messages(self, identity: LauncherIdentity, attempt: int) -> Iterator[LauncherMessage]:
@@ -83,10 +83,10 @@ class Link:
             yield LauncherMessage(status=None if status is sent else status)
             sent = status
 
-    def _attend(self) -> None:
+    def _stream(self) -> None:
         pause = _FIRST_PAUSE
         while not self._closed.is_set():
-            loss = Loss("it closed the stream")
+            outage = Outage("it closed the stream")
             self._attempt += 1
             try:
                 identity = LauncherIdentity()
@@ -100,9 +100,9 @@ class Link:
                         pause = _FIRST_PAUSE
             except grpc.RpcError as error:
                 code = error.code()
-                loss = Loss(error.details() or code.name, code in _TURNED_AWAY, code in _FINAL)
+                outage = Outage(error.details() or code.name, code in _REFUSED, code in _FINAL)
             except OSError as error:
-                loss = Loss(str(error))
-            self._lost(loss)
+                outage = Outage(str(error))
+            self._lost(outage)
             self._closed.wait(pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE)

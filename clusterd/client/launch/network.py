@@ -1,4 +1,4 @@
-"""This machine's addresses, as other machines must know them."""
+"""Finds the address and the interface by which other machines reach this one."""
 
 import contextlib
 import fcntl
@@ -10,7 +10,7 @@ _SIOCGIFADDR = 0x8915
 
 
 def address_towards(host: str | None, port: int | None) -> str:
-    """The one by which this machine reaches the host. Connecting by UDP sends nothing."""
+    """Returns the local address that routes to the host. Connecting by UDP sends nothing."""
     family, kind, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)[0]
     with socket.socket(family, kind) as probe:
         probe.connect(address)
@@ -26,7 +26,7 @@ def host_name_is_loopback() -> bool:
 
 
 def interface_towards(host: str, port: int) -> str:
-    """Empty if it cannot be told, as for an interface's second IPv4 address."""
+    """Returns the interface's name, or nothing if unknown, as for a secondary IPv4 address."""
     with contextlib.suppress(OSError, ValueError):
         packed = ip_address(address_towards(host, port)).packed
         if len(packed) == 16:
@@ -34,9 +34,7 @@ def interface_towards(host: str, port: int) -> str:
             return next((row[-1] for row in rows if row[0] == packed.hex()), "")
         for _, name in socket.if_nameindex():
             with socket.socket() as probe, contextlib.suppress(OSError):  # it has no address
-                if (
-                    fcntl.ioctl(probe, _SIOCGIFADDR, name.encode().ljust(40, b"\0"))[20:24]
-                    == packed
-                ):
+                answer = fcntl.ioctl(probe, _SIOCGIFADDR, name.encode().ljust(40, b"\0"))
+                if answer[20:24] == packed:
                     return name
     return ""

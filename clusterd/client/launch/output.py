@@ -46,7 +46,7 @@ class Output:
 
     @contextlib.contextmanager
     def of(self, local_rank: int, attempt: int) -> Iterator[dict[int, int]]:
-        """The descriptors that replace a new process's standard ones."""
+        """Yields the descriptors that replace a new process's stdout and stderr."""
         route, given = self._routes[local_rank], {}
         try:
             for stream, name in _FILES.items():
@@ -97,7 +97,7 @@ class Output:
         os.close(file)
 
     def close(self) -> None:
-        """The last words of a rank are the ones that matter."""
+        """Waits for the ranks' last output, which usually explains a failure."""
         deadline = time.monotonic() + _DRAIN_WAIT
         for copier in self._copiers:
             copier.join(max(deadline - time.monotonic(), 0))

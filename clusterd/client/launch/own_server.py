@@ -15,10 +15,10 @@ from clusterd.access import tokens
 from clusterd.access.credentials import Credentials
 from clusterd.access.identity import Identity, Role
 from clusterd.client.channel import with_token
-from clusterd.client.launch.processes import Post, Standby
+from clusterd.client.launch.fork_server import ForkServer, Post
 
-# One that ends sooner, by itself, would only do so again.
-_STEADY = 30
+# A server that exits sooner by itself is not restarted, since it would fail again.
+_MIN_UPTIME = 30
 _OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 200),
@@ -32,9 +32,9 @@ def _free_ports() -> tuple[int, int]:
 
 
 class OwnServer:
-    """On loopback, and closed to the machine's other users by a secret of its own.
+    """Listens on loopback. A secret of its own keeps the machine's other users out.
 
-    It is started again if it dies, and `failed` is told if that is no use.
+    It is restarted if it dies. `failed` is called if it cannot stay up.
     """
 
     def __init__(self, job: str, post: Post, failed: Callable[[str], None]) -> None:
@@ -61,7 +61,7 @@ class OwnServer:
             if name == "CLUSTERD_DATABASE" or not name.startswith(("CLUSTERD_", "POD_IP"))
         }
         variables.setdefault("CLUSTERD_DATABASE", f"sqlite:///{self._folder.name}/clusterd.db")
-        self._parent = Standby(post, variables)
+        self._parent = ForkServer(post, variables)
         self._stopping = False
         self._start()
 
@@ -78,7 +78,7 @@ class OwnServer:
         self.is_running = False
         if self._stopping:
             return
-        if code in (0, -signal.SIGKILL) or time.monotonic() > self._started + _STEADY:
+        if code in (0, -signal.SIGKILL) or time.monotonic() > self._started + _MIN_UPTIME:
             self._start()
         else:
             words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]

@@ -1,4 +1,4 @@
-"""What to run and where this pod stands, from flags and from the operator's variables."""
+"""Works out what to run and this pod's place in the job, from flags and the environment."""
 
 import os
 import re
@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from clusterd import vendors
 from clusterd.access.identity import as_job_name
 from clusterd.client.channel import server_at
-from clusterd.client.launch.processes import How
+from clusterd.client.launch.fork_server import How
+from clusterd.vendors import nvidia
 
 STRATEGIES = ("retry", "recover-in-place", "recover", "dump", "exit")
 MAX_RANKS = 256
 MAX_COMMAND = 30_000
-# Beside torch, what it imports only when an optimiser is first made or used.
+# torch imports `_dynamo` only when an optimiser is first made or used.
 _PRELOADED = ("torch", "torch._dynamo", "clusterd.client.training")
 _POD_RANKS = ("RANK", "JOB_COMPLETION_INDEX", "SLURM_NODEID")
-_VISIBLE = ("CUDA_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES")
 _BOTH_STREAMS = 3
 
 
@@ -57,7 +58,7 @@ class Flags:
 
 
 class Route(NamedTuple):
-    """Of one rank's output. In each, 1 stands for stdout, 2 for stderr, and 3 for both."""
+    """Where one rank's output goes. In each field, 1 is stdout, 2 is stderr, and 3 is both."""
 
     to_file: int
     to_console: int
@@ -94,7 +95,7 @@ class Plan:
         return str(script.resolve().parent if self.how == "script" else Path.cwd())
 
     def shared_variables(self) -> dict[str, str]:
-        """The same for every rank of the pod, so the standby has them before it imports torch."""
+        """Returns the variables common to all ranks, which torch must see when it is preloaded."""
         world = self.pods * self.ranks_per_pod
         defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
         if self.ranks_per_pod > 1:
@@ -124,11 +125,10 @@ def _words(text: str) -> tuple[str, ...]:
 
 
 def _visible_devices(variables: Mapping[str, str]) -> tuple[str, ...]:
-    for name in _VISIBLE:
-        if name in variables:
+    for vendor in (nvidia.VENDOR, *vendors.ALL):  # CUDA's variable wins if several are set
+        if (name := vendor.visible_devices_variable) and name in variables:
             return tuple(word for word in _words(variables[name]) if word[0] != "-")
-    nodes = (re.fullmatch(r"(?:nvidia|davinci)(\d+)", p.name) for p in Path("/dev").iterdir())
-    return tuple(sorted((found[1] for found in nodes if found), key=int))
+    return tuple(sorted((id_ for vendor in vendors.ALL for id_ in vendor.device_ids()), key=int))
 
 
 def _ranks_per_pod(asked: str, devices: Sequence[str]) -> int:
@@ -145,7 +145,7 @@ def _ranks_per_pod(asked: str, devices: Sequence[str]) -> int:
 
 
 def _place(flags: Flags, variables: Mapping[str, str]) -> tuple[int, int]:
-    """The number of pods, and this one's rank. The operator's RANK is that of the pod."""
+    """Returns the number of pods and this one's rank. The operator's RANK is a pod rank."""
     if flags.standalone:
         return 1, 0
     pods = 1
@@ -199,7 +199,7 @@ def _server(flags: Flags, variables: Mapping[str, str]) -> str:
 
 
 def _streams(text: str, flag: str, ranks: int) -> list[int]:
-    """By local rank."""
+    """Returns the streams that the flag selects for each local rank."""
     text = "".join(text.split())
     if re.fullmatch("[0-3]", text):
         return [int(text)] * ranks

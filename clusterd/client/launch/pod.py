@@ -1,17 +1,17 @@
-"""This pod's ranks, through their generations."""
+"""Starts, halts and restarts this pod's ranks, one generation after another."""
 
 import socket
 from collections.abc import Collection
 
 from clusterd.client.launch import network
+from clusterd.client.launch.fork_server import ForkServer, Post
 from clusterd.client.launch.output import Output
 from clusterd.client.launch.plan import Plan
-from clusterd.client.launch.processes import Post, Standby
 from clusterd.client.launch.ranks import RankProcess
-from clusterd.client.rank_line import Run
+from clusterd.client.rank_protocol import Run
 from clusterd.wire.launch_pb2 import LauncherOrders, LauncherStatus
 
-# For a script that is to be restarted. Its peers are gone, so it cannot do much.
+# Seconds between SIGTERM and SIGKILL at a restart. Its peers are gone, so a rank cannot do much.
 _RESTART_GRACE = 2
 _INTERFACE = "GLOO_SOCKET_IFNAME"
 
@@ -32,9 +32,11 @@ class Pod:
         self._marks_steps = False
         self._ports = [_reserve_port(), _reserve_port()]  # this generation's, and the next one's
         variables = plan.shared_variables()
-        self._standby = Standby(post, variables, plan.import_folder, plan.preload, output.stdout)
+        self._fork_server = ForkServer(
+            post, variables, plan.import_folder, plan.preload, output.stdout
+        )
         may_choose = plan.pods > 1 and not variables.get(_INTERFACE)
-        self._guides_gloo = may_choose and network.host_name_is_loopback()
+        self._sets_interface = may_choose and network.host_name_is_loopback()
 
     @property
     def is_done(self) -> bool:
@@ -51,7 +53,7 @@ class Pod:
         )
 
     def run(self, orders: LauncherOrders) -> None:
-        """To be called again until the generation has started."""
+        """Starts the ordered generation. The caller repeats this until it has started."""
         kept = {
             number: rank
             for number, rank in enumerate(self.ranks, self._plan.first_rank)
@@ -83,16 +85,16 @@ class Pod:
             "TORCHELASTIC_MAX_RESTARTS": orders.max_restarts,
         }
         variables = {name: str(value) for name, value in values.items()}
-        if self._guides_gloo:
+        if self._sets_interface:
             host = self._plan.address or orders.store_address
             if interface := network.interface_towards(host, orders.store_port):
                 variables[_INTERFACE] = interface
         with self._output.of(local_rank, attempt) as streams:
-            return RankProcess(self._plan, self._standby, self._post, variables, streams)
+            return RankProcess(self._plan, self._fork_server, self._post, variables, streams)
 
-    def halt(self, doomed: Collection[int] = (), grace: float = _RESTART_GRACE) -> None:
+    def halt(self, to_kill: Collection[int] = (), grace: float = _RESTART_GRACE) -> None:
         for number, rank in enumerate(self.ranks, self._plan.first_rank):
-            if number in doomed:
+            if number in to_kill:
                 rank.kill()
             else:
                 rank.halt(grace)
@@ -103,7 +105,7 @@ class Pod:
                 rank.save()
 
     def status(self) -> LauncherStatus:
-        """Without the figures that change with every step."""
+        """Returns the status, without the figures that change with every step."""
         reports = [rank.report for rank in self.ranks if rank.report]
         self._marks_steps |= bool(reports)
         alive = [rank for rank in self.ranks if rank.is_alive]
@@ -121,14 +123,14 @@ class Pod:
         )
 
     def add_figures(self, status: LauncherStatus) -> None:
-        for rank, stated in zip(self.ranks, status.ranks, strict=True):
-            stated.finished_steps, stated.begun_steps = rank.progress.finished, rank.progress.begun
+        for rank, entry in zip(self.ranks, status.ranks, strict=True):
+            entry.finished_steps, entry.begun_steps = rank.progress.finished, rank.progress.begun
             status.step_seconds = max(status.step_seconds, rank.progress.step_seconds)
         if status.stalled_seconds:
             status.stalled_seconds = min(r.progress.idle_seconds for r in self.ranks if r.is_alive)
 
     def close(self) -> None:
-        self._standby.close()
+        self._fork_server.close()
         self._output.close()
         for holder in self._ports:
             holder.close()

@@ -12,10 +12,10 @@ from functools import partial
 
 import msgspec
 
-from clusterd.client import rank_line
+from clusterd.client import rank_protocol
+from clusterd.client.launch.fork_server import PASSED, ForkServer, Post
 from clusterd.client.launch.plan import Plan
-from clusterd.client.launch.processes import PASSED, Post, Standby
-from clusterd.client.rank_line import Briefing, Halt, Line, Progress, Report, Run, Save
+from clusterd.client.rank_protocol import Connection, Halt, Progress, RankConfig, Report, Run, Save
 from clusterd.wire.launch_pb2 import LauncherStatus
 
 # A rank that only waited in a collective comes out within milliseconds.
@@ -27,7 +27,7 @@ _STACK_BYTES = 1 << 20
 _STACK_LINES = 60
 
 
-def _nameless_file() -> int:
+def _anonymous_file() -> int:
     if hasattr(os, "memfd_create"):  # conda's builds of Python may lack it
         return os.memfd_create("clusterd")
     with tempfile.TemporaryFile() as file:
@@ -38,32 +38,32 @@ class RankProcess:
     def __init__(
         self,
         plan: Plan,
-        standby: Standby,
+        fork_server: ForkServer,
         post: Post,
         variables: Mapping[str, str],
         streams: Mapping[int, int],
     ) -> None:
         self.report: Report | None = None  # None unless the script names its state
         self.exit_code: int | None = None
-        self._standby, self._flags = standby, plan.flags
+        self._fork_server, self._flags = fork_server, plan.flags
         self._halted_at: float | None = None
-        self._kill_at = self._written_off_at = math.inf
+        self._kill_at = self._abandon_at = math.inf
         self._signals: set[int] = set()
         self._hung = self._saving = False
         self._stack: tuple[str, ...] = ()
-        self._stack_file, progress_file = _nameless_file(), _nameless_file()
+        self._stack_file, progress_file = _anonymous_file(), _anonymous_file()
         os.ftruncate(progress_file, Progress.SIZE)
         self.progress = Progress(progress_file)
         self.progress.allow(plan.flags.start_timeout)
         ours, theirs = socket.socketpair()
-        self._line = Line(ours)
-        briefing = Briefing(PASSED, plan.flags.hang_timeout, plan.flags.start_timeout)
+        self._connection = Connection(ours)
+        config = RankConfig(PASSED, plan.flags.hang_timeout, plan.flags.start_timeout)
         passed = dict(zip(PASSED, (theirs.fileno(), progress_file, self._stack_file), strict=True))
         with theirs:
-            self._key = standby.spawn(
+            self._key = fork_server.spawn(
                 plan.how,
                 plan.flags.command,
-                {**variables, rank_line.VARIABLE: msgspec.json.encode(briefing).decode()},
+                {**variables, rank_protocol.VARIABLE: msgspec.json.encode(config).decode()},
                 {**passed, **streams},
                 self._ended,
             )
@@ -71,7 +71,7 @@ class RankProcess:
         threading.Thread(target=self._listen, args=[post], daemon=True).start()
 
     def _listen(self, post: Post) -> None:
-        for report in self._line.messages(msgspec.json.Decoder(Report)):
+        for report in self._connection.messages(msgspec.json.Decoder(Report)):
             post(partial(setattr, self, "report", report))
 
     def _ended(self, code: int) -> None:
@@ -79,13 +79,13 @@ class RankProcess:
         if self._hung:
             self._stack = self._read_stack()
         os.close(self._stack_file)
-        self._line.close()
+        self._connection.close()
 
     def _read_stack(self) -> tuple[str, ...]:
-        """Of the main thread, which is listed last. The innermost frame comes last."""
+        """Returns the main thread's stack, innermost frame last. That thread is dumped last."""
         dump = os.pread(self._stack_file, _STACK_BYTES, 0).decode(errors="replace")
         frames = dump.strip().rpartition("\n\n")[2].splitlines()[1:]
-        ours = ("<frozen runpy>", "launch/standby.py")
+        ours = ("<frozen runpy>", "launch/fork_server_main.py")
         frames = [frame.strip() for frame in frames if not any(name in frame for name in ours)]
         return tuple(reversed(frames[:_STACK_LINES]))
 
@@ -103,7 +103,7 @@ class RankProcess:
 
     @property
     def is_gone(self) -> bool:
-        return not self.is_alive or time.monotonic() > self._written_off_at
+        return not self.is_alive or time.monotonic() > self._abandon_at
 
     @property
     def holds_state(self) -> bool:
@@ -112,14 +112,14 @@ class RankProcess:
     def _signal(self, number: int) -> None:
         if self.is_alive and number not in self._signals:
             self._signals.add(number)
-            self._standby.signal(self._key, number)
+            self._fork_server.signal(self._key, number)
 
     def kill(self) -> None:
-        self._written_off_at = min(self._written_off_at, time.monotonic() + _KILL_WAIT)
+        self._abandon_at = min(self._abandon_at, time.monotonic() + _KILL_WAIT)
         self._signal(signal.SIGKILL)
 
     def terminate(self, grace: float) -> None:
-        """To be called again until it has ended."""
+        """Sends SIGTERM, and SIGKILL after `grace`. The caller repeats this until it has ended."""
         self._kill_at = min(self._kill_at, time.monotonic() + grace)
         self._signal(signal.SIGTERM)
         self._signal(signal.SIGCONT)
@@ -127,7 +127,7 @@ class RankProcess:
             self.kill()
 
     def halt(self, grace: float) -> None:
-        """To be called again until it has halted. One that cannot park is terminated."""
+        """Parks the rank, or else terminates it. The caller repeats this until it has halted."""
         now = time.monotonic()
         if not self.is_alive:
             return
@@ -141,26 +141,26 @@ class RankProcess:
             self._ask_for_stack() if self.progress.is_overdue else self.terminate(grace)
         elif self._halted_at is None:
             self._halted_at = now
-            self._line.send(Halt())
+            self._connection.send(Halt())
         elif not self.is_parked and now > self._halted_at + _PARK_WAIT and self.progress.is_overdue:
             self._ask_for_stack()
 
     def _ask_for_stack(self) -> None:
         self._hung, self._kill_at = True, time.monotonic() + _STACK_WAIT
-        self._signal(rank_line.STACK_SIGNAL)
+        self._signal(rank_protocol.STACK_SIGNAL)
         self._signal(signal.SIGCONT)  # a frozen process must run to answer
 
     def save(self) -> None:
         if not self._saving:
             self._saving = True
-            self._line.send(Save())
+            self._connection.send(Save())
 
     def rejoin(self, order: Run) -> None:
         assert self.report is not None
         self._halted_at, self._saving = None, False
         self.report = Report(self.report.sharded, self.report.can_save, holds_state=True)
         self.progress.allow(self._flags.start_timeout)
-        self._line.send(order)
+        self._connection.send(order)
 
     def _state(self) -> str:
         if not self.is_gone:

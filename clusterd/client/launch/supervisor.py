@@ -1,4 +1,4 @@
-"""The launcher's loop: make the pod's ranks what the orders say, and state what they are."""
+"""The launcher's loop: it applies the server's orders to the ranks, and reports their status."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from clusterd.client.channel import open_channel
-from clusterd.client.launch.link import Link, Loss
+from clusterd.client.launch.link import Link, Outage
 from clusterd.client.launch.output import Output
 from clusterd.client.launch.own_server import OwnServer
 from clusterd.client.launch.plan import Plan
@@ -19,13 +19,13 @@ from clusterd.client.launch.pod import Pod
 from clusterd.client.launch.ranks import RankProcess
 from clusterd.wire.launch_pb2 import LauncherIdentity, LauncherOrders, LauncherStatus
 
-# Progress is in shared memory and wakes nobody, so it is looked at this often.
-_LOOK_PERIOD = 1
-_HURRIED_LOOK_PERIOD = 0.1
+# Progress is in shared memory and wakes nobody, so it is polled.
+_POLL_PERIOD = 1
+_FAST_POLL_PERIOD = 0.1
 _GRACE = 30  # between SIGTERM and SIGKILL, as under torchrun
 _PARK_WAIT = 2
-_FINISHED_PATIENCE = 30
-_QUIET_ABSENCE = 5
+_FINISHED_WAIT = 30
+_QUIET_OUTAGE = 5
 _OWN_SERVER_START = 30
 _EXIT_WAIT = 10
 
@@ -66,9 +66,9 @@ class Supervisor:
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._orders, self._skipped = LauncherOrders(), 0
         self._outcome: Outcome | None = None
-        self._leaving = self._impatient = self._absence_told = False
-        self._absence: Loss | None = Loss("it has not answered yet")
-        self._absent_since = self._needed_since = time.monotonic()
+        self._leaving = self._interrupted = self._outage_shown = False
+        self._outage: Outage | None = Outage("it has not answered yet")
+        self._outage_since = self._needed_since = time.monotonic()
         post = self._inbox.put
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:  # as SIGHUP is under nohup
@@ -82,21 +82,21 @@ class Supervisor:
         else:
             self._server, channel = plan.server, open_channel(plan.server)
         self.pod = Pod(plan, post, output)
-        self._stated = self.pod.status()
+        self._reported = self.pod.status()
         self._link = Link(
             self._server,
             channel,
             _identity(plan),
-            self._stated,
+            self._reported,
             lambda orders: post(partial(self._ordered, orders)),
-            lambda loss: post(partial(self._lost, loss)),
+            lambda outage: post(partial(self._lost, outage)),
         )
 
     def _end(self, outcome: Outcome) -> None:
         self._outcome = self._outcome or outcome
 
     def _signalled(self, number: int) -> None:
-        self._impatient = self._leaving and number == signal.SIGINT
+        self._interrupted = self._leaving and number == signal.SIGINT
         self._leaving = True
         self._end(Outcome(128 + number, f"stopped by {signal.Signals(number).name}", saves=True))
 
@@ -104,9 +104,9 @@ class Supervisor:
         self._end(Outcome(1, f"its own server does not run: {cause}", saves=True))
 
     def _ordered(self, orders: LauncherOrders) -> None:
-        if self._absence and self._absence_told:
-            say(f"the server {'admits this launcher' if self._absence.turned_away else 'answers'}")
-        self._absence, self._absence_told = None, False
+        if self._outage and self._outage_shown:
+            say(f"the server {'admits this launcher' if self._outage.refused else 'answers'}")
+        self._outage, self._outage_shown = None, False
         if orders.kind == LauncherOrders.END:
             failure = Outcome(1, f"the job failed: {orders.reason}", saves=True)
             self._end(Outcome(0, "the job succeeded") if orders.succeeded else failure)
@@ -114,37 +114,37 @@ class Supervisor:
             say(orders.reason)
         self._orders = orders
 
-    def _lost(self, loss: Loss) -> None:
-        if loss.final:
-            self._end(Outcome(1, f"the server refuses this launcher: {loss.cause}"))
-        if self._absence is None:
-            self._absent_since = time.monotonic()
-        elif self._absence.turned_away != loss.turned_away:
-            self._absence_told = False
-        self._absence = loss
+    def _lost(self, outage: Outage) -> None:
+        if outage.final:
+            self._end(Outcome(1, f"the server refuses this launcher: {outage.cause}"))
+        if self._outage is None:
+            self._outage_since = time.monotonic()
+        elif self._outage.refused != outage.refused:
+            self._outage_shown = False
+        self._outage = outage
 
     def _wait_until(self, condition: Callable[[], object], limit: float = float("inf")) -> None:
-        """`condition` may also act: it is called after every piece of news."""
+        """`condition` may also act: it is called after every event."""
         deadline = time.monotonic() + limit
-        while not (self._impatient or condition()) and time.monotonic() < deadline:
-            self._state()
-            calm = self._orders.kind == LauncherOrders.RUN or self.pod.has_halted
-            period = _LOOK_PERIOD if calm and not self._outcome else _HURRIED_LOOK_PERIOD
+        while not (self._interrupted or condition()) and time.monotonic() < deadline:
+            self._send_status()
+            idle = self._orders.kind == LauncherOrders.RUN or self.pod.has_halted
+            period = _POLL_PERIOD if idle and not self._outcome else _FAST_POLL_PERIOD
             with contextlib.suppress(queue.Empty):
                 self._inbox.get(timeout=period)()
                 while True:
                     self._inbox.get_nowait()()
 
-    def _state(self) -> None:
+    def _send_status(self) -> None:
         status = self.pod.status()
         status.leaving, status.skipped = self._leaving, self._skipped
-        if status != self._stated:
-            self._stated, full = status, LauncherStatus()
+        if status != self._reported:
+            self._reported, full = status, LauncherStatus()
             full.CopyFrom(status)
             self.pod.add_figures(full)
-            self._link.state(full)
+            self._link.send_status(full)
 
-    def _obey(self) -> Outcome | None:
+    def _apply_orders(self) -> Outcome | None:
         orders, pod = self._orders, self.pod
         if self._outcome:
             return self._outcome
@@ -155,26 +155,26 @@ class Supervisor:
             pod.halt(orders.replace)
             if orders.kind == LauncherOrders.SAVE:
                 pod.save(orders.saver)
-        self._mind_the_absence()
+        self._check_outage()
         return self._outcome
 
-    def _mind_the_absence(self) -> None:
-        """Training goes on without a server. Anything else waits for one, but not for ever."""
+    def _check_outage(self) -> None:
+        """Training goes on without a server. In any other state the wait for one is limited."""
         now = time.monotonic()
-        if self._absence is None or self.pod.is_training:
+        if self._outage is None or self.pod.is_training:
             self._needed_since = now
-        if self._absence is None:
+        if self._outage is None:
             return
-        server, (cause, turned_away, _) = f"the server at {self._server}", self._absence
-        quiet = _OWN_SERVER_START if self._own_server else _QUIET_ABSENCE
-        if now > self._absent_since + quiet and not self._absence_told:
-            self._absence_told = True
-            say(f"{'turned away by' if turned_away else 'waiting for'} {server}: {cause}")
+        server, (cause, refused, _) = f"the server at {self._server}", self._outage
+        quiet = _OWN_SERVER_START if self._own_server else _QUIET_OUTAGE
+        if now > self._outage_since + quiet and not self._outage_shown:
+            self._outage_shown = True
+            say(f"{'turned away by' if refused else 'waiting for'} {server}: {cause}")
         waited, limit = now - self._needed_since, self._plan.flags.server_timeout
-        if self.pod.is_done and waited > min(_FINISHED_PATIENCE, limit):
+        if self.pod.is_done and waited > min(_FINISHED_WAIT, limit):
             self._end(Outcome(0, "this pod's ranks succeeded"))
         elif waited > limit:
-            what = "still turned away by" if turned_away else "gave up on"
+            what = "still turned away by" if refused else "gave up on"
             reason = f"{what} {server} after {limit:g} s: {cause}"
             self._end(Outcome(1, reason, saves=True))
 
@@ -205,14 +205,14 @@ class Supervisor:
 
     def run(self) -> Outcome:
         try:
-            self._wait_until(self._obey)
-            self._obey()
+            self._wait_until(self._apply_orders)
+            self._apply_orders()
             assert self._outcome is not None
             self._leaving |= self._outcome.status != 0
             if self._outcome.saves:
                 self._save()
             self._wait_until(self._kill, _EXIT_WAIT)
-            self._state()
+            self._send_status()
             return self._outcome
         finally:
             self._link.close()

@@ -1,4 +1,4 @@
-"""The lines that let a PyTorch script keep its state through a fault. See docs/pytorch.md."""
+"""Lets a PyTorch script keep its state through a fault. See docs/pytorch.md."""
 
 from clusterd.client.training.loop import Step, Training
 

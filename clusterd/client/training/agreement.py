@@ -29,8 +29,8 @@ def _gather(state: State, *numbers: int) -> list[list[int]]:
     return rows
 
 
-def _hand_over(state: State, source: int, wanted: bool) -> None:
-    """A receiver's own state is untouched until all of the new one has come."""
+def _broadcast(state: State, source: int, wanted: bool) -> None:
+    """Sends `source`'s state. A receiver keeps its own until all of the new one has come."""
     stream, sending = io.BytesIO(), dist.get_rank() == source
     if sending:
         state.write(stream)
@@ -58,13 +58,13 @@ def agree(state: State, holding: bool, checkpoints: Checkpoints | None) -> None:
     positions, saved = [tuple(row[:2]) for row in rows], [row[2] for row in rows]
     if (furthest := max(positions)) != _NOTHING:
         if min(positions) != furthest:
-            _hand_over(state, positions.index(furthest), own != furthest)
+            _broadcast(state, positions.index(furthest), own != furthest)
         return
     source = saved.index(max(saved))
     if rank == source and checkpoints and saved[source] >= 0:
         checkpoints.load(saved[source])
     if len(rows) > 1:
-        _hand_over(state, source, rank != source)
+        _broadcast(state, source, rank != source)
 
 
 def agree_on_shards(state: State, checkpoints: Checkpoints | None) -> None:
@@ -75,5 +75,5 @@ def agree_on_shards(state: State, checkpoints: Checkpoints | None) -> None:
         checkpoints.load(step)
 
 
-def meet(state: State) -> None:
+def barrier(state: State) -> None:
     _gather(state, 0)

@@ -32,11 +32,11 @@ class Checkpoints:
         return sorted(int(name[1]) for name in names if name and bool(name[2]) != self._sharded)
 
     def newest(self) -> int:
-        """-1 if there is none."""
+        """Returns the step of the newest checkpoint, or -1 if there is none."""
         return max(self._steps(), default=-1)
 
     def save(self) -> Path:
-        """If the state is sharded, every rank must call this."""
+        """Saves a checkpoint. If the state is sharded, every rank must call this."""
         path = self._path(self._state.finished)
         if self._sharded:
             self._save_shards(path)

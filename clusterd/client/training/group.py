@@ -1,4 +1,4 @@
-"""The default process group: formed anew for each generation, and broken up from outside."""
+"""Forms the default process group for each generation, and aborts it from another thread."""
 
 import contextlib
 import os
@@ -25,18 +25,18 @@ _DIAL_PAUSE = 0.003
 _LONGEST_DIAL_PAUSE = 0.2
 _ABANDON_AFTER = 1
 _TIMEVAL = struct.Struct("ll")
-_OF_A_COLLECTIVE = re.compile(r"gloo[/\\]|Gloo |[NH]CCL|Connection (closed|reset) by peer")
+_COLLECTIVE_ERROR = re.compile(r"gloo[/\\]|Gloo |[NH]CCL|Connection (closed|reset) by peer")
 
 
 class HaltedError(Exception):
     """The launcher has ended this generation."""
 
 
-def is_collateral(error: BaseException) -> bool:
-    """Whether it only says that a peer is gone."""
+def is_peer_failure(error: BaseException) -> bool:
+    """Returns whether the error only says that a peer is gone."""
     if isinstance(error, HaltedError | dist.DistError):
         return True
-    return isinstance(error, RuntimeError) and bool(_OF_A_COLLECTIVE.search(str(error)))
+    return isinstance(error, RuntimeError) and bool(_COLLECTIVE_ERROR.search(str(error)))
 
 
 class Replica(DistributedDataParallel):
@@ -53,7 +53,7 @@ class Replica(DistributedDataParallel):
         self._has_rebuilt_buckets = self.reducer._rebuild_buckets()
 
     def _build_params_for_reducer(self) -> Any:
-        """Last layer first, as gradients tend to arrive."""
+        """Puts the last layer first, which is the order in which gradients tend to arrive."""
         parameters, sparse = super()._build_params_for_reducer()  # type: ignore[no-untyped-call]
         return parameters[::-1], sparse[::-1]
 
@@ -77,7 +77,7 @@ class Group:
             dist.init_process_group(self._backend, store=HashStore(), rank=0, world_size=1)
 
     def form(self, address: str, port: int, halted: Callable[[], bool]) -> None:
-        """On another thread, since nothing can wake Gloo while it waits for a dead peer's call."""
+        """Forms the group on another thread, since nothing wakes Gloo if a peer never connects."""
         # Otherwise NCCL's watchdog ends the process when a peer is lost.
         os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
         os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"] = address, str(port)
@@ -120,7 +120,7 @@ class Group:
                 self._backend, store=store, rank=rank, world_size=world, timeout=_TIMEOUT
             )
 
-    def break_up(self) -> None:
+    def abort(self) -> None:
         """Frees a thread that waits in a collective, whatever has become of the peers."""
         self._cut_sockets()
         with self._lock, contextlib.suppress(RuntimeError):
@@ -128,7 +128,7 @@ class Group:
                 world.abort()
 
     def _cut_sockets(self) -> None:
-        """Gloo has no abort of its own."""
+        """Shuts down Gloo's sockets, since Gloo has no abort of its own."""
         for name in os.listdir("/proc/self/fd"):  # noqa: PTH208
             with contextlib.suppress(OSError):
                 if os.readlink(f"/proc/self/fd/{name}").startswith("socket:"):  # noqa: PTH115
@@ -149,7 +149,7 @@ class Group:
                 connection.shutdown(socket.SHUT_RDWR)
 
     def discard(self) -> None:
-        self.break_up()
+        self.abort()
         with self._lock:
             if dist.is_initialized():
                 dist.destroy_process_group()

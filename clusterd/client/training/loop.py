@@ -15,12 +15,12 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from clusterd.client.rank_line import Progress, Report, Run, Save
+from clusterd.client.rank_protocol import Progress, Report, Run, Save
 from clusterd.client.training import agreement
 from clusterd.client.training.checkpoints import Checkpoints
-from clusterd.client.training.group import Group, HaltedError, Replica, is_collateral
+from clusterd.client.training.group import Group, HaltedError, Replica, is_peer_failure
+from clusterd.client.training.launcher_connection import LauncherConnection
 from clusterd.client.training.state import State, Stateful
-from clusterd.client.training.tether import Tether
 
 _STACK_LINES = 60
 _LINE_LENGTH = 300
@@ -104,11 +104,11 @@ class Training:
         # A sharded model's group is the script's own, and cannot be formed again from here.
         can_save = checkpoints is not None and not self._sharded
         report = Report(self._sharded, can_save, in_loop=not self._sharded)
-        self._tether = Tether.take(report, self._set_halted)
-        self._progress = self._tether.progress if self._tether else Progress()
-        briefing = self._tether.briefing if self._tether else None
-        self._step_allowance = briefing.hang_timeout if briefing else math.inf
-        self._long_allowance = briefing.start_timeout if briefing else math.inf
+        self._launcher = LauncherConnection.from_environment(report, self._set_halted)
+        self._progress = self._launcher.progress if self._launcher else Progress()
+        config = self._launcher.config if self._launcher else None
+        self._step_allowance = config.hang_timeout if config else math.inf
+        self._long_allowance = config.start_timeout if config else math.inf
         self._start()
         self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
 
@@ -131,15 +131,15 @@ class Training:
                     continue
                 # Nobody leaves while a peer may still need the last step's state.
                 with self._surviving():
-                    agreement.meet(self._state)
+                    agreement.barrier(self._state)
                     return
         finally:
             self._progress.allow(math.inf)
-            self._tell(in_loop=False, stepped=True)
+            self._report(in_loop=False, stepped=True)
 
     @contextlib.contextmanager
     def allow(self, seconds: float) -> Iterator[None]:
-        """For work that takes longer than a step may, such as an evaluation."""
+        """Extends the hang timeout for long work, such as an evaluation."""
         self._progress.allow(seconds)
         try:
             yield
@@ -147,14 +147,14 @@ class Training:
             self._progress.allow(self._step_allowance)
             self._began = math.nan
 
-    def _tell(self, **changes: Any) -> None:
-        if self._tether:
-            self._tether.tell(**changes)
+    def _report(self, **changes: Any) -> None:
+        if self._launcher:
+            self._launcher.update(**changes)
 
     def _set_halted(self, halted: bool) -> None:
         self._state.is_halted = halted
         if halted:
-            self._group.break_up()
+            self._group.abort()
 
     @contextlib.contextmanager
     def _surviving(self) -> Iterator[None]:
@@ -162,36 +162,36 @@ class Training:
         try:
             yield
         except Exception as error:
-            if not (self._tether and is_collateral(error)):
+            if not (self._launcher and is_peer_failure(error)):
                 raise
             self._failure = error
 
     def _start(self) -> None:
         if self._sharded:
             agreement.agree_on_shards(self._state, self._checkpoints)
-            self._tell(first_step=self._state.finished)
+            self._report(first_step=self._state.finished)
             if dist.get_rank() == 0:
                 _say("the state is sharded, so after a fault it comes from the last checkpoint")
-        elif self._tether:
+        elif self._launcher:
             self._state.watch_updates()
             self._join(Run(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])))
             self._recover()
         else:
             self._group.form_unsupervised()
-            self._take_up_state()
+            self._restore_state()
 
     def _join(self, order: Run) -> None:
         self._failure, self._warm = None, False
         with self._surviving():
             self._group.form(order.address, order.port, lambda: self._state.is_halted)
-            self._take_up_state()
+            self._restore_state()
 
-    def _take_up_state(self) -> None:
+    def _restore_state(self) -> None:
         state = self._state
         agreement.agree(state, self._holding, self._checkpoints)
         self._holding = True
         self._progress.count(state.finished, state.finished)
-        self._tell(holds_state=True, first_step=state.finished)
+        self._report(holds_state=True, first_step=state.finished)
         state.model.zero_grad(set_to_none=True)
         if isinstance(self.model, Replica):
             # The same object, as the script may have kept a reference.
@@ -204,7 +204,7 @@ class Training:
         self._progress.count(finished, finished + 1)
         # A process's first step may have to compile and to fill its caches.
         self._progress.allow(self._step_allowance if self._warm else self._long_allowance)
-        self._state.begin_step(self.rank, undoable=bool(self._tether) and not self._sharded)
+        self._state.begin_step(self.rank, undoable=bool(self._launcher) and not self._sharded)
 
     def _end(self, error: BaseException | None) -> bool:
         state = self._state
@@ -214,10 +214,10 @@ class Training:
             self._progress.allow(self._step_allowance)
             if not self._warm:
                 self._warm = True
-                self._tell(stepped=True)
+                self._report(stepped=True)
             elif not math.isnan(self._began):
                 self._progress.time_step(time.monotonic() - self._began)
-        elif self._tether and not self._sharded and isinstance(error, Exception):
+        elif self._launcher and not self._sharded and isinstance(error, Exception):
             self._failure = error
             return True
         return False
@@ -232,26 +232,26 @@ class Training:
                 checkpoints.save()
 
     def _recover(self) -> None:
-        while self._tether and (self._failure or self._state.is_halted):
-            self._park(self._tether, self._failure or HaltedError())
-            while isinstance(order := self._tether.next_order(), Save):
-                self._tether.tell(save_error=self._dump())
-            self._tether.tell(parked=False, stepped=False, error="", stack=(), save_error=None)
+        while self._launcher and (self._failure or self._state.is_halted):
+            self._park(self._launcher, self._failure or HaltedError())
+            while isinstance(order := self._launcher.next_order(), Save):
+                self._launcher.update(save_error=self._dump())
+            self._launcher.update(parked=False, stepped=False, error="", stack=(), save_error=None)
             self._join(order)
 
-    def _park(self, tether: Tether, failure: Exception) -> None:
+    def _park(self, launcher: LauncherConnection, failure: Exception) -> None:
         state, error = self._state, ""
         lines = "".join(traceback.format_exception(failure)).splitlines()[-_STACK_LINES:]
-        if not is_collateral(failure):
+        if not is_peer_failure(failure):
             error = f"{type(failure).__name__}: {failure}".partition("\n")[0]
             _say("\n".join([f"rank {self.rank} raised, in step {state.finished}:", *lines]))
         traceback.clear_frames(failure.__traceback__)
-        self._group.break_up()
+        self._group.abort()
         if isinstance(self.model, Replica):
             self.model.detach()
         self._group.discard()
         state.undo_step()
-        tether.park(
+        launcher.park(
             holds_state=self._holding and not state.is_torn,
             error=_printable(error),
             stack=tuple(map(_printable, lines)),

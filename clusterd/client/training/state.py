@@ -1,4 +1,4 @@
-"""What a script has named, and how to get it back to a point from which a step can be redone."""
+"""A script's training state, and how it is rolled back so that a step can be redone."""
 
 import copy
 import io
@@ -47,7 +47,7 @@ class State:
         self.device = next(model.parameters()).device
         self.seed = torch.initial_seed()
         self.finished = 0  # steps
-        self.updates = 0  # that the weights have had in the step in hand
+        self.updates = 0  # that the weights have had in the current step
         self.is_torn = False  # an update was cut short
         self.is_halted = False
         self._calls: int | None = None  # of the optimiser, in this attempt at the step
@@ -80,7 +80,7 @@ class State:
             self.is_torn, self.updates = False, max(self.updates, self._calls)
 
     def begin_step(self, rank: int, undoable: bool) -> None:
-        """A rank's random numbers depend on nothing that could die with it."""
+        """Seeds the generators from the step and the rank, so a replacement draws the same."""
         seed = hash((self.seed, self.finished, rank)) % 2**63
         random.seed(seed)
         torch.default_generator.manual_seed(seed)
@@ -157,7 +157,7 @@ class State:
         self.load_position(saved)
 
     def check_portable(self) -> None:
-        """Better now than in the middle of a recovery."""
+        """Checks at start-up that the state can be saved and loaded, not during a recovery."""
         for name, thing in self.others.items():
             stream = io.BytesIO()
             try:

@@ -1,4 +1,4 @@
-"""The warm standby: it imports what is slow, once, and then forks a process whenever asked to.
+"""The fork server's process: it imports slow modules once, then forks a process on request.
 
 It runs as a script. Whatever it has started dies with it, and it ends when its launcher does.
 """
@@ -18,7 +18,7 @@ from typing import Any
 
 MAX_MESSAGE = 200_000
 _SET_PDEATHSIG = 1
-_CALM = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_HANDLED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 Order = dict[str, Any]
 
@@ -58,7 +58,7 @@ def _reap(control: socket.socket, children: dict[int, int]) -> None:
 
 
 def _serve(control: socket.socket) -> tuple[Order, list[int]]:
-    """Returns only in a child."""
+    """Serves the launcher's orders. Returns only in a forked child."""
     children: dict[int, int] = {}
     signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
@@ -94,25 +94,25 @@ def _serve(control: socket.socket) -> tuple[Order, list[int]]:
     os._exit(0)
 
 
-def _leave_parent(parent: int) -> None:
+def _detach(parent: int) -> None:
     os.setsid()
     ctypes.CDLL(None).prctl(_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
     if os.getppid() != parent:
         os._exit(1)
-    for number in _CALM:
+    for number in _HANDLED:
         signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _reseed() -> None:
-    """Or every rank would draw the same numbers."""
+    """Reseeds the generators, so that forked ranks do not draw the same numbers."""
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
 
 
-def _become(order: Order, descriptors: list[int]) -> None:
+def _run(order: Order, descriptors: list[int]) -> None:
     argv = order["argv"]
     for descriptor, target in zip(descriptors, order["targets"], strict=True):
         os.dup2(descriptor, target)
@@ -140,7 +140,7 @@ def _become(order: Order, descriptors: list[int]) -> None:
 
 
 def main(control: int, reserved: str, folder: str, modules: list[str]) -> None:
-    for number in _CALM:
+    for number in _HANDLED:
         signal.signal(number, lambda *_: None)
     line = socket.socket(fileno=os.dup(control))
     os.close(control)
@@ -151,8 +151,8 @@ def main(control: int, reserved: str, folder: str, modules: list[str]) -> None:
     _preload(modules)
     parent = os.getpid()
     order, descriptors = _serve(line)
-    _leave_parent(parent)
-    _become(order, descriptors)
+    _detach(parent)
+    _run(order, descriptors)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What passes between a launcher and one of its ranks. It needs no torch."""
+"""The messages between a launcher and one of its ranks. This module needs no torch."""
 
 import contextlib
 import mmap
@@ -18,10 +18,10 @@ STACK_SIGNAL = signal.SIGRTMIN + 7
 _Message = TypeVar("_Message")
 
 
-class Briefing(msgspec.Struct, frozen=True):
+class RankConfig(msgspec.Struct, frozen=True):
     """The value of `VARIABLE`."""
 
-    descriptors: tuple[int, int, int]  # the line, the progress, the stack
+    descriptors: tuple[int, int, int]  # the connection, the progress, the stack
     hang_timeout: float
     start_timeout: float
 
@@ -40,7 +40,7 @@ class Save(msgspec.Struct, frozen=True, tag=True):
 
 
 class Report(msgspec.Struct, frozen=True):
-    """All that a rank has to say. It replaces the last one."""
+    """A rank's whole status. It replaces the previous report."""
 
     sharded: bool = False
     can_save: bool = False
@@ -54,7 +54,7 @@ class Report(msgspec.Struct, frozen=True):
     save_error: str | None = None
 
 
-class Line:
+class Connection:
     def __init__(self, end: socket.socket) -> None:
         self._end, self._lock = end, threading.Lock()
         end.settimeout(None)
@@ -73,7 +73,7 @@ class Line:
 
 
 class Progress:
-    """In shared memory: a mark costs no system call, and can be read when the rank is dead."""
+    """Lives in shared memory, so a write costs no system call and outlasts the rank."""
 
     SIZE = 5 * 8
     _FINISHED, _BEGUN, _MARKED, _DEADLINE, _STEP_SECONDS = range(5)

@@ -1,4 +1,4 @@
-"""The launcher's end of a standby: it starts and signals processes, and hears of their ends."""
+"""The launcher's handle on a fork server, which starts, signals and reaps its processes."""
 
 import contextlib
 import itertools
@@ -12,17 +12,18 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Literal
 
-from clusterd.client.launch import standby
+from clusterd.client.launch import fork_server_main
 
-# Runs a function on the launcher's one thread that changes anything.
+# Runs a function on the launcher's main thread, the only one that changes state.
 Post = Callable[[Callable[[], None]], None]
 How = Literal["script", "module", "program"]
 
 # The descriptors that a process may be given beside the standard ones.
 PASSED = (200, 201, 202)
+_COMMAND = (sys.executable, "-uP", fork_server_main.__file__)
 
 
-class Standby:
+class ForkServer:
     def __init__(
         self,
         post: Post,
@@ -41,7 +42,7 @@ class Standby:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-uP", standby.__file__, str(theirs.fileno()), *self._arguments],
+                [*_COMMAND, str(theirs.fileno()), *self._arguments],
                 env=self._variables,
                 stdout=self._stdout,
                 pass_fds=[theirs.fileno()],
@@ -84,7 +85,7 @@ class Standby:
         return key
 
     def signal(self, key: int, number: int) -> None:
-        """The standby sends it, since only a parent knows that a process id is still valid."""
+        """Has the fork server send it, since only a parent knows that a pid is still valid."""
         with contextlib.suppress(OSError):
             self._control.send(json.dumps({"key": key, "signal": number}).encode())
 
