@@ -33,6 +33,7 @@ def _timeout(text: str) -> Any:
 
 @launch.callback(invoke_without_command=True)
 def _launch(
+    context: typer.Context,
     command: Annotated[list[str], typer.Argument(metavar="SCRIPT", help="And its arguments.")],
     nproc_per_node: Annotated[
         str | None, _torchrun("nproc-per-node", "Ranks in this pod.", "N|auto|gpu|cpu")
@@ -95,35 +96,12 @@ def _launch(
 ) -> None:
     """Run one pod's PyTorch ranks in place of torchrun, and recover them from faults."""
     import os
+    from dataclasses import fields
 
     from clusterd.client.launch import plan
     from clusterd.client.launch.supervisor import Supervisor, say
 
-    flags = plan.Flags(
-        command=command,
-        nproc_per_node=nproc_per_node,
-        nnodes=nnodes,
-        node_rank=node_rank,
-        job=job,
-        server=server,
-        standalone=standalone,
-        module=module,
-        no_python=no_python,
-        max_restarts=max_restarts,
-        role=role,
-        local_addr=local_addr,
-        devices=devices,
-        strategies=recover_strategy,
-        hang_timeout=hang_timeout,
-        start_timeout=start_timeout,
-        server_timeout=server_timeout,
-        standby=standby,
-        preload=preload or (),
-        log_dir=log_dir,
-        redirects=redirects,
-        tee=tee,
-        local_ranks_filter=local_ranks_filter,
-    )
+    flags = plan.Flags(**{flag.name: context.params[flag.name] for flag in fields(plan.Flags)})
     try:
         chosen = plan.make(flags, os.environ)
         supervisor = Supervisor(chosen, stdout=2 if as_json else 1)

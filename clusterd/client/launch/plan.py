@@ -32,6 +32,8 @@ class UsageError(Exception):
 
 @dataclass(frozen=True)
 class Flags:
+    """The options of `clusterd launch`, under the names of its parameters."""
+
     command: Sequence[str]
     nproc_per_node: str | None = None
     nnodes: str | None = None
@@ -45,12 +47,12 @@ class Flags:
     role: str = "default"
     local_addr: str | None = None
     devices: str | None = None
-    strategies: str = ",".join(STRATEGIES)
+    recover_strategy: str = ",".join(STRATEGIES)
     hang_timeout: float = 300
     start_timeout: float = 1800
     server_timeout: float = 600
     standby: bool = True
-    preload: Sequence[str] = ()
+    preload: Sequence[str] | None = None
     log_dir: str | None = None
     redirects: str = "0"
     tee: str = "0"
@@ -87,7 +89,7 @@ class Plan:
     @property
     def preload(self) -> tuple[str, ...]:
         warm = self.flags.standby and self.how != "program"
-        return (*_PRELOADED, *self.flags.preload) if warm else ()
+        return (*_PRELOADED, *(self.flags.preload or ())) if warm else ()
 
     @property
     def import_folder(self) -> str:
@@ -226,7 +228,7 @@ def make(flags: Flags, variables: Mapping[str, str]) -> Plan:
         raise UsageError("several pods need one server: give --server, or set MINDX_SERVER_IP")
     if pods > 1 and not job:
         raise UsageError("several pods need one job id: give --rdzv-id, or set MINDX_TASK_ID")
-    strategies = _words(flags.strategies.lower())
+    strategies = _words(flags.recover_strategy.lower())
     if unknown := [word for word in strategies if word not in STRATEGIES]:
         raise UsageError(f"{unknown[0]!r} is no strategy; there are {', '.join(STRATEGIES)}")
     visible = _visible_devices(variables)
