@@ -107,8 +107,7 @@ def load_rules(site: Path | None = None) -> Rules:
             data = file.read(_LARGEST_FILE + 1)
         if len(data) > _LARGEST_FILE:
             raise ValueError("it is larger than 1 MiB")
-        wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return _assemble(tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig", "replace")))
+        return _assemble(tomllib.loads(data.decode("utf-8-sig", "replace")))
     except (OSError, ValueError, RecursionError, re2.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise RulesError(f"cannot use the rules in {site}: {cause}") from None
@@ -166,7 +165,9 @@ def _bounded(pattern: str) -> str:
 
 def _options(memory: int = 2 * 1024 * 1024) -> Any:
     options = re2.Options()
-    options.encoding = re2.Options.Encoding.LATIN1  # so that `.` also passes over broken UTF-8
+    options.encoding = (
+        re2.Options.Encoding.LATIN1
+    )  # so that `.` is one byte, even of a cut character
     options.case_sensitive = False
     options.never_capture = True
     options.log_errors = False

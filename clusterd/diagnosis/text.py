@@ -9,6 +9,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 BLOCK = 256 * 1024
@@ -16,15 +17,9 @@ BEHIND = 8 * 1024  # of context, enough for the traceback above a match
 AHEAD = 2 * 1024
 
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
-_WIDE = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _CONTROLS = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
-_UNFINISHED = re.compile(rb"(?:\x1b[\[0-9;?]*|\r|\xc2)\Z")
+_UNFINISHED = re.compile(rb"(?:\x1b[\[0-9;?]*|\r)\Z")
 
 
 class UnreadableError(Exception):
@@ -75,22 +70,17 @@ def _unpacked(stream: io.BufferedIOBase) -> Iterator[bytes]:
 
 def _decoded(pieces: Iterator[bytes]) -> Iterator[bytes]:
     first = next(pieces, b"")
-    if wide := next((name for mark, name in _WIDE.items() if first.startswith(mark)), None):
-        decoder = codecs.getincrementaldecoder(wide)("replace")
-        yield decoder.decode(first).encode()
-        yield from (decoder.decode(piece).encode() for piece in pieces)
-        return
     sample = first[:4096].replace(b"\0", b"")
     if len(sample.translate(None, _CONTROLS)) < 0.96 * len(sample):
         raise UnreadableError("it is not text")
-    yield first.removeprefix(codecs.BOM_UTF8)
-    yield from pieces
+    for text in codecs.iterdecode(chain([first], pieces), "utf-8-sig", "replace"):
+        yield text.replace("\xa0", " ").encode()
 
 
 def _cleaned(pieces: Iterator[bytes]) -> Iterator[bytes]:
     held = b""
     for piece in pieces:
-        # NULs come from truncation in place, and from UTF-16 that has lost its mark.
+        # A log that is truncated in place fills up with NULs.
         text = held + piece.replace(b"\0", b"")
         unfinished = _UNFINISHED.search(text, max(len(text) - 32, 0))
         cut = unfinished.start() if unfinished else len(text)
@@ -115,6 +105,4 @@ def _clean(text: bytes) -> bytes:
         text = text.replace(b"\\n", b"\r").replace(b'\\"', b'"').replace(b"\\u001b[", b"\x1b[")
     if b"#" in text:  # as syslog spells control characters
         text = text.replace(b"#012", b"\r").replace(b"#033[", b"\x1b[")
-    if b"\x1b" in text:
-        text = _without_colour(text)
-    return text if text.isascii() else text.replace(b"\xc2\xa0", b" ")
+    return _without_colour(text) if b"\x1b" in text else text

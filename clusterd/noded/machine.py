@@ -1,6 +1,5 @@
 """The machine as probes reach it: its files and its tools."""
 
-import codecs
 import os
 import re
 import selectors
@@ -107,7 +106,6 @@ def read_text(path: Path) -> str:
 
 
 def decode(data: bytes) -> str:
-    """Text with plain newlines, and without a terminal's colours."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
+    """Returns the text with plain newlines, and without a terminal's colours."""
+    text = data.decode("utf-8-sig", "replace")
     return _NOISE.sub("", text).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")

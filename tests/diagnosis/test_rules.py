@@ -21,8 +21,8 @@ def each_line(form):
 
 SAVED = {
     "crlf": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
-    "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "truncated in place": lambda text: "\0" * 5000 + text,
+    "not utf-8": lambda text: "训练\n".encode("gbk") + text.encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
     "colour": each_line(lambda line: "\x1b[1;31m" + line.replace(":", "\x1b[0m:")),
     "torchrun": each_line("[rank2]: {}".format),
@@ -85,7 +85,7 @@ def test_a_site_adds_and_overrides(tmp_path):
         cause = "file_system"
         match = ['LustreError: .*evicted', '文件系统故障']
         """,
-        encoding="utf-16",
+        encoding="utf-8-sig",
     )
     rules = load_rules(tmp_path / "site.toml")
     assert diagnose("LustreError: 1: client was evicted", rules).cause == "file_system"
