@@ -1,4 +1,4 @@
-"""Limits on what comes from outside, so that it is safe to store, count with and show."""
+"""Bounds values from outside, so that they are safe to store, compute with and show."""
 
 from hashlib import blake2b
 
@@ -9,14 +9,14 @@ _LAST_SECOND = 2**33
 
 
 def clean_text(text: str, most: int = MAX_TEXT) -> str:
-    """One line, without NUL, a lone surrogate or anything that a terminal obeys."""
+    """Returns one line of at most `most` printable characters."""
     if len(text) > most:
         text = f"{text[: most - 1]}…"
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def clean_name(name: str) -> str:
-    """Names that differ still do."""
+    """Shortens a long or unprintable name. A digest keeps different names different."""
     if len(name) <= MAX_NAME and name.isprintable():
         return name
     digest = blake2b(name.encode(errors="surrogatepass"), digest_size=8).hexdigest()
@@ -28,5 +28,5 @@ def clamp_count(number: int) -> int:
 
 
 def time_or_zero(seconds: float) -> float:
-    """Unix seconds, or 0 for unknown."""
+    """Returns 0, which means unknown, for a value that is not a time in Unix seconds."""
     return seconds if 0 <= seconds < _LAST_SECOND else 0

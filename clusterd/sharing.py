@@ -1,6 +1,6 @@
-"""One copy of a text that thousands of objects repeat.
+"""Interns strings that thousands of objects repeat.
 
-Not `sys.intern`: on Python 3.12 that can keep a text for good, and each job brings new ones.
+`sys.intern` would leak: Python 3.12 can keep a string for good, and each job brings new ones.
 """
 
 from collections.abc import Callable

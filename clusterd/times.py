@@ -1,4 +1,4 @@
-"""How people write lengths and points of time: the same in flags, settings, files and the API."""
+"""Parses durations and times, which are written alike in flags, settings, files and the API."""
 
 import re
 import time
@@ -19,7 +19,7 @@ def _with_unit(text: str) -> float | None:
 
 
 def seconds_in(value: object) -> float:
-    """Of `90`, `90m` or `1.5 h`. Raises `ValueError`."""
+    """Parses a duration such as `90`, `90m` or `1.5 h`. Raises `ValueError`."""
     seconds = _with_unit(str(value))
     if seconds is not None:
         return seconds
@@ -29,7 +29,7 @@ def seconds_in(value: object) -> float:
 
 
 def timestamp_in(value: object) -> float:
-    """Of a time, a date or how long ago. Without a zone it is in UTC. Raises `ValueError`."""
+    """Parses a time, a date or an age such as `24h`. UTC is the default. Raises `ValueError`."""
     ago = _with_unit(str(value))
     if ago is not None:
         return time.time() - ago
@@ -47,7 +47,7 @@ def moment(timestamp: float) -> datetime: ...
 @overload
 def moment(timestamp: None) -> None: ...
 def moment(timestamp: float | None) -> datetime | None:
-    """As the API and `--json` show it: in UTC, to the millisecond."""
+    """Converts a timestamp for the API and `--json`: UTC, rounded to the millisecond."""
     if timestamp is None:
         return None
     return datetime.fromtimestamp(round(min(max(timestamp, 0), _LAST_MOMENT), 3), UTC)

@@ -1,4 +1,4 @@
-"""Callers' network addresses."""
+"""Normalises and classifies callers' network addresses."""
 
 import ipaddress
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ def read_networks(text: str) -> list[Network]:
 
 @lru_cache(maxsize=65_536)
 def canonical(address: str) -> str:
-    """One spelling for each address. What is no address stays as it is."""
+    """Normalises an IP address. Any other text is returned unchanged."""
     try:
         parsed = ipaddress.ip_address(address.strip("[]").partition("%")[0])
     except ValueError:
@@ -37,5 +37,5 @@ class Addresses:
             return False
 
     def is_shared(self, address: str) -> bool:
-        """Whether many callers may be behind it, as behind a proxy. No limit counts by it."""
+        """Returns whether many callers may share it, as behind a proxy. No limit counts by it."""
         return address in self._own or self.is_trusted(address)

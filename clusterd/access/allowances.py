@@ -1,4 +1,4 @@
-"""How often, and how much at once, each caller may call."""
+"""Limits each caller's rate and number of concurrent calls."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 BURST_SECONDS = 5
 MAX_WAIT = 5  # seconds for which a call over the caller's rate waits for its turn
 MAX_OPEN_CALLS = 128
-MAX_TURNS = 4  # for what holds memory or a thread
+MAX_TURNS = 4  # concurrent calls that may hold a buffer or a thread
 SHARED_FACTOR = 10
 MAX_IDLE_CALLERS = 20_000
 
@@ -55,8 +55,7 @@ class TokenBucket:
 
 
 class Allowance:
-    """One caller's. Reports have a bucket to themselves, so that a job's recovery does not wait
-    behind whatever else runs at its address."""
+    """One caller's limits. Reports have their own bucket, so no other call delays a recovery."""
 
     def __init__(self, rate: float, factor: int) -> None:
         rate *= factor
@@ -73,8 +72,7 @@ _Budget = TypeVar("_Budget", TokenBucket, Allowance)
 
 
 class IdleCallers(Generic[_Budget]):
-    """Holds what callers have used between their calls. One that is full again is as good as new,
-    and is forgotten."""
+    """Keeps callers' buckets between their calls, and forgets those that have refilled."""
 
     def __init__(self) -> None:
         self._held: OrderedDict[Hashable, _Budget] = OrderedDict()
@@ -84,7 +82,7 @@ class IdleCallers(Generic[_Budget]):
 
     def put(self, caller: Hashable, budget: _Budget) -> None:
         held = self._held
-        for _ in range(2):  # more go than come, and no call pays for a crowd
+        for _ in range(2):  # evicts faster than it adds, at a fixed cost for each call
             if held and (len(held) >= MAX_IDLE_CALLERS or next(iter(held.values())).is_full()):
                 held.popitem(last=False)
         held[caller] = budget
@@ -97,7 +95,7 @@ class Allowances:
         self._idle: IdleCallers[Allowance] = IdleCallers()
 
     @contextmanager
-    def during_a_call(self, caller: Hashable, shared: bool) -> Iterator[Allowance]:
+    def during_call(self, caller: Hashable, shared: bool) -> Iterator[Allowance]:
         allowance = self._busy[caller] = (
             self._busy.get(caller)
             or self._idle.take(caller)

@@ -1,4 +1,4 @@
-"""From any kind of token to an identity."""
+"""Resolves any kind of token to an identity."""
 
 import hmac
 import time
@@ -11,13 +11,13 @@ from clusterd.access.watched import Watched
 
 
 class Accounts(Protocol):
-    """Tokens that the platform issued. Both methods raise TokenError."""
+    """Checks tokens that the platform issued. Both methods raise TokenError."""
 
     def recall(self, token: str) -> Identity | None:
-        """None if the platform would have to be asked."""
+        """Returns a cached identity, or None if the platform must be asked."""
 
     async def review(self, token: str) -> Identity:
-        """May raise UndecidedError."""
+        """Asks the platform. May raise UndecidedError."""
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Authenticator:
         return bool(self.operator_token) or self.knows_every_role
 
     def recall(self, token: str) -> Identity | None:
-        """Costs microseconds. None if it takes `identify` to tell. Raises TokenError."""
+        """Checks a token without I/O. Returns None if that needs `identify`. Raises TokenError."""
         offered = token.encode(errors="replace")
         if self.operator_token and hmac.compare_digest(offered, self.operator_token.encode()):
             return Identity(Role.OPERATOR, "")

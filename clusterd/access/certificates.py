@@ -1,4 +1,4 @@
-"""A certificate, its key, and the authorities whose signatures it accepts from the other side."""
+"""Loads a certificate, its key, and the authorities that it trusts."""
 
 import ssl
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from clusterd.access.watched import Watched, read_file, read_text
 
 @dataclass(frozen=True, repr=False)
 class Certificates:
-    """In PEM for gRPC, and as a context for HTTP."""
+    """Holds the files in PEM for gRPC, and as an SSL context for HTTP."""
 
     chain: bytes | None
     key: bytes | None
@@ -27,7 +27,7 @@ def _cause(error: Exception) -> str:
 def load(
     context: ssl.SSLContext, cert: Path | None, key: Path | None, authority: Path | None
 ) -> Certificates:
-    """Raises ValueError."""
+    """Loads the files into `context`. Raises ValueError."""
     pair: tuple[bytes | None, bytes | None] = None, None
     authorities = None
     if cert and key:
@@ -64,7 +64,7 @@ def watch_server(cert: Path, key: Path, client_ca: Path | None) -> Watched[Certi
 
 
 def following(watched: Watched[Certificates]) -> ssl.SSLContext:
-    """A server's context that uses the newest certificates for each handshake."""
+    """Returns a server context that uses the newest certificates for each handshake."""
 
     def choose(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
         connection.context = watched.value.context

@@ -1,4 +1,4 @@
-"""What clients and agents dial with. The functions raise ValueError if a file cannot be used."""
+"""Options and credentials for gRPC clients. An unusable file raises ValueError."""
 
 import grpc
 

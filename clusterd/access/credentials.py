@@ -1,4 +1,4 @@
-"""What a client shows the server, and what it expects of it. All clients read these variables."""
+"""A client's token and TLS files, from the variables that all clients read."""
 
 import os
 import ssl
@@ -18,14 +18,14 @@ MAX_TOKEN = 4096
 
 
 def without_credentials(environ: Mapping[str, str]) -> dict[str, str]:
-    """For processes that have a server of their own, which the user's credentials are not for."""
+    """Drops the user's credentials, for a process that talks to a server of its own."""
     foreign = (*VARIABLES, "CLUSTERD_TOKEN_SECRETS_FILE")
     return {name: value for name, value in environ.items() if name not in foreign}
 
 
 @dataclass(frozen=True)
 class Credentials:
-    """Files are read at each use, since they are rotated. Everything raises ValueError."""
+    """Reads its files at each use, since they are rotated. The methods raise ValueError."""
 
     fixed_token: str = field(default="", repr=False)
     token_file: Path | None = None

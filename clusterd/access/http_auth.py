@@ -1,4 +1,4 @@
-"""What the HTTP port asks of its callers."""
+"""How the HTTP port authenticates and limits its callers."""
 
 from dataclasses import dataclass, field
 

@@ -23,7 +23,7 @@ class Identity(NamedTuple):
 
 
 class TokenError(Exception):
-    """The token proves nothing. The message says why, and never quotes it."""
+    """The token is not valid. The message says why, and never quotes it."""
 
 
 class UndecidedError(Exception):
@@ -35,7 +35,7 @@ def as_job_name(text: str) -> str:
 
 
 def read_accounts(text: str) -> dict[str, Role]:
-    """From `ROLE=NAMESPACE/NAME,…`, where `*` may stand for a name or for every account."""
+    """Parses `ROLE=NAMESPACE/NAME,…`, where `*` stands for any name or for every account."""
     accounts = {}
     for entry in "=".join(map(str.strip, text.lower().split("="))).replace(",", " ").split():
         role, _, account = entry.partition("=")

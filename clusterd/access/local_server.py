@@ -1,8 +1,8 @@
-"""How a command on a server's machine finds that server's secret.
+"""Lets a command find the secret of a server on the same machine.
 
-An address proves nothing: loopback is also every other user, every pod on the host's network and
-every port-forward. So the server leaves a file for each of its HTTP sockets, and keeps it locked.
-Only its own user can read that, and no token goes to a port that someone else has taken since.
+Loopback proves nothing: other users, host-network pods and port-forwards use it too. So the server
+writes a private file for each of its HTTP sockets, and keeps it locked. Only its own user can read
+the file, and the lock shows that no other program has taken the port since.
 """
 
 import fcntl
@@ -23,7 +23,7 @@ class LocalServer(msgspec.Struct):
     has_tls: bool
 
     def keyring(self) -> Keyring:
-        """Raises ValueError."""
+        """Reads the server's secrets. Raises ValueError."""
         try:
             return read_keyring(Path(self.secrets_file))
         except ValueError as error:
@@ -32,14 +32,14 @@ class LocalServer(msgspec.Struct):
 
 
 def _name(host: str, port: int) -> str:
-    """Machines may share a home folder."""
+    """Names a socket's file. It includes the host name, since machines may share a home folder."""
     address = "127.0.0.1" if host == "localhost" else canonical(host)
     return f"{socket.gethostname()}-{address}-{port}.json"
 
 
 @contextmanager
 def announced(server: LocalServer, host: str, port: int) -> Iterator[None]:
-    """Raises OSError or ValueError."""
+    """Keeps a socket's file written and locked. Raises OSError or ValueError."""
     path = private.make_folder() / _name(host, port)
     private.write(path, msgspec.json.encode(server))
     with path.open("r+b") as file:

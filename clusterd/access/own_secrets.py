@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 class OwnSecrets(Watched[Keyring]):
-    """It is written anew if it is deleted, or the next start would void every token."""
+    """Rewrites the file if it is deleted, since a new secret would invalidate every token."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._text = path, ""

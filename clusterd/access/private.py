@@ -8,19 +8,19 @@ from pathlib import Path
 
 
 def folders() -> Iterator[Path]:
-    """In a pod with a read-only root, only the second can be written."""
+    """Yields the folders to try. In a pod with a read-only root, only the second is writable."""
     with suppress(RuntimeError):  # the user has no home
         yield Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "clusterd")
     yield Path(f"/dev/shm/clusterd-{os.geteuid()}")
 
 
 def is_ours(path: Path) -> bool:
-    """Another user may have been there first. Raises OSError."""
+    """Returns whether this user owns the path. Raises OSError."""
     return path.lstat().st_uid == os.geteuid()
 
 
 def make_folder() -> Path:
-    """Raises ValueError."""
+    """Returns the first of `folders` that this user can own. Raises ValueError."""
     for folder in folders():
         with suppress(OSError):
             folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -31,7 +31,7 @@ def make_folder() -> Path:
 
 
 def write(path: Path, data: bytes, replace: bool = True) -> None:
-    """No reader sees a part of it. Raises OSError."""
+    """Writes a private file atomically. Raises OSError."""
     descriptor, name = tempfile.mkstemp(dir=path.parent)
     draft = Path(name)
     try:

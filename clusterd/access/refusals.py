@@ -14,13 +14,13 @@ log = logging.getLogger(__name__)
 PREFIX = "Refused "
 MAX_NAMED = 5
 MAX_NAME = 150
-SPACING = 5  # between two changes of what is shown
+UPDATE_PERIOD = 5  # seconds between updates of what is shown
 SHOWN_FOR = 600  # after a caller's last refusal
 
 
 class Remedy(NamedTuple):
-    refused: str  # what was, in the plural
-    advice: str  # it names the setting that would admit them
+    refused: str  # what was refused, in the plural
+    advice: str  # names the setting that would admit the callers
 
 
 class _Refusal(NamedTuple):
@@ -36,32 +36,32 @@ class Refusals:
         self._latest: dict[Remedy, dict[str, _Refusal]] = {}  # by name, the oldest first
         self._others_until: dict[Remedy, float] = {}
         self._shown: dict[Remedy, str] = {}
-        self._next_look: asyncio.TimerHandle | None = None
+        self._next_update: asyncio.TimerHandle | None = None
 
     def note(self, remedy: Remedy, caller: str, detail: str = "", about: str = "") -> None:
-        """`about` is what the caller asked for, as `withdraw` will be told it."""
+        """Records a refusal. `about` is what the caller asked for, and is matched by `withdraw`."""
         latest = self._latest.setdefault(remedy, {})
         name = clean_text(f"{caller} ({detail})" if detail else caller, MAX_NAME)
         latest.pop(name, None)
         latest[name] = _Refusal(caller, about, self._clock() + SHOWN_FOR)
         if len(latest) > MAX_NAMED:
-            # A caller with many reasons gives way first, so that it hides no other.
+            # The caller with the most entries loses one first, so that it hides no other.
             counts = Counter(one.caller for one in latest.values())
             oldest = max(latest, key=lambda name: counts[latest[name].caller])
             self._others_until[remedy] = latest.pop(oldest).until
-        if not self._next_look:
-            self._look()
+        if not self._next_update:
+            self._update()
 
     def withdraw(self, caller: str, *about: str) -> None:
-        """The caller has been admitted."""
+        """Drops the refusals of a caller that has now been admitted."""
         for latest in self._latest.values():
             for name, one in list(latest.items()):
                 if one.caller == caller and one.about in about:
                     del latest[name]
 
-    def _look(self) -> None:
+    def _update(self) -> None:
         loop, now = asyncio.get_running_loop(), self._clock()
-        self._next_look = loop.call_later(SPACING, self._look) if self._latest else None
+        self._next_update = loop.call_later(UPDATE_PERIOD, self._update) if self._latest else None
         for remedy, latest in list(self._latest.items()):
             for name in [name for name, one in latest.items() if one.until <= now]:
                 del latest[name]

@@ -1,4 +1,4 @@
-"""A certificate that is its own authority."""
+"""Makes a self-signed certificate."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -15,7 +15,7 @@ _CLOCK_SKEW = timedelta(days=1)
 
 
 def make(names: Sequence[str]) -> tuple[bytes, bytes]:
-    """The certificate and its key, in PEM."""
+    """Returns the certificate and its key, in PEM."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "clusterd")])
     certificate = (

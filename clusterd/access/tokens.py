@@ -62,7 +62,7 @@ class Keyring:
 
 
 def sign_in_link(url: str, viewer: str, operator: str = "") -> str:
-    """A browser keeps a fragment to itself, so no proxy or cookie gets the operator's token."""
+    """Puts the operator's token in the fragment, which browsers send to no server or proxy."""
     return f"{url}{SIGN_IN}?token={viewer}" + (f"#token={operator}" if operator else "")
 
 
@@ -71,7 +71,7 @@ def new_secret() -> bytes:
 
 
 def make_secrets_file(path: Path) -> bool:
-    """False if it was there. Raises ValueError."""
+    """Creates the file if it is missing, and returns whether it was. Raises ValueError."""
     try:
         if is_new := not path.exists():
             private.write(path, new_secret(), replace=False)
@@ -88,7 +88,7 @@ def read_keyring(path: Path) -> Keyring:
 
 
 def parse_keyring(text: str, path: str) -> Keyring:
-    """Raises ValueError, which names a line but never quotes it."""
+    """Parses a secrets file. Raises ValueError, which names a line but never quotes it."""
     secrets, revoked = [], set()
     for number, line in enumerate(text.splitlines(), 1):
         match re.sub(r"(^|\s)#.*", "", line).split():

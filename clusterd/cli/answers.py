@@ -1,6 +1,6 @@
 """What `--json` prints, where neither the REST API nor a library defines it.
 
-Names here are a promise, and every field is always present.
+The field names are public, and every field is always present.
 """
 
 import json

@@ -41,7 +41,7 @@ def _user() -> str:
 
 
 class _SecureConnection(http.client.HTTPConnection):
-    """The standard one cannot expect another name than the one that it dials."""
+    """Checks the certificate against a given name. `HTTPSConnection` only checks the host's."""
 
     default_port = 443
 
@@ -90,7 +90,7 @@ class Api:
         if scheme != "https":
             raise ValueError(scheme)
         context = credentials.certificates().context
-        if self.local_server and not credentials.ca_file:  # its lock has shown whose port this is
+        if self.local_server and not credentials.ca_file:  # its lock file proves who has the port
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         return _SecureConnection(place, context, credentials.server_name)
 
@@ -99,7 +99,7 @@ class Api:
         return self._url + self._prefix
 
     def own_token(self, role: Role, expiry: int) -> str:
-        """In this user's name, from the secret of a `local_server`."""
+        """Issues a token in this user's name, with the local server's secret."""
         assert self.local_server
         try:
             keyring = self.local_server.keyring()
@@ -121,7 +121,7 @@ class Api:
         return self._call("GET", f"{path}?{urlencode(given, errors='replace')}", None, {})
 
     def listed(self, path: str, limit: int, **query: object) -> dict[str, Any]:
-        """Up to `limit` items, from as many pages as that takes."""
+        """Fetches up to `limit` items, from as many pages as that takes."""
         items: list[Any] = []
         cursor = None
         while True:

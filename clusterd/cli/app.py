@@ -1,4 +1,4 @@
-"""Gathers the commands."""
+"""Builds the Typer application from the modules in `commands`."""
 
 import importlib
 import pkgutil

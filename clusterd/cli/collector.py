@@ -40,7 +40,7 @@ class Collector:
         self._period = LONGEST_PERIOD
 
     def settle(self) -> None:
-        """Exempts today's objects from collection: they live for good, or form no cycles."""
+        """Exempts the existing objects from collection: they live for good, or form no cycles."""
         gc.freeze()
         self._blocks = sys.getallocatedblocks()
 

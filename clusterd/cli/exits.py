@@ -1,4 +1,4 @@
-"""How commands end when they cannot do their work."""
+"""The exit statuses of a command that fails."""
 
 from typing import NoReturn
 

@@ -11,7 +11,7 @@ def label(path: Path) -> str:
 
 
 def read_input(path: Path, limit: int) -> bytes:
-    """`-` is standard input. One byte past `limit` is read, to show that there is more."""
+    """Reads up to `limit + 1` bytes, so that the caller can detect an excess. `-` is stdin."""
     try:
         if str(path) == "-":
             return sys.stdin.buffer.read(limit + 1)

@@ -1,4 +1,4 @@
-"""Ctrl-C, while there is nothing to clean up."""
+"""Lets Ctrl-C kill the process at once, while there is nothing to clean up."""
 
 import signal
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 def make_abrupt() -> bool:
-    """False if Ctrl-C is ignored, or someone else handles it."""
+    """Restores SIGINT's default action. Returns False if it is ignored or has another handler."""
     usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if usual:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -15,7 +15,7 @@ def make_abrupt() -> bool:
 
 @contextmanager
 def abrupt() -> Iterator[None]:
-    """For imports, in which a KeyboardInterrupt can be printed and then dropped."""
+    """Makes Ctrl-C abrupt in a block. An import can print a KeyboardInterrupt and then drop it."""
     changed = make_abrupt()
     try:
         yield

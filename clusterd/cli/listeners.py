@@ -1,4 +1,4 @@
-"""The server's sockets."""
+"""Binds the server's sockets."""
 
 import contextlib
 import logging
@@ -45,7 +45,7 @@ def bind(address: str, port: int, purpose: str) -> socket.socket:
 
 
 class Listeners:
-    """The ports of gRPC and HTTP: bound, but not yet served."""
+    """Binds the gRPC and HTTP ports, but does not yet serve them."""
 
     def __init__(self, settings: Settings, security: Security) -> None:
         self._settings, self._security = settings, security

@@ -31,7 +31,7 @@ def duration(*names: str, help: str, min: float, max: float) -> Any:
 
 
 def _checked_time(text: str | None) -> str | None:
-    """It stays text, so that `24h` counts back from the clock of whoever has the records."""
+    """Validates a time but keeps it as text, so that `24h` goes by the server's clock."""
     try:
         if text is not None:
             timestamp_in(text)

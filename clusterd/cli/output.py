@@ -1,4 +1,4 @@
-"""Prints a command's answer. None of it may command the terminal or forge a line."""
+"""Prints a command's output, escaped so that it cannot control the terminal or forge a line."""
 
 import json
 import sys
@@ -24,7 +24,7 @@ def say(text: object) -> None:
 
 
 def _whole(value: object) -> object:
-    """With the fields that the core's records would leave out for holding their default."""
+    """Turns structs into dicts, keeping the defaults that msgspec would omit."""
     if fields := getattr(value, "__struct_fields__", None):
         return {name: _whole(getattr(value, name)) for name in fields}
     return list(map(_whole, value)) if isinstance(value, list | tuple) else value
@@ -38,7 +38,7 @@ def print_json(value: object) -> None:
 
 
 def utc(at: datetime | str) -> str:
-    """As `--since` takes it back."""
+    """Formats a time in the form that `--since` accepts."""
     moment = datetime.fromisoformat(at) if isinstance(at, str) else at
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
@@ -51,7 +51,7 @@ def print_done(answer: Any, as_json: bool) -> None:
 
 
 def print_list(page: Any, columns: Columns, what: str, as_json: bool) -> None:
-    """On a terminal long cells wrap. In a pipe, a row is always one line."""
+    """Prints a table. On a terminal long cells wrap; in a pipe, a row is always one line."""
     if as_json:
         print_json(page)
         return

@@ -1,4 +1,4 @@
-"""Reads a server's past for the commands that work without it."""
+"""Reads the database and archives, for the commands that work without a server."""
 
 import typer
 
@@ -10,7 +10,7 @@ from clusterd.store.search import Query, Search
 
 
 def search(settings: Settings, query: Query, limit: int) -> Search:
-    """What cannot be read is reported and listed in `problems`; the rest is still searched."""
+    """Searches all that can be read. It reports the rest, and lists it in `problems`."""
     found, folder = Search(query, limit), settings.archive_folder
     try:
         url = parse_url(settings.database)

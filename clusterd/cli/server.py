@@ -1,4 +1,4 @@
-"""Puts the server together, runs it, and takes it apart again."""
+"""Assembles the server, runs it, and shuts it down."""
 
 import asyncio
 import logging
@@ -69,14 +69,14 @@ class _Server:
         self._database, self._security = database, Security(settings)
         self._security.guard.standing_by = True
         self._listeners = Listeners(settings, self._security)
-        lease = tray = None
+        lease = forwarded = None
         if database.dialect.name == "postgresql":
             holder = f"{socket.gethostname()} {self._listeners.grpc_endpoint}"
-            lease, tray = SqlLease(database, holder, settings.lease), SqlTray(database)
+            lease, forwarded = SqlLease(database, holder, settings.lease), SqlTray(database)
         self.leadership = Leadership(lease)
         store = SqlStore(database, lease.fence if lease else None)
-        self._engine = Engine(settings.core_config(), store, None, self.leadership, tray)
-        self._leader_work: list[Work] = [relay.serve(tray, self._engine)] if tray else []
+        self._engine = Engine(settings.core_config(), store, None, self.leadership, forwarded)
+        self._leader_work: list[Work] = [relay.serve(forwarded, self._engine)] if forwarded else []
         self._wiring = Wiring(
             self._engine,
             settings,
@@ -110,7 +110,7 @@ class _Server:
         work.clear()
 
     async def _until(self, event: asyncio.Event) -> bool:
-        """False if some work has ended first, which ends the server."""
+        """Waits for `event`. Returns False if a task ends first, which stops the server."""
         waiter = asyncio.create_task(event.wait())
         await asyncio.wait([waiter, *self._tasks], return_when=asyncio.FIRST_COMPLETED)
         waiter.cancel()
@@ -196,7 +196,7 @@ async def _main(settings: Settings) -> None:
 
 
 def run(settings: Settings) -> str:
-    """Returns what kept the server from starting, if anything."""
+    """Runs the server until it stops. Returns the error that kept it from starting, if any."""
     # A commit takes the interpreter lock several times, and would wait this long each time.
     sys.setswitchinterval(0.0005)
     collector.share_one_heap()

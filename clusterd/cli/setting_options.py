@@ -29,7 +29,7 @@ Database = Annotated[
 
 
 def choose(file: Path | None, assignments: list[str] | None, **flags: object) -> "Chosen":
-    """Prints any warnings, and ends the command if a setting is wrong."""
+    """Resolves the settings and prints any warnings. A wrong setting ends the command."""
     from clusterd import settings
 
     try:

@@ -35,7 +35,7 @@ class FlagError(Exception):
 
 
 def translate(arguments: Sequence[str], environ: Mapping[str, str], interactive: bool) -> list[str]:
-    """Our own command line for these arguments. Those that are not MindCluster's pass through."""
+    """Translates MindCluster's flags into our command line. Other arguments pass through."""
     in_pod = [bool(environ.get(name)) for name in _POD_VARIABLES]
     if arguments:
         if _name(arguments[0]) not in FLAGS or _is_our_json_flag(arguments):
@@ -57,7 +57,7 @@ def translate(arguments: Sequence[str], environ: Mapping[str, str], interactive:
 
 
 def _is_our_json_flag(arguments: Sequence[str]) -> bool:
-    """As in `clusterd --json status`, which has it in the wrong place."""
+    """Tells our misplaced `--json`, as in `clusterd --json status`, from HCCL-Controller's."""
     return arguments[0] == "--json" and not (arguments[1:] and arguments[1] in ("v1", "v2"))
 
 
@@ -67,7 +67,7 @@ def _name(argument: str) -> str:
 
 
 def _parse(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """As Go's `flag` does. A switch that is off has the value ""."""
+    """Parses flags as Go's `flag` package does. A switch that is off has the value ""."""
     rest = iter(arguments)
     for argument in rest:
         name, (_, equals, value) = _name(argument), argument.partition("=")
@@ -97,7 +97,7 @@ def _number(name: str, text: str) -> str:
 
 
 def _settings(flags: dict[str, str], environ: Mapping[str, str]) -> dict[str, str]:
-    """A flag outranks a `CLUSTERD_*` variable, and that outranks MindCluster's default."""
+    """Maps flags to settings. A flag outranks a variable, which outranks MindCluster's default."""
     certificate, key = flags.get("tls-cert-file", ""), flags.get("tls-private-key-file", "")
     if bool(certificate) != bool(key):
         raise FlagError("-tls-cert-file and -tls-private-key-file go together")
@@ -135,7 +135,7 @@ def _controller_settings(flags: dict[str, str], environ: Mapping[str, str]) -> d
 
 
 def _database_path(site: Path, logs: Path) -> Path:
-    """The pod's root is read-only, and these two folders are the host's."""
+    """Chooses one of two host folders for the database, since the pod's root is read-only."""
     # A database that is already beside the log is not left behind when `site` becomes writable.
     left_by_log = os.access(logs / _DATABASE, os.W_OK) and not os.access(site / _DATABASE, os.W_OK)
     if not left_by_log and os.access(site, os.W_OK | os.X_OK):

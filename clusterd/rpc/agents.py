@@ -53,7 +53,7 @@ class AgentService:
         engine.listen(self._hear)
 
     def _hear(self, effect: Effect) -> None:
-        """A request that reaches no agent is dropped, since the core's wait has an end."""
+        """Asks the agent for a reading. If none is connected, the core's wait simply times out."""
         if isinstance(effect, ReadingAsked):
             stream = self._newest.get(effect.node)
             if stream and stream.reads_on_request:
@@ -67,11 +67,11 @@ class AgentService:
         try:
             first = await context.read()  # the guard has limited the wait for it
             if isinstance(first, agent_pb2.AgentMessage):
-                await self._follow(first, context)
+                await self._serve(first, context)
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
 
-    async def _follow(self, first: agent_pb2.AgentMessage, context: _Context) -> None:
+    async def _serve(self, first: agent_pb2.AgentMessage, context: _Context) -> None:
         node = first.node
         if not _NODE_NAME.fullmatch(node):
             raise ValueError(f"{node[:80]!r} is not a node name")

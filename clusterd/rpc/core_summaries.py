@@ -1,4 +1,4 @@
-"""Jobs' summaries from the core's views, on platforms that have no PodGroups to summarise."""
+"""Builds job summaries from the core's views, on platforms that have no PodGroups."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""The jobs and nodes that the core has told of, indexed as the services look them up."""
+"""Indexes the core's jobs and nodes for the services' lookups."""
 
 import asyncio
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class Host(NamedTuple):
 
 
 async def until_loaded(loaded: asyncio.Event, context: Context) -> None:
-    """Holds a call that a half-loaded server would answer wrongly."""
+    """Delays a call until the server has loaded, since it would be answered wrongly before."""
     if loaded.is_set():
         return
     try:

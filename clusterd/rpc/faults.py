@@ -31,26 +31,26 @@ _QUERY_WAIT = 5
 
 
 class FaultService(fault_pb2_grpc.FaultServicer):
-    """A change only marks a view as stale. Each stream builds it when its client is ready."""
+    """A change only marks a view as dirty. Each stream builds the view when its client is ready."""
 
     def __init__(self, engine: Port, directory: Directory) -> None:
         self._engine, self._directory = engine, directory
-        self._subscribers = Subscribers[str]()  # of the ids whose views are stale
+        self._subscribers = Subscribers[str]()  # each gets the ids whose views are dirty
         self._queries = BucketsByAddress(rate=10, burst=10)
         self._faulty_jobs: dict[str, JobFaults] = {}
         self._faulty_nodes: dict[str, NodeView] = {}
         self._node_views: dict[str, fault_pb2.NodeFaultInfo] = {}  # built at the first query
 
     def hear(self, effect: Effect) -> None:
-        """To be called before the directory hears of the effect."""
+        """Marks views as dirty. Call it before the directory hears of the effect."""
         match effect:
             case JobFaultsChanged(faults=faults):
                 self._faulty_jobs.pop(faults.job, None)
                 if any(faults.by_node.values()):
                     self._faulty_jobs[faults.job] = faults
-                self._mark_stale(faults.job)
+                self._mark_dirty(faults.job)
             case JobForgotten(job=job) if self._faulty_jobs.pop(job, None):
-                self._mark_stale(job)
+                self._mark_dirty(job)
             case NodeChanged(node=node):
                 self._node_changed(node)
             case NodeForgotten(name=name):
@@ -67,9 +67,9 @@ class FaultService(fault_pb2_grpc.FaultServicer):
             if host != self._directory.hosts.get(node.name):
                 for faults in self._faulty_jobs.values():
                     if node.name in faults.by_node:
-                        self._mark_stale(faults.job)
+                        self._mark_dirty(faults.job)
 
-    def _mark_stale(self, job: str) -> None:
+    def _mark_dirty(self, job: str) -> None:
         self._subscribers.publish((job, _CLUSTER), job, job)
         if service := self._directory.jobs.get(job):
             self._subscribers.publish((service,), service, service)
@@ -99,14 +99,14 @@ class FaultService(fault_pb2_grpc.FaultServicer):
         controls = role == CONTROLLER and topic in self._directory.services
         sent: dict[str, list[fault_pb2.NodeFaultInfo]] = {}
         try:
-            with self._subscribers.open(topic, role) as stale:
+            with self._subscribers.open(topic, role) as dirty:
                 if controls:
                     self._engine.post(ServiceWatched(topic, watched=True))
                 await context.send_initial_metadata(())
                 await self._directory.loaded.wait()
                 for subject in self._faulty_jobs if topic == _CLUSTER else (topic,):
-                    stale.put(subject, subject)
-                async for subject in stale.deliver(context):
+                    dirty.put(subject, subject)
+                async for subject in dirty.deliver(context):
                     nodes = self._job_view(subject, with_filtered=True)
                     if nodes != sent.pop(subject, []):
                         await context.write(_signal(subject, nodes))

@@ -1,7 +1,7 @@
-"""Stands before every method: it learns who calls, paces the caller, and asks the policy.
+"""Intercepts every gRPC call: authenticates the caller, limits its rate, and checks the policy.
 
-Each method is served as if its client streamed, which is the same on the wire. So gRPC takes in no
-request until the guard reads it, and a caller that is refused gets nothing buffered or parsed.
+Each method is served as client-streaming, which is the same on the wire. gRPC then reads no request
+until the guard asks for it, so nothing from a refused caller is buffered or parsed.
 """
 
 import asyncio
@@ -59,8 +59,8 @@ def _token(context: Context) -> str:
     return ""
 
 
-class _Inbox:
-    """A call's context as its method sees it. Each message is paid for, and then parsed."""
+class _MeteredContext:
+    """Wraps a call's context. It charges each message to the caller's bucket, then parses it."""
 
     def __init__(
         self,
@@ -190,7 +190,7 @@ class Guard(grpc.aio.ServerInterceptor):
         address = address_of(peer)
         shared = self._policy.addresses.is_shared(address)
         caller = identity, peer if shared else address
-        with self._allowances.during_a_call(caller, shared) as allowance:
+        with self._allowances.during_call(caller, shared) as allowance:
             if allowance.open > allowance.most_open:
                 raise _TooManyError
             yield allowance
@@ -226,24 +226,24 @@ class Guard(grpc.aio.ServerInterceptor):
                 raise
             bucket = allowance.urgent if rule.urgent else allowance.general
             await _pay(bucket, STREAM_COST if handler.response_streaming or rule.registers else 1)
-            inbox = _Inbox(context, handler.request_deserializer, bucket, identity)
+            call = _MeteredContext(context, handler.request_deserializer, bucket, identity)
             subject = await self._policy.check_request(
-                method, caller, await _first_request(inbox, allowance)
+                method, caller, await _first_request(call, allowance)
             )
             self._refusals.withdraw(caller.address, method, subject[:MAX_NAME])
             if identity and rule.roles == {Role.OPERATOR}:
                 log.info("%s (%s) called %s", identity, caller.address, method)
             if not handler.response_streaming:
-                return await _call(handler, inbox)
-            return await self._stream(handler, inbox, token)
+                return await _invoke(handler, call)
+            return await self._stream(handler, call, token)
 
-    async def _stream(self, handler: Any, inbox: _Inbox, token: str) -> None:
+    async def _stream(self, handler: Any, call: _MeteredContext, token: str) -> None:
         revocation = asyncio.timeout(None)
         try:
             async with revocation:
                 if token:
                     self._streams[revocation] = token
-                await _call(handler, inbox)
+                await _invoke(handler, call)
         except TimeoutError:
             if not revocation.expired():
                 raise
@@ -260,10 +260,10 @@ class Guard(grpc.aio.ServerInterceptor):
                 revocation.reschedule(0)
 
 
-async def _first_request(inbox: _Inbox, allowance: Allowance) -> Any:
+async def _first_request(call: _MeteredContext, allowance: Allowance) -> Any:
     try:
         async with asyncio.timeout(FIRST_MESSAGE_WAIT), allowance.turns:
-            first = await inbox.peek()
+            first = await call.peek()
     except TimeoutError:
         raise RefusedError(StatusCode.DEADLINE_EXCEEDED, "no request came") from None
     if first is _EOF:
@@ -271,14 +271,14 @@ async def _first_request(inbox: _Inbox, allowance: Allowance) -> Any:
     return first
 
 
-async def _call(handler: Any, inbox: _Inbox) -> Any:
+async def _invoke(handler: Any, call: _MeteredContext) -> Any:
     method = (
         handler.unary_unary or handler.unary_stream or handler.stream_unary or handler.stream_stream
     )
-    result = method(inbox if handler.request_streaming else await inbox.read(), inbox)
+    result = method(call if handler.request_streaming else await call.read(), call)
     if not inspect.isasyncgen(result):
         return await result
     async with aclosing(result):
         async for message in result:
-            await inbox.write(message)
+            await call.write(message)
     return None

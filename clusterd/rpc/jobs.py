@@ -15,7 +15,7 @@ from clusterd.wire import job_pb2, job_pb2_grpc
 _ROLES = ("CCAgent", "DefaultUser1", "DefaultUser2", "FdAgent")
 _STREAMS_PER_ROLE = 20
 _MOST_CHIPS = 40_000  # in one message
-_MOST_BYTES = 7 << 20  # likewise; the server sends at most 8 MiB
+_MOST_BYTES = 7 << 20  # in one message; the server sends at most 8 MiB
 _BATCH_BYTES = 3 << 20  # clients take 4 MiB unless they say otherwise
 _PENDING_IN_SNAPSHOT = '{"status":"","server_list":null,"server_count":"","total":0}'
 

@@ -1,4 +1,4 @@
-"""The launchers' messages, to and from the core's. What is malformed raises ValueError."""
+"""Translates launchers' messages to and from the core's. A malformed one raises ValueError."""
 
 import math
 import re
@@ -73,7 +73,7 @@ def read_launcher(identity: wire.LauncherIdentity) -> Launcher:
     )
 
 
-def read_standing(status: wire.LauncherStatus, launcher: Launcher) -> LauncherStatus:
+def read_status(status: wire.LauncherStatus, launcher: Launcher) -> LauncherStatus:
     if len(status.ranks) != (launcher.ranks_per_pod if status.generation else 0):
         raise ValueError("a status lists every rank of its pod, once a generation has started")
     if not 0 < status.port < 2**16:

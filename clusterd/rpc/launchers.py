@@ -1,4 +1,4 @@
-"""The service that `clusterd launch` attends."""
+"""The service that `clusterd launch` connects to."""
 
 import asyncio
 import itertools
@@ -26,10 +26,10 @@ from clusterd.wire import launch_pb2 as wire
 from clusterd.wire import launch_pb2_grpc
 
 SILENCE = 20
-# So many of one job's launchers are served at a time, and then other jobs have their turn.
+# How many of one job's launchers are served at a time, so that other jobs get a turn.
 AT_ONCE = 8
-LONGEST_TURN = 1  # a launcher that does not read must not keep the orders from its peers
-_ROLL_CALLS = 4  # in the time of a silence
+LONGEST_TURN = 1  # seconds; a launcher that does not read must not hold up its peers' orders
+_CHECKS = 4  # within `SILENCE`
 
 _CODES = {
     Status.LOADING: grpc.StatusCode.UNAVAILABLE,
@@ -44,17 +44,17 @@ _Context = grpc.aio.ServicerContext[wire.LauncherMessage, wire.LauncherOrders]
 
 @dataclass
 class _Stream:
-    """Only the latest orders matter, so a slow reader needs no queue."""
+    """One launcher's stream. It needs no queue, since only the latest orders matter."""
 
     number: int
     launcher: Launcher
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     ended: bool = False
-    missed: int | None = None  # roll calls, while a message is awaited
+    missed: int | None = None  # checks that have passed while a message is awaited
 
     @property
     def is_silent(self) -> bool:
-        return (self.missed or 0) > _ROLL_CALLS
+        return (self.missed or 0) > _CHECKS
 
     def end(self) -> None:
         self.ended = True
@@ -67,16 +67,16 @@ class _Job:
     def __init__(self, launcher: Launcher) -> None:
         self.size = launcher.pods, launcher.ranks_per_pod
         self.streams: dict[int, _Stream] = {}
-        self.turns_to_state = asyncio.Semaphore(AT_ONCE)
-        self._turns_to_hear = asyncio.Semaphore(AT_ONCE)
+        self.report_slots = asyncio.Semaphore(AT_ONCE)
+        self._send_slots = asyncio.Semaphore(AT_ONCE)
 
     @asynccontextmanager
-    async def turn_to_hear(self) -> AsyncIterator[None]:
-        """gRPC has one queue for all calls. Orders that outrun it would fill it with answers."""
-        await self._turns_to_hear.acquire()
+    async def send_slot(self) -> AsyncIterator[None]:
+        """Limits concurrent sends, or their answers would flood the queue that all calls share."""
+        await self._send_slots.acquire()
         loop = asyncio.get_running_loop()
         turn = loop.create_future()
-        turn.add_done_callback(lambda _: self._turns_to_hear.release())
+        turn.add_done_callback(lambda _: self._send_slots.release())
         limit = loop.call_later(LONGEST_TURN, turn.cancel)
         try:
             yield
@@ -84,7 +84,7 @@ class _Job:
             limit.cancel()
             turn.cancel()
 
-    def tell(self) -> None:
+    def notify(self) -> None:
         for stream in self.streams.values():
             stream.changed.set()
 
@@ -99,25 +99,25 @@ class LauncherService:
         self._numbers = itertools.count(1)
         self._orders: dict[str, Orders] = {}
         self._jobs: dict[str, _Job] = {}
-        self._next_roll_call: asyncio.TimerHandle | None = None
-        engine.listen(self._take)
+        self._next_check: asyncio.TimerHandle | None = None
+        engine.listen(self._hear)
 
     def add_to(self, server: grpc.aio.Server) -> None:
         servicer: Any = self
         launch_pb2_grpc.add_LaunchersServicer_to_server(servicer, server)
 
-    def _take(self, effect: Effect) -> None:
+    def _hear(self, effect: Effect) -> None:
         if isinstance(effect, Ordered):
             self._orders[effect.job] = effect.orders
             if job := self._jobs.get(effect.job):
-                job.tell()
+                job.notify()
         elif isinstance(effect, JobForgotten):
             self._orders.pop(effect.job, None)
             if job := self._jobs.pop(effect.job, None):
                 job.end()
 
-    def _call_the_roll(self) -> None:
-        """Calls are counted, not seconds: after a stall, heartbeats wait unread in the sockets."""
+    def _check_silence(self) -> None:
+        """Ends silent streams. It counts checks, not seconds: a stall leaves heartbeats unread."""
         for job in self._jobs.values():
             for stream in job.streams.values():
                 if stream.missed is not None:
@@ -125,15 +125,13 @@ class LauncherService:
                     if stream.is_silent:
                         stream.end()
         later = asyncio.get_running_loop().call_later
-        self._next_roll_call = (
-            later(SILENCE / _ROLL_CALLS, self._call_the_roll) if self._jobs else None
-        )
+        self._next_check = later(SILENCE / _CHECKS, self._check_silence) if self._jobs else None
 
     async def Attend(self, _messages: object, context: _Context) -> None:
         try:
             first = await context.read()  # the guard has limited the wait for it
             if isinstance(first, wire.LauncherMessage):
-                await self._follow(first, context)
+                await self._serve(first, context)
         except TimeoutError:
             await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, f"silent for {SILENCE} s")
         except UnavailableError as error:
@@ -141,7 +139,7 @@ class LauncherService:
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
 
-    def _enrol(self, name: str, stream: _Stream) -> _Job:
+    def _register(self, name: str, stream: _Stream) -> _Job:
         job, launcher = self._jobs.get(name), stream.launcher
         if job is None or job.size != (launcher.pods, launcher.ranks_per_pod):
             if job:
@@ -150,13 +148,13 @@ class LauncherService:
         if earlier := job.streams.get(launcher.pod_rank):
             earlier.end()
         job.streams[launcher.pod_rank] = stream
-        if self._next_roll_call is None:
-            self._call_the_roll()
+        if self._next_check is None:
+            self._check_silence()
         return job
 
-    async def _follow(self, first: wire.LauncherMessage, context: _Context) -> None:
+    async def _serve(self, first: wire.LauncherMessage, context: _Context) -> None:
         name, launcher = dialect.job_of(first.identity), dialect.read_launcher(first.identity)
-        status = dialect.read_standing(first.status, launcher)
+        status = dialect.read_status(first.status, launcher)
         stream = _Stream(next(self._numbers), launcher)
         request = LauncherJoined(name, launcher, status, stream.number, origin=origin_of(context))
         listening = None
@@ -165,11 +163,11 @@ class LauncherService:
             if reply.status is not Status.OK:
                 code = _CODES.get(reply.status, grpc.StatusCode.INVALID_ARGUMENT)
                 await context.abort(code, reply.text)
-            peers = self._enrol(name, stream)
-            listening = asyncio.create_task(self._listen(name, peers, stream, context))
+            peers = self._register(name, stream)
+            listening = asyncio.create_task(self._read_statuses(name, peers, stream, context))
             listening.add_done_callback(lambda _: stream.end())
             # Never cancelled: a call that ends in the middle of a write sends no status at all.
-            await self._instruct(name, peers, stream, context)
+            await self._send_orders(name, peers, stream, context)
             if listening.done():
                 listening.result()
             elif stream.is_silent:
@@ -184,7 +182,9 @@ class LauncherService:
                     del self._jobs[name]
             self._engine.post(LauncherLeft(name, launcher.pod_rank, stream.number))
 
-    async def _listen(self, name: str, job: _Job, stream: _Stream, context: _Context) -> None:
+    async def _read_statuses(
+        self, name: str, job: _Job, stream: _Stream, context: _Context
+    ) -> None:
         while True:
             stream.missed = 0
             message = await context.read()
@@ -192,18 +192,18 @@ class LauncherService:
                 return
             stream.missed = None
             if message.HasField("status"):
-                async with job.turns_to_state:
+                async with job.report_slots:
                     await self._engine.room()
-                status = dialect.read_standing(message.status, stream.launcher)
+                status = dialect.read_status(message.status, stream.launcher)
                 self._engine.post(
                     LauncherStated(name, stream.launcher.pod_rank, status, stream.number)
                 )
 
-    async def _instruct(self, name: str, job: _Job, stream: _Stream, context: _Context) -> None:
-        """A launcher whose stream ends dials again, and then learns why."""
+    async def _send_orders(self, name: str, job: _Job, stream: _Stream, context: _Context) -> None:
+        """Sends orders until the stream ends. The launcher then reconnects, and learns why."""
         written = None
         while not stream.ended:
-            async with job.turn_to_hear():
+            async with job.send_slot():
                 if stream.ended:
                     return
                 stream.changed.clear()

@@ -15,7 +15,7 @@ from clusterd.access.identity import Identity, Role, UndecidedError
 from clusterd.access.refusals import Remedy
 from clusterd.rpc.scopes import Scopes
 
-# A container may call before the kubelet has told of its address, or before we have all pods.
+# A container may call before the kubelet reports its address, or before all pods have loaded.
 POD_WAIT, LOADING_WAIT = 3, 10
 MAX_WAITING_BYTES = 64 * 1024
 
@@ -47,13 +47,13 @@ class Pods(Protocol):
     def is_current(self) -> bool: ...
 
     def jobs_at(self, address: str) -> Iterable[str]:
-        """The ids of the jobs that have a pod with this address."""
+        """Returns the ids of the jobs that have a pod with this address."""
 
     def nodes_at(self, address: str) -> Iterable[str]:
-        """The nodes whose NodeD has this address."""
+        """Returns the nodes whose NodeD has this address."""
 
     async def changed(self, address: str) -> None:
-        """Returns when there is news of it."""
+        """Waits until the pods at this address change."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Rule:
     subject: str = ""  # the field of the first message that names a job or a node
     or_service: bool = False  # it may name the job's inference service instead
     urgent: bool = False  # a recovery waits for it
-    registers: bool = False  # it leaves something behind, so it costs as much as a stream
+    registers: bool = False  # it leaves a registration, so it costs as much as a stream
     from_noded: bool = False  # MindCluster's NodeD may call it, about its own node
 
 
@@ -118,7 +118,7 @@ RULES = {
 
 
 def is_ours(method: str) -> bool:
-    """Its callers can authenticate, unlike MindCluster's."""
+    """Returns whether the method is clusterd's own. MindCluster's callers cannot authenticate."""
     return method.startswith("/clusterd.")
 
 
@@ -138,7 +138,7 @@ def _denied(text: str, remedy: Remedy, subject: str = "") -> RefusedError:
 
 @dataclass
 class Policy:
-    """Both checks raise RefusedError."""
+    """Authorises calls. Both checks raise RefusedError."""
 
     authenticator: Authenticator
     addresses: Addresses
@@ -164,7 +164,7 @@ class Policy:
         raise RefusedError(StatusCode.UNAUTHENTICATED, text, UNLISTED)
 
     async def check_request(self, method: str, caller: Caller, request: Any) -> str:
-        """Returns the job or node that it names. May also raise UndecidedError."""
+        """Returns the job or node that the request names. May also raise UndecidedError."""
         rule, identity = RULES[method], caller.identity
         subject: str = attrgetter(rule.subject)(request) if rule.subject else ""
         if identity is None:
@@ -177,7 +177,7 @@ class Policy:
         return subject
 
     def _is_open(self, method: str, rule: Rule, caller: Caller) -> bool:
-        """Whether it needs no token here, whatever the request names."""
+        """Returns whether this caller needs no token for the method, whatever the request names."""
         if not rule.roles:
             return True
         if self.authenticator.knows_every_role and (caller.over_tls or is_ours(method)):
@@ -208,7 +208,7 @@ class Policy:
 
         holds = is_on_the_node if rule.from_noded else is_of_the_job
         if holds() or (
-            request.ByteSize() <= MAX_WAITING_BYTES and await _comes_true(holds, pods, address)
+            request.ByteSize() <= MAX_WAITING_BYTES and await _wait_until(holds, pods, address)
         ):
             return
         if not pods.is_current:
@@ -218,7 +218,7 @@ class Policy:
         raise _denied(f"{address} is no pod of the job {subject[:128]!r}", NOT_ITS_POD, subject)
 
 
-async def _comes_true(holds: Callable[[], bool], pods: Pods, address: str) -> bool:
+async def _wait_until(holds: Callable[[], bool], pods: Pods, address: str) -> bool:
     with suppress(TimeoutError):
         async with asyncio.timeout(POD_WAIT if pods.is_current else LOADING_WAIT):
             while not holds():

@@ -23,11 +23,11 @@ from clusterd.wire import public_fault_pb2_grpc
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
-_SLICE = 128  # of a message's pairs of a fault and a node
+_SLICE = 128  # how many pairs of a fault and a node go to the core at once
 
 
 class PublicFaultService(public_fault_pb2_grpc.PubFaultServicer):
-    """`ready` holds senders back, so that no withdrawal overtakes the fault that it ends."""
+    """Senders wait for `ready`, so that no withdrawal overtakes the fault that it ends."""
 
     def __init__(
         self, engine: Port, directory: Directory, config: ConfigFile, ready: asyncio.Event
@@ -46,7 +46,7 @@ class PublicFaultService(public_fault_pb2_grpc.PubFaultServicer):
             return wire.RespStatus(code=410, info="limiter work by resource failed")
         await until_loaded(self._ready, context)
         try:
-            message = await _aside(_size(request), partial(_message, request))
+            message = await _offload(_size(request), partial(_message, request))
             dropped = await self.accept(message, origin_of(context))
         except ValueError as error:
             return wire.RespStatus(code=409, info=f"check public fault info failed, error: {error}")
@@ -63,7 +63,7 @@ class PublicFaultService(public_fault_pb2_grpc.PubFaultServicer):
         serials = self._directory.nodes_by_serial
         # A sender's next message must not overtake the slices of this one.
         async with self._turns[message.resource]:
-            slices, dropped = await _aside(
+            slices, dropped = await _offload(
                 _size(message), partial(_checked, message, config.levels, serials)
             )
             refusal = ""
@@ -80,15 +80,15 @@ def _size(message: Message | wire.PublicFaultRequest) -> int:
     return sum(len(fault.influence) for fault in message.faults[:101])
 
 
-async def _aside(size: int, work: Callable[[], T]) -> T:
-    """The largest message takes most of a second, which no recovery should wait for."""
+async def _offload(size: int, work: Callable[[], T]) -> T:
+    """Runs large work on a thread: it can take most of a second, and no recovery should wait."""
     return await asyncio.to_thread(work) if size > _SLICE else work()
 
 
 def _checked(
     message: Message, levels: Mapping[str, Level], nodes_by_serial: Mapping[str, str]
 ) -> tuple[list[list[Asserted]], list[str]]:
-    """Each node is in one slice, so the core judges it once, on all that the message says."""
+    """Validates a message and slices it. A node is in one slice, so the core judges it once."""
     asserted, dropped = check(message, levels, nodes_by_serial)
     if len(asserted) <= _SLICE:
         return [asserted], dropped

@@ -26,9 +26,9 @@ class ConfigService(config_pb2_grpc.ConfigServicer):
         service = request.jobId
         if self._subscribers.registered_at(service) is None:
             await refuse(context, f"jobId={service} not registered, role={request.role}")
-        with self._subscribers.open(service) as stale:
+        with self._subscribers.open(service) as dirty:
             await context.send_initial_metadata(())
-            stale.put(service, service)
-            async for _ in stale.deliver(context):
+            dirty.put(service, service)
+            async for _ in dirty.deliver(context):
                 if table := self._tables.table(service):
                     await context.write(config_pb2.RankTableStream(jobId=service, rankTable=table))

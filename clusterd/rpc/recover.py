@@ -163,7 +163,7 @@ class RecoverService(RecoverServicer):
             yield order
 
     async def _verdict(self, job: str, kind: MaintenanceKind, context: Context, what: str) -> str:
-        """Of the last request, however long ago it ended. Empty if it takes too long."""
+        """Awaits the last request's verdict, however old. Returns "" if that takes too long."""
         if job not in self._registered:
             await refuse(context, f"jobId={job} not registed")
         if (verdict := self._verdicts.get((job, kind))) is None:

@@ -1,4 +1,4 @@
-"""The `Recover` service's words and numbers, to and from the core's."""
+"""Translates the `Recover` service's messages to and from the core's."""
 
 from collections.abc import Mapping, Sized
 from typing import Any
@@ -101,7 +101,7 @@ class MalformedError(Exception):
 
 
 def _count_entries(message: Message, most: int) -> int:
-    """Of its lists and maps, and of those in its maps. It stops once there are over `most`."""
+    """Counts the entries of a message's lists and maps, nested too. It stops once over `most`."""
     count = 0
     for _, value in message.ListFields():
         if isinstance(value, Sized) and not isinstance(value, str):
@@ -114,7 +114,7 @@ def _count_entries(message: Message, most: int) -> int:
 
 
 def check_length(request: Message, pods: int) -> None:
-    """So that a request costs no more to read than its job could justify."""
+    """Refuses a request that lists more entries than a job of this size needs."""
     most = min(SPARE_ENTRIES + ENTRIES_PER_POD * pods, MAX_ENTRIES)
     if _count_entries(request, most) > most:
         raise MalformedError(f"the request lists over {most} ranks or other entries")

@@ -26,7 +26,7 @@ class Streams(Generic[T]):
 
     @contextmanager
     def open(self, job: str) -> Iterator[Stream[T]]:
-        """The newest stream wins."""
+        """Opens the job's stream, and closes any earlier one."""
         self.close(job)
         stream = self._open[job] = Stream[T](next(self._ids))
         try:

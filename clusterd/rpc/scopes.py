@@ -1,4 +1,4 @@
-"""Which jobs a caller stands for, and whether there is room for a new node."""
+"""Tracks which jobs a caller may speak for, and whether there is room for a new node."""
 
 from collections import Counter
 
@@ -11,7 +11,7 @@ _WHOLE_CLUSTER = "", "-1"
 
 
 def _listed_as(job_id: str) -> str:
-    """The `namespace/name` that a job gets when its launchers announce it."""
+    """Returns the `namespace/name` that a job gets when its launchers announce it."""
     return f"default/{as_job_name(job_id[:MAX_NAME])}"
 
 
@@ -44,7 +44,7 @@ class Scopes:
             self._members[known] += 1
 
     def covers(self, job: str, subject: str, or_service: bool) -> bool:
-        """`job` is an id or `namespace/name`."""
+        """Returns whether `job`, an id or `namespace/name`, may speak for `subject`."""
         if job == subject:
             return True
         # With no platform, a job is unknown until its first launcher has been let in.
@@ -58,7 +58,7 @@ class Scopes:
         return (job, subject) in self._members or self._jobs.get(job, ("", ""))[1] == subject
 
     def introduce(self, node: str) -> bool:
-        """False if nobody has heard of it, and there is no room."""
+        """Counts a node towards the limit. Returns False if it is new and there is no room."""
         if len(self._nodes) < MAX_NODES:
             self._nodes.add(node[:256])
         return node[:256] in self._nodes

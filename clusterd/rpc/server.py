@@ -26,7 +26,7 @@ _OPTIONS = {
     "grpc.enable_channelz": 0,  # it keeps records on each connection that nobody reads
     "grpc.server_handshake_timeout_ms": 20_000,
     # Closes a connection that has had no call open for so long. A call that starts at that very
-    # moment can fail, so this is well past the 30 minutes after which gRPC's clients hang up.
+    # moment could fail, so this is well past the 30 minutes after which gRPC clients hang up.
     "grpc.max_connection_idle_ms": 3_600_000,
     # Otherwise a second server would share the port instead of failing.
     "grpc.so_reuseport": 0,
@@ -42,7 +42,7 @@ _OPTIONS = {
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """gRPC logs a traceback if a caller hangs up as it is answered, which any caller can do."""
+    """Drops the traceback that gRPC logs when a caller hangs up during its answer."""
     return not (record.exc_info and isinstance(record.exc_info[1], grpc.aio.InternalError))
 
 
@@ -58,7 +58,7 @@ def make_server(
 
 
 def credentials_following(watched: Watched[Certificates]) -> grpc.ServerCredentials:
-    """gRPC asks before each handshake whether there are newer certificates."""
+    """Returns credentials that use the newest certificates for each handshake."""
     in_use = watched.value
 
     def configuration() -> grpc.ServerCertificateConfiguration:

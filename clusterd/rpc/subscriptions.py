@@ -1,4 +1,4 @@
-"""Who has registered for a stream, and what waits to be sent to each."""
+"""Tracks who has registered for a stream, and what waits to be sent to each."""
 
 import asyncio
 import time
@@ -25,8 +25,7 @@ async def refuse(context: Context, text: str) -> NoReturn:
 
 
 class Mailbox(Generic[T]):
-    """One stream's backlog. An item replaces a waiting one of the same key, so a slow reader
-    misses states on the way, but never the last."""
+    """One stream's backlog. It keeps the latest item of each key, so a slow reader skips ahead."""
 
     def __init__(self) -> None:
         self._items: OrderedDict[Hashable, T] = OrderedDict()
@@ -89,7 +88,7 @@ class Subscribers(Generic[T]):
                 mailbox.put(key, item)
 
     def register(self, topic: str, name: str = "") -> bool:
-        """Ends the stream of an earlier registration. False if there is no room."""
+        """Registers a name, and ends its earlier stream. Returns False if there is no room."""
         self._forget(topic, name)
         now = self._clock()
         while self._count >= _MOST_REGISTRATIONS or (
@@ -105,7 +104,7 @@ class Subscribers(Generic[T]):
 
     @contextmanager
     def open(self, topic: str, name: str = "") -> Iterator[Mailbox[T]]:
-        """The stream of a registration. It takes over from an earlier one."""
+        """Opens a registration's stream, and closes any earlier one."""
         self._unused.pop((topic, name), None)
         if earlier := self.streams(topic).get(name):
             earlier.close()

@@ -1,6 +1,6 @@
-"""What the webhook is still to be told: the difference between incidents and what it was told.
+"""Finds what the webhook has not yet been told, by comparing incidents with what it was told.
 
-No message is queued, so none can be lost between an incident's commit and its own.
+No message is queued, so a crash after an incident's commit cannot lose one.
 """
 
 from enum import StrEnum
@@ -31,7 +31,7 @@ class Due(NamedTuple):
 
 
 def begin(database: Engine, since: float) -> None:
-    """A webhook that is new hears of no earlier incident, except of how the open ones go on."""
+    """Starts a new webhook at `since`. Of earlier incidents, it follows only the open ones."""
     c = _incidents.c
     with reading(database) as connection:
         if connection.scalar(select(func.count()).select_from(_told)):
@@ -42,13 +42,13 @@ def begin(database: Engine, since: float) -> None:
         {"incident": number, "needs_person": False, "ended": number not in known}
         for number in known | {newest}
     ]
-    # Apart from the reads: in SQLite, a write after them fails if anyone has written meanwhile.
+    # A second transaction: in SQLite, a write after a read fails if another wrote between them.
     with translated_errors(database.url), database.begin() as connection:
         connection.execute(_told.insert(), rows)
 
 
 def due(connection: Connection) -> list[Due]:
-    """The first few, oldest first."""
+    """Returns a batch of the incidents that have something to announce, oldest first."""
     c, told = _incidents.c, _told.c
     changed = (
         select(c.incident, c.needs_person, told.needs_person, false())

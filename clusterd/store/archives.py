@@ -32,7 +32,7 @@ def _shard(job_name: str, shards: int) -> int:
 
 
 def may_hold(file: Path, job_name: str) -> bool:
-    """A subfolder's name says how many there were, so `job_dir_shards` can change."""
+    """Returns whether the file can hold the job. Its folder's name gives its count of shards."""
     shard = _SHARD.fullmatch(file.parent.name)
     return shard is None or int(shard[1]) == _shard(job_name, int(shard[2]))
 
@@ -48,11 +48,11 @@ def read(file: Path) -> Iterator[Record]:
 
 
 class Archives:
-    """Its methods may raise OSError."""
+    """Lists and writes the archives in a folder. Its methods may raise OSError."""
 
     def __init__(self, folder: Path, shards: int = 0, buffer: int = MAX_BUFFER) -> None:
         self.folder, self._shards, self._buffer = folder, shards, min(buffer, MAX_BUFFER)
-        # There from before an archive is begun until its rows have left the database.
+        # It exists from the start of an archive until its rows have left the database.
         self._marker = folder / "rotating"
 
     def _paths(self) -> Iterator[Path]:
@@ -60,7 +60,7 @@ class Archives:
             yield from path.iterdir() if _SHARD.fullmatch(path.name) else [path]
 
     def by_number(self) -> dict[int, list[Path]]:
-        """Newest first."""
+        """Returns each archive's files, newest archive first."""
         files = defaultdict(list)
         for path in self._paths():
             if match := _FILE.fullmatch(path.name):
@@ -76,7 +76,7 @@ class Archives:
 
     @contextmanager
     def rotating(self) -> Iterator[None]:
-        """Unless the block ends well, the archives count as interrupted."""
+        """Locks the folder for a rotation, which counts as interrupted if the block raises."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -92,7 +92,7 @@ class Archives:
             self._marker.unlink()
 
     def write(self, records: Iterable[Record], now: float) -> list[Path]:
-        """The next archive. Each file appears whole, dated no earlier than any record in it."""
+        """Writes the next archive. Each file is atomic, and dated no earlier than its records."""
         name = f"journal.{max(self.by_number(), default=0) + 1}.jsonl.gz"
         pending: dict[int, bytearray] = defaultdict(bytearray)
         parts: dict[int, Path] = {}

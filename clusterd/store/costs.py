@@ -1,4 +1,4 @@
-"""What outages cost within a period. One that straddles an end counts with its part inside."""
+"""Sums the cost of outages in a period. Only the part inside the period counts."""
 
 import math
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Loss(NamedTuple):
 
 
 def _loss(key: str, count: int, seconds: float, known: float, decided: float, lost: float) -> Loss:
-    """The last three are sums from each outage's start, which are cheaper than those of phases."""
+    """Splits three sums from each outage's start into phases. Those sums are cheaper in SQL."""
     return Loss(key, count, seconds, known, max(decided - known, 0.0), max(lost - decided, 0.0))
 
 
@@ -63,11 +63,11 @@ class Outages:
         return _loss("", *connection.execute(select(*self._sums()).where(*self._where())).one())
 
     def _key(self, name: str) -> ColumnElement[str]:
-        """One job's outages are found by its own index."""
+        """Returns a column to group by. For one job it is unindexed, so the job's index is used."""
         return _c[name] if self.job is None else unindexed(_c[name])
 
     def by_cause(self, connection: Connection, limit: int) -> tuple[Loss, list[Loss]]:
-        """The total too, since each outage has one cause and a second pass would cost as much."""
+        """Returns the total and the costliest causes, both from one pass over the rows."""
         key = self._key("category")
         query = select(key, *self._sums()).where(*self._where(by_time=False)).group_by(key)
         rows = sorted(connection.execute(query), key=lambda row: (-row[-1], -row[2], row[0]))
@@ -89,7 +89,7 @@ class Outages:
     def recovery_times(
         self, connection: Connection, *quantiles: float
     ) -> tuple[int, list[float | None]]:
-        """How many recoveries ended in the period, and the latest ones' lengths by nearest rank."""
+        """Counts the period's recoveries, and gives nearest-rank quantiles of the latest ones."""
         where = *self._where(), _c.ended <= self.until
         recovered = func.count().filter(_c.outcome == Outcome.RECOVERED)
         count = connection.scalar(select(recovered).where(*where)) or 0

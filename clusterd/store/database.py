@@ -37,7 +37,7 @@ class NewerFormatError(StoreError):
 
 
 def parse_url(text: str) -> URL:
-    """A URL, or the path of a SQLite file."""
+    """Parses a URL, or the path of a SQLite file."""
     try:
         url = make_url(text) if "://" in text else URL.create("sqlite", database=text)
     except (ArgumentError, ValueError):
@@ -68,7 +68,7 @@ def translated_errors(url: URL) -> Iterator[None]:
 
 @contextmanager
 def patience(connection: Connection, seconds: float) -> Iterator[None]:
-    """Hangs up on a Postgres that has frozen. Its kernel still answers, so TCP never would."""
+    """Disconnects from a frozen Postgres. Its kernel still answers, so TCP would never time out."""
     if connection.dialect.name != "postgresql":
         yield
         return
@@ -108,8 +108,8 @@ def _begin(connection: Connection) -> None:
     connection.exec_driver_sql("BEGIN")
 
 
-def _leave_a_standby(context: ExceptionContext) -> None:
-    """After a failover the same address may lead to the new primary, so all dial again."""
+def _disconnect_if_read_only(context: ExceptionContext) -> None:
+    """Drops the connections to a read-only server. The address may now lead to the new primary."""
     if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
         context.is_disconnect = True
 
@@ -121,14 +121,14 @@ def _connect_to_postgres(url: URL, writes: bool) -> Engine:
     options = {name: value for name, value in defaults.items() if name not in url.query}
     # Behind a pooler, the next transaction may get a session that lacks a prepared statement.
     engine = create_engine(url, connect_args=options | {"prepare_threshold": None})
-    event.listen(engine, "handle_error", _leave_a_standby)
+    event.listen(engine, "handle_error", _disconnect_if_read_only)
     return engine
 
 
 def connect(url: URL, writes: bool = True) -> Engine:
     if url.get_backend_name() != "sqlite":
         return _connect_to_postgres(url, writes)
-    # A connection's cache is void once another has written, so they do not take turns.
+    # Reuse the latest connection: SQLite drops a connection's cache once another has written.
     engine = create_engine(url, connect_args={"timeout": LOCK_WAIT}, pool_use_lifo=True)
     event.listen(engine, "connect", _prepare_sqlite)
     event.listen(engine, "begin", _begin)
@@ -181,7 +181,7 @@ def migrate(engine: Engine, check: Check | None = None) -> None:
 
 @contextmanager
 def open_database(text: str, check: Check | None = None) -> Iterator[Engine]:
-    """For the one server that writes to it. If `check` raises, the upgrade is rolled back."""
+    """Opens and migrates the database for its one writer. If `check` raises, nothing changes."""
     url = parse_url(text)
     with ExitStack() as stack:
         with translated_errors(url):

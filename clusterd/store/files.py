@@ -1,4 +1,4 @@
-"""Notices when the files of a SQLite database are deleted or replaced, and writes them anew.
+"""Notices when the files of a SQLite database are deleted or replaced, and rewrites them.
 
 SQLite would go on writing to a deleted file, and all would be lost when the server stops.
 """
@@ -27,7 +27,7 @@ _MODE_AT, _WAL_MODE = 18, b"\2\2"
 
 
 def claim(database: str) -> IO[str]:
-    """Until the result is closed, no other server uses the database."""
+    """Locks other servers out of the database, until the returned file is closed."""
     lock = Path(f"{database}.lock").open("w")  # noqa: SIM115
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -54,7 +54,7 @@ def _identity(file: Path | int) -> tuple[int, int] | None:
 
 
 class Files:
-    """Its methods block, and may raise StoreError, OSError and sqlite3.Error."""
+    """Guards the files. Its methods block, and may raise StoreError, OSError and sqlite3.Error."""
 
     def __init__(self, database: str) -> None:
         self._name, self._file = database, Path(database).resolve()
@@ -62,7 +62,7 @@ class Files:
         self._mutex, self._held = threading.Lock(), ExitStack()
         self._known: dict[Path, tuple[int, int] | None] = {}
         self._overwritten = False
-        self.news = ""  # the last thing that happened to them
+        self.news = ""  # describes the last repair, for the operator
         was_used = Path(f"{database}.lock").exists()
         self._lock = claim(database)
         if was_used and not self._file.exists():
@@ -77,7 +77,7 @@ class Files:
     def close(self) -> None:
         with self._mutex:
             try:
-                self._keep()
+                self._repair()
             except (StoreError, OSError, sqlite3.Error) as error:
                 log.error("what the database %s held is lost: %s", self._name, error)
             self._known = {}
@@ -86,20 +86,20 @@ class Files:
 
     @contextmanager
     def kept(self) -> Iterator[None]:
-        """When it ends, all that has been committed is in files that the next server will open."""
+        """Repairs the files before and after the block, so the next server finds all commits."""
         with self._mutex:
-            self._keep()
+            self._repair()
             yield
-            self._keep()
+            self._repair()
 
     def _hold(self) -> None:
-        """While this connection lasts the WAL stays, and deleted files can still be read."""
-        # To close any descriptor of the file would drop all of SQLite's locks, so it goes last.
+        """Opens a connection that keeps the WAL in place, and deleted files readable."""
+        # Closing any descriptor of the file drops all of SQLite's locks, so this one closes last.
         self._raw = self._held.enter_context(self._file.open("rb", buffering=0))
-        self._keeper = sqlite3.connect(self._file, check_same_thread=False, isolation_level=None)
-        self._held.callback(self._keeper.close)
-        self._keeper.execute("PRAGMA journal_mode=WAL")
-        self._keeper.execute("SELECT count(*) FROM sqlite_master").fetchall()
+        self._holder = sqlite3.connect(self._file, check_same_thread=False, isolation_level=None)
+        self._held.callback(self._holder.close)
+        self._holder.execute("PRAGMA journal_mode=WAL")
+        self._holder.execute("SELECT count(*) FROM sqlite_master").fetchall()
         self._known = {path: _identity(path) for path in self._paths}
 
     def _changed(self) -> list[Path]:
@@ -109,20 +109,20 @@ class Files:
             return []
 
     def _before_connecting(self, *_: object) -> None:
-        # It would make empty files, which would spoil those that are still open.
+        # A new connection would create empty files, and so corrupt those that are still open.
         if changed := self._changed():
             raise StoreError(f"{changed[0]} has been deleted or replaced")
 
-    def _keep(self) -> None:
+    def _repair(self) -> None:
         if not self._known:  # closed
             return
         if self._overwritten or os.pread(self._raw.fileno(), 2, _MODE_AT) != _WAL_MODE:
-            self._let_go()
+            self._abandon()
             raise StoreError(f"{self._name} has been overwritten; restart the server to use it")
         if changed := self._changed():
             what = f"{changed[0]} was {'replaced' if changed[0].exists() else 'deleted'}"
             try:
-                aside = self._write_anew()
+                aside = self._rewrite()
             except (OSError, sqlite3.Error) as error:
                 cause = getattr(error, "strerror", None) or error
                 raise StoreError(f"{what}, and cannot be written anew: {cause}") from None
@@ -132,7 +132,7 @@ class Files:
 
     @contextmanager
     def _draft(self) -> Iterator[Path]:
-        """Takes the database's place if the block ends well."""
+        """Yields a temporary file, which replaces the database unless the block raises."""
         draft = Path(f"{self._file}.part")
         try:
             draft.unlink(missing_ok=True)
@@ -147,8 +147,8 @@ class Files:
             with suppress(OSError):
                 draft.unlink(missing_ok=True)
 
-    def _write_anew(self) -> Path | None:
-        """Returns where a stranger in the database's place was moved to."""
+    def _rewrite(self) -> Path | None:
+        """Rewrites the database. Returns where a foreign file in its place was moved to, if any."""
         self._file.parent.mkdir(parents=True, exist_ok=True)
         if _identity(Path(f"{self._name}.lock")) != _identity(self._lock.fileno()):
             earlier, self._lock = self._lock, claim(self._name)
@@ -156,7 +156,7 @@ class Files:
         aside = Path(f"{self._file}.found-{time.time_ns()}")
         with self._draft() as draft:
             with closing(sqlite3.connect(draft)) as target:
-                self._keeper.backup(target)
+                self._holder.backup(target)
             for path in self._changed():
                 with suppress(FileNotFoundError):
                     path.rename(f"{aside}{path.name.removeprefix(self._file.name)}")
@@ -166,8 +166,8 @@ class Files:
         self._hold()
         return aside if aside.exists() else None
 
-    def _let_go(self) -> None:
-        """Ours is beyond saving, and our WAL must not spoil what was written over it."""
+    def _abandon(self) -> None:
+        """Gives up an overwritten database, and keeps our WAL from corrupting the new content."""
         if self._overwritten:
             return
         if _identity(self._file) == self._known[self._file]:
@@ -178,6 +178,6 @@ class Files:
 
 
 def files_of(database: Engine) -> Files | None:
-    """Those of a SQLite database that a server has opened."""
+    """Returns the files of a SQLite database that a server has opened."""
     files: Files | None = database.get_execution_options().get("files")
     return files

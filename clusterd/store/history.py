@@ -1,4 +1,4 @@
-"""Jobs, incidents, journal lines and faults in the one form that archives hold."""
+"""Converts jobs, incidents, journal entries and faults to the one record type of the archives."""
 
 from collections.abc import Callable, Sequence
 from enum import StrEnum
@@ -30,7 +30,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     node: str = ""
     incident: int | None = None
     text: str
-    data: msgspec.Raw  # all of it, as the database held it
+    data: msgspec.Raw  # the whole record, as the database held it
 
     @property
     def key(self) -> tuple[float, str, str]:

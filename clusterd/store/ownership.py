@@ -1,6 +1,6 @@
-"""Which platform and cluster a database belongs to.
+"""Records which platform and cluster a database belongs to.
 
-A server of another would find none of its nodes and jobs, and take them all for deleted.
+Another cluster's server would find none of its nodes and jobs, and treat them all as deleted.
 """
 
 import shlex
@@ -33,7 +33,7 @@ class ForeignError(StoreError):
 
 
 def _guess_platform(connection: Connection) -> str | None:
-    """Format 0001 named none, but its nodes tell."""
+    """Infers the platform from the stored nodes, since format 0001 did not record it."""
     guess = None
     for text in connection.scalars(select(tables.nodes.c.view)):
         try:
@@ -47,7 +47,7 @@ def _guess_platform(connection: Connection) -> str | None:
 
 
 def _read(connection: Connection) -> tuple[str | None, dict[str, str]]:
-    """A database with nothing to lose is anyone's."""
+    """Returns the owner and its marks. A database with no nodes or jobs has no owner."""
     jobs, owner = tables.jobs, tables.owner.c
     firsts = [select(literal(1)).select_from(t) for t in (tables.nodes, tables.node_memories)]
     firsts.append(select(literal(1)).select_from(jobs).where(jobs.c.record.is_not(None)))
@@ -59,29 +59,32 @@ def _read(connection: Connection) -> tuple[str | None, dict[str, str]]:
     return row.platform, dict(mark.split("=", 1) for mark in row.cluster.split())
 
 
-def _spelt(marks: Marks) -> str:
+def _formatted(marks: Marks) -> str:
     return " ".join(f"{name}={uid}" for name, uid in sorted(marks.items()))
 
 
 def _write(database: Engine, platform: str, marks: Marks) -> None:
-    row = {"platform": platform, "cluster": _spelt(marks)}
+    row = {"platform": platform, "cluster": _formatted(marks)}
     with translated_errors(database.url), database.begin() as connection:
         write(connection, (tables.owner, {1: row}, dict))
 
 
 def check(connection: Connection, platform: str, marks: Marks) -> Marks:
-    """Raises ForeignError. One mark that is unchanged is enough, and so is none to compare."""
+    """Raises ForeignError if the platform differs, or if marks can be compared and all differ."""
     database, (owner, known) = connection.engine, _read(connection)
     if owner not in (None, platform):
         raise ForeignError(database, f"the platform `{owner}`", f"`{platform}`", platform)
     if known.keys() & marks.keys() and not known.items() & marks.items():
-        theirs, ours = f"the cluster with {_spelt(known)}", f"this one, with {_spelt(marks)}"
+        theirs, ours = (
+            f"the cluster with {_formatted(known)}",
+            f"this one, with {_formatted(marks)}",
+        )
         raise ForeignError(database, theirs, ours, platform)
     return {**known, **marks}
 
 
 def claim(database: Engine, platform: str, marks: Marks) -> None:
-    """For the server that leads."""
+    """Checks and records the owner. Only the leader calls it."""
     with translated_errors(database.url), database.connect() as connection:
         marks = check(connection, platform, marks)
     _write(database, platform, marks)
@@ -94,5 +97,5 @@ def check_unused(connection: Connection) -> None:
 
 
 def hand_over(database: Engine, platform: str) -> None:
-    """To whichever cluster of that platform uses it next."""
+    """Gives the database to whichever cluster of that platform uses it next."""
     _write(database, platform, {})

@@ -1,4 +1,4 @@
-"""The lists of the status view. A filter that is None lets everything through."""
+"""Queries for the status view's lists. A filter that is None matches everything."""
 
 import time
 from collections.abc import Callable
@@ -40,12 +40,12 @@ def _decoder(kind: type[T]) -> Callable[[Any], T]:
 
 
 def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
-    """SQLite has no statistics here, and would take any index for as good as another."""
+    """Keeps a column's index from being used. Without statistics, SQLite would choose any."""
     return column.concat(literal_column("''"))
 
 
 def _equal(columns: Any, **values: object) -> Conditions:
-    """The narrowest filter comes first, and is the one whose index is used."""
+    """Builds equality filters. Pass the narrowest first: only its index is used."""
     where: Conditions = []
     for name, value in values.items():
         if value is not None:
@@ -86,14 +86,14 @@ def nodes(
 
 
 def nodes_waiting_without_incident() -> Listing[NodeView]:
-    """So that one broken node does not ask for a person twice."""
+    """Lists nodes that need a person, but for those whose own incident already asks for one."""
     c, waiting = tables.incidents.c, nodes(needs_person=True)
     asking = select(c.node).where(c.needs_person, unindexed(c.job) == "")
     return replace(waiting, where=[*waiting.where, tables.nodes.c.name.not_in(asking)])
 
 
 def with_retention(database: Engine, retention: Retention) -> Engine:
-    """The same database, for readers to whom `retained` applies."""
+    """Returns the same database, with the retention that `retained` applies."""
     return database.execution_options(retention=retention)
 
 
@@ -129,14 +129,14 @@ def jobs_by_id(connection: Connection, ids: set[str]) -> dict[str, JobView]:
 
 
 def find_job(connection: Connection, text: str) -> JobView | None:
-    """By id, or the newest of that name, with or without its namespace."""
+    """Finds a job by id, or the newest of that name, with or without its namespace."""
     namespace, _, name = text.rpartition("/")
     named = jobs(namespace=namespace or None, name=name)
     return jobs(id=text).first(connection) or named.first(connection)
 
 
 def is_shown(connection: Connection, job: str) -> bool:
-    """It is retained, or an incident still points to it."""
+    """Returns whether the job is within retention, or an incident still points to it."""
     kept = select(tables.jobs.c.id).where(tables.jobs.c.id == job, *retained(connection))
     return bool(connection.execute(kept).first() or incidents(job=job).count(connection, 1))
 
@@ -227,5 +227,5 @@ def problems() -> Listing[Problem]:
 def pause(connection: Connection, now: float) -> OperatorOrder | None:
     c = tables.cluster.c
     record = Listing([c.record], [c.id], _decoder(ClusterRecord)).first(connection)
-    word = record.operator_pause if record else None
-    return word if word and (word.until is None or word.until > now) else None
+    order = record.operator_pause if record else None
+    return order if order and (order.until is None or order.until > now) else None

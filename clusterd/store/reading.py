@@ -1,4 +1,4 @@
-"""Reads that see one moment, end in time, and come a page at a time."""
+"""Consistent, time-limited and paged reads."""
 
 import sqlite3
 import time
@@ -43,7 +43,7 @@ class DamagedRowError(StoreError):
 
 @contextmanager
 def reading(database: Engine, seconds: float = TIME_LIMIT) -> Iterator[Connection]:
-    """Raises StoreError, also for a query that takes longer than `seconds`."""
+    """Opens a read transaction. Raises StoreError, also if a query takes longer than `seconds`."""
     with translated_errors(database.url), database.connect() as connection:
         driver = connection.connection.driver_connection
         if not isinstance(driver, sqlite3.Connection):
@@ -72,7 +72,7 @@ class Page(Generic[T]):
 
 @dataclass(frozen=True)
 class Listing(Generic[T]):
-    """Rows in the order of a unique key, so that a page costs the same however deep it is."""
+    """A query with keyset pagination, so that a page costs the same however deep it is."""
 
     columns: Sequence[Column[Any]]
     key: Sequence[Column[Any]]

@@ -1,4 +1,4 @@
-"""What replicas share on Postgres: the leader's lease, and the requests passed on to it."""
+"""What replicas share on Postgres: the leader's lease, and the requests forwarded to it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -60,7 +60,7 @@ _ANY_REQUEST: msgspec.json.Decoder[OperatorRequest] = msgspec.json.Decoder(
 
 @contextmanager
 def _single_statements(database: Engine) -> Iterator[Connection]:
-    """No transaction is left open, so a server that freezes holds no lock."""
+    """Connects in autocommit mode, so that a server that freezes holds no lock."""
     with translated_errors(database.url), database.connect() as connection:
         yield connection.execution_options(isolation_level="AUTOCOMMIT")
 
@@ -70,7 +70,7 @@ def _commit_name(term: int) -> str:
 
 
 def _end_commits(connection: Connection, term: int) -> None:
-    """A leader that froze in a commit still holds its locks.
+    """Ends the sessions of a leader that froze in a commit, and so still holds its locks.
 
     No timeout of Postgres covers that: in the middle of a batch, a session counts as active.
     """
@@ -80,7 +80,7 @@ def _end_commits(connection: Connection, term: int) -> None:
     connection.execute(select(func.pg_terminate_backend(activity.pid)).where(here, frozen))
 
 
-@lru_cache(maxsize=1)  # to build it takes as long as to run it
+@lru_cache(maxsize=1)  # building it takes as long as running it
 def _fence(term: int) -> Executable:
     named = func.set_config("application_name", _commit_name(term), True)
     limit = func.set_config("lock_timeout", f"{LOCK_WAIT}s", True)
@@ -127,7 +127,7 @@ class SqlLease:
         self._extend(0)
 
     def fence(self, connection: Connection) -> None:
-        """Until the transaction ends the term cannot change, though the lease can be renewed."""
+        """Pins the term until the transaction ends. The lease can still be renewed."""
         if connection.scalar(_fence(self._term)) is None:
             raise StoreError("another server leads now")
 

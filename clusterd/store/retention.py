@@ -10,14 +10,14 @@ from clusterd.store import tables
 
 @dataclass(frozen=True)
 class Retention:
-    """In seconds after the end."""
+    """Each value counts the seconds after a record's end."""
 
     finished_jobs: float
     succeeded_jobs: float  # no longer than the above
     incidents: float
 
     def is_live(self, now: float) -> ColumnElement[bool]:
-        """The rows of `jobs` that live queries show. Both halves are ranges of one index."""
+        """Matches the jobs that live queries show. Both halves are ranges of one index."""
         c = tables.jobs.c
         kept = (c.status != JobStatus.SUCCEEDED) | (c.finished > now - self.succeeded_jobs)
         return c.finished.is_(None) | ((c.finished > now - self.finished_jobs) & kept)

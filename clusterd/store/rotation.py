@@ -54,17 +54,17 @@ class Rules:
 
 
 def _highest(table: Table) -> ColumnElement[int]:
-    """That row always stays, since the core numbers the next one from it."""
+    """Selects the highest id. That row always stays, since the core numbers the next from it."""
     return select(func.max(table.alias().c.id)).scalar_subquery()
 
 
-def _is_free() -> ColumnElement[bool]:
-    """A job that the platform still has would be stored again, and incidents link to theirs."""
+def _is_archivable() -> ColumnElement[bool]:
+    """Matches jobs that may be archived: the platform has dropped them, and no incident links."""
     return _jobs.record.is_(None) & ~exists().where(_incidents.job == _jobs.id)
 
 
 def _aged(cutoff: float) -> list[Listing[Record]]:
-    """What ended before `cutoff`. An incident's timeline goes only when the incident does."""
+    """Lists what ended before `cutoff`. An incident's timeline goes only with the incident."""
     over = (_incidents.closed < cutoff) & (_incidents.id < _highest(tables.incidents))
     needed = exists().where(_incidents.id == _lines.incident, _incidents.closed.is_(None) | ~over)
     old_line = (_lines.at < cutoff) & (_lines.id < _highest(tables.journal)) & ~needed
@@ -82,7 +82,7 @@ def _copied(records: Iterator[Record], spool: IO[bytes]) -> Iterator[Record]:
 
 
 class Rotation:
-    """Its methods block, and may raise StoreError, OSError and StoppedError."""
+    """Archives old rows. Its methods block, and may raise StoreError, OSError and StoppedError."""
 
     def __init__(
         self, database: Engine, folder: archives.Archives, rules: Rules, started: float
@@ -101,11 +101,11 @@ class Rotation:
             self._last = min([self._started, *dates])
         if now - self._last < self._rules.min_period:
             return 0
-        crowded = self._is_crowded(now)
-        if not crowded and not self._has_overdue_rows(now):
+        too_many_jobs = self._has_too_many_jobs(now)
+        if not too_many_jobs and not self._has_overdue_rows(now):
             return 0
         with self._archives.rotating(), TemporaryFile(dir=self._archives.folder) as spool:
-            files = self._archives.write(_copied(self._leaving(now, crowded), spool), now)
+            files = self._archives.write(_copied(self._leaving(now, too_many_jobs), spool), now)
             self._last = now
             self._verify(files)
             # In the order of time, unlike the shards, so that a transaction touches few pages.
@@ -127,12 +127,12 @@ class Rotation:
     def _expired_jobs(self, now: float) -> Listing[Record]:
         newest = exists().where(_lines.id == _highest(tables.journal), _lines.job == _jobs.id)
         ended = _jobs.finished <= now - self._rules.retention.succeeded_jobs
-        where = ended, ~self._rules.retention.is_live(now), _is_free(), ~newest
+        where = ended, ~self._rules.retention.is_live(now), _is_archivable(), ~newest
         return stored(Kind.JOB, [_jobs.finished, _jobs.id], *where)
 
-    def _is_crowded(self, now: float) -> bool:
+    def _has_too_many_jobs(self, now: float) -> bool:
         # Jobs that are past retention but cannot move would make every sweep a rotation.
-        counted = self._rules.retention.is_live(now) | _is_free()
+        counted = self._rules.retention.is_live(now) | _is_archivable()
         finished = stored(Kind.JOB, [_jobs.id], _jobs.finished.is_not(None))
         countable = stored(Kind.JOB, [_jobs.id], *finished.where, counted)
         most = self._rules.max_finished_jobs
@@ -144,13 +144,13 @@ class Rotation:
             )
 
     def _has_overdue_rows(self, now: float) -> bool:
-        """A cluster with few jobs must rotate too, but need not do so for each row."""
+        """Finds rows well past retention, so that a cluster with few jobs rotates too."""
         kept = self._rules.retention.incidents
         with reading(self._database, _QUERY_LIMIT) as connection:
             return any(rows.first(connection) for rows in _aged(now - kept - min(kept / 10, _DAY)))
 
     def _pages(self, listing: Listing[Record]) -> Iterator[list[Record]]:
-        """Each in its own transaction, since a long one keeps SQLite's log from being reused."""
+        """Reads each page in its own transaction, since a long one makes SQLite's WAL grow."""
         cursor = None
         while not self.stopping.is_set():
             with reading(self._database, _QUERY_LIMIT) as connection:
@@ -165,7 +165,7 @@ class Rotation:
         for listing in _aged(cutoff):
             for page in self._pages(listing):
                 yield from page
-        # Spelt so that no planner prefers the index on `incident` to the one on `job`.
+        # Written so that no planner prefers the index on `incident` to the one on `job`.
         routine = (func.coalesce(_lines.incident, 0) == 0) & (_lines.kind != EntryKind.OPERATOR)
         for jobs in self._pages(self._expired_jobs(now)) if with_jobs else ():
             theirs = _lines.job.in_([job.id for job in jobs]) & (_lines.at >= cutoff)
@@ -174,7 +174,7 @@ class Rotation:
             yield from jobs
 
     def _verify(self, files: list[Path]) -> None:
-        """Reads each to its end, where gzip's checksum is."""
+        """Reads each file to its end, where gzip's checksum is."""
         for file in files:
             for _ in archives.read(file):
                 if self.stopping.is_set():

@@ -45,7 +45,7 @@ class Query:
 
 
 def _narrowed(kind: Kind, query: Query) -> Iterator[ColumnElement[bool]]:
-    """What an index can rule out. `Query.matches` has the last word."""
+    """Yields the filters that an index can apply. `Query.matches` makes the final decision."""
     table, time = _TABLES[kind]
     c, jobs = table.c, tables.jobs.c
     if query.job is not None:
@@ -91,7 +91,7 @@ class Search:
 
     @property
     def records(self) -> list[Record]:
-        """Oldest first."""
+        """Returns the matches, oldest first."""
         return [self._found[key] for key in sorted(self._found)]
 
     def _take(self, records: Iterable[Record]) -> None:

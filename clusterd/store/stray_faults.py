@@ -1,4 +1,4 @@
-"""Ends the fault spans that a crash left open: their node was stored without them."""
+"""Closes the fault spans that a crash left open, although their node no longer has the fault."""
 
 import msgspec
 from sqlalchemy import Engine
@@ -13,7 +13,7 @@ _BATCH = 50
 
 
 def close_strays(database: Engine, now: float) -> int:
-    """Safe beside a running core, which stores a node no later than its spans."""
+    """It is safe beside a running core, which stores a node no later than its spans."""
     c, cursor, count = tables.faults.c, None, 0
     listing = stored(Kind.FAULT, [c.opened, c.id], c.closed.is_(None))
     while True:

@@ -26,7 +26,7 @@ def encodable(text: str) -> str:
 
 
 def storable(value: T) -> T | str:
-    """Postgres cannot store NUL, and neither database a lone surrogate."""
+    """Replaces NUL, which Postgres cannot store, and lone surrogates, which no database can."""
     if isinstance(value, str):
         return encodable(value).replace("\0", "\N{REPLACEMENT CHARACTER}")
     return value

@@ -12,7 +12,7 @@ from clusterd.store.queries import retained, unindexed
 
 
 class Nodes(NamedTuple):
-    """Some nodes that are neighbours by name."""
+    """Counts for a range of nodes, by name."""
 
     first: str
     last: str
@@ -68,7 +68,7 @@ def jobs_by_status(connection: Connection) -> dict[JobStatus, int]:
 
 
 def oldest_outage(connection: Connection) -> float | None:
-    """When the job that has stood still for longest was stopped."""
+    """Returns when the longest of the open outages began."""
     c = tables.incidents.c
     stopped = case((c.began > c.opened, c.began), else_=c.opened)  # the former in a hot switch
     query = select(func.min(stopped)).where(c.stopped_job, c.ended >= NOT_YET)
@@ -79,7 +79,7 @@ def oldest_outage(connection: Connection) -> float | None:
 def new_faults(
     connection: Connection, since: float, step: float, steps: int
 ) -> list[tuple[int, int]]:
-    """How many opened in each step of time: those that withhold, and the others."""
+    """Counts the faults that opened in each step of time: those that withhold, and the others."""
     c = tables.faults.c
     serious = _how_many(c.level.in_([level.value for level in Level if level.withholds]))
     # One range of the index for each step: grouping would sort them all.

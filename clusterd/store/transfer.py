@@ -1,4 +1,4 @@
-"""Copies one moment of a database to another, all or nothing. A backup is such a copy."""
+"""Copies a consistent snapshot of a database to another, atomically. A backup is such a copy."""
 
 import os
 import tempfile
@@ -24,7 +24,7 @@ from clusterd.store.database import (
 
 _BATCH = 1000
 _VERSION = "alembic_version"
-# They speak of the servers that are running, not of the cluster.
+# These describe the running servers, not the cluster.
 _LEFT_OUT = {_VERSION, replicas.lease.name, replicas.passed_requests.name}
 _OTHER_SESSIONS = text(
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
@@ -38,7 +38,7 @@ class NotEmptyError(StoreError):
 
 
 def _our_tables(connection: Connection) -> MetaData:
-    """As they are in that database, whose format may be older than ours."""
+    """Reflects our tables from a database, whose format may be older than ours."""
     found = MetaData()
     found.reflect(connection, only=lambda name, _: name in {_VERSION, *tables.metadata.tables})
     return found
@@ -113,7 +113,7 @@ def _to_file(
 
 
 def _await_sole_use(target: Connection, url: URL) -> None:
-    """A session that has just been closed may still be listed for a moment."""
+    """Waits until no other session is open. One that has just closed may still be listed."""
     deadline = time.monotonic() + LOCK_WAIT
     while others := target.scalar(_OTHER_SESSIONS):
         if time.monotonic() > deadline:
@@ -149,7 +149,7 @@ def _is_same(source: URL, target: URL) -> bool:
 
 
 def copy(source: URL, target: URL, *, overwrite: bool) -> dict[str, int]:
-    """Returns the rows of each table. The copy keeps the source's format."""
+    """Returns each table's count of rows. The copy keeps the source's format."""
     if _is_same(source, target):
         raise StoreError(f"{describe(source)} cannot be copied onto itself")
     write = _to_file if target.get_backend_name() == "sqlite" else _to_postgres

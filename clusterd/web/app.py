@@ -1,4 +1,4 @@
-"""Puts the routes together."""
+"""Assembles the HTTP application."""
 
 import asyncio
 import socket
@@ -40,7 +40,7 @@ async def _refuse(request: Request, raised: Exception) -> Response:
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """A parameter can be left out, but nothing in an address or a header spells null."""
+        """Drops null from parameters' types: a query string or a header cannot express it."""
         document = super().openapi()
         for operation in (each for path in document["paths"].values() for each in path.values()):
             for parameter in operation.get("parameters", ()):

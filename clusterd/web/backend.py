@@ -1,4 +1,4 @@
-"""All that the status view may touch: the store to read, and the engine to ask."""
+"""Gives the status view all that it may use: the store to read, and the engine to ask."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from clusterd.web.models import ServerState
 
 T = TypeVar("T")
 
-# Each thread that runs Python takes its turn before the loop that decides on recoveries.
+# Few, since each competes for the interpreter lock with the loop that decides on recoveries.
 READERS = 2
 MAX_WAITING = 256
 
@@ -38,7 +38,7 @@ class Backend:
         self._waiting = 0
 
     async def read(self, query: Callable[[Connection], T]) -> T:
-        """`query` runs off the loop, and should do the formatting too."""
+        """Runs `query` on a thread. It should format its result there too."""
 
         def run() -> T:
             with reading(self.database) as connection:

@@ -44,7 +44,7 @@ class JobCost(NamedCost):
 
 
 class Recoveries(BaseModel):
-    """From the fault until training went on."""
+    """Times from a fault until training resumed."""
 
     count: int
     median_seconds: float | None
@@ -64,7 +64,7 @@ class Costs(BaseModel):
     not_counted: list[str]
 
 
-class CostsAsked(filters.Period):
+class CostsQuery(filters.Period):
     job: filters.Name | None = Field(default=None, description="Its id, `namespace/name` or name.")
     limit: int = Field(
         20, ge=1, le=filters.MAX_PAGE, description="Of each list, which has the costliest first."
@@ -98,13 +98,13 @@ def total_cost(connection: Connection, since: float) -> Cost:
 
 
 def job_cost(connection: Connection, job: str) -> JobCost:
-    """Over its whole life."""
+    """Returns a job's cost over its whole life."""
     period = Outages(0, time.time(), job)
     loss = period.total(connection)._replace(key=job)
     return _job_cost(loss, queries.jobs(id=job).first(connection), period)
 
 
-def report(connection: Connection, asked: CostsAsked) -> Costs:
+def report(connection: Connection, asked: CostsQuery) -> Costs:
     now = time.time()
     until = now if asked.until is None else min(asked.until, now)
     since = until - WEEK if asked.since is None else min(asked.since, until)

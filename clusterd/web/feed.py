@@ -26,7 +26,7 @@ _SETTLE = 0.15
 _PAUSE = 0.5
 _STANDBY_PAUSE = 1.5
 _BATCH = 200
-_NEWS = (
+_CHANGES = (
     effects.Journaled,
     effects.IncidentChanged,
     effects.NodeChanged,
@@ -42,7 +42,7 @@ class Pulse(models.ServerState):
     revision: int
 
 
-class Wanted(filters.Parameters):
+class FeedQuery(filters.Parameters):
     after: int | None = Field(
         None,
         ge=0,
@@ -67,15 +67,15 @@ def _entries(connection: Connection, after: int) -> tuple[int, str, bool]:
 class Feed:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._touched, self._tick = asyncio.Event(), asyncio.Event()
+        self._dirty, self._tick = asyncio.Event(), asyncio.Event()
         self._streams = 0
         self._stopped = False
         # From the clock, so that it rises over restarts and between replicas.
         self.revision = int(time.time() * 1000)
 
     def hear(self, effect: effects.Effect) -> None:
-        if isinstance(effect, _NEWS):
-            self._touched.set()
+        if isinstance(effect, _CHANGES):
+            self._dirty.set()
 
     def _wake_streams(self) -> None:
         self._tick.set()
@@ -84,12 +84,12 @@ class Feed:
     async def run(self) -> None:
         try:
             while True:
-                if self._backend.engine.standing_by:  # it gets no effects, so it can only look
+                if self._backend.engine.standing_by:  # it gets no effects, so it polls
                     await asyncio.sleep(_STANDBY_PAUSE)
-                    self._touched.set()
+                    self._dirty.set()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._touched.wait(), HEARTBEAT)
-                    self._touched.clear()
+                    await asyncio.wait_for(self._dirty.wait(), HEARTBEAT)
+                    self._dirty.clear()
                     await asyncio.sleep(_SETTLE)
                     self.revision = max(self.revision + 1, int(time.time() * 1000))
                 self._wake_streams()
@@ -124,7 +124,7 @@ class Feed:
 
         @router.get("/feed", response_class=StreamingResponse, responses=answer)
         async def get_feed(
-            wanted: Annotated[Wanted, Query()],
+            wanted: Annotated[FeedQuery, Query()],
             last_event_id: Annotated[int | None, Header(ge=0, le=filters.MAX_ID)] = None,
         ) -> StreamingResponse:
             """Server-sent events: `entry` for each line of the journal, and `state` at least

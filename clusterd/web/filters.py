@@ -175,7 +175,7 @@ class Journal(Period, _OfJobOrNode):
 
 
 def paged(kind: type[Filter]) -> Any:
-    """The filter with `limit` and `cursor`."""
+    """Extends a filter with `limit` and `cursor`."""
     cursor = Annotated[str, Field(max_length=2 * MAX_NAME, pattern=kind.cursors or None)]
     return create_model(
         f"Paged{kind.__name__}",

@@ -1,4 +1,4 @@
-"""Stands before every route. All but the probes are closed unless the caller may read or write."""
+"""Authenticates, authorises and rate-limits every HTTP request. The probes need no token."""
 
 import base64
 import re
@@ -34,7 +34,7 @@ _NO_OPERATOR = Remedy(
 
 
 def cookie_name(request: Request) -> str:
-    """A browser shares cookies between a host's ports, each of which may be another server."""
+    """Puts the port in the cookie's name, since a browser shares cookies between a host's ports."""
     port = re.search(r":[0-9]{1,5}$", request.headers.get("host", ""))
     return f"clusterd-{port[0][1:]}" if port else "clusterd"
 
@@ -70,7 +70,7 @@ class Guard:
         request = Request(scope)
         address = canonical(request.client.host) if request.client else ""
         shared = self._auth.addresses.is_shared(address)
-        with self._allowances.during_a_call(address, shared) as allowance:
+        with self._allowances.during_call(address, shared) as allowance:
             try:
                 if not await allowance.general.acquire():
                     raise ApiError(Code.UNAVAILABLE, "this address asks too often; try again")
@@ -83,7 +83,7 @@ class Guard:
                 return await self._app(scope, receive, send)
 
     async def _admit(self, request: Request, address: str) -> str:
-        """Returns the token that it went by, if any."""
+        """Checks the caller's rights. Returns the token that it used, if any."""
         auth, reads = self._auth, request.method in READS
         request.state.identity = None
         if reads and request.scope["path"] in PROBES:

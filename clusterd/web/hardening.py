@@ -1,4 +1,4 @@
-"""What every request and response is held to."""
+"""Middleware that hardens every request and response."""
 
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send

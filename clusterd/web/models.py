@@ -1,4 +1,4 @@
-"""What the REST API answers with. Every field is always present; names here are a promise."""
+"""The REST API's responses. The names are public, and every field is always present."""
 
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
@@ -72,7 +72,7 @@ class DeviceIsolation(BaseModel):
 
 
 class Isolation(BaseModel):
-    """Of a whole node, by the rules and not by an operator."""
+    """A whole node's isolation by the rules, not by an operator."""
 
     since: datetime
     reason: str
@@ -189,7 +189,7 @@ class Policy(BaseModel):
 
 
 class Finding(BaseModel):
-    """As `clusterd lint` would report it."""
+    """A finding, as `clusterd lint` would report it."""
 
     rule: int
     level: Literal["error", "warning"]

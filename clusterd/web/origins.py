@@ -1,4 +1,4 @@
-"""Where an order may come from."""
+"""Refuses orders from another web site, and proxied ones if the server asks for no token."""
 
 import ipaddress
 from urllib.parse import urlsplit
@@ -18,7 +18,7 @@ def _is_from_another_site(request: Request) -> bool:
 
 
 def _names_an_address(request: Request) -> bool:
-    """A site can point its own name at this machine, and is then of the same origin."""
+    """Returns whether Host is an IP address or localhost. Other names allow DNS rebinding."""
     try:
         host = urlsplit(f"//{request.headers.get('host', '')}").hostname
         return host == "localhost" or bool(ipaddress.ip_address(host or ""))

@@ -35,9 +35,9 @@ def fault_record(span: incidents.FaultSpan) -> models.FaultRecord:
     )
 
 
-def standing_order(said: nodes.OperatorOrder) -> models.StandingOrder:
+def operator_order(order: nodes.OperatorOrder) -> models.StandingOrder:
     return models.StandingOrder(
-        who=said.who, reason=said.why, since=moment(said.since), until=moment(said.until)
+        who=order.who, reason=order.why, since=moment(order.since), until=moment(order.until)
     )
 
 
@@ -103,10 +103,10 @@ def node_detail(view: nodes.NodeView, its_pods: list[models.Pod]) -> models.Node
             for probe, cause in report.probe_errors
         ],
         holds=[
-            models.Hold(**dict(standing_order(hold.order)), device=hold.device, evict=hold.evicts)
+            models.Hold(**dict(operator_order(hold.order)), device=hold.device, evict=hold.evicts)
             for hold in view.holds
         ],
-        releases=[standing_order(pardon.order) for pardon in view.overrides],
+        releases=[operator_order(override.order) for override in view.overrides],
         device_isolations=[
             models.DeviceIsolation(device=each.device, code=each.code, since=moment(each.since))
             for each in view.isolations

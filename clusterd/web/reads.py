@@ -25,7 +25,7 @@ Number = Annotated[int, Path(ge=1, le=filters.MAX_ID)]
 
 
 class _AnyText(PathConvertor):
-    """A name may hold slashes, and even line breaks."""
+    """Matches any text, since a name may hold slashes and even line breaks."""
 
     regex = "(?s:.*)"
 
@@ -79,7 +79,7 @@ def routes(backend: Backend) -> APIRouter:
         return await _answer(backend, lambda db: why.answer(db, asked))
 
     @router.get("/costs", response_model=costs.Costs, responses=missing)
-    async def get_costs(asked: Annotated[costs.CostsAsked, Query()]) -> Response:
+    async def get_costs(asked: Annotated[costs.CostsQuery, Query()]) -> Response:
         """Accelerator-hours lost by job, cause, node and phase; by default in the last week."""
         return await _answer(backend, lambda db: costs.report(db, asked))
 
@@ -88,17 +88,17 @@ def routes(backend: Backend) -> APIRouter:
 
     @router.get("/nodes/{name:text}", response_model=models.NodeDetail, responses=missing)
     async def get_node(name: str) -> Response:
-        """With its devices, open faults, holds and pods."""
+        """Returns a node with its devices, open faults, holds and pods."""
         return await _answer(backend, lambda db: details.node(db, name))
 
     @router.get("/jobs/{job:text}", response_model=models.JobDetail, responses=missing)
     async def get_job(job: str) -> Response:
-        """By id, or the newest with this `namespace/name` or name."""
+        """Returns a job by id, or the newest with this `namespace/name` or name."""
         return await _answer(backend, lambda db: details.job(db, job))
 
     @router.get("/incidents/{id}", response_model=models.IncidentDetail, responses=missing)
     async def get_incident(id: Number) -> Response:
-        """With its evidence, the options passed over, and its timeline."""
+        """Returns an incident with its evidence, the options passed over, and its timeline."""
         return await _answer(backend, lambda db: details.incident(db, id))
 
     return router

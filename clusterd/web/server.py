@@ -22,28 +22,28 @@ def _protocol(auth: HttpAuthConfig) -> type[H11Protocol]:
     held: Counter[str] = Counter()
 
     class Connection(H11Protocol):
-        """uvicorn would let one address take every connection, and wait for ever for a request."""
+        """Limits an address's connections and the wait for a request, which uvicorn does not."""
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
             self.app_state = {"has_certificate": bool(transport.get_extra_info("peercert"))}
             self._address = address = canonical(self.client[0]) if self.client else ""
-            self._watch = self.loop.call_later(REQUEST_WAIT, self._look, None)
+            self._timer = self.loop.call_later(REQUEST_WAIT, self._check_progress, None)
             held[address] += 1
             is_over = held[address] > MAX_CONNECTIONS_OF_AN_ADDRESS
             if is_over and not auth.addresses.is_shared(address):
                 transport.abort()
 
-        def _look(self, request_before: object) -> None:
+        def _check_progress(self, request_before: object) -> None:
             if self.cycle is request_before and self.conn.their_state in (h11.IDLE, h11.SEND_BODY):
-                # A feed that was asked for is DONE, however long its answer takes.
+                # An open feed is in the state DONE, so it is never cut here.
                 self.transport.abort()
             else:
-                self._watch = self.loop.call_later(REQUEST_WAIT, self._look, self.cycle)
+                self._timer = self.loop.call_later(REQUEST_WAIT, self._check_progress, self.cycle)
 
         def connection_lost(self, exc: Exception | None) -> None:
             super().connection_lost(exc)
-            self._watch.cancel()
+            self._timer.cancel()
             held[self._address] -= 1
             if not held[self._address]:
                 del held[self._address]
@@ -51,19 +51,19 @@ def _protocol(auth: HttpAuthConfig) -> type[H11Protocol]:
     return Connection
 
 
-class _Guest(uvicorn.Server):
+class _EmbeddedServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are the host's."""
+        """Leaves signals to the server that embeds this one."""
         yield
 
     async def main_loop(self) -> None:
-        """uvicorn's own wakes ten times a second, only to renew the Date header."""
+        """Only waits. uvicorn's own loop wakes ten times a second, to renew the Date header."""
         await asyncio.Future()
 
 
 async def serve(app: ASGIApp, listeners: list[socket.socket], auth: HttpAuthConfig) -> None:
-    """Until it is cancelled."""
+    """Serves until it is cancelled."""
     config = uvicorn.Config(
         app,
         http=_protocol(auth),
@@ -81,7 +81,7 @@ async def serve(app: ASGIApp, listeners: list[socket.socket], auth: HttpAuthConf
     )
     config.load()
     config.ssl = following(auth.certificates) if auth.certificates else None
-    server = _Guest(config)
+    server = _EmbeddedServer(config)
     try:
         await server.serve(listeners)
     finally:

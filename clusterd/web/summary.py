@@ -1,4 +1,4 @@
-"""What needs a person, and the counts."""
+"""Summarises the cluster: what needs a person, and the counts."""
 
 import time
 from datetime import datetime
@@ -92,7 +92,7 @@ def summarise(connection: Connection, server: models.ServerState) -> Summary:
         ),
         attention=attention,
         server=server,
-        pause=present.standing_order(pause) if pause else None,
+        pause=present.operator_order(pause) if pause else None,
         nodes=fleet.by_health,
         nodes_withheld=fleet.withheld,
         device_count=fleet.devices,

@@ -1,4 +1,4 @@
-"""Tells a webhook of incidents, in order and at least once, apart from the path of recoveries."""
+"""Sends incidents to a webhook, in order and at least once, without delaying recoveries."""
 
 import asyncio
 import logging
@@ -71,16 +71,16 @@ def message(news: News, due: Due) -> Message:
     )
 
 
-def body(told: Message, url: str) -> dict[str, object]:
-    """A card comes beside the fields, since other flows on those hosts may read them."""
-    fields: dict[str, object] = told.model_dump(mode="json")
+def body(payload: Message, url: str) -> dict[str, object]:
+    """Adds a card for Teams. The fields stay, since other flows on its hosts may read them."""
+    fields: dict[str, object] = payload.model_dump(mode="json")
     if not (URL(url).host or "").endswith(TEAMS_HOSTS):
         return fields
     card = {
         "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
         "type": "AdaptiveCard",
         "version": "1.2",
-        "body": [{"type": "TextBlock", "text": told.text, "wrap": True}],
+        "body": [{"type": "TextBlock", "text": payload.text, "wrap": True}],
     }
     attachment = {
         "contentType": "application/vnd.microsoft.card.adaptive",
@@ -141,17 +141,17 @@ class Webhook:
             announcements.record, database, incident, needs_person=needs_person, ended=ended
         )
 
-    async def _send(self, session: aiohttp.ClientSession, told: Message) -> None:
+    async def _send(self, session: aiohttp.ClientSession, payload: Message) -> None:
         try:
             async with session.post(
-                self._url, json=body(told, self._url), allow_redirects=False
+                self._url, json=body(payload, self._url), allow_redirects=False
             ) as response:
                 status, problem = response.status, f"it answered {response.status}"
         except (aiohttp.ClientError, OSError, ValueError) as error:
             # The error's own text may hold the URL.
             status, problem = 0, f"it cannot be reached ({type(error).__name__})"
         if status in _NEVER_ACCEPTED:
-            log.error("webhook: %s, so message %s is dropped", problem, told.id)
+            log.error("webhook: %s, so message %s is dropped", problem, payload.id)
             self._attempts.labels("dropped").inc()
         elif 200 <= status < 300:
             self._attempts.labels("delivered").inc()

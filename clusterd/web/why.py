@@ -41,9 +41,9 @@ def _fault(fault: models.Fault) -> Iterator[str]:
     yield f"Remedy: {fault.remedy}"
 
 
-def _by(word: models.StandingOrder) -> str:
-    until = f" until {utc(word.until)}" if word.until else ""
-    return f"by {word.who}{until}: {word.reason}"
+def _by(order: models.StandingOrder) -> str:
+    until = f" until {utc(order.until)}" if order.until else ""
+    return f"by {order.who}{until}: {order.reason}"
 
 
 def _of_node(node: models.NodeDetail) -> Iterator[str]:
@@ -61,18 +61,18 @@ def _of_node(node: models.NodeDetail) -> Iterator[str]:
         yield f"New pods do not get device {', '.join(node.withheld_devices)}"
     for hold in node.holds:
         yield f"{f'Device {hold.device}' if hold.device else 'It'} was isolated {_by(hold)}"
-    for pardon in node.releases:
-        yield f"It was released in spite of open faults {_by(pardon)}"
-    if kept_out := node.isolation:
-        ends = kept_out.probation_ends
+    for override in node.releases:
+        yield f"It was released in spite of open faults {_by(override)}"
+    if isolation := node.isolation:
+        ends = isolation.probation_ends
         probation = f"on probation until {utc(ends)}" if ends else "isolated"
-        yield f"It is {probation}: {kept_out.reason}"
+        yield f"It is {probation}: {isolation.reason}"
     if node.needs_person:
         yield f"It needs a person: {node.needs_person}"
 
 
 def blame(incident: models.IncidentDetail) -> str:
-    """Whose fault it was, as far as the evidence goes."""
+    """Says whose fault it was, as far as the evidence goes."""
     for piece in incident.evidence:
         if piece.fault and not piece.fault.code:
             return f"The cause lay with node {piece.node}, not with the job's code."

@@ -1,4 +1,4 @@
-"""How amounts and the core's names are put to people."""
+"""Formats amounts and the core's names for people."""
 
 import re
 from datetime import datetime
@@ -41,7 +41,7 @@ def duration(seconds: float) -> str:
 
 
 def share(part: float | None) -> str:
-    """Rounded down, so that only the whole is 100%."""
+    """Formats a percentage. It rounds down, so that only the whole is 100%."""
     if part is None:
         return "\N{EN DASH}"
     return "100%" if part >= 1 else f"{int(part * 1000) / 10:.1f}%"
@@ -52,7 +52,7 @@ def utc(moment: datetime) -> str:
 
 
 def _capital(text: str) -> str:
-    """Unless it starts with what may be a name."""
+    """Capitalises a text, unless it starts with what may be a name."""
     return text[0].upper() + text[1:] if re.match(r"[a-z]+ (?!\()", text) else text
 
 

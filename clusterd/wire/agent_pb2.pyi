@@ -30,11 +30,9 @@ class AgentMessage(_message.Message):
     ANSWERS_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     reads_on_request: _builtins.bool
-    """In the first message. Without it, the agent gets nothing after the first answer."""
+    """Set in the first message if the agent can be asked for a reading."""
     answers: _builtins.int
-    """With a report: the `reading` that it answers. Every probe has read since that came, and none
-    has failed.
-    """
+    """The `reading` that this report answers. Every probe has succeeded since that request came."""
     @_builtins.property
     def report(self) -> Global___AgentReport: ...
     def __init__(
@@ -55,7 +53,7 @@ Global___AgentMessage: _TypeAlias = AgentMessage  # noqa: Y015
 
 @_typing.final
 class AgentOrders(_message.Message):
-    """The first answers the agent's first message. Later ones ask for a reading."""
+    """The first of these sets the heartbeat period. Later ones ask for a reading."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -80,7 +78,7 @@ Global___AgentOrders: _TypeAlias = AgentOrders  # noqa: Y015
 
 @_typing.final
 class AgentReport(_message.Message):
-    """All that the agent knows. It replaces the previous report."""
+    """The agent's whole state. It replaces the previous report."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

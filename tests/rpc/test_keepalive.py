@@ -74,13 +74,13 @@ async def held():
     await serving.stop(None)
 
 
-async def test_a_client_lets_go_of_a_frozen_server(held):
+async def test_a_client_disconnects_from_a_frozen_server(held):
     with channel.open_channel(held[0]) as opened, pytest.raises(grpc.RpcError) as caught:
         await asyncio.to_thread(opened.unary_unary("/Test/Hold"), b"", BEFORE_THE_DEFAULT)
     assert caught.value.code() is grpc.StatusCode.UNAVAILABLE
 
 
-async def test_an_agent_lets_go_of_a_frozen_server(caplog):
+async def test_an_agent_disconnects_from_a_frozen_server(caplog):
     frozen = asyncio.Event()
     async with (
         listening() as listener,
@@ -92,7 +92,7 @@ async def test_an_agent_lets_go_of_a_frozen_server(caplog):
         await listener.until(lambda: "trying again" in caplog.text, BEFORE_THE_DEFAULT)
 
 
-async def test_the_server_lets_go_of_a_frozen_client(held):
+async def test_the_server_disconnects_from_a_frozen_client(held):
     target, ended = held
     async with grpc.aio.insecure_channel(target, DIRECT) as opened:
         call = opened.unary_unary("/Test/Hold")(b"")

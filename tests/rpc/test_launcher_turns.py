@@ -129,7 +129,7 @@ async def test_a_launcher_whose_status_waits_its_turn_is_not_silent(engine, serv
     calls[0].unread.put_nowait(LauncherMessage(status=STATUS))
     await settle()
     for _ in range(10):
-        service._call_the_roll()
+        service._check_silence()
     engine.places.release()
     await settle()
     about_it = [type(e) for e in engine.posted if (e.job, e.pod_rank) == ("large", 0)]

@@ -85,5 +85,5 @@ async def test_a_token_may_name_a_job_as_it_will_be_listed(server, keys, name, r
 
 
 @pytest.mark.parametrize("job", ["llm", "_My run_7.", "x" * 100, "_"])
-def test_that_name_is_the_one_that_a_launcher_gives(job):
+def test_the_listed_name_is_the_one_that_a_launcher_gives(job):
     assert Scopes(has_platform=False).covers(f"default/{as_job_name(job)}", job, or_service=False)

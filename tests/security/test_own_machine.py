@@ -43,7 +43,7 @@ def test_on_loopback_nothing_is_asked_for(tmp_path, address):
 
 
 @pytest.mark.parametrize("address", ["192.0.2.1", "2001:db8::1"])
-def test_beyond_it_a_secret_is_made_once(tmp_path, address):
+def test_beyond_loopback_a_secret_is_made_once(tmp_path, address):
     first, again = (security(tmp_path, address) for _ in range(2))
     assert first.http_auth.wants_token_to_read
     assert load({"address": address}, environ={}).cleartext == "pods"
@@ -78,7 +78,7 @@ def test_its_own_secret_is_written_anew_and_a_new_one_is_announced(tmp_path, cap
     assert (file.read_text(), start()[1]) == (text, False)
 
 
-def test_a_secret_that_it_was_given_is_not_and_commands_say_what_to_do(tmp_path):
+def test_a_given_secret_is_not_rewritten_and_commands_say_what_to_do(tmp_path):
     file = Keys(tmp_path).secrets_file
     with Server(tmp_path, token_secrets_file=file) as server:
         file.unlink()
@@ -125,7 +125,7 @@ def test_commands_work_for_the_servers_user_and_for_no_other(server, tmp_path):
     assert "If it is stopped, give --secrets-file" in other.stderr
 
 
-def test_they_work_over_https_too(tmp_path):
+def test_local_commands_work_over_https_too(tmp_path):
     settings = Keys(tmp_path).settings
     del settings["tls_client_ca_file"]
     with Server(tmp_path, **settings) as server:

@@ -24,7 +24,7 @@ class Watched(Refusals):
 
 @pytest.fixture
 def shown(monkeypatch):
-    monkeypatch.setattr(refusals, "SPACING", 0.01)
+    monkeypatch.setattr(refusals, "UPDATE_PERIOD", 0.01)
     return Watched()
 
 
@@ -43,7 +43,7 @@ async def test_a_flood_is_one_problem_and_hides_no_other(shown):
 async def test_a_caller_that_goes_on_causes_no_more_writes(shown):
     for number in range(10):
         shown.note(CALLS, "c", "method" * 1000, about=str(number))
-        await asyncio.sleep(refusals.SPACING)
+        await asyncio.sleep(refusals.UPDATE_PERIOD)
     ((_, cause),) = shown.told
     assert len(cause) < 200
 
@@ -55,7 +55,7 @@ async def test_an_address_has_its_latest_reasons_and_pushes_no_other_out(shown):
     await shown.shows(calls="a, b (96), b (97), b (98), b (99) and others. List them.")
 
 
-async def test_it_ends_when_the_caller_gets_in_or_gives_up(shown):
+async def test_a_refusal_is_hidden_when_the_caller_gets_in_or_gives_up(shown):
     shown.note(CALLS, "a", about="job-1")
     shown.note(CALLS, "b", about="job-1")
     shown.withdraw("a", "job-1")

@@ -40,7 +40,7 @@ def test_agents_and_jobs_reach_only_the_probes(cluster, routes, role):
 
 
 @pytest.mark.parametrize("offered", ["", "Bearer wrong", b"Bearer \xe9", "Basic !", basic("a.b.c")])
-def test_so_do_strangers(cluster, routes, offered):
+def test_strangers_reach_only_the_probes(cluster, routes, offered):
     assert reached(cluster, routes, offered) == PROBES
 
 

@@ -200,7 +200,7 @@ def test_a_launcher_at_every_limit_is_stored(story):
     failed = launch_pb2.LauncherStatus(
         port=65535, generation=1, first_step=most, step_seconds=10**7, ranks=[rank], halted=True
     )
-    first, last = (launcher_dialect.read_standing(status, launcher) for status in (idle, failed))
+    first, last = (launcher_dialect.read_status(status, launcher) for status in (idle, failed))
     assert_bounded(last)
     story.post(protocol.LauncherJoined(name, launcher, first, 1))
     story.post(protocol.LauncherStated(name, 0, last, 1))

@@ -52,7 +52,7 @@ def admitted(database, marks=None):
     return list(filter(admits, PLATFORMS))
 
 
-def test_it_is_anyone_s_until_it_has_something_to_lose(database):
+def test_a_database_has_no_owner_until_it_holds_a_node_or_job(database):
     ownership.claim(database, "none", {})
     assert admitted(database) == list(PLATFORMS)
     ownership.claim(database, "local", {})
@@ -69,7 +69,7 @@ def test_it_is_anyone_s_until_it_has_something_to_lose(database):
         ("gpu-7", None, "none"),
     ],
 )
-def test_one_that_names_no_platform_is_told_by_its_nodes(database, name, facts, platform):
+def test_an_unrecorded_platform_is_inferred_from_the_nodes(database, name, facts, platform):
     story = story_on(database)
     story.post(events.AgentReported("a-stranger", Report()))
     if facts is not None:
@@ -97,7 +97,7 @@ def test_one_unchanged_mark_tells_the_cluster(database, marks, is_ours):
     assert admitted(database, marks) == ["kubernetes"]
 
 
-def test_it_is_not_handed_over_under_a_server_or_where_there_is_none(database, database_url):
+def test_a_database_that_is_in_use_or_missing_is_not_handed_over(database, database_url):
     if database.dialect.name == "postgresql":
         assert SqlLease(database, "leader", 600).claim()
     for url, why in ((database_url, "server is using"), ("/nowhere/a.db", "there is no database")):

@@ -66,12 +66,16 @@ def test_a_leader_frozen_in_a_commit_blocks_nobody_and_commits_nothing(database)
 
 
 def test_a_passed_request_is_given_out_once_and_only_while_fresh(database):
-    tray, request = SqlTray(database), events.Pause("ops", "why", 5)
-    number = tray.put(request)
-    assert tray.take(0) == []
-    assert (tray.take(60), tray.take(60), tray.reply(number)) == ([(number, request)], [], None)
-    tray.answer(number, events.Reply(text="done"))
-    assert tray.reply(number) == events.Reply(text="done")
+    forwarded, request = SqlTray(database), events.Pause("ops", "why", 5)
+    number = forwarded.put(request)
+    assert forwarded.take(0) == []
+    assert (forwarded.take(60), forwarded.take(60), forwarded.reply(number)) == (
+        [(number, request)],
+        [],
+        None,
+    )
+    forwarded.answer(number, events.Reply(text="done"))
+    assert forwarded.reply(number) == events.Reply(text="done")
 
 
 def test_a_commit_gives_up_on_a_table_that_someone_has_locked(database):

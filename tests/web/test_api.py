@@ -67,12 +67,12 @@ def test_a_fault_can_be_followed_from_its_node_to_its_cost(server):
     assert sum(incident["seconds"].values()) == pytest.approx(lasted, abs=0.005)
     assert incident["accelerator_hours_lost"] == pytest.approx(16 * lasted / 3600, abs=1e-4)
 
-    def seats():
+    def placements():
         return [
             (p["node"], p["ranks"][0]) for p in server.get("/api/v1/jobs/default/train")["pods"]
         ]
 
-    until(lambda: seats() == [("train-n0", 0), ("train-spare", 8)], "the new pod")
+    until(lambda: placements() == [("train-n0", 0), ("train-spare", 8)], "the new pod")
     assert server.get("/api/v1/jobs/train")["budget_left"] == 2
 
     costs = server.get("/api/v1/costs", job="train")

@@ -1,5 +1,3 @@
-"""`clusterd acknowledge`."""
-
 from typing import Annotated
 
 from typer import Argument

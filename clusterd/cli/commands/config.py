@@ -1,5 +1,3 @@
-"""`clusterd config`."""
-
 from clusterd.cli import options, output, setting_options
 
 _COLUMNS: output.Columns = {

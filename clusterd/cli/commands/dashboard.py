@@ -1,5 +1,3 @@
-"""`clusterd dashboard`."""
-
 from typing import Annotated
 
 import typer

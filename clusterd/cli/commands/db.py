@@ -1,5 +1,3 @@
-"""`clusterd db`."""
-
 from pathlib import Path
 from typing import Annotated, TypedDict
 

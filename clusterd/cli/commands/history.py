@@ -1,5 +1,3 @@
-"""`clusterd history`."""
-
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated

@@ -1,5 +1,3 @@
-"""`clusterd incidents`."""
-
 from operator import itemgetter
 from typing import Annotated
 

@@ -1,5 +1,3 @@
-"""`clusterd isolate`."""
-
 from typing import Annotated
 
 from typer import Argument, Option

@@ -1,5 +1,3 @@
-"""`clusterd jobs`."""
-
 from operator import itemgetter
 from typing import Annotated
 

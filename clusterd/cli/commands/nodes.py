@@ -1,5 +1,3 @@
-"""`clusterd nodes`."""
-
 from operator import itemgetter
 from typing import Annotated, Any
 

@@ -1,5 +1,3 @@
-"""`clusterd pause`."""
-
 from clusterd.cli import options, output
 
 

@@ -1,5 +1,3 @@
-"""`clusterd release`."""
-
 from typing import Annotated
 
 from typer import Argument

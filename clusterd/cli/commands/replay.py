@@ -1,5 +1,3 @@
-"""`clusterd replay`."""
-
 from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

@@ -1,5 +1,3 @@
-"""`clusterd resume`."""
-
 from clusterd.cli import options, output
 
 

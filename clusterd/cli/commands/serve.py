@@ -1,5 +1,3 @@
-"""`clusterd serve`."""
-
 import gc
 from typing import Annotated
 

@@ -1,5 +1,3 @@
-"""`clusterd status`."""
-
 from collections.abc import Iterator
 from typing import Any
 

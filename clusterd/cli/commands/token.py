@@ -1,5 +1,3 @@
-"""`clusterd token`."""
-
 from pathlib import Path
 from typing import Annotated
 

@@ -1,5 +1,3 @@
-"""`clusterd why`."""
-
 from typing import Annotated
 
 from typer import Argument, Option

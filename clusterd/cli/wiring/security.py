@@ -1,4 +1,4 @@
-"""Certificates, tokens and limits, from the settings to the ports."""
+"""Builds the ports' certificates, tokens and limits from the settings."""
 
 import logging
 import socket
@@ -92,12 +92,12 @@ class Security:
             self._policy.pods = PodAddresses(cluster)
 
     def keep_secret(self, until_the_end: ExitStack) -> None:
-        """It may be deleted just before the server stops."""
+        """Rewrites the secrets file at shutdown, in case it was deleted just before."""
         if isinstance(keyring := self.authenticator.keyring, OwnSecrets):
             until_the_end.callback(keyring.refresh)
 
     def announce(self, listeners: list[socket.socket], until_the_end: ExitStack) -> None:
-        """To the commands of this user on this machine."""
+        """Tells this user's commands on this machine where the server's secret is."""
         if not (path := self._settings.secrets_file):
             return
         server = LocalServer(str(path.absolute()), bool(self.http_auth.certificates))

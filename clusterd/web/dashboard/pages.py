@@ -1,4 +1,4 @@
-"""What each page shows. A page is a function from the store and its address to a template."""
+"""Queries each page's content. A page's function returns the values for its template."""
 
 import math
 import time
@@ -13,7 +13,7 @@ from clusterd.core.model.views import JobStatus
 from clusterd.store import queries, totals
 from clusterd.times import moment
 from clusterd.web import details, filters, models, why
-from clusterd.web.costs import CostsAsked, job_cost, report, total_cost
+from clusterd.web.costs import CostsQuery, job_cost, report, total_cost
 from clusterd.web.errors import ApiError
 from clusterd.web.summary import summarise
 
@@ -34,11 +34,11 @@ _PERIODS = {"1h": (120, 30), "24h": (3600, 24), "7d": (6 * 3600, 28), "30d": (86
 Values = dict[str, Any]
 
 
-class OverviewAsked(filters.Parameters):
+class OverviewQuery(filters.Parameters):
     period: Literal["1h", "24h", "7d", "30d"] = "24h"
 
 
-class SearchAsked(filters.Parameters):
+class SearchQuery(filters.Parameters):
     q: filters.Name = ""
 
 
@@ -59,7 +59,7 @@ def _bars(connection: Connection, period: str) -> list[Bar]:
     return bars
 
 
-def overview(connection: Connection, asked: OverviewAsked, server: models.ServerState) -> Values:
+def overview(connection: Connection, asked: OverviewQuery, server: models.ServerState) -> Values:
     summary = summarise(connection, server)
     size = sum(summary.nodes.values())
     per_cell = 2 ** math.ceil(math.log2(max(size / MAX_CELLS, 1)))
@@ -112,11 +112,11 @@ def incident(connection: Connection, number: int) -> Values:
     return {"incident": found, "blame": why.blame(found) if found.job else ""}
 
 
-def costs(connection: Connection, asked: CostsAsked) -> Values:
+def costs(connection: Connection, asked: CostsQuery) -> Values:
     return {"costs": report(connection, asked)}
 
 
-def search(connection: Connection, asked: SearchAsked) -> Values:
+def search(connection: Connection, asked: SearchQuery) -> Values:
     text = asked.q.strip()
     try:
         kind, name = why.identify(connection, text)

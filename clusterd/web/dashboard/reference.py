@@ -6,7 +6,7 @@ Schema = dict[str, Any]
 
 
 def kinds(schema: Schema) -> list[tuple[str, str | None]]:
-    """What a value may be: a text for each kind, with the name of its model if it has one."""
+    """Lists a value's possible types: a label for each, and the name of its model if it has one."""
     if "$ref" in schema:
         name = schema["$ref"].rpartition("/")[2]
         return [(name, name)]

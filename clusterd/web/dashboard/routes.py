@@ -1,4 +1,4 @@
-"""The dashboard's addresses."""
+"""The dashboard's routes."""
 
 import asyncio
 import time
@@ -19,7 +19,7 @@ from clusterd.access.tokens import SIGN_IN
 from clusterd.store import queries
 from clusterd.web import filters, present
 from clusterd.web.backend import Backend
-from clusterd.web.costs import CostsAsked
+from clusterd.web.costs import CostsQuery
 from clusterd.web.dashboard import pages, reference
 from clusterd.web.dashboard.render import link, render
 from clusterd.web.errors import ApiError, Code, Error
@@ -37,7 +37,7 @@ def error_page(error: Error) -> str:
 
 
 def _given(request: Request) -> dict[str, str]:
-    """A form sends its empty fields too."""
+    """Returns the query's parameters, without the empty fields that a form sends."""
     return {name: value for name, value in request.query_params.items() if value}
 
 
@@ -57,7 +57,7 @@ class _Pages:
     async def show(
         self, request: Request, template: str, page: Callable[[Connection], pages.Values]
     ) -> Response:
-        """Open dashboards all refresh after the same change, so they share one rendering."""
+        """Renders a page. All open dashboards refresh after a change, and share one rendering."""
         if "x-refresh" not in request.headers:
             return await self._render(request, template, page)
         key = request.scope["path"], request.scope["query_string"], self._feed.revision
@@ -76,7 +76,7 @@ class _Pages:
             values, pause = page(connection), queries.pause(connection, time.time())
             if exact := values.get("exact"):
                 return RedirectResponse(link(*exact), 303)
-            shown = present.standing_order(pause) if pause else None
+            shown = present.operator_order(pause) if pause else None
             return HTMLResponse(render(template, **values, **around, pause=shown))
 
         return await self._backend.read(make)
@@ -92,7 +92,7 @@ def _add_list(router: APIRouter, shown: _Pages, name: str) -> None:
 
 
 async def sign_in(request: Request, token: str = "") -> Response:
-    """The guard has checked the token."""
+    """Stores a viewer's token in a cookie. The guard has already checked it."""
     response, identity = RedirectResponse("/", 303), request.state.identity
     if token and identity:
         if identity.role is not Role.VIEWER:  # the host's other ports get the cookie too
@@ -110,7 +110,7 @@ def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None
 
     @router.get("/")
     async def overview(request: Request) -> Response:
-        asked, state = _asked(pages.OverviewAsked, request), backend.state()
+        asked, state = _asked(pages.OverviewQuery, request), backend.state()
         return await shown.show(request, "overview", lambda db: pages.overview(db, asked, state))
 
     @router.get("/nodes/{name:text}")
@@ -127,12 +127,12 @@ def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None
 
     @router.get("/costs")
     async def costs(request: Request) -> Response:
-        asked = _asked(CostsAsked, request, limit=pages.SOME_ROWS)
+        asked = _asked(CostsQuery, request, limit=pages.SOME_ROWS)
         return await shown.show(request, "costs", lambda db: pages.costs(db, asked))
 
     @router.get("/search")
     async def search(request: Request) -> Response:
-        asked = _asked(pages.SearchAsked, request)
+        asked = _asked(pages.SearchQuery, request)
         return await shown.show(request, "search", lambda db: pages.search(db, asked))
 
     @cache
