@@ -1,4 +1,4 @@
-"""Moves every time that the core holds when the system clock is set, forwards or back."""
+"""Shifts every stored time when the system clock is set, so that no wait changes its length."""
 
 from dataclasses import is_dataclass
 from functools import cache
@@ -20,7 +20,7 @@ LEAST_STEP = 1  # a smaller difference from the system clock is left alone
 
 @cache
 def _timed_fields(kind: Any) -> dict[str, Any]:
-    """The fields of a struct or dataclass that hold an `Instant` at any depth."""
+    """Returns the fields of a struct or dataclass that hold an `Instant` at any depth."""
     is_record = isinstance(kind, type) and (issubclass(kind, Struct) or is_dataclass(kind))
     hints = get_type_hints(kind, include_extras=True) if is_record else {}
     return {name: hint for name, hint in hints.items() if _holds_time(hint)}
@@ -31,7 +31,7 @@ def _holds_time(hint: Any) -> bool:
 
 
 def _shifted(value: Any, hint: Any, step: float) -> Any:
-    """A mutable record is changed in place."""
+    """Returns the value with its times moved. A mutable record is changed in place."""
     origin, inner = get_origin(hint), get_args(hint)
     if not value:
         return value
@@ -55,7 +55,7 @@ def _shifted(value: Any, hint: Any, step: float) -> Any:
 
 
 def shift(cx: Context, step: float) -> None:
-    """The journal and closed faults keep the times at which they were written."""
+    """Moves all times by `step`, except those in the journal and of closed faults."""
     world = cx.world
     for node in world.nodes.values():
         # An open fault's row has its time in its key.

@@ -1,4 +1,4 @@
-"""What every part of the core is handed: the world, the time, and the ways to have an effect."""
+"""What every decision is given: the world, the time, the work queue and the ways to act."""
 
 import heapq
 import math
@@ -26,7 +26,7 @@ class Context:
         self.effects: list[Effect] = []
         self.dirty_nodes: dict[str, Node] = {}
         self.dirty_jobs: dict[str, Job] = {}
-        self.wake_at = math.inf  # for the node or job that is being looked at
+        self.wake_at = math.inf  # for the node or job that is being reconciled
         self.delayed_writes: list[tuple[float, str]] = []  # a heap
         self.undo: list[Callable[[], object]] | None = None  # within a savepoint
 
@@ -35,20 +35,23 @@ class Context:
         return self.config.waits
 
     def reached(self, moment: float) -> bool:
-        """If not, the node or job in hand is looked at again then."""
+        """Returns whether `moment` has passed. If not, requeues the current node or job then."""
         if self.now >= moment:
             return True
         self.wake_at = min(self.wake_at, moment)
         return False
 
     def overdue(self, deadline: float) -> bool:
-        """Like `reached`, for a deadline that harms a job: it never passes while we are blind."""
+        """Like `reached`, for a deadline that harms a job.
+
+        It never passes while the platform is lost, or before clients could return after a stall.
+        """
         if self.world.platform_lost:
             return False
         return self.reached(max(deadline, self.world.awake_since + self.waits.client_return_wait))
 
     def enqueue_node(self, name: str) -> Node:
-        """The node, made if need be, and due for another look."""
+        """Queues the node for reconciliation and returns it. An unknown one is created."""
         node = self.world.nodes.get(name)
         if node is None:
             node = self.world.nodes[name] = Node(name)
@@ -70,7 +73,7 @@ class Context:
             self.enqueue_job(pod.job)
 
     def enqueue_faulty_nodes(self, job: Job) -> None:
-        """For when the job changes in a way that the fault rules depend on."""
+        """Queues the job's faulty nodes, after a change of the job that fault rules read."""
         for affected in job.pod_faults.values():
             self.enqueue_node(affected.pod.node)
 

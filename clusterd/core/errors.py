@@ -1,4 +1,4 @@
-"""Contains the server's own bugs: a pass that raises is undone, and tried again with backoff."""
+"""Confines the server's own bugs: a pass that raises is undone, and retried with backoff."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ def _save_job(job: Job) -> Callable[[], None]:
 
 @dataclass(slots=True)
 class Savepoint:
-    """If the block raises, all that it did to the subject and the journal is undone."""
+    """Undoes a block's changes to the node or job, and its effects, if the block raises."""
 
     cx: Context
     subject: Node | Job | None
@@ -123,7 +123,7 @@ def _escalate_job(cx: Context, job: Job) -> None:
     incident_log.ask_for_person(cx, job, TEXT)
 
 
-def forgive(cx: Context, subject: Node | Job) -> None:
+def reset(cx: Context, subject: Node | Job) -> None:
     subject.failures = 0
     _problem(cx, subject, "")
     incident = incident_log.incident_of(cx, subject) if isinstance(subject, Job) else None

@@ -115,7 +115,7 @@ def decide(
     reason: str,
     passed_over: Sequence[PassedOver] = (),
 ) -> None:
-    """A pod's replacement, or a refusal, does not take the headline from a weightier decision."""
+    """Logs a decision, and makes it the incident's action unless that has a weightier one."""
     cx.log(EntryKind.REFUSAL if action is Action.NONE else EntryKind.DECISION, reason, job)
     incident = incident_of(cx, job)
     if incident is None:
@@ -143,7 +143,7 @@ def ask_for_person(cx: Context, job: Job, why: str) -> None:
 
 
 def note_stopped(cx: Context, job: Job, switch_began: float) -> None:
-    """Not in an incident that had acted before the switch: its outage runs from that time."""
+    """Notes that a hot switch has stopped training, unless the outage began earlier."""
     incident = incident_of(cx, job)
     if incident and not incident.resumed and (incident.decided or 0) >= switch_began:
         amend(cx, incident.id, training_stopped_at=cx.now)

@@ -1,4 +1,4 @@
-"""Takes in what is so. Nothing is decided here: whatever is touched gets another look."""
+"""Applies observations, and queues the affected nodes and jobs for reconciliation."""
 
 from msgspec.structs import replace
 
@@ -6,7 +6,7 @@ from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.driver import drivers_of
 from clusterd.core.health import presence, repeats
-from clusterd.core.jobs import reconcile
+from clusterd.core.jobs import views
 from clusterd.core.jobs.rescheduling import refused
 from clusterd.core.model import events
 from clusterd.core.model.effects import DeletePod, JobChanged, JobForgotten
@@ -31,7 +31,7 @@ def _confirm(cx: Context, *key: str) -> None:
 
 
 def _enqueue_if_synced(cx: Context, job: Job) -> None:
-    """Until then it would be stored again with each pod. `Synced` touches every job."""
+    """Before `Synced`, which queues every job, each pod would make us store the job again."""
     if cx.world.synced:
         cx.enqueue(job)
 
@@ -114,7 +114,7 @@ def job_gone(cx: Context, event: events.JobGone) -> None:
     cx.dirty_jobs.pop(job.id, None)
     cx.enqueue_faulty_nodes(job)
     for pod in world.departed.pop(job.id, {}).values():
-        _vacate(cx, pod)
+        _leave_node(cx, pod)
     if not job.roster.pods:
         del world.rosters[job.id]
     for index in (world.refused_jobs, world.jobs_awaiting_room):
@@ -127,14 +127,14 @@ def job_gone(cx: Context, event: events.JobGone) -> None:
         driver.forget(cx, job)
     incident_log.conclude(cx, job, Outcome.CANCELLED, "the job was deleted")
     cx.log(EntryKind.JOB, "the job was deleted", job)
-    last = replace(reconcile.view(cx, job), phase="", client=None)
+    last = replace(views.view(cx, job), phase="", client=None)
     if job.record.ending is None:
         last = replace(last, status=JobStatus.DELETED, reason="", finished=cx.now)
     cx.changes.jobs[job.id] = StoredJob(last, None)
     cx.effects += [JobChanged(last), JobForgotten(job.id)]
 
 
-def _vacate(cx: Context, pod: Pod) -> None:
+def _leave_node(cx: Context, pod: Pod) -> None:
     if pod.node:
         cx.enqueue_node(pod.node).pods.pop(pod.uid, None)
         set_pod_faults(cx, pod, ())
@@ -156,7 +156,7 @@ def place(cx: Context, pod: Pod) -> None:
     world = cx.world
     old = world.pods.get(pod.uid)
     if old and (old.job, old.node) != (pod.job, pod.node):
-        _vacate(cx, old)
+        _leave_node(cx, old)
         if old.job != pod.job:
             _update_roster(cx, old.job, old, None)
             old = None
@@ -166,7 +166,7 @@ def place(cx: Context, pod: Pod) -> None:
         cx.enqueue_node(pod.node).pods[pod.uid] = pod
     departed = world.departed.get(pod.job, {})
     if pod.is_placed and pod.rank in departed:
-        _vacate(cx, departed.pop(pod.rank))
+        _leave_node(cx, departed.pop(pod.rank))
 
 
 def pod_seen(cx: Context, event: events.PodSeen) -> None:
@@ -193,12 +193,12 @@ def pod_gone(cx: Context, event: events.PodGone) -> None:
     job = world.jobs.get(pod.job)
     successor = job.roster.at(pod.rank) if job and pod.rank is not None else None
     if job is None or pod.rank is None or not pod.is_placed or (successor and successor.is_placed):
-        _vacate(cx, pod)
+        _leave_node(cx, pod)
         return
     # Its place still counts as the job's, so that subscribers see the fault until it is mended.
     departed = world.departed.setdefault(pod.job, {})
     if pod.rank in departed:
-        _vacate(cx, departed[pod.rank])
+        _leave_node(cx, departed[pod.rank])
     departed[pod.rank] = cx.enqueue_node(pod.node).pods[pod.uid] = replace(pod, phase=PodPhase.GONE)
 
 

@@ -1,4 +1,4 @@
-"""Starting from what was stored, and finding out how much of it still holds."""
+"""Rebuilds the world from the store, and drops what the platform does not report again."""
 
 import heapq
 
@@ -113,7 +113,7 @@ def _drop(cx: Context, key: tuple[str, ...]) -> None:
 
 
 def wake(cx: Context) -> None:
-    """Time has passed in which nobody could reach us, so every deadline is judged afresh."""
+    """Restarts the grace period for clients, after a time in which none could reach us."""
     world = cx.world
     world.awake_since = cx.now
     for job in world.jobs.values():

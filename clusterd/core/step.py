@@ -1,4 +1,7 @@
-"""The core's one entrance. Events change what is known; then all that they touched is judged."""
+"""The core's entry point. `step` applies events, then reconciles the nodes and jobs queued.
+
+Nodes go first, since their findings queue the jobs on them. Changed views are published last.
+"""
 
 import heapq
 import math
@@ -13,7 +16,8 @@ from clusterd.core import clock, errors, observations, restore
 from clusterd.core.context import Context
 from clusterd.core.driver import Driver, Handler, drivers_of
 from clusterd.core.health import presence, public
-from clusterd.core.jobs import reconcile
+from clusterd.core.jobs import views
+from clusterd.core.jobs.reconcile import reconcile_job
 from clusterd.core.jobs.rescheduling import refused
 from clusterd.core.model import events
 from clusterd.core.model.config import Config
@@ -31,7 +35,7 @@ from clusterd.core.model.records import Changes, Snapshot, StoredJob
 from clusterd.core.model.state import Job, Node, World
 from clusterd.core.model.views import JobStatus, JobView
 from clusterd.core.nodes import absence, history, operators
-from clusterd.core.nodes.reconcile import assess, tell_jobs
+from clusterd.core.nodes.reconcile import reconcile_node
 from clusterd.core.safety import limits
 
 _HANDLERS: dict[type[Event], Handler] = {
@@ -70,7 +74,7 @@ def _digest(record: object) -> int:
     return hash(msgpack.encode(record))
 
 
-_EMPTY_MEMORY = _digest(NodeRecord())
+_EMPTY_RECORD = _digest(NodeRecord())
 
 
 @dataclass(slots=True)
@@ -92,11 +96,11 @@ class Core:
         for driver in drivers:
             for kind, handler in driver.handlers.items():
                 self._handlers.setdefault(kind, []).append(handler)
-        self._alarms: list[tuple[float, bool, str]] = []  # a heap of (when, is a job, its key)
+        self._timers: list[tuple[float, bool, str]] = []  # a heap of (when, is a job, its key)
         self._seen_nodes: dict[str, NodeView | None] = {}  # as they were before this step
         self._seen_jobs: dict[str, Job] = {}
-        self._unjudged: dict[str, Node] = {}
-        self._parked: set[str] = set()  # jobs that are due a look once the store is back
+        self._unreconciled: dict[str, Node] = {}
+        self._awaiting_store: set[str] = set()  # jobs to reconcile once the store is back
         self._errors: list[Exception] = []
         self._failed: set[Node | Job] = set()  # in this step
         self._caught_up = False
@@ -115,25 +119,25 @@ class Core:
 
     @property
     def changes(self) -> Changes:
-        """All that is still to be stored. Whoever stores rows removes them."""
+        """The rows that are still to be stored. The caller removes those that it has stored."""
         return self._cx.changes
 
     @property
     def next_deadline(self) -> float:
-        """When `step` must be called, with no events if there are none."""
+        """When `step` must next be called, even with no events."""
         if not self.world.synced:
             return math.inf
         pause = self.world.cluster.operator_pause
-        firsts = [heap[0][0] for heap in (self._alarms, self._cx.delayed_writes) if heap]
+        firsts = [heap[0][0] for heap in (self._timers, self._cx.delayed_writes) if heap]
         return min([*firsts, pause.until if pause and pause.until is not None else math.inf])
 
     def step(self, batch: Iterable[Event], now: float) -> Output:
         cx = self._cx
         cx.now, batch = now, list(batch)
-        replies = [self._take(event) for event in batch]
+        replies = [self._apply(event) for event in batch]
         if self.world.synced:
-            self._ring_alarms()
-        self._settle()
+            self._fire_timers()
+        self._drain_queue()
         for position, event in enumerate(batch):
             # Last, so that the answer holds for all that is known, and costs no pass of its own.
             if isinstance(event, events.CheckDeletion):
@@ -145,27 +149,27 @@ class Core:
         return output
 
     def set_clock(self, was: float, now: float) -> None:
-        """The system clock has been set. Every wait keeps the length that it had left."""
+        """Follows a change of the system clock. Every wait keeps the length that it had left."""
         self._cx.now, step = now, now - was
-        self._alarms = sorted((when + step, is_job, key) for when, is_job, key in self._alarms)
+        self._timers = sorted((when + step, is_job, key) for when, is_job, key in self._timers)
         clock.shift(self._cx, step)
 
     def absorbs(self, event: Event, now: float) -> bool:
-        """Takes an event that needs no step: the heartbeat of an agent that is in no doubt."""
+        """Takes a routine heartbeat without a step. Returns False for any other event."""
         node = self.world.nodes.get(event.node) if isinstance(event, events.AgentBeat) else None
         return node is not None and presence.hear_again(node, now)
 
-    def _take(self, event: Event) -> Reply | None:
+    def _apply(self, event: Event) -> Reply | None:
         try:
             if isinstance(event, events.CheckDeletion):
                 return None
             if not isinstance(event, events.Request) or self._is_routine(event):
                 return self._handle(event)
-            # A request is judged by all that came before it, and acted on before the next.
-            self._settle()
+            # A request sees the results of all events before it, and is acted on at once.
+            self._drain_queue()
             with errors.Savepoint(self._cx, self._subject_of(event)):
                 reply = self._handle(event)
-            self._settle()
+            self._drain_queue()
         except Exception as error:
             self._errors.append(error)
             return Reply(events.Status.INVALID, "the server could not handle this request")
@@ -192,55 +196,55 @@ class Core:
             self._errors.append(error)
             return Reply(events.Status.LOADING, "the server could not handle this request")
 
-    def _ring_alarms(self) -> None:
+    def _fire_timers(self) -> None:
         cx, world = self._cx, self.world
         limits.end_pause_if_expired(cx)
-        while self._alarms and self._alarms[0][0] <= cx.now:
-            if (subject := self._sleeper(*heapq.heappop(self._alarms))) is None:
+        while self._timers and self._timers[0][0] <= cx.now:
+            if (subject := self._timer_subject(*heapq.heappop(self._timers))) is None:
                 continue
             subject.wake_at = math.inf
             if isinstance(subject, Job):
                 cx.enqueue(subject)
             else:
                 cx.enqueue_node(subject.name)
-        if len(self._alarms) > 2 * (len(world.jobs) + len(world.nodes)):
-            self._alarms = sorted({alarm for alarm in self._alarms if self._sleeper(*alarm)})
+        if len(self._timers) > 2 * (len(world.jobs) + len(world.nodes)):
+            self._timers = sorted({timer for timer in self._timers if self._timer_subject(*timer)})
         while cx.delayed_writes and cx.delayed_writes[0][0] <= cx.now:
             due, key = heapq.heappop(cx.delayed_writes)
             if (pending := world.pending_writes.get(key)) and pending.due == due:
                 cx.effects.append(pending.write)
 
-    def _sleeper(self, when: float, is_job: bool, key: str) -> Job | Node | None:
-        """None if the alarm's subject has gone, or has set an earlier one."""
+    def _timer_subject(self, when: float, is_job: bool, key: str) -> Job | Node | None:
+        """Returns None if the timer's node or job has gone, or has set an earlier timer."""
         subject = self.world.jobs.get(key) if is_job else self.world.nodes.get(key)
         return subject if subject and subject.wake_at == when else None
 
-    def _settle(self) -> None:
+    def _drain_queue(self) -> None:
         cx = self._cx
         if not self.world.synced:
-            # Nothing is judged yet, but what a request has changed must be stored all the same.
+            # Nothing is reconciled yet, but what a request has changed must be stored all the same.
             self._seen_jobs |= cx.dirty_jobs
-            self._unjudged |= cx.dirty_nodes
+            self._unreconciled |= cx.dirty_nodes
             cx.dirty_jobs, cx.dirty_nodes = {}, {}
             return
-        if self._parked and not self.world.store_lost:
+        if self._awaiting_store and not self.world.store_lost:
             cx.dirty_jobs |= {
-                key: job for key, job in self.world.jobs.items() if key in self._parked
+                key: job for key, job in self.world.jobs.items() if key in self._awaiting_store
             }
-            self._parked.clear()
+            self._awaiting_store.clear()
         for _ in range(_MAX_ROUNDS):
             if cx.dirty_nodes:
                 nodes, cx.dirty_nodes = cx.dirty_nodes, {}
                 for node in nodes.values():
                     self._seen_nodes.setdefault(node.name, node.view)
-                    self._attempt(node, self._look_at_node)
+                    self._guarded(node, self._reconcile_node)
             elif cx.dirty_jobs and not self.world.store_lost:
                 self._seen_jobs |= cx.dirty_jobs
                 for job_id in list(cx.dirty_jobs):
-                    self._attempt(cx.dirty_jobs.pop(job_id), self._look_at_job)
+                    self._guarded(cx.dirty_jobs.pop(job_id), self._reconcile_job)
             else:
                 self._seen_jobs |= cx.dirty_jobs
-                self._parked.update(cx.dirty_jobs)
+                self._awaiting_store.update(cx.dirty_jobs)
                 cx.dirty_jobs = {}
                 return
         error = RuntimeError(f"unsettled: {[*cx.dirty_nodes, *cx.dirty_jobs]}")
@@ -250,19 +254,19 @@ class Core:
             self._fail(subject, error)
         cx.dirty_nodes, cx.dirty_jobs = {}, {}
 
-    def _attempt(self, subject: Node | Job, work: Callable[[Any], None]) -> None:
+    def _guarded(self, subject: Node | Job, work: Callable[[Any], None]) -> None:
         self._cx.wake_at = math.inf
         try:
             work(subject)
         except Exception as error:
             self._fail(subject, error)
-        self._set_alarm(subject)
+        self._set_timer(subject)
 
-    def _set_alarm(self, subject: Node | Job) -> None:
+    def _set_timer(self, subject: Node | Job) -> None:
         if (when := self._cx.wake_at) < subject.wake_at:
             subject.wake_at = when
             key = subject.id if isinstance(subject, Job) else subject.name
-            heapq.heappush(self._alarms, (when, isinstance(subject, Job), key))
+            heapq.heappush(self._timers, (when, isinstance(subject, Job), key))
 
     def _fail(self, subject: Node | Job, error: Exception) -> None:
         cx = self._cx
@@ -280,20 +284,15 @@ class Core:
                 errors.escalate(cx, subject)
         except Exception as second:
             self._errors.append(second)
-        self._set_alarm(subject)
+        self._set_timer(subject)
 
-    def _look_at_node(self, node: Node) -> None:
-        cx, before = self._cx, node.view
-        with errors.Savepoint(cx, node):
-            view = assess(cx, node)
-            if view != before or node.record.incident:
-                node.view = view
-                history.record(cx, node, before.findings if before else (), view.findings)
-            tell_jobs(cx, node, before, view)
+    def _reconcile_node(self, node: Node) -> None:
+        with errors.Savepoint(self._cx, node):
+            reconcile_node(self._cx, node)
 
-    def _look_at_job(self, job: Job) -> None:
+    def _reconcile_job(self, job: Job) -> None:
         with errors.Savepoint(self._cx, job):
-            reconcile.reconcile(self._cx, job)
+            reconcile_job(self._cx, job)
         for driver in drivers_of(self._cx, job):
             driver.after_reconcile(self._cx, job)
 
@@ -302,39 +301,39 @@ class Core:
         seen_jobs, self._seen_jobs = self._seen_jobs, {}
         for job in seen_jobs.values():
             if self.world.jobs.get(job.id) is job:
-                self._attempt(job, self._publish_job)
+                self._guarded(job, self._publish_job)
                 self._store_job(job)
         if not self.world.synced:
-            unjudged, self._unjudged = self._unjudged, {}
-            for node in unjudged.values():
-                self._store_memory(node)
+            unreconciled, self._unreconciled = self._unreconciled, {}
+            for node in unreconciled.values():
+                self._store_node(node)
         for name, before in list(self._seen_nodes.items()):
             node = self.world.nodes[name]
-            self._attempt(node, partial(self._publish_node, before=before, first=first))
-            self._store_memory(node)
+            self._guarded(node, partial(self._publish_node, before=before, first=first))
+            self._store_node(node)
         self._seen_nodes = {}
         if first:
             self._caught_up = True
             cx.effects.append(CaughtUp())
 
-    def _forgive(self, subject: Node | Job) -> None:
+    def _reset_failures(self, subject: Node | Job) -> None:
         if subject.failures and subject not in self._failed:
-            errors.forgive(self._cx, subject)
+            errors.reset(self._cx, subject)
 
     def _publish_job(self, job: Job) -> None:
-        cx, view = self._cx, reconcile.view(self._cx, job)
-        faults = reconcile.faults(job) if job.faults_changed else None
-        self._forgive(job)
+        cx, view = self._cx, views.view(self._cx, job)
+        faults = views.faults(job) if job.faults_changed else None
+        self._reset_failures(job)
         if view != job.view:
             cx.changes.jobs[job.id] = StoredJob(view, job.record)
-        if view != job.view or not job.is_told:
+        if view != job.view or not job.is_published:
             cx.effects.append(JobChanged(view))
         if faults:
             cx.effects.append(JobFaultsChanged(faults))
-        job.view, job.faults_changed, job.is_told = view, False, True
+        job.view, job.faults_changed, job.is_published = view, False, True
 
     def _store_job(self, job: Job) -> None:
-        """Even if it has no fresh view, since its signals must not go out unstored."""
+        """Stores the record even if the view failed, so that no signal goes out unstored."""
         changes, digest = self._cx.changes, _digest(errors.without_large_fields(job.record))
         if digest != job.stored_record or job.id in changes.jobs:
             view = job.view or JobView(job.spec, JobStatus.PENDING, job.record.created)
@@ -342,12 +341,12 @@ class Core:
             changes.urgent |= digest != job.stored_record
             job.stored_record = digest
 
-    def _store_memory(self, node: Node) -> None:
+    def _store_node(self, node: Node) -> None:
         changes, digest = self._cx.changes, _digest(node.record)
-        is_new = digest != (node.stored_record or _EMPTY_MEMORY)
-        # A row that waits may hold a memory that a savepoint has since replaced.
+        is_new = digest != (node.stored_record or _EMPTY_RECORD)
+        # A row that waits may hold a record that a savepoint has since replaced.
         if is_new or node.name in changes.node_records:
-            changes.node_records[node.name] = node.record if digest != _EMPTY_MEMORY else None
+            changes.node_records[node.name] = node.record if digest != _EMPTY_RECORD else None
             changes.urgent, node.stored_record = changes.urgent or is_new, digest
 
     def _publish_node(self, node: Node, before: NodeView | None, first: bool) -> None:
@@ -358,7 +357,7 @@ class Core:
             history.record(cx, node, view.findings, ())
             absence.set_aside(cx, node)
             del self.world.nodes[node.name]
-            self._forgive(node)
+            self._reset_failures(node)
             if before:
                 cx.changes.nodes[node.name] = None
                 cx.effects.append(NodeForgotten(node.name))
@@ -367,4 +366,4 @@ class Core:
             cx.changes.nodes[node.name] = view
         if view and (first or view != before):
             cx.effects.append(NodeChanged(view))
-        self._forgive(node)
+        self._reset_failures(node)

@@ -1,4 +1,4 @@
-"""Which pods, jobs and ranks a node's faults touch."""
+"""Finds the pods, jobs and ranks that a node's faults affect."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from clusterd.core.prose import describe
 
 
 def named_devices(node: Node, pod: Pod) -> tuple[str, ...] | None:
-    """The pod's devices by the platform's word, else the agent's. None if neither knows."""
+    """Returns the pod's devices, as the platform or else the agent names them, or None."""
     if not pod.devices_unnamed:
         return pod.devices
     report = node.reports.get(AGENT)
@@ -20,7 +20,7 @@ def named_devices(node: Node, pod: Pod) -> tuple[str, ...] | None:
     return None
 
 
-def touches(node: Node, pod: Pod, fault: Fault) -> bool:
+def affects(node: Node, pod: Pod, fault: Fault) -> bool:
     if fault.device is None:
         return True
     if (devices := named_devices(node, pod)) is not None:
@@ -42,7 +42,7 @@ def describe_for(node: Node, pod: Pod, fault: Fault) -> str:
 
 
 def origin_of(node: Node, finding: Finding) -> str:
-    """Who reported it. A public fault's origin is in the journal from when it was sent."""
+    """Returns who reported the fault. The journal has a public fault's origin already."""
     if finding.source == AGENT:
         return (
             f"the node's agent at {node.agent_origin}" if node.agent_origin else "the node's agent"
@@ -51,9 +51,9 @@ def origin_of(node: Node, finding: Finding) -> str:
 
 
 def holders(cx: Context, node: Node, fault: Fault) -> Iterator[tuple[Job, Pod]]:
-    """The unfinished pods that the fault touches, with their jobs."""
+    """Yields the unfinished pods that the fault affects, with their jobs."""
     for pod in node.pods.values():
-        if pod.is_live and (job := cx.world.jobs.get(pod.job)) and touches(node, pod, fault):
+        if pod.is_live and (job := cx.world.jobs.get(pod.job)) and affects(node, pod, fault):
             yield job, pod
 
 

@@ -1,4 +1,4 @@
-"""Answers that wait for a commit. What the core has taken is never said to have failed."""
+"""Holds replies until their commit. A request that the core has taken is never refused."""
 
 import asyncio
 

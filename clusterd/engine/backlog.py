@@ -16,7 +16,7 @@ def is_empty(changes: Changes) -> bool:
 
 
 def next_commit(changes: Changes, observed_rows: int) -> Changes:
-    """Every row that could not be observed again, and up to that many of the others."""
+    """Returns every decided row, and a limited number of those that can be observed again."""
     slices: dict[str, dict[Any, Any]] = {}
     for name in _OBSERVED:
         slices[name] = dict(islice(getattr(changes, name).items(), observed_rows))

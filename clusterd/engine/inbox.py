@@ -1,4 +1,4 @@
-"""The events that wait for the core, and those who wait to add one."""
+"""The queue of events for the core, which makes floods wait at their source."""
 
 import asyncio
 import math
@@ -50,7 +50,7 @@ class Inbox:
             await turn
 
     def take(self) -> list[Queued]:
-        """In a flood, every other batch may hold only the requests of jobs."""
+        """Returns the next batch. In a flood, every other batch holds only jobs' requests."""
         batch = self._requests() if self.is_flooded() and not self._were_passed else []
         self._were_passed = bool(batch)
         if batch:

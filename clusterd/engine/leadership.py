@@ -1,4 +1,4 @@
-"""Which of several servers on one database decides. The others stand by."""
+"""Elects the one server on a database that decides. The others stand by."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ CLAIM_PERIOD = 0.2
 
 
 class Lease(Protocol):
-    """Its methods block, and may raise StoreError."""
+    """The leader's lease in the database. Its methods block, and may raise StoreError."""
 
     seconds: float
 
@@ -24,7 +24,7 @@ class Lease(Protocol):
         """Takes the lease if it is free."""
 
     def renew(self) -> bool:
-        """False once another server has taken it."""
+        """Returns False once another server has taken the lease."""
 
     def give_up(self) -> None: ...
 
@@ -49,15 +49,15 @@ class Leadership:
 
     @property
     def is_contested(self) -> bool:
-        """Whether there may be other servers at all."""
+        """Returns whether there may be other servers at all."""
         return self._lease is not None
 
     def holds(self) -> bool:
-        """No other server can be leading."""
+        """Returns whether it is certain that no other server leads."""
         return self._clock() < self._held_until
 
     def may_publish(self) -> bool:
-        """While the database is away nobody can take over, so the last leader reports on health."""
+        """Like `holds`, but also true while the database is away, since nobody can take over."""
         return self.holds() or self._clock() < self._alone_until
 
     def listen(self, listener: Callable[[], None]) -> None:
@@ -82,7 +82,7 @@ class Leadership:
         self.deposed = True
 
     async def _try(self, lease: Lease, attempt: Callable[[], bool]) -> bool | None:
-        """None if the database did not answer."""
+        """Returns None if the database did not answer."""
         # Counted from before the question, our lease ends no later than the database thinks.
         asked, held = self._clock(), None
         try:

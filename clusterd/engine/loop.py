@@ -118,12 +118,12 @@ class Engine:
         return await reply
 
     def close(self) -> None:
-        """Has `run` return, once it has stored all that it can."""
+        """Makes `run` return, once it has stored all that it can."""
         self._closing = True
         self._work.set()
 
     async def run(self) -> None:
-        """For once this server has been elected."""
+        """Loads the store and runs until `close`. Call it once this server has been elected."""
         with self._thread:
             snapshot = await asyncio.get_running_loop().run_in_executor(
                 self._thread, self._store.load
@@ -202,7 +202,7 @@ class Engine:
             self._store_by = now + OBSERVED_DELAY
 
     async def _commit(self, observed_rows: int) -> bool:
-        """A failed commit is kept and tried again; until it works, no job moves."""
+        """Returns False if it failed. The rows are kept, and no job moves until a retry works."""
         changes = self._core.changes
         rows = backlog.next_commit(changes, observed_rows)
         try:
@@ -248,7 +248,7 @@ class Engine:
             self._unanswered.answer_all()
 
     def _hold(self, effects: list[Effect]) -> None:
-        """Keeps effects for when the store is back, but for those that need none."""
+        """Keeps effects until the store is back, except those that only describe health."""
         for effect in effects:
             if isinstance(effect, _OBSERVED_EFFECTS):
                 self._tell(effect)

@@ -1,4 +1,4 @@
-"""The engine as adapters see it, and the store as the engine does."""
+"""The interfaces between the engine and adapters (`Port`), and the engine and the store."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -24,10 +24,10 @@ class Port(Protocol):
         """Queues an event. A caller that can produce a flood awaits `room` as it goes."""
 
     async def room(self, first: bool = False) -> None:
-        """Returns once the queue is below its limit. `first` passes thousands of agents."""
+        """Returns once the queue is below its limit. With `first`, ahead of all who wait."""
 
     def is_flooded(self) -> bool:
-        """Observations have had to wait for room just now."""
+        """Returns whether observations have had to wait for room just now."""
 
     async def ask(self, request: Request) -> Reply:
         """Returns after the commit, and after the request's effects. May raise UnavailableError."""
@@ -46,4 +46,4 @@ class Store(Protocol):
     def load(self) -> Snapshot: ...
 
     def commit(self, changes: Changes) -> None:
-        """All or nothing, and safe to repeat. Even with no changes, it writes."""
+        """Stores all or nothing, and is safe to repeat. It writes even with no changes."""

@@ -17,16 +17,16 @@ _LOOK = "the journal will tell whether it was carried out"
 
 
 class ForwardedRequests(Protocol):
-    """Its methods block, and may raise StoreError."""
+    """The table of forwarded requests. Its methods block, and may raise StoreError."""
 
     def put(self, request: OperatorRequest) -> int:
         """Raises PendingError if it cannot tell whether the request is there."""
 
     def withdraw(self, number: int) -> bool:
-        """False if it has been taken."""
+        """Returns False if the leader has taken the request."""
 
     def take(self, max_age: float) -> list[tuple[int, OperatorRequest]]:
-        """Each request is given out once."""
+        """Returns the requests that wait. Each is given out only once."""
 
     def answer(self, number: int, reply: Reply) -> None: ...
 
@@ -34,7 +34,7 @@ class ForwardedRequests(Protocol):
 
 
 async def pass_on(forwarded: ForwardedRequests, request: OperatorRequest) -> Reply:
-    """It fails only if the leader can no longer take it."""
+    """Forwards a request, and fails only if the leader can no longer take it."""
     try:
         number = await asyncio.wait_for(asyncio.to_thread(forwarded.put, request), PATIENCE)
     except StoreError as error:

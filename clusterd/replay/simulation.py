@@ -25,7 +25,7 @@ _EPOCH = 1e9
 
 @dataclass(frozen=True)
 class Scene:
-    """What a trace does not say."""
+    """The assumptions about the cluster that a trace does not record."""
 
     nodes: int
     job_size: int
@@ -140,7 +140,7 @@ class _Run:
 
 
 def simulate(trace: Trace, config: Config, scene: Scene) -> Outcome:
-    """From the first recorded event to the last."""
+    """Runs the trace, from its first recorded event to its last."""
     steps = trace.steps()
     shift = _EPOCH - steps[0][0]
     run = _Run(trace, config, scene, _EPOCH - DAY)

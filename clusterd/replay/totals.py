@@ -1,4 +1,4 @@
-"""What a trace says by itself, whatever the settings."""
+"""Totals of a trace that do not depend on any setting."""
 
 from collections import Counter
 from dataclasses import dataclass

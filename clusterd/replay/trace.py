@@ -109,7 +109,7 @@ def _from_events(items: list[Any]) -> Trace:
 
 
 def from_spans(spans: Iterable[FaultSpan]) -> Trace:
-    """Holds and isolations are decisions, which the replay makes afresh."""
+    """Keeps reported faults only. The replay makes its own holds and isolations."""
     observed = [
         span
         for span in spans
@@ -121,7 +121,7 @@ def from_spans(spans: Iterable[FaultSpan]) -> Trace:
 
 
 def _items(text: str) -> list[Any]:
-    """Of one JSON value, or of several in a row, as in JSON lines."""
+    """Yields the items of one JSON value, or of several in a row, as in JSON lines."""
     items, decoder, position = [], json.JSONDecoder(), 0
     while position < len(text):
         if text[position].isspace():

@@ -1,4 +1,4 @@
-"""The jobs that a trace lacks: a queue that never runs dry, and a gang scheduler."""
+"""Simulates the jobs that a trace lacks: an endless queue, and a gang scheduler."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -37,7 +37,7 @@ class Workload:
                 yield from map(self._remove, self._jobs.pop(job.spec.id).values())
 
     def schedule(self) -> Iterator[events.Event]:
-        """Replacement pods go first. Then, whenever enough nodes are free, a new job starts."""
+        """Places replacement pods first, and then starts a new job wherever one fits."""
         while self._free and (self._pending or len(self._free) >= self._size):
             if not self._pending:
                 job = f"job-{next(self._serials)}"

@@ -1,4 +1,4 @@
-"""What the status view works out from a record, and the columns that let SQL do the same."""
+"""Derives what the status view shows from a record, also as columns that SQL can filter by."""
 
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ NOT_YET = 1e18
 
 
 class Outage(NamedTuple):
-    """The bounds of the three phases, in order. None has not come yet."""
+    """When an outage began, was detected, was decided and ended. None means not yet."""
 
     began: float
     opened: float
@@ -51,7 +51,7 @@ def hardware_evidence(incident: Incident) -> Evidence | None:
 
 
 def category(incident: Incident) -> str:
-    """The cause, without the names that make each incident's own unique."""
+    """Returns the cause, without the names that are particular to one incident."""
     if (evidence := hardware_evidence(incident)) and (fault := evidence.fault):
         if not fault.code and fault.message:  # the server's own finding, or an operator's
             return (
@@ -64,12 +64,12 @@ def category(incident: Incident) -> str:
 
 
 def withheld(node: NodeView) -> bool:
-    """New pods are kept off the node, or off some of its devices."""
+    """Returns whether new pods are kept off the node, or off some of its devices."""
     return not node.takes_pods or bool(node.withheld_devices)
 
 
 def needs_person(node: NodeView) -> str:
-    """Why nothing will change until someone acts. A hold says that someone has."""
+    """Returns why nothing will change until someone acts. A hold means that someone has."""
     held = {hold.device for hold in node.holds}
     if None in held:
         return ""

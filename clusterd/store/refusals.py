@@ -1,4 +1,4 @@
-"""A row that can never be stored is set aside, so that it does not hold up everyone's commit."""
+"""Sets aside a row that can never be stored, so that it does not hold up the commit."""
 
 import logging
 import sqlite3
@@ -32,7 +32,7 @@ def _subject(table: str, key: object) -> str:
 
 
 def is_refusal(error: BaseException) -> bool:
-    """Whether the fault is the row's. Otherwise the database is unavailable, and that may pass."""
+    """Returns whether the row is at fault, as opposed to the database being unavailable."""
     if isinstance(error, StoreError):
         return error.__cause__ is not None and is_refusal(error.__cause__)
     if isinstance(error, DBAPIError):
@@ -66,7 +66,7 @@ def write_around(connection: Connection, part: rows.Part) -> Causes:
 
 @dataclass(frozen=True)
 class Refused:
-    """The rows that are shown as problems. Each is, until a later form of it is stored."""
+    """The refused rows. Each is shown as a problem until a later form of it is stored."""
 
     subjects: frozenset[str] = frozenset()
 

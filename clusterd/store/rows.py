@@ -37,7 +37,7 @@ def _json(value: object) -> str:
 
 
 def _readable_json(value: object, kind: Any = None) -> str:
-    """For what a start cannot do without. An infinite time, for one, is written as null."""
+    """Encodes a value and checks that it decodes: an infinite time, for one, would not."""
     text = msgspec.json.encode(value)
     msgspec.json.decode(text, type=kind or type(value))
     return text.decode()

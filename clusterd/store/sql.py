@@ -37,7 +37,7 @@ _ROWS_A_SECOND = 500
 def _decoded(
     connection: Connection, column: Column[Any], kind: Any, *where: Any, drop: bool = False
 ) -> dict[Any, Any]:
-    """By key. With `drop`, a row that cannot be read is None."""
+    """Returns a column's values by key. With `drop`, a row that cannot be read is None."""
     decode, found = msgspec.json.Decoder(kind).decode, dict[Any, Any]()
     for key, text in connection.execute(select(column.table.c[0], column).where(*where)):
         try:
@@ -100,7 +100,7 @@ class SqlStore:
             return all(connection.scalar(select(key).limit(1)) is None for key in keys)
 
     def commit(self, changes: Changes) -> None:
-        """A row that is refused is set aside, and shown as a problem. The rest is stored."""
+        """Stores the changes. A row that is refused is set aside, and shown as a problem."""
         parts = [part for part in rows.by_table(changes) if part[1]]
         try:
             self._commit(parts, sifting=False)

@@ -7,12 +7,13 @@ import pytest
 
 from clusterd.core import errors, step
 from clusterd.core.health import related
-from clusterd.core.jobs import reconcile
+from clusterd.core.jobs import views
 from clusterd.core.model import events
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.effects import DeletePod
 from clusterd.core.model.policy import Eviction
 from clusterd.core.nodes import history
+from clusterd.core.nodes import reconcile as node_pass
 from clusterd.drivers.mindcluster import mailbox, repairing
 from tests.support.story import Story
 
@@ -45,7 +46,7 @@ def failing(module, name, *, times=None, after=False):
 def test_a_deadline_that_fell_in_a_spell_of_errors_is_kept(story):
     job = story.job(eviction=Eviction.GRACE)
     story.fault("node-1", "0")
-    with failing(reconcile, "reconcile"):
+    with failing(step, "reconcile_job"):
         story.wait(1000)
         assert job.incident.needs_person == errors.TEXT
         assert len(story.core.world.problems) == 1
@@ -56,7 +57,7 @@ def test_a_deadline_that_fell_in_a_spell_of_errors_is_kept(story):
     assert job.view.status == "failed"
 
 
-@pytest.mark.parametrize(("module", "name"), [(step, "assess"), (history, "record")])
+@pytest.mark.parametrize(("module", "name"), [(node_pass, "assess"), (history, "record")])
 def test_a_node_that_cannot_be_judged_is_unknown_and_then_judged_once(story, module, name):
     story.node("n")
     story.clear("n")
@@ -71,7 +72,7 @@ def test_a_node_that_cannot_be_judged_is_unknown_and_then_judged_once(story, mod
     assert len(story.core.world.cluster.admissions) == 1
 
 
-@pytest.mark.parametrize("where", [(related, "judge"), (mailbox, "deliver"), (reconcile, "view")])
+@pytest.mark.parametrize("where", [(related, "judge"), (mailbox, "deliver"), (views, "view")])
 def test_one_error_in_a_recovery_costs_a_retry_and_no_signal_goes_twice(story, where):
     job = story.job(strategies="recover").connect()
     job.report_fault(9)
@@ -85,7 +86,7 @@ def test_one_error_in_a_recovery_costs_a_retry_and_no_signal_goes_twice(story, w
 
 def test_a_signal_is_stored_even_if_its_job_cannot_be_shown(story):
     job = story.job(strategies="recover").connect()
-    with failing(reconcile, "view"):
+    with failing(views, "view"):
         job.report_fault(9)
     story.restart()
     assert job.phase == "stopping"

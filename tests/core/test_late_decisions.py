@@ -2,12 +2,12 @@
 
 import pytest
 
-from clusterd.core import step
 from clusterd.core.model import events
 from clusterd.core.model.config import Limits, NodeCount, Rescheduling
 from clusterd.core.model.effects import DeletePod, NodeForgotten
 from clusterd.core.model.faults import Device, Fault, Level, Report
 from clusterd.core.model.policy import Eviction
+from clusterd.core.nodes import reconcile as node_pass
 from clusterd.core.nodes.reconcile import assess
 from tests.support.story import Story
 
@@ -157,7 +157,7 @@ def test_an_agent_that_outlives_its_node_for_a_moment_leaves_nothing_behind(stor
     assert "old" not in story.core.world.nodes
 
 
-def test_refused_nodes_take_their_turns_and_a_release_looks_at_few_of_them(monkeypatch):
+def test_refused_nodes_take_their_turns_and_a_release_requeues_few_of_them(monkeypatch):
     story = Story(rescheduling=Rescheduling.ON, limits=Limits(cap=NodeCount(3), probation=0))
     names = [f"node-{number}" for number in range(50)]
     for name in names:
@@ -165,7 +165,9 @@ def test_refused_nodes_take_their_turns_and_a_release_looks_at_few_of_them(monke
         story.fault(name)
         story.wait(1)
     looks = []
-    monkeypatch.setattr(step, "assess", lambda cx, node: looks.append(node) or assess(cx, node))
+    monkeypatch.setattr(
+        node_pass, "assess", lambda cx, node: looks.append(node) or assess(cx, node)
+    )
     for turn in range(0, 9, 3):
         assert [name for name in names if story.view(name).closed] == names[turn : turn + 3]
         for name in names[turn : turn + 3]:

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from clusterd.core.jobs import reconcile
+from clusterd.core.jobs import views
 from clusterd.core.model import effects, events
 from clusterd.core.model.config import Config
 from clusterd.core.model.faults import Fault, FaultType, Level, Part, Report
@@ -223,8 +223,8 @@ async def test_jobs_that_wait_for_the_store_cost_nothing_meanwhile(rig, monkeypa
         events.FaultsReported("n1", "plugin", Report((Fault("E", Level.SEPARATE_NODE, Part.HOST),)))
     )
     await rig.until(lambda: any(isinstance(e, effects.JobFaultsChanged) for e in rig.effects))
-    viewed, view = [], reconcile.view
-    monkeypatch.setattr(reconcile, "view", lambda cx, job: viewed.append(job) or view(cx, job))
+    viewed, view = [], views.view
+    monkeypatch.setattr(views, "view", lambda cx, job: viewed.append(job) or view(cx, job))
     for _ in range(5):
         await rig.pass_time(0.1)
     assert viewed == []

@@ -15,7 +15,6 @@ import msgspec
 
 from clusterd import drivers
 from clusterd.core import step as stepping
-from clusterd.core.jobs import reconcile
 from clusterd.core.model import effects, events
 from clusterd.core.model.config import (
     Capabilities,
@@ -31,6 +30,7 @@ from clusterd.core.model.nodes import NodePhase
 from clusterd.core.model.pods import JobSpec, Steering
 from clusterd.core.model.policy import Eviction, Policy, Strategy, SubHealth
 from clusterd.core.model.views import JobStatus
+from clusterd.core.nodes import reconcile as node_pass
 from clusterd.core.step import Core
 from clusterd.drivers.mindcluster import messages
 from clusterd.drivers.mindcluster.state import HotSwitch
@@ -625,8 +625,10 @@ def run(seed, kind=Simulation):
     simulation = kind(seed)
     try:
         with (
-            mock.patch.object(reconcile, "reconcile", simulation.failing(reconcile.reconcile)),
-            mock.patch.object(stepping, "assess", simulation.failing(stepping.assess)),
+            mock.patch.object(
+                stepping, "reconcile_job", simulation.failing(stepping.reconcile_job)
+            ),
+            mock.patch.object(node_pass, "assess", simulation.failing(node_pass.assess)),
         ):
             simulation.play()
     except Exception as error:

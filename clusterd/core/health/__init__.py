@@ -1,1 +1,1 @@
-"""From the reports on a node to the faults that jobs and schedulers get to see."""
+"""Turns the reports on a node into findings: the faults that jobs and schedulers see."""

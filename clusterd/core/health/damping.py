@@ -1,4 +1,4 @@
-"""A fault that keeps coming back counts as one fault, which lasts until it has stayed away."""
+"""Treats a fault that keeps coming back as one fault, which stays open until it stays away."""
 
 from msgspec.structs import replace
 
@@ -19,7 +19,7 @@ def identity(finding: Finding) -> tuple[str, str, str]:
 
 
 def _patience(recurrence: Recurrence) -> float:
-    """How long the fault must stay away to be forgotten."""
+    """Returns how long the fault must stay away to be forgotten."""
     if recurrence.finding.flapping:
         return max(LEAST_QUIET, 2 * recurrence.longest_gap)
     level = recurrence.finding.fault.level
@@ -60,6 +60,6 @@ def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
 
 
 def is_quiet(cx: Context, node: Node) -> bool:
-    """Whether no fault has cleared just now."""
+    """Returns whether none of the node's faults has cleared just now."""
     latest = max((each.cleared for each in node.recurrences.values()), default=0)
     return cx.reached(latest + INCIDENT_QUIET)

@@ -1,4 +1,4 @@
-"""What is due for repair counts as broken only once it is idle, so the job on it runs on."""
+"""Marks what is due for repair as unusable only once it is idle, so that its job runs on."""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,7 @@
-"""Whether a node is there at all. Silence alone is no fault: it takes second evidence."""
+"""Raises a fault for a node that is gone or not ready, or whose agent is silent.
+
+Silence alone is no fault: a pod or a client on the node must have been lost too.
+"""
 
 from collections.abc import Iterator
 
@@ -36,7 +39,7 @@ def hear(cx: Context, node: Node) -> None:
 
 
 def hear_again(node: Node, now: float) -> bool:
-    """False, and nothing is noted, if more than the time would change."""
+    """Notes a heartbeat that changes only the time. Returns False for any other."""
     if node.agent is not AgentState.REPORTING or node.record.losses:
         return False
     node.heard = now
@@ -51,7 +54,7 @@ def _may_have_gone_with_it(cx: Context, node: Node) -> bool:
 
 
 def note_loss(cx: Context, name: str, what: str, text: str, delay: float = 0) -> None:
-    """Something else on the node has vanished. It counts unless the agent speaks after it."""
+    """Notes that a pod or client on the node was lost. The agent's next heartbeat clears it."""
     node = cx.world.nodes.get(name)
     if node and _may_have_gone_with_it(cx, node):
         node.record.losses[what] = cx.now + delay, text

@@ -1,4 +1,4 @@
-"""Public faults: outside systems assert them, and they hold until withdrawn."""
+"""Keeps public faults, which outside systems assert and which stay open until withdrawn."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ def receive(cx: Context, sent: PublicFaultsSent) -> Reply:
     return Reply()
 
 
-def standing(cx: Context, node: Node) -> tuple[PublicFault, ...]:
+def open_faults(cx: Context, node: Node) -> tuple[PublicFault, ...]:
     held = node.record.public
     for key in [k for k, s in held.items() if s.ends is not None and cx.reached(s.ends)]:
         del held[key]
@@ -58,7 +58,7 @@ def standing(cx: Context, node: Node) -> tuple[PublicFault, ...]:
 
 
 def per_device(node: Node, faults: tuple[PublicFault, ...]) -> Iterator[tuple[str, Fault]]:
-    """With their sources. Nothing is known of the devices of a node on which nobody reports."""
+    """Yields a source and a fault for each device, unless nothing reports on the node."""
     for public in faults if node.reports else ():
         for device in public.devices:
             fault = Fault(public.code, public.level, unit=device, since=public.since)

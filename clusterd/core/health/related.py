@@ -1,4 +1,7 @@
-"""A dropped link is harmless, and so is a communication error. Together they blame the link."""
+"""Blames a place for faults that are harmless alone, but serious together.
+
+For example, a dropped link and a communication error in the same job blame the link.
+"""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,4 @@
-"""A device that fails again and again is isolated, unless the job's software is to blame."""
+"""Isolates a device that fails again and again, unless the job's software is to blame."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""A container that restarts in its pod has recovered, unless it does so again and again."""
+"""Counts a container that restarts in its pod as recovered, unless it keeps crashing."""
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
@@ -14,7 +14,7 @@ _RESTART, _LOOP = "restart-policy", "crash-loop"
 
 
 def restarted_lately(cx: Context, job: Job) -> bool:
-    """To be asked before a crash opens its incident. A client says for itself when it trains."""
+    """Returns whether a crashed pod has crashed lately too. A driver judges its own job."""
     record = job.record
     if not job.roster.crashed or driver_status(cx, job).attached:
         return False
@@ -46,7 +46,7 @@ def explain(cx: Context, job: Job, looping: bool, has_faults: bool) -> None:
 
 
 def is_on_trial(cx: Context, job: Job, incident: Incident) -> bool:
-    """For a job that runs again."""
+    """Returns whether a job that was in a crash loop has yet to run for long enough."""
     if incident.rule != _LOOP or job.roster.succeeded:
         return False
     if incident.resumed is None:

@@ -1,4 +1,4 @@
-"""How a job comes to its end."""
+"""Ends a job, as succeeded or failed."""
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context

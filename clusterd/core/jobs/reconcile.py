@@ -1,4 +1,4 @@
-"""Looks at one job: gathers the evidence, runs its flows, and says how it stands."""
+"""Reconciles one job: records evidence, runs its driver, and then its rescheduling."""
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
@@ -7,13 +7,11 @@ from clusterd.core.health import damping, related, repeats
 from clusterd.core.jobs import crash_loops, ending
 from clusterd.core.jobs.rescheduling.attempt import reschedule
 from clusterd.core.jobs.rescheduling.causes import crash_of
-from clusterd.core.jobs.rescheduling.decision import budget
 from clusterd.core.model.faults import Finding, Level, Suppression
 from clusterd.core.model.incidents import Action, EntryKind, Evidence, Outcome
 from clusterd.core.model.pods import Pod, PodPhase
 from clusterd.core.model.policy import SubHealth
 from clusterd.core.model.state import Job
-from clusterd.core.model.views import JobFaults, JobStatus, JobView
 from clusterd.core.prose import duration
 from clusterd.core.tenancy import describe_for, origin_of
 
@@ -27,23 +25,25 @@ def _fault_evidence(cx: Context, pod: Pod, finding: Finding) -> Evidence:
 
 
 def _evidence(cx: Context, job: Job, status: DriverStatus) -> list[Evidence]:
-    """What is wrong with the job right now."""
+    """Returns what is wrong with the job now."""
     found = []
     leaves = job.policy.sub_health in (SubHealth.GRACE_EXIT, SubHealth.FORCE_EXIT)
     switching = {pod.uid for pod in status.sub_healthy_pods}
     for affected in job.live_pod_faults():
         pod = affected.pod
         for finding in affected.findings if pod.phase is not PodPhase.SUCCEEDED else ():
-            ails = finding.fault.level is Level.SUB_HEALTH and (leaves or pod.uid in switching)
+            is_sub_healthy = finding.fault.level is Level.SUB_HEALTH and (
+                leaves or pod.uid in switching
+            )
             retried = finding.suppression is Suppression.RETRY and status.in_flow
-            if retried or (finding.known_to_job and (finding.stops_jobs or ails)):
+            if retried or (finding.known_to_job and (finding.stops_jobs or is_sub_healthy)):
                 found.append(_fault_evidence(cx, pod, finding))
     for pod in job.roster.crashed.values():
         found.append(Evidence(cx.now, crash_of(pod), pod.node, pod.name))
     return found
 
 
-def _forget_what_has_passed(cx: Context, job: Job) -> None:
+def _forget_old_pods(cx: Context, job: Job) -> None:
     record, roster = job.record, job.roster
     record.leaving = {uid: at for uid, at in record.leaving.items() if uid in roster.pods}
     record.related_findings = {
@@ -99,8 +99,8 @@ def _close_incident_if_over(cx: Context, job: Job, has_faults: bool) -> None:
         incident_log.conclude(cx, job, Outcome.RECOVERED, "the job runs again")
 
 
-def reconcile(cx: Context, job: Job) -> None:
-    _move_on(cx, job)
+def reconcile_job(cx: Context, job: Job) -> None:
+    _advance(cx, job)
     # Only a client's late report asks for them, and it does not outlive a restart of many pods.
     earlier = job.roster.predecessors
     is_worth_storing = 0 < len(earlier) <= MAX_STORED_PREDECESSORS and driver_status(cx, job).client
@@ -110,9 +110,9 @@ def reconcile(cx: Context, job: Job) -> None:
         incident_log.add_diagnosis(cx, job, job.diagnoses.pop(0))
 
 
-def _move_on(cx: Context, job: Job) -> None:
+def _advance(cx: Context, job: Job) -> None:
     record = job.record
-    _forget_what_has_passed(cx, job)
+    _forget_old_pods(cx, job)
     repeats.count_strikes(cx, job)
     related.judge(cx, job)
     if job.spec.controller.halt:
@@ -141,47 +141,3 @@ def _move_on(cx: Context, job: Job) -> None:
     if record.ending is None and job.id not in cx.dirty_jobs:
         _close_incident_if_over(cx, job, bool(evidence))
         ending.end_if_succeeded(cx, job)
-
-
-def _status(cx: Context, job: Job, caveat: str) -> tuple[JobStatus, str]:
-    if ended := job.record.ending:
-        return JobStatus.SUCCEEDED if ended.succeeded else JobStatus.FAILED, ended.reason
-    if job.spec.controller.halt:
-        return JobStatus.PENDING, job.spec.controller.reason
-    if incident := incident_log.incident_of(cx, job):
-        return JobStatus.RECOVERING, incident.cause
-    if job.is_running:
-        return JobStatus.RUNNING, caveat
-    roster, size = job.roster, job.spec.size
-    if roster.members < size:
-        return JobStatus.PENDING, f"{roster.members} of its {size} pods exist"
-    if roster.placed < roster.members:
-        return JobStatus.PENDING, f"{roster.placed} of its {roster.members} pods have a node"
-    return JobStatus.PENDING, f"{roster.up} of its {roster.members} pods are running"
-
-
-def view(cx: Context, job: Job) -> JobView:
-    record, driver, limit = job.record, driver_status(cx, job), budget(job.policy)
-    status, reason = _status(cx, job, driver.caveat)
-    return JobView(
-        job.spec,
-        status,
-        record.created,
-        reason,
-        driver.phase,
-        record.started,
-        record.ending.at if record.ending else None,
-        job.roster.up,
-        job.roster.devices,
-        record.reschedulings,
-        limit[0] if limit else None,
-        driver.client,
-        record.incident,
-    )
-
-
-def faults(job: Job) -> JobFaults:
-    by_node: dict[str, dict[Finding, None]] = {}
-    for affected in job.pod_faults.values():
-        by_node.setdefault(affected.pod.node, {}).update(dict.fromkeys(affected.findings))
-    return JobFaults(job.id, {node: tuple(findings) for node, findings in by_node.items()})

@@ -1,4 +1,4 @@
-"""What the core can be tuned by. Times are seconds."""
+"""The core's settings. Times are in seconds."""
 
 from enum import StrEnum
 
@@ -40,7 +40,7 @@ class Waits(Value, frozen=True):
 
 
 class Relation(Value, frozen=True):
-    """A trigger anywhere in a job blames the places of the related faults."""
+    """Blames the places of the `related` faults when `trigger` occurs anywhere in their job."""
 
     trigger: str
     related: tuple[str, ...]
@@ -51,7 +51,7 @@ class CodeRules(Value, frozen=True):
     """The fault codes that rules single out. The core itself knows no vendor's code."""
 
     retryable: dict[str, FaultType] = {}
-    companions: frozenset[str] = frozenset()  # dragged along by a memory fault
+    companions: frozenset[str] = frozenset()  # side effects of a memory fault
     stress_test: frozenset[str] = frozenset()  # provoked by the test itself
     link_down: frozenset[str] = frozenset()  # these explain a network fault
     relations: tuple[Relation, ...] = ()
@@ -74,7 +74,7 @@ class Rescheduling(StrEnum):
 
 
 class NodeCount(Value, frozen=True):
-    """So many nodes, or so many in a hundred. Never fewer than one."""
+    """A number or a percentage of nodes. It never comes to less than one."""
 
     number: float
     percent: bool = False

@@ -1,4 +1,4 @@
-"""Everything that the core asks for. The engine lets an effect out only after its commit."""
+"""The core's output. The engine releases an effect only after the step has been committed."""
 
 from enum import StrEnum
 from typing import ClassVar
@@ -30,7 +30,7 @@ class JobChanged(Effect, frozen=True):
 
 
 class JobFaultsChanged(Effect, frozen=True):
-    """It comes before the `NodeChanged` of the same fault."""
+    """Issued before the `NodeChanged` for the same fault."""
 
     faults: JobFaults
 
@@ -58,7 +58,7 @@ class Journaled(Effect, frozen=True):
 
 
 class ReadingAsked(Effect, frozen=True):
-    """The node's agent is to read its devices now, and to answer with a report."""
+    """Asks the node's agent to read its devices now, and to answer with a report."""
 
     node: str
     serial: int
@@ -133,7 +133,7 @@ class Grounds(StrEnum):
 
 
 class DeletePod(PodWrite, frozen=True, tag="DeletePod"):
-    """The job's controller then makes its successor."""
+    """Deletes a pod. The job's controller then makes its successor."""
 
     force: bool
     reason: str
@@ -141,7 +141,7 @@ class DeletePod(PodWrite, frozen=True, tag="DeletePod"):
 
 
 class EndJob(Write, frozen=True, tag="EndJob"):
-    """Only for a platform without a job controller: its remaining pods are to be stopped."""
+    """Stops a job's remaining pods, on a platform that has no job controller."""
 
     succeeded: bool
     reason: str

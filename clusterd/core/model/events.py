@@ -1,4 +1,4 @@
-"""Everything that can happen to the core.
+"""The core's input.
 
 An observation says how something is now, so repeating one is harmless. A request gets a `Reply`.
 """
@@ -35,7 +35,7 @@ class JobSeen(Event, frozen=True):
 
 
 class JobAdvised(Event, frozen=True):
-    """It stands until the next, whatever a `JobSeen` without advice says."""
+    """Replaces the linter's advice on a job. A later `JobSeen` without advice keeps it."""
 
     job: str
     advice: tuple[Advice, ...]
@@ -46,7 +46,7 @@ class JobGone(Event, frozen=True):
 
 
 class PodSeen(Event, frozen=True):
-    """It may come before its job does. `Pod.job` is empty for one that only holds devices."""
+    """A pod, which may come before its job. `Pod.job` is empty if it only holds devices."""
 
     pod: Pod
 
@@ -62,20 +62,20 @@ class FaultsReported(Event, frozen=True):
 
 
 class PluginSeen(Event, frozen=True):
-    """Whether the cluster's scheduler has a plugin that acts on faults, or may have."""
+    """Says whether the scheduler has, or may have, a plugin that acts on faults."""
 
     present: bool
 
 
 class ReportUnreadable(Event, frozen=True):
-    """The source still speaks, but makes no sense, so its last report stands."""
+    """A source's report cannot be parsed, so its last readable one stays."""
 
     node: str
     source: str
 
 
 class Synced(Event, frozen=True):
-    """The platform has told all. What was restored from the store and not seen again is gone.
+    """The platform has reported everything. What was stored and not reported again is gone.
 
     Until then, the core publishes nothing and moves no job.
     """
@@ -86,7 +86,7 @@ class PlatformLost(Event, frozen=True):
 
 
 class ProblemSeen(Event, frozen=True):
-    """An object or file that cannot be read, for the status view. No `cause` withdraws it."""
+    """An object or file cannot be read. An empty `cause` withdraws the problem."""
 
     free_texts = ("cause",)
     subject: str
@@ -94,7 +94,7 @@ class ProblemSeen(Event, frozen=True):
 
 
 class PodDiagnosed(Event, frozen=True):
-    """It goes on the job's latest incident, even if that has just closed."""
+    """A failed pod's diagnosis, for the job's latest incident even if that has just closed."""
 
     job: str
     diagnosis: Diagnosis
@@ -118,7 +118,7 @@ class Assertion(StrEnum):
 
 
 class IsolationsAdopted(Event, frozen=True):
-    """Isolations that a predecessor of this server left behind."""
+    """Device isolations that MindCluster's ClusterD, or an earlier server, left behind."""
 
     node: str
     isolations: tuple[DeviceIsolation, ...]
@@ -138,14 +138,14 @@ class CodeRulesSet(Event, frozen=True):
 
 
 class ServiceWatched(Event, frozen=True):
-    """Whether an inference service's controller has a fault stream open."""
+    """Says whether an inference service's controller has a fault stream open."""
 
     service: str
     watched: bool
 
 
 class Written(Event, frozen=True):
-    """A `Write` is done, or can never be. Until then it is issued again after each restart."""
+    """A `Write` is done, or has failed for good. Until then each restart issues it again."""
 
     free_texts = ("error",)
     write: Write
@@ -193,7 +193,7 @@ class PublicFaultsSent(Request, frozen=True):
 
 
 class CheckDeletion(Request, frozen=True):
-    """Asked just before each try. `LOADING` means later, and `BUSY` that the pod is to stay."""
+    """Asks whether a deletion may be sent now. `LOADING` means later, and `BUSY` means no."""
 
     write: DeletePod
 
@@ -213,7 +213,7 @@ class Isolate(OperatorRequest, frozen=True, tag="Isolate"):
 
 
 class Release(OperatorRequest, frozen=True, tag="Release"):
-    """Lifts holds, isolations and probation, and pardons the faults that are open now."""
+    """Lifts holds, isolations and probation, and overrides the faults that are open now."""
 
     node: str
     device: str | None = None

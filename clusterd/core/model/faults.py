@@ -14,7 +14,7 @@ OPERATOR = "operator"
 
 
 class Level(StrEnum):
-    """Mildest first. The two `…_NODE` levels are for hosts and switches, not devices."""
+    """What a fault calls for, mildest first. The `…_NODE` levels are for hosts and switches."""
 
     NOT_HANDLE = "NotHandleFault"
     SUB_HEALTH = "SubHealthFault"
@@ -34,17 +34,17 @@ class Level(StrEnum):
 
     @property
     def withholds(self) -> bool:
-        """New pods must not get the device or node."""
+        """Whether new pods must be kept off the device or node."""
         return self not in (Level.NOT_HANDLE, Level.SUB_HEALTH)
 
     @property
     def waits_for_idle(self) -> bool:
-        """It needs repair, but a job that holds it may run on."""
+        """Whether the device needs repair, but a job that holds it may run on."""
         return self in (Level.PRE_SEPARATE, Level.PRE_SEPARATE_NODE, Level.FREE_RESTART)
 
     @property
     def is_transient(self) -> bool:
-        """Restarting the process is remedy enough."""
+        """Whether restarting the process is remedy enough."""
         return self in (Level.RESTART_REQUEST, Level.RESTART_BUSINESS)
 
 
@@ -74,7 +74,7 @@ class Fault(Value, frozen=True):
 
     @property
     def device(self) -> str | None:
-        """None when the fault concerns the whole node."""
+        """The faulty device's id, or None if the fault concerns the whole node."""
         return self.unit if self.part in (Part.DEVICE, Part.NETWORK) else None
 
     @property
@@ -97,14 +97,14 @@ class Device(Value, frozen=True):
 
 
 class Report(Value, frozen=True):
-    """All that one source has to say about one node. It replaces that source's last report."""
+    """One source's open faults on one node. It replaces that source's last report."""
 
     faults: tuple[Fault, ...] = ()
     devices: tuple[Device, ...] = ()
     broken: frozenset[str] = frozenset()  # devices that the source itself lists as unusable
     probe_errors: tuple[tuple[str, str], ...] = ()  # (probe, why it could not look)
     holders: tuple[tuple[str, str, tuple[str, ...]], ...] = ()  # (namespace, pod, its devices)
-    original: str = ""  # opaque; an adapter gets it back beside the verdicts made from it
+    original: str = ""  # opaque; an adapter gets it back beside the findings made from it
 
 
 class Suppression(StrEnum):
@@ -121,7 +121,7 @@ class Suppression(StrEnum):
 
 
 class Finding(Value, frozen=True):
-    """An open fault, after the rules."""
+    """An open fault, with what the rules have made of it."""
 
     fault: Fault
     source: str

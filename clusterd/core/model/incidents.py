@@ -1,4 +1,4 @@
-"""One outage, from its evidence through each decision to its outcome."""
+"""Incidents and the journal. An incident is one outage: evidence, decisions and outcome."""
 
 from enum import StrEnum
 
@@ -51,7 +51,7 @@ class PassedOver(Value, frozen=True):
 
 
 class Diagnosis(Value, frozen=True):
-    """What the end of a failed pod's log says."""
+    """The cause that the end of a failed pod's log points to."""
 
     pod: str
     node: str

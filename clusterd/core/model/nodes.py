@@ -1,4 +1,4 @@
-"""What is known of a node."""
+"""What the core knows, stores and publishes of a node."""
 
 from enum import StrEnum
 
@@ -42,7 +42,7 @@ class StoredPublicFault(Value, frozen=True):
 
 
 class OperatorOrder(Value, frozen=True):
-    """Something that an operator has said. It outranks the rules until it expires."""
+    """Who gave an order, why, and for how long. It outranks the rules until it expires."""
 
     who: str
     why: str
@@ -51,7 +51,7 @@ class OperatorOrder(Value, frozen=True):
 
 
 class OperatorHold(Value, frozen=True):
-    """An operator keeps new pods off a device, or the whole node."""
+    """An operator's order to keep new pods off a device, or off the whole node."""
 
     order: OperatorOrder = field(name="word")
     device: str | None = None
@@ -59,7 +59,7 @@ class OperatorHold(Value, frozen=True):
 
 
 class FaultOverride(Value, frozen=True):
-    """An operator has released a device or node in spite of the faults that were open then."""
+    """An operator's order to ignore the faults that were open when it was given."""
 
     order: OperatorOrder = field(name="word")
     faults: frozenset[str]  # their keys; each drops out when it clears
@@ -90,7 +90,7 @@ class Lifecycle(Value, frozen=True):
 
 
 class DelayedFinding(Value, frozen=True):
-    """A fault that was hidden for its whole life, and is to be shown for a moment after all."""
+    """A suppressed fault, to be shown briefly at `due` even if it has cleared by then."""
 
     finding: Finding
     due: Instant
@@ -102,7 +102,7 @@ class Absence(Value, frozen=True):
 
 
 class NodeRecord(State):
-    """What nobody would tell us again, so it is committed before it is acted on."""
+    """Node state that cannot be observed again. It is committed before any effect."""
 
     public: dict[str, StoredPublicFault] = {}
     strikes: dict[str, dict[str, tuple[Instant, ...]]] = {}  # device, code, when
@@ -114,7 +114,7 @@ class NodeRecord(State):
     incident: int | None = None  # the open one, for faults that stopped no job
     delayed: dict[str, DelayedFinding] = field(default={}, name="echoes")
     memory_faults: dict[str, Finding] = {}  # the last one of each device
-    losses: dict[str, tuple[Instant, str]] = {}  # what else vanished there
+    losses: dict[str, tuple[Instant, str]] = {}  # pods and clients lost since a heartbeat
     absence: Absence | None = None
 
 
@@ -135,7 +135,7 @@ class NodeView(Value, frozen=True):
     overrides: tuple[FaultOverride, ...] = field(default=(), name="pardons")
     lifecycle: Lifecycle = Lifecycle()
     refusal: str = ""  # why a limit keeps a broken node from being isolated
-    closed: str = ""  # why the platform is to keep new pods off the whole node
+    closed: str = ""  # why the platform must keep new pods off the whole node (a taint)
 
     @property
     def devices(self) -> list[Device]:

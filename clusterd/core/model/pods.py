@@ -33,7 +33,7 @@ class Pod(Value, frozen=True):
     replaced_if_killed: bool = False  # `restartPolicy: ExitCode`
     terminating: bool = False
     plain_worker: bool = False  # even with rank 0, the others do not depend on it
-    backup: bool = False  # a hot switch's stand-in, until the pod that it replaces is gone
+    backup: bool = False  # of a hot switch, until the pod that it replaces is gone
     returned_in_place: bool = False  # the scheduler put it back on its faulty node
     super_pod: int | None = None
     client_patience: float | None = None  # how long its training client waits for a signal
@@ -49,7 +49,7 @@ class Pod(Value, frozen=True):
 
     @property
     def is_placed(self) -> bool:
-        """Bound to a node, with its devices if it needs any."""
+        """Whether it is bound to a node, and has its devices if it needs any."""
         return bool(self.node) and (bool(self.devices) or self.devices_unnamed or not self.wants)
 
     @property
@@ -59,7 +59,7 @@ class Pod(Value, frozen=True):
 
 
 class Steering(Value, frozen=True):
-    """What an outside platform has answered, for a job that it drives."""
+    """The answers of an outside system that drives the job's recovery (`platform_driven`)."""
 
     strategy: Strategy | None = None
     confirmation_pending: bool = False  # it has not cleared our last list of faults
@@ -68,7 +68,7 @@ class Steering(Value, frozen=True):
 
 
 class Advice(Value, frozen=True):
-    """What the linter has to say of a job."""
+    """One of the linter's findings on a job."""
 
     rule: int
     level: str
@@ -82,7 +82,7 @@ class Halt(StrEnum):
 
 
 class Controller(Value, frozen=True):
-    """What the job's own controller says of it, and does about its pods."""
+    """What the job's own controller reports, and how it treats failed and deleted pods."""
 
     halt: Halt | None = None  # it makes no more pods
     reason: str = ""  # for the halt

@@ -7,7 +7,7 @@ from clusterd.core.model.values import Value
 
 
 class Strategy(StrEnum):
-    """Cheapest first."""
+    """A way to recover a job's processes, cheapest first."""
 
     RETRY = "retry"
     IN_PLACE = "recover-in-place"
@@ -41,7 +41,7 @@ class Success(StrEnum):
 
 
 class FaultFilter(Value, frozen=True):
-    """Hides faults of one code, or else of one level, for a while."""
+    """Suppresses the faults of one code, or else of one level, for a while."""
 
     seconds: float
     code: str | None = None

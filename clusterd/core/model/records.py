@@ -21,7 +21,7 @@ class Ending(Value, frozen=True):
 
 
 class PendingStrike(State):
-    """A device's fault that waits to be counted, in case the job's software caused it."""
+    """A device's fault that is not counted yet, in case the job's software caused it."""
 
     node: str
     fault: Fault
@@ -30,12 +30,12 @@ class PendingStrike(State):
 
 
 class RescheduleAttempt(State):
-    """One round of rescheduling."""
+    """One rescheduling, from its first deletion until the job is placed again."""
 
     began: Instant
     force: bool
     reason: str
-    # pods that must go, by uid, and whether force has been used
+    # The pods that must go, by uid, and whether force has been used.
     to_delete: dict[str, bool] = field(default={}, name="doomed")
     names: set[str] = set()  # of all the pods that were told to go
     ranks: set[int] = set()
@@ -44,8 +44,8 @@ class RescheduleAttempt(State):
     leader_hit: bool = False
     whole_job: bool = False
     saving: bool = False
-    emptied: Instant | None = None  # when the last doomed pod went
-    refused: dict[str, str] = {}  # why doomed pods were not deleted, the longest untried first
+    emptied: Instant | None = None  # when the last of `to_delete` went
+    refused: dict[str, str] = {}  # why pods were not deleted, the longest untried first
     retry_at: Instant = 0
     has_deleted: bool = False
     ordered: bool = False  # by an operator, or for a hot switch under way, so no pause stops it
@@ -121,7 +121,7 @@ class ClusterRecord(Value, frozen=True):
 
 
 class Changes(State):
-    """Rows to store, by key. None deletes."""
+    """Rows to store, by key. A value of None deletes the row."""
 
     # Unless this is set, no effect or reply depends on the rows, and they can wait.
     urgent: bool = False

@@ -1,4 +1,4 @@
-"""A job's present pods, indexed so that no question about them needs a scan."""
+"""A job's present pods, with indexes and counts so that no query scans them."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from clusterd.core.model.values import Instant
 
 @dataclass(slots=True)
 class Predecessor:
-    """The pod that a late report about this rank would mean."""
+    """A replaced pod. A client's late report about its rank means this pod."""
 
     pod: Pod
     succeeded_at: Instant | None = None
@@ -56,7 +56,7 @@ class Roster:
         return self._devices
 
     def at(self, rank: int) -> Pod | None:
-        """A rank may have several pods: an old one that is ending, a stand-in, a scheduler."""
+        """Returns the pod that counts for a rank, not one that is ending, a backup or a helper."""
         pods = [p for p in self._by_rank.get(rank, ()) if p.size or not self._has_devices]
         return min(pods, key=lambda p: (p.backup, p.terminating, not p.is_live), default=None)
 
@@ -65,7 +65,7 @@ class Roster:
         return earlier.pod if earlier else self.at(rank)
 
     def forget_predecessor(self, rank: int) -> None:
-        """From now on a report about the rank means its present pod, if it has one."""
+        """Makes later reports about the rank mean its present pod, if it has one."""
         if self.at(rank):
             self.predecessors.pop(rank, None)
 
@@ -84,7 +84,7 @@ class Roster:
         return self._rank_map
 
     def take_changed_ranks(self) -> set[int]:
-        """Those whose pods have changed since the last call."""
+        """Returns the pod ranks whose pods have changed since the last call."""
         changed, self._changed = self._changed or set(), set()
         return changed
 

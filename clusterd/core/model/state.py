@@ -18,7 +18,7 @@ from clusterd.core.model.views import JobView
 
 
 class Recurrence(Value, frozen=True):
-    """A fault that is open or has cleared lately. Once it flaps, the node's stored view says so."""
+    """A fault that is open or has cleared lately, kept to tell whether it is flapping."""
 
     finding: Finding
     earlier: tuple[Instant, ...] = ()  # when it came before
@@ -28,14 +28,16 @@ class Recurrence(Value, frozen=True):
 
 @dataclass(slots=True, eq=False)
 class Node:
+    """A node in memory. `record` and `view` are stored, and the rest is observed or derived."""
+
     name: str
     record: NodeRecord = field(default_factory=NodeRecord)
     facts: NodeFacts | None = None
-    gone: bool = False  # the platform had it, or should have, and has not
+    gone: bool = False  # the platform has deleted it, or has pods on it but not the node
     reports: dict[str, Report] = field(default_factory=dict)
     agent: AgentState = AgentState.ABSENT
     heard: Instant = 0
-    report_is_stored: bool = False  # its agent has not spoken since the server started
+    report_is_stored: bool = False  # its agent's report is from before this server started
     has_joined: bool = False  # it has been ready
     pods: dict[str, Pod] = field(default_factory=dict)
     recurrences: dict[tuple[str, str, str], Recurrence] = field(default_factory=dict)
@@ -47,11 +49,11 @@ class Node:
     view: NodeView | None = None
     stored_record: int = 0  # a digest
     wake_at: Instant = math.inf
-    failures: int = 0  # of the server's own, in a row
+    failures: int = 0  # passes in a row that raised
 
 
 class PodFaults(Value, frozen=True):
-    """The findings that touch one pod."""
+    """The findings that affect one pod."""
 
     pod: Pod
     findings: tuple[Finding, ...]
@@ -59,19 +61,21 @@ class PodFaults(Value, frozen=True):
 
 @dataclass(slots=True, eq=False)
 class Job:
+    """A job in memory. `record` and `view` are stored, and the rest is observed or derived."""
+
     record: JobRecord
     roster: Roster
     connections: dict[str, Any] = field(default_factory=dict)  # each driver's own; not stored
-    pod_faults: dict[str, PodFaults] = field(default_factory=dict)
+    pod_faults: dict[str, PodFaults] = field(default_factory=dict)  # by uid; its nodes set these
     faults_changed: bool = False
     attached_evidence: set[str] = field(default_factory=set)  # to its open incident
     diagnoses: list[Diagnosis] = field(default_factory=list)  # yet to be put on an incident
     held_deletions: set[str] = field(default_factory=set)  # by uid, until the platform answers
     view: JobView | None = None
-    is_told: bool = False  # to the adapters, which do not know a restored view
+    is_published: bool = False  # to the adapters, since this server started
     stored_record: int = 0  # a digest
     wake_at: Instant = math.inf
-    failures: int = 0  # of the server's own, in a row
+    failures: int = 0  # passes in a row that raised
 
     @property
     def spec(self) -> JobSpec:
@@ -99,7 +103,7 @@ class Job:
         return self.roster.up == self.roster.members >= max(self.spec.size, 1)
 
     def live_pod_faults(self) -> list[PodFaults]:
-        """Of the pods that are still there, with the verdicts on related faults."""
+        """Returns the findings of the pods that still exist, those on related faults included."""
         found = []
         for uid in self.pod_faults | self.record.related_findings:
             if pod := self.roster.pods.get(uid):
@@ -138,7 +142,7 @@ class World:
     quiet_agents: tuple[float, list[float], int] | None = None  # a cache
     plugin_present: bool = True  # until the platform says otherwise
 
-    # Restored from the store, and not yet seen again. None once the platform has told all.
+    # Restored from the store, and not yet seen again. None after the first `Synced`.
     unconfirmed: set[tuple[str, ...]] | None = field(default_factory=set)
     platform_lost: bool = False
     store_lost: bool = False

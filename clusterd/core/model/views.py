@@ -41,7 +41,7 @@ class JobView(Value, frozen=True):
 class JobFaults(Value, frozen=True):
     """The faults on the devices that a job holds and on the nodes that it runs on.
 
-    A deleted pod's place counts until its successor is placed. Veiled findings are included.
+    A deleted pod's place counts until its successor is placed. Suppressed findings are included.
     """
 
     job: str

@@ -1,4 +1,4 @@
-"""Keeps what was decided about a node while it is gone, in case the same machine returns."""
+"""Keeps the holds and strikes of a node that has gone, in case the same machine returns."""
 
 from msgspec.structs import replace
 
@@ -32,7 +32,7 @@ def end(cx: Context, node: Node, facts: NodeFacts) -> None:
 
 
 def set_aside(cx: Context, node: Node) -> None:
-    """For a node that is about to be forgotten. It leaves only what outlives the node."""
+    """Keeps the lasting part of a node's record, just before the node is forgotten."""
     begin(cx, node)
     record, absent = node.record, cx.world.absent
     node.record = NodeRecord()

@@ -1,4 +1,4 @@
-"""What a change of a node leaves in the record: fault spans, and incidents that stop no job."""
+"""Records a node's faults in the history, and opens incidents for those that stop no job."""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,4 @@
-"""Isolates a broken node if the limits allow, and lets it back after a quiet period."""
+"""Isolates a broken node if the limits on harm allow, and returns it after its probation."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -47,8 +47,8 @@ def _calls_for_isolation(cx: Context, node: Node, finding: Finding) -> bool:
         return False  # every new node starts out not ready
     if fault.level is Level.SUB_HEALTH:
         strategies = (job.policy.sub_health for job, _ in holders(cx, node, fault))
-        shunned = any(strategy is not SubHealth.IGNORE for strategy in strategies)
-        return shunned or not in_service
+        matters = any(strategy is not SubHealth.IGNORE for strategy in strategies)
+        return matters or not in_service
     return fault.level.withholds
 
 
@@ -71,7 +71,7 @@ def _set_refusal(cx: Context, node: Node, refusal: str) -> None:
 
 
 def index(cx: Context, node: Node) -> None:
-    """Brings the world's indexes in line with the node, after a pass on it was undone."""
+    """Rebuilds the node's entries in the world's indexes, after a pass on it was undone."""
     isolated = cx.world.isolated
     (isolated.discard if node.record.lifecycle.in_service else isolated.add)(node.name)
     if node.refusal in ("", _UNCONFIRMED):
@@ -195,7 +195,7 @@ def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
 
 
 def closed_because(cx: Context, node: Node) -> str:
-    """Why the platform should keep new pods off the whole node. Empty if it should not."""
+    """Returns why the platform must keep new pods off the whole node, or nothing."""
     acts = limits.acts_on(cx, node)
     for hold in node.record.holds:
         if acts or hold.device is None:

@@ -1,4 +1,4 @@
-"""What operators say. Their word outranks the rules until it expires."""
+"""Carries out operators' orders: isolate, release, pause, resume and acknowledge."""
 
 from collections.abc import Iterator
 
@@ -22,7 +22,7 @@ def _order(cx: Context, request: events.Isolate | events.Release | events.Pause)
     return OperatorOrder(request.who, request.why, cx.now, until)
 
 
-def _said(order: OperatorOrder, what: str) -> str:
+def _describe(order: OperatorOrder, what: str) -> str:
     length = "" if order.until is None else f" for {duration(order.until - order.since)}"
     return f"{order.who} {what}{length}" + (f": {order.why}" if order.why else "")
 
@@ -32,7 +32,7 @@ def _subject(device: str | None) -> str:
 
 
 def _identity(fault: Fault) -> str:
-    """A fault that gets worse is not the one that was pardoned."""
+    """Includes the level, so that a fault which gets worse is no longer overridden."""
     return f"{fault.key}|{fault.level}"
 
 
@@ -40,11 +40,11 @@ def _isolate(cx: Context, node: Node, request: events.Isolate) -> None:
     hold = OperatorHold(_order(cx, request), request.device, request.evict)
     node.record.holds = (*(h for h in node.record.holds if h.device != hold.device), hold)
     what = f"{'isolated and emptied' if hold.evicts else 'isolated'} {_subject(hold.device)}"
-    cx.log(EntryKind.OPERATOR, _said(hold.order, what), node=node.name)
+    cx.log(EntryKind.OPERATOR, _describe(hold.order, what), node=node.name)
 
 
 def _why_it_cannot_lapse(node: Node, device: str | None, overridden: list[Finding]) -> str:
-    """Only a pardon comes to an end. All else that a release does is for good."""
+    """Returns why a release cannot be timed. Only an override of faults can expire."""
     if any(device in (None, hold.device) for hold in node.record.holds):
         return "an operator's hold would not come back"
     if any(device in (None, isolation.device) for isolation in node.record.isolations):
@@ -76,7 +76,7 @@ def _release(cx: Context, node: Node, request: events.Release) -> Reply:
     ):
         record.returned = None
         fire(cx, node, Trigger.RELEASED)
-    text = _said(order, f"released {_subject(device)}")
+    text = _describe(order, f"released {_subject(device)}")
     cx.log(EntryKind.OPERATOR, text, node=node.name, incident=record.incident)
     return Reply()
 
@@ -101,7 +101,7 @@ def _acknowledge(cx: Context, request: events.Acknowledge) -> Reply:
         return Reply(Status.BUSY, "the incident has just closed; try again")
     incident = incident or request.incident
     incident_log.save(cx, replace(incident, acknowledged_by=request.who))
-    text = _said(OperatorOrder(request.who, request.why, cx.now), "acknowledged it")
+    text = _describe(OperatorOrder(request.who, request.why, cx.now), "acknowledged it")
     cx.log(EntryKind.OPERATOR, text, cx.world.jobs.get(incident.job), incident=incident.id)
     return Reply()
 
@@ -111,10 +111,10 @@ def answer(cx: Context, request: events.OperatorRequest) -> Reply:
     match request:
         case events.Pause():
             limits.set_pause(cx, pause := _order(cx, request))
-            cx.log(EntryKind.OPERATOR, _said(pause, "paused the server"))
+            cx.log(EntryKind.OPERATOR, _describe(pause, "paused the server"))
         case events.Resume() if cluster.operator_pause:
             limits.end_pause(
-                cx, _said(OperatorOrder(request.who, request.why, cx.now), "ended the pause")
+                cx, _describe(OperatorOrder(request.who, request.why, cx.now), "ended the pause")
             )
         case events.Acknowledge():
             return _acknowledge(cx, request)
@@ -136,7 +136,10 @@ def held_faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
     record = node.record
     record.holds = tuple(h for h in record.holds if not _has_expired(cx, node, h.order, "hold"))
     for hold in record.holds:
-        since, message = hold.order.since, _said(hold.order, f"isolated {_subject(hold.device)}")
+        since, message = (
+            hold.order.since,
+            _describe(hold.order, f"isolated {_subject(hold.device)}"),
+        )
         if hold.device is None:
             level = Level.SEPARATE_NODE if hold.evicts else Level.PRE_SEPARATE_NODE
             yield OPERATOR, Fault("", level, Part.HOST, "", "System", since, message)

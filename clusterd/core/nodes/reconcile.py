@@ -1,4 +1,4 @@
-"""Looks at one node: gathers its faults, runs the rules, and tells its jobs."""
+"""Reconciles one node: gathers its faults, runs the rules, and passes findings to its jobs."""
 
 from collections.abc import Iterator
 
@@ -8,9 +8,9 @@ from clusterd.core.model.faults import Fault, Finding, Health, Level, PublicFaul
 from clusterd.core.model.nodes import AgentState, NodeView
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.state import Node, PodFaults
-from clusterd.core.nodes import lifecycle, operators
+from clusterd.core.nodes import history, lifecycle, operators
 from clusterd.core.prose import describe
-from clusterd.core.tenancy import devices_in_use, touches
+from clusterd.core.tenancy import affects, devices_in_use
 
 # An operator's release comes before any rule, and the limits on harm have the last word.
 RULES: tuple[rules.Rule, ...] = (
@@ -105,14 +105,8 @@ def set_pod_faults(cx: Context, pod: Pod, findings: tuple[Finding, ...]) -> None
         cx.enqueue_faulty_nodes(job)  # the others stay in place only if the leader does
 
 
-def tell_jobs(cx: Context, node: Node, before: NodeView | None, after: NodeView) -> None:
-    repeats.note_new_faults(cx, node, before, after)
-    for pod in node.pods.values():
-        set_pod_faults(cx, pod, tuple(f for f in after.findings if touches(node, pod, f.fault)))
-
-
 def assess(cx: Context, node: Node) -> NodeView:
-    public_faults = public.standing(cx, node)
+    public_faults = public.open_faults(cx, node)
     findings = _findings(cx, node, public_faults)
     health, reason = _health(node, findings)
     return NodeView(
@@ -132,3 +126,13 @@ def assess(cx: Context, node: Node) -> NodeView:
         node.refusal,
         lifecycle.closed_because(cx, node),
     )
+
+
+def reconcile_node(cx: Context, node: Node) -> None:
+    before, view = node.view, assess(cx, node)
+    if view != before or node.record.incident:
+        node.view = view
+        history.record(cx, node, before.findings if before else (), view.findings)
+    repeats.note_new_faults(cx, node, before, view)
+    for pod in node.pods.values():
+        set_pod_faults(cx, pod, tuple(f for f in view.findings if affects(node, pod, f.fault)))

@@ -1,1 +1,1 @@
-"""Limits on harm. They govern our own taints, deletions and publications, never a signal."""
+"""Limits on harm. They hold back our taints, deletions and publications, but never a signal."""

@@ -1,4 +1,4 @@
-"""Whether one more node may be isolated: the pause switch, the cap and the rate."""
+"""Decides whether one more node may be isolated, by the pause, the cap and the rate."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ from clusterd.core.prose import duration
 
 
 def acts_on(cx: Context, node: Node) -> bool:
-    """Whether this server, and not a scheduler's plugin, keeps pods off the node if it breaks."""
+    """Returns whether this server, and not a scheduler's plugin, keeps pods off the node."""
     mode = cx.config.rescheduling
     if mode is not Rescheduling.AUTO or not cx.world.plugin_present:
         return mode is not Rescheduling.OFF
@@ -34,7 +34,7 @@ def _cap_and_rate(cx: Context) -> tuple[int, int]:
 
 
 def set_waiting(cx: Context, node: Node, waits: bool) -> None:
-    """Refused nodes queue for room, so that a release does not cost a look at each of them."""
+    """Keeps refused nodes in a queue, so that a freed slot requeues only the first."""
     if waits:
         cx.world.refused_nodes[node.name] = None
     elif node.name in cx.world.refused_nodes:
@@ -59,7 +59,7 @@ def _reconsider(cx: Context, nodes: Iterable[str], jobs: set[str]) -> None:
 
 
 def room_is_needed(cx: Context) -> bool:
-    """A broken node waits, and the cap is what keeps it waiting."""
+    """Returns whether a broken node is waiting only because the cap is reached."""
     world = cx.world
     full = len(world.isolated) >= _cap_and_rate(cx)[0]
     return full and bool(world.refused_nodes) and not why_paused(cx)
@@ -92,7 +92,10 @@ def _is_counted(cx: Context, node: Node) -> bool:
 
 
 def refusal(cx: Context, node: Node | None = None) -> str:
-    """Empty if there is room. It holds no running count, so that it is recorded only once."""
+    """Returns why no more nodes may be isolated, or nothing.
+
+    The text holds no running count, so that it is logged only once.
+    """
     world, limits = cx.world, cx.config.limits
     if paused := why_paused(cx):
         return paused
@@ -110,7 +113,7 @@ def refusal(cx: Context, node: Node | None = None) -> str:
 
 
 def count_isolation(cx: Context, node: Node) -> None:
-    """A node counts once in a window, however often it is isolated."""
+    """Counts the isolation against the rate, once per node and window."""
     if _is_counted(cx, node):
         return
     cluster, start = cx.world.cluster, cx.now - cx.config.limits.rate_window

@@ -1,4 +1,4 @@
-"""Agents that fall silent together more likely mean that we cannot hear than that they are gone."""
+"""Detects agents that fall silent together, which points at our network and not at them."""
 
 from bisect import bisect_left, bisect_right
 
@@ -14,7 +14,7 @@ COUNT_HOLDS_FOR = 0.01
 
 
 def _quiet_agents(cx: Context) -> tuple[list[float], int]:
-    """When each quiet agent was last heard, and how many agents there are."""
+    """Returns when each quiet agent was last heard, and how many agents there are in all."""
     world, loss = cx.world, cx.waits.heartbeat_loss
     if world.quiet_agents is None or abs(cx.now - world.quiet_agents[0]) > COUNT_HOLDS_FOR * loss:
         heard = [n.heard for n in world.nodes.values() if n.agent is not AgentState.ABSENT]

@@ -1,1 +1,1 @@
-"""Jobs under `clusterd launch`: what should be is stored, and held against what launchers state."""
+"""Reconciles the desired state of `clusterd launch` jobs with their launchers' reports."""

@@ -1,4 +1,4 @@
-"""What stands in the way of each strategy, and when the job has failed for good."""
+"""Chooses a strategy for a stopped worker group, and decides when the job has failed for good."""
 
 from collections.abc import Iterable, Iterator
 
@@ -27,7 +27,7 @@ def restart_budget(job: Job, group: WorkerGroup) -> tuple[int, str]:
 
 
 def holders(stop: Stop, index: GroupIndex, pod_ranks: Iterable[int]) -> Iterator[int]:
-    """The ranks of those seats whose state can be trusted."""
+    """Yields the ranks in those pods that hold a copy of the state that can be trusted."""
     ranks = (rank for pod_rank in pod_ranks for rank in index.holding.get(pod_rank, ()))
     return (rank for rank in ranks if rank not in stop.faulty_ranks and rank not in stop.late)
 
@@ -37,7 +37,7 @@ def is_held(stop: Stop, index: GroupIndex, pod_ranks: Iterable[int]) -> bool:
 
 
 def saver(stop: Stop, index: GroupIndex) -> int:
-    """The holder that has got furthest."""
+    """Returns the holder that has finished the most steps."""
     ranks = holders(stop, index, index.holding)
     return min(ranks, key=lambda number: (-index.rank(number).finished_steps, number))
 
@@ -131,7 +131,7 @@ def explain(
 def charge(
     job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex, chosen: Strategy
 ) -> tuple[str, str]:
-    """Once for each stop. Returns the rule and the reason, if the job is to fail."""
+    """Counts a stop against the budget. Returns a rule and a reason if the job must fail."""
     earlier, steps = set(group.exceptions), index.finished_steps
     advanced, group.stopped_at = steps > group.stopped_at, steps
     # Lost pods have the budget of reschedulings, and bad hardware is not the script's fault.

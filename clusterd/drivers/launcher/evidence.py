@@ -1,4 +1,4 @@
-"""Puts on the incident what the launchers have seen."""
+"""Attaches what the launchers have seen to the job's incident."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -30,7 +30,7 @@ def _origin(job: Job, pod_rank: int | None) -> str:
 
 
 def _attach(cx: Context, job: Job, text: str, pod_rank: int | None, teller: int | None) -> None:
-    """`seat` is where it happened, and `teller` the seat whose launcher says so."""
+    """`pod_rank` is where it happened, and `teller` is the pod whose launcher reported it."""
     node, pod = ("", "") if pod_rank is None else _place(job, pod_rank)
     incident_log.attach_evidence(
         cx, job, Evidence(cx.now, text, node, pod, origin=_origin(job, teller))
@@ -62,7 +62,7 @@ def of_a_takeover(cx: Context, job: Job, pod_rank: int, origin: str) -> None:
     _diagnose(cx, job, Diagnosis(pod, node, "takeover", "undetermined", text, remedies=(remedy,)))
 
 
-def of_a_misfit(cx: Context, job: Job, text: str, origin: str) -> None:
+def of_a_wrong_size(cx: Context, job: Job, text: str, origin: str) -> None:
     incident_log.attach_evidence(cx, job, Evidence(cx.now, text, origin=origin))
     _diagnose(cx, job, Diagnosis("", "", "size", "undetermined", text))
     incident_log.ask_for_person(
@@ -100,7 +100,7 @@ def _of_ranks(cx: Context, job: Job, index: GroupIndex, pod_ranks: Iterable[int]
 
 
 def of_failures(cx: Context, job: Job, index: GroupIndex) -> None:
-    """The earliest. All are weighed once every launcher has halted."""
+    """Attaches the earliest failures. `of_the_stop` adds the rest."""
     if len(job.attached_evidence) < incident_log.MAX_EVIDENCE:
         _of_ranks(cx, job, index, sorted(islice(index.current.failed, _MAX_RANKS)))
     if job.record.incident is None:
@@ -109,7 +109,7 @@ def of_failures(cx: Context, job: Job, index: GroupIndex) -> None:
 
 
 def _of_a_hang_in_collectives(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> None:
-    """No rank stayed behind when the group was broken up, so only their steps tell them apart."""
+    """Blames the ranks that are behind, when all were blocked in a collective."""
     if late := index.in_state(RankState.STOPPED):
         text = f"{listing('rank', late)} made no progress outside the training loop"
         pod_rank = min(late) // group.ranks_per_pod
@@ -126,7 +126,7 @@ def _of_a_hang_in_collectives(cx: Context, job: Job, group: WorkerGroup, index: 
 
 
 def of_the_stop(cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex) -> None:
-    """For once every launcher has halted: what is left to explain it."""
+    """Attaches the remaining causes of a stop, once every launcher has halted."""
     _of_ranks(cx, job, index, sorted(index.current.failed))
     lost = sorted(index.newcomers | (group.members.keys() - index.present.keys()))
     for pod_rank in lost[:_MAX_RANKS]:

@@ -1,4 +1,4 @@
-"""A job's seats in groups, so that a look at the job need not visit each. It is not stored."""
+"""Sets of a job's pod ranks by state, so that a pass need not visit each. They are not stored."""
 
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ PodRanks = set[int]
 
 @dataclass(slots=True)
 class Generation:
-    """The present launchers, by what they state of one generation."""
+    """The connected launchers, by what they report of one generation."""
 
     number: int
     started: PodRanks = field(default_factory=set)
@@ -32,7 +32,7 @@ class GroupIndex:
     ranks_per_pod: int
     current: Generation
     awake_since: Instant
-    dirty: PodRanks  # to be sorted again
+    dirty: PodRanks  # to be classified again
 
     present: dict[int, LauncherStatus] = field(default_factory=dict)
     unfit: dict[int, str] = field(default_factory=dict)  # the pod must go or has gone, and why
@@ -53,7 +53,7 @@ class GroupIndex:
     holding: dict[int, list[int]] = field(default_factory=dict)  # ranks, parked with the state
     staying: PodRanks = field(default_factory=set)  # holding, and not vacant
 
-    # What the seats were sorted by.
+    # What the pod ranks were classified by.
     faults: dict[str, range] = field(default_factory=dict)  # of hardware, and the ranks they hit
     broken: dict[str, str] = field(default_factory=dict)  # by pod uid
     to_delete: set[str] = field(default_factory=set)
@@ -62,12 +62,12 @@ class GroupIndex:
     # See `waiting.py`.
     awaits_missing: bool = True
     quiet_since: Instant = 0
-    look_due: Instant = 0
+    check_due: Instant = 0
     returned: PodRanks = field(default_factory=set)  # dialled again in this stop, without halting
 
     @property
     def unheard(self) -> Set[int]:
-        """These may yet return."""
+        """The pod ranks whose launchers may still reconnect."""
         return self.missing if self.awaits_missing else frozenset()
 
     def ranks(self, pod_rank: int) -> Iterator[tuple[int, Rank]]:
@@ -78,7 +78,7 @@ class GroupIndex:
         return self.present[pod_rank].ranks[local]
 
     def in_state(self, *states: RankState) -> dict[int, Rank]:
-        """It visits every rank, as `finished_steps` does, so it is for once in a stop."""
+        """Returns the ranks in those states. It visits every rank, so call it once per stop."""
         ranks = (each for pod_rank in sorted(self.current.started) for each in self.ranks(pod_rank))
         return {number: rank for number, rank in ranks if rank.state in states}
 

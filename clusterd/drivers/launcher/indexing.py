@@ -1,4 +1,4 @@
-"""Keeps a job's tally true, by sorting again only the seats that something has touched."""
+"""Keeps a `GroupIndex` current, by classifying again only the pod ranks that have changed."""
 
 from collections.abc import Collection, Iterator
 from itertools import islice
@@ -26,7 +26,7 @@ _BUSY = frozenset((RankState.STARTED, RankState.TRAINING))
 _FAILED = frozenset((RankState.DEAD, RankState.HUNG))
 _STOPPED = _FAILED | {RankState.PARKED, RankState.STOPPED}
 _ONLY_DONE = {RankState.DONE}
-_NOBODY = LauncherStatus(halted=False)
+_ABSENT = LauncherStatus(halted=False)
 
 
 def name_of(job: Job, pod_rank: int) -> str:
@@ -59,7 +59,7 @@ def _hardware_faults(job: Job) -> Iterator[tuple[Pod, Finding]]:
 
 
 def _broken_pods(cx: Context, job: Job, group: WorkerGroup) -> dict[str, str]:
-    """Where no new pod can be had, a restart of processes gets its chance if the level allows."""
+    """Returns the pods on broken hardware. With no platform, transient faults do not count."""
     broken = {u: c.text for u, c in faulty_pods(cx, job).items() if c.kind is Kind.HARDWARE}
     if not group.standalone:
         return broken
@@ -86,7 +86,7 @@ def _why_unfit(
 
 
 def _is_missing(cx: Context, connected: ConnectedLauncher | None) -> bool:
-    """A launcher hangs up on a server that stalls, and then dials again."""
+    """Returns whether the launcher has yet to reconnect since the server's start or stall."""
     if connected is None or connected.left is None:
         return connected is None
     status = connected.status
@@ -107,7 +107,7 @@ def _note(table: dict[int, T], pod_rank: int, value: T | None) -> None:
         table.pop(pod_rank, None)
 
 
-def _sort(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex, pod_rank: int) -> None:
+def _classify(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex, pod_rank: int) -> None:
     connected, member, pod = (
         connections(job).launchers.get(pod_rank),
         group.members.get(pod_rank),
@@ -125,10 +125,10 @@ def _sort(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex, pod_rank
     _note(index.present, pod_rank, status)
     _note(index.unfit, pod_rank, _why_unfit(job, group, index, pod_rank, pod))
     _mark(index.vacant, pod_rank, status is None or pod_rank in index.unfit)
-    _sort_by_status(index, pod_rank, status or _NOBODY)
+    _classify_status(index, pod_rank, status or _ABSENT)
 
 
-def _sort_by_status(index: GroupIndex, pod_rank: int, status: LauncherStatus) -> None:
+def _classify_status(index: GroupIndex, pod_rank: int, status: LauncherStatus) -> None:
     current, states, holders, has_raised = index.current, set(), [], False
     started = bool(status.ranks) and status.generation == current.number
     for number, rank in enumerate(status.ranks, pod_rank * index.ranks_per_pod):
@@ -190,6 +190,6 @@ def refresh(cx: Context, job: Job, group: WorkerGroup) -> GroupIndex:
     _follow_the_pods(cx, job, group, index)
     for pod_rank in sorted(index.dirty):
         if pod_rank < group.pods:
-            _sort(cx, job, group, index, pod_rank)
+            _classify(cx, job, group, index, pod_rank)
     index.dirty, connections(job).index = set(), index
     return index

@@ -1,4 +1,4 @@
-"""Launchers come and go. With no platform, they are also all that is known of their job."""
+"""Handles launchers that join and leave. With no platform, it also derives their job and pods."""
 
 from clusterd.core import observations
 from clusterd.core.context import Context
@@ -60,7 +60,7 @@ def _forget(cx: Context, job: Job) -> None:
 
 
 def _tries_again(cx: Context, job: Job, group: WorkerGroup, launcher: Launcher) -> bool:
-    """A new launcher of a job that has ended: its user or its controller tries again."""
+    """Returns whether this is a new launcher of an ended job, which is being run again."""
     over = size.is_over(job, group)
     return (
         over
@@ -70,12 +70,12 @@ def _tries_again(cx: Context, job: Job, group: WorkerGroup, launcher: Launcher) 
 
 
 def _index(cx: Context, job: Job, group: WorkerGroup) -> GroupIndex:
-    """As of the last look."""
+    """Returns the index as of the last pass."""
     return connections(job).index or refresh(cx, job, group)
 
 
 def is_routine(cx: Context, request: protocol.LauncherJoined) -> bool:
-    """It displaces nobody, so many such can share one look at their job."""
+    """Returns whether the launcher displaces no other, so that many can share one pass."""
     job, launcher = cx.world.jobs.get(request.job), request.launcher
     group = group_of(job)
     if group is None or not size.agrees(group, launcher):
@@ -83,10 +83,10 @@ def is_routine(cx: Context, request: protocol.LauncherJoined) -> bool:
     return group.launcher_ids.get(launcher.pod_rank, launcher.id) == launcher.id
 
 
-def _found(
+def _start_group(
     cx: Context, job: Job | None, request: protocol.LauncherJoined
 ) -> tuple[Job, WorkerGroup]:
-    """The job begins, or begins anew, in the launcher's size."""
+    """Starts the job's worker group, or a new one, in the launcher's size."""
     launcher, standalone = request.launcher, not cx.config.platform.runs_pods
     group = WorkerGroup(launcher.pods, launcher.ranks_per_pod, standalone, entered=cx.now)
     if job and (earlier := group_of(job)):
@@ -125,12 +125,12 @@ def _displace(cx: Context, job: Job, group: WorkerGroup, request: protocol.Launc
 
 
 def _turn_away(cx: Context, job: Job, request: protocol.LauncherJoined, why: str) -> Reply:
-    """The first launcher may be the one that is wrong, so those that wait are told, once."""
+    """Refuses a launcher, and tells those that wait, since they may have the wrong size."""
     group = group_of(job)
     if group and group.phase is GroupPhase.GATHERING and not (group.reason or job.record.ending):
         group.reason = f"a launcher with {size.flags(request.launcher)} was turned away: {why}"
         if group.standalone:
-            evidence.of_a_misfit(cx, job, group.reason, request.origin)
+            evidence.of_a_wrong_size(cx, job, group.reason, request.origin)
         else:
             cx.log(EntryKind.JOB, group.reason + from_origin(request.origin), job)
         cx.enqueue(job)
@@ -173,7 +173,7 @@ def join(cx: Context, request: protocol.LauncherJoined) -> Reply:
     if not (job and group and size.agrees(group, launcher)):
         if job and (why := size.objection(cx, job, group, launcher)):
             return _turn_away(cx, job, request, why)
-        job, group = _found(cx, job, request)
+        job, group = _start_group(cx, job, request)
     _admit(cx, job, group, request)
     return Reply()
 

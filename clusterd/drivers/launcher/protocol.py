@@ -1,4 +1,4 @@
-"""TODO"""
+"""What launchers report, and the orders that they get."""
 
 from enum import StrEnum
 
@@ -89,7 +89,7 @@ class Orders(Value, frozen=True):
 
 
 class Ordered(Effect, frozen=True):
-    """For a job's launchers. Issued at start, and after that on change."""
+    """New orders for a job's launchers. Issued at start, and after that on change."""
 
     job: str
     orders: Orders

@@ -1,4 +1,4 @@
-"""Moves a launched job one phase on, and says what its launchers are to do."""
+"""Moves a worker group to its next phase."""
 
 from collections.abc import Callable
 
@@ -40,13 +40,13 @@ def _record_members(job: Job, group: WorkerGroup) -> None:
 
 
 def _start_generation(job: Job, group: WorkerGroup, index: GroupIndex) -> None:
-    """Each generation has a store of its own, so nothing of an earlier rank 0 is needed."""
+    """Starts a generation with its own rendezvous store, so no earlier rank 0 is needed."""
     known = (max(each.generation, each.skipped) for each in index.present.values())
     group.generation = 1 + max(group.generation, *known)
     group.store = connections(job).launchers[0].launcher.address, index.present[0].port
     group.known_faults, group.displacements = set(index.faults), 0
     _record_members(job, group)
-    # Nobody has stated anything of it yet, so no seat needs sorting again.
+    # No launcher has reported on it yet, so none needs classifying again.
     index.current, index.newcomers = Generation(group.generation), set()
 
 
@@ -85,7 +85,7 @@ def _gathering(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> 
 
 
 def _is_done(job: Job, index: GroupIndex) -> bool:
-    """A launcher whose ranks have finished does not wait long for a server that is away."""
+    """Returns whether all ranks have finished. A finished launcher may have left already."""
     if not 0 < len(index.present) == len(index.done) == len(index.current.started):
         return False
     absent = (connections(job).launchers.get(pod_rank) for pod_rank in index.vacant)
@@ -95,7 +95,7 @@ def _is_done(job: Job, index: GroupIndex) -> bool:
 
 
 def _stalled_seconds(index: GroupIndex) -> float:
-    """While any rank is within its allowance, the others may be waiting for it."""
+    """Returns how long the job has stalled, once every launcher says that it has."""
     stalled = index.current.stalled
     if index.unheard or len(stalled) + len(index.done) < len(index.present):
         return 0
@@ -140,7 +140,7 @@ def _has_halted(index: GroupIndex) -> bool:
     return not index.unheard and len(index.current.halted) == len(index.present)
 
 
-def _take_stock(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> Stop:
+def _update_stop(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> Stop:
     stop = group.stop
     assert stop is not None
     for key in index.faults.keys() - group.known_faults:
@@ -151,7 +151,7 @@ def _take_stock(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) ->
 
 
 def _decide(cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex) -> None:
-    """It is asked again at every look, since a second fault can undo the first answer."""
+    """Chooses a strategy on every pass, since a second fault can rule the first choice out."""
     chosen = choice.choose(cx, job, group, stop, index)
     if stop.strategy is None:
         paces = (connected.status.step_seconds for connected in connections(job).launchers.values())
@@ -179,7 +179,7 @@ def _decide(cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupI
 def _give_up_if_late(
     cx: Context, job: Job, group: WorkerGroup, stop: Stop, vacant: set[int]
 ) -> None:
-    """A rescheduling has deadlines of its own, and a limit on harm waits for a person."""
+    """Fails a job whose pods do not come, unless a rescheduling or a person is awaited."""
     if limits.why_paused(cx):
         cx.world.refused_jobs.add(job.id)
     if job.record.attempt or job.id in cx.world.refused_jobs:
@@ -206,7 +206,7 @@ def _resume(cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupI
 def _drop_stragglers(
     cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex
 ) -> None:
-    """A rank in a long evaluation would have to redo it anyway, and a peer has its state."""
+    """Kills ranks that are slow to halt, early if a peer that stays has their state."""
     waits, spare = cx.waits, choice.is_held(stop, index, index.staying)
     stop.spare_since = (stop.spare_since or cx.now) if spare else None
     deadline = stop.began + waits.report_timeout
@@ -224,7 +224,7 @@ def _drop_stragglers(
 
 
 def _stopping(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> None:
-    stop = _take_stock(cx, job, group, index)
+    stop = _update_stop(cx, job, group, index)
     if _has_halted(index):
         if index.returned & index.gone:
             # A straggler that comes back once more gets no more time, unless we were late.
@@ -239,7 +239,7 @@ def _stopping(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> N
 
 
 def _saving(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> None:
-    stop = _take_stock(cx, job, group, index)
+    stop = _update_stop(cx, job, group, index)
     if (pod_rank := stop.saver // group.ranks_per_pod) in index.unheard:
         return
     if stop.saver not in choice.holders(stop, index, [pod_rank]):
@@ -268,7 +268,7 @@ def reconcile(cx: Context, job: Job, group: WorkerGroup) -> None:
         group.stop.waiting_since = None
     if handler := _HANDLERS.get(group.phase):
         index = refresh(cx, job, group)
-        waiting.mind_the_missing(cx, index)
+        waiting.await_missing(cx, index)
         group.marks_steps |= bool(index.marking_steps)
         handler(cx, job, group, index)
         if group.standalone:

@@ -1,4 +1,4 @@
-"""How large a launched job is. The platform says, and its launchers only where it cannot."""
+"""Checks a launcher's size against the platform's, or with no platform against its peers'."""
 
 from clusterd.core.context import Context
 from clusterd.core.model.state import Job
@@ -20,7 +20,7 @@ def is_over(job: Job, group: WorkerGroup) -> bool:
 
 
 def _on_the_platform(job: Job) -> range:
-    """A pod without devices may or may not run a launcher, and one that has succeeded does not."""
+    """Returns the possible counts of launchers. A pod without devices may not run one."""
     roster = job.roster
     most = max(job.spec.size, roster.live)
     helpers = roster.live - roster.live_with_devices + roster.succeeded
@@ -28,10 +28,10 @@ def _on_the_platform(job: Job) -> range:
 
 
 def _is_in_use(cx: Context, job: Job, group: WorkerGroup, pod_rank: int) -> bool:
-    """Launchers of the size that the job has had are there, or may be back in a moment."""
+    """Returns whether launchers of the group's size are connected, or may soon reconnect."""
     index = refresh(cx, job, group)
     current = group.pods - len(index.vacant)
-    # Where no peer has agreed with the holder of a seat, the newer launcher wins.
+    # Where no peer has agreed with the launcher of a pod rank, the newer launcher wins.
     if group.generation == 0 or (group.pods == 1 and pod_rank == 0):
         return current > (pod_rank < group.pods and pod_rank not in index.vacant)
     may_return = len(index.unfit) < group.pods
@@ -41,7 +41,7 @@ def _is_in_use(cx: Context, job: Job, group: WorkerGroup, pod_rank: int) -> bool
 
 
 def objection(cx: Context, job: Job, group: WorkerGroup | None, launcher: Launcher) -> str:
-    """Why the job cannot begin, or begin anew, in the launcher's size."""
+    """Returns why the job cannot start, or start again, in the launcher's size."""
     if cx.config.platform.runs_pods and launcher.pods not in (sizes := _on_the_platform(job)):
         pods = f"{sizes[-1]} pod{'s' * (sizes[-1] != 1)}"
         return f"the job has {pods}, but this launcher has --nnodes {launcher.pods}"

@@ -1,4 +1,4 @@
-"""What launchers state, what they are told, and what is stored of their job."""
+"""What is stored of a job that runs under `clusterd launch`."""
 
 from enum import StrEnum
 
@@ -41,11 +41,11 @@ class Member(Value, frozen=True):
 
 
 class Stop(State):
-    """The time between two generations."""
+    """The state of a recovery, from the end of one generation until the next starts."""
 
     began: Instant
     stalled_seconds: float = 0
-    reporter: int | None = None  # the seat whose ranks were the first to stop
+    reporter: int | None = None  # the pod whose ranks were the first to stop
     # ranks on faulty hardware, whose state is not to be trusted
     faulty_ranks: set[int] = field(default=set(), name="suspects")
     spare_since: Instant | None = None  # a rank that will stay has parked with the state
@@ -64,7 +64,7 @@ class WorkerGroup(DriverState):
 
     pods: int
     ranks_per_pod: int
-    # only its launchers tell of the job
+    # there is no platform, so only its launchers report the job
     standalone: bool = field(default=False, name="announced")
     max_restarts: int | None = None
     phase: GroupPhase = GroupPhase.GATHERING

@@ -1,4 +1,4 @@
-"""With no platform only a person can replace a pod, so one is asked as soon as that is known."""
+"""Asks a person for a new launcher when there is no platform to replace a lost pod."""
 
 from collections.abc import Collection
 
@@ -56,7 +56,7 @@ def ask_for_person(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex)
 
 
 def reasons(cx: Context, job: Job, group: WorkerGroup) -> tuple[str, dict[str, str]]:
-    """What launchers that wait are to print: all of them, and by id those on faulty hardware."""
+    """Returns what waiting launchers print: a text for all, and one for each that is faulty."""
     if not ((index := connections(job).index) and (asked := _asked(cx, job))):
         return group.reason, {}
     need = f"A person must {asked}."

@@ -1,1 +1,4 @@
-"""The flows that a job goes through with its training-side client."""
+"""MindCluster's recovery protocol, which TaskD, MindIO and our own `Client` speak.
+
+The server sends signals to one client in the job's leader, and the client answers with reports.
+"""

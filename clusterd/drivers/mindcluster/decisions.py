@@ -30,13 +30,13 @@ _WHAT_HAPPENS = {
 }
 
 
-def tell_of(job: Job, ranks: RankFaults) -> RankFaults:
+def mark_told(job: Job, ranks: RankFaults) -> RankFaults:
     state_of(job).faults.told.update(rank for rank, _ in ranks)
     return ranks
 
 
 def _pods_to_end(job: Job) -> tuple[int, ...]:
-    """After an exit, TaskD obeys nothing until each pod that has ever lost a rank is replaced."""
+    """Returns each pod that has lost a rank. TaskD obeys nothing until all are replaced."""
     marked = state_of(job).leader_state.restarted_in_place.items()
     there = (rank for rank, uid in marked if (pod := job.roster.at(rank)) and pod.uid == uid)
     return tuple(sorted({*fault_set.at_fault(job), *there}))
@@ -86,7 +86,7 @@ def send(cx: Context, job: Job, recovery: Recovery, strategy: Strategy) -> None:
     elif strategy is Strategy.EXIT:
         pods = _pods_to_end(job)
     signal = Signal(
-        SignalKind.STRATEGY, recovery.id, tell_of(job, ranks), pods, strategy, plan_dropped
+        SignalKind.STRATEGY, recovery.id, mark_told(job, ranks), pods, strategy, plan_dropped
     )
     if strategy is Strategy.EXIT:
         _send_exit(cx, job, recovery, signal, Phase.RESTARTING)
@@ -130,7 +130,7 @@ def leave_to_scheduler(cx: Context, job: Job, recovery: Recovery, why: str) -> N
 
 
 def give_up_on_report(cx: Context, job: Job, recovery: Recovery, why: str) -> None:
-    """By now MindIO has ended every rank, and TaskD would obey nothing after a mere exit."""
+    """Ends a recovery whose report never came. TaskD would ignore an exit, so it is killed."""
     if is_taskd(job):
         steps.abort(cx, job, recovery, why)
     else:

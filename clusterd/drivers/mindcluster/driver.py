@@ -55,7 +55,7 @@ def _written(cx: Context, event: events.Written) -> None:
 
 
 def _is_saving(job: Job) -> bool:
-    """A pod that was not told to exit may hold the rank that saves, so none is deleted yet."""
+    """Returns whether a faulty pod that was not told to exit may hold the rank that saves."""
     flow = state_of(job).flow
     if not isinstance(flow, Recovery) or flow.phase is not Phase.REPAIRING or job.record.attempt:
         return False
@@ -115,7 +115,7 @@ class MindClusterDriver(Driver):
         super_pod.readmit(cx, job)
 
     def fail_safe(self, cx: Context, job: Job) -> None:
-        """A job that has stood still for `report_timeout` is restarted, except in a pause."""
+        """Restarts a job that has stood still for `report_timeout`, except in a pause."""
         flow = state_of(job).flow
         is_stopped = flow and flow.phase is not Phase.SCALED_IN and not limits.why_paused(cx)
         if flow and is_stopped and steps.report_overdue(cx, flow):

@@ -1,4 +1,4 @@
-"""A job that gets no replacement trains on without the pod, and grows back when one comes."""
+"""Scales a job in when no replacement pod comes, and out again when one does."""
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
@@ -21,7 +21,7 @@ _LONGEST_PATIENCE = 3600
 
 
 def wait_before(job: Job) -> float:
-    """How long replacements may take before the job scales in."""
+    """Returns how long replacements may take before the job scales in."""
     leader = job.roster.at(0)
     patience = leader.client_patience if leader else None
     if patience is None or not _MARGIN <= patience <= _LONGEST_PATIENCE:
@@ -30,21 +30,21 @@ def wait_before(job: Job) -> float:
 
 
 def _isolate(job: Job, recovery: Recovery, given_up: frozenset[int]) -> None:
-    """Sent even if it names nobody: the client takes the next strategy for a repeat otherwise."""
+    """Sends the signal even with no pods, or the client takes the next one for a repeat."""
     pods = tuple(sorted(given_up - recovery.dismissed))
     mailbox.discard(job, SignalKind.ISOLATE)
     mailbox.tell(job, Signal(SignalKind.ISOLATE, recovery.id, pods=pods, ends_pods=True))
 
 
 def isolate_again(job: Job, recovery: Recovery) -> None:
-    """No report answers the order, and if it was lost the job would never grow back."""
+    """Repeats the signal, which no report answers. If it is lost, the job never scales out."""
     shrinks = recovery.phase in (Phase.REPAIRING, Phase.SCALED_IN)
     if shrinks and recovery.strategy is Strategy.SCALE_IN and recovery.given_up is not None:
         _isolate(job, recovery, recovery.given_up)
 
 
 def take_result(cx: Context, job: Job, recovery: Recovery, answer: Answer) -> None:
-    """The client first names the ranks that it gives up, and then says that it trains."""
+    """Takes a scale-in's two reports: the ranks that it gives up, and then that it trains."""
     faults = state_of(job).faults
     if recovery.given_up is None:
         recovery.given_up = frozenset(
@@ -61,7 +61,7 @@ def take_result(cx: Context, job: Job, recovery: Recovery, answer: Answer) -> No
 
 
 def scaled_in(cx: Context, job: Job, recovery: Recovery) -> None:
-    """The one phase with no deadline: the job trains, and may do so for days."""
+    """Waits for replacements with no deadline, since the job trains meanwhile."""
     faults = state_of(job).faults
     if faults.reported:
         recovery.id = mailbox.new_id(cx, job)

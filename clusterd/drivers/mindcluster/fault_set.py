@@ -1,4 +1,4 @@
-"""The ranks that a recovery is for. Clients report some, and hardware faults bring the others."""
+"""Collects the faulty ranks of a recovery, from clients' reports and from hardware faults."""
 
 from collections.abc import Iterable, Iterator
 
@@ -50,21 +50,21 @@ def as_other(ranks: Iterable[int]) -> RankFaults:
 
 
 def at_fault(job: Job) -> tuple[int, ...]:
-    """The pods that something is wrong with."""
+    """Returns the faulty pods' ranks, without the sound ones that a scale-in gave up."""
     return tuple(
         sorted(rank for rank, p in state_of(job).faults.pods.items() if not p.only_isolated)
     )
 
 
 def widened(job: Job, staying: frozenset[int] = frozenset()) -> RankFaults:
-    """Every rank of the faulty pods, but of those that stay only the faulty ranks."""
+    """Returns every rank of the faulty pods, but for `staying` pods only the faulty ranks."""
     faults = state_of(job).faults
     own = (rank for rank in faults.ranks if job.ranks.pod_of(rank) in staying)
     return as_other([*job.ranks.of_pods(faults.pods.keys() - staying), *own])
 
 
 def awaited(job: Job, recovery: Recovery) -> list[int]:
-    """The pods whose replacements are not there yet."""
+    """Returns the ranks of the pods whose replacements are not there yet."""
     return [
         rank
         for rank in state_of(job).faults.pods.keys() - recovery.staying
@@ -86,7 +86,7 @@ def _faulty(pod: Pod) -> FaultyPod:
 
 
 def _meant_by_report(job: Job, pod_rank: int) -> FaultyPod:
-    """A pod that has yet to start is the successor of one that the server never saw go."""
+    """Returns the pod that a report means. A pending pod is only that pod's successor."""
     pod = job.roster.original(pod_rank)
     if pod and pod.phase is not PodPhase.PENDING:
         return _faulty(pod)
@@ -112,7 +112,7 @@ def add(cx: Context, job: Job, rank: int, kind: FaultType, pod: Pod | None = Non
 
 
 def _is_news(job: Job, rank: int) -> bool:
-    """A scaled-in job runs without its faulty pods, so nothing that they do matters."""
+    """Returns False for the ranks that a scaled-in job already runs without."""
     flow = state_of(job).flow
     if not isinstance(flow, Recovery) or flow.phase is not Phase.SCALED_IN:
         return True
@@ -151,7 +151,7 @@ def take_report(cx: Context, job: Job, ranks: RankFaults, origin: str) -> None:
 
 
 def _hardware_faults(job: Job) -> Iterator[tuple[Pod, Finding]]:
-    """A node that is not ready is the scheduler's business."""
+    """Yields the faults that start a recovery. A lost node is left to rescheduling."""
     known = [
         (affected.pod, finding)
         for affected in job.live_pod_faults()
@@ -166,14 +166,14 @@ def _hardware_faults(job: Job) -> Iterator[tuple[Pod, Finding]]:
 
 
 def take_hardware_faults(cx: Context, job: Job) -> set[int]:
-    """Returns the ranks of the pods that have one now."""
-    state, present, ailing = state_of(job), set(), set()
+    """Adds new hardware faults to the set, and returns the pod ranks that have any now."""
+    state, present, faulty_pods = state_of(job), set(), set()
     for pod, finding in _hardware_faults(job):
         kind = retry.fault_type(cx, job, pod, finding)
         for rank in ranks_hit(job, pod, finding.fault):
             seen = pod.uid, rank, kind
             present.add(seen)
-            ailing.add(job.ranks.pod_of(rank))
+            faulty_pods.add(job.ranks.pod_of(rank))
             if seen not in state.seen_hardware and _is_news(job, rank):
                 add(cx, job, rank, kind, pod).hardware = True
                 state.faults.last_hardware_at = cx.now
@@ -185,11 +185,11 @@ def take_hardware_faults(cx: Context, job: Job) -> set[int]:
         if faulty and faulty.uid == pod.uid and finding.suppression is not Suppression.IN_PLACE:
             faulty.must_leave = True
     state.seen_hardware = present
-    return ailing
+    return faulty_pods
 
 
 def _may_end_ranks(recovery: Recovery) -> bool:
-    """Not while the client has yet to act on a signal, saves or restarts."""
+    """Returns False while the client has yet to act on a signal, is saving, or restarts."""
     if recovery.phase is Phase.REPAIRING:
         return recovery.strategy is not Strategy.DUMP
     return recovery.phase in (
@@ -201,14 +201,14 @@ def _may_end_ranks(recovery: Recovery) -> bool:
 
 
 def _keep_from_saving(cx: Context, job: Job, recovery: Recovery, pods: set[int]) -> None:
-    """These pods may be evicted, and MindIO may pick any rank to save that it takes for sound."""
+    """Tells MindIO that these pods are faulty, so that it picks none of their ranks to save."""
     if pods and recovery.phase is Phase.REPAIRING and recovery.strategy is Strategy.RECOVER:
         ranks = as_other(job.ranks.of_pods(pods))
         mailbox.tell(job, Signal(SignalKind.GLOBAL, mailbox.new_id(cx, job), ranks))
 
 
 def end_faulty_ranks(cx: Context, job: Job) -> None:
-    """While idle, the client gets time to notice by itself. Then the ranks are ended for it."""
+    """Tells ranks on broken hardware to exit, once the client has had time to notice."""
     faults, flow = state_of(job).faults, state_of(job).flow
     waiting = not isinstance(flow, Recovery)
     if isinstance(flow, Recovery) and not _may_end_ranks(flow):
@@ -227,14 +227,14 @@ def end_faulty_ranks(cx: Context, job: Job) -> None:
     faults.ranks_to_end = set()
 
 
-def forget_unreported(cx: Context, job: Job, ailing: set[int]) -> None:
-    """An idle job drops faults that have passed it by, or they would join some later recovery."""
+def forget_unreported(cx: Context, job: Job, faulty_pods: set[int]) -> None:
+    """Drops faults that cleared without a report, so that they join no later recovery."""
     faults, waits = state_of(job).faults, cx.waits
     patience = faults.last_hardware_at + waits.pre_exit_wait + waits.resumed_report_timeout
     for pod_rank, faulty in list(faults.pods.items()):
         original = job.roster.original(pod_rank)
         replaced = original and original.uid != faulty.uid and not is_original(job, pod_rank)
-        if replaced or (pod_rank not in ailing and cx.reached(patience)):
+        if replaced or (pod_rank not in faulty_pods and cx.reached(patience)):
             del faults.pods[pod_rank]
             for rank in job.ranks.of_pod(pod_rank):
                 faults.ranks.pop(rank, None)

@@ -1,4 +1,4 @@
-"""A stand-in pod takes over from a sub-healthy one, with no restart."""
+"""Moves training from a sub-healthy pod to a backup pod, with no restart."""
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
@@ -26,7 +26,7 @@ FRAMEWORKS = ("pytorch", "mindspore")
 
 
 def sub_healthy_pods(job: Job) -> list[Pod]:
-    """The pods to switch, lowest rank first. The leader cannot be, and worse faults come first."""
+    """Returns the pods to switch, by rank. Never the leader, and none beside a worse fault."""
     if job.policy.sub_health is not SubHealth.HOT_SWITCH or state_of(job).hot_switch_off:
         return []
     found = [(t.pod, f) for t in job.live_pod_faults() for f in t.findings if f.known_to_job]
@@ -52,28 +52,28 @@ def _deletes_pods(cx: Context, job: Job) -> bool:
     return mode is Rescheduling.ON or (mode is Rescheduling.AUTO and not job.spec.other_rescheduler)
 
 
-def _obstacle(cx: Context, job: Job, ailing: list[Pod]) -> str:
+def _obstacle(cx: Context, job: Job, faulty_pods: list[Pod]) -> str:
     if job.policy.framework not in FRAMEWORKS:
         return "it needs PyTorch or MindSpore"
-    if len(ailing) > MAX_PODS:
-        return f"{len(ailing)} pods are sub-healthy; the limit is {MAX_PODS}"
+    if len(faulty_pods) > MAX_PODS:
+        return f"{len(faulty_pods)} pods are sub-healthy; the limit is {MAX_PODS}"
     # Training pauses until the old pod is deleted, and ends if it is not.
     if _deletes_pods(cx, job):
-        judged = decision.judge(cx, job, [Cause(ailing[0], Kind.SUB_HEALTH, "")])
+        judged = decision.judge(cx, job, [Cause(faulty_pods[0], Kind.SUB_HEALTH, "")])
         if isinstance(judged, decision.Refusal):
             return f"the old pod could not be deleted: {judged.why}"
     return ""
 
 
 def begin_if_due(cx: Context, job: Job) -> None:
-    ailing = sub_healthy_pods(job)
-    if not ailing or not job.is_running or job.record.kill_ordered_at is not None:
+    faulty_pods = sub_healthy_pods(job)
+    if not faulty_pods or not job.is_running or job.record.kill_ordered_at is not None:
         return
-    if obstacle := _obstacle(cx, job, ailing):
+    if obstacle := _obstacle(cx, job, faulty_pods):
         _turn_off(cx, job, obstacle)
     elif _deletes_pods(cx, job) and limits.why_paused(cx):
         cx.world.refused_jobs.add(job.id)
-    elif (old := ailing[0]).rank is not None:
+    elif (old := faulty_pods[0]).rank is not None:
         switch = state_of(job).flow = HotSwitch(
             mailbox.new_id(cx, job), rank=old.rank, old=ref(old)
         )
@@ -104,7 +104,7 @@ def _discard(cx: Context, job: Job, backup: Pod) -> None:
 
 
 def discard_latecomers(cx: Context, job: Job) -> None:
-    """A stand-in that comes after its switch was called off would hold a node for good."""
+    """Deletes a backup pod that came after its switch was called off."""
     for backup in () if isinstance(state_of(job).flow, HotSwitch) else job.roster.backups.values():
         current = None if backup.rank is None else job.roster.at(backup.rank)
         if current and not current.backup and current.is_up:

@@ -1,4 +1,4 @@
-"""TaskD never repeats a report, so one that it made while we were away has to be inferred."""
+"""Infers the reports that TaskD made while the server was away, since it never repeats one."""
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
@@ -38,7 +38,7 @@ _ASSUMED = {
 
 
 def assume_answer(cx: Context, job: Job, recovery: Recovery) -> Answer | None:
-    """For a stop or a global fault signal that is still unanswered after it was repeated."""
+    """Returns an assumed report for a signal that is still unanswered after its repeat."""
     box = state_of(job).mailbox
     if not is_taskd(job) or recovery.resumed is None or stream_of(job) is None:
         return None
@@ -60,7 +60,7 @@ def assume_answer(cx: Context, job: Job, recovery: Recovery) -> Answer | None:
 
 
 def is_overdue(cx: Context, job: Job, recovery: Recovery) -> bool:
-    """Whether a report that comes promptly, or a save's, will never come."""
+    """Returns whether a prompt report, or that of a save, should have come by now."""
     if recovery.resumed is None and recovery.assumed is None:
         return False
     deadline = (recovery.resumed or recovery.entered) + cx.waits.resumed_report_timeout
@@ -72,14 +72,14 @@ def is_overdue(cx: Context, job: Job, recovery: Recovery) -> bool:
 
 
 def may_have_succeeded(cx: Context, recovery: Recovery) -> bool:
-    """Whether the repair had all that it needs before contact came back."""
+    """Returns whether the repair had all that it needs before contact came back."""
     if recovery.resumed is None or recovery.up_at is None:
         return False
     return recovery.up_at <= max(recovery.resumed, cx.world.awake_since)
 
 
 def ask_for_person_if_silent(cx: Context, job: Job, flow: Flow) -> None:
-    """The report may yet come, as after a slow start, and then nobody is needed."""
+    """Asks for a person while a report may be lost. If it does come, that is withdrawn."""
     if not is_taskd(job) or flow.resumed is None or not state_of(job).mailbox.question_written:
         return
     if cx.overdue(flow.resumed + cx.waits.resumed_report_timeout):
@@ -95,7 +95,7 @@ def note_report(cx: Context, job: Job) -> None:
 
 
 def reopen(cx: Context, job: Job, awaited: Phase) -> None:
-    """The report was late, not lost. In making it, MindIO dropped what we have sent since."""
+    """Goes back a phase for a report that was only late. MindIO dropped our later signals."""
     recovery = state_of(job).flow
     if not isinstance(recovery, Recovery) or recovery.assumed is not awaited:
         return
@@ -113,20 +113,20 @@ def _lost_pods(job: Job) -> set[int]:
 
 
 def may_have_failed_again(cx: Context, job: Job, recovery: Recovery) -> bool:
-    """Whether a pod that no exit has named was lost, and we have been away since the exit."""
+    """Returns whether another pod was lost, and the server has been away since the exit."""
     named = told_pods(job) | state_of(job).leader_state.restarted_in_place.keys()
     was_away = recovery.exit_at is not None and recovery.exit_at < cx.world.awake_since
     return is_taskd(job) and was_away and bool(_lost_pods(job) - named)
 
 
 def note_flow(job: Job) -> None:
-    """A flow shows that the client has reported, so no report is missing."""
+    """Forgets the doubt about a missing report, since a flow is under way."""
     leader = state_of(job).leader_state
     leader.whole_at, leader.was_whole, job.record.unverified = None, False, ""
 
 
 def assume_fault_report(cx: Context, job: Job) -> None:
-    """A job that lost a pod or a device while we were away may be waiting to be stopped."""
+    """Starts a recovery for a pod or device that the job lost while the server was away."""
     if not is_taskd(job) or stream_of(job) is None:
         return
     leader, faults, awake = state_of(job).leader_state, state_of(job).faults, cx.world.awake_since
@@ -155,7 +155,7 @@ def assume_fault_report(cx: Context, job: Job) -> None:
 
 
 def doubt(job: Job) -> str:
-    """For a job that seems to run: nothing but its report tells of a rank that has crashed."""
+    """Returns a caveat for a running job, if the report of a crashed rank may have been lost."""
     if not state_of(job).leader_state.unheard_at:
         return ""
     return (

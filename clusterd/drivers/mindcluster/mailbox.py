@@ -1,4 +1,4 @@
-"""Delivers signals in order, spaced, and again only to a client that can take a repeat."""
+"""Sends signals in order and spaced out, and repeats them only to a client that drops repeats."""
 
 from collections.abc import Iterable
 from hashlib import blake2b
@@ -22,7 +22,7 @@ from clusterd.drivers.mindcluster.state import (
 
 # TaskD looks at its latest signal once a second at worst, and may need two looks for one.
 # Nothing is lost if it overlooks one of these, or they take another way.
-_NEED_NO_LOOK = (SignalKind.PRE_EXIT, SignalKind.HOLD_STARTS, SignalKind.RELEASE_STARTS)
+_MAY_BE_OVERLOOKED = (SignalKind.PRE_EXIT, SignalKind.HOLD_STARTS, SignalKind.RELEASE_STARTS)
 _LEAST_SPACING = 0.3
 _CARRY_ON = (SignalKind.GLOBAL, SignalKind.STRATEGY, SignalKind.CLOSING_EXIT, SignalKind.PRE_EXIT)
 # A stream that outlives a signal by this much has delivered it, or a ping would have failed.
@@ -53,14 +53,14 @@ def ask(job: Job, signal: Signal) -> None:
 
 
 def empty(job: Job) -> None:
-    """Of what belongs to the flow."""
+    """Drops the queued signals that belong to the flow."""
     withdraw_question(job)
     mailbox = state_of(job).mailbox
     mailbox.queue = [signal for signal in mailbox.queue if signal == mailbox.release]
 
 
 def set_release(job: Job, signal: Signal | None) -> None:
-    """No report answers it, and if it is lost no process starts again. A repeat does no harm."""
+    """Sets the signal that lets processes start. No report answers it, so it is repeated."""
     discard(job, SignalKind.RELEASE_STARTS)
     state_of(job).mailbox.release = signal
     if signal:
@@ -84,7 +84,7 @@ def discard(job: Job, kind: SignalKind) -> None:
 
 
 def ask_again(job: Job) -> None:
-    """Only the latest signal may be repeated: clients remember no further back."""
+    """Repeats the latest signal only, since clients recognise no older one as a repeat."""
     mailbox = state_of(job).mailbox
     question, last = mailbox.question, mailbox.last
     if question and question not in mailbox.queue and last == _outline(question):
@@ -102,13 +102,13 @@ def forget_client(job: Job) -> None:
 
 
 def can_take_orders(job: Job, pod_rank: int) -> bool:
-    """TaskD tries an order for 12 s by pod rank, so one for a pod that has ended hits the next."""
+    """Returns False for a pod that has ended: TaskD would pass its order to the successor."""
     pod = job.roster.at(pod_rank)
     return is_original(job, pod_rank) and pod is not None and (pod.is_live or not is_taskd(job))
 
 
 def _as_of_now(job: Job, signal: Signal) -> Signal | None:
-    """An order to exit must not reach the pod that has replaced the faulty one."""
+    """Drops replaced pods from a signal, so that no order to exit reaches a successor."""
     pre_exit, flow = signal.kind is SignalKind.PRE_EXIT, state_of(job).flow
     if not (pre_exit or signal.ends_pods or signal.strategy is Strategy.RECOVER):
         return signal
@@ -137,11 +137,11 @@ def _describe(job: Job, signal: Signal) -> str:
 
 
 def _is_due(cx: Context, job: Job, queued: Signal) -> bool:
-    """A client that keeps only the latest signal needs time to look at each."""
+    """Returns whether the client has had time to read the last signal. It keeps only one."""
     mailbox, spacing = state_of(job).mailbox, cx.waits.signal_spacing
     if mailbox.last is None or (mailbox.last_answered and queued.kind is not SignalKind.PRE_EXIT):
         return True
-    may_replace = mailbox.last.kind in _NEED_NO_LOOK or mailbox.last == _outline(queued)
+    may_replace = mailbox.last.kind in _MAY_BE_OVERLOOKED or mailbox.last == _outline(queued)
     if may_replace or mailbox.last_answered or not is_taskd(job):
         spacing = min(spacing, _LEAST_SPACING)
     return cx.reached(mailbox.last_at + spacing)

@@ -1,4 +1,4 @@
-"""Training pauses while an operator has links switched or devices stress-tested."""
+"""Pauses training while an operator has links switched or devices stress-tested."""
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
@@ -135,7 +135,7 @@ def conclude(
     verdict: MaintenanceResult,
     results: tuple[DeviceResult, ...] = (),
 ) -> None:
-    """The operator gets the first verdict."""
+    """Reports the result to the operator, unless an earlier one has been reported."""
     if state_of(job).maintenance[flow.kind].verdict is None:
         cx.log(EntryKind.OPERATOR, f"{flow.kind}: {verdict}", job)
         _publish(cx, job, MaintenanceReport(job.id, flow.kind, verdict, results))

@@ -1,4 +1,4 @@
-"""TODO"""
+"""The events, effects and writes that only this driver uses."""
 
 from enum import StrEnum
 
@@ -20,14 +20,14 @@ class Send(Effect, frozen=True):
 
 
 class NicOrder(Effect, frozen=True):
-    """Never repeated: the client runs each one that it gets."""
+    """Switches links. It is never repeated, since the client runs each one that it gets."""
 
     job: str
     links: tuple[tuple[int, bool], ...]  # (rank, use its backup link)
 
 
 class StressOrder(Effect, frozen=True):
-    """Never repeated, like `NicOrder`."""
+    """Starts a stress test. It is never repeated either."""
 
     job: str
     operations: tuple[tuple[int, tuple[int, ...]], ...]  # by rank
@@ -43,7 +43,7 @@ class RecoveryResult(Write, frozen=True, tag="RecoveryResult"):
 
 
 class ConfirmFaults(Write, frozen=True, tag="ConfirmFaults"):
-    """Puts the fault set before the platform that drives the job."""
+    """Sends the fault set to the outside system that drives the job."""
 
     ranks: RankFaults
 
@@ -55,7 +55,7 @@ class SuperPodRelease(Value, frozen=True):
 
 
 class ReleaseMemory(Write, frozen=True, tag="ReleaseMemory"):
-    """Has healthy nodes let go of what they share with faulty ones. No `super_pods` undoes it."""
+    """Makes healthy nodes unmap the memory of faulty ones. Empty `super_pods` undoes it."""
 
     outlives_job = True
 
@@ -69,9 +69,9 @@ class SwitchStep(StrEnum):
 
     CREATE_BACKUP = "create-backup"
     EVICT = "evict"
-    ADOPT = "adopt"  # the stand-in becomes an ordinary pod
-    KEEP = "keep"  # the switch is off, and the ailing pod loses its marks
-    DISCARD = "discard"  # the switch is off, and the stand-in goes
+    ADOPT = "adopt"  # the backup becomes an ordinary pod
+    KEEP = "keep"  # the switch is off, and the sub-healthy pod loses its marks
+    DISCARD = "discard"  # the switch is off, and the backup goes
 
 
 class SwitchPod(PodWrite, frozen=True, tag="SwitchPod"):
@@ -79,7 +79,7 @@ class SwitchPod(PodWrite, frozen=True, tag="SwitchPod"):
 
 
 class MarkNodeFaulty(Write, frozen=True, tag="CondemnNode"):
-    """A stress test has found a hardware fault."""
+    """Marks a node on which a stress test has found a hardware fault."""
 
     node: str
 
@@ -115,7 +115,7 @@ class DeviceResult(Value, frozen=True):
 
 
 class MaintenanceReport(Effect, frozen=True):
-    """The last request of this kind, for its operator. Issued again at start."""
+    """The result of the last request of this kind, for its operator. Issued again at start."""
 
     job: str
     kind: MaintenanceKind
@@ -124,7 +124,7 @@ class MaintenanceReport(Effect, frozen=True):
 
 
 class Subscribed(Event, frozen=True):
-    """A signal stream has opened. The newest wins."""
+    """A signal stream has opened, and replaces any earlier one."""
 
     job: str
     stream: int

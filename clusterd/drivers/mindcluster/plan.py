@@ -1,4 +1,4 @@
-"""Which faulty pods can stay where they are, and only restart their processes."""
+"""Decides which faulty pods can stay where they are, and only restart their processes."""
 
 from dataclasses import dataclass
 
@@ -44,7 +44,7 @@ def _has_device_fault(job: Job, pod_rank: int) -> bool:
 
 
 def _is_read(cx: Context, name: str, since: float) -> bool:
-    """Whether a device's fault that explains the crash would have been reported by now."""
+    """Returns whether a device fault that explains the crash would have been reported by now."""
     node, delay = cx.world.nodes.get(name), cx.waits.in_place_delay
     if node is None or not node.reports:
         return cx.reached(since + min(delay, _PUBLIC_FAULT_DELAY))
@@ -59,7 +59,7 @@ def _is_read(cx: Context, name: str, since: float) -> bool:
 
 
 def make(cx: Context, job: Job, recovery: Recovery) -> Plan | None:
-    """None while it is too early to tell."""
+    """Returns None while it is too early to tell."""
     faults, waits = state_of(job).faults, cx.waits
     if Strategy.IN_PLACE not in recovery.configured or recovery.scaled_in:
         return Plan()
@@ -83,14 +83,14 @@ def make(cx: Context, job: Job, recovery: Recovery) -> Plan | None:
 
 
 def why_outdated(job: Job, recovery: Recovery) -> str:
-    """A pod that fails after the plan went out has been told neither to stay nor to leave."""
+    """Names the pods that failed after the plan was sent, and so have no orders."""
     late = state_of(job).faults.pods.keys() - told_pods(job)
     late |= {rank for rank in recovery.staying if not _can_stay(job, recovery, rank)}
     return f"{name_pods(job, late)} failed after the plan was made" if late else ""
 
 
 def why_restart_cannot_work(job: Job, recovery: Recovery) -> str:
-    """MindIO does not notice if a rank that it waits for dies, and waits ten minutes for it."""
-    doomed = {job.ranks.pod_of(rank) for rank in state_of(job).faults.ranks_to_end}
-    late = [r for r in recovery.staying if r in doomed or not _can_stay(job, recovery, r)]
+    """Names the staying pods with a new fault. MindIO would wait ten minutes for their ranks."""
+    ending = {job.ranks.pod_of(rank) for rank in state_of(job).faults.ranks_to_end}
+    late = [r for r in recovery.staying if r in ending or not _can_stay(job, recovery, r)]
     return f"{name_pods(job, late)} had another fault while its ranks restarted" if late else ""

@@ -1,4 +1,4 @@
-"""Moves a registered job one step on, from how things are now."""
+"""Runs the handler of a registered job's phase, or starts a flow."""
 
 from collections.abc import Callable
 from typing import Any
@@ -50,7 +50,7 @@ HANDLERS: dict[Phase, Callable[[Context, Job, Any], None]] = {
 
 
 def cancel(cx: Context, job: Job, why: str) -> None:
-    """Drops the flow and all that was to be said in it."""
+    """Drops the flow and its queued signals."""
     flow = state_of(job).flow
     if flow:
         cx.log(EntryKind.DECISION, f"{flow.phase} is called off: {why}", job)
@@ -80,13 +80,13 @@ def _forget_old_reports(cx: Context, job: Job) -> None:
 
 
 def reconcile(cx: Context, job: Job) -> None:
-    """A step that changes phase asks for another look, so waits that are over cost no time."""
+    """Takes one step. A change of phase requeues the job, so the next follows at once."""
     state = state_of(job)
     _follow_leader(cx, job)
     if job.record.kill_ordered_at is None:
         mailbox.discard(job, SignalKind.KILL)  # it has outlived its cause
     _forget_old_reports(cx, job)
-    ailing = fault_set.take_hardware_faults(cx, job)
+    faulty_pods = fault_set.take_hardware_faults(cx, job)
     if state.flow is None and not state.faults.reported:
         lost_reports.assume_fault_report(cx, job)
     if state.flow:
@@ -95,11 +95,11 @@ def reconcile(cx: Context, job: Job) -> None:
     elif state.faults.reported:
         stopping.begin(cx, job)
     elif state.faults.pods:
-        fault_set.forget_unreported(cx, job, ailing)
+        fault_set.forget_unreported(cx, job, faulty_pods)
     else:
         hot_switch.begin_if_due(cx, job)
     hot_switch.discard_latecomers(cx, job)
     lost_reports.forget_doubt(cx, job)
-    if job.id not in cx.dirty_jobs:  # the next look may tell their whole pod to exit
+    if job.id not in cx.dirty_jobs:  # the next pass may tell their whole pod to exit
         fault_set.end_faulty_ranks(cx, job)
     mailbox.deliver(cx, job)

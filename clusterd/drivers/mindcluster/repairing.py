@@ -91,7 +91,7 @@ def preparing(cx: Context, job: Job, recovery: Recovery) -> None:
 
 
 def _without_waiting(job: Job, recovery: Recovery) -> Choice:
-    """A fault that cannot be retried has come while the routes converged."""
+    """Chooses again, after a fault that cannot be retried came while the routes converged."""
     choice = strategy.first(job, recovery)
     if _needs_preparing(job, choice.strategy):
         return strategy.fallback(job, recovery, "a worse fault came just before the retry")
@@ -113,7 +113,7 @@ def repairing(cx: Context, job: Job, recovery: Recovery) -> None:
 
 
 def _interrupt(cx: Context, job: Job, recovery: Recovery) -> None:
-    """MindIO hangs on a `dump` that meets a repair which works, so pre-exit goes first."""
+    """Falls back, but only after the pre-exit: MindIO hangs on `dump` if its repair works."""
     recovery.interrupted_at = recovery.interrupted_at or cx.now
     if not is_taskd(job) or cx.reached(recovery.interrupted_at + _NOTICE_WAIT):
         why = plan.why_restart_cannot_work(job, recovery)
@@ -138,7 +138,7 @@ def _await_result(cx: Context, job: Job, recovery: Recovery, sent: Strategy) -> 
 
 
 def _await_replacements(cx: Context, job: Job, recovery: Recovery) -> bool:
-    """False if the wait has ended the strategy."""
+    """Returns False if no replacement came in time, and the strategy was given up."""
     super_pod.readmit_if_pod_returned(cx, job)
     if recovery.ready_at is None and fault_set.replacements_ready(job, recovery):
         recovery.ready_at = cx.now
@@ -163,7 +163,7 @@ def _await_replacements(cx: Context, job: Job, recovery: Recovery) -> bool:
 
 
 def _take_crossed_result(cx: Context, job: Job, recovery: Recovery, result: Result) -> None:
-    """The restart in place was over before `dump` came, so nothing has been saved."""
+    """Takes the result of a restart in place that ended before our `dump` arrived."""
     recovery.interrupted_at = None
     if result is Result.OK:
         state_of(job).faults.told.clear()  # so the fault is new, and gets a recovery of its own
@@ -213,7 +213,7 @@ def _runs_on_new_pods(job: Job) -> bool:
 
 
 def _has_restarted(job: Job) -> bool:
-    """Each faulty pod's container has, or the pod is new."""
+    """Returns whether each faulty pod is new, or has restarted its container."""
     pods = (
         (job.roster.at(rank), state_of(job).faults.pods[rank]) for rank in fault_set.at_fault(job)
     )
@@ -266,14 +266,14 @@ def _exit_is_on_its_way(job: Job) -> bool:
 
 
 def _exit_is_over(cx: Context, job: Job, recovery: Recovery) -> bool:
-    """An exit must name a pod, and if that one has gone, TaskD may yet end its successor."""
+    """Returns whether the exit can do no more harm. TaskD may apply it to a pod's successor."""
     if _exit_is_on_its_way(job):
         return False
     return not recovery.exit_may_recur or cx.reached(state_of(job).mailbox.last_at + _ORDER_WINDOW)
 
 
 def finish_if_training_again(cx: Context, job: Job) -> None:
-    """For a fault report that shows that the job has trained since. It waits to be stopped."""
+    """Ends the old recovery when a new fault report shows that the job has trained since."""
     recovery = state_of(job).flow
     if not isinstance(recovery, Recovery):
         return

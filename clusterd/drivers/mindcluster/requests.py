@@ -1,4 +1,4 @@
-"""What clients and operators say to a job's flows. A report in turn is noted for its phase."""
+"""Answers the requests of clients and operators. A report is kept for the phase that awaits it."""
 
 from clusterd.core.context import Context
 from clusterd.core.health import presence
@@ -87,7 +87,7 @@ def _out_of_range(job: Job, ranks: list[int]) -> Reply | None:
 
 
 def _is_repeat(flow: Flow, report: messages.StatusReport) -> bool:
-    """The result of an earlier strategy, come again, must not pass for that of its fallback."""
+    """Returns whether this repeats an earlier strategy's result, and is not the fallback's."""
     if not isinstance(flow, Recovery):
         return False
     for sent, result in flow.results:
@@ -148,7 +148,7 @@ def _take_answer(cx: Context, job: Job, report: events.JobRequest) -> Reply:
 
 
 def _is_between_leaders(cx: Context, job: Job) -> bool:
-    """A client outlives its pod by a moment, and what it says then is not for its successor."""
+    """Returns whether the report is from the client of a leader's pod that has ended."""
     if not cx.world.synced or not job.roster.has_rank(0):
         return False
     leader = job.roster.at(0)

@@ -1,4 +1,4 @@
-"""The conversation with a job's training-side client."""
+"""The signals that the client gets, and the results that it reports."""
 
 from enum import StrEnum
 

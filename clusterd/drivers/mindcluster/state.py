@@ -1,4 +1,4 @@
-"""The stored state of a job's flows. A job is in at most one at a time."""
+"""What is stored of a job with a client. It is in at most one flow at a time."""
 
 from enum import StrEnum
 
@@ -82,7 +82,7 @@ NEXT: dict[Phase, set[Phase]] = {
 
 
 class Answer(Value, frozen=True):
-    """A report that came in turn, until its phase has acted on it."""
+    """A report that its phase awaited, kept until that phase has acted on it."""
 
     result: Result = Result.OK
     offers: frozenset[Strategy] = frozenset()
@@ -127,7 +127,7 @@ class HotSwitch(Flow, kw_only=True, tag="HotSwitch"):
 
 
 class MaintenanceFlow(Flow, kw_only=True, tag="Upkeep"):
-    """Training pauses for an operator's request."""
+    """A pause of training, for an operator's request."""
 
     kind: MaintenanceKind
     links: tuple[tuple[int, bool], ...] = ()

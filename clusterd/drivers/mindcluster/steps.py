@@ -1,4 +1,4 @@
-"""Steps that every flow takes: changing phase, writing the agents' file, ending."""
+"""Steps that every flow takes: changing phase, giving up on pods, ending."""
 
 from collections.abc import Iterable, Set
 
@@ -57,7 +57,7 @@ def set_suspended(cx: Context, job: Job, paused: bool) -> None:
 
 
 def give_up_on(cx: Context, job: Job, pod_ranks: Iterable[int]) -> None:
-    """Lets the scheduler see these pods' faults."""
+    """Stops suppressing these pods' faults, so that the scheduler sees them."""
     for rank in pod_ranks:
         if is_original(job, rank):
             job.record.leaving[state_of(job).faults.pods[rank].uid] = cx.now
@@ -65,7 +65,7 @@ def give_up_on(cx: Context, job: Job, pod_ranks: Iterable[int]) -> None:
 
 
 def go_idle(cx: Context, job: Job, *, restart: bool = False) -> None:
-    """Ends the flow. Whatever is in the fault set is still to be recovered."""
+    """Ends the flow. The faults in the fault set are still to be recovered."""
     if state_of(job).flow:
         cx.log(EntryKind.PHASE, Phase.IDLE, job)
     mailbox.empty(job)
@@ -77,7 +77,7 @@ def go_idle(cx: Context, job: Job, *, restart: bool = False) -> None:
 
 
 def finish(cx: Context, job: Job, *, restart: bool = False, kept: Set[int] = frozenset()) -> None:
-    """Ends the flow, and with it the faults that it was for. The client still counts on `kept`."""
+    """Ends the flow and clears its faults. `kept` are the faulty pods that were not replaced."""
     state = state_of(job)
     # A hardware fault that no signal has named was not dealt with, and counts as new.
     told, faulty = state.faults.told, {pod.uid for pod in state.faults.pods.values()}

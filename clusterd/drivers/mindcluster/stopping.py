@@ -43,7 +43,7 @@ def begin(cx: Context, job: Job, *, stop_first: bool = False) -> None:
 def stop(cx: Context, job: Job, recovery: Recovery) -> None:
     steps.enter(cx, job, recovery, Phase.STOPPING)
     restart_file.write(cx, job, flushing=True)
-    ranks = decisions.tell_of(job, fault_set.recorded(job))
+    ranks = decisions.mark_told(job, fault_set.recorded(job))
     mailbox.ask(job, Signal(SignalKind.STOP, recovery.id, ranks))
 
 
@@ -53,7 +53,7 @@ def _save(cx: Context, job: Job, recovery: Recovery) -> None:
     recovery.strategy = Strategy.DUMP
     steps.enter(cx, job, recovery, Phase.REPAIRING)
     restart_file.write(
-        cx, job, (rank for rank, _ in decisions.tell_of(job, fault_set.widened(job)))
+        cx, job, (rank for rank, _ in decisions.mark_told(job, fault_set.widened(job)))
     )
     # TaskD ends the pods that are named at once, and one of their ranks may be the one to save.
     pods = () if is_taskd(job) else fault_set.at_fault(job)
@@ -77,7 +77,7 @@ def asking_platform(cx: Context, job: Job, recovery: Recovery) -> None:
 
 
 def give_up_on_prompt_report(cx: Context, job: Job, recovery: Recovery, report: str) -> None:
-    """Such a report comes within seconds. After a break in contact, it was lost if it does not."""
+    """Gives up on a report that should come within seconds, once it is overdue."""
     if lost_reports.is_overdue(cx, job, recovery) or steps.report_overdue(cx, recovery):
         why = f"no {report} report came in {duration(cx.now - recovery.entered)}"
         decisions.give_up_on_report(cx, job, recovery, why)
@@ -152,7 +152,7 @@ def assessing(cx: Context, job: Job, recovery: Recovery) -> None:
         steps.give_up_on(cx, job, leaving)
         restart_file.write(cx, job, (rank for rank, _ in ranks), in_place=bool(made.staying))
         signal = Signal(SignalKind.GLOBAL, recovery.id, ranks, leaving, ends_pods=True)
-    decisions.tell_of(job, signal.ranks)
+    decisions.mark_told(job, signal.ranks)
     recovery.replace_by = cx.now + job.policy.replacement_timeout
     steps.enter(cx, job, recovery, Phase.DECIDING)
     mailbox.ask(job, signal)

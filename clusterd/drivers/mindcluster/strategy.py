@@ -1,4 +1,4 @@
-"""The decision table: which strategy comes next, and why each cheaper one does not."""
+"""Says which strategies the present fault rules out, and so which comes next."""
 
 from clusterd.core.jobs.strategy import LADDER, Choice, choose, unavailable
 from clusterd.core.model.policy import Strategy

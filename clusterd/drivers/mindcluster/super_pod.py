@@ -1,4 +1,4 @@
-"""In a super pod, healthy nodes must first let go of memory that they share with faulty ones."""
+"""Makes the healthy nodes of a super pod unmap the memory that they share with faulty ones."""
 
 from collections import defaultdict
 
@@ -31,7 +31,7 @@ def _releases(cx: Context, job: Job, faulty: dict[str, int]) -> tuple[SuperPodRe
 
 
 def is_released(cx: Context, job: Job) -> bool:
-    """Orders the release if one is due. Nobody acknowledges it, so it is given a fixed time."""
+    """Orders the release if it is due, and waits a fixed time, since nobody acknowledges it."""
     state = state_of(job)
     faulty = {p.node: p.super_pod for p in state.faults.pods.values() if p.super_pod is not None}
     nodes = tuple(sorted(faulty))

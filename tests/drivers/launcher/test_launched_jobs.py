@@ -308,7 +308,7 @@ def test_a_server_without_its_database_takes_a_running_job_as_it_is(plain):
         ({}, "failed"),
     ],
 )
-def test_an_announced_job_leaves_the_core(plain, last_words, status):
+def test_a_standalone_job_leaves_the_core(plain, last_words, status):
     group = Launchers(plain)
     for pod_rank in (0, 1):
         group.state(pod_rank, **last_words)
@@ -319,7 +319,7 @@ def test_an_announced_job_leaves_the_core(plain, last_words, status):
     assert not (world.jobs or world.pods or world.rosters or world.nodes or world.incidents)
 
 
-def test_launchers_that_return_together_share_one_look_at_their_job(plain, monkeypatch):
+def test_launchers_that_return_together_share_one_pass(plain, monkeypatch):
     group, looks, take = Launchers(plain, pods=40), [], reconcile.refresh
     plain.restart()
     monkeypatch.setattr(reconcile, "refresh", lambda *given: looks.append(given) or take(*given))
@@ -371,10 +371,10 @@ def test_every_invariant_holds_in_a_simulated_storm():
     assert {*phases, *STRATEGIES, "exit", "crash", "deletion"} <= seen.keys()
 
 
-def test_a_tally_that_is_kept_up_equals_one_that_is_taken_afresh(monkeypatch):
+def test_an_index_that_is_kept_up_equals_one_that_is_built_afresh(monkeypatch):
     def groups(index):
         current = replace_fields(index.current, begun_steps=0)
-        node_records = {"last_left": 0, "awaits_missing": True, "quiet_since": 0, "look_due": 0}
+        node_records = {"last_left": 0, "awaits_missing": True, "quiet_since": 0, "check_due": 0}
         return replace_fields(index, current=current, returned=set(), **node_records)
 
     def take_both(cx, job, group):

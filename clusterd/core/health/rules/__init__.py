@@ -1,7 +1,7 @@
-"""One module per fault rule, found by being here. CONTRIBUTING.md shows how to add one.
+"""One module per fault rule. Each is found by being here; CONTRIBUTING.md has an example.
 
-A module has `apply(cx, node, findings)`, which returns the node's findings as it would have them,
-and `ORDER`: each rule sees what those of a lower order have veiled.
+A module has `apply(cx, node, findings)`, which returns the findings with its changes, and `ORDER`:
+each rule sees what those of a lower order have suppressed.
 """
 
 import importlib

@@ -1,4 +1,4 @@
-"""A memory fault drags bus errors along. Those are hidden, so that only the cause is acted on."""
+"""Suppresses the bus errors that come with a memory fault, so that only the cause is acted on."""
 
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ MEMORY = 60  # a companion may be reported long after it happened
 
 
 def _apart(one: Finding, other: Finding) -> float:
-    """A reporter's clock may be wrong, but it still orders that reporter's own faults."""
+    """Returns the time between two faults, by their reporter's clock if they share one."""
     if one.source == other.source and one.fault.since and other.fault.since:
         return abs(one.fault.since - other.fault.since)
     return abs(one.received - other.received)

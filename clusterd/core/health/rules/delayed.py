@@ -1,4 +1,4 @@
-"""Shows, for a moment, a fault that cleared while a rule was still waiting to judge it."""
+"""Briefly shows a fault that cleared while a rule was still suppressing it."""
 
 from clusterd.core.context import Context
 from clusterd.core.health.rules import retry

@@ -1,4 +1,4 @@
-"""A job may ask for some faults to be withheld for a while, to handle them itself."""
+"""Suppresses, for a while, the faults that a job has asked to handle itself."""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,4 @@
-"""Faults that a process restart mends are kept from the scheduler, which would evict the pod."""
+"""Suppresses faults that a process restart mends, so that the scheduler does not evict the pod."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ from clusterd.core.model.faults import Finding, Level, Suppression
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.policy import Strategy, SubHealth
 from clusterd.core.model.state import Job, Node
-from clusterd.core.tenancy import touches
+from clusterd.core.tenancy import affects
 
 ORDER = 60
 
@@ -50,7 +50,7 @@ def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
     for pod in node.pods.values():
         job = cx.world.jobs.get(pod.job)
         if job and pod.is_live and job.policy.uses(Strategy.IN_PLACE):
-            serious = _serious(job, (f for f in findings if touches(node, pod, f.fault)))
+            serious = _serious(job, (f for f in findings if affects(node, pod, f.fault)))
             if serious and _may_stay(cx, job, pod, serious):
                 findings = [
                     replace(f, suppression=Suppression.IN_PLACE) if f in serious else f

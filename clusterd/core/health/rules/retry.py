@@ -1,4 +1,4 @@
-"""Faults that redoing the step can mend are hidden while the job has a chance to do so."""
+"""Suppresses faults that redoing the step can mend, while the job has a chance to redo it."""
 
 from msgspec.structs import replace
 
@@ -22,7 +22,7 @@ def _reported_at(job: Job, pod: Pod, finding: Finding) -> float | None:
 
 
 def fault_type(cx: Context, job: Job, pod: Pod, finding: Finding) -> FaultType:
-    """A retryable code keeps its type only if the client has vouched for it."""
+    """Returns a retryable type only if the client has reported the fault as retryable too."""
     kind, wait = cx.config.codes.retryable.get(finding.fault.code), cx.waits.retry_report_wait
     if kind is None or not job.policy.uses(Strategy.RETRY):
         return FaultType.OTHER
@@ -41,14 +41,14 @@ def _is_hidden(cx: Context, job: Job, pod: Pod, finding: Finding) -> bool:
 
 
 def _watch_for_report(cx: Context, node: Node, finding: Finding) -> None:
-    """A network fault that nobody reports has hung the job, so it comes back if it clears."""
+    """Keeps a network fault in case it clears unreported, since the job would then hang."""
     due = finding.received + REPORT_MEMORY
     if cx.now < due:
         node.record.delayed.setdefault(finding.fault.key, DelayedFinding(finding, due))
 
 
 def _may_hang(cx: Context, node: Node, finding: Finding) -> bool:
-    """Not if the job has reported the fault, or the pod that had it is gone."""
+    """Returns whether a job on the device has yet to report a network fault."""
     return any(
         all(kind is not FaultType.NETWORK for kind, _ in job.record.retry_reports.values())
         for job, _ in holders(cx, node, finding.fault)
@@ -56,7 +56,7 @@ def _may_hang(cx: Context, node: Node, finding: Finding) -> bool:
 
 
 def as_delayed(cx: Context, node: Node, finding: Finding) -> list[Finding]:
-    """How a cleared fault comes back: with the link that explains it, or else as a restart."""
+    """Returns what to show for a cleared fault. One that no link explains asks for a restart."""
     if cx.config.codes.retryable.get(finding.fault.code) is not FaultType.NETWORK:
         return [finding]
     for job, _ in holders(cx, node, finding.fault):

@@ -1,4 +1,4 @@
-"""A stress test provokes certain faults. Its own result says what they mean."""
+"""Suppresses the faults that a running stress test provokes. The test reports its own result."""
 
 from msgspec.structs import replace
 

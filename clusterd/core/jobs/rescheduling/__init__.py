@@ -1,1 +1,1 @@
-"""Replacing pods: which are faulty, which must go with them, and whether the job may."""
+"""Replaces pods. `causes` finds the faulty ones, `decision` says which go, `attempt` deletes."""

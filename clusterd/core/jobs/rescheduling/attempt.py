@@ -1,4 +1,4 @@
-"""One round of rescheduling, from the first deletion until the job is placed again."""
+"""Runs one rescheduling attempt, from its first `DeletePod` until the job is placed again."""
 
 from collections.abc import Collection, Iterable
 from itertools import islice
@@ -56,7 +56,7 @@ def _refuse(cx: Context, job: Job, rule: str, reason: str) -> None:
 
 
 def _may_be_saved(cx: Context, job: Job) -> bool:
-    """Without its failed pods a job can still scale in or save, if its client gets the time."""
+    """Returns whether the job's client may still scale in or save without its failed pods."""
     record, leader, status = job.record, job.roster.at(0), driver_status(cx, job)
     if status.in_flow:
         return not status.gave_up or cx.config.platform.ends_jobs
@@ -79,8 +79,8 @@ def _decline(cx: Context, job: Job, causes: Collection[Cause], refusal: Refusal)
         ending.end(cx, job, succeeded=False, reason=reason)
 
 
-def _has_gathered(cx: Context, job: Job, causes: Collection[Cause]) -> bool:
-    """Pods fail together, and a hardware report often follows, so a failure waits a moment."""
+def _has_settled(cx: Context, job: Job, causes: Collection[Cause]) -> bool:
+    """Waits a moment after a failure, since other pods and a hardware report often follow."""
     record = job.record
     if driver_status(cx, job).in_flow or any(
         cause.kind is not Kind.OWN_FAILURE for cause in causes
@@ -143,7 +143,7 @@ def _hold_back(cx: Context, job: Job, withheld: Cause) -> None:
 
 
 def _consider(cx: Context, job: Job, causes: Collection[Cause]) -> None:
-    if not _has_gathered(cx, job, causes):
+    if not _has_settled(cx, job, causes):
         return
     judged, others = decision.judge(cx, job, causes), _left_to_others(cx, job)
     allowed = [cause for cause in causes if not cause.withheld]
@@ -166,7 +166,7 @@ def _consider(cx: Context, job: Job, causes: Collection[Cause]) -> None:
 
 
 def _is_for_a_withheld_fault(causes: Collection[Cause], allowed: Collection[Cause]) -> bool:
-    """Pods that fail beside a broken node have most likely failed because of it."""
+    """Returns whether the pods probably failed because of a node that we may not act on."""
     return len(allowed) < len(causes) and all(c.kind is Kind.OWN_FAILURE for c in allowed)
 
 
@@ -238,7 +238,7 @@ def _give_up_if_late(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
     ending.end(cx, job, succeeded=False, reason="; ".join(reason))
 
 
-def _call_off(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
+def _cancel(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
     reason = "The pods stay: their fault was gone before any of them was deleted."
     cx.log(EntryKind.DECISION, reason, job)
     incident = incident_log.incident_of(cx, job)
@@ -257,13 +257,13 @@ def _is_replacement(attempt: RescheduleAttempt, pod: Pod) -> bool:
     return pod.uid not in attempt.unranked if pod.rank is None else pod.rank in attempt.ranks
 
 
-def _carry_on(cx: Context, job: Job, attempt: RescheduleAttempt, causes: dict[str, Cause]) -> None:
+def _continue(cx: Context, job: Job, attempt: RescheduleAttempt, causes: dict[str, Cause]) -> None:
     attempt.to_delete = {
         uid: used for uid, used in attempt.to_delete.items() if uid in job.roster.pods
     }
     refused.forget_those_that_went(cx, job, attempt)
     if refused.none_went(attempt) and not causes and not driver_status(cx, job).in_flow:
-        _call_off(cx, job, attempt)
+        _cancel(cx, job, attempt)
         return
     fresh = [c for uid, c in causes.items() if uid not in attempt.to_delete and not c.withheld]
     if withheld := [c for uid, c in causes.items() if uid not in attempt.to_delete and c.withheld]:
@@ -304,7 +304,7 @@ def reschedule(cx: Context, job: Job) -> None:
     if not limits.why_paused(cx):
         held_back.discard(job.id)
     if job.record.attempt:
-        _carry_on(cx, job, job.record.attempt, causes)
+        _continue(cx, job, job.record.attempt, causes)
     elif causes:
         _consider(cx, job, causes.values())
     else:

@@ -1,4 +1,4 @@
-"""Which of a job's pods are faulty, and why."""
+"""Finds a job's faulty pods, and says why each is faulty."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -52,21 +52,24 @@ def _withheld(cx: Context, pod: Pod, finding: Finding) -> str:
     if node.gone or not node.record.lifecycle.in_service or not limits.acts_on(cx, node):
         return limits.why_paused(cx)
     if node.refusal:
-        return node.refusal  # its jobs get another look when this changes
+        return node.refusal  # its jobs are requeued when this changes
     if refusal := limits.refusal(cx):
         cx.world.jobs_awaiting_room.add(pod.job)
     return refusal
 
 
 def _evicts(finding: Finding) -> bool:
-    """A broken port alone does not; the verdict on related faults may."""
+    """Returns whether the finding calls for a new pod. A broken port alone does not."""
     return finding.stops_jobs and (
         finding.fault.part is not Part.NETWORK or finding.source == SERVER
     )
 
 
 def _of_hardware(cx: Context, job: Job, affected: PodFaults) -> Cause | None:
-    pod, shuns = affected.pod, job.policy.sub_health in (SubHealth.GRACE_EXIT, SubHealth.FORCE_EXIT)
+    pod, evicts_sub_healthy = (
+        affected.pod,
+        job.policy.sub_health in (SubHealth.GRACE_EXIT, SubHealth.FORCE_EXIT),
+    )
     findings = [f for f in affected.findings if f.suppression in (None, Suppression.LIMIT)]
     if pod.terminating and job.roster.placed >= job.spec.size:
         return None  # its controller has replaced it already
@@ -82,7 +85,7 @@ def _of_hardware(cx: Context, job: Job, affected: PodFaults) -> Cause | None:
             finding.source == OPERATOR,
         )
         for finding in findings
-        if _evicts(finding) or (shuns and finding.fault.level is Level.SUB_HEALTH)
+        if _evicts(finding) or (evicts_sub_healthy and finding.fault.level is Level.SUB_HEALTH)
     ]
     return min(
         causes,
@@ -92,7 +95,7 @@ def _of_hardware(cx: Context, job: Job, affected: PodFaults) -> Cause | None:
 
 
 def faulty_pods(cx: Context, job: Job) -> dict[str, Cause]:
-    """By uid. A pod with several causes gets the first of hardware, own failure and sub-health."""
+    """Returns each faulty pod's cause by uid: hardware, else its own failure, else sub-health."""
     causes, paused = {}, limits.why_paused(cx)
     for uid in sorted(job.record.switched_out):
         if not (pod := job.roster.pods[uid]).terminating:

@@ -1,4 +1,4 @@
-"""Whether faulty pods are replaced, and whether the others go with them."""
+"""Decides whether faulty pods are replaced, and whether the job's other pods go with them."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Refusal:
 
 
 def budget(policy: Policy) -> tuple[int, str] | None:
-    """The most reschedulings, and the setting that says so."""
+    """Returns the most reschedulings that the job allows, and the setting that says so."""
     limits = [(policy.retries, "fault-retry-times")] if policy.retries > 0 else []
     if policy.restart_limit is not None:
         limits.append((policy.restart_limit, policy.restart_limit_name))
@@ -65,7 +65,7 @@ def replaceable(job: Job, pods: Iterable[Pod]) -> list[Pod]:
 
 
 def too_costly(job: Job, pods: Iterable[Pod]) -> Refusal | None:
-    """A controller that takes each deletion for a failure could end the job over our help."""
+    """Refuses deletions that the job's controller would count as failures, and end it for."""
     left = job.spec.controller.deletions_left
     cost = sum(pod.is_live and not pod.terminating for pod in pods)
     if left is None or cost <= left:
@@ -78,7 +78,7 @@ def too_costly(job: Job, pods: Iterable[Pod]) -> Refusal | None:
 
 
 def _by_controller(job: Job, causes: Collection[Cause]) -> Scope | None:
-    """What the job's own controller would do about pods that have failed."""
+    """Returns what a job controller would replace, for a platform that has none."""
     failed = [cause.pod for cause in causes if not cause.pod.is_live]
     if failed and job.policy.restarts_job_on_failure:
         return Scope(True, "job-policy", "the job restarts whenever a pod fails")

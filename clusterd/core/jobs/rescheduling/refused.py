@@ -1,4 +1,4 @@
-"""Deletions that were not carried out: we held them back, or the platform refused them."""
+"""Checks each deletion just before it is sent, and retries those that were held or refused."""
 
 from itertools import islice
 
@@ -19,7 +19,7 @@ AT_ONCE = 16
 
 
 def _has_begun(job: Job, attempt: RescheduleAttempt) -> bool:
-    """Some pod has gone, so the others cannot run on as they were."""
+    """Returns whether some pod has gone, so that the others cannot run on as they were."""
     if attempt.has_deleted or len(attempt.to_delete) < len(attempt.names):
         return True
     return any(
@@ -35,7 +35,7 @@ def _objection(cx: Context, job: Job, attempt: RescheduleAttempt) -> str:
 
 
 def check(cx: Context, write: DeletePod) -> Reply:
-    """A deletion can wait long for the platform, and much may have changed since the decision."""
+    """Answers `CheckDeletion`. The cause may have cleared, or a pause begun, since the decision."""
     job = cx.world.jobs.get(write.job.id)
     if not cx.world.synced or cx.world.platform_lost or (job and job.failures):
         return Reply(Status.LOADING, "it is not known how things are")

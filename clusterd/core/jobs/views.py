@@ -1,0 +1,53 @@
+"""Describes a job for adapters and the status view."""
+
+from clusterd.core import incident_log
+from clusterd.core.context import Context
+from clusterd.core.driver import driver_status
+from clusterd.core.jobs.rescheduling.decision import budget
+from clusterd.core.model.faults import Finding
+from clusterd.core.model.state import Job
+from clusterd.core.model.views import JobFaults, JobStatus, JobView
+
+
+def _status(cx: Context, job: Job, caveat: str) -> tuple[JobStatus, str]:
+    if ended := job.record.ending:
+        return JobStatus.SUCCEEDED if ended.succeeded else JobStatus.FAILED, ended.reason
+    if job.spec.controller.halt:
+        return JobStatus.PENDING, job.spec.controller.reason
+    if incident := incident_log.incident_of(cx, job):
+        return JobStatus.RECOVERING, incident.cause
+    if job.is_running:
+        return JobStatus.RUNNING, caveat
+    roster, size = job.roster, job.spec.size
+    if roster.members < size:
+        return JobStatus.PENDING, f"{roster.members} of its {size} pods exist"
+    if roster.placed < roster.members:
+        return JobStatus.PENDING, f"{roster.placed} of its {roster.members} pods have a node"
+    return JobStatus.PENDING, f"{roster.up} of its {roster.members} pods are running"
+
+
+def view(cx: Context, job: Job) -> JobView:
+    record, driver, limit = job.record, driver_status(cx, job), budget(job.policy)
+    status, reason = _status(cx, job, driver.caveat)
+    return JobView(
+        job.spec,
+        status,
+        record.created,
+        reason,
+        driver.phase,
+        record.started,
+        record.ending.at if record.ending else None,
+        job.roster.up,
+        job.roster.devices,
+        record.reschedulings,
+        limit[0] if limit else None,
+        driver.client,
+        record.incident,
+    )
+
+
+def faults(job: Job) -> JobFaults:
+    by_node: dict[str, dict[Finding, None]] = {}
+    for affected in job.pod_faults.values():
+        by_node.setdefault(affected.pod.node, {}).update(dict.fromkeys(affected.findings))
+    return JobFaults(job.id, {node: tuple(findings) for node, findings in by_node.items()})
