@@ -27,7 +27,7 @@ def describe(node: str, fault: Fault) -> str:
     if not fault.code and fault.message:
         return f"{node}: {fault.message}"
     code = f"fault {fault.code}" if fault.code else "a fault"
-    return f"{fault.subject} of {node} has {code} ({fault.level})"
+    return f"{fault.subject} of {node} has {code} ({fault.level.meaning})"
 
 
 def from_origin(origin: str) -> str:

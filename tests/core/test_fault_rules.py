@@ -1,5 +1,7 @@
 """What the scheduler and the job get to see of the faults that are reported."""
 
+from pathlib import Path
+
 import pytest
 
 from clusterd.core.health import public
@@ -9,6 +11,7 @@ from clusterd.core.model.effects import Blame, BlamePod, JobFaultsChanged, NodeC
 from clusterd.core.model.events import Assertion, Status
 from clusterd.core.model.faults import Fault, FaultType, Level, Part, PublicFault, Report
 from clusterd.core.model.policy import FaultFilter, SubHealth
+from clusterd.core.prose import describe
 from clusterd.drivers.mindcluster import messages
 from clusterd.mindcluster.code_rules import BUILT_IN
 from tests.support.story import PLUGIN, Story
@@ -433,3 +436,11 @@ def test_a_switch_port_that_was_down_before_the_job_ran_is_not_held_against_it(s
     job = story.job()
     story.wait(301)
     assert blamed(job) == []
+
+
+@pytest.mark.parametrize("level", Level)
+def test_people_read_a_level_in_the_plain_words_of_the_manual(level):
+    text = describe("n", Fault("79", level, unit="0"))
+    assert text == f"device 0 of n has fault 79 ({level.meaning})"
+    manual = Path(__file__).parents[2] / "docs/reference/faults.md"
+    assert f"| `{level}` | {level.meaning} |" in manual.read_text()

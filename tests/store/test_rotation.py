@@ -127,7 +127,7 @@ def test_incidents_and_the_audit_trail_outlast_rotation_until_their_own_retentio
         (Kind.FAULT, None),
     }
     assert [r.text for r in left if r.type is Kind.FAULT] == [
-        "device 0 of node has fault open (SeparateNPU)"
+        "device 0 of node has fault open (needs repair)"
     ]
     assert stored_jobs(jobs) == {"job-2"}
     assert jobs.history() == everything

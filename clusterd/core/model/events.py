@@ -118,7 +118,7 @@ class Assertion(StrEnum):
 
 
 class IsolationsAdopted(Event, frozen=True):
-    """Device isolations that MindCluster's ClusterD, or an earlier server, left behind."""
+    """Device isolations that the server's predecessor has left on the platform."""
 
     node: str
     isolations: tuple[DeviceIsolation, ...]

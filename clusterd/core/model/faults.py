@@ -14,7 +14,10 @@ OPERATOR = "operator"
 
 
 class Level(StrEnum):
-    """What a fault calls for, mildest first. The `…_NODE` levels are for hosts and switches."""
+    """What a fault calls for, mildest first. The `…_NODE` levels are for hosts and switches.
+
+    The values are for the wire, the API and files. People are shown `meaning`.
+    """
 
     NOT_HANDLE = "NotHandleFault"
     SUB_HEALTH = "SubHealthFault"
@@ -27,6 +30,10 @@ class Level(StrEnum):
     SEPARATE = "SeparateNPU"
     SEPARATE_NODE = "SeparateFault"
     MANUALLY_SEPARATE = "ManuallySeparateNPU"
+
+    @property
+    def meaning(self) -> str:
+        return _MEANINGS[self]
 
     @property
     def severity(self) -> int:
@@ -48,6 +55,19 @@ class Level(StrEnum):
         return self in (Level.RESTART_REQUEST, Level.RESTART_BUSINESS)
 
 
+_MEANINGS = {
+    Level.NOT_HANDLE: "harmless",
+    Level.SUB_HEALTH: "sub-healthy",
+    Level.RESTART_REQUEST: "needs a retry",
+    Level.RESTART_BUSINESS: "needs a process restart",
+    Level.FREE_RESTART: "needs a reset once idle",
+    Level.RESTART: "needs a reset",
+    Level.PRE_SEPARATE: "needs repair once idle",
+    Level.PRE_SEPARATE_NODE: "the node needs repair once idle",
+    Level.SEPARATE: "needs repair",
+    Level.SEPARATE_NODE: "the node needs repair",
+    Level.MANUALLY_SEPARATE: "out of use until released",
+}
 _SEVERITY = {level: position for position, level in enumerate(Level)}
 
 
@@ -92,7 +112,7 @@ class Device(Value, frozen=True):
     id: str  # as pods name it: a physical chip id or a GPU index
     model: str = ""
     bus: str = ""  # PCI address
-    resource: str = ""  # what a pod requests to get it, such as `nvidia.com/gpu`
+    resource: str = ""  # the resource that a pod requests to get it
     virtual: bool = False
 
 

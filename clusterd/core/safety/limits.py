@@ -53,8 +53,8 @@ def offer_room(cx: Context) -> None:
 def _reconsider(cx: Context, nodes: Iterable[str], jobs: set[str]) -> None:
     for name in nodes:
         cx.enqueue_node(name)
-    for job_id in jobs & cx.world.jobs.keys():
-        cx.enqueue(cx.world.jobs[job_id])
+    for job_id in sorted(jobs):  # a set's own order differs from run to run
+        cx.enqueue_job(job_id)
     jobs.clear()
 
 
