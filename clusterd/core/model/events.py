@@ -16,9 +16,7 @@ from clusterd.core.model.values import Value
 
 
 class Event(Value, frozen=True, tag=True):
-    free_texts: ClassVar[
-        tuple[str, ...]
-    ] = ()  # fields that the engine cleans of control characters
+    free_texts: ClassVar[tuple[str, ...]] = ()  # the engine cleans these fields
 
 
 class NodeSeen(Event, frozen=True):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from enum import IntEnum, StrEnum
 
 from msgspec import field
+from msgspec.structs import replace
 
 from clusterd.core.model.values import Instant, Value
 
@@ -150,6 +151,9 @@ class Finding(Value, frozen=True):
     suppression: Suppression | None = field(default=None, name="veil")
     unusable: bool = False  # a scheduler should take the device or node for broken
     flapping: bool = False  # it keeps coming back, so it counts as open in between
+
+    def suppressed(self, by: Suppression) -> "Finding":
+        return replace(self, suppression=by)
 
     @property
     def known_to_job(self) -> bool:

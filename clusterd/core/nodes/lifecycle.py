@@ -113,11 +113,9 @@ def _in_service(cx: Context, node: Node, causes: list[Finding]) -> None:
         _ask_for_room(cx, node)
         return
     worst = max(causes, key=lambda finding: finding.fault.level.severity)
-    reason, lasting, returned = (
-        describe(node.name, worst.fault),
-        _is_lasting(causes),
-        node.record.returned,
-    )
+    reason = describe(node.name, worst.fault)
+    lasting = _is_lasting(causes)
+    returned = node.record.returned
     relapses = returned[1] + 1 if lasting and returned and limits.acts_on(cx, node) else 0
     _isolate(cx, node, relapses, reason=reason, since=cx.now, lasting=lasting)
     limits.count_isolation(cx, node)
@@ -189,7 +187,7 @@ def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
     if not node.refusal:
         return findings
     return [
-        replace(f, suppression=Suppression.LIMIT) if f in causes and f.source == AGENT else f
+        f.suppressed(Suppression.LIMIT) if f in causes and f.source == AGENT else f
         for f in findings
     ]
 

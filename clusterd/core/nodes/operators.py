@@ -136,10 +136,8 @@ def held_faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
     record = node.record
     record.holds = tuple(h for h in record.holds if not _has_expired(cx, node, h.order, "hold"))
     for hold in record.holds:
-        since, message = (
-            hold.order.since,
-            _describe(hold.order, f"isolated {_subject(hold.device)}"),
-        )
+        since = hold.order.since
+        message = _describe(hold.order, f"isolated {_subject(hold.device)}")
         if hold.device is None:
             level = Level.SEPARATE_NODE if hold.evicts else Level.PRE_SEPARATE_NODE
             yield OPERATOR, Fault("", level, Part.HOST, "", "System", since, message)

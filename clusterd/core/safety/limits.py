@@ -117,10 +117,8 @@ def count_isolation(cx: Context, node: Node) -> None:
     if _is_counted(cx, node):
         return
     cluster, start = cx.world.cluster, cx.now - cx.config.limits.rate_window
-    admissions, admitted = (
-        cluster.admissions[bisect_right(cluster.admissions, start) :],
-        cluster.admitted,
-    )
+    admissions = cluster.admissions[bisect_right(cluster.admissions, start) :]
+    admitted = cluster.admitted
     if len(admitted) > 2 * len(admissions):
         admitted = {name: at for name, at in admitted.items() if at > start}
     admitted = admitted | {node.name: cx.now}

@@ -81,10 +81,8 @@ def exception_of(number: int, rank: Rank) -> str:
 
 
 def _of_ranks(cx: Context, job: Job, index: GroupIndex, pod_ranks: Iterable[int]) -> None:
-    per_pod, ranks = (
-        index.ranks_per_pod,
-        [each for pod_rank in pod_ranks for each in index.ranks(pod_rank)],
-    )
+    per_pod = index.ranks_per_pod
+    ranks = [each for pod_rank in pod_ranks for each in index.ranks(pod_rank)]
     dead = [(number, rank) for number, rank in ranks if rank.state is RankState.DEAD]
     # A rank that a signal ended is more likely the cause of the others' exits than the reverse.
     for number, rank in sorted(dead, key=lambda each: each[1].exit_code > 0)[:_MAX_RANKS]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
+from typing import cast
 
 from clusterd.core.model.state import Job
 from clusterd.core.model.values import Instant
@@ -103,7 +104,6 @@ class Connections:
 
 
 def connections(job: Job) -> Connections:
-    found: Connections = job.connections.get(NAME) or job.connections.setdefault(
-        NAME, Connections()
-    )
-    return found
+    if NAME not in job.connections:
+        job.connections[NAME] = Connections()
+    return cast(Connections, job.connections[NAME])

@@ -108,11 +108,9 @@ def _note(table: dict[int, T], pod_rank: int, value: T | None) -> None:
 
 
 def _classify(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex, pod_rank: int) -> None:
-    connected, member, pod = (
-        connections(job).launchers.get(pod_rank),
-        group.members.get(pod_rank),
-        job.roster.at(pod_rank),
-    )
+    connected = connections(job).launchers.get(pod_rank)
+    member = group.members.get(pod_rank)
+    pod = job.roster.at(pod_rank)
     is_reachable, left = pod_rank not in index.cut_off, connected.left if connected else None
     status = connected.status if connected and left is None and is_reachable else None
     index.last_left = max(index.last_left, left or 0)
@@ -177,11 +175,8 @@ def _follow_the_pods(cx: Context, job: Job, group: WorkerGroup, index: GroupInde
 
 
 def refresh(cx: Context, job: Job, group: WorkerGroup) -> GroupIndex:
-    index, connections(job).index, woke = (
-        connections(job).index,
-        None,
-        cx.world.awake_since,
-    )  # an error leaves none
+    index, woke = connections(job).index, cx.world.awake_since
+    connections(job).index = None  # so that an error leaves none that is half done
     if index is None or (index.current.number, index.awake_since) != (group.generation, woke):
         index = GroupIndex(
             group.ranks_per_pod, Generation(group.generation), woke, set(range(group.pods))

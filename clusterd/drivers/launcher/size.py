@@ -30,12 +30,12 @@ def _on_the_platform(job: Job) -> range:
 def _is_in_use(cx: Context, job: Job, group: WorkerGroup, pod_rank: int) -> bool:
     """Returns whether launchers of the group's size are connected, or may soon reconnect."""
     index = refresh(cx, job, group)
-    current = group.pods - len(index.vacant)
+    filled = group.pods - len(index.vacant)
     # Where no peer has agreed with the launcher of a pod rank, the newer launcher wins.
     if group.generation == 0 or (group.pods == 1 and pod_rank == 0):
-        return current > (pod_rank < group.pods and pod_rank not in index.vacant)
+        return filled > (pod_rank < group.pods and pod_rank not in index.vacant)
     may_return = len(index.unfit) < group.pods
-    return current > 0 or (
+    return filled > 0 or (
         may_return and not cx.overdue(index.last_left + cx.waits.client_return_wait)
     )
 

@@ -30,14 +30,6 @@ from clusterd.drivers.mindcluster.state import (
     stream_of,
 )
 
-_REQUESTS: list[type[events.Event]] = [
-    messages.Init,
-    messages.Register,
-    messages.SwitchNics,
-    messages.StressTest,
-]
-_REQUESTS += messages.ClientReport.__subclasses__()
-
 
 def _stalled(cx: Context, event: events.Stalled) -> None:
     for job in cx.world.jobs.values():
@@ -68,7 +60,7 @@ class MindClusterDriver(Driver):
     name = NAME
     state_type = ClientState
     handlers = {
-        **dict.fromkeys(_REQUESTS, requests.answer),
+        **dict.fromkeys(requests.KINDS, requests.answer),
         messages.Subscribed: requests.subscribed,
         messages.Unsubscribed: requests.unsubscribed,
         messages.OrderUndeliverable: maintenance.undeliverable,

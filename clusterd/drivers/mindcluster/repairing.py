@@ -198,10 +198,8 @@ def _take_result(cx: Context, job: Job, recovery: Recovery, sent: Strategy, answ
         steps.finish(cx, job, kept=kept)
     elif sent is Strategy.RETRY and result is Result.CAN_RECOVER:
         # A client drops a signal whose id it has seen, so the new round needs its own.
-        recovery.id, recovery.retried = (
-            mailbox.new_id(cx, job),
-            frozenset(state_of(job).faults.pods),
-        )
+        recovery.id = mailbox.new_id(cx, job)
+        recovery.retried = frozenset(state_of(job).faults.pods)
         stopping.assess(cx, job, recovery)
     else:
         choice = strategy.fallback(job, recovery, f"{sent} was tried, and failed", result)

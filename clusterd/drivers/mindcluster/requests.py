@@ -36,6 +36,9 @@ from clusterd.drivers.mindcluster.state import (
 MAX_REGISTERED = 10_000
 OUT_OF_TURN = Reply(text="not in turn, so it was discarded")
 
+KINDS: list[type[events.Event]] = [*messages.ClientReport.__subclasses__()]
+KINDS += messages.Init, messages.Register, messages.SwitchNics, messages.StressTest
+
 _AWAITED_IN: dict[type, tuple[Phase, ...]] = {
     messages.StopReport: (Phase.STOPPING, Phase.PAUSING),
     messages.StrategyReport: (Phase.DECIDING, Phase.AWAITING_PAUSE),
@@ -129,10 +132,8 @@ def _take_answer(cx: Context, job: Job, report: events.JobRequest) -> Reply:
             flow.answer, text = Answer(report.result), f"on stopping: {report.result}"
         case messages.StrategyReport():
             offers = ", ".join(s for s in Strategy if s in report.offers)
-            flow.answer, text = (
-                Answer(offers=report.offers),
-                f"that it offers {offers or 'nothing'}",
-            )
+            flow.answer = Answer(offers=report.offers)
+            text = f"that it offers {offers or 'nothing'}"
         case messages.StatusReport() if not _is_repeat(flow, report):
             if refusal := _out_of_range(job, list(report.isolated)):
                 return refusal

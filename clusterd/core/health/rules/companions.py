@@ -1,7 +1,5 @@
 """Suppresses the bus errors that come with a memory fault, so that only the cause is acted on."""
 
-from msgspec.structs import replace
-
 from clusterd.core.context import Context
 from clusterd.core.model.faults import FaultType, Finding, Suppression
 from clusterd.core.model.nodes import DelayedFinding
@@ -52,9 +50,9 @@ def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
         key = finding.fault.key
         if finding.suppression is None and finding.fault.code in codes.companions:
             if key in explained or _is_explained(cx, node, finding):
-                finding = replace(finding, suppression=Suppression.COMPANION)
+                finding = finding.suppressed(Suppression.COMPANION)
             elif not cx.reached(finding.received + WINDOW):
                 node.record.delayed[key] = DelayedFinding(finding, finding.received + WINDOW)
-                finding = replace(finding, suppression=Suppression.AWAITING_CAUSE)
+                finding = finding.suppressed(Suppression.AWAITING_CAUSE)
         judged.append(finding)
     return judged

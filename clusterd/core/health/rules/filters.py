@@ -1,7 +1,5 @@
 """Suppresses, for a while, the faults that a job has asked to handle itself."""
 
-from msgspec.structs import replace
-
 from clusterd.core.context import Context
 from clusterd.core.model.faults import SERVER, Fault, Finding, Part, Suppression
 from clusterd.core.model.policy import FaultFilter
@@ -28,7 +26,4 @@ def _is_filtered(cx: Context, node: Node, finding: Finding) -> bool:
 
 
 def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
-    return [
-        replace(f, suppression=Suppression.FILTER) if _is_filtered(cx, node, f) else f
-        for f in findings
-    ]
+    return [f.suppressed(Suppression.FILTER) if _is_filtered(cx, node, f) else f for f in findings]

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
 from clusterd.core.context import Context
 from clusterd.core.model.faults import Finding, Level, Suppression
 from clusterd.core.model.pods import Pod
@@ -53,7 +51,6 @@ def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
             serious = _serious(job, (f for f in findings if affects(node, pod, f.fault)))
             if serious and _may_stay(cx, job, pod, serious):
                 findings = [
-                    replace(f, suppression=Suppression.IN_PLACE) if f in serious else f
-                    for f in findings
+                    f.suppressed(Suppression.IN_PLACE) if f in serious else f for f in findings
                 ]
     return findings

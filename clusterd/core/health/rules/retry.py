@@ -77,7 +77,7 @@ def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
                 if kind is FaultType.NETWORK:
                     _watch_for_report(cx, node, finding)
                 if _is_hidden(cx, job, pod, finding):
-                    finding = replace(finding, suppression=Suppression.RETRY)
+                    finding = finding.suppressed(Suppression.RETRY)
         judged.append(finding)
     for key, delayed in list(node.record.delayed.items()):
         if delayed.finding.fault.code in retryable and not _may_hang(cx, node, delayed.finding):

@@ -1,7 +1,5 @@
 """Suppresses the faults that a running stress test provokes. The test reports its own result."""
 
-from msgspec.structs import replace
-
 from clusterd.core.context import Context
 from clusterd.core.driver import driver_status
 from clusterd.core.model.faults import Finding, Suppression
@@ -18,7 +16,7 @@ def _is_under_test(cx: Context, node: Node) -> bool:
 def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
     provoked = cx.config.codes.stress_test
     return [
-        replace(f, suppression=Suppression.STRESS_TEST)
+        f.suppressed(Suppression.STRESS_TEST)
         if f.fault.code in provoked and _is_under_test(cx, node)
         else f
         for f in findings

@@ -66,10 +66,8 @@ def _evicts(finding: Finding) -> bool:
 
 
 def _of_hardware(cx: Context, job: Job, affected: PodFaults) -> Cause | None:
-    pod, evicts_sub_healthy = (
-        affected.pod,
-        job.policy.sub_health in (SubHealth.GRACE_EXIT, SubHealth.FORCE_EXIT),
-    )
+    pod = affected.pod
+    evicts_sub_healthy = job.policy.sub_health in (SubHealth.GRACE_EXIT, SubHealth.FORCE_EXIT)
     findings = [f for f in affected.findings if f.suppression in (None, Suppression.LIMIT)]
     if pod.terminating and job.roster.placed >= job.spec.size:
         return None  # its controller has replaced it already
