@@ -16,8 +16,8 @@ import uvloop
 from clusterd import __version__
 from clusterd.cli import collector, logs
 from clusterd.cli.listeners import Listeners
+from clusterd.cli.liveness import serve_liveness
 from clusterd.cli.wiring import StartError, Wiring, Work, database_files, retention, services, web
-from clusterd.cli.wiring.liveness import serve_liveness
 from clusterd.cli.wiring.security import Security
 from clusterd.core.model.events import Synced
 from clusterd.engine import relay

@@ -17,7 +17,8 @@ from clusterd.engine import texts
 from clusterd.mindcluster import gojson, isolations, public_faults
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.jobs import JobWatch
-from clusterd.platforms.kubernetes.nodes import NodeWatch, ReportWatch
+from clusterd.platforms.kubernetes.mindcluster.node_reports import ReportWatch
+from clusterd.platforms.kubernetes.nodes import NodeWatch
 from clusterd.platforms.kubernetes.pods import PodWatch
 from clusterd.rpc import launcher_dialect
 from clusterd.store import queries

@@ -16,12 +16,13 @@ from clusterd.platforms.kubernetes.mindcluster.cluster_info import ClusterInfo
 from clusterd.platforms.kubernetes.mindcluster.code_rules import watch_code_rules
 from clusterd.platforms.kubernetes.mindcluster.isolations import IsolationRecord, PolicyWatch
 from clusterd.platforms.kubernetes.mindcluster.memory_release import sweep_releases
+from clusterd.platforms.kubernetes.mindcluster.node_reports import ReportWatch
 from clusterd.platforms.kubernetes.mindcluster.reschedule_records import RescheduleRecords
-from clusterd.platforms.kubernetes.nodes import NodeWatch, ReportWatch
+from clusterd.platforms.kubernetes.mindcluster.writes import Writes
+from clusterd.platforms.kubernetes.nodes import NodeWatch
 from clusterd.platforms.kubernetes.plugin import PluginWatch
 from clusterd.platforms.kubernetes.pods import PodWatch
 from clusterd.platforms.kubernetes.taints import Taints
-from clusterd.platforms.kubernetes.writes import Writes
 
 _KINDS_WAIT = 30  # a broken CRD must not keep the server from all other jobs
 
