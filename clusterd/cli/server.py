@@ -17,13 +17,13 @@ from clusterd import __version__
 from clusterd.cli import collector, logs
 from clusterd.cli.listeners import Listeners
 from clusterd.cli.liveness import serve_liveness
-from clusterd.cli.wiring import StartError, Wiring, Work, database_files, retention, services, web
+from clusterd.cli.wiring import StartError, Wiring, Work, database_files, platform, retention, web
 from clusterd.cli.wiring.security import Security
-from clusterd.core.model.events import Synced
 from clusterd.engine import relay
 from clusterd.engine.leadership import Leadership
 from clusterd.engine.loop import Engine
 from clusterd.engine.port import StoreError
+from clusterd.platforms.base import PlatformError, load_platform
 from clusterd.rpc.agents import AgentService
 from clusterd.rpc.launchers import LauncherService
 from clusterd.rpc.recover import RecoverService
@@ -39,31 +39,6 @@ log = logging.getLogger(__name__)
 SHUTDOWN_WAIT = 5
 
 
-async def _no_platform(wiring: Wiring) -> None:
-    wiring.engine.post(Synced())
-    await asyncio.Future()
-
-
-async def _attach_platform(wiring: Wiring, security: Security, database: sqlalchemy.Engine) -> None:
-    if wiring.settings.platform == "kubernetes":
-        from clusterd.cli.wiring import kubernetes
-
-        cluster = await kubernetes.attach(wiring, database)
-        security.attach_cluster(cluster)
-        if wiring.settings.managed_secret:
-            from clusterd.cli.wiring import managed_secret
-
-            await managed_secret.attach(wiring, cluster)
-        return
-    services.attach_without_cluster(wiring)
-    if wiring.settings.platform == "local":
-        from clusterd.cli.wiring import local
-
-        local.attach(wiring)
-    else:
-        wiring.spawn(_no_platform(wiring))
-
-
 class _Server:
     def __init__(self, settings: Settings, database: sqlalchemy.Engine) -> None:
         self._database, self._security = database, Security(settings)
@@ -75,7 +50,8 @@ class _Server:
             lease, forwarded = SqlLease(database, holder, settings.lease), SqlTray(database)
         self.leadership = Leadership(lease)
         store = SqlStore(database, lease.fence if lease else None)
-        self._engine = Engine(settings.core_config(), store, None, self.leadership, forwarded)
+        config = settings.core_config(load_platform(settings.platform).capabilities)
+        self._engine = Engine(config, store, None, self.leadership, forwarded)
         self._leader_work: list[Work] = [relay.serve(forwarded, self._engine)] if forwarded else []
         self._wiring = Wiring(
             self._engine,
@@ -97,7 +73,7 @@ class _Server:
         AgentService(engine, wiring.settings.heartbeat_period).add_to(wiring.grpc)
         LauncherService(engine).add_to(wiring.grpc)
         self._security.attach(wiring)
-        await _attach_platform(wiring, self._security, self._database)
+        await platform.attach(wiring, self._database, self._security)
         serve_liveness(wiring)
         database_files.attach(wiring, self._database)
         retention.attach(wiring, self._database)
@@ -181,9 +157,9 @@ async def _main(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     logs.configure(settings)
     if settings.managed_secret:
-        from clusterd.cli.wiring import managed_secret
+        from clusterd.platforms.kubernetes.managed_secret import ManagedSecret
 
-        settings = await managed_secret.fetch(settings, stop)
+        settings = await ManagedSecret(settings).fetch(stop)
         if stop.is_set():
             return
     is_ours = partial(ownership.check, platform=settings.platform, marks={})
@@ -191,7 +167,7 @@ async def _main(settings: Settings) -> None:
         server = _Server(settings, database)
         await server.run(stop)
     # A deposed leader stands by in a new process, so that nothing that it knew can linger.
-    if server.leadership.deposed and not stop.is_set() and settings.platform != "local":
+    if server.leadership.deposed and not stop.is_set() and settings.platform_fd is None:
         os.execv(sys.executable, sys.orig_argv)
 
 
@@ -202,6 +178,6 @@ def run(settings: Settings) -> str:
     collector.share_one_heap()
     try:
         uvloop.run(_main(settings))
-    except (StartError, StoreError) as error:
+    except (StartError, StoreError, PlatformError) as error:
         return str(error)
     return ""

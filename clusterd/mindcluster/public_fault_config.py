@@ -1,7 +1,5 @@
 """Who may send public faults, and the level of each code."""
 
-import json
-
 from clusterd import codes
 from clusterd.core.model.faults import Level
 from clusterd.core.model.values import Value
@@ -30,11 +28,11 @@ def built_in() -> PublicFaultConfig:
     return PublicFaultConfig(frozenset(_SENDERS), levels)
 
 
-def read_config(content: bytes) -> PublicFaultConfig:
+def read_config(text: str) -> PublicFaultConfig:
     """Raises ValueError."""
-    if not content.strip():
+    if not text.strip():
         raise ValueError("it is empty")
-    found = gojson.decode(content.decode(json.detect_encoding(content)), _File)
+    found = gojson.decode(text, _File)
     lists = {name.lower(): listed for name, listed in found.public_fault_code.items()}
     levels = {_code(code): level for name, level in _LISTS.items() for code in lists.get(name, ())}
     if not found.public_fault_resource:

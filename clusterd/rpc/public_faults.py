@@ -12,10 +12,10 @@ import grpc
 from clusterd.core.model.events import PublicFaultsSent, Status
 from clusterd.core.model.faults import Level
 from clusterd.engine.port import Port, UnavailableError
+from clusterd.mindcluster.public_fault_config import PublicFaultConfig
 from clusterd.mindcluster.public_faults import Asserted, Claim, Influence, Message, check
 from clusterd.rpc.callers import BucketsByAddress, origin_of
 from clusterd.rpc.directory import Directory, until_loaded
-from clusterd.rpc.public_fault_file import ConfigFile
 from clusterd.rpc.subscriptions import Context
 from clusterd.wire import public_fault_pb2 as wire
 from clusterd.wire import public_fault_pb2_grpc
@@ -30,7 +30,11 @@ class PublicFaultService(public_fault_pb2_grpc.PubFaultServicer):
     """Senders wait for `ready`, so that no withdrawal overtakes the fault that it ends."""
 
     def __init__(
-        self, engine: Port, directory: Directory, config: ConfigFile, ready: asyncio.Event
+        self,
+        engine: Port,
+        directory: Directory,
+        config: Callable[[], PublicFaultConfig],
+        ready: asyncio.Event,
     ) -> None:
         self._engine, self._directory, self._config, self._ready = engine, directory, config, ready
         self._buckets = BucketsByAddress(rate=1, burst=100)
@@ -40,9 +44,7 @@ class PublicFaultService(public_fault_pb2_grpc.PubFaultServicer):
         self, request: wire.PublicFaultRequest, context: Context
     ) -> wire.RespStatus:
         sender = request.resource
-        if not (
-            sender in self._config.current().senders and self._buckets.of(context, sender).take()
-        ):
+        if not (sender in self._config().senders and self._buckets.of(context, sender).take()):
             return wire.RespStatus(code=410, info="limiter work by resource failed")
         await until_loaded(self._ready, context)
         try:
@@ -57,7 +59,7 @@ class PublicFaultService(public_fault_pb2_grpc.PubFaultServicer):
         return wire.RespStatus(code=0, info="public fault send successfully")
 
     async def accept(self, message: Message, origin: str) -> list[str]:
-        config = self._config.current()
+        config = self._config()
         if message.resource not in config.senders:
             raise ValueError(f"{message.resource!r} is not a configured sender")
         serials = self._directory.nodes_by_serial

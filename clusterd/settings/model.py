@@ -1,6 +1,7 @@
 """Every setting, with its type and default. meanings.toml says what each is for."""
 
 import ipaddress
+import pkgutil
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,6 +25,7 @@ from yarl import URL
 from clusterd.access.addresses import is_loopback, read_networks
 from clusterd.access.identity import read_accounts, read_namespaces
 from clusterd.core.model.config import (
+    NO_PLATFORM,
     Capabilities,
     Config,
     Limits,
@@ -36,6 +38,9 @@ from clusterd.settings.profiles import PROFILES
 from clusterd.times import DAY, seconds_in
 
 _LIMITS = Limits()
+# Platforms import the settings, so their folders are listed without importing them.
+_FOLDERS = pkgutil.iter_modules([str(Path(__file__).parents[1] / "platforms")])
+PLATFORMS = tuple(folder.name for folder in _FOLDERS if folder.ispkg)
 
 Cleartext = Literal["open", "pods", "off"]
 Port = Annotated[int, Field(ge=0, le=65535)]
@@ -65,11 +70,11 @@ def _node_count(text: str) -> NodeCount:
 
 
 class Settings(BaseModel):
-    """The core's waits are settings too; `AllSettings` adds them."""
+    """The fixed settings. `AllSettings` adds the core's waits and the choice of platforms."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    platform: Literal["none", "kubernetes", "local"] = "none"
+    platform: str = "none"
     platform_fd: int | None = None  # with `local`, how `clusterd run` starts its own server
     address: str = "127.0.0.1"
     grpc_port: Port = 8899
@@ -229,13 +234,13 @@ class Settings(BaseModel):
             neighbour = self.log_file or Path()
         return neighbour.parent
 
-    def core_config(self) -> Config:
-        local = self.platform == "local"
+    def core_config(self, platform: Capabilities = NO_PLATFORM) -> Config:
+        """If jobs have no controller, only we can reschedule them, so `reschedule` is ignored."""
         return Config(
             self.waits,
             BUILT_IN,
-            Rescheduling.ON if local else self.reschedule,
-            platform=Capabilities(runs_pods=self.platform != "none", ends_jobs=not local),
+            self.reschedule if platform.ends_jobs else Rescheduling.ON,
+            platform=platform,
             limits=Limits(
                 _node_count(self.isolation_cap),
                 _node_count(self.isolation_rate) if self.isolation_rate else None,
@@ -247,14 +252,15 @@ class Settings(BaseModel):
         )
 
 
-# These follow from how the core keeps its books, and no site has a reason to change them.
+# These waits follow from the core's own bookkeeping, and no site has a reason to change them.
 _FIXED = ("running_distrust", "original_pod_delay")
-_WAITS: dict[str, Any] = {
+_DERIVED: dict[str, Any] = {
     wait.name: (Seconds, wait.default)
     for wait in msgspec.structs.fields(Waits)
     if wait.name not in _FIXED
 }
-_WAITS["heartbeat_loss"] = Period, Waits().heartbeat_loss
-AllSettings = create_model("AllSettings", __base__=Settings, **_WAITS)
+_DERIVED["heartbeat_loss"] = Period, Waits().heartbeat_loss
+_DERIVED["platform"] = Literal[("none", *PLATFORMS)], "none"
+AllSettings = create_model("AllSettings", __base__=Settings, **_DERIVED)
 # What users may give and are shown.
 NAMES = tuple(name for name in AllSettings.model_fields if name != "platform_fd")

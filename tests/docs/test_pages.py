@@ -163,7 +163,7 @@ def is_public_fault(file):
 
 
 def is_public_fault_config(file):
-    assert public_fault_config.read_config(file.read_bytes()).levels
+    assert public_fault_config.read_config(file.read_text()).levels
 
 
 def is_error(file):

@@ -120,5 +120,5 @@ async def test_the_sites_file_applies_at_once_and_a_broken_one_changes_nothing(
     assert await level("CCAE", "220001001") is Level.SEPARATE
     assert engine.seen(ProblemSeen)[-1].cause == ""
 
-    (tmp_path / "publicFaultConfiguration.json").write_text(text, encoding="utf-16")
+    (tmp_path / "publicFaultConfiguration.json").write_text(text)
     assert await level("mine", "110010002") is Level.SUB_HEALTH

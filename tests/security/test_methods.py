@@ -208,4 +208,4 @@ async def test_reviews_are_shared_kept_and_outlast_an_outage(cluster, monkeypatc
     now[0] = accounts.TRUSTED_IN_AN_OUTAGE_FOR
     with pytest.raises(UndecidedError):
         await reviewer.review(token)
-    await ours.api.close()
+    await ours.api.aclose()

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import grpc
 import pytest
 
-from clusterd.cli.wiring import Wiring, reports, services
+from clusterd.cli.wiring import Wiring, kubernetes, services
 from clusterd.settings import Settings
 from clusterd.wire import public_fault_pb2
 from tests.support.waiting import running
@@ -22,7 +22,7 @@ async def serving(engine, folder, cluster=None, first_start=False, **chosen):
     settings = Settings(**folders, pending_reason_period=0.02, **chosen)
     wiring = Wiring(engine, settings, server, tasks.append, first_start=first_start)
     if cluster:
-        reports.attach(wiring, cluster)
+        kubernetes.attach_reports(wiring, cluster)
         tasks.append(cluster.run())
     else:
         services.attach_without_cluster(wiring)

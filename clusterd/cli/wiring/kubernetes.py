@@ -1,57 +1,83 @@
-"""`--platform kubernetes`."""
+"""Adds what only Kubernetes has: identities of pods, the managed Secret, MindCluster's reports."""
 
+import asyncio
 import os
+from pathlib import Path
 
-import sqlalchemy
-
-from clusterd.cli.wiring import StartError, Wiring, diagnosis, ownership, rank_tables, reports
-from clusterd.kubeclient.api import Api
-from clusterd.kubeclient.credentials import Credentials, CredentialsError, load_credentials
+from clusterd.access.identity import read_namespaces
+from clusterd.cli.wiring import Wiring
+from clusterd.cli.wiring.security import Security
+from clusterd.cli.wiring.services import serve_faults, serve_jobs, serve_public_faults
+from clusterd.mindcluster.hccl.table import Form
+from clusterd.platforms.base import Platform
 from clusterd.platforms.kubernetes.cluster import Cluster
-from clusterd.platforms.kubernetes.objects import Pod
-from clusterd.platforms.kubernetes.platform import Platform
-from clusterd.platforms.kubernetes.pod_logs import PodLogs
-from clusterd.platforms.kubernetes.replicas import FencedApi, take_leader_label
-from clusterd.settings import Settings
+from clusterd.platforms.kubernetes.managed_secret import ManagedSecret
+from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
+from clusterd.platforms.kubernetes.mindcluster.ping_mesh import PingMeshWriter
+from clusterd.platforms.kubernetes.mindcluster.profiling import SwitchMaps
+from clusterd.platforms.kubernetes.mindcluster.public_faults import PublicFaultMaps
+from clusterd.platforms.kubernetes.mindcluster.rank_tables import RankTables
+from clusterd.platforms.kubernetes.mindcluster.scheduling import SchedulingWriter
+from clusterd.platforms.kubernetes.mindcluster.service_tables import TableParts
+from clusterd.platforms.kubernetes.mindcluster.statistics import StatisticsWriter
+from clusterd.platforms.kubernetes.mindcluster.summaries import SummaryWriter
+from clusterd.platforms.kubernetes.mindcluster.workloads import Workloads
+from clusterd.platforms.kubernetes.platform import Kubernetes
+from clusterd.rpc.profiling import ProfilingService
+from clusterd.rpc.rank_tables import ConfigService
+from clusterd.wire.config_pb2_grpc import add_ConfigServicer_to_server
+from clusterd.wire.profiling_pb2_grpc import add_TrainingDataTraceServicer_to_server
 
 
-async def credentials_of(settings: Settings) -> Credentials:
-    environ = {"KUBECONFIG": str(settings.kubeconfig)} if settings.kubeconfig else os.environ
-    try:
-        return await load_credentials(environ)
-    except CredentialsError as error:
-        raise StartError(str(error)) from None
+def attach(wiring: Wiring, platform: Platform, security: Security) -> None:
+    assert isinstance(platform, Kubernetes)
+    security.attach_cluster(platform.cluster)
+    attach_reports(wiring, platform.cluster)
+    if wiring.settings.managed_secret:
+        secret = ManagedSecret(wiring.settings)
+        secret.watch(platform.cluster)
+        wiring.standby_work.append(secret.follow(platform.cluster))
+    if (settings := wiring.settings).rank_tables != "off":
+        form, rate = Form(settings.rank_tables), settings.kubernetes_write_rate
+        limits = settings.rank_table_job_parallelism, settings.rank_table_pod_parallelism
+        wiring.spawn(RankTables(platform.cluster, form, rate, *limits).run())
 
 
-async def attach(wiring: Wiring, database: sqlalchemy.Engine) -> Cluster:
-    """An API server that is away stops nothing: the watches wait for it."""
-    settings, leadership = wiring.settings, wiring.leadership
-    credentials = await credentials_of(settings)
-    api = FencedApi(credentials, leadership) if leadership.is_contested else Api(credentials)
-    cluster = Cluster(api, wiring.engine, settings.kubernetes_write_rate)
-    platform = Platform(
-        cluster,
-        wiring.engine,
-        settings.image_config_dir,
-        settings.waits.grace_over_time,
-        settings.reschedule,
-    )
-    logs = PodLogs(cluster, diagnosis.attach(wiring))
+def attach_reports(wiring: Wiring, cluster: Cluster) -> None:
+    """Serves the five reporting services, and keeps the ConfigMaps behind them."""
+    directory = serve_faults(wiring)
+    listed = read_namespaces(wiring.settings.report_namespaces or "")
+    fault_maps = PublicFaultMaps(cluster, wiring.engine, wiring.first_start, listed)
+    intake = serve_public_faults(wiring, directory, fault_maps.ready)
 
-    def read_logs_of_jobs(old: Pod | None, new: Pod | None) -> None:
-        if new and platform.jobs.spec_of(new.job):
-            logs.on_pod(old, new)
+    book, workloads = JobBook(cluster), Workloads(cluster)
+    summaries = SummaryWriter(cluster, book)
+    book.listeners.append(serve_jobs(wiring))
 
-    cluster.pods.listen(read_logs_of_jobs)
-    reports.attach(wiring, cluster)
-    rank_tables.attach(wiring, cluster)
+    tables = TableParts(cluster, book)
+    config = ConfigService(tables)
+    tables.on_change.append(config.changed)
+    add_ConfigServicer_to_server(config, wiring.grpc)
 
-    async def lead() -> None:
-        await ownership.claim(cluster, database)
-        if (pod := os.environ.get("POD_NAME")) and (space := os.environ.get("POD_NAMESPACE")):
-            take_leader_label(cluster, space, pod)
-        await platform.run()
+    profiling = ProfilingService(directory, SwitchMaps(cluster, book, summaries))
+    add_TrainingDataTraceServicer_to_server(profiling, wiring.grpc)
 
-    wiring.standby_work.append(cluster.run())
-    wiring.spawn(lead())
-    return cluster
+    statistics = StatisticsWriter(cluster, book, workloads)
+    scheduling = SchedulingWriter(cluster, book, workloads, wiring.settings.pending_reason_period)
+    # MindCluster's own switch for the ping mesh. Nothing is written under that folder.
+    mesh_folder = os.environ.get("RAS_NET_ROOT_PATH")
+    if mesh_folder and Path(mesh_folder).is_dir():
+        wiring.spawn(PingMeshWriter(cluster).run())
+
+    async def run() -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(fault_maps.run(intake))
+            await directory.loaded.wait()  # reports must not delay the first decision
+            tasks.create_task(summaries.start())
+            tasks.create_task(tables.start())
+            tasks.create_task(statistics.run())
+            tasks.create_task(scheduling.run())
+            await book.loaded.wait()
+            wiring.collector.settle()
+
+    wiring.spawn(run())

@@ -1,16 +1,19 @@
 """One connection to a cluster: its caches and its write queue, for all who need them."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from clusterd.engine.port import Port
 from clusterd.kubeclient.api import CONFIG_MAPS, NODES, PODS, Api
+from clusterd.kubeclient.credentials import Credentials, CredentialsError, load_credentials
 from clusterd.kubeclient.informer import Informer, Selection, T
 from clusterd.kubeclient.objects import Resource
 from clusterd.kubeclient.problems import Problems
 from clusterd.kubeclient.writer import Writer
+from clusterd.platforms.base import PlatformError
 from clusterd.platforms.kubernetes.objects import (
     CHIPS_IN_USE,
     GROUP_NAME,
@@ -19,6 +22,7 @@ from clusterd.platforms.kubernetes.objects import (
     Pod,
     PodGroup,
 )
+from clusterd.settings import Settings
 from clusterd.workloads.kinds import KINDS, JobObject
 
 MINDX_DL = "mindx-dl"
@@ -30,6 +34,14 @@ POD_GROUPS = Resource("PodGroup", "/apis/scheduling.volcano.sh/v1beta1", "podgro
 _NODE_LAG, _REPORT_LAG = 1, 0.2
 _JOB_APIS = tuple(f"{kind.resource.group}/" for kind in KINDS if kind.is_mindclusters)
 _OWNERS = {(kind.resource.group, kind.resource.kind) for kind in KINDS}
+
+
+async def credentials_of(settings: Settings) -> Credentials:
+    environ = {"KUBECONFIG": str(settings.kubeconfig)} if settings.kubeconfig else os.environ
+    try:
+        return await load_credentials(environ)
+    except CredentialsError as error:
+        raise PlatformError(str(error)) from None
 
 
 class Cluster:
@@ -46,6 +58,7 @@ class Cluster:
         self.reports = self.watch(
             Selection(CONFIG_MAPS, labels="mx-consumer-cim=true", may_lag=_REPORT_LAG), ConfigMap
         )
+        self.essential = (self.nodes, self.pods, self.groups, self.reports)
 
         self.kinds = {
             kind: self.watch(Selection(kind.resource, optional=not kind.is_mindclusters), kind)
@@ -78,8 +91,7 @@ class Cluster:
         return min(groups, key=_age, default=None)
 
     async def listed(self) -> None:
-        """Returns once the nodes, pods, PodGroups and reports have all been read."""
-        for informer in (self.nodes, self.pods, self.groups, self.reports):
+        for informer in self.essential:
             await informer.listed.wait()
 
     async def run(self) -> None:
@@ -94,7 +106,7 @@ class Cluster:
                 for informer in self.kinds.values():
                     tasks.create_task(informer.run())
         finally:
-            await self.api.close()
+            await self.api.aclose()
 
     def _on_workload(self, old: JobObject | None, new: JobObject | None) -> None:
         if new:

@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import suppress
-from pathlib import Path
+from contextlib import aclosing, suppress
 
 import msgspec
 
@@ -12,12 +11,14 @@ from clusterd.access.identity import Identity, Role
 from clusterd.kubeclient.api import CONFIG_MAPS, Api, ApiError
 from clusterd.kubeclient.informer import Selection
 from clusterd.kubeclient.objects import Object, Resource
-from clusterd.platforms.kubernetes.cluster import Cluster
+from clusterd.platforms.base import PlatformError
+from clusterd.platforms.kubernetes.cluster import Cluster, credentials_of
+from clusterd.settings import Settings
 
 log = logging.getLogger(__name__)
 
 SECRETS, CERTIFICATE, KEY = FILES = "secrets", "tls.crt", "tls.key"
-RETRY_WAIT = 1
+_RETRY_WAIT = 1
 
 _RESOURCE = Resource("Secret", "/api/v1", "secrets")
 _METRICS_TOKEN = "metrics-token"
@@ -29,19 +30,39 @@ class _Secret(Object):
 
 
 class ManagedSecret:
-    """Its `FILES` are copied to `folder`. The ConfigMap of its name gets the certificate, since a
-    node whose pod mounts one key of a Secret may read them all."""
+    """Copies the Secret's `FILES` to a private folder.
 
-    def __init__(self, key: str, folder: Path) -> None:
+    The certificate also goes into a ConfigMap of the same name, because a node whose pod mounts
+    one key of a Secret may read all its keys.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, key = settings, settings.managed_secret or ""
         self._namespace, _, self._name = key.partition("/")
-        self.subject, self.folder = f"Secret {key}", folder
+        self._subject = f"Secret {key}"
         self._changed = asyncio.Event()
+        try:
+            self._folder = private.make_folder() / key.replace("/", ".")
+        except ValueError as error:
+            raise PlatformError(str(error)) from None
 
-    @property
-    def is_copied(self) -> bool:
-        return all((self.folder / name).exists() for name in FILES)
+    async def fetch(self, stop: asyncio.Event) -> Settings:
+        """Returns settings that name the files. A restarted container finds them at once."""
+        settings, logged = self._settings, ""
+        async with aclosing(Api(await credentials_of(settings))) as api:
+            while not (self._is_copied() or stop.is_set()) and (cause := await self._sync(api)):
+                if cause != logged:
+                    log.warning("waiting for %s: %s", self._subject, logged := cause)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), _RETRY_WAIT)
+        files = {"token_secrets_file": SECRETS, "tls_cert_file": CERTIFICATE, "tls_key_file": KEY}
+        paths = {name: getattr(settings, name) or self._folder / f for name, f in files.items()}
+        return settings.model_copy(update=paths)
 
-    async def sync(self, api: Api) -> str:
+    def _is_copied(self) -> bool:
+        return all((self._folder / name).exists() for name in FILES)
+
+    async def _sync(self, api: Api) -> str:
         """Returns what went wrong, if anything."""
         path = _RESOURCE.path(self._namespace, self._name)
         try:
@@ -52,7 +73,7 @@ class ManagedSecret:
                 version = {"resourceVersion": secret.metadata.resource_version}
                 await api.request("PATCH", path, {"metadata": version, "data": data})
                 if SECRETS not in secret.data:
-                    log.warning(tokens.NEW_SECRET, self.subject)
+                    log.warning(tokens.NEW_SECRET, self._subject)
             public = {"data": {"ca.crt": data[CERTIFICATE].decode(errors="replace")}}
             await api.request("PATCH", CONFIG_MAPS.path(self._namespace, self._name), public)
             self._copy(data)
@@ -66,30 +87,31 @@ class ManagedSecret:
             service = f"clusterd-grpc-svc.{self._namespace}.svc"
             data[CERTIFICATE], data[KEY] = self_signed.make([service, f"{service}.cluster.local"])
         with suppress(ValueError):  # the reader of the copy says what is wrong with it
-            keyring = tokens.parse_keyring(data[SECRETS].decode(), self.subject)
+            keyring = tokens.parse_keyring(data[SECRETS].decode(), self._subject)
             data[_METRICS_TOKEN] = keyring.issue(_SCRAPER).encode()
         return data
 
     def _copy(self, data: dict[str, bytes]) -> None:
-        self.folder.mkdir(exist_ok=True)
+        self._folder.mkdir(exist_ok=True)
         for name in FILES:
-            path = self.folder / name
+            path = self._folder / name
             if not path.exists() or path.read_bytes() != data[name]:
                 private.write(path, data[name])
 
     def watch(self, cluster: Cluster) -> None:
-        """Before the cluster runs."""
+        """Must be called before the cluster runs."""
         for resource in (_RESOURCE, CONFIG_MAPS):
             informer = cluster.watch(Selection(resource, self._namespace, name=self._name), Object)
             informer.listen(lambda old, new: self._changed.set())
 
-    async def follow(self, cluster: Cluster, api: Api) -> None:
-        """`api` is not the cluster's, through which a standby may not write."""
-        while True:
-            await self._changed.wait()
-            self._changed.clear()
-            cause = await self.sync(api)
-            cluster.problems.set(self.subject, cause)
-            if cause:
-                self._changed.set()
-                await asyncio.sleep(RETRY_WAIT)
+    async def follow(self, cluster: Cluster) -> None:
+        """Syncs after each change. It connects anew, as a standby cannot write by `cluster.api`."""
+        async with aclosing(Api(await credentials_of(self._settings))) as api:
+            while True:
+                await self._changed.wait()
+                self._changed.clear()
+                cause = await self._sync(api)
+                cluster.problems.set(self._subject, cause)
+                if cause:
+                    self._changed.set()
+                    await asyncio.sleep(_RETRY_WAIT)

@@ -1,15 +1,22 @@
-"""Puts the watches and the writers together, and tells the core when it sees the whole cluster."""
+"""Assembles the watches and the writers, and tells the core when it sees the whole cluster."""
 
 import asyncio
+import os
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
+from typing import Self
 
-from clusterd.core.model.config import Rescheduling
+import msgspec
+
+from clusterd.core.model.config import Capabilities, Rescheduling
+from clusterd.core.model.effects import DeletePod, Write
 from clusterd.core.model.events import PlatformLost, Synced
-from clusterd.engine.port import Port
-from clusterd.lint import GRACE_OVER_TIME
+from clusterd.kubeclient.api import CONFIG_MAPS, Api, ApiError
+from clusterd.kubeclient.objects import Object
+from clusterd.platforms.base import Context, Platform, PlatformError
 from clusterd.platforms.kubernetes.advice import Adviser
-from clusterd.platforms.kubernetes.cluster import Cluster
+from clusterd.platforms.kubernetes.cluster import Cluster, credentials_of
 from clusterd.platforms.kubernetes.deletions import Deletions
 from clusterd.platforms.kubernetes.jobs import JobWatch
 from clusterd.platforms.kubernetes.mindcluster.cluster_info import ClusterInfo
@@ -20,57 +27,97 @@ from clusterd.platforms.kubernetes.mindcluster.node_reports import ReportWatch
 from clusterd.platforms.kubernetes.mindcluster.reschedule_records import RescheduleRecords
 from clusterd.platforms.kubernetes.mindcluster.writes import Writes
 from clusterd.platforms.kubernetes.nodes import NodeWatch
+from clusterd.platforms.kubernetes.objects import Pod
 from clusterd.platforms.kubernetes.plugin import PluginWatch
+from clusterd.platforms.kubernetes.pod_logs import PodLogs
 from clusterd.platforms.kubernetes.pods import PodWatch
+from clusterd.platforms.kubernetes.replicas import FencedApi, take_leader_label
 from clusterd.platforms.kubernetes.taints import Taints
 
 _KINDS_WAIT = 30  # a broken CRD must not keep the server from all other jobs
+# Kubernetes creates these ConfigMaps once and then changes them in place, so their UIDs identify
+# the cluster. MindCluster's role may read them, but not the namespace itself.
+_PERMANENT = ("extension-apiserver-authentication", "kube-root-ca.crt")
 
 
-class Platform:
-    """Make it before the cluster runs."""
+class Kubernetes(Platform):
+    """Informers and their listeners must be added to `cluster` before `watch` starts."""
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        engine: Port,
-        config_dir: Path,
-        grace_over_time: float = GRACE_OVER_TIME,
-        mode: Rescheduling = Rescheduling.OFF,
-    ) -> None:
-        self._cluster, self._post = cluster, engine.post
-        self._adviser = Adviser(cluster, engine.post, grace_over_time)
-        self._config_dir = config_dir
+    capabilities = Capabilities()
+
+    @classmethod
+    async def create(cls, context: Context) -> Self:
+        credentials, leadership = await credentials_of(context.settings), context.leadership
+        api = FencedApi(credentials, leadership) if leadership.is_contested else Api(credentials)
+        return cls(context, api)
+
+    def __init__(self, context: Context, api: Api) -> None:
+        super().__init__(context)
+        engine, settings = context.engine, context.settings
+        post, mode = engine.post, settings.reschedule
+        self.cluster = cluster = Cluster(api, engine, settings.kubernetes_write_rate)
+        adviser = Adviser(cluster, post, settings.waits.grace_over_time)
+        self._loops: list[Callable[[], Awaitable[None]]] = [adviser.run]  # start after `Synced`
         self._info = ClusterInfo(cluster)
-        self._policy = PolicyWatch(cluster, engine.post)
-        self._isolations = IsolationRecord(cluster, engine.post)
-        self._plugin = PluginWatch(cluster, engine.post) if mode is Rescheduling.AUTO else None
-        self._pods = PodWatch(cluster, engine.post)
-        self.jobs = JobWatch(cluster, engine.post, self._pods, self._plugin)
+        self._policy = PolicyWatch(cluster, post)
+        self._isolations = IsolationRecord(cluster, post)
+        self._plugin = PluginWatch(cluster, post) if mode is Rescheduling.AUTO else None
+        self._pods = PodWatch(cluster, post)
+        self._jobs = JobWatch(cluster, post, self._pods, self._plugin)
         taints = Taints(cluster)
-        deletions = Deletions(cluster, engine, self.jobs, taints, mode)
-        self._writes = Writes(cluster, engine.post, deletions)
-        self._records = None
+        self._deletions = Deletions(cluster, engine, self._jobs, taints, mode)
+        self._writes = Writes(cluster)
+        self._held: dict[str, Write] | None = {}  # by key, until the pods are listed
         if mode is not Rescheduling.OFF:
-            self._records = RescheduleRecords(cluster, self._pods, deletions, self._plugin)
-            engine.listen(self._records.on_effect)
-        self._essential = (cluster.nodes, cluster.pods, cluster.groups, cluster.reports)
+            records = RescheduleRecords(cluster, self._pods, self._deletions, self._plugin)
+            engine.listen(records.on_effect)
+            self._loops.append(records.run)
+        self._logs = PodLogs(cluster, context.diagnoser)
+        cluster.pods.listen(self._read_logs)
         self._in_sync = True
         for writer in (taints, self._writes, self._info, self._isolations):
             engine.listen(writer.on_effect)
 
+    async def watch(self) -> None:
+        await self.cluster.run()
+
+    async def cluster_ids(self) -> Mapping[str, str]:
+        # An API server that is starting refuses everyone, just as a narrow role does.
+        await self.cluster.nodes.listed.wait()
+        ids = {}
+        for name in _PERMANENT:
+            try:
+                found = await self.cluster.api.get(CONFIG_MAPS.path("kube-system", name), Object)
+                ids[f"kube-system/{name}"] = found.metadata.uid
+            except (ApiError, msgspec.DecodeError) as error:
+                if isinstance(error, ApiError) and error.may_pass:
+                    raise PlatformError(str(error)) from None
+        return ids
+
     async def run(self) -> None:
-        files = watch_code_rules(self._config_dir, self._cluster.problems, self._post)
-        await self._first_look()
-        self._post(Synced())
-        for informer in self._essential:
+        if (pod := os.environ.get("POD_NAME")) and (space := os.environ.get("POD_NAMESPACE")):
+            take_leader_label(self.cluster, space, pod)
+        post, folder = self.context.engine.post, self.context.settings.image_config_dir
+        files = watch_code_rules(folder, self.cluster.problems, post)
+        await self._report_all()
+        post(Synced())
+        for informer in self.cluster.essential:
             informer.listen_to_status(self._on_status)
         self._on_status()
-        work = [*(file.run() for file in files), self._adviser.run(), sweep_releases(self._cluster)]
-        await asyncio.gather(*work, *([self._records.run()] if self._records else []))
+        loops = [*self._loops, *(file.run for file in files)]
+        await asyncio.gather(sweep_releases(self.cluster), *(loop() for loop in loops))
 
-    async def _first_look(self) -> None:
-        cluster, post = self._cluster, self._post
+    def apply(self, write: Write) -> None:
+        """Holds writes back until the pods are listed, which shows those that are done already."""
+        if self._held is not None:
+            self._held[write.key] = write
+        elif isinstance(write, DeletePod):
+            self._deletions.ask(write, partial(self.answer, write))
+        else:
+            self._writes.carry_out(write, partial(self.answer, write))
+
+    async def _report_all(self) -> None:
+        cluster, post = self.cluster, self.context.engine.post
         await cluster.reports.follow(ReportWatch(cluster, post, self._info.heard).on_report)
         await cluster.nodes.follow(NodeWatch(cluster, post).on_node)
         if self._plugin:
@@ -79,9 +126,11 @@ class Platform:
             async with asyncio.timeout(_KINDS_WAIT):
                 for informer in cluster.kinds.values():
                     await informer.listed.wait()
-        await self.jobs.start()
+        await self._jobs.start()
         await self._pods.start()
-        self._writes.start()
+        held, self._held = self._held or {}, None
+        for write in held.values():
+            self.apply(write)
 
         await self._isolations.record.listed.wait()
         self._isolations.take_over()
@@ -89,8 +138,15 @@ class Platform:
         await self._info.published.listed.wait()
         self._info.take_over()
 
+    def _read_logs(self, old: Pod | None, new: Pod | None) -> None:
+        if new and self._jobs.spec_of(new.job):
+            self._logs.on_pod(old, new)
+
     def _on_status(self) -> None:
-        in_sync = all(informer.current for informer in self._essential)
+        in_sync = all(informer.current for informer in self.cluster.essential)
         if in_sync != self._in_sync:
             self._in_sync = in_sync
-            self._post(Synced() if in_sync else PlatformLost())
+            self.context.engine.post(Synced() if in_sync else PlatformLost())
+
+
+PLATFORM = Kubernetes

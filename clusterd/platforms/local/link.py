@@ -12,8 +12,6 @@ from typing import TypeVar
 import msgspec
 
 from clusterd.core.model import effects, events
-from clusterd.diagnosis.live import Diagnoser
-from clusterd.engine.port import Port
 from clusterd.platforms.local.pod_logs import ContainerFailed
 
 _SIZE_BYTES = 4
@@ -83,29 +81,3 @@ class Link:
             self._writer.transport.abort()  # the next server starts from a snapshot
         if not self._writer.is_closing():
             self._writer.write(len(frame).to_bytes(_SIZE_BYTES) + frame)
-
-
-class ServerEnd:
-    """Joins the link to an engine."""
-
-    def __init__(self, engine: Port, end: socket.socket, diagnoser: Diagnoser) -> None:
-        self._engine = engine
-        self._diagnoser = diagnoser
-        self._link = Link(end)
-        engine.listen(self._forward)
-
-    async def serve(self) -> None:
-        """Returns when the link closes."""
-        async for batch in self._link.batches(msgspec.msgpack.Decoder(list[Upward])):
-            for one in batch:
-                if isinstance(one, ContainerFailed):
-                    self._diagnoser.submit(one.failed_pod())
-                else:
-                    self._engine.post(events.Written(one.order) if isinstance(one, Obeyed) else one)
-            await self._engine.room()
-
-    def _forward(self, effect: effects.Effect) -> None:
-        if isinstance(effect, Downward):
-            self._link.send(effect)
-        elif isinstance(effect, effects.Write):
-            self._engine.post(events.Written(effect))  # nothing on one machine reads it

@@ -76,7 +76,7 @@ def play(tmp_path, monkeypatch):
             async with running(maps.run()):
                 await eventually(lambda: len(queries) > len(answers) and maps.current)
             finished.set()
-            await cluster.api.close()
+            await cluster.api.aclose()
         names = sorted(maps.objects) + [f"-{name}" for name in deleted]
         return names, queries, [event.cause for event in engine.seen(ProblemSeen)]
 
@@ -151,5 +151,5 @@ async def test_a_watch_that_may_lag_loses_no_line(tmp_path, monkeypatch):
             async for lines in stream:
                 batches += lines
                 taken.set()
-        await api.close()
+        await api.aclose()
     assert batches == [b"0", b"1", b"2", b"3", b"4"]

@@ -19,11 +19,11 @@ from clusterd.kubeclient import queue
 from clusterd.mindcluster import device_info, isolations
 from clusterd.mindcluster.code_rules import BUILT_IN
 from clusterd.platforms.kubernetes.mindcluster import cluster_info
-from clusterd.platforms.kubernetes.platform import Platform
 from clusterd.platforms.kubernetes.plugin import PluginWatch
 from tests.support import kubernetes_objects as make
 from tests.support.chart import account_token
 from tests.support.kubernetes import connect
+from tests.support.platforms import running_platform
 from tests.support.recording_engine import RecordingEngine
 from tests.support.waiting import eventually, running
 
@@ -42,8 +42,8 @@ def start(plane, tmp_path, monkeypatch):
     @asynccontextmanager
     async def started(mode=Rescheduling.OFF, kubeconfig=plane.kubeconfig):
         engine = RecordingEngine()
-        cluster = await connect(kubeconfig, engine)
-        async with running(Platform(cluster, engine, tmp_path, mode=mode).run(), cluster.run()):
+        settings = {"kubeconfig": kubeconfig, "reschedule": mode}
+        async with running_platform("kubernetes", engine, tmp_path, **settings):
             await eventually(lambda: engine.seen(events.Synced))
             yield engine
 

@@ -9,11 +9,11 @@ import pytest
 from clusterd.core.model.events import JobAdvised, JobSeen
 from clusterd.mindcluster.hccl.table import Form
 from clusterd.platforms.kubernetes.mindcluster.rank_tables import RankTables
-from clusterd.platforms.kubernetes.platform import Platform
 from tests.support import kubernetes_objects as make
 from tests.support.kubernetes import connect
 from tests.support.kubernetes_server import KubernetesServer
 from tests.support.manifests import deployment, template, volcano_job
+from tests.support.platforms import running_platform
 from tests.support.recording_engine import RecordingEngine
 from tests.support.waiting import eventually, running
 
@@ -110,12 +110,11 @@ async def test_a_live_job_gets_its_findings(plane, space, tmp_path):
     job = submit(plane, space, labels={"pod-rescheduling": "on", "fault-scheduling": "Grace"})
     plane.admin.create(make.pod_group(job, "Pending"))
     engine = RecordingEngine()
-    cluster = await connect(plane.kubeconfig, engine)
 
     def rules():
         return {one.rule for seen in engine.seen(JobAdvised)[-1:] for one in seen.advice}
 
-    async with running(Platform(cluster, engine, tmp_path).run(), cluster.run()):
+    async with running_platform("kubernetes", engine, tmp_path, kubeconfig=plane.kubeconfig):
         await eventually(lambda: rules() == {5, 19, 24, 35})  # the template names no image
         plane.admin.create(make.reset_config(job))
         plane.admin.set_group_phase(job, "Running")

@@ -43,7 +43,7 @@ async def test_a_pods_token_is_read_again_once_it_is_rejected(plane, token, tmp_
             await api.request("GET", NODES.path())
         assert json.loads(await api.request("GET", NODES.path()))["kind"] == "NodeList"
     finally:
-        await api.close()
+        await api.aclose()
 
 
 async def test_stock_arguments_and_role_without_crds_and_through_an_outage(

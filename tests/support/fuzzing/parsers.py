@@ -137,7 +137,7 @@ def _mindcluster():
             ValueError,
             [message()],
         ),
-        "public fault codes": Parser(public_fault_config.read_config, ValueError, [codes]),
+        "public fault codes": Parser(_text(public_fault_config.read_config), ValueError, [codes]),
         "summary": Parser(
             _pairs(job_summaries.read_past), ValueError, ["time=1\njob_status=running"]
         ),

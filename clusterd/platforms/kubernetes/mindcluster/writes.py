@@ -1,11 +1,9 @@
-"""Carries out the core's writes, and answers each with `Written`."""
+"""Carries out the writes that MindCluster's components read: labels, annotations and files."""
 
-from collections.abc import Callable
 from functools import partial
 
 from clusterd.core.model import effects
 from clusterd.core.model.effects import Effect, JobForgotten, Write
-from clusterd.core.model.events import Event, Written
 from clusterd.core.model.policy import Strategy
 from clusterd.drivers.mindcluster import messages
 from clusterd.drivers.mindcluster.messages import SwitchStep
@@ -14,7 +12,6 @@ from clusterd.kubeclient.queue import Done
 from clusterd.kubeclient.writer import Data
 from clusterd.mindcluster import annotations
 from clusterd.platforms.kubernetes.cluster import POD_GROUPS, Cluster
-from clusterd.platforms.kubernetes.deletions import Deletions
 from clusterd.platforms.kubernetes.mindcluster.memory_release import write_release
 from clusterd.platforms.kubernetes.mindcluster.restart_files import RestartFiles
 
@@ -30,38 +27,20 @@ _HOT_SWITCH_MARKS: dict[SwitchStep, Data] = {
 
 
 class Writes:
-    def __init__(
-        self, cluster: Cluster, post: Callable[[Event], None], deletions: Deletions
-    ) -> None:
-        self._cluster, self._post, self._deletions = cluster, post, deletions
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
         self._restart_files = RestartFiles(cluster)
-        self._held: dict[str, Write] | None = {}
         self._paused: set[str] = set()  # jobs whose cached label may be behind our own write
-
-    def start(self) -> None:
-        """Until the pods are listed, we cannot tell which restored writes are done already."""
-        held, self._held = self._held or {}, None
-        for write in held.values():
-            self.on_effect(write)
 
     def on_effect(self, effect: Effect) -> None:
         if isinstance(effect, JobForgotten):
             self._restart_files.forget(effect.job)
             self._paused.discard(effect.job)
-        elif isinstance(effect, Write) and self._held is not None:
-            self._held[effect.key] = effect
-        elif isinstance(effect, Write):
-            self._carry_out(effect, partial(self._answer, effect))
 
-    def _answer(self, write: Write, error: str) -> None:
-        self._post(Written(write, error))
-
-    def _carry_out(self, write: Write, done: Done) -> None:
+    def carry_out(self, write: Write, done: Done) -> None:
         mark = partial(self._cluster.writer.mark, done=done)
         mark_group = partial(mark, POD_GROUPS, write.job.namespace, write.job.group)
         match write:
-            case effects.DeletePod():
-                self._deletions.ask(write, done)
             case messages.RecoverySwitch() | messages.RecoveryResult() if not write.job.group:
                 done("")
             case messages.ConfirmFaults() if not write.job.group:

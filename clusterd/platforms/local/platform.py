@@ -1,0 +1,47 @@
+"""The platform `local`: the server is a child of `clusterd run`, which runs the pods."""
+
+import socket
+
+import msgspec
+
+from clusterd.core.model.config import Capabilities
+from clusterd.core.model.effects import Effect
+from clusterd.platforms.base import Context, Platform, PlatformError
+from clusterd.platforms.local.link import Downward, Link, Obeyed, Upward
+from clusterd.platforms.local.pod_logs import ContainerFailed
+
+
+class Local(Platform):
+    capabilities = Capabilities(ends_jobs=False)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        if (descriptor := context.settings.platform_fd) is None:
+            raise PlatformError(
+                "the platform `local` is started by `clusterd run MANIFEST`, not by hand"
+            )
+        try:
+            self._link = Link(socket.socket(fileno=descriptor))
+        except (OSError, ValueError) as error:
+            raise PlatformError(f"--platform-fd {descriptor} is no open socket: {error}") from None
+
+    async def run(self) -> None:
+        """Returns when the link closes, which stops the server."""
+        async for batch in self._link.batches(msgspec.msgpack.Decoder(list[Upward])):
+            for message in batch:
+                if isinstance(message, ContainerFailed):
+                    self.context.diagnoser.submit(message.failed_pod())
+                elif isinstance(message, Obeyed):
+                    self.answer(message.order)
+                else:
+                    self.context.engine.post(message)
+            await self.context.engine.room()
+
+    def on_effect(self, effect: Effect) -> None:
+        if isinstance(effect, Downward):
+            self._link.send(effect)
+        else:  # nothing on one machine reads the other writes, so they are only answered
+            super().on_effect(effect)
+
+
+PLATFORM = Local
