@@ -1,26 +1,20 @@
-"""Fault codes: their default levels, what they mean, and what to do about them."""
+"""Fault codes: their default levels, what they mean, and what to do about them.
 
-import re
+The tables here are joined with those of the same name in the vendors' folders.
+"""
+
 import tomllib
-from collections.abc import Mapping
-from enum import StrEnum
+from collections.abc import Iterator, Mapping
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
+from clusterd import vendors
 from clusterd.core.model.faults import Fault, Level, Part
 from clusterd.core.model.values import Value
+from clusterd.probing.readings import Family
 
-NVSWITCH = "NVSwitch"  # the host component whose codes are SXids
-
-
-class Family(StrEnum):
-    DEVICE = "device"  # Ascend chips
-    SWITCH = "switch"
-    NODE = "node"  # Huawei's BMC
-    PUBLIC = "public"
-    XID = "xid"
-    AGENT = "agent"  # our names for what the node agent sees without a vendor's code
+__all__ = ["Code", "Explanation", "Family", "explain", "lookup", "table"]
 
 
 class Code(Value, frozen=True):
@@ -63,11 +57,12 @@ def table(family: str) -> Mapping[str, Code]:
     if Family(family) is Family.AGENT:
         return {
             code: Code(code, Level(level), *texts)
-            for code, (level, *texts) in _load("agent.toml").items()
+            for rows in _load("agent.toml")
+            for code, (level, *texts) in rows.items()
         }
     return {
         code: Code(code, Level(level), _meaning(family, code))
-        for level, codes in _load("levels.toml")[family].items()
+        for level, codes in _section("levels.toml", family)
         for code in codes.split()
     }
 
@@ -79,8 +74,8 @@ def lookup(family: str, code: str) -> Code | None:
 
 def explain(fault: Fault) -> Explanation:
     """The remedy follows the fault's own level, which a site or an escalation may have changed."""
-    if fault.component == NVSWITCH:
-        return Explanation(f"NVSwitch error (SXid {fault.code})", _REMEDIES[fault.level])
+    if template := _meanings("components").get(fault.component):
+        return Explanation(template.format(code=fault.code), _REMEDIES[fault.level])
     for family in _FAMILIES[fault.part]:
         if known := lookup(family, fault.code):
             remedy = known.remedy if fault.level is not Level.MANUALLY_SEPARATE else ""
@@ -89,8 +84,13 @@ def explain(fault: Fault) -> Explanation:
 
 
 @cache
-def _load(name: str) -> dict[str, Any]:
-    return tomllib.loads(files(__name__).joinpath(name).read_text(encoding="utf-8"))
+def _load(name: str) -> list[dict[str, Any]]:
+    paths = (Path(__file__).with_name(name), *vendors.files(name))
+    return [tomllib.loads(path.read_text(encoding="utf-8")) for path in paths]
+
+
+def _section(file: str, name: str) -> Iterator[tuple[str, str]]:
+    return (row for sections in _load(file) for row in sections.get(name, {}).items())
 
 
 @cache
@@ -100,18 +100,10 @@ def _folded(family: str) -> dict[str, Code]:
 
 @cache
 def _meanings(section: str) -> dict[str, str]:
-    listed = _load("meanings.toml")[section]
-    return {code: meaning for codes, meaning in listed.items() for code in codes.split()}
+    listed = _section("meanings.toml", section)
+    return {code: meaning for codes, meaning in listed for code in codes.split()}
 
 
 def _meaning(family: str, code: str) -> str:
-    if family == Family.SWITCH:
-        alarm, _, peer, _ = code.strip("[]").split(",")
-        return f"{_meanings(family).get(alarm, '')} {_meanings('peers').get(peer, '')}".strip()
-    if code in _meanings(family):
-        return _meanings(family)[code]
-    if family == Family.DEVICE and re.fullmatch(r"\w{8}", code):
-        unit, event = _meanings("chip-units").get(code[:4]), _meanings("chip-events").get(code[4:])
-        if unit and event:
-            return f"{event} in {unit}"
-    return ""
+    composed = (module.compose(family, code, _meanings) for module in vendors.modules("meanings"))
+    return _meanings(family).get(code) or next(filter(None, composed), "")

@@ -13,11 +13,11 @@ import msgspec
 from clusterd.core.model.faults import Device, Report
 from clusterd.noded.folder import Folder, FolderError, InUseError
 from clusterd.noded.link import Link
-from clusterd.noded.machine import Machine
-from clusterd.noded.readings import Seen
 from clusterd.noded.rules import Rules
 from clusterd.noded.tracker import Books, FaultTracker
 from clusterd.noded.watch import Watch, in_thread
+from clusterd.probing.machine import Machine
+from clusterd.probing.readings import Seen
 
 FIRST_ROUND_WAIT = 5
 SAVE_SPACING = 1

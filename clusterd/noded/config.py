@@ -1,96 +1,31 @@
-"""A site's file: levels, escalation, and what to watch."""
+"""Reads a site's file, and the built-in escalation rules."""
 
-import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import yaml
-from msgspec import Meta
 
+from clusterd import vendors
 from clusterd.core.model.faults import Level
-from clusterd.times import DAY, seconds_in
+from clusterd.probing.config import Config
+from clusterd.times import seconds_in
 from clusterd.workloads.documents import ManifestError, parse_documents
 
 MAX_BYTES = 1 << 20
-YEAR = 365 * DAY
-
-Seconds = Annotated[float, Meta(ge=0, le=YEAR)]
-Period = Annotated[float, Meta(ge=0.05, le=DAY)]
 
 
 class ConfigError(Exception):
     pass
 
 
-class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    pass
-
-
-class Duration(_Section, frozen=True):
-    codes: tuple[str, ...]
-    after: Seconds
-    recover_after: Seconds = 0
-    level: Level | None = None  # None: the code's own level, and unreported until then
-
-
-class Frequency(_Section, frozen=True):
-    codes: tuple[str, ...]
-    times: Annotated[int, Meta(ge=1, le=1000)]
-    window: Seconds
-    level: Level
-    release_after: Seconds | None = None
-
-
-class Check(_Section, frozen=True):
-    name: Annotated[str, Meta(min_length=1, max_length=64)]
-    command: str | tuple[str, ...]
-    period: Period = 60
-    timeout: Period = 30
-    warning: Level | None = None
-    critical: Level | None = None
-
-    def __post_init__(self) -> None:
-        if not self.arguments:
-            raise ValueError("the command is empty")
-
-    @property
-    def arguments(self) -> list[str]:
-        return shlex.split(self.command) if isinstance(self.command, str) else list(self.command)
-
-
-class Config(_Section, frozen=True):
-    levels: dict[str, Level] = {}
-    durations: tuple[Duration, ...] = ()
-    frequencies: tuple[Frequency, ...] = ()
-    event_hold: Period = 60
-    mounts: tuple[Annotated[str, Meta(max_length=200)], ...] = ("/",)
-    required_ports: tuple[str, ...] = ()
-    checks: Annotated[tuple[Check, ...], Meta(max_length=64)] = ()
-    disable: tuple[str, ...] = ()
-    periods: dict[str, Period] = {}
-    timeouts: dict[str, Period] = {}
-
-    def __post_init__(self) -> None:
-        if len({check.name for check in self.checks}) < len(self.checks):
-            raise ValueError("two checks have the same name")
-        if not all(path.startswith("/") for path in self.mounts):
-            raise ValueError("mounts must be absolute paths")
-
-    @property
-    def codes(self) -> list[str]:
-        """Every fault code that it names."""
-        rules: tuple[Duration | Frequency, ...] = (*self.durations, *self.frequencies)
-        return [*self.levels, *(code for rule in rules for code in rule.codes)]
-
-
 @cache
-def built_in() -> Config:
-    return _parse(files("clusterd.noded").joinpath("escalation.yaml").read_bytes())
+def built_in() -> list[Config]:
+    paths = (Path(__file__).with_name("escalation.yaml"), *vendors.files("escalation.yaml"))
+    return [_parse(path.read_bytes()) for path in paths]
 
 
 def load(path: Path | None) -> Config:

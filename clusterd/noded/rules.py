@@ -3,8 +3,8 @@
 from clusterd import codes
 from clusterd.core.model.faults import Level, Part
 from clusterd.noded import config
-from clusterd.noded.config import Config, Duration, Frequency
-from clusterd.noded.readings import Sign
+from clusterd.probing.config import Config, Duration, Frequency
+from clusterd.probing.readings import Sign
 
 _ON_HOSTS = {Level.PRE_SEPARATE: Level.PRE_SEPARATE_NODE, Level.SEPARATE: Level.SEPARATE_NODE}
 _ON_DEVICES = {on_host: on_device for on_device, on_host in _ON_HOSTS.items()}
@@ -14,19 +14,13 @@ class Rules:
     """A site's levels and escalation, laid over the built-in ones code by code."""
 
     def __init__(self, site: Config) -> None:
-        built_in = config.built_in()
+        layers = (*config.built_in(), site)
         self.event_hold = site.event_hold
         self._levels = {code.lower(): level for code, level in site.levels.items()}
-        self._durations = {
-            code.lower(): rule
-            for rule in built_in.durations + site.durations
-            for code in rule.codes
-        }
-        self._frequencies = {
-            code.lower(): rule
-            for rule in built_in.frequencies + site.frequencies
-            for code in rule.codes
-        }
+        durations = (rule for layer in layers for rule in layer.durations)
+        self._durations = {code.lower(): rule for rule in durations for code in rule.codes}
+        frequencies = (rule for layer in layers for rule in layer.frequencies)
+        self._frequencies = {code.lower(): rule for rule in frequencies for code in rule.codes}
 
     def level(self, sign: Sign) -> Level | None:
         if chosen := sign.level or self._levels.get((sign.listed_as or sign.code).lower()):

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from clusterd import codes
+from clusterd import codes, vendors
 from clusterd.noded import config, probes
-from clusterd.noded.machine import Machine
+from clusterd.probing.machine import Machine
 
 
 def machine(
@@ -24,7 +24,9 @@ def machine(
             )
     if not root.is_dir():
         raise config.ConfigError(f"--host-root: {root} is not a folder")
-    return Machine(site, root, kernel_log, kubelet_socket)
+    of_vendors = (folder for vendor in vendors.ALL for folder in vendor.tool_folders)
+    tool_folders = ("/usr/local/sbin", "/usr/local/bin", *of_vendors, "/usr/sbin")
+    return Machine(site, root, kernel_log, kubelet_socket, tool_folders)
 
 
 def _is_code(code: str) -> bool:

@@ -6,16 +6,15 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from clusterd import codes
+from clusterd import codes, vendors
 from clusterd.core.model.faults import Device, Fault, Level, Part
 from clusterd.noded import probes
-from clusterd.noded.config import Config
-from clusterd.noded.machine import Machine, decode
-from clusterd.noded.probes._ascend import QUERIED
-from clusterd.noded.readings import ProbeError
 from clusterd.noded.rules import Rules
 from clusterd.noded.tracker import Books, FaultTracker
 from clusterd.noded.watch import Watch
+from clusterd.probing.config import Config
+from clusterd.probing.machine import Machine, decode
+from clusterd.probing.readings import QUERIED, ProbeError
 
 MAX_FILE = 64 << 20
 
@@ -96,22 +95,22 @@ def _survey(tracker: FaultTracker, worked: set[str], absent: dict[str, str]) -> 
         | {name: Outcome(name, "absent", why) for name, why in absent.items()}
         | {name: Outcome(name, "error", why) for name, why in report.probe_errors}
     )
-    gpus = {device.id for device in report.devices if device.resource.startswith("nvidia")}
+    nouns = {d.id: v.device_noun for d in report.devices if (v := vendors.owner_of(d.resource))}
     return Survey(
         devices=report.devices,
-        faults=[_finding(fault, fault.unit in gpus) for fault in report.faults],
+        faults=[_finding(fault, nouns.get(fault.unit, "chip")) for fault in report.faults],
         probes=[outcomes[name] for name in sorted(outcomes)],
         holders=[Holder(*holder) for holder in report.holders],
     )
 
 
-def _finding(fault: Fault, on_known_gpu: bool) -> Finding:
+def _finding(fault: Fault, noun: str) -> Finding:
     if fault.device is None:
         subject = fault.subject
-    elif on_known_gpu or ":" in fault.unit or fault.code.startswith("gpu-"):
+    elif ":" in fault.unit or fault.code.startswith("gpu-"):
         subject = f"GPU {fault.unit}"
     else:
-        subject = "queried chip" if fault.unit == QUERIED else f"chip {fault.unit}"
+        subject = "queried chip" if fault.unit == QUERIED else f"{noun} {fault.unit}"
         subject += " network" * (fault.part is Part.NETWORK)
     told = codes.explain(fault)
     return Finding(subject, fault.code, fault.level, told.meaning, told.remedy, fault.message)

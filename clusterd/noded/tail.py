@@ -9,9 +9,9 @@ import time
 import zlib
 from pathlib import Path
 
-from clusterd.noded.machine import decode
-from clusterd.noded.readings import ProbeError
-from clusterd.noded.tracker import Memory
+from clusterd.probing.machine import decode
+from clusterd.probing.probe import Memory
+from clusterd.probing.readings import ProbeError
 
 BATCH_RECORDS = 2000
 BATCH_BYTES = 256 << 10

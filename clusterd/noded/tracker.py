@@ -7,15 +7,14 @@ from msgspec.structs import replace
 
 from clusterd.core.model.faults import Fault, Level, Part, Report
 from clusterd.core.model.values import State
-from clusterd.noded.config import Frequency
-from clusterd.noded.readings import Ended, Holding, Reading, Seen, Sign, WasReset, tidy
 from clusterd.noded.rules import Rules, fitted
+from clusterd.probing.config import Frequency
+from clusterd.probing.probe import Memory
+from clusterd.probing.readings import Ended, Holding, Reading, Seen, Sign, WasReset, tidy
 
 MAX_FAULTS = 512
 MAX_TALLIES = 2048
 _MISSING = "missing"
-
-Memory = dict[str, Any]  # a probe's own notes, as JSON, keyed by unit where it has units
 
 
 class Condition(State):

@@ -12,10 +12,10 @@ from functools import partial
 from typing import TypeVar
 
 from clusterd.noded import probes
-from clusterd.noded.machine import Machine
-from clusterd.noded.probes import Probe
-from clusterd.noded.readings import AbsentError, ProbeError
 from clusterd.noded.tracker import FaultTracker
+from clusterd.probing.machine import Machine
+from clusterd.probing.probe import Probe
+from clusterd.probing.readings import AbsentError, ProbeError
 
 REDISCOVERY_PERIOD = 60  # a driver may load after the agent has started
 GRACE = 2  # lets a probe report its own timeout before we do

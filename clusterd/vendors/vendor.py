@@ -12,6 +12,9 @@ class Vendor:
     visible_devices_variable: str = ""  # limits a process to some devices; empty if unknown
     environment: Mapping[str, str] = field(default_factory=dict)  # to set with that variable
     device_file: str = ""  # the name of a device in /dev, less its number; empty if unknown
+    device_noun: str = "GPU"
+    plugin_id: str = "(.*)"  # matches a device plugin's id; the group is a device's id or alias
+    tool_folders: tuple[str, ...] = ()  # where its tools are, if not on the PATH
 
     def owns(self, resource: str) -> bool:
         others = self.other_resources

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from clusterd import codes
 from clusterd.cli.app import app
 from clusterd.noded import survey
-from clusterd.noded.config import Config
+from clusterd.probing.config import Config
 from tests.support.probe_texts import chip_table, seen_in
 
 NOTHING, PRE, SEPARATE = "NotHandleFault", "PreSeparateFault", "SeparateFault"

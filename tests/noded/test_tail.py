@@ -4,11 +4,11 @@ import time
 import pytest
 
 from clusterd.noded import tail
-from clusterd.noded.config import Config
-from clusterd.noded.machine import Machine
 from clusterd.noded.probes.kernel_log import KernelLog
 from clusterd.noded.rules import Rules
 from clusterd.noded.tracker import Books, FaultTracker
+from clusterd.probing.config import Config
+from clusterd.probing.machine import Machine
 from tests.support.agents import append
 
 

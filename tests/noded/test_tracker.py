@@ -3,13 +3,12 @@
 import msgspec
 import pytest
 
-from clusterd.codes import Family
 from clusterd.core.model.faults import Device, Level, Part
 from clusterd.noded import config, setup
-from clusterd.noded.probes._xid import xid
-from clusterd.noded.readings import Reading, Seen, Sign, host
 from clusterd.noded.rules import Rules
 from clusterd.noded.tracker import MAX_FAULTS, Books, FaultTracker
+from clusterd.probing.readings import Family, Reading, Seen, Sign, host
+from clusterd.vendors.nvidia.kernel_log import xid
 
 DAY = 86400
 LINK = Sign("81078603", Part.NETWORK, "3", family=Family.DEVICE)

@@ -10,7 +10,7 @@ import pytest
 from clusterd.core.model import effects
 from clusterd.core.model.faults import Fault, Level, Part
 from clusterd.drivers.mindcluster import messages
-from clusterd.noded.readings import Sign
+from clusterd.probing.readings import Sign
 from tests.support import formats
 from tests.support.formats import schema
 

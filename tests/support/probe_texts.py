@@ -1,8 +1,8 @@
 """What vendors' tools print, and what the probes read in it."""
 
 from clusterd.noded import survey
-from clusterd.noded.config import Config
-from clusterd.noded.machine import decode
+from clusterd.probing.config import Config
+from clusterd.probing.machine import decode
 
 
 def seen_in(text):

@@ -7,6 +7,7 @@ import typer
 
 from clusterd.cli import output
 from clusterd.cli.exits import WRONG_USE, fail
+from clusterd.vendors import nvidia
 
 ConfigFile = Annotated[
     Path | None,
@@ -75,7 +76,7 @@ def noded(
     ] = None,
     virtual_resource: Annotated[
         str, typer.Option(metavar="NAME", help="The resource name of those devices.")
-    ] = "nvidia.com/gpu",
+    ] = nvidia.VENDOR.resource,
     release: Annotated[
         str | None,
         typer.Option(

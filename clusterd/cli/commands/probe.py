@@ -31,8 +31,8 @@ def probe(
     from clusterd.noded import setup, survey
     from clusterd.noded.config import ConfigError
     from clusterd.noded.folder import Folder, FolderError, default_folder
-    from clusterd.noded.readings import ProbeError
     from clusterd.noded.tracker import Books
+    from clusterd.probing.readings import ProbeError
 
     try:
         machine = setup.machine(config, host_root, kernel_log, kubelet_socket)

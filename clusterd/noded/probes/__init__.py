@@ -1,4 +1,4 @@
-"""One module per source, found by being here. CONTRIBUTING.md shows how to add one.
+"""The host's probes, one module per source. A vendor's are in the `probes` of its folder.
 
 A module has `find(machine)`, which returns its probes or raises `AbsentError`. If its source can
 be saved to a file it also has `read_saved(text)`, which returns None for text of another kind.
@@ -6,46 +6,26 @@ be saved to a file it also has `read_saved(text)`, which returns None for text o
 
 import importlib
 import pkgutil
-import time
-from abc import ABC, abstractmethod
+import sys
 from functools import cache
 from types import ModuleType
 
-from clusterd.noded.machine import Machine
-from clusterd.noded.readings import Reading, Sign
-from clusterd.noded.tracker import Memory
-
-
-class Probe(ABC):
-    """Runs on a thread of its own, so it may block."""
-
-    name: str  # the module's, with `:detail` if the module has several probes
-    period: float = 5
-    timeout: float = 20
-    needs_devices = False  # it reads `Machine.devices`
-
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
-
-    @abstractmethod
-    def read(self, memory: Memory) -> Reading:
-        """Changes to `memory` are kept until reboot, unless this raises."""
-
-    def wait(self) -> None:
-        """Returns when the next reading is due, after `period` at the latest.
-
-        When the server asks for a reading, `read` runs on another thread meanwhile.
-        """
-        time.sleep(self.period)
+from clusterd import vendors
+from clusterd.probing.machine import Machine
+from clusterd.probing.probe import Probe
+from clusterd.probing.readings import Sign
 
 
 @cache
 def modules() -> dict[str, ModuleType]:
-    return {
-        found.name.replace("_", "-"): importlib.import_module(f"{__name__}.{found.name}")
-        for found in pkgutil.iter_modules(__path__)
-        if not found.name.startswith("_")
+    """Returns the probe modules of the host and of all vendors, sorted by name."""
+    found = {
+        module.name.replace("_", "-"): f"{package.__name__}.{module.name}"
+        for package in (sys.modules[__name__], *vendors.modules("probes"))
+        for module in pkgutil.iter_modules(package.__path__)
+        if not module.name.startswith("_")
     }
+    return {name: importlib.import_module(found[name]) for name in sorted(found)}
 
 
 def own_codes() -> set[str]:
@@ -61,10 +41,3 @@ def find(kind: str, machine: Machine) -> list[Probe]:
         probe.period = config.periods.get(kind, probe.period)
         probe.timeout = config.timeouts.get(kind, probe.timeout)
     return found
-
-
-def increase(notes: Memory, counter: str, value: int) -> int:
-    """How much a counter rose. Its first value is history, and a fall means it was reset."""
-    before: int = notes.get(counter, value)
-    notes[counter] = value
-    return max(value - before, 0)

@@ -4,8 +4,8 @@ import re
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from clusterd.noded.machine import Machine, read_text
-from clusterd.noded.readings import ProbeError
+from clusterd.probing.machine import Machine, read_text
+from clusterd.probing.readings import ProbeError
 
 _LINE = re.compile(r"\d+ \d+ (\d+:\d+) \S+ (\S+) (\S+) (?:\S+ )*?- \S+ (\S*) (\S+)")
 

@@ -2,7 +2,7 @@
 
 import re
 
-from clusterd.noded.readings import ProbeError
+from clusterd.probing.readings import ProbeError
 
 
 def listed(text: str, path: str) -> list[tuple[str, ...]]:

@@ -2,11 +2,10 @@
 
 from msgspec.structs import replace
 
-from clusterd.noded.config import Check
-from clusterd.noded.machine import Machine
-from clusterd.noded.probes import Probe
-from clusterd.noded.readings import ProbeError, Reading, host
-from clusterd.noded.tracker import Memory
+from clusterd.probing.config import Check
+from clusterd.probing.machine import Machine
+from clusterd.probing.probe import Memory, Probe
+from clusterd.probing.readings import ProbeError, Reading, host
 
 OK, WARNING, CRITICAL = 0, 1, 2
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from clusterd.noded.machine import Machine, read_text
-from clusterd.noded.probes import Probe, _sysfs, increase
-from clusterd.noded.readings import AbsentError, ProbeError, Reading, Sign, host
-from clusterd.noded.tracker import Memory
+from clusterd.noded.probes import _sysfs
+from clusterd.probing.machine import Machine, read_text
+from clusterd.probing.probe import Memory, Probe, increase
+from clusterd.probing.readings import AbsentError, ProbeError, Reading, Sign, host
 
 FOLDER = "/sys/devices/system/edac/mc"
 

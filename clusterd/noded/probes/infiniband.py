@@ -8,10 +8,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from clusterd.noded.machine import Machine, read_text
-from clusterd.noded.probes import Probe, _sysfs, increase
-from clusterd.noded.readings import AbsentError, ProbeError, Reading, Sign, host
-from clusterd.noded.tracker import Memory
+from clusterd.noded.probes import _sysfs
+from clusterd.probing.machine import Machine, read_text
+from clusterd.probing.probe import Memory, Probe, increase
+from clusterd.probing.readings import AbsentError, ProbeError, Reading, Sign, host
 
 FOLDER = "/sys/class/infiniband"
 COUNTERS_EVERY = 6  # readings; each counter costs the adapter a firmware command

@@ -4,10 +4,10 @@ import re
 import zlib
 from typing import NamedTuple
 
-from clusterd.noded.machine import Machine
-from clusterd.noded.probes import Probe, _ipmi
-from clusterd.noded.readings import Ended, Happening, ProbeError, Reading, host
-from clusterd.noded.tracker import Memory
+from clusterd.probing import ipmi
+from clusterd.probing.machine import Machine
+from clusterd.probing.probe import Memory, Probe
+from clusterd.probing.readings import Ended, Happening, ProbeError, Reading, host
 
 MAX_REMEMBERED = 16384
 
@@ -90,7 +90,7 @@ class EventLog(Probe):
     timeout = 120  # a full log takes a slow BMC over a minute
 
     def read(self, memory: Memory) -> Reading:
-        records, errors = parse(_ipmi.ask(self.machine, self.timeout, "sel", "elist"))
+        records, errors = parse(ipmi.ask(self.machine, self.timeout, "sel", "elist"))
         listed = [record.identity for record in records]
         known = dict.fromkeys(memory.get("known", listed))  # the first listing is history
         # Records that left the listing stay known, in case it was merely incomplete.
@@ -101,5 +101,5 @@ class EventLog(Probe):
 
 
 def find(machine: Machine) -> list[Probe]:
-    _ipmi.require(machine)
+    ipmi.require(machine)
     return [EventLog(machine)]

@@ -1,4 +1,4 @@
-"""The kernel log: GPUs, memory, machine checks, NICs, file systems and stuck tasks."""
+"""The kernel log: memory, machine checks, NICs, file systems, stuck tasks and vendors' drivers."""
 # ruff: noqa: E501
 
 import re
@@ -7,19 +7,18 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
+from clusterd import vendors
 from clusterd.noded import tail
-from clusterd.noded.machine import Machine
-from clusterd.noded.probes import Probe, _mounts, _xid
-from clusterd.noded.readings import Ended, Happening, ProbeError, Reading, Sign, host
-from clusterd.noded.tracker import Memory
+from clusterd.noded.probes import _mounts
+from clusterd.probing.kernel import PCI_ADDRESS, Found, Messages, MultiLine, Rule
+from clusterd.probing.machine import Machine
+from clusterd.probing.probe import Memory, Probe
+from clusterd.probing.readings import Ended, Happening, ProbeError, Reading, Sign, host
 
 MAX_LINE = 2048
 ERROR_HOLD = 60
 HISTORY_AGE = 600
 UNCORRECTED_BIT = 1 << 61
-
-Found = re.Match[str]
-Rule = Callable[[Found, str], Iterable[Happening]]  # the match, and the line from there on
 
 
 def _plain(component: str, code: str) -> Rule:
@@ -58,17 +57,8 @@ def _hung(found: Found, line: str) -> list[Sign]:
     return [host("System", "hung-runtime" if runtime else "hung-task", line)]
 
 
-def _off_the_bus(found: Found, line: str) -> list[Sign]:
-    return [_xid.xid(_xid.address(found[1]), _xid.OFF_THE_BUS, line)]
-
-
 _DISK = r"([\w.!-]{1,64})"
-# A word that is quick to look for, the pattern, and what it means.
-_TABLE: tuple[tuple[str, str, Rule], ...] = (
-    ("xid", r"(?<=NVRM: )Xid\b", lambda _, line: _xid.parse_xid(line)),
-    ("sxid", r"\bSXid \(", lambda _, line: _xid.parse_sxid(line)),
-    ("off the bus", rf"NVRM: GPU (?:at )?(?:PCI:)?{_xid.ADDRESS}:? .*fallen off the bus", _off_the_bus),
-    ("off the bus", rf"NVRM: The NVIDIA GPU {_xid.ADDRESS}.*fallen off the bus", _off_the_bus),
+_HOST_RULES: tuple[tuple[str, str, Rule], ...] = (
     ("edac", r"EDAC (MC\d+): (\d{1,9}) CE\b", _corrected),
     ("edac", r"EDAC MC\d+: CE\b", _corrected_somewhere),
     ("edac", r"EDAC MC\d+: (?:[1-9]\d* )?UE\b", _plain("Memory", "memory-uncorrected")),
@@ -80,7 +70,7 @@ _TABLE: tuple[tuple[str, str, Rule], ...] = (
     ("_status", r"\bMC\d+_STATUS\[[^\]]*\]: 0x([0-9a-f]{16})\b", _bank),
     ("memory failure", r"Memory failure: 0x[0-9a-f]", _plain("Memory", "memory-uncorrected")),
     ("hardware memory", r"Uncorrected hardware memory error|due to hardware memory corruption", _plain("Memory", "memory-uncorrected")),
-    ("mlx5", rf"mlx5_core {_xid.ADDRESS}.*(?:health compromised|health recovery failed|unrecoverable hardware error|leak of a command resource)", _plain("NIC", "nic-failed")),
+    ("mlx5", rf"mlx5_core {PCI_ADDRESS}.*(?:health compromised|health recovery failed|unrecoverable hardware error|leak of a command resource)", _plain("NIC", "nic-failed")),
     ("mlx5", r"mlx5_\w+.*(?:Cable unplugged|High Temperature|insufficient power on the PCIe slot|ACCESS_REG.*failed)", _plain("NIC", "nic-warning")),
     ("mlx5", r"mlx5_core \S+ ([\w.-]{1,32}): Link (down|up)\b", _link),
     ("read-only", rf"EXT[234]-fs \({_DISK}\): .*Remounting filesystem read-only", _read_only),
@@ -94,13 +84,20 @@ _TABLE: tuple[tuple[str, str, Rule], ...] = (
     ("soft lockup", r"BUG: soft lockup - CPU#\d+ stuck", _plain("System", "soft-lockup")),
     ("out of memory", r"(?:Memory cgroup )?out of memory[^:]{0,40}: Kill(?:ed)? process \d+", _plain("System", "oom-kill")),
 )  # fmt: skip
-_RULES = [(word, re.compile(pattern, re.I), rule) for word, pattern, rule in _TABLE]
-_WORDS = re.compile("|".join(re.escape(word) for word, _, _ in _TABLE))
-_OPENING = "nvrm: the nvidia gpu "  # of a message that goes on for three lines
+_HOST = Messages(
+    _HOST_RULES,
+    prefix="mlx5_core|EXT4-fs|oom_reaper:",
+    fault_prefix="EDAC|Hardware Error|Memory failure|mlx5_|EXT4|XFS|INFO: task|BUG:|ut of memory",
+)
+_SOURCES: list[Messages] = [*(module.MESSAGES for module in vendors.modules("kernel_log")), _HOST]
+_RULES = [(word, re.compile(text, re.I), rule) for s in _SOURCES for word, text, rule in s.rules]
+_WORDS = re.compile("|".join(re.escape(word) for word, _, _ in _RULES))
+_MULTI_LINE = [message for source in _SOURCES for message in source.multi_line]
 _LOOKS_LIKE_A_LOG = re.compile(
     r"\b\d+,\d+,\d+,[-+c][^;]*;|\bkernel(?:\[\d+\])?:|^\s*(?:<\d+>|kern\s*:)|\bkern: "
     r"|\[\s*(?:\d+\.\d{6}|<?\s*\+?\d+\.\d+>?|\w{3}\d\d \d\d:\d\d|\w+ \w+ +\d+ [\d:]{8}[ \d]*)\]"
-    r"|^[\d-]{10}T[\d:]{8},\d{6}|\b(?:NVRM:|mlx5_core|nvidia-nvswitch\d|EXT4-fs|oom_reaper:)"
+    r"|^[\d-]{10}T[\d:]{8},\d{6}"
+    rf"|\b(?:{'|'.join(source.prefix for source in _SOURCES)})"
 )
 # Where a record begins, in a saved log that has lost its line breaks.
 _SEAM = re.compile(
@@ -108,19 +105,19 @@ _SEAM = re.compile(
     r"|\d+,\d+,\d+,[-+c][^; ]*;|[\d-]{10}T[\d:]{8},\d{6})"
 )
 _MAY_BECOME_A_FAULT = re.compile(
-    r"(?:NVRM|SXid|EDAC|Hardware Error|Memory failure|mlx5_|EXT4|XFS|INFO: task|BUG:|ut of memory)"
-    r".*(?<!\.)$|[\]:;] ?\w{0,4}$"
+    rf"(?:{'|'.join(source.fault_prefix for source in _SOURCES)}).*(?<!\.)$|[\]:;] ?\w{{0,4}}$"
 )
 
 
 class Parser:
     def __init__(self, watched: Callable[[str], bool]) -> None:
         self._watched = watched
-        self._opened: list[str] = []
+        self._open: MultiLine | None = None
+        self._open_lines: list[str] = []
 
-    @property
-    def in_mid_message(self) -> bool:
-        return bool(self._opened)
+    def continues(self, line: str) -> bool:
+        """Returns whether the line belongs to a message that has not ended yet."""
+        return self._open is not None and self._open.prefix in line.lower()
 
     def parse(self, lines: Iterable[tuple[str, float]]) -> Reading:
         events: list[Happening] = []
@@ -135,14 +132,15 @@ class Parser:
 
     def _parse_line(self, line: str) -> Iterable[Happening]:
         lower = line.lower()
-        if _OPENING in lower:
-            self._opened = [line]
-        elif self._opened and "nvrm:" in lower:
-            self._opened.append(line[lower.index("nvrm:") :])
-            line = " ".join(self._opened)
+        for message in _MULTI_LINE:
+            if message.opening in lower:
+                self._open, self._open_lines = message, []
+        if self._open and (start := lower.find(self._open.prefix)) >= 0:
+            self._open_lines.append(line[start:] if self._open_lines else line)
+            line = " ".join(self._open_lines)
             lower = line.lower()
-        if len(self._opened) >= 3 or "off the bus" in lower:
-            self._opened = []
+            if len(self._open_lines) >= self._open.most_lines or self._open.ending in lower:
+                self._open = None
         if not _WORDS.search(lower):
             return ()
         line = " ".join(line.replace("\\x0a", " ").replace("#012", " ").split())
@@ -176,7 +174,7 @@ def read_saved(text: str) -> Reading | None:
         return None
     last = records[-1].rstrip()
     unfinished = not text.endswith("\n") and (len(lines) == 1 or _MAY_BECOME_A_FAULT.search(last))
-    ends_early = "NVRM:" in last and parser.in_mid_message
+    ends_early = parser.continues(last)
     if ends_early or (unfinished and not parser.parse([(last, 0)]).events):
         cut = f"the log ends in the middle of a message: {last[-80:]}"
         return replace(reading, errors=(*reading.errors, cut))

@@ -1,36 +1,32 @@
 """Which pod holds which devices, from the kubelet's pod-resources socket."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import grpc
 
-from clusterd.noded.machine import Machine
-from clusterd.noded.probes import Probe
-from clusterd.noded.readings import AbsentError, Holding, ProbeError, Reading
-from clusterd.noded.tracker import Memory
+from clusterd import vendors
+from clusterd.probing.machine import Machine
+from clusterd.probing.probe import Memory, Probe
+from clusterd.probing.readings import AbsentError, Holding, ProbeError, Reading
 from clusterd.wire import podresources_pb2, podresources_pb2_grpc
 
 SOCKET = "/var/lib/kubelet/pod-resources/kubelet.sock"
 
-# A whole chip is `Ascend910-3`, and a slice of it `Ascend910-2c-100-3`.
-_CHIP = re.compile(r"(?:Ascend\w+|npu)-(?:.*-)?(\d+)")
 
-
-def device_name(plugin_id: str) -> str:
-    """A chip's id, or a GPU's UUID or index. A shared GPU has `::<replica>` after that."""
-    chip = _CHIP.fullmatch(plugin_id)
-    return chip[1] if chip else plugin_id.partition("::")[0]
+def _names(vendor: vendors.Vendor, plugin_ids: Iterable[str]) -> tuple[str, ...]:
+    return tuple(m[1] if (m := re.fullmatch(vendor.plugin_id, id_)) else id_ for id_ in plugin_ids)
 
 
 def parse(response: podresources_pb2.ListPodResourcesResponse) -> tuple[Holding, ...]:
     return tuple(
-        Holding(pod.namespace, pod.name, held.resource_name, (*map(device_name, held.device_ids),))
+        Holding(pod.namespace, pod.name, held.resource_name, _names(vendor, held.device_ids))
         for pod in response.pod_resources
         if pod.namespace and pod.name
         for container in pod.containers
         for held in container.devices
-        if held.resource_name.startswith(("nvidia.com/", "huawei.com/Ascend", "huawei.com/npu"))
+        if (vendor := vendors.owner_of(held.resource_name))
     )
 
 

@@ -2,10 +2,10 @@
 
 import os
 
-from clusterd.noded.machine import Machine
-from clusterd.noded.probes import Probe, _mounts
-from clusterd.noded.readings import Reading, Sign, host
-from clusterd.noded.tracker import Memory
+from clusterd.noded.probes import _mounts
+from clusterd.probing.machine import Machine
+from clusterd.probing.probe import Memory, Probe
+from clusterd.probing.readings import Reading, Sign, host
 
 NEARLY_FULL = 0.05
 

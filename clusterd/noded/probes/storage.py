@@ -2,12 +2,10 @@
 
 import re
 
-from clusterd.codes import Family
 from clusterd.core.model.faults import Part
-from clusterd.noded.machine import Machine, read_text
-from clusterd.noded.probes import Probe
-from clusterd.noded.readings import AbsentError, ProbeError, Reading, Sign
-from clusterd.noded.tracker import Memory
+from clusterd.probing.machine import Machine, read_text
+from clusterd.probing.probe import Memory, Probe
+from clusterd.probing.readings import AbsentError, Family, ProbeError, Reading, Sign
 
 # Each client's keys, with the value that means a fault and that fault's code.
 _CLIENTS = {

@@ -9,4 +9,7 @@ VENDOR = Vendor(
     other_resources=r"huawei\.com/(Ascend\d\w*(-\d[\w.]*)?|ascend-\d+|npu|npu-core)",
     visible_devices_variable="ASCEND_RT_VISIBLE_DEVICES",
     device_file="davinci",
+    device_noun="chip",
+    plugin_id=r"(?:Ascend\w+|npu)-(?:.*-)?(\d+)",  # `Ascend910-3`, or a slice `Ascend910-2c-100-3`
+    tool_folders=("/usr/local/Ascend/driver/tools",),
 )

@@ -7,4 +7,5 @@ VENDOR = Vendor(
     visible_devices_variable="CUDA_VISIBLE_DEVICES",
     environment={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},  # so that CUDA numbers GPUs as NVML does
     device_file="nvidia",
+    plugin_id=r"(.*?)::.*",  # a shared GPU has `::<replica>` after its UUID or index
 )

@@ -35,7 +35,8 @@ from clusterd.mindcluster import (
 from clusterd.mindcluster.gojson import FormatError
 from clusterd.mindcluster.hccl import building, checking, table
 from clusterd.mindcluster.hccl import files as pod_files
-from clusterd.noded import config, link, machine, survey
+from clusterd.noded import config, link, survey
+from clusterd.probing import machine
 from clusterd.replay import trace
 from clusterd.store import archives, database
 from clusterd.workloads import documents, manifests, policy, variables

@@ -4,10 +4,10 @@ import ctypes
 from ctypes import byref, c_int, c_uint
 from typing import Any, NamedTuple
 
-from clusterd.noded.machine import Machine
-from clusterd.noded.probes import Probe, _ascend
-from clusterd.noded.readings import AbsentError, ProbeError, Reading, Seen, Sign
-from clusterd.noded.tracker import Memory
+from clusterd.probing.machine import Machine
+from clusterd.probing.probe import Memory, Probe
+from clusterd.probing.readings import AbsentError, ProbeError, Reading, Seen, Sign
+from clusterd.vendors.ascend.probes import _common
 
 MAX_CARDS = 64
 MAX_CODES = 128
@@ -76,7 +76,7 @@ class Dcmi(Probe):
         return Reading(
             conditions=tuple(conditions),
             devices=tuple(map(self._describe, chips)),
-            if_missing=_ascend.LOST,
+            if_missing=_common.LOST,
             errors=tuple(errors),
             unread=frozenset(unread),
         )
@@ -142,20 +142,20 @@ class Dcmi(Probe):
             self._call(function, *chip.handle, byref(health))
         except CallError as error:
             if error.status == NOT_READY:
-                return [_ascend.lost(chip.id)]
+                return [_common.lost(chip.id)]
             raise
-        if health.value > max(_ascend.Health):
+        if health.value > max(_common.Health):
             raise ProbeError(f"unknown health {health.value:#x}")
         function = "dcmi_get_device_errorcode_v2" if first else "dcmiv2_get_device_error_code_list"
         self._call(function, *chip.handle, byref(count), codes, MAX_CODES)
         active = [f"{code:08X}" for code in codes[: _bounded(count, MAX_CODES)] if code]
-        signs = _ascend.signs(chip.id, _ascend.Health(health.value), active)
+        signs = _common.signs(chip.id, _common.Health(health.value), active)
         result = c_int()
         if first:
             self._optional("dcmi_get_device_network_health", *chip.handle, byref(result))
         if result.value not in _NETWORK_HEALTHY:
             cause = _NETWORK_RESULTS.get(result.value, str(result.value))
-            signs.append(_ascend.network_check(chip.id, cause))
+            signs.append(_common.network_check(chip.id, cause))
         return signs
 
     def _optional(self, function: str, *arguments: Any) -> None:
@@ -173,9 +173,9 @@ class Dcmi(Probe):
             try:
                 self._optional(f"{prefix}_get_device_chip_info", *chip.handle, info)
             except CallError:
-                return _ascend.seen(chip.id, fallback)
+                return _common.seen(chip.id, fallback)
             model = info.raw[_CHIP_NAME].partition(b"\0")[0].decode(errors="replace")
-            self._described[chip] = _ascend.seen(chip.id, model or fallback)
+            self._described[chip] = _common.seen(chip.id, model or fallback)
         return self._described[chip]
 
 

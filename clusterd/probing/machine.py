@@ -12,11 +12,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from clusterd.noded.config import Config
-from clusterd.noded.readings import ProbeError, Seen
+from clusterd.probing.config import Config
+from clusterd.probing.readings import ProbeError, Seen
 
 MAX_OUTPUT = 8 << 20
-_TOOL_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/local/Ascend/driver/tools", "/usr/sbin")
 _NOISE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\x00")
 
 
@@ -26,6 +25,7 @@ class Machine:
     root: Path = Path("/")  # where the host's /sys, /proc and /dev are
     kernel_log: Path | None = None
     kubelet_socket: Path | None = None
+    tool_folders: Sequence[str] = ()  # on the host; searched after the PATH
     devices: Sequence[Seen] = ()  # as other probes have found them
     _running: set["subprocess.Popen[bytes]"] = field(default_factory=set)
     _stopped: bool = False
@@ -41,7 +41,7 @@ class Machine:
             return ""
 
     def tool(self, name: str) -> str | None:
-        folders = os.pathsep.join(str(self.path(folder)) for folder in _TOOL_FOLDERS)
+        folders = os.pathsep.join(str(self.path(folder)) for folder in self.tool_folders)
         return shutil.which(name) or shutil.which(name, path=folders)
 
     def run(self, command: Sequence[str], timeout: float) -> tuple[int, str]:

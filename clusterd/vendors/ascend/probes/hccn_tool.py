@@ -5,12 +5,12 @@ import time
 from datetime import datetime
 from typing import NamedTuple
 
-from clusterd.codes import Family
 from clusterd.core.model.faults import Part
-from clusterd.noded.machine import Machine
-from clusterd.noded.probes import Probe, _ascend
-from clusterd.noded.readings import AbsentError, ProbeError, Reading, Sign
-from clusterd.noded.tracker import Memory
+from clusterd.probing.machine import Machine
+from clusterd.probing.probe import Memory, Probe
+from clusterd.probing.readings import QUERIED, AbsentError, Family, ProbeError, Reading, Sign
+from clusterd.vendors.ascend import VENDOR
+from clusterd.vendors.ascend.probes import _common
 
 HISTORY_EVERY = 4  # readings
 
@@ -74,7 +74,7 @@ def _seconds(text: str) -> float:
 
 
 def _down(chip: str, message: str = "the link is down", age: float = 0) -> Sign:
-    return Sign(_ascend.LINK_DOWN, Part.NETWORK, chip, "", message, family=Family.DEVICE, age=age)
+    return Sign(_common.LINK_DOWN, Part.NETWORK, chip, "", message, family=Family.DEVICE, age=age)
 
 
 def read_saved(text: str) -> Reading | None:
@@ -82,9 +82,9 @@ def read_saved(text: str) -> Reading | None:
     links, checks = list(_LINK.finditer(text)), list(_HEALTH.finditer(text))
     if not (starts or links or checks):
         return None
-    signs = [_down(_ascend.QUERIED) for link in links if not parse_link(link[0])]
+    signs = [_down(QUERIED) for link in links if not parse_link(link[0])]
     troubles = filter(None, (parse_health(check[0]) for check in checks))
-    signs += [_ascend.network_check(_ascend.QUERIED, trouble) for trouble in troubles]
+    signs += [_common.network_check(QUERIED, trouble) for trouble in troubles]
     for start, end in zip(starts, [*starts[1:], len(text)], strict=False):
         history = parse_history(text[start:end])
         if history.down_for is not None:
@@ -103,7 +103,7 @@ class HccnTool(Probe):
         self._history_errors: dict[str, str] = {}
 
     def read(self, memory: Memory) -> Reading:
-        chips = [s.device for s in self.machine.devices if s.device.resource.startswith("huawei")]
+        chips = [s.device for s in self.machine.devices if VENDOR.owns(s.device.resource)]
         if not chips:
             raise ProbeError("no chip is known, so no port can be queried")
         conditions: list[Sign] = []
@@ -136,7 +136,7 @@ class HccnTool(Probe):
                 self._history_errors[chip] = f"chip {chip}: {error}"
         if not notes["cabled"]:
             return []
-        signs = [_ascend.network_check(chip, notes["trouble"])] if notes.get("trouble") else []
+        signs = [_common.network_check(chip, notes["trouble"])] if notes.get("trouble") else []
         return signs if up else [*signs, _down(chip, age=age)]
 
     def _query(self, chip: str, what: str) -> str:

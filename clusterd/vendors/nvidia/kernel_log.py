@@ -1,31 +1,24 @@
-"""NVIDIA's Xid and SXid errors, as the kernel log and NVML give them."""
+"""NVIDIA's Xid and SXid errors in the kernel log. NVML reports Xids with the same functions."""
 
 import re
 
 from msgspec.structs import replace
 
-from clusterd.codes import NVSWITCH, Family
 from clusterd.core.model.faults import Level, Part
-from clusterd.noded.readings import Ended, Happening, ProbeError, Sign, WasReset
+from clusterd.probing.kernel import PCI_ADDRESS, Found, Messages, MultiLine, pci_address
+from clusterd.probing.readings import Ended, Family, Happening, ProbeError, Sign, WasReset
 
 OFF_THE_BUS = 79
 RECOVERY_ACTION = 154
 NVLINK_ERRORS = range(144, 151)
 RESET_ACTIONS = (1, 4, 6)  # only a reset ends these
 
-ADDRESS = r"((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2})(?:\.[0-7])?"
 _ACTIONS = {2: "xid-reboot", 4: "xid-drain-and-reset", 7: "xid-reboot"}
-_XID = re.compile(rf"Xid\s*\((?:PCI:)?{ADDRESS}[^)]*\):\s*(\d{{1,4}})(?:,|\s)(.*)", re.I)
-_SXID = re.compile(rf"SXid\s*\((?:PCI:)?{ADDRESS}\):\s*(\d{{1,6}}),\s*(.*)", re.I)
+_XID = re.compile(rf"Xid\s*\((?:PCI:)?{PCI_ADDRESS}[^)]*\):\s*(\d{{1,4}})(?:,|\s)(.*)", re.I)
+_SXID = re.compile(rf"SXid\s*\((?:PCI:)?{PCI_ADDRESS}\):\s*(\d{{1,6}}),\s*(.*)", re.I)
 _PROCESS = re.compile(r"^\s*pid=[^,]*,(?:\s*name=[^,]*,)?")
 _SEVERITY = re.compile(r"\b(non-?)?fatal\b", re.I)
 _CHANGE = re.compile(r"from\s+0x([0-9a-f]+)\b.*\bto\s+0x([0-9a-f]+)\b", re.I)
-
-
-def address(text: str) -> str:
-    """One spelling for a PCI address: `0000:9b:00`."""
-    *domain, bus, device = (int(part, 16) for part in text.partition(".")[0].split(":"))
-    return f"{domain[0] if domain else 0:04x}:{bus:02x}:{device:02x}"
 
 
 def xid(gpu: str, number: int, message: str) -> Sign:
@@ -38,11 +31,11 @@ def recovery_action(gpu: str, action: int, message: str) -> Sign:
     return replace(sign, listed_as=_ACTIONS.get(action, ""), replaces=True)
 
 
-def parse_xid(line: str) -> list[Happening]:
+def _parse_xid(_: Found, line: str) -> list[Happening]:
     found = _XID.match(line)
     if not found:
         raise ProbeError(f"cannot read the line: {line}")
-    gpu, number, detail = address(found[1]), int(found[2]), _PROCESS.sub("", found[3])
+    gpu, number, detail = pci_address(found[1]), int(found[2]), _PROCESS.sub("", found[3])
     if number == RECOVERY_ACTION:
         change = _CHANGE.search(detail)
         if not change:
@@ -61,12 +54,30 @@ def parse_xid(line: str) -> list[Happening]:
     return [sign]
 
 
-def parse_sxid(line: str) -> list[Happening]:
+def _parse_sxid(_: Found, line: str) -> list[Happening]:
     found = _SXID.match(line)
     if found and (severity := _SEVERITY.match(found[3])):
         listed_as = "sxid-nonfatal" if severity[1] else "sxid-fatal"
-        code, switch = str(int(found[2])), address(found[1])
-        return [Sign(code, Part.HOST, switch, NVSWITCH, line, listed_as=listed_as)]
+        code, switch = str(int(found[2])), pci_address(found[1])
+        return [Sign(code, Part.HOST, switch, "NVSwitch", line, listed_as=listed_as)]
     if found and len(found[3].split()) > 1:  # `Severity …` and `Data …` add detail to another line
         return []
     raise ProbeError(f"cannot read the line: {line}")
+
+
+def _off_the_bus(found: Found, line: str) -> list[Sign]:
+    return [xid(pci_address(found[1]), OFF_THE_BUS, line)]
+
+
+_FALLEN = "fallen off the bus"
+MESSAGES = Messages(
+    rules=(
+        ("xid", r"(?<=NVRM: )Xid\b", _parse_xid),
+        ("sxid", r"\bSXid \(", _parse_sxid),
+        ("off the bus", rf"NVRM: GPU (?:at )?(?:PCI:)?{PCI_ADDRESS}:? .*{_FALLEN}", _off_the_bus),
+        ("off the bus", rf"NVRM: The NVIDIA GPU {PCI_ADDRESS}.*{_FALLEN}", _off_the_bus),
+    ),
+    prefix=r"NVRM:|nvidia-nvswitch\d",
+    fault_prefix="NVRM|SXid",
+    multi_line=(MultiLine("nvrm: the nvidia gpu ", "nvrm:", "off the bus", most_lines=3),),
+)

@@ -9,9 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from clusterd.core.model.faults import Device, Part
-from clusterd.noded.machine import Machine
-from clusterd.noded.probes import Probe, _xid, increase
-from clusterd.noded.readings import (
+from clusterd.probing.machine import Machine
+from clusterd.probing.probe import Memory, Probe, increase
+from clusterd.probing.readings import (
     AbsentError,
     Happening,
     ProbeError,
@@ -20,7 +20,7 @@ from clusterd.noded.readings import (
     Sign,
     WasReset,
 )
-from clusterd.noded.tracker import Memory
+from clusterd.vendors.nvidia import VENDOR, kernel_log
 
 INVALID_ARGUMENT, NOT_SUPPORTED, TIMEOUT, FUNCTION_NOT_FOUND = 2, 3, 10, 13
 GPU_IS_LOST, RESET_REQUIRED = 15, 16
@@ -90,7 +90,7 @@ class Nvml(Probe):
     def _identify(self, index: int, handle: Any) -> Seen:
         nvml, bus = self._nvml, _bus(self._nvml, handle)
         if index not in self._seen or self._seen[index].unit != bus:
-            device = Device(str(index), nvml.nvmlDeviceGetName(handle), bus, "nvidia.com/gpu")
+            device = Device(str(index), nvml.nvmlDeviceGetName(handle), bus, VENDOR.resource)
             self._seen[index] = Seen(device, bus, nvml.nvmlDeviceGetUUID(handle))
         return self._seen[index]
 
@@ -112,8 +112,10 @@ class Nvml(Probe):
         if fields and fields[0].nvmlReturn == 0:
             action = fields[0].value.uiVal
             if action:
-                signs.append(_xid.recovery_action(gpu, action, f"recovery action {action:#x}"))
-            elif notes.get("action") in _xid.RESET_ACTIONS:
+                signs.append(
+                    kernel_log.recovery_action(gpu, action, f"recovery action {action:#x}")
+                )
+            elif notes.get("action") in kernel_log.RESET_ACTIONS:
                 events.append(WasReset(gpu))
             notes["action"] = action
 
@@ -191,11 +193,11 @@ class Events(Probe):
             if error.value == TIMEOUT:
                 return
             raise ProbeError(f"waiting for events: {error}") from None
-        sign = _xid.xid(gpu, number, f"NVML event: Xid {number}")
+        sign = kernel_log.xid(gpu, number, f"NVML event: Xid {number}")
         # An event has no text, so the level of these comes from the log or the recovery action.
-        if number in _xid.NVLINK_ERRORS:
+        if number in kernel_log.NVLINK_ERRORS:
             self._arrived.append(replace(sign, listed_as="xid-nonfatal"))
-        elif number != _xid.RECOVERY_ACTION:
+        elif number != kernel_log.RECOVERY_ACTION:
             self._arrived.append(sign)
 
 

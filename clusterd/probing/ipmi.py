@@ -1,7 +1,7 @@
 """The local BMC, through `ipmitool`."""
 
-from clusterd.noded.machine import Machine
-from clusterd.noded.readings import AbsentError, ProbeError
+from clusterd.probing.machine import Machine
+from clusterd.probing.readings import AbsentError, ProbeError
 
 _DEVICES = ("/dev/ipmi0", "/dev/ipmi/0", "/dev/ipmidev/0")
 

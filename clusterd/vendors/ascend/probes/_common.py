@@ -1,16 +1,14 @@
-"""What DCMI and npu-smi have in common."""
+"""What the probes of Ascend chips have in common."""
 
 from collections.abc import Sequence
 from enum import IntEnum
 
 from msgspec.structs import replace
 
-from clusterd.codes import Family
 from clusterd.core.model.faults import Device, Level, Part
-from clusterd.noded.machine import Machine
-from clusterd.noded.readings import Seen, Sign, tidy
+from clusterd.probing.machine import Machine
+from clusterd.probing.readings import Family, Seen, Sign, tidy
 
-QUERIED = "queried"  # the unit of a saved output that does not name its chip
 LINK_DOWN = "81078603"
 LOST = Sign("40F84E00", Part.DEVICE, message="the chip does not answer", family=Family.DEVICE)
 

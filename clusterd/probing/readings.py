@@ -1,8 +1,22 @@
-"""What probes hand to the ledger."""
+"""What a probe returns."""
 
-from clusterd.codes import Family
+from enum import StrEnum
+
 from clusterd.core.model.faults import Device, Level, Part
 from clusterd.core.model.values import Value
+
+QUERIED = "queried"  # the unit of a saved output that does not name its chip
+
+
+class Family(StrEnum):
+    """A table of codes. Any vendor may add codes to `AGENT`."""
+
+    DEVICE = "device"  # Ascend chips
+    SWITCH = "switch"
+    NODE = "node"  # Huawei's BMC
+    PUBLIC = "public"
+    XID = "xid"
+    AGENT = "agent"  # our names for what the node agent sees without a vendor's code
 
 
 class ProbeError(Exception):

@@ -4,12 +4,11 @@ import re
 import struct
 from typing import NamedTuple
 
-from clusterd.codes import Family
 from clusterd.core.model.faults import Part
-from clusterd.noded.machine import Machine
-from clusterd.noded.probes import Probe, _ipmi
-from clusterd.noded.readings import AbsentError, ProbeError, Reading, Sign
-from clusterd.noded.tracker import Memory
+from clusterd.probing import ipmi
+from clusterd.probing.machine import Machine
+from clusterd.probing.probe import Memory, Probe
+from clusterd.probing.readings import AbsentError, Family, ProbeError, Reading, Sign
 
 HUAWEI = 2011  # its IANA enterprise number
 MAX_PAGES = 100
@@ -89,7 +88,7 @@ class Alarms(Probe):
             index = len(alarms).to_bytes(2, "little")
             request = b"\x30\x94" + _MAKER + b"\x40\x00" + index + b"\x0e\xff"
             words = (f"{byte:#04x}" for byte in request)
-            page = parse(_ipmi.ask(self.machine, self.timeout, "raw", *words))
+            page = parse(ipmi.ask(self.machine, self.timeout, "raw", *words))
             alarms += page.alarms
             if len(alarms) >= page.total:
                 return Reading(tuple(alarms))
@@ -99,7 +98,7 @@ class Alarms(Probe):
 
     def _identify(self) -> None:
         """The request is Huawei's own, and could mean anything to another maker's BMC."""
-        info = _ipmi.ask(self.machine, self.timeout, "mc", "info")
+        info = ipmi.ask(self.machine, self.timeout, "mc", "info")
         maker = re.search(r"Manufacturer ID\s*:\s*(\d{1,9})", info)
         if not maker:
             raise ProbeError(f"ipmitool mc info names no manufacturer: {info[:200]}")
@@ -109,5 +108,5 @@ class Alarms(Probe):
 
 
 def find(machine: Machine) -> list[Probe]:
-    _ipmi.require(machine)
+    ipmi.require(machine)
     return [Alarms(machine)]

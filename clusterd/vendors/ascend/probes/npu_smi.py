@@ -4,10 +4,10 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from clusterd.noded.machine import Machine
-from clusterd.noded.probes import Probe, _ascend, dcmi
-from clusterd.noded.readings import AbsentError, ProbeError, Reading, Seen, Sign
-from clusterd.noded.tracker import Memory
+from clusterd.probing.machine import Machine
+from clusterd.probing.probe import Memory, Probe
+from clusterd.probing.readings import QUERIED, AbsentError, ProbeError, Reading, Seen, Sign
+from clusterd.vendors.ascend.probes import _common, dcmi
 
 _BORDER = re.compile(r"\+[-=+]{8,}\+\s*$")
 _BUS = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\w", re.I)
@@ -29,7 +29,7 @@ class Chip(NamedTuple):
 
     @property
     def seen(self) -> Seen:
-        return _ascend.seen(self.id, self.model, self.bus)
+        return _common.seen(self.id, self.model, self.bus)
 
 
 def parse_info(text: str) -> list[Chip]:
@@ -114,10 +114,10 @@ def parse_health(text: str, chip: str) -> list[Sign]:
 
 def _judge(chip: str, word: str, codes: list[str], detail: str = "") -> list[Sign]:
     if word.upper() == "UNKNOWN":
-        return [_ascend.lost(chip)]
-    if word.upper() not in _ascend.Health.__members__:
+        return [_common.lost(chip)]
+    if word.upper() not in _common.Health.__members__:
         raise ProbeError(f"chip {chip}: unknown health {word!r}")
-    return _ascend.signs(chip, _ascend.Health[word.upper()], codes, detail)
+    return _common.signs(chip, _common.Health[word.upper()], codes, detail)
 
 
 def read_saved(text: str) -> Reading | None:
@@ -132,11 +132,11 @@ def read_saved(text: str) -> Reading | None:
         chips = parse_map(text)
     signs = [sign for chip in chips for sign in _judge(chip.id, chip.health, [])]
     if re.search(r"\bHealth Status\s*:", text) or re.search(r"Error Information\s*:", text, re.I):
-        signs += parse_health(text, _ascend.QUERIED)
+        signs += parse_health(text, QUERIED)
     elif not (chips or _INVALID.search(text)):
         return None
     if _INVALID.search(text):
-        signs.append(_ascend.lost(_ascend.QUERIED))
+        signs.append(_common.lost(QUERIED))
     return Reading(tuple(signs), devices=tuple(chip.seen for chip in chips))
 
 
@@ -169,20 +169,20 @@ class NpuSmi(Probe):
         for missing in memory.keys() - {chip.id for chip in chips}:
             answer = self._query(*memory[missing])
             with suppress(ProbeError):
-                if _ascend.lost(missing) not in parse_health(answer, missing):
+                if _common.lost(missing) not in parse_health(answer, missing):
                     errors.append(f"chip {missing} answers, but is not in the listing")
                     unread.add(missing)
         return Reading(
             conditions=tuple(conditions),
             devices=tuple(chip.seen for chip in chips),
-            if_missing=_ascend.LOST,
+            if_missing=_common.LOST,
             errors=tuple(errors),
             unread=frozenset(unread),
         )
 
     def _ask(self, chip: str, card: str, number: str) -> list[Sign]:
         answer = self._query(card, number)
-        return [_ascend.lost(chip)] if _INVALID.search(answer) else parse_health(answer, chip)
+        return [_common.lost(chip)] if _INVALID.search(answer) else parse_health(answer, chip)
 
     def _query(self, card: str, number: str) -> str:
         command = ["npu-smi", "info", "-t", "health", "-i", card, "-c", number]
@@ -194,6 +194,6 @@ def find(machine: Machine) -> list[Probe]:
         with suppress(AbsentError):
             dcmi.load(machine)
             return []
-    if not (machine.tool("npu-smi") or _ascend.installed(machine)):
+    if not (machine.tool("npu-smi") or _common.installed(machine)):
         raise AbsentError("no Ascend driver, and no npu-smi")
     return [NpuSmi(machine)]

@@ -1,0 +1,1 @@
+"""What a probe is written with. The node agent and the vendors both import it."""

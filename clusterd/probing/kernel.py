@@ -1,0 +1,35 @@
+"""How a driver's lines in the kernel log are described."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from clusterd.probing.readings import Happening
+
+PCI_ADDRESS = r"((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2})(?:\.[0-7])?"
+
+Found = re.Match[str]
+Rule = Callable[[Found, str], Iterable[Happening]]  # takes the match, and the line from there on
+
+
+class MultiLine(NamedTuple):
+    """A message whose lines are joined before the rules see it. The texts are in lower case."""
+
+    opening: str
+    prefix: str  # of each further line
+    ending: str
+    most_lines: int
+
+
+class Messages(NamedTuple):
+    # Each has a lower-case word that is quick to search for, a pattern, and what a match means.
+    rules: tuple[tuple[str, str, Rule], ...]
+    prefix: str  # a pattern that marks a line of a saved file as a kernel line
+    fault_prefix: str  # a pattern that marks a cut-off last line as a possible fault
+    multi_line: tuple[MultiLine, ...] = ()
+
+
+def pci_address(text: str) -> str:
+    """Normalises a PCI address to the form `0000:9b:00`."""
+    *domain, bus, device = (int(part, 16) for part in text.partition(".")[0].split(":"))
+    return f"{domain[0] if domain else 0:04x}:{bus:02x}:{device:02x}"
