@@ -26,7 +26,7 @@ from clusterd.cli.commands.db import HandedOver
 from clusterd.diagnosis.rules import Cause, RuleText
 from clusterd.diagnosis.verdict import Verdict
 from clusterd.noded.config import Config
-from clusterd.noded.survey import Survey
+from clusterd.noded.one_shot import ProbeSummary
 from clusterd.platforms.local.summary import Summary
 from clusterd.settings.model import NAMES, AllSettings
 from clusterd.settings.shown import Shown
@@ -60,7 +60,7 @@ JSON_OUTPUT: dict[str, Any] = {
     "launch": answers.Launched,
     "lint": answers.Linted,
     "noded": answers.Released,
-    "probe": Survey,
+    "probe": ProbeSummary,
     "ranktable check": answers.TableChecked,
     "replay": answers.Replayed,
     "status": "GET /api/v1/summary",

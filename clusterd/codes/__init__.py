@@ -53,7 +53,7 @@ _FAMILIES = {
 
 @cache
 def table(family: str) -> Mapping[str, Code]:
-    """Every listed code of a family, by its usual spelling."""
+    """Returns every listed code of a family, by its usual spelling."""
     if Family(family) is Family.AGENT:
         return {
             code: Code(code, Level(level), *texts)
@@ -68,7 +68,7 @@ def table(family: str) -> Mapping[str, Code]:
 
 
 def lookup(family: str, code: str) -> Code | None:
-    """Letter case and spaces do not matter."""
+    """Finds a code, ignoring letter case and spaces."""
     return _folded(family).get(code.replace(" ", "").lower())
 
 

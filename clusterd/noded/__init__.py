@@ -1,1 +1,1 @@
-"""The node agent: probes look, the ledger judges, and one stream tells the server."""
+"""The node agent: it runs the probes, tracks their faults, and reports them to the server."""

@@ -1,4 +1,4 @@
-"""The running agent: it keeps the ledger, the state folder and the server in step."""
+"""The running agent: it saves the tracker's state and sends its reports to the server."""
 
 import asyncio
 import logging
@@ -14,24 +14,24 @@ from clusterd.core.model.faults import Device, Report
 from clusterd.noded.folder import Folder, FolderError, InUseError
 from clusterd.noded.link import Link
 from clusterd.noded.rules import Rules
-from clusterd.noded.tracker import Books, FaultTracker
-from clusterd.noded.watch import Watch, in_thread
+from clusterd.noded.runner import ProbeRunner, in_thread
+from clusterd.noded.tracker import FaultTracker, SavedState
 from clusterd.probing.machine import Machine
-from clusterd.probing.readings import Seen
+from clusterd.probing.readings import ProbedDevice
 
 FIRST_ROUND_WAIT = 5
 SAVE_SPACING = 1
 QUIET_SAVE_SPACING = 30  # for counters and the log's position, which are safe to read again
-STATE = "state"  # trouble with the folder is shown like a probe's
+STATE = "state"  # the name under which the folder's errors are reported
 FIRST_VIRTUAL_BUS = 0x10
 
 log = logging.getLogger(__name__)
 
 
-def virtual_devices(count: int, resource: str) -> tuple[Seen, ...]:
+def virtual_devices(count: int, resource: str) -> tuple[ProbedDevice, ...]:
     buses = [f"0000:{FIRST_VIRTUAL_BUS + index:02x}:00" for index in range(count)]
     return tuple(
-        Seen(Device(str(index), "virtual", bus, resource, virtual=True), bus)
+        ProbedDevice(Device(str(index), "virtual", bus, resource, virtual=True), bus)
         for index, bus in enumerate(buses)
     )
 
@@ -43,33 +43,33 @@ class Agent:
         folder: Folder,
         link: Link,
         kinds: Iterable[str],
-        virtual: tuple[Seen, ...] = (),
+        virtual: tuple[ProbedDevice, ...] = (),
     ) -> None:
         folder.lock()
         self._folder = folder
         self._link = link
         self._lost_state = ""
-        books = self._restore().on_boot(machine.boot)
-        self._tracker = FaultTracker(Rules(machine.config), books, virtual)
+        state = self._restore().on_boot(machine.boot)
+        self._tracker = FaultTracker(Rules(machine.config), state, virtual)
         self._tracker.set_error(STATE, self._lost_state)
-        self._watch = Watch(machine, self._tracker, kinds, self._changed)
+        self._runner = ProbeRunner(machine, self._tracker, kinds, self._changed)
         self._report = Report()
         self._expiry: asyncio.TimerHandle | None = None
         self._unsaved = asyncio.Event()
         self._saved = b""
         self._saving: asyncio.Future[None] | None = None
 
-    def _restore(self) -> Books:
+    def _restore(self) -> SavedState:
         try:
             return self._folder.load()
         except FolderError as error:
             self._lost_state = f"faults held before this start are lost: {error}"
             with suppress(OSError):
                 self._lost_state += f"; it is kept as {self._folder.set_aside()}"
-            return Books()
+            return SavedState()
 
     async def run(self) -> None:
-        """Until SIGTERM or SIGINT."""
+        """Runs until SIGTERM or SIGINT."""
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -78,7 +78,7 @@ class Agent:
         except OSError as error:
             raise FolderError(f"cannot write to the state folder: {error.strerror}") from None
         async with releases, asyncio.TaskGroup() as group:
-            jobs = (self._watch.run(), self._keep_saving(), self._keep_reporting())
+            jobs = (self._runner.run(), self._keep_saving(), self._keep_reporting())
             tasks = [group.create_task(job) for job in jobs]
             await stop.wait()
             for task in tasks:
@@ -87,10 +87,10 @@ class Agent:
             await asyncio.wait_for(self._save(), 5)
 
     async def _keep_reporting(self) -> None:
-        # A report made before the probes have looked would be a false all-clear.
+        # A report made before the probes' first readings would be a false all-clear.
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._watch.first_round.wait(), FIRST_ROUND_WAIT)
-        for name in self._watch.unanswered:
+            await asyncio.wait_for(self._runner.first_round.wait(), FIRST_ROUND_WAIT)
+        for name in self._runner.unanswered:
             self._tracker.set_error(name, "no answer yet")
         self._changed()
         self._unsaved.set()
@@ -98,7 +98,7 @@ class Agent:
 
     def _read_now(self) -> None:
         if not self._report.probe_errors:  # or a reading could clear the error of a hung wait
-            self._watch.read_now()
+            self._runner.read_now()
         self._changed()
 
     def _changed(self) -> None:
@@ -116,7 +116,7 @@ class Agent:
             self._unsaved.set()
         if report.probe_errors:
             self._link.decline()
-        elif self._watch.is_fresh:
+        elif self._runner.is_fresh:
             self._link.answer()
 
     async def _keep_saving(self) -> None:
@@ -131,16 +131,16 @@ class Agent:
         """The log's position is saved with the faults read up to it, so a crash loses neither."""
         if self._saving:
             await asyncio.wait([self._saving])
-        books = msgspec.json.encode(self._tracker.books)
-        if books == self._saved:
+        state = msgspec.json.encode(self._tracker.state)
+        if state == self._saved:
             return
-        self._saving = in_thread(lambda: self._folder.save(books))
+        self._saving = in_thread(lambda: self._folder.save(state))
         try:
             await asyncio.shield(self._saving)
         except OSError as error:
             self._tracker.set_error(STATE, f"cannot save, so a restart may forget faults: {error}")
         else:
-            self._saved = books
+            self._saved = state
             self._tracker.set_error(STATE, self._lost_state)
         self._changed()
 
@@ -157,7 +157,7 @@ class Agent:
 
 
 def release(machine: Machine, folder: Folder, what: str) -> list[str]:
-    """Has the running agent release faults, or does so in its books if none runs."""
+    """Has the running agent release faults, or edits the saved state if none runs."""
     try:
         try:
             folder.lock()
@@ -169,7 +169,7 @@ def release(machine: Machine, folder: Folder, what: str) -> list[str]:
                 return msgspec.json.decode(connection.makefile("rb").read(), type=list[str])
         tracker = FaultTracker(Rules(machine.config), folder.load())
         released = tracker.release(what)
-        folder.save(msgspec.json.encode(tracker.books))
+        folder.save(msgspec.json.encode(tracker.state))
     except (OSError, ValueError) as error:
         raise FolderError(f"cannot release: {error}") from None
     return released

@@ -1,4 +1,4 @@
-"""The state folder: the ledger's books on disk, and a lock that keeps it to one agent."""
+"""The state folder: the agent's saved state, and a lock that admits only one agent."""
 
 import fcntl
 import os
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from clusterd.noded.tracker import Books
+from clusterd.noded.tracker import SavedState
 
 
 class FolderError(Exception):
@@ -30,7 +30,7 @@ class Folder:
         self._descriptor = -1
 
     def lock(self) -> None:
-        """Held until the process ends."""
+        """Locks the folder until the process ends."""
         try:
             self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._descriptor = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
@@ -42,24 +42,24 @@ class Folder:
 
     @property
     def socket(self) -> str:
-        """Named through the descriptor, since a socket's path is limited to 107 bytes."""
+        """The path goes through the descriptor, since a socket's path is limited to 107 bytes."""
         return f"/proc/self/fd/{self._descriptor}/release.sock"
 
-    def load(self) -> Books:
+    def load(self) -> SavedState:
         try:
-            return msgspec.json.decode(self._file.read_bytes(), type=Books)
+            return msgspec.json.decode(self._file.read_bytes(), type=SavedState)
         except FileNotFoundError:
-            return Books()
+            return SavedState()
         except (OSError, ValueError) as error:
             raise FolderError(f"cannot read {self._file}: {error}") from None
 
     def set_aside(self) -> Path:
         return self._file.replace(self._file.with_suffix(".unreadable"))
 
-    def save(self, books: bytes) -> None:
+    def save(self, state: bytes) -> None:
         draft = self._file.with_suffix(".new")
         with draft.open("wb") as file:
-            file.write(books)
+            file.write(state)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._file)

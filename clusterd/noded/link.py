@@ -20,14 +20,14 @@ from clusterd.wire import agent_pb2, agent_pb2_grpc
 
 FIRST_RETRY, LAST_RETRY = 0.25, 8.0
 GREETING_WAIT = 30
-REFRESH_PERIOD = 300  # the whole report goes again, should the server have dropped it
+REFRESH_PERIOD = 300  # the whole report is sent again, in case the server dropped it
 REPORT_SPACING = 0.02  # a flood of changes becomes at most 50 reports a second
 
 log = logging.getLogger(__name__)
 
 
 def target(server: str, default_port: int = 8899) -> str:
-    """`HOST:PORT` for gRPC, from a host name or address with or without a port."""
+    """Returns `HOST:PORT` for gRPC. `server` is a name or an address, with or without a port."""
     server = server.strip()
     with suppress(ValueError):
         return f"[{ipaddress.IPv6Address(server)}]:{default_port}"
@@ -44,19 +44,19 @@ class Link:
         self._address, self._credentials = address, credentials
         self._node = node
         self._report = Report()
-        self._news = asyncio.Event()
-        self._trouble = ""
-        self._asked = self._answered = 0  # serials of a reading
+        self._changed = asyncio.Event()
+        self._problem = ""
+        self._asked = self._answered = 0  # serial numbers of the server's requests
 
     def offer(self, report: Report) -> None:
         self._report = report
-        self._news.set()
+        self._changed.set()
 
     def answer(self) -> None:
-        """The latest report is the reading that the server has asked for, if it has."""
+        """Marks the latest report as the answer to the server's pending request, if any."""
         if self._asked:
             self._asked, self._answered = 0, self._asked
-            self._news.set()
+            self._changed.set()
 
     def decline(self) -> None:
         self._asked = self._answered = 0
@@ -67,12 +67,12 @@ class Link:
             began = time.monotonic()
             try:
                 async with self._channel() as channel:
-                    trouble = await self._attend(channel, read_now)
+                    problem = await self._stream(channel, read_now)
             except ValueError as error:  # a file of its credentials is being replaced
-                trouble = str(error)
-            if trouble != self._trouble:
-                self._trouble = trouble
-                log.warning("no stream to %s, trying again: %s", self._address, trouble)
+                problem = str(error)
+            if problem != self._problem:
+                self._problem = problem
+                log.warning("no stream to %s, trying again: %s", self._address, problem)
             if time.monotonic() - began > LAST_RETRY:
                 retry = FIRST_RETRY
             await asyncio.sleep(random.uniform(retry / 4, retry))
@@ -85,7 +85,7 @@ class Link:
         options = channels.OPTIONS + channels.tls_options(credentials)
         return grpc.aio.secure_channel(address, channels.tls(credentials), options)
 
-    async def _attend(self, channel: grpc.aio.Channel, read_now: Callable[[], None]) -> str:
+    async def _stream(self, channel: grpc.aio.Channel, read_now: Callable[[], None]) -> str:
         """Returns why the stream ended."""
         metadata = channels.metadata(self._credentials)
         call = agent_pb2_grpc.NodeAgentsStub(channel).Attend(metadata=metadata)
@@ -96,7 +96,7 @@ class Link:
                 await _write(call, first)
                 orders = await call.read()
             if isinstance(orders, agent_pb2.AgentOrders):
-                self._trouble = ""
+                self._problem = ""
                 log.info("reporting %s to %s", self._node, self._address)
                 async with asyncio.TaskGroup() as group:
                     sending = group.create_task(self._send(call, orders.heartbeat_seconds))
@@ -124,8 +124,8 @@ class Link:
         while not call.done():
             with suppress(TimeoutError):
                 async with asyncio.timeout(period):
-                    await self._news.wait()
-            if self._news.is_set() or time.monotonic() > refresh:
+                    await self._changed.wait()
+            if self._changed.is_set() or time.monotonic() > refresh:
                 refresh = time.monotonic() + REFRESH_PERIOD
                 await _write(call, self._take())
                 await asyncio.sleep(REPORT_SPACING)
@@ -133,16 +133,16 @@ class Link:
                 await _write(call, agent_pb2.AgentMessage())
 
     def _take(self) -> agent_pb2.AgentMessage:
-        self._news.clear()
+        self._changed.clear()
         report, wire = self._report, agent_pb2.AgentReport
-        told = wire(
+        message = wire(
             devices=[wire.Device(**asdict(device)) for device in report.devices],
             faults=[wire.Fault(**asdict(fault)) for fault in report.faults],
             probe_errors=[wire.ProbeError(probe=p, cause=c) for p, c in report.probe_errors],
             holders=[wire.Holder(namespace=n, pod=p, devices=d) for n, p, d in report.holders],
         )
         answers, self._answered = self._answered, 0
-        return agent_pb2.AgentMessage(report=told, answers=answers)
+        return agent_pb2.AgentMessage(report=message, answers=answers)
 
 
 async def _write(call: Any, message: agent_pb2.AgentMessage) -> None:

@@ -1,17 +1,17 @@
-"""What level a sign has, and how it rises when it lasts or repeats."""
+"""Gives a raw fault its level, and the rules that raise it when it lasts or repeats."""
 
 from clusterd import codes
 from clusterd.core.model.faults import Level, Part
 from clusterd.noded import config
 from clusterd.probing.config import Config, Duration, Frequency
-from clusterd.probing.readings import Sign
+from clusterd.probing.readings import RawFault
 
 _ON_HOSTS = {Level.PRE_SEPARATE: Level.PRE_SEPARATE_NODE, Level.SEPARATE: Level.SEPARATE_NODE}
 _ON_DEVICES = {on_host: on_device for on_device, on_host in _ON_HOSTS.items()}
 
 
 class Rules:
-    """A site's levels and escalation, laid over the built-in ones code by code."""
+    """A site's levels and escalation rules override the built-in ones, code by code."""
 
     def __init__(self, site: Config) -> None:
         layers = (*config.built_in(), site)
@@ -22,20 +22,20 @@ class Rules:
         frequencies = (rule for layer in layers for rule in layer.frequencies)
         self._frequencies = {code.lower(): rule for rule in frequencies for code in rule.codes}
 
-    def level(self, sign: Sign) -> Level | None:
-        if chosen := sign.level or self._levels.get((sign.listed_as or sign.code).lower()):
-            return fitted(chosen, sign.part)
-        family = codes.Family.AGENT if sign.listed_as else sign.family
-        listed = codes.lookup(family, sign.listed_as or sign.code)
-        return listed.level if listed else sign.if_unlisted
+    def level(self, raw: RawFault) -> Level | None:
+        if chosen := raw.level or self._levels.get((raw.listed_as or raw.code).lower()):
+            return for_part(chosen, raw.part)
+        family = codes.Family.AGENT if raw.listed_as else raw.family
+        listed = codes.lookup(family, raw.listed_as or raw.code)
+        return listed.level if listed else raw.if_unlisted
 
-    def duration(self, sign: Sign) -> Duration | None:
-        return self._durations.get(sign.code.lower())
+    def duration(self, raw: RawFault) -> Duration | None:
+        return self._durations.get(raw.code.lower())
 
-    def frequency(self, sign: Sign) -> Frequency | None:
-        return self._frequencies.get(sign.code.lower())
+    def frequency(self, raw: RawFault) -> Frequency | None:
+        return self._frequencies.get(raw.code.lower())
 
 
-def fitted(level: Level, part: Part) -> Level:
-    """A site may write `SeparateNPU` for a host's fault, or `SeparateFault` for a device's."""
+def for_part(level: Level, part: Part) -> Level:
+    """Converts between host and device levels, since a site may write either for any fault."""
     return (_ON_HOSTS if part is Part.HOST else _ON_DEVICES).get(level, level)

@@ -1,4 +1,4 @@
-"""From flags to a machine and the kinds of probe to run on it."""
+"""Builds the machine from the command's flags, and chooses the probes to run on it."""
 
 import re
 from pathlib import Path
@@ -36,7 +36,7 @@ def _is_code(code: str) -> bool:
 
 
 def kinds(machine: Machine, virtual: bool = False) -> list[str]:
-    """A virtual node reads only what it is pointed at."""
+    """Returns the probes to run. A virtual node reads only the sources that its flags name."""
     given = {"kernel-log": machine.kernel_log, "kubelet": machine.kubelet_socket}
     wanted = [kind for kind in given if given[kind]] if virtual else probes.modules()
     return [kind for kind in wanted if kind not in machine.config.disable]

@@ -10,7 +10,7 @@ import zlib
 from pathlib import Path
 
 from clusterd.probing.machine import decode
-from clusterd.probing.probe import Memory
+from clusterd.probing.probe import ProbeState
 from clusterd.probing.readings import ProbeError
 
 BATCH_RECORDS = 2000
@@ -19,20 +19,20 @@ BACKLOG_RECORDS = 500_000
 
 _RECORD = re.compile(rb"\d+,(\d+),(\d+),[^;]*;(.*)")
 _MODIFIED_MOVED_IN_OR_CREATED = 0x2 | 0x80 | 0x100
-_MARK_BYTES = 256
+_CHECKED_BYTES = 256
 
 Lines = list[tuple[str, float]]  # each with its age in seconds
 
 
 class Kmsg:
-    """Each read gives one record. Its position is the last sequence number."""
+    """Follows /dev/kmsg, one record per read. The saved position is the last sequence number."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._caught_up = False
         self.overrun = self.more = False
 
-    def read(self, memory: Memory) -> Lines:
+    def read(self, state: ProbeState) -> Lines:
         now = time.monotonic()
         self.overrun, self.more = False, True
         lines: Lines = []
@@ -48,9 +48,9 @@ class Kmsg:
             if not data:
                 raise ProbeError("the device ended, so it is not a kernel log")
             record = _RECORD.match(data)
-            if record and (sequence := int(record[1])) > memory.get("sequence", -1):
-                self.overrun |= sequence > memory.get("sequence", sequence) + 1
-                memory["sequence"] = sequence
+            if record and (sequence := int(record[1])) > state.get("sequence", -1):
+                self.overrun |= sequence > state.get("sequence", sequence) + 1
+                state["sequence"] = sequence
                 # The log's clock drifts from ours, so a record that we waited for is new.
                 age = 0 if self._caught_up else max(now - int(record[2]) / 1e6, 0)
                 lines.append((decode(record[3]), age))
@@ -61,7 +61,7 @@ class Kmsg:
 
 
 class PlainFile:
-    """Like `tail -F`: it starts at the end, and goes on through truncation and rotation."""
+    """Follows a file from its end, through truncation and rotation, as `tail -F` does."""
 
     overrun = False
 
@@ -70,43 +70,43 @@ class PlainFile:
         self._descriptor: int | None = None
         self.more = False
         self._name = os.fsencode(path.resolve().name) + b"\0"
-        self._notices = _notify_of_changes(path.resolve().parent)
+        self._inotify = _notify_of_changes(path.resolve().parent)
 
-    def read(self, memory: Memory) -> Lines:
+    def read(self, state: ProbeState) -> Lines:
         self.more = False
         if self._descriptor is None:
-            self._descriptor = self._open(memory)
-        descriptor, offset = self._descriptor, memory["offset"]
-        if _mark(descriptor, offset) != memory["mark"]:  # truncated, or another file
+            self._descriptor = self._open(state)
+        descriptor, offset = self._descriptor, state["offset"]
+        if _checksum(descriptor, offset) != state["mark"]:  # truncated, or another file
             offset = 0
         data = os.pread(descriptor, BATCH_BYTES, offset)
         self.more = len(data) == BATCH_BYTES
         if not self.more and self._rotated(descriptor):
             os.close(descriptor)
             self._descriptor, self.more = None, True
-            memory.update(offset=0, mark=0)
+            state.update(offset=0, mark=0)
         else:
             # A line that is still being written waits, unless it alone fills the batch.
             data = data[: data.rfind(b"\n") + 1] or (data if self.more else b"")
-            memory.update(offset=offset + len(data), mark=_mark(descriptor, offset + len(data)))
+            state.update(offset=offset + len(data), mark=_checksum(descriptor, offset + len(data)))
         return [(line, 0) for line in decode(data).splitlines()]
 
     def wait(self, limit: float) -> None:
         if self.more:
             return
-        if self._notices is None:
+        if self._inotify is None:
             time.sleep(min(limit, 0.05))
             return
-        deadline = time.monotonic() + min(limit, 1)  # network file systems send no notices
-        while (left := deadline - time.monotonic()) > 0 and _readable(self._notices, left):
-            if self._name in os.read(self._notices, 1 << 16):
+        deadline = time.monotonic() + min(limit, 1)  # network file systems send no inotify events
+        while (left := deadline - time.monotonic()) > 0 and _readable(self._inotify, left):
+            if self._name in os.read(self._inotify, 1 << 16):
                 return
 
-    def _open(self, memory: Memory) -> int:
+    def _open(self, state: ProbeState) -> int:
         descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
-        if "offset" not in memory:
+        if "offset" not in state:
             end = os.fstat(descriptor).st_size
-            memory.update(offset=end, mark=_mark(descriptor, end))
+            state.update(offset=end, mark=_checksum(descriptor, end))
         return descriptor
 
     def _rotated(self, descriptor: int) -> bool:
@@ -125,9 +125,9 @@ def follow(path: Path) -> Kmsg | PlainFile:
     raise ProbeError(f"{path} is neither /dev/kmsg nor a plain file")
 
 
-def _mark(descriptor: int, offset: int) -> int:
-    """Tells whether the bytes before `offset` are still those that were read."""
-    start = max(offset - _MARK_BYTES, 0)
+def _checksum(descriptor: int, offset: int) -> int:
+    """Returns a checksum of the bytes before `offset`, to detect a replaced file."""
+    start = max(offset - _CHECKED_BYTES, 0)
     return zlib.crc32(os.pread(descriptor, offset - start, start))
 
 
@@ -141,10 +141,10 @@ def _notify_of_changes(folder: Path) -> int | None:
     libc = ctypes.CDLL(None)
     if not hasattr(libc, "inotify_init1"):
         return None
-    notices: int = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-    if notices < 0:
+    inotify: int = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+    if inotify < 0:
         return None
-    if libc.inotify_add_watch(notices, bytes(folder), _MODIFIED_MOVED_IN_OR_CREATED) < 0:
-        os.close(notices)
+    if libc.inotify_add_watch(inotify, bytes(folder), _MODIFIED_MOVED_IN_OR_CREATED) < 0:
+        os.close(inotify)
         return None
-    return notices
+    return inotify

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from clusterd.probing.readings import Happening
+from clusterd.probing.readings import ProbeEvent
 
 PCI_ADDRESS = r"((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2})(?:\.[0-7])?"
 
 Found = re.Match[str]
-Rule = Callable[[Found, str], Iterable[Happening]]  # takes the match, and the line from there on
+Rule = Callable[[Found, str], Iterable[ProbeEvent]]  # takes the match, and the line from there on
 
 
 class MultiLine(NamedTuple):

@@ -1,4 +1,4 @@
-"""The machine as probes reach it: its files and its tools."""
+"""Gives probes access to the machine's files and tools."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from clusterd.probing.config import Config
-from clusterd.probing.readings import ProbeError, Seen
+from clusterd.probing.readings import ProbedDevice, ProbeError
 
 MAX_OUTPUT = 8 << 20
 _NOISE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\x00")
@@ -26,7 +26,7 @@ class Machine:
     kernel_log: Path | None = None
     kubelet_socket: Path | None = None
     tool_folders: Sequence[str] = ()  # on the host; searched after the PATH
-    devices: Sequence[Seen] = ()  # as other probes have found them
+    devices: Sequence[ProbedDevice] = ()  # as other probes have found them
     _running: set["subprocess.Popen[bytes]"] = field(default_factory=set)
     _stopped: bool = False
 
@@ -45,7 +45,7 @@ class Machine:
         return shutil.which(name) or shutil.which(name, path=folders)
 
     def run(self, command: Sequence[str], timeout: float) -> tuple[int, str]:
-        """The exit status and all that was printed, with no shell in between."""
+        """Runs a tool without a shell, and returns its exit status and output."""
         name = command[0]
         program = self.tool(name)
         if program is None:
@@ -61,7 +61,7 @@ class Machine:
         self._running.add(process)
         if self._stopped:
             _kill(process)
-        # Leaving waits for the process, so an unkillable tool is never started a second time.
+        # The `with` waits for the process, so an unkillable tool is never started a second time.
         with process:
             try:
                 deadline = time.monotonic() + timeout

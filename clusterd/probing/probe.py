@@ -5,7 +5,7 @@ from typing import Any
 from clusterd.probing.machine import Machine
 from clusterd.probing.readings import Reading
 
-Memory = dict[str, Any]  # JSON values, keyed by unit if the probe has units
+ProbeState = dict[str, Any]  # JSON values, keyed by unit if the probe has units
 
 
 class Probe(ABC):
@@ -20,8 +20,8 @@ class Probe(ABC):
         self.machine = machine
 
     @abstractmethod
-    def read(self, memory: Memory) -> Reading:
-        """Changes to `memory` are kept until reboot, unless this raises."""
+    def read(self, state: ProbeState) -> Reading:
+        """Changes to `state` are kept until reboot, unless this raises."""
 
     def wait(self) -> None:
         """Returns when the next reading is due, after `period` at the latest.
@@ -31,8 +31,8 @@ class Probe(ABC):
         time.sleep(self.period)
 
 
-def increase(notes: Memory, counter: str, value: int) -> int:
-    """How much a counter rose. Its first value is history, and a fall means it was reset."""
-    before: int = notes.get(counter, value)
-    notes[counter] = value
+def increase(baseline: ProbeState, counter: str, value: int) -> int:
+    """Returns how much a counter rose. Its first value is the baseline, and a fall is a reset."""
+    before: int = baseline.get(counter, value)
+    baseline[counter] = value
     return max(value - before, 0)

@@ -20,22 +20,22 @@ class Family(StrEnum):
 
 
 class ProbeError(Exception):
-    """The probe could not look. That raises no fault and clears none."""
+    """The probe could not read its source. That raises no fault and clears none."""
 
 
 class AbsentError(Exception):
-    """This machine has nothing for the probe to look at."""
+    """This machine has nothing for the probe to read."""
 
 
-class Sign(Value, frozen=True):
-    """Something wrong, before it has a level."""
+class RawFault(Value, frozen=True):
+    """A fault as a probe reports it, before the site's rules give it a level."""
 
     code: str
     part: Part
     unit: str = ""  # a chip's id, a GPU's PCI address, or a host component's name
     component: str = ""
     message: str = ""
-    place: str = ""  # such as a DIMM: tracked apart, but reported as one fault with its like
+    place: str = ""  # such as a DIMM; places are tracked apart, but reported as one fault
     family: Family = Family.AGENT
     listed_as: str = ""  # the agent's code that gives the level, if `code` alone does not
     if_unlisted: Level | None = None  # None drops a code that no table lists
@@ -51,14 +51,16 @@ class Sign(Value, frozen=True):
         return f"{self.part}|{self.component}|{self.unit}|{self.code}|{self.place}"
 
 
-def host(component: str, code: str, message: str, unit: str = "", place: str = "") -> Sign:
-    return Sign(code, Part.HOST, unit, component, message, place)
+def host_fault(
+    component: str, code: str, message: str, unit: str = "", place: str = ""
+) -> RawFault:
+    return RawFault(code, Part.HOST, unit, component, message, place)
 
 
 class Ended(Value, frozen=True):
-    """The source takes an earlier event back."""
+    """The source reports that an earlier event is over."""
 
-    sign: Sign
+    fault: RawFault
 
 
 class WasReset(Value, frozen=True):
@@ -67,16 +69,16 @@ class WasReset(Value, frozen=True):
     unit: str
 
 
-Happening = Sign | Ended | WasReset
+ProbeEvent = RawFault | Ended | WasReset
 
 
-class Seen(Value, frozen=True):
+class ProbedDevice(Value, frozen=True):
     device: Device
-    unit: str  # what signs call it; unlike a GPU's index, it does not shift
+    unit: str  # what raw faults call it; unlike a GPU's index, it does not shift
     alias: str = ""  # what the kubelet may call it
 
 
-class Holding(Value, frozen=True):
+class Allocation(Value, frozen=True):
     namespace: str
     pod: str
     resource: str
@@ -84,17 +86,17 @@ class Holding(Value, frozen=True):
 
 
 class Reading(Value, frozen=True):
-    conditions: tuple[Sign, ...] = ()  # true now; those of the last reading that are not, ended
-    events: tuple[Happening, ...] = ()  # new since the last reading, oldest first
-    devices: tuple[Seen, ...] | None = None  # None if this reading does not list them
-    if_missing: Sign | None = None  # raised for each known device that `devices` lacks
-    holdings: tuple[Holding, ...] | None = None
+    conditions: tuple[RawFault, ...] = ()  # present now; any that is left out has ended
+    events: tuple[ProbeEvent, ...] = ()  # new since the last reading, oldest first
+    devices: tuple[ProbedDevice, ...] | None = None  # None if this reading does not list them
+    if_missing: RawFault | None = None  # raised for each known device that `devices` lacks
+    allocations: tuple[Allocation, ...] | None = None
     errors: tuple[str, ...] = ()
     unread: frozenset[str] = frozenset()  # units whose conditions stay as they were
     partial: bool = False  # more is waiting to be read
 
 
 def tidy(text: str, limit: int = 300) -> str:
-    """One short printable line."""
+    """Makes text one short, printable line."""
     line = " ".join("".join(c if c.isprintable() else " " for c in text[: 4 * limit]).split())
     return line if len(line) <= limit else line[: limit - 1] + "…"

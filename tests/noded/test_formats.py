@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from clusterd import codes
 from clusterd.cli.app import app
-from clusterd.noded import survey
+from clusterd.noded import one_shot
 from clusterd.probing.config import Config
 from tests.support.probe_texts import chip_table, seen_in
 
@@ -198,7 +198,7 @@ def by_word(healths):
 def test_chip_tables_of_any_layout_and_width(layout, healths, gap):
     text = chip_table(layout, healths, gap)
     assert seen_in(text) == (by_word(healths), [])
-    assert [(d.id, d.bus) for d in survey.of_text(text, Config()).devices] == [
+    assert [(d.id, d.bus) for d in one_shot.of_text(text, Config()).devices] == [
         (str(chip), f"0000:{0xC0 + chip:02x}:00.0") for chip in range(len(healths))
     ]
 
@@ -251,7 +251,7 @@ def test_what_is_not_understood_is_an_error(text, tmp_path):
     assert (result.exit_code, printed["faults"], printed["probes"][0]["state"]) == (1, [], "error")
 
 
-def test_one_odd_record_hides_no_other():
+def test_one_bad_record_hides_no_other():
     faults, errors = seen_in(sel("Something | new", "Processor 1 | IERR | Asserted"))
     assert (faults, len(errors)) == ({("CPU", "cpu-failed", SEPARATE)}, 1)
 
@@ -261,7 +261,7 @@ def test_a_chip_list_with_physical_ids():
         "\tNPU ID  Chip ID  Chip Logic ID  Chip Phy-ID  Chip Name\n\t-1  0  -  -  Mcu\n"
         "\t2  0  0  4  Ascend910\n\t2  1  1  5  Ascend 910B3\n[root@n1 ~]#\n"
     )
-    found = survey.of_text(text, Config())
+    found = one_shot.of_text(text, Config())
     assert [(d.id, d.model) for d in found.devices] == [("4", "Ascend910"), ("5", "Ascend 910B3")]
     assert found.is_clear
 

@@ -43,7 +43,7 @@ def codes(report):
     return {fault.code for fault in report.faults}
 
 
-async def test_it_answers_with_or_without_news(host, build):
+async def test_it_answers_with_or_without_a_change(host, build):
     host.install(build("nvml"), "lib/libnvidia-ml.so.1")
     kinds = ("nvml", "kernel-log")
     async with host.agent(*kinds, periods=dict.fromkeys(kinds, NEVER)) as server:

@@ -39,7 +39,7 @@ def test_every_expected_row_holds_and_nothing_else_is_raised(samples):
             for f in printed["faults"]
         }
         assert faults == expected, path.name
-        assert {outcome["state"] for outcome in printed["probes"]} == {"ok"}, path.name
+        assert {status["state"] for status in printed["probes"]} == {"ok"}, path.name
         assert result.exit_code == bool(expected), path.name
 
 

@@ -6,34 +6,34 @@ import pytest
 from clusterd.noded import tail
 from clusterd.noded.probes.kernel_log import KernelLog
 from clusterd.noded.rules import Rules
-from clusterd.noded.tracker import Books, FaultTracker
+from clusterd.noded.tracker import FaultTracker, SavedState
 from clusterd.probing.config import Config
 from clusterd.probing.machine import Machine
 from tests.support.agents import append
 
 
-def drain(source, memory):
-    return [line for _ in range(3) for line, _ in source.read(memory)]
+def drain(source, state):
+    return [line for _ in range(3) for line, _ in source.read(state)]
 
 
 def test_a_file_is_followed_through_truncation_rotation_and_restarts(tmp_path):
-    log, memory = tmp_path / "log", {}
+    log, state = tmp_path / "log", {}
     log.write_text("history\n")
     source = tail.follow(log)
-    assert drain(source, memory) == []
+    assert drain(source, state) == []
     with log.open("a") as file:
         file.write("one\nhalf of ")
-    assert drain(source, memory) == ["one"]
+    assert drain(source, state) == ["one"]
     append(log, "two")
-    assert drain(source, memory) == ["half of two"]
+    assert drain(source, state) == ["half of two"]
     log.write_text("truncated, and then longer than before\n")
-    assert drain(source, memory) == ["truncated, and then longer than before"]
+    assert drain(source, state) == ["truncated, and then longer than before"]
     log.rename(tmp_path / "log.1")
     append(tmp_path / "log.1", "last of the old")
     append(log, "first of the new")
-    assert drain(source, memory) == ["last of the old", "first of the new"]
+    assert drain(source, state) == ["last of the old", "first of the new"]
     append(log, "while stopped")
-    assert drain(tail.follow(log), memory) == ["while stopped"]
+    assert drain(tail.follow(log), state) == ["while stopped"]
 
 
 @pytest.fixture
@@ -55,19 +55,19 @@ def kmsg(monkeypatch):
 
 
 def test_a_restart_repeats_no_record_and_misses_none(kmsg):
-    memory = {}
-    assert kmsg((1, 5000), (2, 90)).read(memory) == [("record 1", 5000), ("record 2", 90)]
+    state = {}
+    assert kmsg((1, 5000), (2, 90)).read(state) == [("record 1", 5000), ("record 2", 90)]
     again = kmsg((1, 5000), (2, 90), (3, 30))
-    assert (again.read(memory), again.overrun) == ([("record 3", 30)], False)
+    assert (again.read(state), again.overrun) == ([("record 3", 30)], False)
     later = kmsg((9, 1))
-    assert (later.read(memory), later.overrun) == ([("record 9", 1)], True)
+    assert (later.read(state), later.overrun) == ([("record 9", 1)], True)
 
 
 def test_a_reading_that_leaves_records_says_so(kmsg, monkeypatch):
     monkeypatch.setattr(tail, "BACKLOG_RECORDS", 2)
     monkeypatch.setattr(tail, "follow", lambda _: kmsg((1, 0), (2, 0), (3, 0)))
-    probe, memory = KernelLog(Machine(Config())), {}
-    assert [probe.read(memory).partial for _ in range(2)] == [True, False]
+    probe, state = KernelLog(Machine(Config())), {}
+    assert [probe.read(state).partial for _ in range(2)] == [True, False]
 
 
 def test_what_was_logged_long_before_the_first_start_is_shown_and_evicts_nobody(kmsg, monkeypatch):
@@ -77,7 +77,7 @@ def test_what_was_logged_long_before_the_first_start_is_shown_and_evicts_nobody(
         for n, (xid, age) in enumerate(ages.items())
     ]
     monkeypatch.setattr(tail, "follow", lambda _: kmsg(*lines))
-    tracker = FaultTracker(Rules(Config()), Books())
+    tracker = FaultTracker(Rules(Config()), SavedState())
     tracker.take("kernel-log", KernelLog(Machine(Config())).read({}), 1e9)
     assert {fault.code: fault.level for fault in tracker.report().faults} == {
         "119": "NotHandleFault",

@@ -6,19 +6,19 @@ import pytest
 from clusterd.core.model.faults import Device, Level, Part
 from clusterd.noded import config, setup
 from clusterd.noded.rules import Rules
-from clusterd.noded.tracker import MAX_FAULTS, Books, FaultTracker
-from clusterd.probing.readings import Family, Reading, Seen, Sign, host
+from clusterd.noded.tracker import MAX_FAULTS, FaultTracker, SavedState
+from clusterd.probing.readings import Family, ProbedDevice, RawFault, Reading, host_fault
 from clusterd.vendors.nvidia.kernel_log import xid
 
 DAY = 86400
-LINK = Sign("81078603", Part.NETWORK, "3", family=Family.DEVICE)
-UCE = Sign("80E01801", Part.DEVICE, "3", family=Family.DEVICE)
+LINK = RawFault("81078603", Part.NETWORK, "3", family=Family.DEVICE)
+UCE = RawFault("80E01801", Part.DEVICE, "3", family=Family.DEVICE)
 
 
 class Node:
     def __init__(self, site=None):
         self.rules = Rules(site or config.Config())
-        self.tracker = FaultTracker(self.rules, Books("boot-1"))
+        self.tracker = FaultTracker(self.rules, SavedState("boot-1"))
 
     def at(self, now, *conditions, **rest):
         self.tracker.take("probe", Reading(conditions, **rest), now)
@@ -29,8 +29,8 @@ class Node:
         return [fault.level for fault in self.tracker.report().faults]
 
     def restart(self, boot="boot-1"):
-        books = msgspec.json.decode(msgspec.json.encode(self.tracker.books), type=Books)
-        self.tracker = FaultTracker(self.rules, books.on_boot(boot))
+        state = msgspec.json.decode(msgspec.json.encode(self.tracker.state), type=SavedState)
+        self.tracker = FaultTracker(self.rules, state.on_boot(boot))
 
 
 @pytest.fixture
@@ -59,8 +59,8 @@ def test_five_long_outages_isolate_until_two_quiet_days_have_passed(node):
         assert node.at(start + 5) == []
     for start in range(1000, 6000, 1000):
         assert node.levels == []
-        for now, signs in ((0, [LINK]), (20, [LINK]), (30, []), (90, [])):
-            node.at(start + now, *signs)
+        for now, faults in ((0, [LINK]), (20, [LINK]), (30, []), (90, [])):
+            node.at(start + now, *faults)
     node.restart("boot-2")
     assert node.at(5020 + 2 * DAY - 1) == [Level.MANUALLY_SEPARATE]
     assert node.at(5020 + 2 * DAY) == []
@@ -90,15 +90,15 @@ def test_mild_events_end_after_a_minute_and_worse_ones_at_reboot(node):
 
 
 def test_a_slowdown_is_not_reported_until_it_has_lasted(node):
-    slow = Sign("gpu-slowdown", Part.DEVICE, "0")
+    slow = RawFault("gpu-slowdown", Part.DEVICE, "0")
     assert node.at(0, slow) == node.at(59, slow) == []
     assert node.at(60, slow) == [Level.SUB_HEALTH]
 
 
 def test_gpus_keep_their_ids_when_one_goes_missing(node):
     def listing(*buses):
-        devices = tuple(Seen(Device(str(n), bus=bus), bus) for n, bus in enumerate(buses))
-        return {"devices": devices, "if_missing": Sign("gpu-lost", Part.DEVICE)}
+        devices = tuple(ProbedDevice(Device(str(n), bus=bus), bus) for n, bus in enumerate(buses))
+        return {"devices": devices, "if_missing": RawFault("gpu-lost", Part.DEVICE)}
 
     node.at(0, **listing("a", "b", "c"))
     node.restart()
@@ -113,7 +113,7 @@ def test_gpus_keep_their_ids_when_one_goes_missing(node):
 
 def test_a_flood_is_bounded_and_keeps_the_worst(node):
     node.at(0, events=(*(xid(f"gpu{n}", 13, "") for n in range(3000)), xid("last", 79, "")))
-    assert len(node.tracker.books.events) == MAX_FAULTS
+    assert len(node.tracker.state.events) == MAX_FAULTS
     assert node.levels[0] is Level.SEPARATE
 
 
@@ -126,7 +126,7 @@ def test_a_site_overrides_levels_and_rules(tmp_path):
     )
     node = Node(config.load(tmp_path / "site.yaml"))
     assert node.at(0, events=(xid("a", 13, ""),)) == [Level.RESTART_BUSINESS]
-    assert node.at(100, host("CPU", "00000021", "")) == [Level.SEPARATE_NODE]
+    assert node.at(100, host_fault("CPU", "00000021", "")) == [Level.SEPARATE_NODE]
     node.at(200, LINK)
     assert node.at(205, LINK, UCE) == [Level.SEPARATE, Level.SEPARATE]
 

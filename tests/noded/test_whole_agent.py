@@ -297,7 +297,7 @@ async def test_mounts_storage_and_checks(host):
     printed = json.loads(ran.stdout)
     assert ran.returncode == 1
     assert {"Disk dm-0", "Disk sdz1", "Check fs"} <= {f["subject"] for f in printed["faults"]}
-    states = {outcome["probe"]: outcome["state"] for outcome in printed["probes"]}
+    states = {status["probe"]: status["state"] for status in printed["probes"]}
     assert [states[name] for name in ("mounts:/", "storage", "nvml")] == ["ok", "error", "absent"]
 
 
@@ -313,7 +313,7 @@ async def test_mounts_storage_and_checks(host):
 def test_room_on_a_mount(blocks, inodes, codes):
     usage = os.statvfs_result((1, 1, blocks[0], 0, blocks[1], inodes[0], 0, inodes[1], 0, 255))
     mount = _mounts.Mount("/", "8:1", "/dev/sda1", writable=True, forced_read_only=False)
-    assert [sign.code for sign in mounts.judge("/", mount, usage, {})] == codes
+    assert [fault.code for fault in mounts.evaluate("/", mount, usage, {})] == codes
 
 
 async def test_a_flood_hides_no_fault(host):

@@ -10,7 +10,7 @@ import pytest
 from clusterd.core.model import effects
 from clusterd.core.model.faults import Fault, Level, Part
 from clusterd.drivers.mindcluster import messages
-from clusterd.probing.readings import Sign
+from clusterd.probing.readings import RawFault
 from tests.support import formats
 from tests.support.formats import schema
 
@@ -75,7 +75,7 @@ def test_the_command_rewrites_nothing_that_may_be_released(tmp_path, why):
 
 def test_the_keys_inside_records_stay():
     assert Fault("c", Level.SEPARATE, Part.HOST, "u", "Disk").key == "host|Disk|u|c"
-    assert Sign("c", Part.HOST, "u", "Disk", place="p").key == "host|Disk|u|c|p"
+    assert RawFault("c", Part.HOST, "u", "Disk", place="p").key == "host|Disk|u|c|p"
 
 
 def test_a_write_s_key_follows_its_tag_and_not_its_class():

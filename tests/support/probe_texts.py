@@ -1,15 +1,15 @@
 """What vendors' tools print, and what the probes read in it."""
 
-from clusterd.noded import survey
+from clusterd.noded import one_shot
 from clusterd.probing.config import Config
 from clusterd.probing.machine import decode
 
 
 def seen_in(text):
     """What `clusterd probe` reads in a text: its faults, and its probe errors."""
-    found = survey.of_text(decode(text if isinstance(text, bytes) else text.encode()), Config())
+    found = one_shot.of_text(decode(text if isinstance(text, bytes) else text.encode()), Config())
     faults = {(fault.subject, fault.code, fault.level.value) for fault in found.faults}
-    return faults, [outcome.reason for outcome in found.probes if outcome.state == "error"]
+    return faults, [status.reason for status in found.probes if status.state == "error"]
 
 
 def chip_table(layout, healths, gap=" "):

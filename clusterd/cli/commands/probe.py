@@ -10,7 +10,7 @@ from clusterd.cli.commands.noded import ConfigFile, HostRoot, KernelLog, Kubelet
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail
 
 if TYPE_CHECKING:
-    from clusterd.noded.survey import Survey
+    from clusterd.noded.one_shot import ProbeSummary
 
 
 def probe(
@@ -28,10 +28,10 @@ def probe(
 
     Exits 1 if there is a fault, or a probe could not look.
     """
-    from clusterd.noded import setup, survey
+    from clusterd.noded import one_shot, setup
     from clusterd.noded.config import ConfigError
     from clusterd.noded.folder import Folder, FolderError, default_folder
-    from clusterd.noded.tracker import Books
+    from clusterd.noded.tracker import SavedState
     from clusterd.probing.readings import ProbeError
 
     try:
@@ -40,14 +40,15 @@ def probe(
         fail(error, WRONG_USE)
     if file is None:
         try:
-            books, trouble = Folder(state_dir or default_folder()).load(), []
+            state, problem = Folder(state_dir or default_folder()).load(), []
         except FolderError as error:
-            books, trouble = Books(), [survey.Outcome("state", "error", str(error))]
-        found = survey.of_machine(machine, setup.kinds(machine), books)
-        found.probes += trouble
+            state, problem = SavedState(), [one_shot.ProbeStatus("state", "error", str(error))]
+        found = one_shot.of_machine(machine, setup.kinds(machine), state)
+        found.probes += problem
     else:
+        source = Path("/dev/stdin") if str(file) == "-" else file
         try:
-            found = survey.of_file(Path("/dev/stdin") if str(file) == "-" else file, machine.config)
+            found = one_shot.of_file(source, machine.config)
         except (OSError, ProbeError) as error:
             fail(f"cannot read {file}: {getattr(error, 'strerror', error)}", WRONG_USE)
     if as_json:
@@ -58,9 +59,9 @@ def probe(
         raise typer.Exit(FAILURE)
 
 
-def _lines(found: "Survey") -> list[str]:
+def _lines(found: "ProbeSummary") -> list[str]:
     lines = ["Probes"]
-    width = max((len(outcome.probe) for outcome in found.probes), default=0)
+    width = max((len(status.probe) for status in found.probes), default=0)
     lines += [f"  {o.probe:{width}}  {o.state:6}  {o.reason}".rstrip() for o in found.probes]
     if found.devices:
         lines += ["", "Devices"]

@@ -13,7 +13,7 @@ from types import ModuleType
 from clusterd import vendors
 from clusterd.probing.machine import Machine
 from clusterd.probing.probe import Probe
-from clusterd.probing.readings import Sign
+from clusterd.probing.readings import RawFault
 
 
 @cache
@@ -29,9 +29,9 @@ def modules() -> dict[str, ModuleType]:
 
 
 def own_codes() -> set[str]:
-    """A `Sign` at a module's top level that has `if_unlisted` needs no line in the code tables."""
+    """Returns the codes of module-level faults with `if_unlisted`. They need no table row."""
     values = (value for module in modules().values() for value in vars(module).values())
-    return {sign.code.lower() for sign in values if isinstance(sign, Sign) and sign.if_unlisted}
+    return {v.code.lower() for v in values if isinstance(v, RawFault) and v.if_unlisted}
 
 
 def find(kind: str, machine: Machine) -> list[Probe]:

@@ -28,8 +28,8 @@ def parse(table: str) -> list[Mount]:
     return mounts
 
 
-def holding(machine: Machine, path: str) -> Mount:
-    """From process 1's table, since the agent's own mounts may be read-only by design."""
+def containing(machine: Machine, path: str) -> Mount:
+    """Finds the path's mount in process 1's table, since the agent's own may be read-only."""
     table = parse(read_text(machine.path("/proc/1/mountinfo")))
     above = [mount for mount in table if PurePosixPath(path).is_relative_to(mount.point)]
     if not above:
@@ -38,6 +38,6 @@ def holding(machine: Machine, path: str) -> Mount:
 
 
 def disk_names(machine: Machine, mount: Mount) -> set[str]:
-    """What the kernel log may call the mount's device: /dev/mapper/root is `dm-0` there."""
+    """Returns the kernel log's names for the mount's device: /dev/mapper/root is `dm-0`."""
     by_number = machine.path(f"/sys/dev/block/{mount.number}").resolve().name
     return {by_number, PurePosixPath(mount.source).name}

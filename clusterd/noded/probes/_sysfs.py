@@ -6,7 +6,7 @@ from clusterd.probing.readings import ProbeError
 
 
 def listed(text: str, path: str) -> list[tuple[str, ...]]:
-    """The groups of the pattern `path` and then the value, for each line that has it."""
+    """Returns the groups of the pattern `path` and the value, for each line that matches."""
     found = re.findall(rf"{path}[ \t]*:[ \t]*(.*?)[ \t]*$", text, re.M)
     last = text.rpartition("\n")[2]
     if found and last.strip() and not re.search(r"/\w+[ \t]*:[ \t]*\S", last):

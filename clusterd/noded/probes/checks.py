@@ -4,13 +4,13 @@ from msgspec.structs import replace
 
 from clusterd.probing.config import Check
 from clusterd.probing.machine import Machine
-from clusterd.probing.probe import Memory, Probe
-from clusterd.probing.readings import ProbeError, Reading, host
+from clusterd.probing.probe import Probe, ProbeState
+from clusterd.probing.readings import ProbeError, Reading, host_fault
 
 OK, WARNING, CRITICAL = 0, 1, 2
 
 
-def judge(check: Check, status: int, output: str) -> Reading:
+def evaluate(check: Check, status: int, output: str) -> Reading:
     summary = output.strip().partition("\n")[0].partition("|")[0]  # performance data follows `|`
     if status == OK:
         return Reading()
@@ -18,7 +18,7 @@ def judge(check: Check, status: int, output: str) -> Reading:
         raise ProbeError(f"exit status {status}: {summary}")
     code = "check-warning" if status == WARNING else "check-critical"
     level = check.warning if status == WARNING else check.critical
-    return Reading((replace(host("Check", code, summary, check.name), level=level),))
+    return Reading((replace(host_fault("Check", code, summary, check.name), level=level),))
 
 
 class Command(Probe):
@@ -28,8 +28,8 @@ class Command(Probe):
         self.period, self.timeout = check.period, check.timeout
         self._check = check
 
-    def read(self, memory: Memory) -> Reading:
-        return judge(self._check, *self.machine.run(self._check.arguments, self.timeout))
+    def read(self, state: ProbeState) -> Reading:
+        return evaluate(self._check, *self.machine.run(self._check.arguments, self.timeout))
 
 
 def find(machine: Machine) -> list[Probe]:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from clusterd.probing import ipmi
 from clusterd.probing.machine import Machine
-from clusterd.probing.probe import Memory, Probe
-from clusterd.probing.readings import Ended, Happening, ProbeError, Reading, host
+from clusterd.probing.probe import Probe, ProbeState
+from clusterd.probing.readings import Ended, ProbeError, ProbeEvent, Reading, host_fault
 
 MAX_REMEMBERED = 16384
 
@@ -36,11 +36,11 @@ _EMPTY = "SEL has no entries"
 
 class Record(NamedTuple):
     identity: int  # leaves out the sensor's name, which depends on a second query succeeding
-    happening: Happening | None
+    event: ProbeEvent | None
 
 
 def parse(text: str) -> tuple[list[Record], tuple[str, ...]]:
-    """The records, and some of the lines that are none. One odd line must not hide the rest."""
+    """Returns the records and the first errors. One bad line must not hide the rest."""
     records: list[Record] = []
     errors: list[str] = []
     lines = text.strip().splitlines()
@@ -63,17 +63,16 @@ def _record(line: str) -> Record | None:
     if re.search(r"\|\s*(?:OEM record|Linux kernel panic)", line, re.I):
         return Record(identity, None)
     # Some versions print `Pre-Init Time-stamp` in one cell, for both date and time.
-    sensor, event, direction = (*cells[2 if "time-stamp" in cells[1].lower() else 3 :], "", "", "")[
-        :3
-    ]
+    first = 2 if "time-stamp" in cells[1].lower() else 3
+    sensor, event, direction = (*cells[first:], "", "", "")[:3]
     if direction.lower() not in ("asserted", "deasserted"):
         return None
     for kind, pattern, component, code in _RULES:
         if sensor.lower().startswith(kind) and re.search(pattern, event, re.I):
             # A threshold is left in the other direction, and is still the same event.
             place = f"{sensor} {re.sub(' going .*', '', event)}".lower()[:200]
-            sign = host(component, code, f"{sensor}: {event}", place=place)
-            return Record(identity, sign if direction.lower() == "asserted" else Ended(sign))
+            fault = host_fault(component, code, f"{sensor}: {event}", place=place)
+            return Record(identity, fault if direction.lower() == "asserted" else Ended(fault))
     return Record(identity, None)
 
 
@@ -81,7 +80,7 @@ def read_saved(text: str) -> Reading | None:
     if not (_EMPTY in text or any(map(_START.search, text.splitlines()))):
         return None
     records, errors = parse(text)
-    return Reading(events=tuple(r.happening for r in records if r.happening), errors=errors)
+    return Reading(events=tuple(r.event for r in records if r.event), errors=errors)
 
 
 class EventLog(Probe):
@@ -89,14 +88,14 @@ class EventLog(Probe):
     period = 60
     timeout = 120  # a full log takes a slow BMC over a minute
 
-    def read(self, memory: Memory) -> Reading:
+    def read(self, state: ProbeState) -> Reading:
         records, errors = parse(ipmi.ask(self.machine, self.timeout, "sel", "elist"))
         listed = [record.identity for record in records]
-        known = dict.fromkeys(memory.get("known", listed))  # the first listing is history
+        known = dict.fromkeys(state.get("known", listed))  # the first listing is history
         # Records that left the listing stay known, in case it was merely incomplete.
         kept = [*(known.keys() - set(listed)), *listed]
-        memory["known"] = kept[-max(MAX_REMEMBERED, len(listed)) :]
-        new = (record.happening for record in records if record.identity not in known)
+        state["known"] = kept[-max(MAX_REMEMBERED, len(listed)) :]
+        new = (record.event for record in records if record.identity not in known)
         return Reading(events=tuple(filter(None, new)), errors=errors)
 
 

@@ -12,8 +12,8 @@ from clusterd.noded import tail
 from clusterd.noded.probes import _mounts
 from clusterd.probing.kernel import PCI_ADDRESS, Found, Messages, MultiLine, Rule
 from clusterd.probing.machine import Machine
-from clusterd.probing.probe import Memory, Probe
-from clusterd.probing.readings import Ended, Happening, ProbeError, Reading, Sign, host
+from clusterd.probing.probe import Probe, ProbeState
+from clusterd.probing.readings import Ended, ProbeError, ProbeEvent, RawFault, Reading, host_fault
 
 MAX_LINE = 2048
 ERROR_HOLD = 60
@@ -22,39 +22,40 @@ UNCORRECTED_BIT = 1 << 61
 
 
 def _plain(component: str, code: str) -> Rule:
-    """The pattern's first group, if it has one, names the unit."""
-    return lambda found, line: [host(component, code, line, found[1] if found.groups() else "")]
+    """Makes a rule for a host fault. The pattern's first group, if any, names the unit."""
+    return lambda found, line: [host_fault(component, code, line, *found.groups()[:1])]
 
 
-def _corrected(found: Found, line: str) -> list[Sign]:
+def _corrected(found: Found, line: str) -> list[RawFault]:
     dimm = re.search(r" on (.+?)(?: \(|$)", line)
-    sign = host("Memory", "memory-corrected", line, place=f"{found[1]} {dimm[1] if dimm else ''}")
-    return [replace(sign, count=int(found[2]), counts=dimm is not None)] if int(found[2]) else []
+    place = f"{found[1]} {dimm[1] if dimm else ''}"
+    fault = host_fault("Memory", "memory-corrected", line, place=place)
+    return [replace(fault, count=int(found[2]), counts=dimm is not None)] if int(found[2]) else []
 
 
-def _corrected_somewhere(_: Found, line: str) -> list[Sign]:
-    return [replace(host("Memory", "memory-corrected", line), counts=False)]
+def _corrected_somewhere(_: Found, line: str) -> list[RawFault]:
+    return [replace(host_fault("Memory", "memory-corrected", line), counts=False)]
 
 
-def _bank(found: Found, line: str) -> list[Sign]:
+def _bank(found: Found, line: str) -> list[RawFault]:
     if int(found[1], 16) & UNCORRECTED_BIT:
-        return [host("Memory", "memory-uncorrected", line)]
+        return [host_fault("Memory", "memory-uncorrected", line)]
     return _corrected_somewhere(found, line)
 
 
-def _link(found: Found, line: str) -> list[Happening]:
-    drop = replace(host("NIC", "link-dropped", line, found[1]), count=1)
+def _link(found: Found, line: str) -> list[ProbeEvent]:
+    drop = replace(host_fault("NIC", "link-dropped", line, found[1]), count=1)
     return [drop if found[2].lower() == "down" else Ended(drop)]
 
 
-def _read_only(found: Found, line: str) -> list[Happening]:
-    cause = host("Disk", "disk-error", line, found[1])
+def _read_only(found: Found, line: str) -> list[ProbeEvent]:
+    cause = host_fault("Disk", "disk-error", line, found[1])
     return [Ended(cause), replace(cause, code="mount-read-only")]
 
 
-def _hung(found: Found, line: str) -> list[Sign]:
+def _hung(found: Found, line: str) -> list[RawFault]:
     runtime = found[1].startswith(("docker", "containerd", "kubelet"))
-    return [host("System", "hung-runtime" if runtime else "hung-task", line)]
+    return [host_fault("System", "hung-runtime" if runtime else "hung-task", line)]
 
 
 _DISK = r"([\w.!-]{1,64})"
@@ -100,7 +101,7 @@ _LOOKS_LIKE_A_LOG = re.compile(
     rf"|\b(?:{'|'.join(source.prefix for source in _SOURCES)})"
 )
 # Where a record begins, in a saved log that has lost its line breaks.
-_SEAM = re.compile(
+_RECORD_START = re.compile(
     r" (?=\[ *\d+\.\d{6}\]|\[\w+ \w+ +\d+ [\d:]{8}(?: \d{4})?\]|kernel: "
     r"|\d+,\d+,\d+,[-+c][^; ]*;|[\d-]{10}T[\d:]{8},\d{6})"
 )
@@ -120,17 +121,17 @@ class Parser:
         return self._open is not None and self._open.prefix in line.lower()
 
     def parse(self, lines: Iterable[tuple[str, float]]) -> Reading:
-        events: list[Happening] = []
+        events: list[ProbeEvent] = []
         errors: list[str] = []
         for line, age in lines:
             try:
                 for event in self._parse_line(line[:MAX_LINE]):
-                    events.append(self._settle(event, age) if isinstance(event, Sign) else event)
+                    events.append(self._stamp(event, age) if isinstance(event, RawFault) else event)
             except ProbeError as error:
                 errors.append(str(error))
         return Reading(events=tuple(events), errors=tuple(errors[:3]))
 
-    def _parse_line(self, line: str) -> Iterable[Happening]:
+    def _parse_line(self, line: str) -> Iterable[ProbeEvent]:
         lower = line.lower()
         for message in _MULTI_LINE:
             if message.opening in lower:
@@ -155,16 +156,16 @@ class Parser:
         found, rule = min(matches, key=lambda match: match[0].start())
         return rule(found, line[found.start() :])
 
-    def _settle(self, sign: Sign, age: float) -> Sign:
-        if sign.code == "mount-read-only" and not self._watched(sign.unit):
-            sign = replace(sign, code="disk-read-only")
-        return replace(sign, age=age) if age else sign
+    def _stamp(self, fault: RawFault, age: float) -> RawFault:
+        if fault.code == "mount-read-only" and not self._watched(fault.unit):
+            fault = replace(fault, code="disk-read-only")
+        return replace(fault, age=age) if age else fault
 
 
 def read_saved(text: str) -> Reading | None:
     lines = [line for line in text.splitlines() if line.strip()]
     parser = Parser(watched=lambda _: True)
-    records = [record for line in lines for record in _SEAM.split(line)]
+    records = [record for line in lines for record in _RECORD_START.split(line)]
     reading = parser.parse((record, 0) for record in records)
     if any(_WORDS.search(record[MAX_LINE:].lower()) for record in records):
         overlong = f"a line is over {MAX_LINE} characters, and its end was not read"
@@ -181,9 +182,9 @@ def read_saved(text: str) -> Reading | None:
     return reading
 
 
-def _as_history_if_old(event: Happening) -> Happening:
-    """Nobody watched whether it was cured since, so it must not evict a job that runs well."""
-    if not isinstance(event, Sign) or event.age < HISTORY_AGE:
+def _as_history_if_old(event: ProbeEvent) -> ProbeEvent:
+    """Makes an old event display-only. It may have been repaired, so it must evict no job."""
+    if not isinstance(event, RawFault) or event.age < HISTORY_AGE:
         return event
     message = f"logged {event.age / 3600:.1f} h before the agent first looked: {event.message}"
     return replace(event, message=message, counts=False, shown_only=True)
@@ -201,19 +202,19 @@ class KernelLog(Probe):
         self._errors_end = 0.0
         self._readable = False
 
-    def read(self, memory: Memory) -> Reading:
-        first_look = "sequence" not in memory
+    def read(self, state: ProbeState) -> Reading:
+        first_reading = "sequence" not in state
         self._readable = False
         try:
             self._source = self._source or tail.follow(self._path)
-            lines = self._source.read(memory)
+            lines = self._source.read(state)
         except OSError as error:
             if isinstance(error, FileNotFoundError):
-                memory.update(offset=0, mark=0)  # all of it will be new
+                state.update(offset=0, mark=0)  # all of it will be new
             return Reading(errors=(f"cannot read {self._path}: {error.strerror}",))
         self._readable = True
         reading = self._parser.parse(lines)
-        if first_look:
+        if first_reading:
             reading = replace(reading, events=tuple(map(_as_history_if_old, reading.events)))
         overrun = ("the kernel overwrote records before they were read",) * self._source.overrun
         if errors := reading.errors + overrun:
@@ -230,7 +231,7 @@ class KernelLog(Probe):
     def _watched(self, disk: str) -> bool:
         for path in self.machine.config.mounts:
             try:
-                if disk in _mounts.disk_names(self.machine, _mounts.holding(self.machine, path)):
+                if disk in _mounts.disk_names(self.machine, _mounts.containing(self.machine, path)):
                     return True
             except (OSError, ProbeError):  # the mount's own probe shows why
                 continue

@@ -8,8 +8,8 @@ import grpc
 
 from clusterd import vendors
 from clusterd.probing.machine import Machine
-from clusterd.probing.probe import Memory, Probe
-from clusterd.probing.readings import AbsentError, Holding, ProbeError, Reading
+from clusterd.probing.probe import Probe, ProbeState
+from clusterd.probing.readings import AbsentError, Allocation, ProbeError, Reading
 from clusterd.wire import podresources_pb2, podresources_pb2_grpc
 
 SOCKET = "/var/lib/kubelet/pod-resources/kubelet.sock"
@@ -19,9 +19,9 @@ def _names(vendor: vendors.Vendor, plugin_ids: Iterable[str]) -> tuple[str, ...]
     return tuple(m[1] if (m := re.fullmatch(vendor.plugin_id, id_)) else id_ for id_ in plugin_ids)
 
 
-def parse(response: podresources_pb2.ListPodResourcesResponse) -> tuple[Holding, ...]:
+def parse(response: podresources_pb2.ListPodResourcesResponse) -> tuple[Allocation, ...]:
     return tuple(
-        Holding(pod.namespace, pod.name, held.resource_name, _names(vendor, held.device_ids))
+        Allocation(pod.namespace, pod.name, held.resource_name, _names(vendor, held.device_ids))
         for pod in response.pod_resources
         if pod.namespace and pod.name
         for container in pod.containers
@@ -31,7 +31,7 @@ def parse(response: podresources_pb2.ListPodResourcesResponse) -> tuple[Holding,
 
 
 class Kubelet(Probe):
-    """The API has no watch."""
+    """Polls, since the API has no watch."""
 
     name = "kubelet"
 
@@ -40,7 +40,7 @@ class Kubelet(Probe):
         self._socket = socket
         self._channel: grpc.Channel | None = None
 
-    def read(self, memory: Memory) -> Reading:
+    def read(self, state: ProbeState) -> Reading:
         self._channel = self._channel or grpc.insecure_channel(
             f"unix:{self._socket}", [("grpc.default_authority", "localhost")]
         )
@@ -51,7 +51,7 @@ class Kubelet(Probe):
             self._channel.close()  # a new one does not wait out gRPC's back-off
             self._channel = None
             raise ProbeError(f"{self._socket}: {error.code().name}: {error.details()}") from None
-        return Reading(holdings=parse(response))
+        return Reading(allocations=parse(response))
 
 
 def find(machine: Machine) -> list[Probe]:

@@ -2,10 +2,11 @@
 
 import re
 
-from clusterd.core.model.faults import Part
+from msgspec.structs import replace
+
 from clusterd.probing.machine import Machine, read_text
-from clusterd.probing.probe import Memory, Probe
-from clusterd.probing.readings import AbsentError, Family, ProbeError, Reading, Sign
+from clusterd.probing.probe import Probe, ProbeState
+from clusterd.probing.readings import AbsentError, Family, ProbeError, RawFault, Reading, host_fault
 
 # Each client's keys, with the value that means a fault and that fault's code.
 _CLIENTS = {
@@ -19,11 +20,11 @@ def _file(client: str) -> str:
     return f"/user/mind-cluster/{client.lower()}status/{client.lower()}_status_check"
 
 
-def parse(client: str, text: str, age: float = 0) -> list[Sign]:
+def parse(client: str, text: str, age: float = 0) -> list[RawFault]:
     _, *blocks = _INSTANCE.split(text)
     if not blocks or text.rfind("[") > text.rfind("]"):
         raise ProbeError(f"the {client} status is empty or cut off")
-    signs = []
+    faults = []
     for instance, block in zip(blocks[::2], blocks[1::2], strict=True):
         for key, (faulty, code) in _CLIENTS[client].items():
             found = re.search(rf"{key}\s*:[ \t]*(\S+)", block, re.I)
@@ -31,14 +32,13 @@ def parse(client: str, text: str, age: float = 0) -> list[Sign]:
                 raise ProbeError(f"instance {instance} has no known value for {key}")
             if found[1] == faulty:
                 message = f"instance {instance}: {key} is {faulty}"
-                signs.append(
-                    Sign(code, Part.HOST, client, "Storage", message, family=Family.PUBLIC, age=age)
-                )
-    return signs
+                fault = host_fault("Storage", code, message, client)
+                faults.append(replace(fault, family=Family.PUBLIC, age=age))
+    return faults
 
 
 def read_saved(text: str) -> Reading | None:
-    """One snapshot has no past, so a fault in it is taken to have lasted."""
+    """A saved file has no history, so a fault in it counts as one that has lasted."""
     clients = [client for client in _CLIENTS if re.search(rf"\b{client}_\w+_ERROR", text, re.I)]
     if not clients or not _INSTANCE.search(text):
         return None
@@ -48,13 +48,13 @@ def read_saved(text: str) -> Reading | None:
 class Status(Probe):
     name = "storage"
 
-    def read(self, memory: Memory) -> Reading:
-        conditions: list[Sign] = []
+    def read(self, state: ProbeState) -> Reading:
+        conditions: list[RawFault] = []
         errors: dict[str, str] = {}
         for client in _CLIENTS:
             path = self.machine.path(_file(client))
-            if client in memory or path.exists():
-                memory[client] = True
+            if client in state or path.exists():
+                state[client] = True
                 try:
                     conditions += parse(client, read_text(path))
                 except (OSError, ProbeError) as error:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from clusterd.core.model.faults import Level, Part
 from clusterd.probing.kernel import PCI_ADDRESS, Found, Messages, MultiLine, pci_address
-from clusterd.probing.readings import Ended, Family, Happening, ProbeError, Sign, WasReset
+from clusterd.probing.readings import Ended, Family, ProbeError, ProbeEvent, RawFault, WasReset
 
 OFF_THE_BUS = 79
 RECOVERY_ACTION = 154
@@ -21,17 +21,17 @@ _SEVERITY = re.compile(r"\b(non-?)?fatal\b", re.I)
 _CHANGE = re.compile(r"from\s+0x([0-9a-f]+)\b.*\bto\s+0x([0-9a-f]+)\b", re.I)
 
 
-def xid(gpu: str, number: int, message: str) -> Sign:
-    sign = Sign(str(number), Part.DEVICE, gpu, message=message, family=Family.XID)
-    return replace(sign, if_unlisted=Level.NOT_HANDLE)
+def xid(gpu: str, number: int, message: str) -> RawFault:
+    fault = RawFault(str(number), Part.DEVICE, gpu, message=message, family=Family.XID)
+    return replace(fault, if_unlisted=Level.NOT_HANDLE)
 
 
-def recovery_action(gpu: str, action: int, message: str) -> Sign:
-    sign = xid(gpu, RECOVERY_ACTION, message)
-    return replace(sign, listed_as=_ACTIONS.get(action, ""), replaces=True)
+def recovery_action(gpu: str, action: int, message: str) -> RawFault:
+    fault = xid(gpu, RECOVERY_ACTION, message)
+    return replace(fault, listed_as=_ACTIONS.get(action, ""), replaces=True)
 
 
-def _parse_xid(_: Found, line: str) -> list[Happening]:
+def _parse_xid(_: Found, line: str) -> list[ProbeEvent]:
     found = _XID.match(line)
     if not found:
         raise ProbeError(f"cannot read the line: {line}")
@@ -44,28 +44,28 @@ def _parse_xid(_: Found, line: str) -> list[Happening]:
         if new:
             return [recovery_action(gpu, new, line)]
         return [WasReset(gpu) if old in RESET_ACTIONS else Ended(xid(gpu, number, line))]
-    sign = xid(gpu, number, line)
+    fault = xid(gpu, number, line)
     if number in NVLINK_ERRORS:
         severity = _SEVERITY.search(detail)
         if not severity and len(detail.split()) < 3:
             raise ProbeError(f"the line is cut off: {line}")
         if severity and severity[1]:
-            return [replace(sign, listed_as="xid-nonfatal")]
-    return [sign]
+            return [replace(fault, listed_as="xid-nonfatal")]
+    return [fault]
 
 
-def _parse_sxid(_: Found, line: str) -> list[Happening]:
+def _parse_sxid(_: Found, line: str) -> list[ProbeEvent]:
     found = _SXID.match(line)
     if found and (severity := _SEVERITY.match(found[3])):
         listed_as = "sxid-nonfatal" if severity[1] else "sxid-fatal"
         code, switch = str(int(found[2])), pci_address(found[1])
-        return [Sign(code, Part.HOST, switch, "NVSwitch", line, listed_as=listed_as)]
+        return [RawFault(code, Part.HOST, switch, "NVSwitch", line, listed_as=listed_as)]
     if found and len(found[3].split()) > 1:  # `Severity …` and `Data …` add detail to another line
         return []
     raise ProbeError(f"cannot read the line: {line}")
 
 
-def _off_the_bus(found: Found, line: str) -> list[Sign]:
+def _off_the_bus(found: Found, line: str) -> list[RawFault]:
     return [xid(pci_address(found[1]), OFF_THE_BUS, line)]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from clusterd.noded.tracker import Books
+from clusterd.noded.tracker import SavedState
 from clusterd.store import announcements
 from clusterd.store.archives import Archives
 from clusterd.store.database import open_database
@@ -32,7 +32,7 @@ def dump(database, file):
 
 def write_samples(folder, scratch):
     (folder / "schema.json").write_text(schema.as_text(schema.present()) + "\n")
-    (folder / "full-agent.json").write_bytes(msgspec.json.encode(full.Maker()(Books)))
+    (folder / "full-agent.json").write_bytes(msgspec.json.encode(full.Maker()(SavedState)))
     with open_database(f"{scratch}/story.db") as database:
         story.play(SqlStore(database))
         dump(database, folder / "story.sql")

@@ -14,7 +14,7 @@ from clusterd.core.model.nodes import NodeRecord, NodeView
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.records import ClusterRecord
 from clusterd.core.model.views import JobView
-from clusterd.noded.tracker import Books
+from clusterd.noded.tracker import SavedState
 from clusterd.store.history import Record
 from tests.support.formats.moves import moved
 
@@ -38,7 +38,7 @@ STORED = {
     "passed_requests.request": reduce(or_, leaves(OperatorRequest)),
     "passed_requests.reply": Reply,
     "archive": Record,
-    "agent": Books,
+    "agent": SavedState,
 }
 
 

@@ -35,7 +35,7 @@ from clusterd.mindcluster import (
 from clusterd.mindcluster.gojson import FormatError
 from clusterd.mindcluster.hccl import building, checking, table
 from clusterd.mindcluster.hccl import files as pod_files
-from clusterd.noded import config, link, survey
+from clusterd.noded import config, link, one_shot
 from clusterd.probing import machine
 from clusterd.replay import trace
 from clusterd.store import archives, database
@@ -224,7 +224,7 @@ def _others(folder):
         return verdict.judge([scan.scan(io.BytesIO(data), "a.log", known)], known)
 
     def probe(data):
-        return survey.of_text(machine.decode(data), config.Config())
+        return one_shot.of_text(machine.decode(data), config.Config())
 
     known, on_disk = rules.load_rules(), partial(_file, folder)
     return {

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from clusterd.core.model.faults import Device, Level, Part
 from clusterd.probing.machine import Machine
-from clusterd.probing.readings import Family, Seen, Sign, tidy
+from clusterd.probing.readings import Family, ProbedDevice, RawFault, tidy
 
 LINK_DOWN = "81078603"
-LOST = Sign("40F84E00", Part.DEVICE, message="the chip does not answer", family=Family.DEVICE)
+LOST = RawFault("40F84E00", Part.DEVICE, message="the chip does not answer", family=Family.DEVICE)
 
 _NETWORK_CODES = {LINK_DOWN, "81078607", "110001024", "110000002"}
 _RESOURCES = (("950", "npu"), ("310P", "Ascend310P"), ("310", "Ascend310"), ("Mini", "Ascend310"))
@@ -27,23 +27,24 @@ def installed(machine: Machine) -> bool:
     return machine.path("/dev/davinci_manager").exists()
 
 
-def seen(chip: str, model: str = "", bus: str = "") -> Seen:
+def seen(chip: str, model: str = "", bus: str = "") -> ProbedDevice:
     resource = next((name for mark, name in _RESOURCES if mark in model), "Ascend910")
-    return Seen(Device(chip, tidy(model, 64), bus.lower(), f"huawei.com/{resource}"), chip)
+    return ProbedDevice(Device(chip, tidy(model, 64), bus.lower(), f"huawei.com/{resource}"), chip)
 
 
-def lost(chip: str) -> Sign:
+def lost(chip: str) -> RawFault:
     return replace(LOST, unit=chip)
 
 
-def signs(chip: str, health: Health, codes: Sequence[str], detail: str = "") -> list[Sign]:
-    """The health word decides only for codes that no table lists, or when there is no code."""
+def faults(chip: str, health: Health, codes: Sequence[str], detail: str = "") -> list[RawFault]:
+    """Returns a chip's faults. Its health sets the level only if no table lists a code."""
     mild = health <= Health.WARNING
     message = f"health is {health.name.title()}" + (f": {detail}" if detail else "")
     if not codes and health is not Health.OK:
-        return [Sign("chip-warning" if mild else "chip-alarm", Part.DEVICE, chip, message=message)]
+        code = "chip-warning" if mild else "chip-alarm"
+        return [RawFault(code, Part.DEVICE, chip, message=message)]
     return [
-        Sign(
+        RawFault(
             code,
             Part.NETWORK if code in _NETWORK_CODES else Part.DEVICE,
             chip,
@@ -55,5 +56,5 @@ def signs(chip: str, health: Health, codes: Sequence[str], detail: str = "") -> 
     ]
 
 
-def network_check(chip: str, result: str) -> Sign:
-    return Sign("chip-network-check", Part.NETWORK, chip, message=f"network health: {result}")
+def network_check(chip: str, result: str) -> RawFault:
+    return RawFault("chip-network-check", Part.NETWORK, chip, message=f"network health: {result}")

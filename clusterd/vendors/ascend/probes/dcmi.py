@@ -5,8 +5,8 @@ from ctypes import byref, c_int, c_uint
 from typing import Any, NamedTuple
 
 from clusterd.probing.machine import Machine
-from clusterd.probing.probe import Memory, Probe
-from clusterd.probing.readings import AbsentError, ProbeError, Reading, Seen, Sign
+from clusterd.probing.probe import Probe, ProbeState
+from clusterd.probing.readings import AbsentError, ProbedDevice, ProbeError, RawFault, Reading
 from clusterd.vendors.ascend.probes import _common
 
 MAX_CARDS = 64
@@ -55,19 +55,19 @@ class Dcmi(Probe):
         self._library = load(machine)
         self._version = 0
         self._ids: dict[tuple[int, ...], str] = {}
-        self._described: dict[Chip, Seen] = {}
+        self._described: dict[Chip, ProbedDevice] = {}
 
-    def read(self, memory: Memory) -> Reading:
+    def read(self, state: ProbeState) -> Reading:
         self._version = self._version or self._initialise()
         errors: list[str] = []
         chips = self._list_chips(errors) if self._version == 1 else self._list_devices()
-        if not chips and not memory:
+        if not chips and not state:
             raise ProbeError("; ".join(errors) or "the driver lists no chip")
         # While a card cannot be listed, its chips are unknown rather than lost.
-        unread = set(memory) - {chip.id for chip in chips} if errors else set()
-        conditions: list[Sign] = []
+        unread = set(state) - {chip.id for chip in chips} if errors else set()
+        conditions: list[RawFault] = []
         for chip in chips:
-            memory[chip.id] = True
+            state[chip.id] = True
             try:
                 conditions += self._examine(chip)
             except ProbeError as error:
@@ -112,7 +112,7 @@ class Dcmi(Probe):
         return chips
 
     def _physical_id(self, card: int, chip: int) -> str:
-        """Remembered, since a failing chip may no longer be able to tell."""
+        """Caches the id, since a failing chip may stop answering."""
         if (card, chip) not in self._ids:
             logical, physical = c_int(), c_uint()
             try:
@@ -134,7 +134,7 @@ class Dcmi(Probe):
                 self._ids[device,] = str(physical.value)
         return [Chip(self._ids[device,], (device,)) for device in listed]
 
-    def _examine(self, chip: Chip) -> list[Sign]:
+    def _examine(self, chip: Chip) -> list[RawFault]:
         first = self._version == 1
         health, count, codes = c_uint(), c_int(), (c_uint * MAX_CODES)()
         try:
@@ -149,14 +149,14 @@ class Dcmi(Probe):
         function = "dcmi_get_device_errorcode_v2" if first else "dcmiv2_get_device_error_code_list"
         self._call(function, *chip.handle, byref(count), codes, MAX_CODES)
         active = [f"{code:08X}" for code in codes[: _bounded(count, MAX_CODES)] if code]
-        signs = _common.signs(chip.id, _common.Health(health.value), active)
+        faults = _common.faults(chip.id, _common.Health(health.value), active)
         result = c_int()
         if first:
             self._optional("dcmi_get_device_network_health", *chip.handle, byref(result))
         if result.value not in _NETWORK_HEALTHY:
             cause = _NETWORK_RESULTS.get(result.value, str(result.value))
-            signs.append(_common.network_check(chip.id, cause))
-        return signs
+            faults.append(_common.network_check(chip.id, cause))
+        return faults
 
     def _optional(self, function: str, *arguments: Any) -> None:
         try:
@@ -165,7 +165,7 @@ class Dcmi(Probe):
             if error.status != UNSUPPORTED:
                 raise
 
-    def _describe(self, chip: Chip) -> Seen:
+    def _describe(self, chip: Chip) -> ProbedDevice:
         if chip not in self._described:
             info = ctypes.create_string_buffer(1024)
             prefix = "dcmi" if self._version == 1 else "dcmiv2"

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from clusterd.core.model.faults import Part
 from clusterd.probing.machine import Machine
-from clusterd.probing.probe import Memory, Probe
-from clusterd.probing.readings import QUERIED, AbsentError, Family, ProbeError, Reading, Sign
+from clusterd.probing.probe import Probe, ProbeState
+from clusterd.probing.readings import QUERIED, AbsentError, Family, ProbeError, RawFault, Reading
 from clusterd.vendors.ascend import VENDOR
 from clusterd.vendors.ascend.probes import _common
 
@@ -47,7 +47,7 @@ def parse_link(text: str) -> bool:
 
 def parse_history(text: str) -> History:
     clock = _CLOCK.search(text)
-    changes = [(_seconds(when), state.upper() == "UP") for when, state in _RECORD.findall(text)]
+    changes = [(_seconds(when), word.upper() == "UP") for when, word in _RECORD.findall(text)]
     never_up = re.search(r"link up count\s*:\s*0\b", text, re.I)
     if not clock or not (changes or never_up):
         raise ProbeError(f"unknown or cut-off link history: {text[:200]}")
@@ -55,7 +55,7 @@ def parse_history(text: str) -> History:
 
 
 def parse_health(text: str) -> str:
-    """What is wrong, if anything."""
+    """Returns the problem, or an empty string if the network is healthy."""
     found = _HEALTH.search(text)
     result = found[1].strip() if found else ""
     if result.lower() in _HEALTHY:
@@ -73,8 +73,10 @@ def _seconds(text: str) -> float:
     return (when - datetime.min).total_seconds()
 
 
-def _down(chip: str, message: str = "the link is down", age: float = 0) -> Sign:
-    return Sign(_common.LINK_DOWN, Part.NETWORK, chip, "", message, family=Family.DEVICE, age=age)
+def _down(chip: str, message: str = "the link is down", age: float = 0) -> RawFault:
+    return RawFault(
+        _common.LINK_DOWN, Part.NETWORK, chip, "", message, family=Family.DEVICE, age=age
+    )
 
 
 def read_saved(text: str) -> Reading | None:
@@ -82,14 +84,14 @@ def read_saved(text: str) -> Reading | None:
     links, checks = list(_LINK.finditer(text)), list(_HEALTH.finditer(text))
     if not (starts or links or checks):
         return None
-    signs = [_down(QUERIED) for link in links if not parse_link(link[0])]
-    troubles = filter(None, (parse_health(check[0]) for check in checks))
-    signs += [_common.network_check(QUERIED, trouble) for trouble in troubles]
+    faults = [_down(QUERIED) for link in links if not parse_link(link[0])]
+    problems = filter(None, (parse_health(check[0]) for check in checks))
+    faults += [_common.network_check(QUERIED, problem) for problem in problems]
     for start, end in zip(starts, [*starts[1:], len(text)], strict=False):
         history = parse_history(text[start:end])
         if history.down_for is not None:
-            signs.append(_down(history.chip, age=history.down_for))
-    return Reading(tuple(signs))
+            faults.append(_down(history.chip, age=history.down_for))
+    return Reading(tuple(faults))
 
 
 class HccnTool(Probe):
@@ -102,42 +104,43 @@ class HccnTool(Probe):
         self._history_due: dict[str, float] = {}
         self._history_errors: dict[str, str] = {}
 
-    def read(self, memory: Memory) -> Reading:
+    def read(self, state: ProbeState) -> Reading:
         chips = [s.device for s in self.machine.devices if VENDOR.owns(s.device.resource)]
         if not chips:
             raise ProbeError("no chip is known, so no port can be queried")
-        conditions: list[Sign] = []
-        events: list[Sign] = []
+        conditions: list[RawFault] = []
+        events: list[RawFault] = []
         errors: dict[str, str] = {}
         for chip in (chip.id for chip in chips if "310" not in chip.resource):
             try:
-                conditions += self._examine(chip, memory.setdefault(chip, {}), events)
+                conditions += self._examine(chip, state.setdefault(chip, {}), events)
             except ProbeError as error:
                 errors[chip] = f"chip {chip}: {error}"
         causes = (*errors.values(), *self._history_errors.values())
         return Reading(tuple(conditions), tuple(events), errors=causes, unread=frozenset(errors))
 
-    def _examine(self, chip: str, notes: Memory, events: list[Sign]) -> list[Sign]:
+    def _examine(self, chip: str, baseline: ProbeState, events: list[RawFault]) -> list[RawFault]:
         up = parse_link(self._query(chip, "-link"))
-        notes["cabled"] = up or notes.get("cabled", False)
+        baseline["cabled"] = up or baseline.get("cabled", False)
         age = 0.0
         if time.monotonic() >= self._history_due.get(chip, 0):
             self._history_due[chip] = time.monotonic() + HISTORY_EVERY * self.period
             self._history_errors.pop(chip, None)
             try:
                 history = parse_history(self._query(chip, "-link_stat"))
-                last_look = notes.get("clock", history.now)
-                if up and any(when > last_look and not rose for when, rose in history.changes):
+                last_reading = baseline.get("clock", history.now)
+                if up and any(when > last_reading and not rose for when, rose in history.changes):
                     events.append(_down(chip, "the link dropped, and is up again"))
-                notes.update(clock=history.now, cabled=notes["cabled"] or history.was_ever_up)
+                baseline.update(clock=history.now, cabled=baseline["cabled"] or history.was_ever_up)
                 age = history.down_for or 0
-                notes["trouble"] = parse_health(self._query(chip, "-net_health"))
+                baseline["trouble"] = parse_health(self._query(chip, "-net_health"))
             except ProbeError as error:  # the link's state is still worth having
                 self._history_errors[chip] = f"chip {chip}: {error}"
-        if not notes["cabled"]:
+        if not baseline["cabled"]:
             return []
-        signs = [_common.network_check(chip, notes["trouble"])] if notes.get("trouble") else []
-        return signs if up else [*signs, _down(chip, age=age)]
+        problem = baseline.get("trouble")
+        faults = [_common.network_check(chip, problem)] if problem else []
+        return faults if up else [*faults, _down(chip, age=age)]
 
     def _query(self, chip: str, what: str) -> str:
         return self.machine.run(["hccn_tool", "-i", chip, what, "-g"], self.timeout)[1]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from clusterd.core.model.faults import Part
 from clusterd.probing import ipmi
 from clusterd.probing.machine import Machine
-from clusterd.probing.probe import Memory, Probe
-from clusterd.probing.readings import AbsentError, Family, ProbeError, Reading, Sign
+from clusterd.probing.probe import Probe, ProbeState
+from clusterd.probing.readings import AbsentError, Family, ProbeError, RawFault, Reading
 
 HUAWEI = 2011  # its IANA enterprise number
 MAX_PAGES = 100
@@ -39,11 +39,11 @@ _COMPONENTS = {
 
 class Page(NamedTuple):
     total: int
-    alarms: list[Sign]
+    alarms: list[RawFault]
 
 
 def parse(text: str) -> Page:
-    """One reply as `ipmitool raw` prints it, with or without the completion code."""
+    """Parses one reply as `ipmitool raw` prints it, with or without the completion code."""
     try:
         reply = bytes.fromhex(text).removeprefix(b"\0")
         maker, total, count = _HEADER.unpack_from(reply)
@@ -53,7 +53,7 @@ def parse(text: str) -> Page:
     if maker != _MAKER or len(body) != count * _ALARM.size:
         raise ProbeError(f"unknown or cut-off reply: {text[:200]}")
     alarms = [
-        Sign(
+        RawFault(
             f"{code:08X}",
             Part.HOST,
             str(number),
@@ -80,10 +80,10 @@ class Alarms(Probe):
     timeout = 60
     _identified = False
 
-    def read(self, memory: Memory) -> Reading:
+    def read(self, state: ProbeState) -> Reading:
         if not self._identified:
             self._identify()
-        alarms: list[Sign] = []
+        alarms: list[RawFault] = []
         for _ in range(MAX_PAGES):
             index = len(alarms).to_bytes(2, "little")
             request = b"\x30\x94" + _MAKER + b"\x40\x00" + index + b"\x0e\xff"
@@ -97,7 +97,7 @@ class Alarms(Probe):
         raise ProbeError(f"the BMC gave only {len(alarms)} of its {page.total} alarms")
 
     def _identify(self) -> None:
-        """The request is Huawei's own, and could mean anything to another maker's BMC."""
+        """Checks the maker first: Huawei's request could mean anything to another BMC."""
         info = ipmi.ask(self.machine, self.timeout, "mc", "info")
         maker = re.search(r"Manufacturer ID\s*:\s*(\d{1,9})", info)
         if not maker:

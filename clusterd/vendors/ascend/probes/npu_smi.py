@@ -5,8 +5,15 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from clusterd.probing.machine import Machine
-from clusterd.probing.probe import Memory, Probe
-from clusterd.probing.readings import QUERIED, AbsentError, ProbeError, Reading, Seen, Sign
+from clusterd.probing.probe import Probe, ProbeState
+from clusterd.probing.readings import (
+    QUERIED,
+    AbsentError,
+    ProbedDevice,
+    ProbeError,
+    RawFault,
+    Reading,
+)
 from clusterd.vendors.ascend.probes import _common, dcmi
 
 _BORDER = re.compile(r"\+[-=+]{8,}\+\s*$")
@@ -28,12 +35,12 @@ class Chip(NamedTuple):
     bus: str = ""
 
     @property
-    def seen(self) -> Seen:
+    def seen(self) -> ProbedDevice:
         return _common.seen(self.id, self.model, self.bus)
 
 
 def parse_info(text: str) -> list[Chip]:
-    """`npu-smi info`: two rows for the header, then two for each chip."""
+    """Parses `npu-smi info`: two rows for the header, then two for each chip."""
     rows: list[list[list[str]]] = []  # row, cell, word
     closed = False
     for line in text.splitlines():
@@ -73,7 +80,7 @@ def _chip(top: list[list[str]], bottom: list[list[str]], column: int, id_below: 
 
 
 def parse_map(text: str) -> list[Chip]:
-    """`npu-smi info -m`."""
+    """Parses `npu-smi info -m`."""
     header = _MAP_HEADER.search(text)
     assert header
     physical = r"\s+(\d{1,9}|-)" if header[1] else "()"
@@ -91,8 +98,8 @@ def parse_map(text: str) -> list[Chip]:
     return chips
 
 
-def parse_health(text: str, chip: str) -> list[Sign]:
-    """`npu-smi info -t health`, for one chip."""
+def parse_health(text: str, chip: str) -> list[RawFault]:
+    """Parses `npu-smi info -t health`, for one chip."""
     fields: dict[str, str] = {}
     key = ""
     for line in text.splitlines():
@@ -109,19 +116,19 @@ def parse_health(text: str, chip: str) -> list[Sign]:
     codes = [word for word in words if word not in ("NA", "N/A", "0")]
     if not all(re.fullmatch(r"[0-9A-F]{8,9}", code) for code in codes):
         raise ProbeError(f"unknown error codes: {fields['error code']}")
-    return _judge(chip, fields["health"], codes, fields["error information"] if codes else "")
+    return _evaluate(chip, fields["health"], codes, fields["error information"] if codes else "")
 
 
-def _judge(chip: str, word: str, codes: list[str], detail: str = "") -> list[Sign]:
+def _evaluate(chip: str, word: str, codes: list[str], detail: str = "") -> list[RawFault]:
     if word.upper() == "UNKNOWN":
         return [_common.lost(chip)]
     if word.upper() not in _common.Health.__members__:
         raise ProbeError(f"chip {chip}: unknown health {word!r}")
-    return _common.signs(chip, _common.Health[word.upper()], codes, detail)
+    return _common.faults(chip, _common.Health[word.upper()], codes, detail)
 
 
 def read_saved(text: str) -> Reading | None:
-    """A fault counts in whichever of several tables it stands."""
+    """Reads every table in the text, since a fault may be in any of them."""
     chips: list[Chip] = []
     tables = _HEADER.split(text)[1:]
     if tables or _TITLE.search(text):
@@ -130,31 +137,31 @@ def read_saved(text: str) -> Reading | None:
             raise ProbeError("a chip table is cut off")
     elif _MAP_HEADER.search(text):
         chips = parse_map(text)
-    signs = [sign for chip in chips for sign in _judge(chip.id, chip.health, [])]
+    faults = [fault for chip in chips for fault in _evaluate(chip.id, chip.health, [])]
     if re.search(r"\bHealth Status\s*:", text) or re.search(r"Error Information\s*:", text, re.I):
-        signs += parse_health(text, QUERIED)
+        faults += parse_health(text, QUERIED)
     elif not (chips or _INVALID.search(text)):
         return None
     if _INVALID.search(text):
-        signs.append(_common.lost(QUERIED))
-    return Reading(tuple(signs), devices=tuple(chip.seen for chip in chips))
+        faults.append(_common.lost(QUERIED))
+    return Reading(tuple(faults), devices=tuple(chip.seen for chip in chips))
 
 
 class NpuSmi(Probe):
     name = "npu-smi"
 
-    def read(self, memory: Memory) -> Reading:
+    def read(self, state: ProbeState) -> Reading:
         status, output = self.machine.run(["npu-smi", "info"], self.timeout)
         if status:
             raise ProbeError(f"npu-smi exited with {status}: {output[-200:]}")
         chips = parse_info(output)
-        conditions: list[Sign] = []
+        conditions: list[RawFault] = []
         errors: list[str] = []
         unread: set[str] = set()
         for chip in chips:
-            memory[chip.id] = [chip.card, chip.number]
+            state[chip.id] = [chip.card, chip.number]
             try:
-                by_word = _judge(chip.id, chip.health, [])
+                by_word = _evaluate(chip.id, chip.health, [])
             except ProbeError as error:
                 errors.append(str(error))
                 unread.add(chip.id)
@@ -166,8 +173,8 @@ class NpuSmi(Probe):
                 errors.append(f"chip {chip.id}: {error}")
                 unread.add(chip.id)
         # A listing cut off between two chips looks whole, so ask before calling a chip lost.
-        for missing in memory.keys() - {chip.id for chip in chips}:
-            answer = self._query(*memory[missing])
+        for missing in state.keys() - {chip.id for chip in chips}:
+            answer = self._query(*state[missing])
             with suppress(ProbeError):
                 if _common.lost(missing) not in parse_health(answer, missing):
                     errors.append(f"chip {missing} answers, but is not in the listing")
@@ -180,7 +187,7 @@ class NpuSmi(Probe):
             unread=frozenset(unread),
         )
 
-    def _ask(self, chip: str, card: str, number: str) -> list[Sign]:
+    def _ask(self, chip: str, card: str, number: str) -> list[RawFault]:
         answer = self._query(card, number)
         return [_common.lost(chip)] if _INVALID.search(answer) else parse_health(answer, chip)
 

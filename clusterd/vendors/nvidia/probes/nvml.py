@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from clusterd.core.model.faults import Device, Part
 from clusterd.probing.machine import Machine
-from clusterd.probing.probe import Memory, Probe, increase
+from clusterd.probing.probe import Probe, ProbeState, increase
 from clusterd.probing.readings import (
     AbsentError,
-    Happening,
+    ProbedDevice,
     ProbeError,
+    ProbeEvent,
+    RawFault,
     Reading,
-    Seen,
-    Sign,
     WasReset,
 )
 from clusterd.vendors.nvidia import VENDOR, kernel_log
@@ -33,8 +33,8 @@ LINKS_EVERY = 6  # readings; NVLinks take a call each
 _FAILURES = {GPU_IS_LOST: "gpu-lost", RESET_REQUIRED: "gpu-reset-required"}
 
 
-def _sign(code: str, gpu: str, message: str) -> Sign:
-    return Sign(code, Part.DEVICE, gpu, message=message)
+def _fault(code: str, gpu: str, message: str) -> RawFault:
+    return RawFault(code, Part.DEVICE, gpu, message=message)
 
 
 def _bus(nvml: Any, handle: Any) -> str:
@@ -48,14 +48,14 @@ class Nvml(Probe):
     def __init__(self, machine: Machine, nvml: Any) -> None:
         super().__init__(machine)
         self._nvml = nvml
-        self._seen: dict[int, Seen] = {}
+        self._seen: dict[int, ProbedDevice] = {}
         self._links_due: dict[str, float] = {}
 
-    def read(self, memory: Memory) -> Reading:
+    def read(self, state: ProbeState) -> Reading:
         nvml = self._nvml
-        devices: list[Seen] = []
-        conditions: list[Sign] = []
-        events: list[Happening] = []
+        devices: list[ProbedDevice] = []
+        conditions: list[RawFault] = []
+        events: list[ProbeEvent] = []
         errors: list[str] = []
         unread: set[str] = set()
         for index in range(nvml.nvmlDeviceGetCount()):
@@ -63,12 +63,12 @@ class Nvml(Probe):
             try:
                 handle = nvml.nvmlDeviceGetHandleByIndex(index)
                 seen = self._identify(index, handle)
-                notes = memory.setdefault(seen.unit, {})
-                self._examine(handle, seen.unit, notes, conditions, events)
+                baseline = state.setdefault(seen.unit, {})
+                self._examine(handle, seen.unit, baseline, conditions, events)
             except nvml.NVMLError as error:
                 if error.value in _FAILURES:
                     gpu = seen.unit if seen else str(index)
-                    conditions.append(_sign(_FAILURES[error.value], gpu, f"NVML: {error}"))
+                    conditions.append(_fault(_FAILURES[error.value], gpu, f"NVML: {error}"))
                 else:
                     errors.append(f"GPU {index}: {error}")
                 unread.update([seen.unit] if seen else [])
@@ -77,25 +77,25 @@ class Nvml(Probe):
             conditions=tuple(conditions),
             events=tuple(events),
             devices=tuple(devices),
-            if_missing=_sign("gpu-lost", "", "NVML no longer lists the GPU"),
+            if_missing=_fault("gpu-lost", "", "NVML no longer lists the GPU"),
             errors=tuple(errors),
             unread=frozenset(unread),
         )
 
-    def _remembered(self, index: int) -> Seen | None:
-        """From before a restart: a GPU that has been lost since cannot give its address."""
+    def _remembered(self, index: int) -> ProbedDevice | None:
+        """Finds the GPU in the saved state, since a lost GPU cannot give its address."""
         known = (seen for seen in self.machine.devices if seen.alias)
         return next((seen for seen in known if seen.device.id == str(index)), None)
 
-    def _identify(self, index: int, handle: Any) -> Seen:
+    def _identify(self, index: int, handle: Any) -> ProbedDevice:
         nvml, bus = self._nvml, _bus(self._nvml, handle)
         if index not in self._seen or self._seen[index].unit != bus:
             device = Device(str(index), nvml.nvmlDeviceGetName(handle), bus, VENDOR.resource)
-            self._seen[index] = Seen(device, bus, nvml.nvmlDeviceGetUUID(handle))
+            self._seen[index] = ProbedDevice(device, bus, nvml.nvmlDeviceGetUUID(handle))
         return self._seen[index]
 
     def _ask(self, handle: Any, function: Callable[..., Any], *arguments: Any) -> Any:
-        """None for a feature that this GPU or driver lacks."""
+        """Calls NVML. Returns None for a feature that this GPU or driver lacks."""
         try:
             return function(handle, *arguments)
         except self._nvml.NVMLError as error:
@@ -104,7 +104,12 @@ class Nvml(Probe):
             raise
 
     def _examine(
-        self, handle: Any, gpu: str, notes: Memory, signs: list[Sign], events: list[Happening]
+        self,
+        handle: Any,
+        gpu: str,
+        baseline: ProbeState,
+        faults: list[RawFault],
+        events: list[ProbeEvent],
     ) -> None:
         nvml = self._nvml
         ask = partial(self._ask, handle)
@@ -112,41 +117,41 @@ class Nvml(Probe):
         if fields and fields[0].nvmlReturn == 0:
             action = fields[0].value.uiVal
             if action:
-                signs.append(
+                faults.append(
                     kernel_log.recovery_action(gpu, action, f"recovery action {action:#x}")
                 )
-            elif notes.get("action") in kernel_log.RESET_ACTIONS:
+            elif baseline.get("action") in kernel_log.RESET_ACTIONS:
                 events.append(WasReset(gpu))
-            notes["action"] = action
+            baseline["action"] = action
 
         _, _, pending, failed = ask(nvml.nvmlDeviceGetRemappedRows) or (0, 0, 0, 0)
         if failed:
-            signs.append(_sign("gpu-remap-failed", gpu, "a row remapping has failed"))
+            faults.append(_fault("gpu-remap-failed", gpu, "a row remapping has failed"))
         if pending or ask(nvml.nvmlDeviceGetRetiredPagesPendingStatus):
-            signs.append(_sign("gpu-remap-pending", gpu, "memory is retired at the next reset"))
+            faults.append(_fault("gpu-remap-pending", gpu, "memory is retired at the next reset"))
 
         errors = ask(nvml.nvmlDeviceGetTotalEccErrors, UNCORRECTED, VOLATILE)
-        if errors is not None and (new := increase(notes, "ecc", errors)):
-            events.append(_sign("gpu-ecc-uncorrected", gpu, f"{new} new, {errors} in all"))
+        if errors is not None and (new := increase(baseline, "ecc", errors)):
+            events.append(_fault("gpu-ecc-uncorrected", gpu, f"{new} new, {errors} in all"))
 
         reasons = ask(nvml.nvmlDeviceGetCurrentClocksEventReasons)
         if reasons is None:  # its name before driver 535
             reasons = ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0
         if causes := [name for bit, name in SLOWDOWNS.items() if reasons & bit]:
-            signs.append(_sign("gpu-slowdown", gpu, f"slowdown: {', '.join(causes)}"))
+            faults.append(_fault("gpu-slowdown", gpu, f"slowdown: {', '.join(causes)}"))
 
         if width := ask(nvml.nvmlDeviceGetCurrPcieLinkWidth):
-            notes["width"] = widest = max(width, notes.get("width", 0))
+            baseline["width"] = widest = max(width, baseline.get("width", 0))
             if width < widest:
-                signs.append(_sign("gpu-pcie-narrowed", gpu, f"x{width}, down from x{widest}"))
+                faults.append(_fault("gpu-pcie-narrowed", gpu, f"x{width}, down from x{widest}"))
 
         if time.monotonic() >= self._links_due.get(gpu, 0):
             links = range(nvml.NVML_NVLINK_MAX_LINKS)
-            notes["up"] = [link for link in links if ask(nvml.nvmlDeviceGetNvLinkState, link)]
-            notes["links"] = sorted({*notes["up"], *notes.get("links", ())})
+            baseline["up"] = [link for link in links if ask(nvml.nvmlDeviceGetNvLinkState, link)]
+            baseline["links"] = sorted({*baseline["up"], *baseline.get("links", ())})
             self._links_due[gpu] = time.monotonic() + LINKS_EVERY * self.period
-        if down := sorted({*notes.get("links", ())} - {*notes.get("up", ())}):
-            signs.append(_sign("gpu-nvlink-down", gpu, f"links down: {str(down)[1:-1]}"))
+        if down := sorted({*baseline.get("links", ())} - {*baseline.get("up", ())}):
+            faults.append(_fault("gpu-nvlink-down", gpu, f"links down: {str(down)[1:-1]}"))
 
 
 class Events(Probe):
@@ -158,10 +163,10 @@ class Events(Probe):
         super().__init__(machine)
         self._nvml = nvml
         self._set: Any = None
-        self._arrived: deque[Sign] = deque()  # `wait` may add to it during a reading
+        self._arrived: deque[RawFault] = deque()  # `wait` may add to it during a reading
         self._errors: tuple[str, ...] = ()
 
-    def read(self, memory: Memory) -> Reading:
+    def read(self, state: ProbeState) -> Reading:
         if self._set is None or self._errors:
             self._subscribe()
         arrived = tuple(self._arrived.popleft() for _ in range(len(self._arrived)))
@@ -193,24 +198,24 @@ class Events(Probe):
             if error.value == TIMEOUT:
                 return
             raise ProbeError(f"waiting for events: {error}") from None
-        sign = kernel_log.xid(gpu, number, f"NVML event: Xid {number}")
+        fault = kernel_log.xid(gpu, number, f"NVML event: Xid {number}")
         # An event has no text, so the level of these comes from the log or the recovery action.
         if number in kernel_log.NVLINK_ERRORS:
-            self._arrived.append(replace(sign, listed_as="xid-nonfatal"))
+            self._arrived.append(replace(fault, listed_as="xid-nonfatal"))
         elif number != kernel_log.RECOVERY_ACTION:
-            self._arrived.append(sign)
+            self._arrived.append(fault)
 
 
 def find(machine: Machine) -> list[Probe]:
     installed = any(machine.path(p).exists() for p in ("/proc/driver/nvidia", "/dev/nvidiactl"))
-    trouble = ProbeError if installed else AbsentError
+    failure = ProbeError if installed else AbsentError
     try:
         import pynvml
     except ImportError:
         hint = "nvidia-ml-py is not installed; install clusterd[nvidia]"
-        raise trouble(hint if installed else "no NVIDIA driver") from None
+        raise failure(hint if installed else "no NVIDIA driver") from None
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
-        raise trouble(f"NVML cannot start: {error}" if installed else "no NVIDIA driver") from None
+        raise failure(f"NVML cannot start: {error}" if installed else "no NVIDIA driver") from None
     return [Nvml(machine, pynvml), Events(machine, pynvml)]

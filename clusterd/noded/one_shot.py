@@ -1,4 +1,4 @@
-"""One look at this machine or at a saved output, for `clusterd probe`."""
+"""Probes this machine once, or reads a saved output, for `clusterd probe`."""
 
 import asyncio
 import time
@@ -10,8 +10,8 @@ from clusterd import codes, vendors
 from clusterd.core.model.faults import Device, Fault, Level, Part
 from clusterd.noded import probes
 from clusterd.noded.rules import Rules
-from clusterd.noded.tracker import Books, FaultTracker
-from clusterd.noded.watch import Watch
+from clusterd.noded.runner import ProbeRunner
+from clusterd.noded.tracker import FaultTracker, SavedState
 from clusterd.probing.config import Config
 from clusterd.probing.machine import Machine, decode
 from clusterd.probing.readings import QUERIED, ProbeError
@@ -19,7 +19,7 @@ from clusterd.probing.readings import QUERIED, ProbeError
 MAX_FILE = 64 << 20
 
 
-class Finding(Struct):
+class ExplainedFault(Struct):
     subject: str
     code: str
     level: Level
@@ -28,9 +28,9 @@ class Finding(Struct):
     message: str
 
 
-class Outcome(Struct):
+class ProbeStatus(Struct):
     probe: str
-    state: str  # `ok`, `error`, or `absent` when there is nothing for it to look at
+    state: str  # `ok`, `error`, or `absent` if the machine has nothing for it to read
     reason: str = ""
 
 
@@ -40,27 +40,27 @@ class Holder(Struct):
     devices: tuple[str, ...]
 
 
-class Survey(Struct):
+class ProbeSummary(Struct):
     devices: tuple[Device, ...]
-    faults: list[Finding]
-    probes: list[Outcome]
+    faults: list[ExplainedFault]
+    probes: list[ProbeStatus]
     holders: list[Holder]
 
     @property
     def is_clear(self) -> bool:
-        return not self.faults and all(outcome.state != "error" for outcome in self.probes)
+        return not self.faults and all(status.state != "error" for status in self.probes)
 
 
-def of_machine(machine: Machine, kinds: list[str], books: Books) -> Survey:
-    """`books` are a running agent's, so held faults show too. They are not written back."""
-    tracker = FaultTracker(Rules(machine.config), books.on_boot(machine.boot))
-    watch = Watch(machine, tracker, kinds)
-    asyncio.run(watch.run(once=True))
-    absent = watch.absent | dict.fromkeys(machine.config.disable, "disabled by the site")
-    return _survey(tracker, watch.working, absent)
+def of_machine(machine: Machine, kinds: list[str], state: SavedState) -> ProbeSummary:
+    """Starts from the agent's saved state, so held faults show too. It saves nothing."""
+    tracker = FaultTracker(Rules(machine.config), state.on_boot(machine.boot))
+    runner = ProbeRunner(machine, tracker, kinds)
+    asyncio.run(runner.run(once=True))
+    absent = runner.absent | dict.fromkeys(machine.config.disable, "disabled by the site")
+    return _summarise(tracker, runner.working, absent)
 
 
-def of_file(path: Path, config: Config) -> Survey:
+def of_file(path: Path, config: Config) -> ProbeSummary:
     with path.open("rb") as file:
         content = file.read(MAX_FILE + 1)
     if len(content) > MAX_FILE:
@@ -68,8 +68,8 @@ def of_file(path: Path, config: Config) -> Survey:
     return of_text(decode(content), config)
 
 
-def of_text(text: str, config: Config) -> Survey:
-    tracker = FaultTracker(Rules(config), Books())
+def of_text(text: str, config: Config) -> ProbeSummary:
+    tracker = FaultTracker(Rules(config), SavedState())
     recognised = set()
     for kind, module in probes.modules().items():
         try:
@@ -85,26 +85,26 @@ def of_text(text: str, config: Config) -> Survey:
         )
         cause = f"not an output or log of a known kind ({kinds})" if text.strip() else "it is empty"
         tracker.set_error("file", cause)
-    return _survey(tracker, recognised, {})
+    return _summarise(tracker, recognised, {})
 
 
-def _survey(tracker: FaultTracker, worked: set[str], absent: dict[str, str]) -> Survey:
+def _summarise(tracker: FaultTracker, worked: set[str], absent: dict[str, str]) -> ProbeSummary:
     report = tracker.report()
-    outcomes = (
-        {name: Outcome(name, "ok") for name in worked}
-        | {name: Outcome(name, "absent", why) for name, why in absent.items()}
-        | {name: Outcome(name, "error", why) for name, why in report.probe_errors}
+    statuses = (
+        {name: ProbeStatus(name, "ok") for name in worked}
+        | {name: ProbeStatus(name, "absent", why) for name, why in absent.items()}
+        | {name: ProbeStatus(name, "error", why) for name, why in report.probe_errors}
     )
     nouns = {d.id: v.device_noun for d in report.devices if (v := vendors.owner_of(d.resource))}
-    return Survey(
+    return ProbeSummary(
         devices=report.devices,
-        faults=[_finding(fault, nouns.get(fault.unit, "chip")) for fault in report.faults],
-        probes=[outcomes[name] for name in sorted(outcomes)],
+        faults=[_explained(fault, nouns.get(fault.unit, "chip")) for fault in report.faults],
+        probes=[statuses[name] for name in sorted(statuses)],
         holders=[Holder(*holder) for holder in report.holders],
     )
 
 
-def _finding(fault: Fault, noun: str) -> Finding:
+def _explained(fault: Fault, noun: str) -> ExplainedFault:
     if fault.device is None:
         subject = fault.subject
     elif ":" in fault.unit or fault.code.startswith("gpu-"):
@@ -112,5 +112,7 @@ def _finding(fault: Fault, noun: str) -> Finding:
     else:
         subject = "queried chip" if fault.unit == QUERIED else f"{noun} {fault.unit}"
         subject += " network" * (fault.part is Part.NETWORK)
-    told = codes.explain(fault)
-    return Finding(subject, fault.code, fault.level, told.meaning, told.remedy, fault.message)
+    text = codes.explain(fault)
+    return ExplainedFault(
+        subject, fault.code, fault.level, text.meaning, text.remedy, fault.message
+    )

@@ -1,4 +1,4 @@
-"""Runs each probe on its own thread and enters what it reads in the ledger, on the loop."""
+"""Runs each probe on its own thread, and gives its readings to the tracker on the event loop."""
 
 import asyncio
 import copy
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
-    """Unlike an executor's, this thread cannot keep the process alive by hanging."""
+    """Runs `work` on a daemon thread. A hung executor thread would keep the process alive."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -39,7 +39,7 @@ def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
     return asyncio.wrap_future(future)
 
 
-class Watch:
+class ProbeRunner:
     def __init__(
         self,
         machine: Machine,
@@ -58,15 +58,15 @@ class Watch:
         self._awaiting_devices: set[str] = set()
         self._devices_listed = asyncio.Event()
         self._due: dict[str, asyncio.Event] = {}  # of each running probe
-        self._owing: set[str] = set()
+        self._pending: set[str] = set()
 
     @property
     def is_fresh(self) -> bool:
-        """Every probe has made a whole reading that it began after `read_now`."""
-        return not (self._owing or self.unanswered)
+        """Whether every probe has finished a reading that began after `read_now`."""
+        return not (self._pending or self.unanswered)
 
     def read_now(self) -> None:
-        self._owing = set(self._due)
+        self._pending = set(self._due)
         for due in self._due.values():
             due.set()
 
@@ -84,7 +84,7 @@ class Watch:
         find = partial(probes.find, kind, self._machine)
         while True:
             try:
-                found = await self._patiently(kind, find, Probe.timeout, once)
+                found = await self._call(kind, find, Probe.timeout, once)
             except Exception as error:
                 self._failed(kind, error)
             else:
@@ -121,45 +121,43 @@ class Watch:
             if waiting:
                 waiting.cancel()
             del self._due[probe.name]
-            self._owing.discard(probe.name)
+            self._pending.discard(probe.name)
         self._changed()
 
     async def _wait(self, probe: Probe) -> None:
         try:
-            await self._patiently(probe.name, probe.wait, probe.period + probe.timeout)
+            await self._call(probe.name, probe.wait, probe.period + probe.timeout)
         except Exception as error:
             self._failed(probe.name, error)
             await asyncio.sleep(probe.period)
         self._due[probe.name].set()
 
     async def _read(self, probe: Probe, once: bool) -> bool:
-        """False if the probe turns out to have nothing to look at."""
-        memories = self._tracker.books.memories
-        before = dict(memories.setdefault(probe.name, {}))
-        memory = copy.deepcopy(before)
+        """Takes one reading. Returns False if the probe's source turns out to be absent."""
+        probe_states = self._tracker.state.probe_states
+        before = dict(probe_states.setdefault(probe.name, {}))
+        state = copy.deepcopy(before)
         try:
-            reading = await self._patiently(
-                probe.name, lambda: probe.read(memory), probe.timeout, once
-            )
+            reading = await self._call(probe.name, lambda: probe.read(state), probe.timeout, once)
         except Exception as error:
             self._failed(probe.name, error)
             return not isinstance(error, AbsentError)
         else:
-            released = before.keys() - memories[probe.name].keys()  # while it was reading
-            memories[probe.name] = {k: v for k, v in memory.items() if k not in released}
+            released = before.keys() - probe_states[probe.name].keys()  # while it was reading
+            probe_states[probe.name] = {k: v for k, v in state.items() if k not in released}
             self._tracker.take(probe.name, reading, time.time())
             self.working.add(probe.name)
             if not (reading.partial or self._due[probe.name].is_set()):
-                self._owing.discard(probe.name)
+                self._pending.discard(probe.name)
             return True
         finally:
             self.unanswered.discard(probe.name)
             self._note_progress()
 
-    async def _patiently(
+    async def _call(
         self, name: str, work: Callable[[], T], limit: float, give_up: bool = False
     ) -> T:
-        """A hung call cannot be interrupted, so it is reported, and waited for."""
+        """Runs `work` on a thread. A hung call cannot be stopped: it is reported and awaited."""
         result = in_thread(work)
         try:
             await asyncio.wait([result], timeout=limit + GRACE)
@@ -176,7 +174,7 @@ class Watch:
 
     def _failed(self, name: str, error: Exception) -> None:
         self.working.discard(name)
-        if isinstance(error, AbsentError) and not self._tracker.knows_from(name):
+        if isinstance(error, AbsentError) and not self._tracker.has_data_from(name):
             self.absent[name] = str(error)
             self._tracker.set_error(name, "")
         elif isinstance(error, AbsentError | ProbeError | OSError):
@@ -187,9 +185,9 @@ class Watch:
         self._changed()
 
     def _forget_other_than(self, configured: Callable[[str], bool]) -> None:
-        """What a probe said ends when the site takes that probe away."""
-        books = self._tracker.books
-        for name in {*books.conditions, *books.devices, *books.memories}:
+        """Drops the faults and state of probes that are no longer configured."""
+        state = self._tracker.state
+        for name in {*state.conditions, *state.devices, *state.probe_states}:
             if not configured(name):
                 self._tracker.forget(name)
 
