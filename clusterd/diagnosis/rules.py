@@ -5,12 +5,13 @@ import tomllib
 from collections.abc import Sequence
 from enum import StrEnum
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 import re2
+
+from clusterd import vendors
 
 HEALTHY = "healthy"
 UNKNOWN = "unknown"
@@ -124,10 +125,24 @@ def _built_in() -> Rules:
     return _assemble({})
 
 
+def _shipped() -> _File:
+    shared = (Path(__file__).with_name(name) for name in ("causes.toml", "rules.toml"))
+    ours = msgspec.toml.decode(b"\n".join(path.read_bytes() for path in shared), type=_File)
+    order = list(ours.rule)
+    for path in vendors.files("diagnosis.toml"):
+        theirs = msgspec.toml.decode(path.read_bytes(), type=_File)
+        for name, fields in reversed(theirs.rule.items()):
+            order.insert(order.index(fields.pop("after")) + 1 if "after" in fields else 0, name)
+        ours.harmless = _listed(ours.harmless) + _listed(theirs.harmless)
+        ours.cause |= theirs.cause
+        ours.rule |= theirs.rule
+    ours.rule = {name: ours.rule[name] for name in order}
+    return ours
+
+
 def _assemble(site_data: dict[str, Any]) -> Rules:
     site = msgspec.convert(site_data, _File)
-    shipped = (files(__package__).joinpath(name) for name in ("causes.toml", "rules.toml"))
-    ours = msgspec.toml.decode(b"\n".join(file.read_bytes() for file in shipped), type=_File)
+    ours = _shipped()
     causes, rules = {}, []
     subject = "harmless"
     try:
