@@ -8,10 +8,10 @@ import signal
 import subprocess
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from clusterd import reaper
 from clusterd.probing.config import Config
 from clusterd.probing.readings import ProbedDevice, ProbeError
 
@@ -96,8 +96,7 @@ def _collect(process: "subprocess.Popen[bytes]", name: str, deadline: float) -> 
 
 def _kill(process: "subprocess.Popen[bytes]") -> None:
     if process.returncode is None:  # not yet reaped, so the group id is still its own
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        reaper.signal_group(process.pid, signal.SIGKILL)
 
 
 def read_text(path: Path) -> str:

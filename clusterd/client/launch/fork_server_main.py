@@ -4,7 +4,6 @@ It runs as a script. Whatever it has started dies with it, and it ends when its 
 """
 
 import contextlib
-import ctypes
 import gc
 import importlib
 import json
@@ -16,9 +15,9 @@ import socket
 import sys
 from typing import Any
 
+from clusterd import reaper
+
 MAX_MESSAGE = 200_000
-_SET_PDEATHSIG = 1
-_HANDLED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 Order = dict[str, Any]
 
@@ -43,30 +42,22 @@ def _preload(modules: list[str]) -> None:
     sys.stdout.flush()
 
 
-def _signal_group(group: int, number: int) -> None:
-    with contextlib.suppress(OSError):
-        os.killpg(group, number)
-
-
-def _reap(control: socket.socket, children: dict[int, int]) -> None:
-    for key, pid in list(children.items()):
-        if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            _signal_group(pid, signal.SIGKILL)  # its data loaders
-            code = os.waitstatus_to_exitcode(os.waitpid(children.pop(key), 0)[1])
-            with contextlib.suppress(OSError):
-                control.send(json.dumps([key, code]).encode())
+def _report_exits(control: socket.socket, children: dict[int, int]) -> None:
+    codes = reaper.reap(with_groups=children.values())  # a rank's data loaders end with it
+    for key in [key for key, pid in children.items() if pid in codes]:
+        with contextlib.suppress(OSError):
+            control.send(json.dumps([key, codes[children.pop(key)]]).encode())
 
 
 def _serve(control: socket.socket) -> tuple[Order, list[int]]:
     """Serves the launcher's orders. Returns only in a forked child."""
     children: dict[int, int] = {}
-    signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    signals = reaper.signal_pipe()
     while True:
         ready = select.select([control.fileno(), signals], [], [])[0]
         if signals in ready:
             os.read(signals, 4096)
-            _reap(control, children)
+            _report_exits(control, children)
         if control.fileno() not in ready:
             continue
         try:
@@ -84,22 +75,21 @@ def _serve(control: socket.socket) -> tuple[Order, list[int]]:
             for descriptor in descriptors:
                 os.close(descriptor)
         else:
-            signal.set_wakeup_fd(-1)
+            os.close(signal.set_wakeup_fd(-1))
             os.close(signals)
-            os.close(wakeup)
             control.close()
             return order, descriptors
     for pid in children.values():
-        _signal_group(pid, signal.SIGKILL)
+        reaper.signal_group(pid, signal.SIGKILL)
     os._exit(0)
 
 
 def _detach(parent: int) -> None:
     os.setsid()
-    ctypes.CDLL(None).prctl(_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+    reaper.die_with_parent()
     if os.getppid() != parent:
         os._exit(1)
-    for number in _HANDLED:
+    for number in reaper.CAUGHT:
         signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -140,8 +130,7 @@ def _run(order: Order, descriptors: list[int]) -> None:
 
 
 def main(control: int, reserved: str, folder: str, modules: list[str]) -> None:
-    for number in _HANDLED:
-        signal.signal(number, lambda *_: None)
+    reaper.catch_signals()
     line = socket.socket(fileno=os.dup(control))
     os.close(control)
     # Taken now, so that nothing else has these numbers when a child needs them.

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from pathlib import Path
 
 from clusterd.access.credentials import without_credentials
-from clusterd.platforms.local.keeper import die_with_parent
+from clusterd.reaper import die_with_parent
 
 _STOP_WAIT = 5
 _LONGEST_PAUSE = 5

@@ -58,7 +58,7 @@ def test_no_process_is_left_behind(tmp_path, monkeypatch, number, status):
     with Run.of(tmp_path, deployment(), script) as run:
         run.when((tmp_path / "ready").exists)
         started = run.descendants()
-        assert len(started) >= 7  # server, two agents, keeper, command, daemon and its child
+        assert len(started) >= 7  # server, two agents, shim, command, daemon and its child
         run.process.send_signal(number)
         assert run.finish()[0] == status
     until(lambda: all(map(is_gone, started)))

@@ -1,4 +1,4 @@
-"""Runs one container's command, and sees to it that nothing of it outlives the container.
+"""Runs one container's command, and makes sure that none of its processes outlives it.
 
 It adopts the command's orphans, so even a daemon that has left its process group is found. It
 kills them all when the command ends or the control socket closes, as it does when `clusterd run`
@@ -6,7 +6,6 @@ dies. It is started as a script for every run of a container, so it imports litt
 """
 
 import contextlib
-import ctypes
 import marshal
 import os
 import select
@@ -14,32 +13,30 @@ import signal
 import sys
 import threading
 
+if __name__ == "__main__":  # it runs with -S, so the package is not on the path
+    sys.path.append(__file__.rsplit("/", 4)[0])
+
+from clusterd import reaper
+
 TERMINATE = b"T"
 KILL = b"K"
 SIZE_BYTES = 4
 
-_SET_PDEATHSIG = 1
-_SET_CHILD_SUBREAPER = 36
 _LONGEST_LINE = 65_536
 _TAIL_BYTES = 256 * 1024
-_prctl = ctypes.CDLL(None).prctl
-
-
-def die_with_parent() -> None:
-    _prctl(_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
 
 
 def main(control: int) -> int:
     os.set_inheritable(control, False)
     size = int.from_bytes(_read_exactly(control, SIZE_BYTES))
     argv, variables, folder, prefix = marshal.loads(_read_exactly(control, size))
-    _prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    reaper.adopt_orphans()
     pipes = {stream: os.pipe() for stream in (1, 2)}
     leader = os.fork()
     if not leader:
         for stream, (_, inlet) in pipes.items():
             os.dup2(inlet, stream)
-        _become(argv, variables, folder)
+        _exec(argv, variables, folder)
     with contextlib.suppress(OSError):  # the child does it too, and may be first
         os.setpgid(leader, leader)
     relays = []
@@ -53,7 +50,7 @@ def main(control: int) -> int:
         os.write(control, b"%d\n" % leader)
         code = _watch(leader, control)
     except OSError:  # nobody holds the other end any more
-        code = 128 + signal.SIGKILL
+        code = -signal.SIGKILL
     _kill_descendants(leader)
     for relay in relays:
         relay.join(1)
@@ -62,7 +59,7 @@ def main(control: int) -> int:
     if code:
         with contextlib.suppress(OSError), open(control, "wb", closefd=False) as report:
             report.write(tail[-_TAIL_BYTES:])
-    return code
+    return code if code >= 0 else 128 - code
 
 
 def _read_exactly(source: int, size: int) -> bytes:
@@ -72,10 +69,10 @@ def _read_exactly(source: int, size: int) -> bytes:
     return data
 
 
-def _become(argv: list[str], variables: dict[str, str], folder: str) -> None:
+def _exec(argv: list[str], variables: dict[str, str], folder: str) -> None:
     try:
         os.setpgid(0, 0)
-        die_with_parent()
+        reaper.die_with_parent()
         for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
         os.chdir(folder)
@@ -86,7 +83,7 @@ def _become(argv: list[str], variables: dict[str, str], folder: str) -> None:
 
 
 def _relay(source: int, stream: int, prefix: bytes, tail: bytearray) -> None:
-    """A reader who falls behind holds up this container alone. One who has left, nobody."""
+    """Copies output. A slow reader blocks only this container, and a closed one is ignored."""
     with open(source, "rb") as lines:
         while line := lines.readline(_LONGEST_LINE):
             tail += line
@@ -99,48 +96,29 @@ def _relay(source: int, stream: int, prefix: bytes, tail: bytearray) -> None:
 
 def _watch(leader: int, control: int) -> int:
     """Returns the command's exit code, once it has ended or is to be killed."""
-    signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
+    signals = reaper.signal_pipe()
+    reaper.catch_signals()
     code = None
     terminating = False
     while True:
-        code = _reap().get(leader, code)
+        code = reaper.reap().get(leader, code)
         # A shell dies of SIGTERM at once, while its child may still be saving a checkpoint.
-        if code is not None and not (terminating and _signal_group(leader, 0)):
+        if code is not None and not (terminating and reaper.signal_group(leader, 0)):
             return code
         ready = select.select([control, signals], [], [], None if code is None else 1)[0]
         orders = (os.read(control, 64) or KILL) if control in ready else b""
         if signals in ready and set(os.read(signals, 4096)) - {signal.SIGCHLD}:
             orders += KILL
         if KILL in orders:
-            return 128 + signal.SIGKILL if code is None else code
+            return -signal.SIGKILL if code is None else code
         if TERMINATE in orders:
             terminating = True
-            _signal_group(leader, signal.SIGTERM)
-
-
-def _reap() -> dict[int, int]:
-    codes = {}
-    with contextlib.suppress(ChildProcessError):
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            code = os.waitstatus_to_exitcode(ended[1])
-            codes[ended[0]] = code if code >= 0 else 128 - code
-    return codes
-
-
-def _signal_group(group: int, number: int) -> bool:
-    try:
-        os.killpg(group, number)
-    except OSError:
-        return False
-    return True
+            reaper.signal_group(leader, signal.SIGTERM)
 
 
 def _kill_descendants(leader: int) -> None:
-    """Each death makes us the parent of the next generation."""
-    _signal_group(leader, signal.SIGKILL)
+    """Kills children until none is left, since each one's death leaves its own to us."""
+    reaper.signal_group(leader, signal.SIGKILL)
     with contextlib.suppress(ChildProcessError):
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
