@@ -65,13 +65,15 @@ class Summary(Value, frozen=True):
 
 class SummaryListener(Protocol):
     def summarised(self, summary: Summary) -> None:
-        """A job has appeared or changed, or is gone."""
+        """Is called when a job appears, changes or goes."""
 
     def forgotten(self, job: str) -> None:
-        """It has been gone for a while."""
+        """Is called a while after a job has gone."""
+        return
 
     def caught_up(self) -> None:
-        """Every job that existed at the start has been summarised."""
+        """Is called once every job that existed at the start has been summarised."""
+        return
 
 
 class Past(NamedTuple):

@@ -1,7 +1,6 @@
 """The rank table that a local job's pods find at `RANK_TABLE_FILE`."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from clusterd.mindcluster.allocations import Chip
 from clusterd.mindcluster.hccl.table import INITIALIZING, Form, Server, Table, render
@@ -31,14 +30,10 @@ def write_rank_table(launcher: Launcher, seats: Mapping[str, Seat]) -> None:
             Server(replica.name if shared else host.address, chips, host.address, address)
         )
     text = render(Table(servers), Form.OPERATOR_1_0) if servers else INITIALIZING
-    _replace(launcher.rank_table, text)
+    draft = launcher.rank_table.with_suffix(".new")
+    draft.write_text(text)
+    draft.replace(launcher.rank_table)
 
 
 def _made_up_address(rank: int) -> str:
     return f"127.1.{rank // 250}.{rank % 250 + 1}"
-
-
-def _replace(path: Path, text: str) -> None:
-    draft = path.with_suffix(".new")
-    draft.write_text(text)
-    draft.replace(path)

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -60,9 +59,9 @@ class PublicFaultMaps:
         self.ready = asyncio.Event()  # what was left behind has been taken over
         self._cluster, self._engine, self._first_start = cluster, engine, first_start
         self._faults: dict[str, tuple[PublicFault, ...]] = {}
-        self._caught_up, self._changed, self._arrived = (asyncio.Event() for _ in range(3))
+        self._caught_up, self._changed = asyncio.Event(), asyncio.Event()
         self._left_over: list[ConfigMap] = []
-        self._waiting: deque[ConfigMap] = deque()
+        self._waiting: asyncio.Queue[ConfigMap] = asyncio.Queue(_MOST_WAITING)
         self._namespaces, self._refusals = {*_SYSTEM_NAMESPACES, *namespaces}, Refusals()
         self._refusals.listeners.append(lambda *problem: engine.post(ProblemSeen(*problem)))
         selection = Selection(CONFIG_MAPS, labels="mc-consumer-publicfault=true")
@@ -131,18 +130,14 @@ class PublicFaultMaps:
                 self._cluster.problems.set(f"ConfigMap {old.metadata.key}", "")
         elif not self._messages.listed.is_set():
             self._left_over.append(new)
-        elif len(self._waiting) >= _MOST_WAITING:
+        elif self._waiting.full():
             self._cluster.problems.set(f"ConfigMap {new.metadata.key}", "too many messages wait")
         elif old is None or old.data != new.data:
-            self._waiting.append(new)
-            self._arrived.set()
+            self._waiting.put_nowait(new)
 
     async def _take_messages(self, intake: Intake) -> None:
         while True:
-            await self._arrived.wait()
-            self._arrived.clear()
-            while self._waiting:
-                await self._take(intake, self._waiting.popleft())
+            await self._take(intake, await self._waiting.get())
 
     async def _take(self, intake: Intake, found: ConfigMap, missed_since: int = 0) -> None:
         """With `missed_since`, only a message that was sent while the server was down counts."""

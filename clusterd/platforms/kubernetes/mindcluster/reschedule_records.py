@@ -15,6 +15,7 @@ from clusterd.kubeclient.queue import Priority
 from clusterd.mindcluster import reschedule_records as formats
 from clusterd.platforms.kubernetes.cluster import MINDX_DL, VOLCANO_SYSTEM, Cluster
 from clusterd.platforms.kubernetes.deletions import Deletions
+from clusterd.platforms.kubernetes.mindcluster.periodic import rounds
 from clusterd.platforms.kubernetes.objects import ConfigMap
 from clusterd.platforms.kubernetes.plugin import PluginWatch
 from clusterd.platforms.kubernetes.pods import PodWatch
@@ -85,16 +86,13 @@ class RescheduleRecords:
         await self._retries_map.tried.wait()
         for found in self._history_map.objects.values():
             self._inherited = formats.read_histories(found.data.get(_HISTORY, ""))
-        while True:
-            self._changed.clear()
+        async for _ in rounds(self._changed, _SPACING):
             touched, self._touched = self._touched, set()
             for job in touched & self._jobs.keys():
                 self._count(self._jobs[job])
             self._inherited = {}
             if not (self._plugin and self._plugin.sign):  # it rewrites both maps every second
                 self._publish()
-            await asyncio.sleep(_SPACING)
-            await self._changed.wait()
 
     def _touch(self, job: str) -> None:
         self._touched.add(job)

@@ -1,6 +1,6 @@
 """Gathers the parts of each inference service's global rank table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from clusterd.mindcluster.service_tables import (
@@ -34,22 +34,22 @@ class TableParts:
         self._cluster, self._book = cluster, book
         self._parts: dict[str, _Part] = {}
         self._jobs: dict[str, set[str]] = {}
-        self._inputs: dict[str, set[str]] = {}  # the keys of each service's ConfigMaps
+        self._inputs = cluster.reports.index(lambda found: [_service_of(found)])
         self._instances: dict[str, Instance | None] = {}  # the last good reading of each key
         cluster.reports.listen(self._input_changed)
         book.on_touch.append(self._job_changed)
 
     async def start(self) -> None:
         await self._book.loaded.wait()
-        for service in self._jobs:
-            self._tell(service)
+        self._notify(self._jobs)
 
     def table(self, service: str) -> str | None:
         parts = [self._parts[job] for job in sorted(self._jobs.get(service, ()))]
         # Any tenant can use the service's label, so it belongs to the namespace that had it first.
         namespace = min(parts, key=lambda part: part.created).namespace if parts else ""
         has_server = any((part.role, part.namespace) == (SERVER, namespace) for part in parts)
-        keys = sorted(k for k in self._inputs.get(service, ()) if k.startswith(f"{namespace}/"))
+        inputs = (found.metadata for found in self._inputs.get(service, {}).values())
+        keys = sorted(meta.key for meta in inputs if meta.namespace == namespace)
         if not (has_server and self._book.loaded.is_set() and self._instances.keys() >= set(keys)):
             return None
         coordinators, controllers = (
@@ -66,12 +66,15 @@ class TableParts:
 
     def _job_changed(self, job: str) -> None:
         before, part = self._parts.pop(job, None), self._part(job)
+        if before:
+            self._jobs[before.service].remove(job)
+            if not self._jobs[before.service]:
+                del self._jobs[before.service]
         if part:
             self._parts[job] = part
+            self._jobs.setdefault(part.service, set()).add(job)
         if part != before:
-            self._move(
-                self._jobs, job, before.service if before else "", part.service if part else ""
-            )
+            self._notify({one.service for one in (before, part) if one})
 
     def _part(self, job: str) -> _Part | None:
         record = self._book.records.get(job)
@@ -101,21 +104,12 @@ class TableParts:
                 cause = str(error)
         self._cluster.problems.set(f"ConfigMap {key}", cause)
         if not cause or was != service:
-            self._move(self._inputs, key, was, service)
+            self._notify({was, service} - {""})
 
-    def _move(self, index: dict[str, set[str]], item: str, was: str, service: str) -> None:
-        if was:
-            index[was].remove(item)
-            if not index[was]:
-                del index[was]
-        if service:
-            index.setdefault(service, set()).add(item)
-        for changed in {was, service} - {""}:
-            self._tell(changed)
-
-    def _tell(self, service: str) -> None:
-        for listener in self.on_change:
-            listener(service)
+    def _notify(self, services: Iterable[str]) -> None:
+        for service in services:
+            for listener in self.on_change:
+                listener(service)
 
 
 def _service_of(found: ConfigMap | None) -> str:

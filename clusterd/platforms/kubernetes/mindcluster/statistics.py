@@ -6,7 +6,7 @@ import logging
 import time
 
 from clusterd.mindcluster.job_statistics import Statistic, read_statistics, write_statistics
-from clusterd.mindcluster.job_summaries import Summary
+from clusterd.mindcluster.job_summaries import Summary, SummaryListener
 from clusterd.platforms.kubernetes.cluster import MINDX_DL, Cluster
 from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
 from clusterd.platforms.kubernetes.mindcluster.periodic import read_data, rounds
@@ -17,7 +17,7 @@ _NAME = "current-job-statistic"
 SPACING = 3.0
 
 
-class StatisticsWriter:
+class StatisticsWriter(SummaryListener):
     def __init__(self, cluster: Cluster, book: JobBook, workloads: Workloads) -> None:
         self._cluster, self._book, self._workloads = cluster, book, workloads
         self._statistics: dict[str, Statistic] = {}
@@ -41,12 +41,6 @@ class StatisticsWriter:
 
     def summarised(self, summary: Summary) -> None:
         self._update(summary.job)
-
-    def forgotten(self, job: str) -> None:
-        pass
-
-    def caught_up(self) -> None:
-        pass
 
     def _update(self, job: str) -> None:
         before = self._statistics.pop(job, None)

@@ -18,6 +18,7 @@ from clusterd.mindcluster.job_summaries import (
     OPTIONAL_KEYS,
     Past,
     Summary,
+    SummaryListener,
     farewell,
     read_past,
 )
@@ -28,7 +29,7 @@ from clusterd.platforms.kubernetes.mindcluster.periodic import read_once
 Name = tuple[str, str]  # a namespace, and the name of a job or of a ConfigMap
 
 
-class SummaryWriter:
+class SummaryWriter(SummaryListener):
     """Jobs of one name follow one another, so the newest one holds the name and its ConfigMaps."""
 
     def __init__(self, cluster: Cluster, book: jobs.JobBook) -> None:
@@ -70,20 +71,18 @@ class SummaryWriter:
             del self.holders[name]
             self._submit(name)
 
-    def caught_up(self) -> None:
-        pass
-
-    def _submit(self, name: Name, last_words: Mapping[str, str] | None = None) -> None:
+    def _submit(self, name: Name, final: Mapping[str, str] | None = None) -> None:
         key = CONFIG_MAPS.path(name[0], NAME_PREFIX + name[1])
-        self._cluster.writer.submit(key, partial(self._write, name, last_words), Priority.BULK)
+        self._cluster.writer.submit(key, partial(self._write, name, final), Priority.BULK)
 
-    async def _write(self, name: Name, last_words: Mapping[str, str] | None) -> None:
-        namespace, summary = name[0], self.holders.get(name)
+    async def _write(self, name: Name, final: Mapping[str, str] | None) -> None:
+        api, namespace, summary = self._cluster.api, name[0], self.holders.get(name)
         stored = self._stored.setdefault(name, {})
-        if summary is None and last_words:
+        if summary is None and final:
             for part in stored:
                 stored[part] = b""
-                await self._if_there("PATCH", namespace, part, {"data": last_words})
+                with suppress(NotFoundError):
+                    await api.request("PATCH", CONFIG_MAPS.path(namespace, part), {"data": final})
             return
         is_large = summary and summary.table and summary.table.is_large
         parts = await asyncio.to_thread(_parts, summary) if is_large else _parts(summary)
@@ -91,7 +90,8 @@ class SummaryWriter:
             # A job called `llm-1` has the same ConfigMap as part 1 of the job `llm`.
             other = namespace, part.removeprefix(NAME_PREFIX)
             if other not in self.holders:
-                await self._if_there("DELETE", namespace, part)
+                with suppress(NotFoundError):
+                    await api.request("DELETE", CONFIG_MAPS.path(namespace, part))
             del stored[part]
         if summary is None:
             del self._stored[name]
@@ -106,10 +106,6 @@ class SummaryWriter:
                 }
                 await self._cluster.writer.patch_or_create(namespace, part, patch)
                 stored[part] = digest
-
-    async def _if_there(self, method: str, namespace: str, name: str, body: object = None) -> None:
-        with suppress(NotFoundError):
-            await self._cluster.api.request(method, CONFIG_MAPS.path(namespace, name), body)
 
 
 def _parts(summary: Summary | None) -> dict[str, tuple[dict[str, str], bytes]]:
