@@ -1,4 +1,4 @@
-"""The bare port that MindCluster's liveness probe asks."""
+"""Serves the port that MindCluster's liveness probe calls."""
 
 import asyncio
 import contextlib
@@ -9,13 +9,13 @@ from clusterd.cli.listeners import bind
 from clusterd.cli.wiring import StartError, Wiring
 
 _OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok"
-_PROBE_PATIENCE = 3
+_PROBE_TIMEOUT = 3
 
 
 async def _answer_probe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     gone = (OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError)
     with contextlib.closing(writer), contextlib.suppress(*gone):
-        await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _PROBE_PATIENCE)
+        await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _PROBE_TIMEOUT)
         writer.write(_OK)
 
 

@@ -1,4 +1,4 @@
-"""Raw requests to the API server. Callers decode only the fields that they need."""
+"""Sends requests to the API server. Callers decode only the fields that they need."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
@@ -18,7 +18,7 @@ from clusterd.kubeclient.objects import Resource
 T = TypeVar("T")
 
 UNREACHABLE = 0
-_PASSING = (
+_TRANSIENT = (
     UNREACHABLE,
     HTTPStatus.REQUEST_TIMEOUT,
     HTTPStatus.CONFLICT,
@@ -26,7 +26,7 @@ _PASSING = (
 )
 _CONNECT_TIMEOUT = 5
 _REQUEST_TIMEOUT = 30
-_PROMPT_LINES = 1, 30  # lone ones that are taken at once: each second, and in a burst
+_PROMPT_LINES = 1, 30  # the rate and burst of single lines that are read without a pause
 
 
 NODES = Resource("Node", "/api/v1", "nodes")
@@ -37,12 +37,12 @@ CONFIG_MAPS = Resource("ConfigMap", "/api/v1", "configmaps")
 class ApiError(Exception):
     def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
-        self.status = status  # of HTTP, or UNREACHABLE
+        self.status = status  # an HTTP status, or UNREACHABLE
         self.retry_after = retry_after
 
     @property
     def may_pass(self) -> bool:
-        return self.status in _PASSING or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+        return self.status in _TRANSIENT or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 class NotFoundError(ApiError):
@@ -54,7 +54,7 @@ class _List(msgspec.Struct, Generic[T]):
 
 
 class Status(msgspec.Struct):
-    """The API server's account of a failure."""
+    """The body of an error response."""
 
     code: int = 0
     message: str = ""
@@ -83,7 +83,7 @@ class Api:
     async def request(
         self, method: str, path: str, body: object = None, query: Mapping[str, str] | None = None
     ) -> bytes:
-        """A PATCH is a JSON merge patch; of a status, a strategic one. Raises ApiError."""
+        """Raises ApiError. A PATCH is a JSON merge patch, or a strategic one on `/status`."""
         timeout = aiohttp.ClientTimeout(total=_REQUEST_TIMEOUT, connect=_CONNECT_TIMEOUT)
         async with self._exchange(method, path, body, query, timeout) as response:
             return await response.read()
@@ -100,7 +100,7 @@ class Api:
     async def stream(
         self, path: str, query: Mapping[str, str], silence: float, may_lag: float = 0
     ) -> AsyncIterator[AsyncIterator[list[bytes]]]:
-        """Gives the lines of a response in the batches that they arrive in."""
+        """Yields the lines of a response in the batches that they arrive in."""
         timeout = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
         async with self._exchange("GET", path, None, query, timeout) as response:
             yield _lines(response, may_lag)
@@ -160,11 +160,11 @@ async def _lines(response: aiohttp.ClientResponse, may_lag: float) -> AsyncItera
             unfinished = [rest]
             yield lines
             if may_lag and len(lines) == 1 and not lone_lines.take():
-                await _look_away(response, may_lag)
+                await _pause_reading(response, may_lag)
 
 
-async def _look_away(response: aiohttp.ClientResponse, seconds: float) -> None:
-    """To wake for one line costs several times as much as to read it with others."""
+async def _pause_reading(response: aiohttp.ClientResponse, seconds: float) -> None:
+    """Lets lines pile up. Waking for one line costs several times as much as reading it in bulk."""
     transport = response.connection.transport if response.connection else None
     if transport and not transport.is_closing():
         transport.pause_reading()

@@ -1,4 +1,4 @@
-"""Where the API server is, and who we are to it."""
+"""Loads the API server's address and our credentials for it."""
 
 import math
 import os
@@ -28,7 +28,7 @@ _UNUSABLE = (
 
 
 class CredentialsError(Exception):
-    """There is no usable way to the API server. The message is for the user."""
+    """The credentials are missing or unusable. The message is for the user."""
 
 
 class Credentials:
@@ -39,7 +39,7 @@ class Credentials:
         self.server_name: str | None = config.tls_server_name
         self.proxy: str | None = config.proxy
         self.tls = ssl.create_default_context(cafile=config.ssl_ca_cert)
-        # The authorities of older clusters lack extensions that Python 3.13 began to insist on.
+        # The CA certificates of older clusters lack extensions that Python 3.13 began to insist on.
         self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if config.cert_file:
             self.tls.load_cert_chain(config.cert_file, config.key_file)
@@ -57,16 +57,16 @@ class Credentials:
         return {"Authorization": token.strip()} if token else {}
 
     def rejected(self) -> None:
-        """The token may have been rotated, so the next request reads it again."""
+        """Makes the next request read the token again, since it may have been rotated."""
         self._read_at = -math.inf
 
 
 async def load_credentials(
     environ: Mapping[str, str] = os.environ, account: Path = SERVICE_ACCOUNT
 ) -> Credentials:
-    """From `KUBECONFIG`, or else the pod's service account.
+    """Reads `KUBECONFIG`, or else the pod's service account.
 
-    Never from ~/.kube/config: nobody should find that a trial run acted on their real cluster.
+    It never reads ~/.kube/config, so that a trial run cannot act on someone's real cluster.
     """
     config = Configuration()
     paths = environ.get("KUBECONFIG")

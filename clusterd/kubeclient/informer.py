@@ -21,11 +21,11 @@ Listener = Callable[[T | None, T | None], None]
 
 PAGE = 500
 _SLICE = 16  # objects handled before other tasks get a turn
-_WATCH_SECONDS = (45, 90)  # short, as only silence past its end gives a dead connection away
+_WATCH_SECONDS = (45, 90)  # short, since a dead connection shows only when a watch overruns
 _BACKLOG_WAIT = 1  # for a resumed watch to replay what we missed, or to say that it cannot
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5
-_LONGEST_PAUSE_IF_ABSENT = 30  # the stock role may not watch for a CRD to appear
-_NOT_FOUND_DOUBTS = 10  # an API server that is starting may deny a kind that it has
+_LONGEST_PAUSE_IF_ABSENT = 30  # MindCluster's role may not watch for a CRD to appear
+_NOT_FOUND_RETRIES = 10  # an API server that is starting may deny a kind that it has
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Selection:
     namespace: str = ""
     labels: str = ""
     name: str = ""
-    optional: bool = False  # a role that may not list them is no problem
-    may_lag: float = 0  # seconds, while its changes come in a steady trickle
+    optional: bool = False  # if our role may not list them, they count as absent
+    may_lag: float = 0  # seconds by which the cache may lag while changes trickle in
 
     def __str__(self) -> str:
         which = self.name or self.labels
@@ -82,7 +82,7 @@ class Informer(Generic[T]):
         keep: Callable[[T], bool] | None = None,
     ) -> None:
         self.objects: dict[str, T] = {}  # by `namespace/name`, or by name for a node
-        self.listed = asyncio.Event()  # once; a kind that the cluster lacks counts as empty
+        self.listed = asyncio.Event()  # stays set; a kind that the cluster lacks counts as empty
         self.tried = asyncio.Event()  # it has listed, or has failed to
         self.current = False  # it has listed, and has not lost its watch since
         self._api, self._selection, self._problems = api, selection, problems
@@ -119,19 +119,16 @@ class Informer(Generic[T]):
         return index
 
     async def follow(self, listener: Listener[T]) -> None:
-        """Like `replay`, but returns only once `listener` has been told of the whole first list."""
+        """Calls `replay`, and returns once `listener` has had the whole first list."""
         await self.replay(listener)
         await self.listed.wait()
 
     async def replay(self, listener: Listener[T]) -> None:
-        """Listens late: `listener` is first told of each cached object, as if it were new.
-
-        It may hear of an object twice.
-        """
+        """Adds a listener and passes it each cached object as new. It may get an object twice."""
         self.listen(listener)
         for count, key in enumerate(list(self.objects), 1):
             if key in self.objects:
-                self._tell(key, None, self.objects[key], [listener])
+                self._notify(key, None, self.objects[key], [listener])
             await self.pace(count)
 
     def listen_to_status(self, listener: Callable[[], None]) -> None:
@@ -146,10 +143,10 @@ class Informer(Generic[T]):
             not_found = error is not None and self._means_absence(error)
             denials = denials + 1 if not_found else 0
             longest = _LONGEST_PAUSE
-            if not_found and (not self.objects or denials > _NOT_FOUND_DOUBTS):
+            if not_found and (not self.objects or denials > _NOT_FOUND_RETRIES):
                 await self._note_absence()
                 longest = _LONGEST_PAUSE_IF_ABSENT
-            # Load balancers cut sound watches. That is no outage unless the next try fails too.
+            # Load balancers cut healthy watches. That is no outage unless the next try fails too.
             elif error and not (self._settled and error.status == UNREACHABLE):
                 self._note_failure(error)
             if failures or error:
@@ -157,8 +154,8 @@ class Informer(Generic[T]):
                 await asyncio.sleep(max(pause, error.retry_after if error else 0))
 
     def _means_absence(self, error: ApiError) -> bool:
-        unwelcome = self._selection.optional and error.status == HTTPStatus.FORBIDDEN
-        return unwelcome or error.status == HTTPStatus.NOT_FOUND
+        forbidden = self._selection.optional and error.status == HTTPStatus.FORBIDDEN
+        return forbidden or error.status == HTTPStatus.NOT_FOUND
 
     async def _attempt(self) -> ApiError | None:
         self._settled = False
@@ -169,9 +166,9 @@ class Informer(Generic[T]):
             await self._watch()
         except ApiError as error:
             return error
-        except msgspec.DecodeError as garbage:
+        except msgspec.DecodeError as error:
             self._version = ""  # resuming would only bring the same line again
-            return ApiError(HTTPStatus.BAD_GATEWAY, f"the answer is not an API server's: {garbage}")
+            return ApiError(HTTPStatus.BAD_GATEWAY, f"the answer is not an API server's: {error}")
         return None
 
     def _settle(self) -> None:
@@ -268,7 +265,7 @@ class Informer(Generic[T]):
             self._version = self._take(change.object, deleted=change.type == "DELETED")[1]
 
     async def pace(self, count: int) -> None:
-        """For a loop that posts an event or so in each round."""
+        """Yields to other tasks every few objects, and waits for room in the engine's queue."""
         if count % _SLICE == 0:
             await asyncio.sleep(0)
             await self._room()
@@ -278,7 +275,7 @@ class Informer(Generic[T]):
         try:
             found = self._decode(item) if isinstance(item, msgspec.Raw) else item
         except msgspec.ValidationError as error:
-            # The last readable version stands.
+            # The cache keeps the last readable version.
             assert isinstance(item, msgspec.Raw)
             stub = msgspec.json.decode(item, type=_Stub).metadata
             key = f"{stub.namespace}/{stub.name}".lstrip("/")
@@ -301,13 +298,13 @@ class Informer(Generic[T]):
         old = self.objects.get(key)
         if old is not None and (new is None or new.metadata.uid != old.metadata.uid):
             del self.objects[key]
-            self._tell(key, old, None, self._listeners)
+            self._notify(key, old, None, self._listeners)
             old = None
         if new is not None and new != old:
             self.objects[key] = new
-            self._tell(key, old, new, self._listeners)
+            self._notify(key, old, new, self._listeners)
 
-    def _tell(self, key: str, old: T | None, new: T | None, listeners: list[Listener[T]]) -> None:
+    def _notify(self, key: str, old: T | None, new: T | None, listeners: list[Listener[T]]) -> None:
         for listener in listeners:
             try:
                 listener(old, new)

@@ -1,4 +1,4 @@
-"""What cannot be read or written at present."""
+"""Tracks what cannot be read or written at present."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ _LONGEST_CAUSE = 500
 
 
 class Problems:
-    """Tells the status view and the log of each problem once, and of its end."""
+    """Reports the start and the end of each problem once, to the status view and the log."""
 
     def __init__(self, post: Callable[[Event], None]) -> None:
         self._post = post

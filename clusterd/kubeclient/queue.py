@@ -15,7 +15,7 @@ from clusterd.kubeclient.api import ApiError
 log = logging.getLogger(__name__)
 
 Action = Callable[[], Awaitable[None]]
-Done = Callable[[str], None]  # gets why the write can never succeed, or "" when it has
+Done = Callable[[str], None]  # gets "" on success, or why the write has failed for good
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 5
 _REST_IN_A_FLOOD = 0.05
@@ -25,14 +25,14 @@ _DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
 class Priority(IntEnum):
     RECOVERY = 0  # a job waits for it
-    EVICTION = 1  # so too, but a storm brings thousands, and a restart takes long anyway
+    EVICTION = 1  # a job waits for it too, but thousands come at once, and restarts are slow
     HEALTH = 2  # the scheduler acts on it
     BULK = 3
 
 
-# Each has requests of its own in flight, so slow writes of one kind hold up no other.
+# Each priority has its own limit, so slow writes of one priority hold up no other.
 _IN_FLIGHT = {Priority.RECOVERY: 16, Priority.EVICTION: 16, Priority.HEALTH: 4, Priority.BULK: 2}
-# The scheduler should learn of a storm's broken nodes while it places the evicted pods.
+# The scheduler should learn of broken nodes while it places the evicted pods.
 _EVICTIONS_IN_A_ROW = 4
 _HEALTH_FIRST = (Priority.RECOVERY, Priority.HEALTH, Priority.EVICTION, Priority.BULK)
 
@@ -58,22 +58,22 @@ class WriteQueue:
     """Holds at most one waiting action for each key, and runs at most one at a time."""
 
     def __init__(self, rate: float, is_flooded: Callable[[], bool] = lambda: False) -> None:
-        """While `is_flooded`, the processor is needed for deciding, and lesser writes trickle."""
+        """While `is_flooded`, writes below RECOVERY slow down, to leave the CPU to the core."""
         self._tokens, self._is_flooded = TokenBucket(rate, max(rate, 1)), is_flooded
-        self._rest: asyncio.TimerHandle | None = None
+        self._throttle: asyncio.TimerHandle | None = None
         self._waiting: dict[str, _Entry] = {}
         self._ready: dict[Priority, OrderedDict[str, None]] = {p: OrderedDict() for p in Priority}
         self._busy: set[str] = set()  # in flight, or pausing after a failure
         self._in_flight = dict.fromkeys(Priority, 0)
-        self._evictions = 0  # since the last write of health
+        self._evictions = 0  # since the last HEALTH write
         self._wake = asyncio.Event()
 
     def submit(
         self, key: str, action: Action, priority: Priority, done: Done | None = None
     ) -> None:
-        """Replaces the action that waits under `key`, whose `done` then shares this one's fate.
+        """Queues `action`. It replaces one that waits under `key`, and inherits that one's `done`.
 
-        `action` may run several times, and should work from how things are when it does.
+        `action` may run several times, so it should read the present state each time.
         """
         entry = self._waiting.setdefault(key, _Entry(action, priority))
         if priority < entry.priority:
@@ -118,14 +118,16 @@ class WriteQueue:
             return False
         if priority is Priority.RECOVERY:
             return True
-        if self._rest:
+        if self._throttle:
             return False
         if self._is_flooded():
-            self._rest = asyncio.get_running_loop().call_later(_REST_IN_A_FLOOD, self._end_rest)
+            self._throttle = asyncio.get_running_loop().call_later(
+                _REST_IN_A_FLOOD, self._end_throttle
+            )
         return True
 
-    def _end_rest(self) -> None:
-        self._rest = None
+    def _end_throttle(self) -> None:
+        self._throttle = None
         self._wake.set()
 
     def _offer(self, key: str) -> None:

@@ -1,4 +1,4 @@
-"""The usual writes. All are merge patches, so the fields of other writers stay as they are."""
+"""Writes labels, annotations and ConfigMaps. Merge patches leave other writers' fields alone."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ Json = dict[str, Any]
 
 
 class Writer(WriteQueue):
-    """The queue's key for an object is its path."""
+    """Queues each write under its object's path."""
 
     def __init__(self, api: Api, rate: float, is_flooded: Callable[[], bool]) -> None:
         super().__init__(rate, is_flooded)
@@ -38,7 +38,7 @@ class Writer(WriteQueue):
     ) -> None:
         """Sets labels and annotations for a recovery, merged with those that still wait.
 
-        An object that is gone, or whose name has passed to another UID, needs no marks.
+        It succeeds without writing if the object is gone, or its name has passed to another UID.
         """
         path = resource.path(namespace, name)
         key = f"{path}#{uid}"
@@ -107,7 +107,7 @@ class Writer(WriteQueue):
         self.submit(path, delete, Priority.BULK, done)
 
     async def patch_or_create(self, namespace: str, name: str, patch: Json) -> None:
-        """Writes a ConfigMap at once, for an action that has its turn."""
+        """Writes a ConfigMap at once, without the queue. Queued actions call this."""
         try:
             await self._api.request("PATCH", CONFIG_MAPS.path(namespace, name), patch)
         except NotFoundError:

@@ -1,1 +1,1 @@
-"""MindCluster's formats: its JSON, check codes, reports and tables. Pure, for any adapter."""
+"""Reads and writes MindCluster's JSON, check codes, reports and tables. It does no I/O."""

@@ -1,4 +1,4 @@
-"""The annotations that carry more than a word."""
+"""Parses and writes the annotations that hold structured values."""
 
 from collections.abc import Mapping
 
@@ -24,14 +24,14 @@ class _BaseDevice(Record):
 
 
 def read_super_device_ids(text: str) -> tuple[str, ...]:
-    """From a node's `baseDeviceInfos`."""
+    """Parses a node's `baseDeviceInfos`."""
     chips = gojson.decode(text, dict[str, _BaseDevice]).values()
     check_devices(chips)
     return tuple(map(str, sorted(chip.super_device_id for chip in chips)))
 
 
 def read_steering(annotations: Mapping[str, str], faults: RankFaults | None) -> Steering:
-    """`faults` is `ProcessResultFault`, which the caller reads apart as it may be broken."""
+    """`faults` is `ProcessResultFault`. The caller parses it separately, since that may fail."""
     ready = annotations.get("RankTableReady", "").strip()
     return Steering(
         strategy=_PLATFORM_STRATEGIES.get(

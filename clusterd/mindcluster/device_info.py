@@ -1,4 +1,4 @@
-"""The device plugin's report on a node's chips, and the entry that the scheduler gets for it."""
+"""Parses the device plugin's report on a node's chips, and builds the scheduler's entry for it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,7 @@ _CHIP_TYPES = ("Ascend910", "Ascend310P", "Ascend310")
 _CARD, _NETWORK, _PUBLIC = "CardUnhealthy", "CardNetworkUnhealthy", "PublicFault"
 _NETWORK_CODES = frozenset({"81078603", "81078607", "110001024", "110000002"})
 _NO_FAULT = "NormalNPU"
-# An agent may give a device's fault a level that is spelt for nodes.
+# An agent may give a device's fault one of the levels for nodes.
 _CHIP_LEVELS = {Level.PRE_SEPARATE_NODE: Level.PRE_SEPARATE, Level.SEPARATE_NODE: Level.SEPARATE}
 
 
@@ -59,7 +59,7 @@ class _FaultEntry(Record):
 
 
 class _Original(msgspec.Struct, array_like=True):
-    """What an entry needs beside the faults. With no time in it, a repeat is no change."""
+    """The report's other fields. It has no time, so a repeated report compares equal."""
 
     chip_type: str
     free: list[str]
@@ -84,13 +84,13 @@ def read(text: str) -> tuple[Report, int]:
     config = gojson.decode(text, _Config)
     if config.check_code != gojson.check_code(config.device_info):
         raise FormatError("CheckCode does not match DeviceInfo")
-    report, placeless = _read_lists(tuple((config.device_info.device_list or {}).items()))
+    report, original_lists = _read_lists(tuple((config.device_info.device_list or {}).items()))
     place = {
         "super_pod": config.super_pod,
         "rack": config.rack,
         "server_index": config.server_index,
     }
-    original = shared_report(msgspec.json.encode(replace(placeless, **place)).decode())
+    original = shared_report(msgspec.json.encode(replace(original_lists, **place)).decode())
     return replace(report, original=original), config.device_info.update_time
 
 
@@ -144,7 +144,7 @@ def chip_type(node: NodeView) -> str | None:
 
 
 def entry(node: NodeView) -> DeviceEntry | None:
-    """The report after the rules, with the faults of all other sources. Its time is left at 0."""
+    """Returns the report after the fault rules, with other sources' faults. Its time is 0."""
     report = node.reports.get(SOURCE)
     if report is None:
         return None
@@ -176,10 +176,10 @@ def entry(node: NodeView) -> DeviceEntry | None:
 def _chip_lists(
     report: Report, original: _Original, findings: list[Finding]
 ) -> tuple[set[str], set[str], set[str]]:
-    """The free, the broken and the cut-off chips."""
+    """Returns the chips that are free, broken, and cut off from the network."""
     free = set(original.free)
     listed = {Part.DEVICE: set(report.broken), Part.NETWORK: set(original.cut_off)}
-    excused: set[tuple[Part, str]] = set()  # off its list, unless another fault holds it there
+    unlisted: set[tuple[Part, str]] = set()  # unlisted, unless another fault keeps it listed
     held: set[tuple[Part, str]] = set()
     for finding in findings:
         fault = finding.fault
@@ -199,8 +199,8 @@ def _chip_lists(
             if ours_to_list:
                 listed[fault.part].add(fault.unit)
         elif finding.source == SOURCE:
-            excused.add((fault.part, fault.unit))
-    for part, chip in excused - held:
+            unlisted.add((fault.part, fault.unit))
+    for part, chip in unlisted - held:
         listed[part].discard(chip)
     return free, listed[Part.DEVICE], listed[Part.NETWORK]
 
@@ -218,15 +218,15 @@ def _join(kind: str, findings: list[Finding]) -> list[_FaultEntry]:
         # MindCluster's readers have always had a public fault's time in seconds.
         scale = 1 if fault_type == _PUBLIC else 1000
         timings = {
-            fault.code: Timing(round(fault.since * scale), _spell(fault.level))
+            fault.code: Timing(round(fault.since * scale), _level_name(fault.level))
             for fault in sorted(faults, key=lambda fault: fault.level.severity)
             if fault.code and fault.level is not Level.MANUALLY_SEPARATE
         }
-        level = _spell(worst(fault.level for fault in faults) or Level.NOT_HANDLE)
+        level = _level_name(worst(fault.level for fault in faults) or Level.NOT_HANDLE)
         codes = ",".join(sorted(timings))
         entries.append(_FaultEntry(fault_type, chip, level, level, level, codes, timings))
     return entries
 
 
-def _spell(level: Level) -> str:
+def _level_name(level: Level) -> str:
     return _CHIP_LEVELS.get(level, level).value

@@ -1,4 +1,4 @@
-"""A node's findings as the `fault.Fault` service shows them, in a job's view and the cluster's."""
+"""Renders a node's findings for the `fault.Fault` service, in a job's view or the cluster's."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -30,7 +30,7 @@ class _Entry(Value, frozen=True):
 
 
 def shown_to_job(findings: Iterable[Finding], *, with_filtered: bool) -> list[Fault]:
-    """A job's stream also gets what its own filter hides: handling that is its controller's job."""
+    """`with_filtered` adds the faults that the job's filter hides, for its controller to handle."""
     return [
         finding.fault
         for finding in findings
@@ -49,7 +49,7 @@ def job_view(faults: Iterable[Fault]) -> fault_pb2.NodeFaultInfo:
 
 
 def cluster_view(node: NodeView) -> fault_pb2.NodeFaultInfo:
-    """What the scheduler sees: a part that is due for repair is already out, or not yet."""
+    """Returns the scheduler's view, in which a part due for repair is UnHealthy or Healthy."""
     order = (Part.DEVICE, Part.SWITCH, Part.HOST, Part.NODE)
     entries = _entries(finding.fault for finding in node.visible)
     devices = []

@@ -1,4 +1,4 @@
-"""JSON as Go's `encoding/json` reads and writes it. Check codes depend on the exact bytes."""
+"""Reads and writes JSON as Go's `encoding/json` does. Check codes depend on the exact bytes."""
 
 import hashlib
 import re
@@ -60,7 +60,7 @@ def decode(text: str | bytes, kind: type[T], strict: bool = True) -> T:
 
 
 def _check_integers(value: object) -> None:
-    """Go's have 64 bits, and a longer one would overflow wherever it becomes a time."""
+    """Refuses integers over 64 bits, as Go does. They would overflow when used as a time."""
     match value:
         case int() if not -(2**63) <= value < 2**64:
             raise FormatError("a number is too large")
@@ -74,7 +74,7 @@ def _check_integers(value: object) -> None:
 
 
 def convert(value: object, kind: type[T], strict: bool = True) -> T:
-    """`decode`, for a value that has been parsed already."""
+    """Does what `decode` does, for a value that has been parsed already."""
     try:
         found = msgspec.convert(_tidy(value, _shape(kind)), kind, strict=strict)  # type: ignore[arg-type]
     except (msgspec.ValidationError, UnicodeError) as error:

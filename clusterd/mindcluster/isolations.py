@@ -1,4 +1,4 @@
-"""The policy for chips that fail again and again, and the record of those that it isolated."""
+"""Parses the policy for chips that fail repeatedly, and the record of those that it isolated."""
 
 from collections.abc import Iterable
 
@@ -46,11 +46,11 @@ class _NodeRecord(Record, rename="pascal"):
 
 
 def read_policy(text: str) -> RepeatPolicy | None:
-    """None if it is turned off."""
+    """Returns None if the policy is turned off."""
     if len(text) > _LONGEST_POLICY:
         raise FormatError(f"it is longer than {_LONGEST_POLICY} characters")
     try:
-        parse_documents(text.encode())  # it bounds the depth, and what aliases come to
+        parse_documents(text.encode())  # it limits the depth, and the expansion of aliases
         policy = gojson.convert(yaml.safe_load(text), _Policy, strict=False)
     except (ManifestError, yaml.YAMLError, ValueError, RecursionError) as error:
         raise FormatError(" ".join(str(error).split())) from None

@@ -19,7 +19,7 @@ class Status(StrEnum):
 
 
 class Condition(Value, frozen=True):
-    """One that holds: those whose status is not `True` are left out."""
+    """A condition whose status is `True`."""
 
     type: str
     reason: str = ""
@@ -62,13 +62,13 @@ class Member(Value, frozen=True):
 
 
 def site_id(labels: Mapping[str, str]) -> str:
-    """The id that the site's own platform gave the job, if any."""
+    """Returns the id that the site's own platform gave the job, if any."""
     chosen = labels.get(labels.get("customJobKey", ""), "").strip()
     return chosen or labels.get("custom-job-id", "").strip()
 
 
 class JobRecord:
-    """It counts as pods change, so that a status costs the same for any size of job."""
+    """Keeps counts as pods change, so that a status costs the same for any size of job."""
 
     def __init__(self, job: str) -> None:
         self.id = job
@@ -77,9 +77,9 @@ class JobRecord:
         self.status = Status.PENDING
         self.first_seen = 0
         self.ended = 0  # when it last became `failed` or `complete`
-        self.members: dict[str, Member] = {}  # by uid, without the stand-ins that still wait
+        self.members: dict[str, Member] = {}  # by uid, without the backups that still wait
         self.phases = Counter[str]()
-        self._stand_ins: dict[str, Member] = {}
+        self._backups: dict[str, Member] = {}
         self._names = Counter[str]()
         self._least_pods = Counter[int]()
         self._up = 0
@@ -94,16 +94,16 @@ class JobRecord:
         return not (self.has_group or self.members)
 
     def set_pod(self, uid: str, pod: Member | None) -> bool:
-        """Says whether anything changed."""
-        if pod == self._stand_ins.get(uid, self.members.get(uid)):
+        """Returns whether anything changed."""
+        if pod == self._backups.get(uid, self.members.get(uid)):
             return False
-        self._stand_ins.pop(uid, None)
+        self._backups.pop(uid, None)
         if pod and pod.stands_in_for:
-            self._stand_ins[uid] = pod
+            self._backups[uid] = pod
         else:
             self._count(uid, pod)
-        for twin_uid, twin in self._stand_ins.items():
-            self._count(twin_uid, None if self._names[twin.stands_in_for] else twin)
+        for backup_uid, backup in self._backups.items():
+            self._count(backup_uid, None if self._names[backup.stands_in_for] else backup)
         return True
 
     def _count(self, uid: str, pod: Member | None) -> None:
@@ -119,7 +119,7 @@ class JobRecord:
             self.members[uid] = pod
 
     def update_status(self, now: float) -> bool:
-        """Says whether it changed."""
+        """Returns whether the status changed."""
         before, self.status = self.status, self._next_status()
         if self.status in (Status.PENDING, Status.RUNNING):
             self.ended = 0

@@ -26,7 +26,7 @@ class Statistic(Record, omit_defaults=True):
     faults: int = field(default=0, name="podFaultTimes")
 
     def follow(self, summary: Summary, now: int) -> None:
-        """Harmless to repeat, also after a restart: the times alone say whether it is down."""
+        """Updates the times and counts. A repeat changes nothing, even after a restart."""
         ran = max(self.first_run, self.last_run)
         down = self.last_fault > ran
         if summary.status is Status.RUNNING:

@@ -1,4 +1,4 @@
-"""What management platforms are told of a job, by ConfigMap and by the `job.Job` service."""
+"""Builds a job's summary, which management tools read from a ConfigMap or from `job.Job`."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, Protocol
@@ -40,7 +40,7 @@ class Summary(Value, frozen=True):
         return {LABEL: "true"} | ({} if self.is_950 else {"ring-controller.atlas": "ascend-910"})
 
     def config_maps(self) -> dict[str, dict[str, str]]:
-        """The data of each part, by its ConfigMap's name."""
+        """Returns the data of each part, by its ConfigMap's name."""
         parts = self.table.parts() if self.table else [PENDING_TABLE]
         data = {
             "job_id": self.job,
@@ -77,7 +77,7 @@ class SummaryListener(Protocol):
 
 
 class Past(NamedTuple):
-    """What a job's pods cannot tell after a restart."""
+    """The part of a stored summary that cannot be derived from the pods after a restart."""
 
     status: Status
     first_seen: int
@@ -85,13 +85,13 @@ class Past(NamedTuple):
 
 
 def read_past(data: Mapping[str, str]) -> Past:
-    """From the data of a summary's ConfigMap. Raises ValueError."""
+    """Parses the data of a summary's ConfigMap. Raises ValueError."""
     times = int(data.get("time", "")), int(data.get("deleteTime") or 0)
     return Past(Status(data.get("job_status", "")), *times)
 
 
-def farewell(data: Mapping[str, str], now: float) -> dict[str, str]:
-    """What changes in the stored summary of a job that went while the server was down."""
+def deletion_patch(data: Mapping[str, str], now: float) -> dict[str, str]:
+    """Returns the patch for the summary of a job that was deleted while the server was down."""
     status = Status.COMPLETE if data.get("job_status") == Status.COMPLETE else Status.FAILED
     ended = data.get("deleteTime") or str(int(now))
     return {"operator": "delete", "job_status": status.value, "deleteTime": ended}
@@ -132,7 +132,7 @@ def summarise(
 
 
 def summarise_view(view: JobView, before: Summary | None, now: float) -> Summary:
-    """For platforms without PodGroups, where the core's view is all there is."""
+    """Summarises a job from the core's view, on platforms that have no PodGroups."""
     spec, was = view.spec, before.status if before else Status.PENDING
     whole = view.pods_up >= spec.size
     status = {
@@ -160,5 +160,5 @@ def summarise_view(view: JobView, before: Summary | None, now: float) -> Summary
 
 
 def _first(values: Iterable[str]) -> str:
-    """The same one whatever the order in which the pods were seen."""
+    """Picks a value that does not depend on the order in which the pods were seen."""
     return min(filter(None, values), default="")

@@ -9,7 +9,7 @@ from clusterd.bounds import clean_name, time_or_zero
 from clusterd.core.model.faults import Fault, Level
 from clusterd.mindcluster.gojson import FormatError, Record
 
-MAX_DEVICES = 1024  # of a node or a pod
+MAX_DEVICES = 1024  # in a node or a pod
 MAX_FAULTS = 4096
 
 _CHIP = re.compile(r"[A-Za-z0-9]+-([0-9]+)")
@@ -29,7 +29,7 @@ class Timing(Record):
 
 
 def read_level(text: str) -> Level:
-    """A level from a later release is refused: to guess might evict a job, or hide a fault."""
+    """Refuses an unknown level, since a guess might evict a job or hide a fault."""
     if text not in _LEVELS:
         raise FormatError(f"unknown fault level {text!r}")
     return _LEVELS[text]
@@ -40,7 +40,7 @@ def switch_spelling(level: Level) -> str:
 
 
 def chip_id(name: str) -> str:
-    """`Ascend910-3` is `3`. A virtual chip has no physical id, and keeps its name."""
+    """Turns `Ascend910-3` into `3`. A virtual chip has no physical id, and keeps its name."""
     found = _CHIP.fullmatch(name)
     return clean_name(found[1] if found else name)
 
@@ -62,7 +62,7 @@ def check_devices(devices: Sized) -> None:
 
 
 def bounded(faults: Collection[Fault]) -> tuple[Fault, ...]:
-    """A report's faults, fit to be stored and shown. Raises FormatError."""
+    """Cleans a report's faults, so that they can be stored and shown. Raises FormatError."""
     if len(faults) > MAX_FAULTS:
         raise FormatError(f"it lists over {MAX_FAULTS} faults")
     return tuple(
@@ -77,7 +77,7 @@ def bounded(faults: Collection[Fault]) -> tuple[Fault, ...]:
 
 
 def level_of_status(status: str) -> Level:
-    """The mildest level that accounts for a node's or switch's reported status."""
+    """Returns the mildest level that explains a node's or switch's reported status."""
     levels = {
         "": Level.NOT_HANDLE,
         "Healthy": Level.NOT_HANDLE,
@@ -91,7 +91,7 @@ def level_of_status(status: str) -> Level:
 
 
 def accounts_for(level: Level, claimed: Level) -> bool:
-    """Whether a fault of `level` is reason enough for a status that stands for `claimed`."""
+    """Returns whether a fault of `level` explains a status whose level is `claimed`."""
     if claimed is Level.SEPARATE_NODE:
         return level.withholds and not level.waits_for_idle
     return level.withholds or level.severity >= claimed.severity

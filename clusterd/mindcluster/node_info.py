@@ -1,4 +1,4 @@
-"""NodeD's report on a host, and the entry that the scheduler gets for it."""
+"""Parses NodeD's report on a host, and builds the scheduler's entry for it."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -60,7 +60,7 @@ def read(text: str, update_time: str) -> Report:
 
 
 def entry(node: NodeView) -> NodeEntry | None:
-    """The host's faults from all sources. A healthy node has no entry."""
+    """Returns the host's faults from all sources. A healthy node has no entry."""
     findings = [finding for finding in node.findings if _belongs(finding)]
     faults = [finding.fault for finding in findings]
     if not faults:
@@ -83,7 +83,7 @@ def entry(node: NodeView) -> NodeEntry | None:
 
 
 def _belongs(finding: Finding) -> bool:
-    """The scheduler sees for itself that a node is not ready, and a switch has its own entry."""
+    """Leaves out NotReady, which the scheduler sees itself, and what the switch's entry holds."""
     if finding.fault.part is Part.SWITCH:
         return not finding.suppression and finding.source != switch_info.SOURCE
     return not finding.suppression and finding.fault.part is Part.HOST

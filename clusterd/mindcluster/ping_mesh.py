@@ -1,4 +1,4 @@
-"""The chips of each super pod, from which NodeD takes the targets of its pings."""
+"""Lists the chips of each super pod, from which NodeD takes the targets of its pings."""
 
 from collections.abc import Mapping
 
@@ -55,7 +55,7 @@ class MeshNode(Value, frozen=True):
 
 
 def is_active(data: Mapping[str, str]) -> bool:
-    """Whether `pingmesh-config` turns the mesh on anywhere. Raises ValueError."""
+    """Returns whether `pingmesh-config` turns the mesh on anywhere. Raises ValueError."""
     active = False
     for key, text in data.items():
         try:
@@ -71,7 +71,7 @@ def is_active(data: Mapping[str, str]) -> bool:
 
 
 def mesh_node(labels: Mapping[str, str], annotations: Mapping[str, str]) -> MeshNode | None:
-    """None for a node that is in no super pod."""
+    """Returns None for a node that is in no super pod."""
     super_pod, version, index, rack, chips = (
         annotations.get(key, "").strip()
         for key in ("superPodID", "serverType", "serverIndex", "rackID", "baseDeviceInfos")
@@ -99,7 +99,7 @@ def node_entry(name: str, node: MeshNode) -> NodeEntry:
 
 
 def write_super_pod(sample: MeshNode, entries: dict[str, NodeEntry]) -> str:
-    """`sample` is one of its nodes, which are all of one kind."""
+    """`sample` is any node of the super pod, since all are of one kind."""
     accelerator = sample.accelerator if sample.version == "npu" else ""
     version = accelerator if accelerator == _ONE_RACK else sample.version
     return gojson.encode(_SuperPod(version, sample.super_pod, entries, accelerator))

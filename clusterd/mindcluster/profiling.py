@@ -24,7 +24,7 @@ class ProfiledJob(Value, frozen=True):
 
 
 class SwitchStoreError(Exception):
-    """The message is for the caller."""
+    """The switches cannot be read or saved. The message is for the caller."""
 
 
 class SwitchStore(Protocol):
@@ -35,4 +35,4 @@ class SwitchStore(Protocol):
     async def save(self, job: str, switches: Switches) -> None: ...
 
     async def load(self, namespace: str, name: str) -> Switches | None:
-        """None if the ConfigMap is there but holds no switches."""
+        """Returns None if the ConfigMap exists but holds no switches."""

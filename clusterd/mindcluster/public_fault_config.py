@@ -1,4 +1,4 @@
-"""Who may send public faults, and the level of each code."""
+"""Parses the file that says who may send public faults, and the level of each code."""
 
 from clusterd import codes
 from clusterd.core.model.faults import Level

@@ -1,4 +1,4 @@
-"""Messages in which outside systems assert and withdraw faults, and the record kept of them."""
+"""Checks the messages in which outside systems assert and withdraw faults, and records them."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -51,7 +51,7 @@ class Message(Record):
 def check(
     message: Message, levels: Mapping[str, Level], nodes_by_serial: Mapping[str, str]
 ) -> tuple[list[Asserted], list[str]]:
-    """What the valid faults assert, and why the others are dropped. Raises ValueError."""
+    """Returns what the valid faults assert, and why the others are dropped. Raises ValueError."""
     if not _ID.fullmatch(message.id):
         raise ValueError("invalid id")
     if len(str(message.timestamp)) != 13:
@@ -124,7 +124,7 @@ class _Recorded(Record, rename="camel", omit_defaults=True):
 
 
 def write_record(faults_by_node: Mapping[str, Iterable[PublicFault]]) -> dict[str, str | None]:
-    """The data of `statistic-fault-info`. None marks a key that must not be there."""
+    """Returns the data of `statistic-fault-info`. None marks a key that must not be there."""
     faults = [(node, fault) for node in sorted(faults_by_node) for fault in faults_by_node[node]]
     listed = faults[:_MOST_RECORDED]
     while (size := len((text := _listing(listed)).encode())) > _MOST_BYTES:
@@ -147,7 +147,7 @@ def _listing(faults: Iterable[tuple[str, PublicFault]]) -> str:
 
 
 def read_record(text: str) -> tuple[list[Asserted], list[str]]:
-    """The faults that a record holds, and why some are dropped. Raises ValueError."""
+    """Returns the faults that a record holds, and why some are dropped. Raises ValueError."""
     asserted, dropped = [], []
     for node, entries in gojson.decode(text or "{}", dict[str, list[_Recorded]]).items():
         for entry in entries:

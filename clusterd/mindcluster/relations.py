@@ -1,4 +1,4 @@
-"""The two files that say which faults blame a link when they come together."""
+"""Parses the two files that say which faults blame a link when they come together."""
 
 from clusterd.bounds import MAX_COUNT
 from clusterd.core.model.config import Relation
@@ -45,7 +45,7 @@ def read_windows(text: str) -> dict[str, float]:
 
 
 def _code(text: str) -> str:
-    """Chips report their codes in upper case. A switch's code is mixed, so it is left alone."""
+    """Upper-cases a chip's code, as chips report it. A switch's code has mixed case, and stays."""
     code = "".join(text.split())
     return code if code.startswith("[") else code.upper()
 

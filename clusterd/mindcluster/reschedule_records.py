@@ -1,4 +1,4 @@
-"""What the Ascend plugin records of its reschedulings, for the operator and for people."""
+"""Formats the Ascend plugin's records of reschedulings, which the operator and people read."""
 
 import time
 from bisect import bisect_right
@@ -27,7 +27,7 @@ class Task(gojson.Record, rename="pascal"):
     node_rank_index: str = ""
 
 
-class _Round(gojson.Record, rename="pascal"):
+class _Attempt(gojson.Record, rename="pascal"):
     log_file_format_time: str = ""
     reschedule_time_stamp: int = 0
     reason_of_task: tuple[Task, ...] = ()
@@ -36,16 +36,16 @@ class _Round(gojson.Record, rename="pascal"):
 class History(gojson.Record, rename="pascal"):
     job_id: str = field(default="", name="JobID")
     total_reschedule_times: int = 0
-    reschedule_records: tuple[_Round, ...] = ()  # newest first
+    reschedule_records: tuple[_Attempt, ...] = ()  # newest first
 
-    def with_round(self, total: int, tasks: Iterable[Task], now: float) -> "History":
-        """Unchanged if `total` rounds are recorded already."""
+    def with_attempt(self, total: int, tasks: Iterable[Task], now: float) -> "History":
+        """Returns the history with a new attempt, unless it records `total` of them already."""
         if total == self.total_reschedule_times:
             return self
-        if total < self.total_reschedule_times:  # of an earlier job of that name
-            return History(self.job_id).with_round(total, tasks, now)
+        if total < self.total_reschedule_times:  # the history is an earlier job's, of the same name
+            return History(self.job_id).with_attempt(total, tasks, now)
         stamp = time.strftime("I%m%d %H:%M:%S", time.localtime(now))
-        latest = _Round(stamp, int(now), tuple(islice(tasks, _MOST_TASKS)))
+        latest = _Attempt(stamp, int(now), tuple(islice(tasks, _MOST_TASKS)))
         return History(self.job_id, total, (latest, *self.reschedule_records)[:_MOST_RECORDS])
 
 
@@ -56,7 +56,7 @@ def read_histories(text: str) -> dict[str, History]:
 
 
 def write_histories(histories: Collection[History]) -> str:
-    """If they are too long, the older records go, and then the jobs that were quiet longest."""
+    """If the text is too long, drops older records first, then the jobs that were quiet longest."""
     kept = sorted(histories, key=lambda one: -one.reschedule_records[0].reschedule_time_stamp)
     depth = _MOST_RECORDS
     while kept:
@@ -74,7 +74,7 @@ def retries_entry(key: str, uid: str, times: int) -> str:
 
 
 def write_retries(entries: Collection[str]) -> tuple[str, int]:
-    """The text, and how many of the last entries did not fit."""
+    """Returns the text, and how many of the last entries did not fit."""
     kept = bisect_right(list(accumulate(len(entry) + 1 for entry in entries)), _MOST_RETRY_BYTES)
     return f"{{{','.join(islice(entries, kept))}}}" if entries else "", len(entries) - kept
 

@@ -27,7 +27,7 @@ class ResetFile(Record, rename="pascal"):
 
     @property
     def in_hot_reset(self) -> bool:
-        """The device plugin is resetting a chip, and owns the file until it has."""
+        """Is true while the device plugin resets a chip. It owns the file until it is done."""
         return any(rank.policy in _HOT_RESET_POLICIES for rank in self.rank_list)
 
 

@@ -1,4 +1,4 @@
-"""Why a job is not running: the entries of `scheduling-exception-report`."""
+"""Explains why a job is not running, for `scheduling-exception-report`."""
 
 from collections.abc import Mapping
 
@@ -104,7 +104,7 @@ def _of_workload(workload: Workload) -> Obstacle | None:
 
 
 def write_report(entries: Mapping[str, Entry]) -> dict[str, str]:
-    """As many of these jobs' entries as one ConfigMap holds, in their order."""
+    """Returns as many of these jobs' entries as one ConfigMap holds, in their order."""
     data, size = {}, 0
     for job, entry in entries.items():
         message = entry.obstacle.message[:_LONGEST_MESSAGE].replace("<", " ").replace(">", "")

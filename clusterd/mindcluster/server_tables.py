@@ -1,4 +1,4 @@
-"""The rank table in a job's summary. Training reads another, from the job's operator."""
+"""Builds the rank table in a job's summary. Training reads another one, which `hccl` builds."""
 
 from collections.abc import Iterable, Sequence
 
@@ -54,7 +54,7 @@ class Placement(Value, frozen=True):
 
 
 class ServerTable(Value, frozen=True):
-    """Cheap to make and to compare. The JSON is built only when it is asked for."""
+    """Builds its JSON only on demand, so it is cheap to create and to compare."""
 
     servers: tuple[tuple[int, Placement, str], ...]  # first rank id, pod, its node's serial number
     complete: bool
@@ -66,7 +66,7 @@ class ServerTable(Value, frozen=True):
 
     @property
     def is_large(self) -> bool:
-        """Its JSON takes long enough to hold up a recovery, and is for a thread to build."""
+        """Is true if building the JSON would delay a recovery, so that a thread should do it."""
         return len(self.servers) > _FEW_SERVERS
 
     @property
@@ -74,11 +74,11 @@ class ServerTable(Value, frozen=True):
         return _address(self.servers[0][1]) if self.servers else ""
 
     def parts(self) -> list[str]:
-        """Cut between servers, so that each part is a whole table of at most `PART_BYTES`."""
+        """Splits it between servers, so that each part is a whole table of at most `PART_BYTES`."""
         return self._render(whole=False)[0]
 
     def whole(self) -> tuple[str, int]:
-        """The table in one piece, and the number of its `parts`."""
+        """Returns the table in one piece, and the number of its `parts`."""
         (text,), total = self._render(whole=True)
         return text, total
 
@@ -100,7 +100,7 @@ class ServerTable(Value, frozen=True):
         return [self._document(piece, total) for piece in ([entries] if whole else pieces)], total
 
     def _entries(self) -> list[tuple[str, str]]:
-        """For each server, its item of `server_list` and its items of `rank_list`."""
+        """Returns, for each server, its item of `server_list` and its items of `rank_list`."""
         apart = len({place.node for _, place, _ in self.servers}) == len(self.servers)
         port = self._port_type()
         entries = []
@@ -154,13 +154,13 @@ def _address(place: Placement) -> str:
 
 
 def port_type(chips: Iterable[Chip], scale_out: str) -> str:
-    """The network between super pods: the best that the chips have and the job allows."""
+    """Picks the network between super pods: the best that the chips have and the job allows."""
     present = {port for chip in chips for layer in chip.layers for port in layer.info}
     return next((port for port in _PORT_TYPES.get(scale_out, ()) if port in present), scale_out)
 
 
 def chip_rank(chip: Chip, rank: int, port: str) -> _Rank:
-    """An item of version 2.0's `rank_list`."""
+    """Returns an item of version 2.0's `rank_list`."""
     layers = {layer.level: layer.info for layer in chip.layers}
     networks = [layers[level][min(layers[level])] for level in (0, 1) if layers.get(level)]
     if level := {_ROCE: 3, _UBOE: 2, _UBG: 2}.get(port):

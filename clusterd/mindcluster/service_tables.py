@@ -1,4 +1,4 @@
-"""The global rank table of a MindIE inference service, merged from its instances' own tables."""
+"""Merges the rank tables of a MindIE inference service's instances into its global table."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -17,7 +17,7 @@ _DEPLOY_LABELS = ("grt-server/deploy-server", "grt-group/deploy-server")
 
 class ServiceTables(Protocol):
     def table(self, service: str) -> str | None:
-        """None while a part of it is missing."""
+        """Returns None while a part of the table is missing."""
 
 
 class _Device(Record):
@@ -88,7 +88,7 @@ class Instance(Value, frozen=True):
 
 
 def read_instance(labels: Mapping[str, str], text: str) -> Instance | None:
-    """None unless the table is completed. Raises ValueError."""
+    """Returns None unless the table is completed. Raises ValueError."""
     table = gojson.decode(text, _Table)
     if table.status != "completed":
         return None

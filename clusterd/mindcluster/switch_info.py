@@ -1,4 +1,4 @@
-"""The device plugin's report on a node's switch, and the entry that the scheduler gets for it."""
+"""Parses the device plugin's report on a node's switch, and builds the scheduler's entry for it."""
 
 from clusterd.bounds import clean_name
 from clusterd.core.model.faults import Fault, Level, Part, Report, worst
@@ -40,7 +40,7 @@ class _Event(Record, rename="pascal"):
 
 
 class SwitchEntry(Record, rename="pascal"):
-    """The report has the same fields, but for the last."""
+    """The report has the same fields, except `cm_name`."""
 
     fault_code: list[str] = []
     fault_level: str = ""
@@ -73,7 +73,7 @@ def read(text: str) -> Report:
 
 
 def entry(node: NodeView) -> SwitchEntry | None:
-    """The report without the faults that a rule hides. Its time is left at 0."""
+    """Returns the report without the faults that a rule suppresses. Its time is 0."""
     report = node.reports.get(SOURCE)
     if report is None:
         return None

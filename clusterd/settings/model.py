@@ -213,7 +213,7 @@ class Settings(BaseModel):
 
     @property
     def secrets_file(self) -> Path | None:
-        """`token_secrets_file`, or else the one to make. None leaves tokens off."""
+        """Returns `token_secrets_file`, or else the file to create. None leaves tokens off."""
         if self.token_secrets_file or (is_loopback(self.address) and not self.service_accounts):
             return self.token_secrets_file
         return self._data_folder / "clusterd.secrets"
@@ -224,7 +224,7 @@ class Settings(BaseModel):
 
     @property
     def _data_folder(self) -> Path:
-        """That of the SQLite file, or else of the log."""
+        """Returns the folder of the SQLite file, or else of the log."""
         scheme, is_url, rest = self.database.partition("://")
         if not is_url:
             neighbour = Path(self.database)

@@ -1,4 +1,4 @@
-"""Settings as they may be printed: plain values, and no secret."""
+"""Prepares the settings for printing, as plain values with the secrets hidden."""
 
 import re
 from pathlib import Path

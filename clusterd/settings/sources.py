@@ -113,7 +113,7 @@ def _validate(given: Mapping[str, Given]) -> Settings:
 def choose(
     flags: Mapping[str, object], file: Path | None = None, environ: Mapping[str, str] = os.environ
 ) -> Chosen:
-    """A flag that is None was not given."""
+    """Merges and validates all sources. A flag that is None was not given."""
     given = _from_file(file) if file else {}
     given.update(_from_environment(environ))
     for key, value in flags.items():
@@ -148,7 +148,7 @@ def load(
 
 
 def assignments(texts: list[str]) -> dict[str, str]:
-    """From `--set NAME=VALUE`."""
+    """Parses the arguments of `--set NAME=VALUE`."""
     if malformed := [text for text in texts if "=" not in text]:
         raise SettingsError(f"--set takes NAME=VALUE, not {malformed[0]!r}")
     return {name: value for name, _, value in (text.partition("=") for text in texts)}

@@ -179,7 +179,7 @@ def test_conversion_agrees_with_building(source):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "complaint", "mendable"),
+    ("old", "new", "complaint", "fixable"),
     [
         ('"completed"', '"complete"', "status must be completed", True),
         ('"server_count": "2"', '"server_count": "3"', "server_count must be '2'", True),
@@ -193,13 +193,13 @@ def test_conversion_agrees_with_building(source):
         ('"device": [', '"device": [7, ', "must be a list of one or more objects", False),
     ],
 )
-def test_flaws(old, new, complaint, mendable):
+def test_flaws(old, new, complaint, fixable):
     sound = build([pod(0), pod(1)], "1.2")
     text = json.dumps(sound).replace(old, new)
     result = run("check", text)
     assert result.exit_code == 1
     assert complaint in result.stdout
-    if mendable:
+    if fixable:
         assert output("convert", text, "--format", "1.2") == sound
     else:
         assert run("convert", text, "--format", "1.2").exit_code == 1

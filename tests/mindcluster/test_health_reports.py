@@ -103,7 +103,7 @@ def test_a_bad_device_report_names_its_cause(text, cause):
         device_info.read(text)
 
 
-def test_a_hidden_fault_frees_no_chip_and_excuses_no_other_fault():
+def test_a_suppressed_fault_frees_no_chip_and_hides_no_other_fault():
     report = device_report(
         DeviceFault(0, "A", "RestartBusiness"),
         DeviceFault(1, "A", "RestartBusiness"),
@@ -136,7 +136,7 @@ def test_our_agents_fault_joins_the_lists(level, part, in_use, expected):
 
 
 @pytest.mark.parametrize("suppression", [Suppression.LIMIT, Suppression.OVERRIDE])
-def test_an_agents_fault_past_the_limits_or_pardoned_leaves_no_trace(suppression):
+def test_an_agents_fault_past_the_limits_or_overridden_leaves_no_trace(suppression):
     sound = view(device_info.SOURCE, device_report())
     finding = Finding(
         Fault("A", Level.SEPARATE, unit="1"), "agent", 0, True, suppression, unusable=True

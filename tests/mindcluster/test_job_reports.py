@@ -63,7 +63,7 @@ def test_pods_can_raise_the_size_of_a_deployment():
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_stand_in_joins_only_when_its_source_is_gone(order):
+def test_a_backup_pod_joins_only_when_its_source_is_gone(order):
     job = record(size=1)
     twin = Member(place(0, "spare", name="llm-0-hot"), "Running", stands_in_for="llm-0")
     for uid, pod in [("old", Member(place(0), "Running")), ("new", twin)][::order]:

@@ -47,13 +47,13 @@ def build(
 
     chosen, objects = _form(form) if form else None, []
     for path in files:
-        with _blaming(label(path)):
+        with _errors_of(label(path)):
             objects += read_objects(read_input(path, MAX_BYTES))
-    with _blaming(label(files[0]) if len(files) == 1 else "the input"):
+    with _errors_of(label(files[0]) if len(files) == 1 else "the input"):
         members, settings = read_pods(objects)
         chosen = chosen or building.form_for(members, settings)
-        seated = building.seat(members, pods or expected_size(members, settings))
-        _print(render(building.build(seated, chosen, settings), chosen), as_json)
+        ranked = building.seat(members, pods or expected_size(members, settings))
+        _print(render(building.build(ranked, chosen, settings), chosen), as_json)
 
 
 @ranktable.command()
@@ -66,7 +66,7 @@ def check(
     from clusterd.mindcluster.hccl.checking import read_table
     from clusterd.mindcluster.hccl.files import MAX_BYTES
 
-    with _blaming(label(file)):
+    with _errors_of(label(file)):
         found = read_table(read_input(file, MAX_BYTES))
     if as_json:
         findings = [TableFinding(flaw.where, flaw.message) for flaw in found.flaws]
@@ -89,7 +89,7 @@ def convert(
     from clusterd.mindcluster.hccl.files import MAX_BYTES
 
     chosen = _form(form)
-    with _blaming(label(file)):
+    with _errors_of(label(file)):
         _print(convert(read_table(read_input(file, MAX_BYTES)), chosen), as_json)
 
 
@@ -103,7 +103,7 @@ def _form(text: str) -> "Form":
 
 
 @contextmanager
-def _blaming(source: str) -> Iterator[None]:
+def _errors_of(source: str) -> Iterator[None]:
     from clusterd.mindcluster.hccl.table import TableError
 
     try:

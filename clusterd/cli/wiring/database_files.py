@@ -1,4 +1,4 @@
-"""Looks after the files of a SQLite database while no commit does."""
+"""Checks and repairs the files of a SQLite database, also while nothing is committed."""
 
 import asyncio
 import sqlite3
@@ -16,7 +16,7 @@ PERIOD = 1
 _SUBJECT = "the database's files"
 
 
-def _look(files: Files) -> str:
+def _check(files: Files) -> str:
     try:
         with files.kept():
             return files.news
@@ -27,10 +27,10 @@ def _look(files: Files) -> str:
 async def _watch(wiring: Wiring, files: Files) -> None:
     known, shown, until = "", "", 0.0
     while True:
-        if (news := await asyncio.to_thread(_look, files)) != known:
+        if (news := await asyncio.to_thread(_check, files)) != known:
             known, until = news, time.monotonic() + DAY
         if (cause := news if time.monotonic() < until else "") != shown:
-            # If they are beyond repair, the commit of this fails, and the server says so.
+            # If the files cannot be repaired, committing this fails, and the server reports that.
             wiring.engine.post(ProblemSeen(_SUBJECT, shown := cause))
         await asyncio.sleep(PERIOD)
 

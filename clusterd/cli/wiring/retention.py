@@ -1,4 +1,4 @@
-"""Keeps the database from growing: rotation, on a thread of its own."""
+"""Rotates old records out of the database, on a thread of its own."""
 
 import asyncio
 import logging
@@ -41,7 +41,7 @@ def sweep_period(settings: Settings) -> float:
     return max(0.1, min(60, settings.succeeded_job_retention, settings.incident_retention))
 
 
-class _Keeper:
+class _Sweeper:
     def __init__(self, settings: Settings, database: sqlalchemy.Engine) -> None:
         self._database, self._folder = database, settings.archive_folder
         self.rotation = rotation_of(settings, database, time.time())
@@ -66,12 +66,12 @@ class _Keeper:
         return ""
 
 
-async def _keep(wiring: Wiring, database: sqlalchemy.Engine) -> None:
-    keeper, known = _Keeper(wiring.settings, database), ""
+async def _sweep_forever(wiring: Wiring, database: sqlalchemy.Engine) -> None:
+    sweeper, known = _Sweeper(wiring.settings, database), ""
     thread = ThreadPoolExecutor(1, thread_name_prefix="rotation")
     try:
         while True:
-            problem = await asyncio.get_running_loop().run_in_executor(thread, keeper.sweep)
+            problem = await asyncio.get_running_loop().run_in_executor(thread, sweeper.sweep)
             if problem != known:
                 if problem:
                     log.error("%s; old records stay in the database for now", problem)
@@ -79,9 +79,9 @@ async def _keep(wiring: Wiring, database: sqlalchemy.Engine) -> None:
             known = problem
             await asyncio.sleep(sweep_period(wiring.settings))
     finally:
-        keeper.rotation.stopping.set()
+        sweeper.rotation.stopping.set()
         thread.shutdown(wait=False)
 
 
 def attach(wiring: Wiring, database: sqlalchemy.Engine) -> None:
-    wiring.spawn(_keep(wiring, database))
+    wiring.spawn(_sweep_forever(wiring, database))

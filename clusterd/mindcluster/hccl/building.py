@@ -19,7 +19,7 @@ _GROUP_KEYS = ("volcano.sh/task-spec", "deploy-name", "training.kubeflow.org/rep
 
 
 class IncompleteError(TableError):
-    """Nothing is wrong, but the table has to wait."""
+    """The table cannot be built yet, though nothing is wrong."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def is_address(text: str) -> bool:
 
 
 def form_for(members: Sequence[Member], settings: Mapping[str, str]) -> Form:
-    """The operator's choice. `settings` are the job's labels and annotations."""
+    """Picks the form as the operator does. `settings` are the job's labels and annotations."""
     if any(member.resource == "huawei.com/npu" for member in members):
         return Form.OPERATOR_2_0
     if policy := settings.get("huawei.com/schedule_policy"):
@@ -71,24 +71,24 @@ def form_for(members: Sequence[Member], settings: Mapping[str, str]) -> Form:
 
 
 def seat(members: Iterable[Member], size: int) -> list[Member]:
-    """The pod of each rank. Those with no index take the lowest free ones, in order of name."""
+    """Returns the pods in rank order. Those with no rank take the lowest free ones, by name."""
     live = [member for member in members if member.is_live]
-    seats: dict[int, Member] = {}
+    by_rank: dict[int, Member] = {}
     for member in sorted(live, key=lambda member: (_is_backup(member), member.name)):
         if (index := member.index) is None:
             continue
         if index >= size:
             raise TableError(f"pod {member.name} has rank {index}, in a job of {size}")
-        if seats.setdefault(index, member) is not member and not _is_backup(member):
-            raise TableError(f"pods {seats[index].name} and {member.name} both have rank {index}")
+        if by_rank.setdefault(index, member) is not member and not _is_backup(member):
+            raise TableError(f"pods {by_rank[index].name} and {member.name} both have rank {index}")
     waiting = sorted((m for m in live if m.index is None and not _is_backup(m)), key=_by_name)
-    free = [index for index in range(size) if index not in seats]
+    free = [index for index in range(size) if index not in by_rank]
     if len(waiting) > len(free):
-        raise IncompleteError(f"there are {len(seats) + len(waiting)} pods, in a job of {size}")
+        raise IncompleteError(f"there are {len(by_rank) + len(waiting)} pods, in a job of {size}")
     if missing := free[len(waiting) :]:
         raise IncompleteError(f"there is no live pod for {listing('rank', missing)}")
-    seats.update(zip(free, waiting, strict=True))
-    return [seats[index] for index in range(size)]
+    by_rank.update(zip(free, waiting, strict=True))
+    return [by_rank[index] for index in range(size)]
 
 
 def _is_backup(member: Member) -> bool:
@@ -96,22 +96,22 @@ def _is_backup(member: Member) -> bool:
 
 
 def _by_name(member: Member) -> list[str]:
-    """So that worker-2 comes before worker-10."""
+    """Sorts worker-2 before worker-10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", member.name)]
 
 
-def build(seated: Sequence[Member], form: Form, settings: Mapping[str, str]) -> Table:
-    """`seated` is in the order of ranks. Raises `TableError`."""
-    allocations = [_allocation(member) for member in seated]
+def build(ranked: Sequence[Member], form: Form, settings: Mapping[str, str]) -> Table:
+    """`ranked` is in the order of ranks. Raises `TableError`."""
+    allocations = [_allocation(member) for member in ranked]
     per_pod = len(allocations[0].devices)
-    apart = len({m.node or _host(m, a) for m, a in zip(seated, allocations, strict=True)})
+    apart = len({m.node or _host(m, a) for m, a in zip(ranked, allocations, strict=True)})
     block = max(1, (number(settings.get("sp-block", "")) or 0) // per_pod)
     inference = bool(settings.get("jobID") and settings.get("app"))
     servers = []
-    for position, (member, allocation) in enumerate(zip(seated, allocations, strict=True)):
+    for position, (member, allocation) in enumerate(zip(ranked, allocations, strict=True)):
         if len(allocation.devices) != per_pod:
             raise TableError(
-                f"pod {member.name} has {len(allocation.devices)} chips and {seated[0].name}"
+                f"pod {member.name} has {len(allocation.devices)} chips and {ranked[0].name}"
                 f" has {per_pod}, so rank ids would overlap or skip"
             )
         if not is_address(host := _host(member, allocation)):
@@ -120,17 +120,18 @@ def build(seated: Sequence[Member], form: Form, settings: Mapping[str, str]) -> 
         own = {**member.labels, **member.annotations}
         servers.append(
             Server(
-                id=host if apart == len(seated) else member.uid or allocation.server_id,
+                id=host if apart == len(ranked) else member.uid or allocation.server_id,
                 chips=list(zip(itertools.count(position * per_pod), chips)),
                 host_ip=host,
                 container_ip=member.pod_ip,
                 pod=member.name,
                 group=next((own[key] for key in _GROUP_KEYS if key in own), ""),
-                super_pod=_told_super_pod(member, settings, inference) or str(position // block),
+                super_pod=_annotated_super_pod(member, settings, inference)
+                or str(position // block),
                 hardware=own.get("hardware_type", "") if inference else "",
             )
         )
-    _demand_chip_addresses(servers, form)
+    _require_chip_addresses(servers, form)
     return Table(servers, settings.get("scaleout-type", "").strip().upper())
 
 
@@ -154,7 +155,7 @@ def _host(member: Member, allocation: Allocation) -> str:
     return next(filter(is_address, named), allocation.host_ip or allocation.server_id)
 
 
-def _told_super_pod(member: Member, settings: Mapping[str, str], inference: bool) -> str:
+def _annotated_super_pod(member: Member, settings: Mapping[str, str], inference: bool) -> str:
     if inference:
         return member.annotations.get("super-pod-id", "")
     soft = settings.get("super-pod-affinity") == "soft"
@@ -162,13 +163,13 @@ def _told_super_pod(member: Member, settings: Mapping[str, str], inference: bool
 
 
 def needs_chip_addresses(servers: Sequence[Server], form: Form) -> bool:
-    """Within one super pod, chips talk over the bus."""
+    """Chips need no address within one super pod, where they use the bus."""
     if form is Form.OPERATOR_1_2:
         return len({server.super_pod for server in servers}) > 1
     return form is not Form.OPERATOR_2_0
 
 
-def _demand_chip_addresses(servers: Sequence[Server], form: Form) -> None:
+def _require_chip_addresses(servers: Sequence[Server], form: Form) -> None:
     for server in servers if needs_chip_addresses(servers, form) else ():
         unreachable = [c for _, c in server.chips if not is_address(c.device_ip)]
         if unreachable:

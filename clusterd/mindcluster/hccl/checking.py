@@ -21,11 +21,11 @@ Json = dict[str, Any]
 class Flaw:
     where: str
     message: str
-    mendable: bool = False  # writing the table anew puts it right
+    fixable: bool = False  # `convert` corrects it
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedTable:
     document: Json
     form: Form | None  # None while it lists nothing
     table: Table | None  # None for version 2.0 too, which has no servers
@@ -33,7 +33,7 @@ class Reading:
     flaws: list[Flaw]
 
 
-def read_table(data: bytes) -> Reading:
+def read_table(data: bytes) -> ParsedTable:
     """Takes the table itself, or its ConfigMap. Raises `TableError` if it is neither."""
     objects = read_objects(data)
     if held := [one["data"]["hccl.json"] for one in objects if _holds_table(one)]:
@@ -45,15 +45,15 @@ def read_table(data: bytes) -> Reading:
     return _Reader(tables[0]).read()
 
 
-def convert(found: Reading, form: Form) -> str:
-    """Raises `TableError` if the table is unsound, or lacks what `form` needs."""
-    if flaw := next((flaw for flaw in found.flaws if not flaw.mendable), None):
+def convert(found: ParsedTable, form: Form) -> str:
+    """Raises `TableError` if the table is invalid, or lacks what `form` needs."""
+    if flaw := next((flaw for flaw in found.flaws if not flaw.fixable), None):
         raise TableError(f"{flaw.where} {flaw.message}")
     if found.table is None:
         if form is not found.form:
             raise TableError(f"version 2.0 names no servers; build {form} from the pods instead")
-        mended = {"status": "completed", "version": form, "rank_count": found.ranks}
-        return json.dumps(found.document | mended, separators=(",", ":"), default=str)
+        fixed = {"status": "completed", "version": form, "rank_count": found.ranks}
+        return json.dumps(found.document | fixed, separators=(",", ":"), default=str)
     servers = found.table.servers
     ranks = [rank for server in servers for rank, _ in server.chips]
     if form is Form.V1 and ranks != sorted(ranks):
@@ -77,12 +77,12 @@ class _Reader:
         self._document = document
         self._flaws: list[Flaw] = []
 
-    def read(self) -> Reading:
+    def read(self) -> ParsedTable:
         document = self._document
         if (status := document.get("status")) == "initializing":
             self._flaw("status", "is initializing: its writer still waits for a pod")
         elif status != "completed":
-            self._flaw("status", f"must be completed, not {status!r:.40}", mendable=True)
+            self._flaw("status", f"must be completed, not {status!r:.40}", fixable=True)
         form, table, ranks = self._form(), None, []
         if form is Form.OPERATOR_2_0:
             ranks = list(self._rank_list())
@@ -99,10 +99,10 @@ class _Reader:
             self._flaw("rank_id", f"repeats {listing('rank', map(int, twice))}")
         if missing := set(range(len(ranks))) - set(ranks):
             self._flaw("rank_id", f"skips {listing('rank', missing)}")
-        return Reading(document, form, table, len(ranks), self._flaws)
+        return ParsedTable(document, form, table, len(ranks), self._flaws)
 
-    def _flaw(self, where: str, message: str, mendable: bool = False) -> None:
-        self._flaws.append(Flaw(where.lstrip("."), message, mendable))
+    def _flaw(self, where: str, message: str, fixable: bool = False) -> None:
+        self._flaws.append(Flaw(where.lstrip("."), message, fixable))
 
     def _form(self) -> Form | None:
         document, version = self._document, self._document.get("version")
@@ -117,7 +117,7 @@ class _Reader:
         else:
             form = Form.OPERATOR_1_0
         if version != form:
-            self._flaw("version", f'must be "{form}", not {version!r:.40}', mendable=True)
+            self._flaw("version", f'must be "{form}", not {version!r:.40}', fixable=True)
         servers = document.get("server_list")
         first = servers[0] if isinstance(servers, list) and servers else None
         operator = isinstance(first, dict) and first.keys() & {"host_ip", "container_ip"}
@@ -133,7 +133,7 @@ class _Reader:
     def _text(self, parent: Json, where: str, key: str, required: bool = True) -> str:
         value = parent.get(key)
         if type(value) is int:
-            self._flaw(f"{where}.{key}", f'must be a string: "{value}"', mendable=True)
+            self._flaw(f"{where}.{key}", f'must be a string: "{value}"', fixable=True)
             return str(value)
         if value is not None and not isinstance(value, str):
             self._flaw(f"{where}.{key}", "must be a string")
@@ -149,7 +149,7 @@ class _Reader:
 
     def _count(self, parent: Json, where: str, key: str, due: object) -> None:
         if (written := parent.get(key)) != due:
-            self._flaw(f"{where}.{key}", f"must be {due!r}, not {written!r:.40}", mendable=True)
+            self._flaw(f"{where}.{key}", f"must be {due!r}, not {written!r:.40}", fixable=True)
 
     def _chip(self, device: Json, where: str, form: Form) -> Chip:
         return Chip(
@@ -195,29 +195,31 @@ class _Reader:
             self._count(group, where, "device_count", str(total))
 
     def _in_super_pods(self, servers: list[Server]) -> list[Server]:
-        homes: dict[str, str] = {}
+        super_pods: dict[str, str] = {}
         known = {server.id for server in servers}
         for where, super_pod in self._items(self._document, "", "super_pod_list"):
             name = self._text(super_pod, where, "super_pod_id")
             for place, member in self._items(super_pod, where, "server_list"):
                 server = self._text(member, place, "server_id")
-                if server in homes or server not in known:
-                    state = "in a super pod already" if server in homes else "not in server_list"
+                if server in super_pods or server not in known:
+                    state = (
+                        "in a super pod already" if server in super_pods else "not in server_list"
+                    )
                     self._flaw(place, f"names {server[:60]!r}, which is {state}")
-                homes[server] = name
-        if homes and (homeless := known - homes.keys()):
-            self._flaw("super_pod_list", f"leaves out {listing('server', homeless)}")
-        return [replace(server, super_pod=homes.get(server.id, "")) for server in servers]
+                super_pods[server] = name
+        if super_pods and (missing := known - super_pods.keys()):
+            self._flaw("super_pod_list", f"leaves out {listing('server', missing)}")
+        return [replace(server, super_pod=super_pods.get(server.id, "")) for server in servers]
 
     def _compare(self, servers: list[Server], form: Form) -> None:
         chips = [(server, rank, chip) for server in servers for rank, chip in server.chips]
         hosts = {server.host_ip or server.id for server in servers}
         if needs_chip_addresses(servers, form):
-            excused = [] if len(hosts) > 1 else [""]  # on a single host, chips need no network
+            allowed = [] if len(hosts) > 1 else [""]  # on a single host, chips need no network
         else:
-            excused = ["", "-1"]  # as the device plugin writes a missing address
+            allowed = ["", "-1"]  # as the device plugin writes a missing address
         for _, rank, chip in chips:
-            if not is_address(chip.device_ip) and chip.device_ip not in excused:
+            if not is_address(chip.device_ip) and chip.device_ip not in allowed:
                 self._flaw(f"rank {rank}", f"has device_ip {chip.device_ip[:60]!r}, not an address")
         for server in servers if form in (Form.V1, Form.V2) else ():
             if server.id and not server.host_ip:

@@ -53,7 +53,7 @@ class _Status(Record, rename={"host_ip": "hostIP", "pod_ip": "podIP"}):
 
 
 def read_objects(data: bytes) -> list[dict[str, Any]]:
-    """Lists are unpacked. Raises `TableError`."""
+    """Returns the objects, with lists unpacked. Raises `TableError`."""
     if len(data) > MAX_BYTES:
         raise TableError(f"is larger than {MAX_BYTES // 2**20} MiB, the limit")
     text = decode(data)
@@ -90,7 +90,7 @@ def _unpacked(value: object) -> Iterator[dict[str, Any]]:
 
 
 def read_pods(objects: list[dict[str, Any]]) -> tuple[list[Member], dict[str, str]]:
-    """One job's pods that use chips, and its labels and annotations.
+    """Returns one job's pods that use chips, and its labels and annotations.
 
     The job itself or its PodGroup may be among the objects, and then outranks its pods.
     """
@@ -118,7 +118,7 @@ def read_pods(objects: list[dict[str, Any]]) -> tuple[list[Member], dict[str, st
 
 
 def expected_size(members: list[Member], settings: dict[str, str]) -> int:
-    """The least that the pods themselves give away."""
+    """Returns the smallest size that fits the pods' ranks and annotations."""
     ranks = [member.index + 1 for member in members if member.index is not None]
     unranked = sum(member.is_live and member.index is None for member in members)
     taken = {member.index for member in members if member.is_live and member.index is not None}

@@ -1,4 +1,4 @@
-"""A rank table apart from its form, and how each form is written."""
+"""Holds a rank table independently of its form, and renders it in each form."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -13,7 +13,7 @@ INITIALIZING = '{"status":"initializing"}'
 
 
 class TableError(Exception):
-    """The message names the cause."""
+    """The table cannot be built or read. The message names the cause."""
 
 
 class Form(StrEnum):
@@ -26,7 +26,7 @@ class Form(StrEnum):
 
 @dataclass(frozen=True)
 class Server:
-    """One pod. What a table's form does not tell is empty."""
+    """One pod. A field is empty if the table was read from a form that lacks it."""
 
     id: str
     chips: list[tuple[int, Chip]]  # with their rank ids
@@ -49,7 +49,7 @@ def render(table: Table, form: Form) -> str:
     chips = [(rank, chip) for server in table.servers for rank, chip in server.chips]
     body: dict[str, object]
     if form is Form.OPERATOR_2_0:
-        _demand(chips, "layers", "levelList", form)
+        _require(chips, "layers", "levelList", form)
         port = port_type((chip for _, chip in chips), table.scale_out)
         ranks = [chip_rank(chip, rank, port) for rank, chip in chips]
         body = {"version": form, "rank_list": ranks, "rank_count": len(ranks)}
@@ -62,12 +62,12 @@ def render(table: Table, form: Form) -> str:
             "version": "1.0" if form is Form.V2 else form,
         }
     if form is Form.OPERATOR_1_2:
-        _demand(chips, "super_device_id", "super_device_id", form)
+        _require(chips, "super_device_id", "super_device_id", form)
         body["super_pod_list"] = _super_pods(table)
     return msgspec.json.encode({"status": "completed", **body}).decode()
 
 
-def _demand(chips: list[tuple[int, Chip]], attribute: str, name: str, form: Form) -> None:
+def _require(chips: list[tuple[int, Chip]], attribute: str, name: str, form: Form) -> None:
     for rank, chip in chips:
         if not getattr(chip, attribute):
             raise TableError(f"version {form} needs each chip's {name}, and rank {rank} has none")

@@ -1,4 +1,4 @@
-"""Service account tokens, as the API server judges them."""
+"""Has the API server review service account tokens, and caches its answers."""
 
 import asyncio
 import hashlib
@@ -18,9 +18,9 @@ from clusterd.platforms.kubernetes.pod_addresses import job_of
 
 AUDIENCE = "clusterd"
 TRUSTED_FOR = 60
-# An API server that is away must not keep a job from its recovery.
+# An outage of the API server must not block a job's recovery.
 TRUSTED_IN_AN_OUTAGE_FOR = 3600
-OUTAGE_PATIENCE = 1
+OUTAGE_WAIT = 1
 MAX_ACCEPTED = 50_000
 MAX_REJECTED = 5_000
 MAX_REVIEWING = 32
@@ -48,19 +48,19 @@ class _User(msgspec.Struct):
         return next(iter(self.extra.get(f"authentication.kubernetes.io/{name}", ())), "")
 
 
-class _Verdict(msgspec.Struct):
+class _ReviewStatus(msgspec.Struct):
     authenticated: bool = False
     audiences: list[str] = []
     user: _User = msgspec.field(default_factory=_User)
 
 
 class _Review(msgspec.Struct):
-    status: _Verdict
+    status: _ReviewStatus
 
 
 class _Account(NamedTuple):
     role: Role
-    name: str  # of the account, of an agent's node, or of a job's pod
+    name: str  # the account, an agent's node, or a job's pod
     pod_uid: str = ""
 
 
@@ -76,7 +76,7 @@ class ServiceAccounts:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._cluster, self._roles, self._clock = cluster, roles, clock
-        # Apart, so that no flood of wrong tokens pushes the right ones out.
+        # There are two caches, so that a flood of wrong tokens cannot evict the valid ones.
         self._accepted: OrderedDict[bytes, tuple[float, _Account]] = OrderedDict()
         self._rejected: OrderedDict[bytes, tuple[float, str]] = OrderedDict()
         self._pending: dict[bytes, asyncio.Task[None]] = {}
@@ -92,7 +92,7 @@ class ServiceAccounts:
         if key not in self._pending and len(self._pending) < MAX_WAITING:
             self._pending[key] = asyncio.create_task(self._ask(key, token))
         if task := self._pending.get(key):
-            await asyncio.wait([task], timeout=OUTAGE_PATIENCE if key in self._accepted else None)
+            await asyncio.wait([task], timeout=OUTAGE_WAIT if key in self._accepted else None)
         if identity := self._known(key, TRUSTED_IN_AN_OUTAGE_FOR):
             return identity
         raise UndecidedError("the API server has not said whose token this is; try again")
@@ -116,8 +116,8 @@ class ServiceAccounts:
         try:
             async with self._turns:
                 answer = await self._cluster.api.request("POST", _REVIEWS, {"spec": spec})
-            verdict = msgspec.json.decode(answer, type=_Review).status
-            node = verdict.user.claim("node-name") or await self._node_of(verdict.user)
+            status = msgspec.json.decode(answer, type=_Review).status
+            node = status.user.claim("node-name") or await self._node_of(status.user)
         except (ApiError, msgspec.DecodeError) as error:
             cause = str(error).replace(token, "***")
             self._cluster.problems.set(_SUBJECT, f"they cannot be checked: {cause}")
@@ -128,7 +128,7 @@ class ServiceAccounts:
         self._accepted.pop(key, None)
         self._rejected.pop(key, None)
         try:
-            self._accepted[key] = self._clock(), self._account(verdict, node)
+            self._accepted[key] = self._clock(), self._account(status, node)
         except TokenError as error:
             self._rejected[key] = self._clock(), str(error)
         if len(self._accepted) > MAX_ACCEPTED:
@@ -141,17 +141,17 @@ class ServiceAccounts:
         return roles.get(user.account) or roles.get(f"{user.namespace}/*") or roles.get("*")
 
     async def _node_of(self, user: _User) -> str:
-        """Before Kubernetes 1.30 a token names only its pod."""
+        """Looks up an agent's node, since before Kubernetes 1.30 a token names only its pod."""
         if not user.claim("pod-uid") or self._role_of(user) is not Role.AGENT:
             return ""
         by_name = f"metadata.name={user.claim('pod-name')}"
         pods = await self._cluster.api.select(PODS.path(user.namespace), Pod, fieldSelector=by_name)
         return next((p.spec.node_name for p in pods if p.metadata.uid == user.claim("pod-uid")), "")
 
-    def _account(self, verdict: _Verdict, node: str) -> _Account:
-        user = verdict.user
+    def _account(self, status: _ReviewStatus, node: str) -> _Account:
+        user = status.user
         space, name = user.namespace, user.account
-        if not (verdict.authenticated and name and AUDIENCE in verdict.audiences):
+        if not (status.authenticated and name and AUDIENCE in status.audiences):
             raise TokenError(f"the token is wrong, or its audience is not {AUDIENCE}")
         if (role := self._role_of(user)) is None:
             raise TokenError(f"the service account {name} is not in service_accounts")

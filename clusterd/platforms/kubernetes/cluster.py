@@ -1,4 +1,4 @@
-"""One connection to a cluster: its caches and its write queue, for all who need them."""
+"""Holds the caches and the write queue that all parts of the Kubernetes platform share."""
 
 import asyncio
 import os
@@ -30,7 +30,7 @@ CLUSTER_SYSTEM = "cluster-system"
 VOLCANO_SYSTEM = "volcano-system"
 POD_GROUPS = Resource("PodGroup", "/apis/scheduling.volcano.sh/v1beta1", "podgroups")
 
-# Each node and each report is rewritten every few minutes. News in them is seconds old anyway.
+# Nodes and reports are rewritten every few minutes, and are seconds old when they arrive.
 _NODE_LAG, _REPORT_LAG = 1, 0.2
 _JOB_APIS = tuple(f"{kind.resource.group}/" for kind in KINDS if kind.is_mindclusters)
 _OWNERS = {(kind.resource.group, kind.resource.kind) for kind in KINDS}
@@ -82,11 +82,11 @@ class Cluster:
         return informer
 
     def pods_of(self, job: str) -> dict[str, Pod]:
-        """By UID."""
+        """Returns the job's pods by UID."""
         return self._pods_by_job.get(job, {})
 
     def group_of(self, job: str) -> PodGroup | None:
-        """The oldest, should a job have several."""
+        """Returns the job's PodGroup, or the oldest if it has several."""
         groups = self._groups_by_job.get(job, {}).values()
         return min(groups, key=_age, default=None)
 
@@ -116,14 +116,14 @@ class Cluster:
 
 
 def _may_concern_us(pod: Pod) -> bool:
-    """Most of a large cluster's pods belong to DaemonSets, and would only fill the memory."""
+    """Returns whether to cache a pod. Most belong to DaemonSets, and would only fill the memory."""
     owner = pod.metadata.controller
     could_opt_in = owner is not None and (owner.api_version.split("/")[0], owner.kind) in _OWNERS
     return could_opt_in or concerns_us(pod)
 
 
 def concerns_us(pod: Pod) -> bool:
-    """Even if it is of no job that has opted in."""
+    """Returns whether the core needs this pod even if its job has not opted in."""
     meta, owner = pod.metadata, pod.metadata.controller
     return (
         GROUP_NAME in meta.annotations

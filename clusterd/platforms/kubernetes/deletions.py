@@ -1,4 +1,4 @@
-"""Deletes the pods that the core has doomed: after the taints, and each only once."""
+"""Deletes the pods that the core asks for. Their nodes are tainted first, and each goes once."""
 
 import asyncio
 from collections import Counter
@@ -25,8 +25,10 @@ class Deletions:
         self, cluster: Cluster, engine: Port, jobs: JobWatch, taints: Taints, mode: Rescheduling
     ) -> None:
         self._engine = engine
-        self._in_doubt: set[str] = set()  # pods whose deletion was sent, and not answered
-        self.on_settled: list[Callable[[str], None]] = []  # gets a job with no deletion left to do
+        self._unanswered: set[str] = set()  # pods whose deletion was sent, and not answered
+        self.on_settled: list[
+            Callable[[str], None]
+        ] = []  # each gets a job that has no deletion left
         self._cluster, self._jobs, self._taints, self._mode = cluster, jobs, taints, mode
         self._asked: dict[str, list[tuple[DeletePod, Done]]] = {}
         self._pending: Counter[str] = Counter()
@@ -42,7 +44,7 @@ class Deletions:
         self._asked.setdefault(write.job.id, []).append((write, partial(self._end, write, done)))
 
     def _await_taints(self) -> None:
-        """Of all the job's nodes, since any successor could land on the broken one."""
+        """Waits for taints on all the job's nodes, as any new pod could land on a broken one."""
         asked, self._asked = self._asked, {}
         for job, deletions in asked.items():
             nodes = {pod.spec.node_name for pod in self._cluster.pods_of(job).values()}
@@ -58,7 +60,7 @@ class Deletions:
 
     def _end(self, write: DeletePod, done: Done, error: str) -> None:
         job = write.job.id
-        self._in_doubt.discard(write.pod.uid)
+        self._unanswered.discard(write.pod.uid)
         done(error)
         self._pending[job] -= 1
         if not self._pending[job]:
@@ -67,7 +69,7 @@ class Deletions:
                 listener(job)
 
     def _is_needed(self, write: DeletePod) -> bool:
-        """Much may have changed since the decision, not least across a restart."""
+        """Checks the caches, since the job or the pod may have changed after the decision."""
         spec = self._jobs.spec_of(write.job.id)
         pod = self._cluster.pods_of(write.job.id).get(write.pod.uid)
         if spec is None or spec.controller.halt or pod is None:
@@ -80,8 +82,8 @@ class Deletions:
             raise RefusedError(f"pod {meta.name} is not deleted, because {why}")
         return True
 
-    async def _may_go(self, write: DeletePod) -> bool:
-        """The core has the last word, on the pause and on the cause."""
+    async def _may_delete(self, write: DeletePod) -> bool:
+        """Asks the core whether the cause still holds, and whether an operator has paused it."""
         if not self._is_needed(write):
             return False
         try:
@@ -92,8 +94,8 @@ class Deletions:
             raise (RefusedError if reply.status is Status.BUSY else NotYetError)(reply.text)
         return self._is_needed(write)
 
-    async def _has_landed(self, write: DeletePod) -> bool:
-        """It lists, since the server's role need not allow `get`."""
+    async def _was_deleted(self, write: DeletePod) -> bool:
+        """Returns whether an unanswered deletion took effect. Our role may allow only `list`."""
         pod, by_name = write.pod, f"metadata.name={write.pod.name}"
         found = await self._cluster.api.select(
             PODS.path(pod.namespace), Object, fieldSelector=by_name
@@ -106,14 +108,14 @@ class Deletions:
     async def _delete(self, write: DeletePod) -> None:
         pod, api = write.pod, self._cluster.api
         path = PODS.path(pod.namespace, pod.name)
-        if pod.uid in self._in_doubt and await self._has_landed(write):
+        if pod.uid in self._unanswered and await self._was_deleted(write):
             return
-        if not await self._may_go(write):
+        if not await self._may_delete(write):
             return
-        if await self._excuse(write, path) and not await self._may_go(write):
+        if await self._mark_disrupted(write, path) and not await self._may_delete(write):
             return
         grace = {"gracePeriodSeconds": 0} if write.force else {}
-        self._in_doubt.add(pod.uid)
+        self._unanswered.add(pod.uid)
         try:
             await api.request("DELETE", path, {"preconditions": {"uid": pod.uid}, **grace})
         except ApiError as error:
@@ -123,8 +125,8 @@ class Deletions:
         about = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
         record_event(self._cluster, about, "ForceEvict" if write.force else "Evict", write.reason)
 
-    async def _excuse(self, write: DeletePod, path: str) -> bool:
-        """Tells a Job that the pod has not failed, or the Job might end. True if it has written."""
+    async def _mark_disrupted(self, write: DeletePod, path: str) -> bool:
+        """Marks the pod as disrupted, or its Job might count a failure. Returns whether it did."""
         workload = self._cluster.workloads.get(write.job.id)
         pod = self._cluster.pods_of(write.job.id)[write.pod.uid]
         if not (workload and workload.excuses_disruptions()) or pod.status.phase == "Failed":

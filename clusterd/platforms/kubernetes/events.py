@@ -1,4 +1,4 @@
-"""Kubernetes Events, so that `kubectl describe` says why we acted."""
+"""Records Kubernetes Events, so that `kubectl describe` says why we acted."""
 
 import time
 from http import HTTPStatus

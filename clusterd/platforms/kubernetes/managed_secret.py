@@ -63,7 +63,7 @@ class ManagedSecret:
         return all((self._folder / name).exists() for name in FILES)
 
     async def _sync(self, api: Api) -> str:
-        """Returns what went wrong, if anything."""
+        """Fills the Secret's missing keys and copies it. Returns what went wrong, if anything."""
         path = _RESOURCE.path(self._namespace, self._name)
         try:
             secret = await api.get(path, _Secret)

@@ -33,7 +33,7 @@ class NodeWatch:
             with self._problems.reading(f"Node {name} baseDeviceInfos"):
                 shared = _shared_memory_ids(node)
         serial = clean_name(notes.get("product-serial-number", ""))
-        # Kernels differ in its case, so an upgrade would make it look like another machine.
+        # Kernels differ in the UUID's letter case, which must not look like another machine.
         machine = clean_name(node.status.node_info.system_uuid.lower())
         facts = NodeFacts(
             node.ready, node.address, serial, shared_memory_ids=shared, machine=machine

@@ -1,4 +1,4 @@
-"""Whose pod a caller's address is."""
+"""Finds the pods, and so the jobs and nodes, behind a caller's address."""
 
 import asyncio
 import re
@@ -25,14 +25,14 @@ _Index = dict[str, dict[str, Pod]]  # by address, then by the pod's UID
 
 
 def job_of(cluster: Cluster, pod: Pod) -> str:
-    """A pod can give any text as its job's id, but belongs to none in another namespace."""
+    """Returns the pod's job, or "" if the claimed id is malformed or in another namespace."""
     home = cluster.workloads.get(pod.job) or cluster.group_of(pod.job) or pod
-    is_sound = home.metadata.namespace == pod.metadata.namespace and _UID.fullmatch(pod.job)
-    return pod.job if is_sound else ""
+    is_valid = home.metadata.namespace == pod.metadata.namespace and _UID.fullmatch(pod.job)
+    return pod.job if is_valid else ""
 
 
 class PodAddresses:
-    """Make it before the cluster runs."""
+    """Must be created before the cluster runs."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster

@@ -12,7 +12,7 @@ from clusterd.platforms.kubernetes.objects import Pod, Termination
 
 log = logging.getLogger(__name__)
 
-# The byte limit cuts off the end of what was asked for, so a full answer is asked for again.
+# The byte limit cuts off the end of the log, so if it is reached, we ask for fewer lines.
 _TAILS = (2000, 100, 5)
 _MOST_BYTES = 2 * 1024 * 1024
 
@@ -29,7 +29,7 @@ class PodLogs:
         self._was_refused = False
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        """A pod that is being deleted did not fail: it was stopped."""
+        """Submits each new failure. A pod that is being deleted was stopped, and is skipped."""
         if new is None or not new.job or new.metadata.deletion_timestamp:
             return
         if old is None and not self._cluster.pods.listed.is_set():
@@ -42,7 +42,7 @@ class PodLogs:
                 self._diagnoser.submit(pod)
 
     async def _read(self, pod: Pod, failure: _Failure) -> bytes:
-        """What Kubernetes says of the end counts too: an OOM kill leaves nothing in the log."""
+        """Returns the log and the termination reason, as an OOM kill leaves nothing in the log."""
         text = await self._log(pod, failure) or failure.end.message.encode()
         said = [pod.status.message] if pod.status.phase == "Failed" else []
         if failure.end.reason == "OOMKilled":
@@ -75,7 +75,7 @@ class PodLogs:
 
 
 def _failures(pod: Pod) -> dict[tuple[str, int], _Failure]:
-    """By container and run, which stay the same as a failure moves into `lastState`."""
+    """Returns failures by container and run. That key survives a failure's move to `lastState`."""
     found = {}
     for status in pod.status.container_statuses:
         if (end := status.last_state.terminated) and end.exit_code:

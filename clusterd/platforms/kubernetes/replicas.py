@@ -1,4 +1,4 @@
-"""What keeps several replicas from getting in each other's way on one cluster."""
+"""Keeps replicas from conflicting: only the leader writes, and only it gets clients."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +19,7 @@ _CONDITIONS_IN = {"PATCH": "metadata", "DELETE": "preconditions"}
 class FencedApi(Api):
     """Writes only for the leader, and never without a precondition.
 
-    So a write that a freeze has delayed fails if the next leader has been there first.
+    So a write from a frozen old leader fails if the new leader has changed the object since.
     """
 
     def __init__(self, credentials: Credentials, leadership: Leadership) -> None:
@@ -52,7 +52,7 @@ class FencedApi(Api):
 
 
 def take_leader_label(cluster: Cluster, namespace: str, pod: str) -> None:
-    """The Service selects by it, so clients come to the leader alone."""
+    """Moves the leader's label to this pod. The Service selects by it."""
 
     async def label(name: str, value: str | None) -> None:
         patch = {"metadata": {"labels": {LEADER_LABEL: value}}}

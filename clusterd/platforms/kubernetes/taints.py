@@ -24,23 +24,23 @@ def _is_tainted(node: Node) -> bool:
 
 
 class Taints:
-    """Make it before the cluster runs. A node that the core has not judged is left as it is."""
+    """Must be created before the cluster runs. It skips nodes that the core has not published."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._closed: dict[str, str] = {}  # why, or empty for an open node
         self._held: set[str] = set()  # by an operator
         self._paused = False
-        self._answers: dict[str, Done] = {}  # of the nodes whose write is under way
+        self._answers: dict[str, Done] = {}  # by node, while its write is under way
         cluster.nodes.listen(self._on_node)
 
     def on_effect(self, effect: Effect) -> None:
         if isinstance(effect, NodeChanged):
             name, reason = effect.node.name, effect.node.closed
-            turned = bool(reason) != bool(self._closed.get(name))
+            flipped = bool(reason) != bool(self._closed.get(name))
             self._closed[name] = reason
             (self._held.add if effect.node.holds else self._held.discard)(name)
-            if turned if name in self._answers else self._differs(name):
+            if flipped if name in self._answers else self._differs(name):
                 self._submit(name)
         elif isinstance(effect, NodeForgotten):
             self._closed.pop(effect.name, None)
@@ -53,12 +53,12 @@ class Taints:
                     self._submit(name)
 
     def after(self, nodes: Iterable[str], then: Done) -> None:
-        """Calls `then` once those of the nodes that are closed have their taint, or cannot."""
+        """Calls `then` once each closed node in `nodes` is tainted, or has failed to be."""
         closed = filter(self._closed.get, nodes)
         due = {name for name in closed if name in self._answers or self._differs(name)}
         errors: list[str] = []
 
-        def landed(name: str, error: str) -> None:
+        def written(name: str, error: str) -> None:
             due.remove(name)
             if error:
                 errors.append(f"node {name} cannot be tainted: {error}")
@@ -68,7 +68,7 @@ class Taints:
         if not due:
             then("")
         for name in list(due):
-            self._submit(name, partial(landed, name))
+            self._submit(name, partial(written, name))
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if new and self._differs(new.metadata.name):
@@ -79,7 +79,7 @@ class Taints:
         return node is not None and self._needs_write(node)
 
     def _needs_write(self, node: Node) -> bool:
-        """No taint is added in a pause, even if it was decided on before, but for an operator's."""
+        """In a pause only an operator's hold adds a taint, even if the core decided earlier."""
         name = node.metadata.name
         reason = self._closed.get(name)
         if reason is None or (reason and self._paused and name not in self._held):
@@ -106,7 +106,7 @@ class Taints:
                 await self._patch(fresh, may_be_stale=False)
 
     async def _patch(self, node: Node, may_be_stale: bool = True) -> bool:
-        """Whether it has written. The list is replaced whole, so the version guards the others."""
+        """Returns whether it wrote. The list is replaced whole; the version guards other taints."""
         if not self._needs_write(node):
             return False
         name = node.metadata.name

@@ -1,1 +1,1 @@
-"""The one-machine platform: a manifest's pods as local processes. See docs/reference/local.md."""
+"""Runs a manifest's pods as processes on one machine. See docs/reference/local.md."""

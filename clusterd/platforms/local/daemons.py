@@ -1,4 +1,4 @@
-"""The server and the agents: child processes that are started again when they die."""
+"""Runs the server and the agents as child processes, and starts them again when they die."""
 
 import asyncio
 import contextlib
@@ -16,8 +16,8 @@ from clusterd.reaper import die_with_parent
 _STOP_WAIT = 5
 _LONGEST_PAUSE = 5
 _LOG_TAIL = 4096
-_LOOK_PERIOD = 1
-_ERRORS_TOLD = 20
+_POLL_PERIOD = 1
+_MOST_ERRORS = 20
 _ERROR = re.compile(rb"^\S+(?: \S+)? (?:error|ERROR) (.*)", re.MULTILINE)
 
 
@@ -30,7 +30,7 @@ class RunError(Exception):
 
 
 class Daemon:
-    """Its owner calls `came_up` whenever it sees the daemon at work."""
+    """A supervised child process. Its owner calls `came_up` whenever it sees the child working."""
 
     def __init__(self, name: str, log: Path, say: Callable[[str], None]) -> None:
         self.name = name
@@ -45,17 +45,17 @@ class Daemon:
         self.failed_starts = 0
 
     async def keep_alive(self, life: Callable[[], Awaitable[None]]) -> None:
-        """Raises `RunError` if it gives up by itself before it has ever worked."""
+        """Restarts the child. Raises `RunError` if it exits with an error before it ever worked."""
         while True:
             logged = self._log.stat().st_size if self._log.exists() else 0
             await life()
             if self._code < 0:
                 cause = f"was killed by signal {-self._code}"
             else:
-                words = self._last_words(logged) if self._code else ""
+                message = self._exit_message(logged) if self._code else ""
                 if self._code and not self.has_worked:
-                    raise RunError(f"{self.name} cannot start: {words}", self._code == 2)
-                cause = f"exited with code {self._code}{words and ': '}{words}"
+                    raise RunError(f"{self.name} cannot start: {message}", self._code == 2)
+                cause = f"exited with code {self._code}{message and ': '}{message}"
             self._say(f"{self.name} {cause}; starting it again")
             await asyncio.sleep(min(0.1 * 2 ** min(self.failed_starts, 10), _LONGEST_PAUSE))
             self.failed_starts += 1
@@ -78,11 +78,11 @@ class Daemon:
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
                 preexec_fn=die_with_parent,
             )
-            telling = asyncio.create_task(self._tell_errors(log.tell()))
+            reporting = asyncio.create_task(self._report_errors(log.tell()))
         try:
             yield process
         finally:
-            telling.cancel()
+            reporting.cancel()
             _signal(process, signal.SIGTERM)
             deadline = asyncio.get_running_loop().call_later(
                 _STOP_WAIT, _signal, process, signal.SIGKILL
@@ -90,20 +90,20 @@ class Daemon:
             self._code = await process.wait()
             deadline.cancel()
 
-    async def _tell_errors(self, position: int) -> None:
-        """The log is a file and no pipe, so that a suspended `run` never holds the daemon up."""
-        told = 0
-        while told < _ERRORS_TOLD:
-            await asyncio.sleep(_LOOK_PERIOD)
+    async def _report_errors(self, position: int) -> None:
+        """Polls the log for errors. With a pipe, a suspended `run` would block the child."""
+        reported = 0
+        while reported < _MOST_ERRORS:
+            await asyncio.sleep(_POLL_PERIOD)
             with contextlib.suppress(OSError), self._log.open("rb") as log:
                 log.seek(position)
                 lines = log.read(1 << 20).rpartition(b"\n")[0]
                 position += len(lines)
-                for error in _ERROR.findall(lines)[: _ERRORS_TOLD - told]:
+                for error in _ERROR.findall(lines)[: _MOST_ERRORS - reported]:
                     self._say(f"{self.name} has an error: {error.decode(errors='replace')}")
-                    told += 1
+                    reported += 1
 
-    def _last_words(self, since: int) -> str:
+    def _exit_message(self, since: int) -> str:
         with self._log.open("rb") as log:
             log.seek(max(since, self._log.stat().st_size - _LOG_TAIL))
             text = log.read().decode(errors="replace").strip()

@@ -1,4 +1,4 @@
-"""A pod's life on this machine: its containers, their restarts, and its deletion."""
+"""Runs a pod on this machine: starts its containers, restarts them, and deletes the pod."""
 
 import asyncio
 import time
@@ -15,12 +15,12 @@ from clusterd.workloads.model import Replica, Restart
 CANNOT_START = 128  # the code that container runtimes give
 _FIRST_BACK_OFF = 10
 _LONGEST_BACK_OFF = 300
-_FORGIVEN_AFTER = 600
+_BACK_OFF_RESET = 600
 
 
 def back_off(last: float | None, ran_for: float) -> float:
-    """The kubelet's delay before a restart: none at first, then 10 s, doubling up to 5 minutes."""
-    if last is None or ran_for >= _FORGIVEN_AFTER:
+    """Returns the kubelet's restart delay: none at first, then 10 s, doubling up to 5 minutes."""
+    if last is None or ran_for >= _BACK_OFF_RESET:
         return 0
     return min(max(last * 2, _FIRST_BACK_OFF), _LONGEST_BACK_OFF)
 
@@ -74,14 +74,14 @@ class LocalPod:
         self._update(node=node, devices=devices, phase=PodPhase.RUNNING)
 
     def delete(self, grace_period: float) -> None:
-        """A second call can only bring the end forward."""
+        """Stops the pod. A second call can only shorten the grace period."""
         if self.state.phase is PodPhase.GONE:
             return
         for container in self._containers:
             if container.restart:
                 container.restart.cancel()
         if not self._running:
-            self._go()
+            self._remove()
             return
         loop = asyncio.get_running_loop()
         if self._grace is None or loop.time() + grace_period < self._grace.when():
@@ -111,32 +111,34 @@ class LocalPod:
         if self.state.terminating or self.state.phase is PodPhase.GONE:
             self.delete(float("inf"))
             return
-        if code and run:  # in the next turn of the loop, when the failure itself has been told
+        if code and run:  # in the next turn of the loop, after the failure itself is posted
             asyncio.get_running_loop().call_soon(self._failed, self.state, run.tail)
-        news = f"{container.launch.label} exited with code {code}"
+        message = f"{container.launch.label} exited with code {code}"
         policy = self.replica.role.restart
         if policy is Restart.ALWAYS or (policy is Restart.ON_FAILURE and code):
             delay = back_off(container.delay, time.monotonic() - container.started)
             container.delay = delay
-            container.restart = asyncio.get_running_loop().call_later(delay, self._again, container)
+            container.restart = asyncio.get_running_loop().call_later(
+                delay, self._restart, container
+            )
             when = f"after a back-off of {delay:g} s" if delay else "now"
-            self._say(f"{news}; restartPolicy {policy} restarts it in place {when}")
+            self._say(f"{message}; restartPolicy {policy} restarts it in place {when}")
             self._update(exit_code=code, backing_off=True)
             return
-        self._say(news)
+        self._say(message)
         if any(one.code is None or one.restart for one in self._containers):
             self._update(exit_code=code)
         else:
             code = next((one.code for one in self._containers if one.code), 0)
             self._update(exit_code=code, phase=PodPhase.FAILED if code else PodPhase.SUCCEEDED)
 
-    def _again(self, container: _Container) -> None:
+    def _restart(self, container: _Container) -> None:
         container.restart = None
         self._run(container)
         waiting = any(one.restart for one in self._containers)
         self._update(restarts=self.state.restarts + 1, backing_off=waiting)
 
-    def _go(self) -> None:
+    def _remove(self) -> None:
         if self._grace:
             self._grace.cancel()
         self._update(phase=PodPhase.GONE)

@@ -1,6 +1,6 @@
 """The private link between `clusterd run` and its server: a socket pair that has no address.
 
-Each frame is a batch, so the deletions of one decision are obeyed together.
+Each frame is a batch, so the deletions of one decision are carried out together.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ Order = effects.DeletePod | effects.EndJob
 
 
 class Obeyed(events.Event, frozen=True):
-    """`Written`, with a type that can be decoded."""
+    """Stands for `Written`, whose abstract field cannot be decoded."""
 
     order: Order
 

@@ -31,12 +31,12 @@ class Network:
 
 @contextlib.contextmanager
 def reserve_network(leader_port: int, http_port: int | None) -> Iterator[Network]:
-    """A usual port that is taken gives way to a free one. One that the user chose does not."""
+    """Picks a free port if a default one is taken. A port that the user chose is kept."""
     with contextlib.ExitStack() as claims:
         blocks = (f"127.{random.randint(16, 254)}.{random.randint(0, 254)}" for _ in range(1000))
         prefix = next(block for block in blocks if _claim(block, claims))
         server = f"{prefix}.1"
-        # Frameworks listen on every address, so the leader's port is not ours by the block alone.
+        # Frameworks listen on every address, so the leader's port needs a lock of its own.
         ours = _claim(f"port-{leader_port}", claims)
         yield Network(
             prefix,
@@ -47,7 +47,7 @@ def reserve_network(leader_port: int, http_port: int | None) -> Iterator[Network
 
 
 def _claim(name: str, claims: contextlib.ExitStack) -> bool:
-    """An abstract socket's name is a lock that needs no file and dies with its holder."""
+    """Locks `name` with an abstract socket, which needs no file and dies with its holder."""
     lock = claims.enter_context(socket.socket(socket.AF_UNIX))
     try:
         lock.bind(f"\0clusterd-run-{name}")

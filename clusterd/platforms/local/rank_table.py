@@ -5,20 +5,20 @@ from collections.abc import Mapping
 from clusterd.mindcluster.allocations import Chip
 from clusterd.mindcluster.hccl.table import INITIALIZING, Form, Server, Table, render
 from clusterd.platforms.local.launcher import Launcher
-from clusterd.platforms.local.scheduler import Seat
+from clusterd.platforms.local.scheduler import Assignment
 
 
-def write_rank_table(launcher: Launcher, seats: Mapping[str, Seat]) -> None:
-    """`seats` is by pod name. The table is `initializing` unless every rank has one."""
+def write_rank_table(launcher: Launcher, assigned: Mapping[str, Assignment]) -> None:
+    """`assigned` is by pod name. The table is `initializing` unless every rank has one."""
     servers: list[Server] = []
-    shared = len({node for node, _ in seats.values()}) < len(seats)
+    shared = len({node for node, _ in assigned.values()}) < len(assigned)
     for position, replica in enumerate(launcher.workload.replicas):
         if replica.rank is None or not replica.role.chips:
             continue
-        if replica.name not in seats:
+        if replica.name not in assigned:
             servers = []
             break
-        node, devices = seats[replica.name]
+        node, devices = assigned[replica.name]
         host, first = launcher.nodes[node], replica.rank * len(devices)
         # A real chip needs no address to reach its neighbours, and a false one would mislead.
         chips = [

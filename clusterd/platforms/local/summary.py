@@ -1,4 +1,4 @@
-"""How a local job went. `run` and `demo` print it with `--json`, so names here are a promise."""
+"""Summarises a local job. `run` and `demo` print this with `--json`, so its names are public."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -36,7 +36,7 @@ class Diagnosis:
 
 @dataclass
 class Incident:
-    """A part of what the REST API says of one."""
+    """A subset of the REST API's fields."""
 
     id: int
     cause: str
@@ -71,23 +71,23 @@ def _status(cluster: Cluster) -> Status:
     return "succeeded" if cluster.ending.succeeded else "failed"
 
 
-def _incident(case: incidents.Incident) -> Incident:
+def _incident(incident: incidents.Incident) -> Incident:
     return Incident(
-        id=case.id,
-        cause=case.cause,
-        job=case.job or None,
-        node=case.node or None,
-        action=case.action,
-        rule=case.rule,
-        reason=case.reason,
-        outcome=case.outcome,
-        opened=moment(case.opened),
-        resumed=moment(case.resumed),
-        closed=moment(case.closed),
-        redone_steps=case.redone_steps,
+        id=incident.id,
+        cause=incident.cause,
+        job=incident.job or None,
+        node=incident.node or None,
+        action=incident.action,
+        rule=incident.rule,
+        reason=incident.reason,
+        outcome=incident.outcome,
+        opened=moment(incident.opened),
+        resumed=moment(incident.resumed),
+        closed=moment(incident.closed),
+        redone_steps=incident.redone_steps,
         diagnoses=[
             Diagnosis(d.pod, d.node, d.cause, d.blames, d.summary, d.lines, d.remedies)
-            for d in case.diagnoses
+            for d in incident.diagnoses
         ],
     )
 
@@ -101,7 +101,7 @@ def summary(cluster: Cluster) -> Summary:
         url=cluster.url,
         nodes=[Node(node.name, node.virtual) for node in cluster.nodes.values()],
         pods=[Pod(name, runs) for name, runs in cluster.controller.runs.items()],
-        incidents=[_incident(case) for _, case in sorted(cluster.incidents.items())],
+        incidents=[_incident(incident) for _, incident in sorted(cluster.incidents.items())],
     )
 
 

@@ -218,7 +218,7 @@ async def test_a_pause_is_lifted_however_far_the_cache_lags(plane, job, engine):
         assert group["metadata"]["labels"]["process-recover-enable"] == label
 
 
-async def test_a_stand_in_is_asked_for_once(plane, job, start):
+async def test_a_backup_pod_is_asked_for_once(plane, job, start):
     answered = {"inHotSwitchFlow": "true", "backupNewPodName": "job-1-hot"}
     plane.admin.patch("Pod", job.namespace, "job-1", {"metadata": {"annotations": answered}})
     async with start() as engine:

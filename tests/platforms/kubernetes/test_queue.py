@@ -90,7 +90,7 @@ async def test_only_what_may_pass_is_tried_again(statuses, tries, answer):
     assert not queue.holds("key")
 
 
-async def test_in_a_flood_only_recoveries_are_written_without_a_rest(monkeypatch):
+async def test_in_a_flood_only_recoveries_are_written_unthrottled(monkeypatch):
     monkeypatch.setattr("clusterd.kubeclient.queue._REST_IN_A_FLOOD", 3600)
     queue, log = WriteQueue(rate=1000, is_flooded=lambda: True), []
     for name in ("first", "second"):

@@ -127,7 +127,7 @@ async def test_parts_come_and_go_with_the_table(server, admin, space, data, monk
         await eventually(lambda: not any(map(data, names)))
 
 
-async def test_a_job_keeps_the_summary_that_it_took_over_from_a_namesake(
+async def test_a_job_keeps_the_summary_of_an_earlier_job_of_its_name(
     server, admin, space, data, monkeypatch
 ):
     monkeypatch.setattr(jobs, "GONE_FOR", 0.3)
@@ -289,7 +289,7 @@ def post(admin, space, name, text):
     admin.put(objects.config_map(space, name, {"PublicFault": text}, labels))
 
 
-async def test_the_originals_public_faults_are_taken_over_once(server, admin, data):
+async def test_mindclusters_public_faults_are_taken_over_once(server, admin, data):
     name = "statistic-fault-info"
     entry = {"resource": "CCAE", "devIds": [3], "faultId": "fault-0001", "type": "NPU"}
     entry |= {"faultCode": "220001001", "level": "SeparateNPU", "faultTime": 1767225600}

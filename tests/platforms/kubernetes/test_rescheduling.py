@@ -242,7 +242,7 @@ def test_a_real_agents_fault_moves_one_pod_of_an_indexed_job(scene, tmp_path):
     assert not [entry for entry in journal if entry["kind"] == "refusal"]
 
 
-def test_deletions_that_waited_for_a_frozen_api_server_heed_a_pause_and_a_cure(scene):
+def test_deletions_that_waited_for_a_frozen_api_server_stop_for_a_pause_or_a_cleared_fault(scene):
     scene.add_nodes(3)
     for name in ("broken", "cured"):
         scene.submit(replicated("StatefulSet", scene.space, 1, {"fault-scheduling": "force"}, name))

@@ -3,7 +3,7 @@ import asyncio
 from clusterd.platforms.local.daemons import Daemon
 
 
-async def test_errors_in_the_log_are_told(tmp_path):
+async def test_errors_in_the_log_are_reported(tmp_path):
     said = asyncio.Queue()
     log = tmp_path / "server.log"
     log.write_text("2026-01-01T00:00:00Z error of an earlier life\n")

@@ -1,1 +1,1 @@
-"""Objects that feed the informing services, or that only outsiders read. No recovery waits here."""
+"""Reads and writes the Kubernetes objects through which MindCluster's components communicate."""

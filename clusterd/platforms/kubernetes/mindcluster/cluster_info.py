@@ -1,4 +1,4 @@
-"""`cluster-info-*`: the health of every node, after the rules, for the scheduler."""
+"""Writes `cluster-info-*`, which tells the scheduler each node's health after the fault rules."""
 
 import asyncio
 import re
@@ -24,7 +24,7 @@ _LABEL = "mx-consumer-volcano"
 _HOSTS = "cluster-info-node-cm"
 _SHARD = re.compile(r"cluster-info-(device|switch)-(0|[1-9][0-9]{0,5})")
 _MAX_HOSTS_BYTES = 1_000_000
-_REPAIR_WAIT = 2  # keeps two servers from a fast tug of war during a rolling update
+_REPAIR_WAIT = 2  # or two servers would keep overwriting each other during a rolling update
 _RETRY_WAIT = 30
 _RENEWAL_WAIT = 60
 
@@ -47,14 +47,14 @@ class ClusterInfo:
         self._nodes_so_far: set[str] | None = set()  # None once we have caught up
 
     def take_over(self) -> None:
-        """Runs once `published` is listed, before the core says anything of nodes."""
+        """Loads the existing shards. Call it once `published` is listed, and before `Synced`."""
         for found in self.published.objects.values():
             name = found.metadata.name
             if shard := _SHARD.fullmatch(name):
                 self._shards[shard[1]].take_over(int(shard[2]), found.data.get(name, ""))
 
     def heard(self, node: str, report_time: int) -> None:
-        """A report that repeats itself is passed on, though in no hurry.
+        """Schedules a slow rewrite of the node's entry, even if its report has not changed.
 
         The scheduler corrects its own count of free chips only when an entry's time rises.
         """
@@ -98,7 +98,7 @@ class ClusterInfo:
     def _changed_shards(self) -> list[str]:
         names = []
         for family, shards in self._shards.items():
-            # The last first, so that a node that moves on is never in no shard.
+            # Nodes move to higher shards. Writing those first keeps each node in some shard.
             names += [f"cluster-info-{family}-{n}" for n in sorted(shards.changed, reverse=True)]
             shards.changed.clear()
         return names
@@ -144,7 +144,7 @@ class ClusterInfo:
         if self._nodes_so_far is not None:
             return
         if name not in self._texts and (shard := _SHARD.fullmatch(name)):
-            self._shards[shard[1]].take_over(int(shard[2]), "")  # a predecessor's last word
+            self._shards[shard[1]].take_over(int(shard[2]), "")  # an earlier server's late write
             self._write_changed_shards()
         elif name in self._texts and not self._is_published(name):
             self._later(_REPAIR_WAIT, name, self._repair)
@@ -171,7 +171,7 @@ class ClusterInfo:
 
 
 def render_hosts(hosts: dict[str, NodeEntry], max_bytes: int) -> tuple[str, int]:
-    """The text, and how many unhealthy nodes did not fit. The scheduler reads no second part."""
+    """Returns the text, and how many unhealthy nodes did not fit. The scheduler reads one part."""
     text = gojson.encode(hosts) if hosts else ""
     if len(text.encode()) <= max_bytes:
         return text, 0

@@ -1,4 +1,4 @@
-"""The isolation policy, and the ConfigMap where operators see and release isolated chips."""
+"""Reads the isolation policy, and keeps the ConfigMap where operators release isolated chips."""
 
 import asyncio
 import math
@@ -22,14 +22,14 @@ _RECORD_KEY = f"{CLUSTER_SYSTEM}/{_RECORD}"
 _RECORD_PATH = CONFIG_MAPS.path(CLUSTER_SYSTEM, _RECORD)
 _CONFIG = "clusterd-config-cm"
 _POLICY_KEY = "manually_separate_policy.conf"
-# The time of the latest isolation that the record has shown. At a start it tells a chip that an
-# operator took out from one that we had yet to put in.
+# The time of the latest isolation that the record has shown. After a restart it distinguishes a
+# chip that an operator removed from one that we had not yet added.
 _SHOWN_UNTIL = "clusterd/shown-until"
 _RETRY_WAIT = 30
 
 
 class PolicyWatch:
-    """Deleting the ConfigMap changes nothing: the last valid policy stays."""
+    """Posts each valid policy. If the ConfigMap is deleted, the last one stays."""
 
     def __init__(self, cluster: Cluster, post: Callable[[Event], None]) -> None:
         self._problems, self._post = cluster.problems, post
@@ -54,7 +54,7 @@ class IsolationRecord:
         self._caught_up = False
 
     def take_over(self) -> None:
-        """Runs once `record` is listed, before the core says anything of nodes."""
+        """Adopts the listed isolations. Call it once `record` is listed, and before `Synced`."""
         found = self.record.objects.get(_RECORD_KEY)
         self._read(found)
         if found:
@@ -136,7 +136,7 @@ class IsolationRecord:
             asyncio.get_running_loop().call_later(_RETRY_WAIT, self._write)
 
     async def _reconcile(self) -> None:
-        """Each request holds only for the version that we have read, so no release is undone."""
+        """Writes the record only if its version is the one we read, so no release is undone."""
         api, found = self._cluster.api, self.record.objects.get(_RECORD_KEY)
         present = found.data if found else {}
         wanted = {
@@ -144,7 +144,7 @@ class IsolationRecord:
             for node, held in self._wanted.items()
             if (kept := set(held) - self._released.get(node, set()))
         }
-        # A typo stays for its author to mend.
+        # A typo stays for its author to fix.
         wanted |= {node: present[node] for node in self._unreadable}
         if wanted == present and (wanted or not found):
             return

@@ -1,4 +1,4 @@
-"""`fault-job-info`, which has NodeD let go of memory that a super pod shares with a faulty node."""
+"""Writes `fault-job-info`, which makes NodeD release memory that is shared with a faulty node."""
 
 import asyncio
 from contextlib import suppress
@@ -39,7 +39,7 @@ def write_release(cluster: Cluster, wanted: ReleaseMemory, done: Done) -> None:
 
 
 async def sweep_releases(cluster: Cluster) -> None:
-    """A key that outlives its job keeps healthy chips marked as faulty."""
+    """Removes the keys of jobs that are gone, which would keep healthy chips marked as faulty."""
 
     async def sweep() -> None:
         with suppress(NotFoundError):

@@ -12,12 +12,12 @@ from clusterd.platforms.kubernetes.objects import ConfigMap
 
 
 class ReportWatch:
-    """Each version of a report is judged alone. While one is unreadable, the last good stands."""
+    """Posts each report that changes. While one is unreadable, the last valid one stays."""
 
     def __init__(
         self, cluster: Cluster, post: Callable[[Event], None], heard: Callable[[str, int], None]
     ) -> None:
-        """`heard(node, time)` is told of every sound device report, changed or not."""
+        """`heard(node, time)` is called for every valid device report, changed or not."""
         self._problems, self._post, self._heard = cluster.problems, post, heard
         self._reports: dict[tuple[str, str], Report | None] = {}  # None: only the core has one
 

@@ -1,4 +1,4 @@
-"""What the writers of reports share."""
+"""Helpers for the writers of periodic reports."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -10,7 +10,7 @@ from clusterd.platforms.kubernetes.objects import ConfigMap
 
 
 async def read_once(cluster: Cluster, selection: Selection) -> list[ConfigMap]:
-    """What an earlier server left behind. It waits for as long as the API server is away."""
+    """Lists ConfigMaps without watching them. It waits for as long as the API server is down."""
     informer = Informer(
         cluster.api, selection, ConfigMap, cluster.problems, room=lambda: asyncio.sleep(0)
     )
@@ -28,7 +28,7 @@ async def read_data(cluster: Cluster, namespace: str, name: str) -> dict[str, st
 
 
 async def rounds(changed: asyncio.Event, spacing: float) -> AsyncIterator[None]:
-    """One round at once, then one after each change, but `spacing` seconds apart at least."""
+    """Yields at once, and then after each change, but at least `spacing` seconds apart."""
     while True:
         changed.clear()
         yield

@@ -21,8 +21,8 @@ class PingMeshWriter:
         self._cluster = cluster
         self._active = False
         self._super_pods: dict[str, dict[str, MeshNode]] = {}
-        self._entries: dict[str, NodeEntry] = {}  # the last good reading of each node
-        self._stale: set[str] = set()
+        self._entries: dict[str, NodeEntry] = {}  # each node's last valid entry
+        self._dirty: set[str] = set()
         self._changed = asyncio.Event()
         cluster.reports.listen(self._config_changed)
         cluster.nodes.listen(self._node_changed)
@@ -31,11 +31,11 @@ class PingMeshWriter:
         selection = Selection(CONFIG_MAPS, CLUSTER_SYSTEM, labels="app=pingmesh")
         for found in await read_once(self._cluster, selection):
             if found.metadata.name.startswith(_PREFIX) and "superPodDevice" in found.data:
-                self._stale.add(found.metadata.name.removeprefix(_PREFIX))
+                self._dirty.add(found.metadata.name.removeprefix(_PREFIX))
         await self._cluster.listed()
         async for _ in rounds(self._changed, SPACING):
-            while self._active and self._stale:
-                self._write(self._stale.pop())
+            while self._active and self._dirty:
+                self._write(self._dirty.pop())
                 await asyncio.sleep(0)
 
     def _config_changed(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
@@ -55,13 +55,13 @@ class PingMeshWriter:
             return
         if old and before:
             del self._super_pods[before.super_pod][old.metadata.name]
-            self._stale.add(before.super_pod)
+            self._dirty.add(before.super_pod)
             if after is None:
                 self._entries.pop(old.metadata.name, None)
                 self._cluster.problems.set(_subject(old.metadata.name), "")
         if new and after:
             self._super_pods.setdefault(after.super_pod, {})[new.metadata.name] = after
-            self._stale.add(after.super_pod)
+            self._dirty.add(after.super_pod)
         self._changed.set()
 
     def _write(self, super_pod: str) -> None:

@@ -17,7 +17,7 @@ _MOST_REQUESTS = 4
 
 
 class SwitchMaps:
-    """A caller waits for the outcome, so its request skips the write queue and is not retried."""
+    """Skips the write queue and does not retry, because a caller waits for the outcome."""
 
     def __init__(self, cluster: Cluster, book: JobBook, summaries: SummaryWriter) -> None:
         self._cluster, self._book, self._summaries = cluster, book, summaries

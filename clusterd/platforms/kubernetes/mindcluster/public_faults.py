@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _RECORD = "statistic-fault-info"
-_SEAL = "ClusterdSeal"  # our own key in the record
+_SIGNATURE = "ClusterdSeal"  # our own key in the record
 _MOST_WAITING = 20_000
 SPACING = 1.0
 _SYSTEM_NAMESPACES = (MINDX_DL, CLUSTER_SYSTEM, "kube-system")
@@ -45,8 +45,8 @@ class Intake(Protocol):
         """
 
 
-class _Seal(gojson.Record):
-    """Tells our record from one that MindCluster wrote."""
+class _Signature(gojson.Record):
+    """Distinguishes our record from one that MindCluster wrote."""
 
     digest: str = ""
     written: int = 0  # Unix ms
@@ -56,30 +56,30 @@ class PublicFaultMaps:
     def __init__(
         self, cluster: Cluster, engine: Port, first_start: bool, namespaces: Iterable[str]
     ) -> None:
-        self.ready = asyncio.Event()  # what was left behind has been taken over
+        self.ready = asyncio.Event()  # the faults from before the start have been adopted
         self._cluster, self._engine, self._first_start = cluster, engine, first_start
         self._faults: dict[str, tuple[PublicFault, ...]] = {}
         self._caught_up, self._changed = asyncio.Event(), asyncio.Event()
-        self._left_over: list[ConfigMap] = []
+        self._at_start: list[ConfigMap] = []
         self._waiting: asyncio.Queue[ConfigMap] = asyncio.Queue(_MOST_WAITING)
         self._namespaces, self._refusals = {*_SYSTEM_NAMESPACES, *namespaces}, Refusals()
         self._refusals.listeners.append(lambda *problem: engine.post(ProblemSeen(*problem)))
         selection = Selection(CONFIG_MAPS, labels="mc-consumer-publicfault=true")
         self._messages = cluster.watch(selection, ConfigMap, keep=self._counts)
         self._messages.listen(self._message_changed)
-        engine.listen(self._hear)
+        engine.listen(self._on_effect)
 
     async def run(self, intake: Intake) -> None:
         record = await read_data(self._cluster, CLUSTER_SYSTEM, _RECORD)
         await self._caught_up.wait()
         await self._messages.listed.wait()
-        seal = _seal_of(record)
-        if seal is None or self._first_start:
+        signature = _signature_of(record)
+        if signature is None or self._first_start:
             await self._adopt(record.get("PublicFaults", ""))
-        while self._left_over:
-            found = self._left_over.pop()
-            if seal:
-                await self._take(intake, found, missed_since=seal.written)
+        while self._at_start:
+            found = self._at_start.pop()
+            if signature:
+                await self._take(intake, found, missed_since=signature.written)
         self.ready.set()
         await asyncio.gather(self._keep_record(), self._take_messages(intake))
 
@@ -88,7 +88,7 @@ class PublicFaultMaps:
             self._refusals.note(_UNLISTED, found.metadata.key)
         return found.metadata.namespace in self._namespaces
 
-    def _hear(self, effect: Effect) -> None:
+    def _on_effect(self, effect: Effect) -> None:
         match effect:
             case NodeChanged(node=node) if node.public != self._faults.get(node.name, ()):
                 self._faults[node.name] = node.public
@@ -110,7 +110,7 @@ class PublicFaultMaps:
             self._cluster.problems.set(subject, "; ".join(dropped))
         if asserted:
             sent = PublicFaultsSent(tuple(asserted), origin=f"ConfigMap {CLUSTER_SYSTEM}/{_RECORD}")
-            await _insist(partial(self._engine.ask, sent))
+            await _retry(partial(self._engine.ask, sent))
             log.info("took over %d public faults from %s", len(asserted), _RECORD)
 
     async def _keep_record(self) -> None:
@@ -121,15 +121,15 @@ class PublicFaultMaps:
 
     def _record(self) -> dict[str, str | None]:
         data = write_record(self._faults)
-        seal = _Seal(gojson.digest(data["PublicFaults"] or ""), int(time.time() * 1000))
-        return data | {_SEAL: gojson.encode(seal)}
+        signature = _Signature(gojson.digest(data["PublicFaults"] or ""), int(time.time() * 1000))
+        return data | {_SIGNATURE: gojson.encode(signature)}
 
     def _message_changed(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
         if new is None:
             if old:
                 self._cluster.problems.set(f"ConfigMap {old.metadata.key}", "")
         elif not self._messages.listed.is_set():
-            self._left_over.append(new)
+            self._at_start.append(new)
         elif self._waiting.full():
             self._cluster.problems.set(f"ConfigMap {new.metadata.key}", "too many messages wait")
         elif old is None or old.data != new.data:
@@ -148,28 +148,28 @@ class PublicFaultMaps:
             text = found.data["PublicFault"].removeprefix("\ufeff")
             message = gojson.decode(text, Message, strict=False)
             if missed_since:
-                # A passing fault is over by now.
+                # A one-off fault is over by now.
                 lasting = [fault for fault in message.faults if fault.assertion != Assertion.ONCE]
                 if not (lasting and missed_since < message.timestamp <= time.time() * 1000):
                     return
                 message = replace(message, faults=lasting)
-            causes = await _insist(partial(intake.accept, message, origin))
+            causes = await _retry(partial(intake.accept, message, origin))
         except ValueError as error:
             causes = [str(error)]
         if found.metadata.key in self._messages.objects:
             self._cluster.problems.set(origin, "; ".join(causes))
 
 
-def _seal_of(record: dict[str, str]) -> _Seal | None:
+def _signature_of(record: dict[str, str]) -> _Signature | None:
     with suppress(ValueError):
-        seal = gojson.decode(record.get(_SEAL, ""), _Seal)
-        if seal.digest == gojson.digest(record.get("PublicFaults", "")):
-            return seal
+        signature = gojson.decode(record.get(_SIGNATURE, ""), _Signature)
+        if signature.digest == gojson.digest(record.get("PublicFaults", "")):
+            return signature
     return None
 
 
-async def _insist(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Nobody would send it again, so it waits until the store is back."""
+async def _retry(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Retries until the store is back, since nobody would send the message again."""
     while True:
         with suppress(UnavailableError):
             return await attempt()

@@ -1,4 +1,4 @@
-"""The ConfigMaps that the Ascend plugin would keep, for the jobs that we reschedule instead."""
+"""Keeps the Ascend plugin's ConfigMaps for the jobs that we reschedule in its place."""
 
 import asyncio
 import time
@@ -33,7 +33,7 @@ _CAUSES = {
 
 
 class RescheduleRecords:
-    """Make it before the cluster runs."""
+    """Must be created before the cluster runs."""
 
     def __init__(
         self, cluster: Cluster, pods: PodWatch, deletions: Deletions, plugin: PluginWatch | None
@@ -48,33 +48,33 @@ class RescheduleRecords:
         self._retries: dict[str, str] = {}  # each job's entry
         self._histories: dict[str, formats.History] = {}
         self._inherited: dict[str, formats.History] = {}  # by key
-        self._faulty: dict[str, dict[str, formats.Task]] = {}  # of the round in hand, by job
-        self._touched: set[str] = set()
-        self._stale = {_RETRIES_MAP, _HISTORY_MAP}
+        self._faulty: dict[str, dict[str, formats.Task]] = {}  # by job, in its current attempt
+        self._dirty_jobs: set[str] = set()
+        self._dirty_maps = {_RETRIES_MAP, _HISTORY_MAP}
         self._caught_up, self._changed = asyncio.Event(), asyncio.Event()
-        self._reporter = {name: partial(self._note_outcome, name) for name in self._stale}
-        deletions.on_settled.append(self._touch)
+        self._reporter = {name: partial(self._note_outcome, name) for name in self._dirty_maps}
+        deletions.on_settled.append(self._enqueue_job)
         self._retries_map.listen(self._on_retries_map)
         self._history_map.listen(self._on_history_map)
         if plugin:
-            plugin.on_change.append(partial(self._outdate, _RETRIES_MAP, _HISTORY_MAP))
+            plugin.on_change.append(partial(self._enqueue_maps, _RETRIES_MAP, _HISTORY_MAP))
 
     def on_effect(self, effect: Effect) -> None:
         match effect:
             case effects.JobChanged(job=job):
                 if job.spec.policy.eviction is not Eviction.OFF and not job.spec.other_rescheduler:
                     self._jobs[job.spec.id] = job
-                    self._touch(job.spec.id)
+                    self._enqueue_job(job.spec.id)
                 else:
                     self._forget(job.spec.id)
             case effects.JobForgotten(job=job_id):
                 self._forget(job_id)
             case effects.NodeChanged(node=node) if node.closed:
                 self._closed[node.name] = node
-                self._outdate(_RETRIES_MAP)
+                self._enqueue_maps(_RETRIES_MAP)
             case effects.NodeChanged(node=NodeView(name=name)) | effects.NodeForgotten(name=name):
                 if self._closed.pop(name, None):
-                    self._outdate(_RETRIES_MAP)
+                    self._enqueue_maps(_RETRIES_MAP)
             case DeletePod():
                 self._note(effect)
             case effects.CaughtUp():
@@ -87,33 +87,33 @@ class RescheduleRecords:
         for found in self._history_map.objects.values():
             self._inherited = formats.read_histories(found.data.get(_HISTORY, ""))
         async for _ in rounds(self._changed, _SPACING):
-            touched, self._touched = self._touched, set()
-            for job in touched & self._jobs.keys():
+            jobs, self._dirty_jobs = self._dirty_jobs, set()
+            for job in jobs & self._jobs.keys():
                 self._count(self._jobs[job])
             self._inherited = {}
             if not (self._plugin and self._plugin.sign):  # it rewrites both maps every second
                 self._publish()
 
-    def _touch(self, job: str) -> None:
-        self._touched.add(job)
+    def _enqueue_job(self, job: str) -> None:
+        self._dirty_jobs.add(job)
         self._changed.set()
 
-    def _outdate(self, *names: str) -> None:
-        self._stale.update(names)
+    def _enqueue_maps(self, *names: str) -> None:
+        self._dirty_maps.update(names)
         self._changed.set()
 
     def _note_outcome(self, name: str, error: str) -> None:
         self._cluster.problems.set(f"Writing ConfigMap {name}", error)
         if error:
-            self._stale.add(name)  # for the next round
+            self._dirty_maps.add(name)  # for the next round
 
     def _forget(self, job: str) -> None:
         self._jobs.pop(job, None)
         self._faulty.pop(job, None)
         if self._retries.pop(job, None):
-            self._outdate(_RETRIES_MAP)
+            self._enqueue_maps(_RETRIES_MAP)
         if self._histories.pop(job, None):
-            self._outdate(_HISTORY_MAP)
+            self._enqueue_maps(_HISTORY_MAP)
 
     def _note(self, write: DeletePod) -> None:
         if write.grounds and (pod := self._pods.told(write.pod.uid)):
@@ -122,30 +122,30 @@ class RescheduleRecords:
             self._faulty.setdefault(write.job.id, {})[pod.uid] = task
 
     def _count(self, job: JobView) -> None:
-        """A round counts only after its deletions, or the operator would end the job first."""
+        """Counts an attempt only after its deletions, or the operator would end the job first."""
         spec, pending = job.spec, self._deletions.is_pending(job.spec.id)
         key = f"{spec.namespace}/{spec.group or spec.name}"
         history = self._histories.get(spec.id) or self._inherited.get(key) or formats.History(key)
         if not pending:
             tasks = self._faulty.pop(spec.id, {}).values()
-            history = history.with_round(job.reschedulings, tasks, time.time())
+            history = history.with_attempt(job.reschedulings, tasks, time.time())
         if history.reschedule_records and history != self._histories.get(spec.id):
             self._histories[spec.id] = history
-            self._stale.add(_HISTORY_MAP)
+            self._dirty_maps.add(_HISTORY_MAP)
         if spec.group and spec.policy.retries and job.budget:
             done = max(history.total_reschedule_times, job.reschedulings - pending)
             entry = formats.retries_entry(key, spec.id, max(job.budget - done, 0))
             if entry != self._retries.get(spec.id):
                 self._retries[spec.id] = entry
-                self._stale.add(_RETRIES_MAP)
+                self._dirty_maps.add(_RETRIES_MAP)
 
     def _publish(self) -> None:
         writer = self._cluster.writer
-        stale, self._stale = self._stale, set()
-        if _HISTORY_MAP in stale and (self._histories or _is_ours(self._history_map.objects)):
+        dirty, self._dirty_maps = self._dirty_maps, set()
+        if _HISTORY_MAP in dirty and (self._histories or _is_ours(self._history_map.objects)):
             data, done = self._history_data, self._reporter[_HISTORY_MAP]
             writer.put_config_map(MINDX_DL, _HISTORY_MAP, data, labels=OUR_LABEL, done=done)
-        if _RETRIES_MAP in stale and (self._retries or _is_ours(self._retries_map.objects)):
+        if _RETRIES_MAP in dirty and (self._retries or _is_ours(self._retries_map.objects)):
             writer.put_config_map(
                 VOLCANO_SYSTEM,
                 _RETRIES_MAP,
@@ -170,11 +170,11 @@ class RescheduleRecords:
         warning = "the Ascend plugin has written it, and may still be rescheduling jobs"
         self._cluster.problems.set(f"ConfigMap {_RETRIES_MAP}", warning if is_foreign else "")
         if old is None or new is None:
-            self._outdate(_RETRIES_MAP)
+            self._enqueue_maps(_RETRIES_MAP)
 
     def _on_history_map(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
         if old is None:  # it may have been listed only after our first round
-            self._outdate(_HISTORY_MAP)
+            self._enqueue_maps(_HISTORY_MAP)
 
 
 def _is_ours(maps: dict[str, ConfigMap]) -> bool:

@@ -1,4 +1,4 @@
-"""`reset-config-<job>`, which the scheduler and the device plugin write too."""
+"""Updates `reset-config-<job>`, which the scheduler and the device plugin write too."""
 
 import time
 

@@ -21,13 +21,13 @@ class SchedulingWriter:
         self._cluster, self._book, self._workloads = cluster, book, workloads
         self._period = period
         self._entries: dict[str, Entry] = {}
-        self._doubted: dict[str, tuple[str, str]] = {}  # new reasons that one round has seen
-        self._stale: set[str] = set()
+        self._unconfirmed: dict[str, tuple[str, str]] = {}  # new reasons that one round has seen
+        self._dirty: set[str] = set()
         self._changed = asyncio.Event()
         self._stored: dict[str, str] | None = None  # None if unknown, or not there
         self._stored_keys: set[str] = set()
-        book.on_touch.append(self._touch)
-        workloads.on_touch.append(self._touch)
+        book.on_touch.append(self._enqueue)
+        workloads.on_touch.append(self._enqueue)
 
     async def run(self) -> None:
         for found in await read_once(
@@ -37,26 +37,26 @@ class SchedulingWriter:
         await self._workloads.listed()
         await self._book.loaded.wait()
         async for _ in rounds(self._changed, self._period):
-            stale, self._stale = self._stale, set()
-            for job in stale:
-                self._look_at(job)
+            dirty, self._dirty = self._dirty, set()
+            for job in dirty:
+                self._reconcile(job)
             key = CONFIG_MAPS.path(CLUSTER_SYSTEM, _NAME)
             self._cluster.writer.submit(key, self._write, Priority.BULK)
 
-    def _touch(self, job: str) -> None:
-        self._stale.add(job)
+    def _enqueue(self, job: str) -> None:
+        self._dirty.add(job)
         self._changed.set()
 
-    def _look_at(self, job: str) -> None:
+    def _reconcile(self, job: str) -> None:
         entry = explain(self._book.records.get(job), self._workloads.by_id.get(job))
-        doubted, shown = self._doubted.pop(job, None), self._entries.get(job)
+        unconfirmed, shown = self._unconfirmed.pop(job, None), self._entries.get(job)
         if entry is None:
             self._entries.pop(job, None)
-        elif shown is None or entry.cause in (shown.cause, doubted):
+        elif shown is None or entry.cause in (shown.cause, unconfirmed):
             self._entries[job] = entry
         else:  # the scheduler's reasons flicker, so a new one must last for two rounds
-            self._doubted[job] = entry.cause
-            self._touch(job)
+            self._unconfirmed[job] = entry.cause
+            self._enqueue(job)
 
     async def _write(self) -> None:
         data = write_report(self._entries)

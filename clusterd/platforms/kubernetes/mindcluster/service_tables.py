@@ -25,7 +25,7 @@ class _Part(NamedTuple):
     role: str
     namespace: str
     created: str
-    addresses: list[tuple[str, str]]  # of its pods, unless it is a server
+    addresses: list[tuple[str, str]]  # its pods' addresses, unless it is a server
 
 
 class TableParts:
@@ -35,7 +35,7 @@ class TableParts:
         self._parts: dict[str, _Part] = {}
         self._jobs: dict[str, set[str]] = {}
         self._inputs = cluster.reports.index(lambda found: [_service_of(found)])
-        self._instances: dict[str, Instance | None] = {}  # the last good reading of each key
+        self._instances: dict[str, Instance | None] = {}  # the last valid table, by ConfigMap
         cluster.reports.listen(self._input_changed)
         book.on_touch.append(self._job_changed)
 

@@ -17,16 +17,16 @@ MAX_BYTES = 819_200
 
 
 class Shards(Generic[E]):
-    """`changed` collects the numbers of the shards that need writing."""
+    """Assigns entries to shards. `changed` collects the numbers of those that need writing."""
 
     def __init__(self, kind: type[E]) -> None:
         self.changed: set[int] = set()
         self._kind: type[E] = kind
         self._entries: dict[str, E] = {}
         self._members: dict[int, set[str]] = {}
-        self._homes: dict[str, int] = {}
+        self._shard_of: dict[str, int] = {}
         self._filling = -1  # the shard that got the last new node
-        self._undated: dict[str, int] = {}  # entries due a new time, and the least that it may be
+        self._undated: dict[str, int] = {}  # entries that need a new time, and its minimum
 
     def take_over(self, number: int, text: str) -> None:
         """Starts from what the scheduler has read, so that times only rise and nodes stay put."""
@@ -36,8 +36,8 @@ class Shards(Generic[E]):
             for key, entry in gojson.decode(text or "{}", dict[str, self._kind]).items():  # type: ignore[name-defined]
                 if key not in self._entries or entry.update_time > self._entries[key].update_time:
                     self._entries[key] = entry
-                if key not in self._homes and len(members) < NODES_PER_SHARD:
-                    self._homes[key] = number
+                if key not in self._shard_of and len(members) < NODES_PER_SHARD:
+                    self._shard_of[key] = number
                     members.add(key)
 
     def keep_only(self, keys: set[str]) -> None:
@@ -45,26 +45,26 @@ class Shards(Generic[E]):
             self.put(key, None)
 
     def put(self, key: str, entry: E | None, report_time: int = 0) -> None:
-        """An entry that has changed is dated when it is rendered, no earlier than its report."""
+        """Sets or removes an entry. A change gets its time at `render`, `report_time` or later."""
         known = self._entries.get(key)
         if entry is None:
             self._entries.pop(key, None)
             self._undated.pop(key, None)
-            self._evict(key)
+            self._unassign(key)
             return
         entry = replace(entry, update_time=known.update_time if known else 0)
-        if key not in self._homes:
-            self._house(key)
+        if key not in self._shard_of:
+            self._assign(key)
         if entry != known:
             self._entries[key] = entry
             self._undated[key] = report_time
-            self.changed.add(self._homes[key])
+            self.changed.add(self._shard_of[key])
 
     def renew(self, key: str, at_least: int) -> int | None:
         """Gives the entry a new time at its shard's next write. Returns that shard, if any."""
-        if key in self._homes:
+        if key in self._shard_of:
             self._undated[key] = at_least
-        return self._homes.get(key)
+        return self._shard_of.get(key)
 
     def render(self, number: int) -> str:
         members = self._members[number]
@@ -79,7 +79,7 @@ class Shards(Generic[E]):
             spill = max(self._members) + 1
             for key in sorted(members)[len(members) // 2 :]:
                 members.remove(key)
-                self._house(key, spill)
+                self._assign(key, spill)
 
     def _shard_with_room(self) -> int:
         last = self._members.get(self._filling)
@@ -88,14 +88,14 @@ class Shards(Generic[E]):
             self._filling = min(roomy, default=max(self._members, default=-1) + 1)
         return self._filling
 
-    def _house(self, key: str, number: int | None = None) -> None:
+    def _assign(self, key: str, number: int | None = None) -> None:
         if number is None:
             number = self._shard_with_room()
-        self._homes[key] = number
+        self._shard_of[key] = number
         self._members.setdefault(number, set()).add(key)
         self.changed.add(number)
 
-    def _evict(self, key: str) -> None:
-        if (number := self._homes.pop(key, None)) is not None:
+    def _unassign(self, key: str) -> None:
+        if (number := self._shard_of.pop(key, None)) is not None:
             self._members[number].remove(key)
             self.changed.add(number)

@@ -19,7 +19,7 @@ from clusterd.mindcluster.job_summaries import (
     Past,
     Summary,
     SummaryListener,
-    farewell,
+    deletion_patch,
     read_past,
 )
 from clusterd.platforms.kubernetes.cluster import Cluster
@@ -30,7 +30,7 @@ Name = tuple[str, str]  # a namespace, and the name of a job or of a ConfigMap
 
 
 class SummaryWriter(SummaryListener):
-    """Jobs of one name follow one another, so the newest one holds the name and its ConfigMaps."""
+    """If several jobs have had one name, the newest holds the name and its ConfigMaps."""
 
     def __init__(self, cluster: Cluster, book: jobs.JobBook) -> None:
         self.holders: dict[Name, Summary] = {}
@@ -40,7 +40,7 @@ class SummaryWriter(SummaryListener):
         book.listeners.append(self)
 
     async def start(self) -> None:
-        """Loads the book, with what the summaries remember from before a restart."""
+        """Loads the jobs, with the status and times that their stored summaries hold."""
         past: dict[tuple[str, str], Past] = {}
         heads: dict[Name, dict[str, str]] = {}
         for found in await read_once(self._cluster, Selection(CONFIG_MAPS, labels=f"{LABEL}=true")):
@@ -53,7 +53,7 @@ class SummaryWriter(SummaryListener):
                     past[meta.namespace, data.get("job_id", "")] = read_past(data)
         await self._book.load(past)
         for name in heads.keys() - self.holders.keys():
-            self._submit(name, farewell(heads[name], time.time()))
+            self._submit(name, deletion_patch(heads[name], time.time()))
             asyncio.get_running_loop().call_later(jobs.GONE_FOR, self._submit, name)
 
     def summarised(self, summary: Summary) -> None:
@@ -71,18 +71,20 @@ class SummaryWriter(SummaryListener):
             del self.holders[name]
             self._submit(name)
 
-    def _submit(self, name: Name, final: Mapping[str, str] | None = None) -> None:
+    def _submit(self, name: Name, deletion: Mapping[str, str] | None = None) -> None:
         key = CONFIG_MAPS.path(name[0], NAME_PREFIX + name[1])
-        self._cluster.writer.submit(key, partial(self._write, name, final), Priority.BULK)
+        self._cluster.writer.submit(key, partial(self._write, name, deletion), Priority.BULK)
 
-    async def _write(self, name: Name, final: Mapping[str, str] | None) -> None:
+    async def _write(self, name: Name, deletion: Mapping[str, str] | None) -> None:
         api, namespace, summary = self._cluster.api, name[0], self.holders.get(name)
         stored = self._stored.setdefault(name, {})
-        if summary is None and final:
+        if summary is None and deletion:
             for part in stored:
                 stored[part] = b""
                 with suppress(NotFoundError):
-                    await api.request("PATCH", CONFIG_MAPS.path(namespace, part), {"data": final})
+                    await api.request(
+                        "PATCH", CONFIG_MAPS.path(namespace, part), {"data": deletion}
+                    )
             return
         is_large = summary and summary.table and summary.table.is_large
         parts = await asyncio.to_thread(_parts, summary) if is_large else _parts(summary)
