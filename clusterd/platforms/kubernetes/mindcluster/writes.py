@@ -78,7 +78,7 @@ class Writes:
             group = self._cluster.group_of(write.job.id)
             is_on = group is not None and group.metadata.labels.get(_SWITCH) == "on"
             return is_on and not write.paused and write.job.id not in self._paused
-        # Asked again, the operator would make a second stand-in.
+        # Asked again, the operator would make a second backup pod.
         pod = self._cluster.pods_of(write.job.id).get(write.pod.uid)
         answered = pod is not None and "backupNewPodName" in pod.metadata.annotations
         return write.step is SwitchStep.CREATE_BACKUP and answered
