@@ -12,13 +12,7 @@ from clusterd import drivers
 from clusterd.core.model.incidents import Incident
 from clusterd.core.model.nodes import NodeRecord, NodeView
 from clusterd.core.model.pods import Pod
-from clusterd.core.model.records import (
-    Changes,
-    ClusterRecord,
-    PendingWrite,
-    Problem,
-    Snapshot,
-)
+from clusterd.core.model.records import Changes, ClusterRecord, PendingWrite, Problem, Snapshot
 from clusterd.core.model.views import JobView
 from clusterd.store import refusals, rows, tables
 from clusterd.store.database import patience, translated_errors

@@ -1,6 +1,6 @@
 """A job's present pods, with indexes and counts so that no query scans them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from clusterd.core.model.pods import Pod, PodPhase, RoleSize
 from clusterd.core.model.ranks import RankMap
@@ -15,45 +15,30 @@ class Predecessor:
     succeeded_at: Instant | None = None
 
 
+@dataclass(slots=True, eq=False)
 class Roster:
-    __slots__ = (
-        "_by_rank",
-        "_changed",
-        "_devices",
-        "_has_devices",
-        "_rank_map",
-        "_roles",
-        "backups",
-        "crashed",
-        "live",
-        "live_with_devices",
-        "placed",
-        "pods",
-        "predecessors",
-        "succeeded",
-        "up",
-    )
+    pods: dict[str, Pod] = field(default_factory=dict)
+    predecessors: dict[int, Predecessor] = field(default_factory=dict)
+    backups: dict[str, Pod] = field(default_factory=dict)
+    crashed: dict[str, Pod] = field(default_factory=dict)  # failed, or about to restart a container
 
-    def __init__(self) -> None:
-        self.pods: dict[str, Pod] = {}
-        self.predecessors: dict[int, Predecessor] = {}
-        self.up = self.placed = self.succeeded = 0
-        self.live = self.live_with_devices = 0  # and not on their way out
-        self.backups: dict[str, Pod] = {}
-        self.crashed: dict[str, Pod] = {}  # failed, or waiting to restart a container
-        self._by_rank: dict[int, tuple[Pod, ...]] = {}
-        self._changed: set[int] | None = None  # until someone asks
-        self._devices, self._has_devices = 0, False
-        self._rank_map: RankMap | None = None  # made on demand, for `_roles`
-        self._roles: tuple[RoleSize, ...] = ()
+    # Counts, which leave backup pods out:
+    devices: int = 0
+    up: int = 0
+    placed: int = 0
+    succeeded: int = 0
+    live: int = 0  # and not terminating
+    live_with_devices: int = 0
+
+    _by_rank: dict[int, tuple[Pod, ...]] = field(default_factory=dict)
+    _changed: set[int] | None = None  # not tracked until someone asks
+    _has_devices: bool = False
+    _rank_map: RankMap | None = None  # made on demand, for `_roles`
+    _roles: tuple[RoleSize, ...] = ()
 
     @property
     def members(self) -> int:
         return len(self.pods) - len(self.backups)
-
-    @property
-    def devices(self) -> int:
-        return self._devices
 
     def at(self, rank: int) -> Pod | None:
         """Returns the pod that counts for a rank, not one that is ending, a backup or a helper."""
@@ -124,7 +109,7 @@ class Roster:
 
     def _count(self, pod: Pod, change: int) -> None:
         if not pod.backup:
-            self._devices += change * pod.size
+            self.devices += change * pod.size
             is_live = pod.is_live and not pod.terminating
             self.live += change * is_live
             self.live_with_devices += change * (is_live and pod.size > 0)

@@ -9,10 +9,11 @@ from clusterd.core.jobs.strategy import Choice
 from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, listing
-from clusterd.drivers.launcher.evidence import exception_of
-from clusterd.drivers.launcher.index import GroupIndex
-from clusterd.drivers.launcher.indexing import names_of
-from clusterd.drivers.launcher.state import Stop, WorkerGroup
+
+from .evidence import exception_of
+from .index import GroupIndex
+from .indexing import names_of
+from .state import Stop, WorkerGroup
 
 DEFAULT_RESTARTS = 3
 KEEP_PROCESSES = (Strategy.RETRY, Strategy.IN_PLACE, Strategy.RECOVER)

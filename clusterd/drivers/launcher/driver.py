@@ -4,8 +4,9 @@ from clusterd.core.context import Context
 from clusterd.core.driver import Driver, DriverStatus
 from clusterd.core.model.events import Request
 from clusterd.core.model.state import Job
-from clusterd.drivers.launcher import membership, orders, protocol, reconcile
-from clusterd.drivers.launcher.state import NAME, GroupPhase, WorkerGroup
+
+from . import membership, orders, protocol, reconcile
+from .state import NAME, GroupPhase, WorkerGroup
 
 
 class LauncherDriver(Driver):

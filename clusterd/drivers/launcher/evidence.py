@@ -10,10 +10,11 @@ from clusterd.core.context import Context
 from clusterd.core.model.incidents import Diagnosis, EntryKind, Evidence
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, from_origin, listing
-from clusterd.drivers.launcher.index import GroupIndex, connections
-from clusterd.drivers.launcher.indexing import name_of
-from clusterd.drivers.launcher.protocol import Rank, RankState
-from clusterd.drivers.launcher.state import Stop, WorkerGroup
+
+from .index import GroupIndex, connections
+from .indexing import name_of
+from .protocol import Rank, RankState
+from .state import Stop, WorkerGroup
 
 # Of each kind. When a big job fails, all its ranks have something to say.
 _MAX_RANKS = 4

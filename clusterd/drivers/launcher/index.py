@@ -6,8 +6,9 @@ from typing import cast
 
 from clusterd.core.model.state import Job
 from clusterd.core.model.values import Instant
-from clusterd.drivers.launcher.protocol import LauncherStatus, Orders, Rank, RankState
-from clusterd.drivers.launcher.state import NAME, ConnectedLauncher
+
+from .protocol import LauncherStatus, Orders, Rank, RankState
+from .state import NAME, ConnectedLauncher
 
 PodRanks = set[int]
 

@@ -10,14 +10,10 @@ from clusterd.core.model.faults import Finding, Part, Suppression
 from clusterd.core.model.pods import Pod, PodPhase
 from clusterd.core.model.state import Job
 from clusterd.core.prose import listing
-from clusterd.drivers.launcher.index import (
-    Generation,
-    GroupIndex,
-    PodRanks,
-    connections,
-)
-from clusterd.drivers.launcher.protocol import LauncherStatus, RankState
-from clusterd.drivers.launcher.state import ConnectedLauncher, WorkerGroup
+
+from .index import Generation, GroupIndex, PodRanks, connections
+from .protocol import LauncherStatus, RankState
+from .state import ConnectedLauncher, WorkerGroup
 
 T = TypeVar("T")
 

@@ -10,18 +10,13 @@ from clusterd.core.model.pods import JobSpec, Pod, PodPhase
 from clusterd.core.model.policy import Policy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, from_origin
-from clusterd.drivers.launcher import evidence, protocol, size, waiting
-from clusterd.drivers.launcher.index import Connections, GroupIndex, connections
-from clusterd.drivers.launcher.indexing import refresh
-from clusterd.drivers.launcher.protocol import Launcher
-from clusterd.drivers.launcher.reconcile import is_called_off
-from clusterd.drivers.launcher.state import (
-    NAME,
-    ConnectedLauncher,
-    GroupPhase,
-    WorkerGroup,
-    group_of,
-)
+
+from . import evidence, protocol, size, waiting
+from .index import Connections, GroupIndex, connections
+from .indexing import refresh
+from .protocol import Launcher
+from .reconcile import is_called_off
+from .state import NAME, ConnectedLauncher, GroupPhase, WorkerGroup, group_of
 
 MAX_ANNOUNCED = 10_000
 _NAMESPACE = "default"

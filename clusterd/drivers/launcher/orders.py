@@ -2,10 +2,11 @@
 
 from clusterd.core.context import Context
 from clusterd.core.model.state import Job
-from clusterd.drivers.launcher import choice, vacancy
-from clusterd.drivers.launcher.index import connections
-from clusterd.drivers.launcher.protocol import Ordered, OrderKind, Orders
-from clusterd.drivers.launcher.state import GroupPhase, WorkerGroup
+
+from . import choice, vacancy
+from .index import connections
+from .protocol import Ordered, OrderKind, Orders
+from .state import GroupPhase, WorkerGroup
 
 
 def _members(job: Job, group: WorkerGroup) -> frozenset[str]:

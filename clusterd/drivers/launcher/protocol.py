@@ -2,9 +2,7 @@
 
 from enum import StrEnum
 
-from clusterd.core.model.effects import (
-    Effect,
-)
+from clusterd.core.model.effects import Effect
 from clusterd.core.model.events import Event, Request
 from clusterd.core.model.policy import Strategy
 from clusterd.core.model.values import Value

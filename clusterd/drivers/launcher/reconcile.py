@@ -10,11 +10,12 @@ from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, listing
 from clusterd.core.safety import limits
-from clusterd.drivers.launcher import choice, evidence, vacancy, waiting
-from clusterd.drivers.launcher.index import Generation, GroupIndex, connections
-from clusterd.drivers.launcher.indexing import names_of, refresh
-from clusterd.drivers.launcher.protocol import RankState
-from clusterd.drivers.launcher.state import GroupPhase, Member, Stop, WorkerGroup
+
+from . import choice, evidence, vacancy, waiting
+from .index import Generation, GroupIndex, connections
+from .indexing import names_of, refresh
+from .protocol import RankState
+from .state import GroupPhase, Member, Stop, WorkerGroup
 
 
 def _enter(cx: Context, job: Job, group: WorkerGroup, phase: GroupPhase) -> None:

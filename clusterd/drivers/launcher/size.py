@@ -2,9 +2,10 @@
 
 from clusterd.core.context import Context
 from clusterd.core.model.state import Job
-from clusterd.drivers.launcher.indexing import refresh
-from clusterd.drivers.launcher.protocol import Launcher
-from clusterd.drivers.launcher.state import GroupPhase, WorkerGroup
+
+from .indexing import refresh
+from .protocol import Launcher
+from .state import GroupPhase, WorkerGroup
 
 
 def flags(sized: WorkerGroup | Launcher) -> str:

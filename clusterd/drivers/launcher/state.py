@@ -8,10 +8,8 @@ from clusterd.core.model.policy import Strategy
 from clusterd.core.model.records import DriverState
 from clusterd.core.model.state import Job
 from clusterd.core.model.values import Instant, State, Value
-from clusterd.drivers.launcher.protocol import (
-    Launcher,
-    LauncherStatus,
-)
+
+from .protocol import Launcher, LauncherStatus
 
 
 class ConnectedLauncher(State):

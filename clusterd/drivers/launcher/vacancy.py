@@ -5,8 +5,9 @@ from collections.abc import Collection
 from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.model.state import Job
-from clusterd.drivers.launcher.index import GroupIndex, connections
-from clusterd.drivers.launcher.state import GroupPhase, WorkerGroup
+
+from .index import GroupIndex, connections
+from .state import GroupPhase, WorkerGroup
 
 _START = "start a launcher "
 # More are not named, or each launcher that comes would change the orders of all.

@@ -1,7 +1,8 @@
 """Deadlines for launchers, which do not count time in which the server itself was slow."""
 
 from clusterd.core.context import Context
-from clusterd.drivers.launcher.index import GroupIndex
+
+from .index import GroupIndex
 
 _CHECKS = 10
 _LATE = 1

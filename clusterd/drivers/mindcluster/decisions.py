@@ -9,16 +9,11 @@ from clusterd.core.model.incidents import Action
 from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import listing
-from clusterd.drivers.mindcluster import fault_set, mailbox, steps
-from clusterd.drivers.mindcluster.messages import RecoveryResult
-from clusterd.drivers.mindcluster.signals import Signal, SignalKind
-from clusterd.drivers.mindcluster.state import (
-    Phase,
-    Recovery,
-    is_original,
-    is_taskd,
-    state_of,
-)
+
+from . import fault_set, mailbox, steps
+from .messages import RecoveryResult
+from .signals import Signal, SignalKind
+from .state import Phase, Recovery, is_original, is_taskd, state_of
 
 _WHAT_HAPPENS = {
     Strategy.RETRY: "The step is redone, since the fault on {ranks} is retryable",

@@ -8,7 +8,8 @@ from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
 from clusterd.core.model.views import ClientView
 from clusterd.core.safety import limits
-from clusterd.drivers.mindcluster import (
+
+from . import (
     hot_switch,
     lost_reports,
     mailbox,
@@ -19,7 +20,7 @@ from clusterd.drivers.mindcluster import (
     steps,
     super_pod,
 )
-from clusterd.drivers.mindcluster.state import (
+from .state import (
     NAME,
     ClientState,
     HotSwitch,

@@ -5,15 +5,10 @@ from clusterd.core.context import Context
 from clusterd.core.model.incidents import EntryKind
 from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
-from clusterd.drivers.mindcluster import fault_set, mailbox, steps, stopping
-from clusterd.drivers.mindcluster.signals import Result, Signal, SignalKind
-from clusterd.drivers.mindcluster.state import (
-    Answer,
-    Phase,
-    Recovery,
-    state_of,
-    told_pods,
-)
+
+from . import fault_set, mailbox, steps, stopping
+from .signals import Result, Signal, SignalKind
+from .state import Answer, Phase, Recovery, state_of, told_pods
 
 # Our answer must come this long before the client's patience ends.
 _MARGIN = 10

@@ -14,16 +14,10 @@ from clusterd.core.model.policy import Policy, Strategy, SubHealth
 from clusterd.core.model.state import Job, ref
 from clusterd.core.prose import listing
 from clusterd.core.tenancy import ranks_hit
-from clusterd.drivers.mindcluster import mailbox
-from clusterd.drivers.mindcluster.signals import Signal, SignalKind
-from clusterd.drivers.mindcluster.state import (
-    FaultyPod,
-    Phase,
-    Recovery,
-    is_original,
-    is_taskd,
-    state_of,
-)
+
+from . import mailbox
+from .signals import Signal, SignalKind
+from .state import FaultyPod, Phase, Recovery, is_original, is_taskd, state_of
 
 _KINDS = {
     FaultType.MEMORY: "a memory fault",

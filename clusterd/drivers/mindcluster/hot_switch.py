@@ -12,14 +12,11 @@ from clusterd.core.model.policy import Strategy, SubHealth
 from clusterd.core.model.state import Job, ref
 from clusterd.core.prose import duration
 from clusterd.core.safety import limits
-from clusterd.drivers.mindcluster import fault_set, lost_reports, mailbox, steps
-from clusterd.drivers.mindcluster.messages import SwitchPod, SwitchStep
-from clusterd.drivers.mindcluster.signals import Result, Signal, SignalKind
-from clusterd.drivers.mindcluster.state import (
-    HotSwitch,
-    Phase,
-    state_of,
-)
+
+from . import fault_set, lost_reports, mailbox, steps
+from .messages import SwitchPod, SwitchStep
+from .signals import Result, Signal, SignalKind
+from .state import HotSwitch, Phase, state_of
 
 MAX_PODS = 10
 FRAMEWORKS = ("pytorch", "mindspore")

@@ -8,18 +8,9 @@ from clusterd.core.model.pods import PodPhase
 from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, listing
-from clusterd.drivers.mindcluster import fault_set, mailbox, steps
-from clusterd.drivers.mindcluster.state import (
-    NEXT,
-    Answer,
-    Flow,
-    Phase,
-    Recovery,
-    is_taskd,
-    state_of,
-    stream_of,
-    told_pods,
-)
+
+from . import fault_set, mailbox, steps
+from .state import NEXT, Answer, Flow, Phase, Recovery, is_taskd, state_of, stream_of, told_pods
 
 # A repeated signal is answered within this time if it was news. MindIO waits only 30 s in all.
 ANSWER_WAIT = 4

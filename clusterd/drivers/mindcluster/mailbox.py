@@ -10,15 +10,10 @@ from clusterd.core.model.incidents import EntryKind
 from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import listing
-from clusterd.drivers.mindcluster.messages import Send
-from clusterd.drivers.mindcluster.signals import Signal, SignalKind
-from clusterd.drivers.mindcluster.state import (
-    Recovery,
-    is_original,
-    is_taskd,
-    state_of,
-    stream_of,
-)
+
+from .messages import Send
+from .signals import Signal, SignalKind
+from .state import Recovery, is_original, is_taskd, state_of, stream_of
 
 # TaskD looks at its latest signal once a second at worst, and may need two looks for one.
 # Nothing is lost if it overlooks one of these, or they take another way.

@@ -9,8 +9,9 @@ from clusterd.core.model.incidents import EntryKind, Evidence
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
-from clusterd.drivers.mindcluster import fault_set, mailbox, steps, stopping
-from clusterd.drivers.mindcluster.messages import (
+
+from . import fault_set, mailbox, steps, stopping
+from .messages import (
     DeviceResult,
     MaintenanceKind,
     MaintenanceReport,
@@ -22,14 +23,8 @@ from clusterd.drivers.mindcluster.messages import (
     StressTest,
     SwitchNics,
 )
-from clusterd.drivers.mindcluster.signals import Result, Signal, SignalKind, StressVerdict
-from clusterd.drivers.mindcluster.state import (
-    NAME,
-    Answer,
-    MaintenanceFlow,
-    Phase,
-    state_of,
-)
+from .signals import Result, Signal, SignalKind, StressVerdict
+from .state import NAME, Answer, MaintenanceFlow, Phase, state_of
 
 STRESS_OPERATIONS = (0, 1)
 STRESS_PAUSE = 900

@@ -2,16 +2,13 @@
 
 from enum import StrEnum
 
-from clusterd.core.model.effects import (
-    Effect,
-    PodWrite,
-    Write,
-)
+from clusterd.core.model.effects import Effect, PodWrite, Write
 from clusterd.core.model.events import Event, JobRequest
 from clusterd.core.model.faults import RankFaults
 from clusterd.core.model.policy import Strategy
 from clusterd.core.model.values import Value
-from clusterd.drivers.mindcluster.signals import Result, Signal, StressResult
+
+from .signals import Result, Signal, StressResult
 
 
 class Send(Effect, frozen=True):

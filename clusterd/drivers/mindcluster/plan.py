@@ -9,13 +9,9 @@ from clusterd.core.model.nodes import AgentState
 from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration
-from clusterd.drivers.mindcluster.mailbox import name_pods
-from clusterd.drivers.mindcluster.state import (
-    Recovery,
-    is_original,
-    state_of,
-    told_pods,
-)
+
+from .mailbox import name_pods
+from .state import Recovery, is_original, state_of, told_pods
 
 _PUBLIC_FAULT_DELAY = 1
 

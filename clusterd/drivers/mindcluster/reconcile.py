@@ -7,7 +7,8 @@ from clusterd.core.context import Context
 from clusterd.core.health.rules.retry import REPORT_MEMORY
 from clusterd.core.model.incidents import EntryKind
 from clusterd.core.model.state import Job
-from clusterd.drivers.mindcluster import (
+
+from . import (
     elastic,
     fault_set,
     hot_switch,
@@ -18,15 +19,9 @@ from clusterd.drivers.mindcluster import (
     steps,
     stopping,
 )
-from clusterd.drivers.mindcluster.messages import MaintenanceResult
-from clusterd.drivers.mindcluster.signals import SignalKind
-from clusterd.drivers.mindcluster.state import (
-    HotSwitch,
-    LeaderState,
-    MaintenanceFlow,
-    Phase,
-    state_of,
-)
+from .messages import MaintenanceResult
+from .signals import SignalKind
+from .state import HotSwitch, LeaderState, MaintenanceFlow, Phase, state_of
 
 HANDLERS: dict[Phase, Callable[[Context, Job, Any], None]] = {
     Phase.ASKING_PLATFORM: stopping.asking_platform,

@@ -9,7 +9,8 @@ from clusterd.core.model.incidents import EntryKind, Outcome, PassedOver
 from clusterd.core.model.policy import Eviction, Strategy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration
-from clusterd.drivers.mindcluster import (
+
+from . import (
     decisions,
     elastic,
     fault_set,
@@ -21,17 +22,9 @@ from clusterd.drivers.mindcluster import (
     strategy,
     super_pod,
 )
-from clusterd.drivers.mindcluster.messages import RecoveryResult
-from clusterd.drivers.mindcluster.signals import Result
-from clusterd.drivers.mindcluster.state import (
-    Answer,
-    Phase,
-    Recovery,
-    is_original,
-    is_taskd,
-    state_of,
-    stream_of,
-)
+from .messages import RecoveryResult
+from .signals import Result
+from .state import Answer, Phase, Recovery, is_original, is_taskd, state_of, stream_of
 
 # TaskD tries an order for 12 s, and a pod needs a moment to end.
 _ORDER_WINDOW = 15

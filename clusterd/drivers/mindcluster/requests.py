@@ -9,18 +9,11 @@ from clusterd.core.model.pods import PodPhase
 from clusterd.core.model.policy import Strategy, SubHealth
 from clusterd.core.model.state import Job
 from clusterd.core.prose import from_origin, listing
-from clusterd.drivers.mindcluster import (
-    elastic,
-    fault_set,
-    lost_reports,
-    mailbox,
-    maintenance,
-    messages,
-    repairing,
-)
-from clusterd.drivers.mindcluster.messages import MaintenanceKind, RecoverySwitch
-from clusterd.drivers.mindcluster.signals import Result
-from clusterd.drivers.mindcluster.state import (
+
+from . import elastic, fault_set, lost_reports, mailbox, maintenance, messages, repairing
+from .messages import MaintenanceKind, RecoverySwitch
+from .signals import Result
+from .state import (
     NAME,
     Answer,
     Client,

@@ -10,8 +10,9 @@ from clusterd.core.model.policy import Strategy
 from clusterd.core.model.records import DriverState
 from clusterd.core.model.state import Job
 from clusterd.core.model.values import Instant, State, Value
-from clusterd.drivers.mindcluster.messages import MaintenanceKind, MaintenanceReport
-from clusterd.drivers.mindcluster.signals import Result, Signal, StressResult
+
+from .messages import MaintenanceKind, MaintenanceReport
+from .signals import Result, Signal, StressResult
 
 
 class Phase(StrEnum):

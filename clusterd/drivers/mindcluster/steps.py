@@ -7,19 +7,11 @@ from clusterd.core.context import Context
 from clusterd.core.jobs import restart_file
 from clusterd.core.model.incidents import Action, EntryKind
 from clusterd.core.model.state import Job
-from clusterd.drivers.mindcluster import mailbox, super_pod
-from clusterd.drivers.mindcluster.messages import RecoverySwitch
-from clusterd.drivers.mindcluster.signals import Signal, SignalKind
-from clusterd.drivers.mindcluster.state import (
-    NEXT,
-    Answer,
-    FaultSet,
-    Flow,
-    Phase,
-    is_original,
-    state_of,
-    told_pods,
-)
+
+from . import mailbox, super_pod
+from .messages import RecoverySwitch
+from .signals import Signal, SignalKind
+from .state import NEXT, Answer, FaultSet, Flow, Phase, is_original, state_of, told_pods
 
 # How long a client waits for the next signal by default.
 CLIENT_PATIENCE = 30

@@ -8,23 +8,11 @@ from clusterd.core.model.incidents import Action
 from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration
-from clusterd.drivers.mindcluster import (
-    decisions,
-    fault_set,
-    lost_reports,
-    mailbox,
-    plan,
-    steps,
-    super_pod,
-)
-from clusterd.drivers.mindcluster.messages import ConfirmFaults
-from clusterd.drivers.mindcluster.signals import Result, Signal, SignalKind
-from clusterd.drivers.mindcluster.state import (
-    Phase,
-    Recovery,
-    is_taskd,
-    state_of,
-)
+
+from . import decisions, fault_set, lost_reports, mailbox, plan, steps, super_pod
+from .messages import ConfirmFaults
+from .signals import Result, Signal, SignalKind
+from .state import Phase, Recovery, is_taskd, state_of
 
 
 def begin(cx: Context, job: Job, *, stop_first: bool = False) -> None:

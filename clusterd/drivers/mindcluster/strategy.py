@@ -3,9 +3,10 @@
 from clusterd.core.jobs.strategy import LADDER, Choice, choose, unavailable
 from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
-from clusterd.drivers.mindcluster import fault_set, plan
-from clusterd.drivers.mindcluster.signals import Result
-from clusterd.drivers.mindcluster.state import Recovery, state_of
+
+from . import fault_set, plan
+from .signals import Result
+from .state import Recovery, state_of
 
 _KEEP_TRAINING = LADDER[:-1]
 

@@ -4,10 +4,9 @@ from collections import defaultdict
 
 from clusterd.core.context import Context
 from clusterd.core.model.state import Job
-from clusterd.drivers.mindcluster.messages import ReleaseMemory, SuperPodRelease
-from clusterd.drivers.mindcluster.state import (
-    state_of,
-)
+
+from .messages import ReleaseMemory, SuperPodRelease
+from .state import state_of
 
 
 def _releases(cx: Context, job: Job, faulty: dict[str, int]) -> tuple[SuperPodRelease, ...]:

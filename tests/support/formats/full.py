@@ -10,13 +10,7 @@ from clusterd.core.model.effects import Write
 from clusterd.core.model.incidents import Entry, FaultSpan, Incident
 from clusterd.core.model.nodes import NodeRecord, NodeView
 from clusterd.core.model.pods import Pod
-from clusterd.core.model.records import (
-    Changes,
-    ClusterRecord,
-    PendingWrite,
-    Problem,
-    StoredJob,
-)
+from clusterd.core.model.records import Changes, ClusterRecord, PendingWrite, Problem, StoredJob
 from clusterd.core.model.views import JobView
 from clusterd.drivers.mindcluster.state import Flow
 from tests.support.formats.schema import leaves
