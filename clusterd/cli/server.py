@@ -30,7 +30,7 @@ from clusterd.rpc.recover import RecoverService
 from clusterd.settings import Settings
 from clusterd.store import ownership
 from clusterd.store.database import describe, open_database
-from clusterd.store.replicas import SqlLease, SqlTray
+from clusterd.store.replicas import SqlForwardedRequests, SqlLease
 from clusterd.store.sql import SqlStore
 from clusterd.wire.recover_pb2_grpc import add_RecoverServicer_to_server
 
@@ -47,7 +47,10 @@ class _Server:
         lease = forwarded = None
         if database.dialect.name == "postgresql":
             holder = f"{socket.gethostname()} {self._listeners.grpc_endpoint}"
-            lease, forwarded = SqlLease(database, holder, settings.lease), SqlTray(database)
+            lease, forwarded = (
+                SqlLease(database, holder, settings.lease),
+                SqlForwardedRequests(database),
+            )
         self.leadership = Leadership(lease)
         store = SqlStore(database, lease.fence if lease else None)
         config = settings.core_config(load_platform(settings.platform).capabilities)

@@ -20,7 +20,7 @@ from clusterd.drivers.launcher.protocol import (
     Orders,
 )
 from clusterd.engine.port import Port, UnavailableError
-from clusterd.rpc import launcher_dialect as dialect
+from clusterd.rpc import launcher_codec as codec
 from clusterd.rpc.callers import origin_of
 from clusterd.wire import launch_pb2 as wire
 from clusterd.wire import launch_pb2_grpc
@@ -153,8 +153,8 @@ class LauncherService:
         return job
 
     async def _serve(self, first: wire.LauncherMessage, context: _Context) -> None:
-        name, launcher = dialect.job_of(first.identity), dialect.read_launcher(first.identity)
-        status = dialect.read_status(first.status, launcher)
+        name, launcher = codec.job_of(first.identity), codec.read_launcher(first.identity)
+        status = codec.read_status(first.status, launcher)
         stream = _Stream(next(self._numbers), launcher)
         request = LauncherJoined(name, launcher, status, stream.number, origin=origin_of(context))
         listening = None
@@ -194,7 +194,7 @@ class LauncherService:
             if message.HasField("status"):
                 async with job.report_slots:
                     await self._engine.room()
-                status = dialect.read_status(message.status, stream.launcher)
+                status = codec.read_status(message.status, stream.launcher)
                 self._engine.post(
                     LauncherStated(name, stream.launcher.pod_rank, status, stream.number)
                 )
@@ -207,7 +207,7 @@ class LauncherService:
                 if stream.ended:
                     return
                 stream.changed.clear()
-                message = dialect.orders_message(self._orders.get(name), stream.launcher)
+                message = codec.orders_message(self._orders.get(name), stream.launcher)
                 if message != written:
                     await context.write(written := message)
             await stream.changed.wait()

@@ -14,7 +14,7 @@ from clusterd.drivers.mindcluster import messages
 from clusterd.drivers.mindcluster.messages import MaintenanceKind
 from clusterd.drivers.mindcluster.signals import SignalKind
 from clusterd.engine.port import Port, UnavailableError
-from clusterd.rpc import recover_dialect as dialect
+from clusterd.rpc import recover_codec as codec
 from clusterd.rpc.callers import origin_of
 from clusterd.rpc.recover_streams import Streams
 from clusterd.rpc.subscriptions import LONGEST_NAME, Context, refuse
@@ -38,16 +38,16 @@ def _unary(translate: Callable[[Any], events.JobRequest]) -> Any:
 
 
 class RecoverService(RecoverServicer):
-    Init = _unary(dialect.init)
-    Register = _unary(dialect.register)
-    ReportProcessFault = _unary(dialect.fault_report)
-    ReportStopComplete = _unary(dialect.stop_report)
-    ReportRecoverStrategy = _unary(dialect.strategy_report)
-    ReportRecoverStatus = _unary(dialect.status_report)
-    SwitchNicTrack = _unary(dialect.switch_nics)
-    StressTest = _unary(dialect.stress_test)
-    ReplySwitchNicResult = _unary(dialect.nic_report)
-    ReplyStressTestResult = _unary(dialect.stress_report)
+    Init = _unary(codec.init)
+    Register = _unary(codec.register)
+    ReportProcessFault = _unary(codec.fault_report)
+    ReportStopComplete = _unary(codec.stop_report)
+    ReportRecoverStrategy = _unary(codec.strategy_report)
+    ReportRecoverStatus = _unary(codec.status_report)
+    SwitchNicTrack = _unary(codec.switch_nics)
+    StressTest = _unary(codec.stress_test)
+    ReplySwitchNicResult = _unary(codec.nic_report)
+    ReplyStressTestResult = _unary(codec.stress_report)
 
     def __init__(self, engine: Port) -> None:
         self._engine = engine
@@ -64,7 +64,7 @@ class RecoverService(RecoverServicer):
             case messages.Send(job=job, signal=signal):
                 if signal.kind not in (SignalKind.PRE_EXIT, SignalKind.KILL):
                     self._rounds[job] = signal.id
-                self._signals.send(job, dialect.signal_message(job, signal))
+                self._signals.send(job, codec.signal_message(job, signal))
             case effects.JobChanged(job=view):
                 if view.client:
                     self._registered[view.spec.id] = view.spec.size
@@ -73,9 +73,9 @@ class RecoverService(RecoverServicer):
             case effects.JobForgotten(job=job):
                 self._forget(job)
             case messages.NicOrder(job=job):
-                self._order(self._nic_orders, job, dialect.nic_message(effect))
+                self._order(self._nic_orders, job, codec.nic_message(effect))
             case messages.StressOrder(job=job):
-                self._order(self._stress_orders, job, dialect.stress_message(effect))
+                self._order(self._stress_orders, job, codec.stress_message(effect))
             case messages.MaintenanceReport():
                 self._keep_verdict(effect)
 
@@ -96,22 +96,22 @@ class RecoverService(RecoverServicer):
         if verdict is None or verdict.done():
             verdict = self._verdicts[report.job, report.kind] = asyncio.Future()
         if report.verdict:
-            verdict.set_result(dialect.verdict_text(report))
+            verdict.set_result(codec.verdict_text(report))
 
     async def _ask(
         self, translate: Callable[[Any], events.JobRequest], request: Message, context: Context
     ) -> pb.Status:
-        job = dialect.job_of(request)
+        job = codec.job_of(request)
         try:
-            dialect.check_length(request, self._registered.get(job, 0))
+            codec.check_length(request, self._registered.get(job, 0))
             reply = await self._engine.ask(replace(translate(request), origin=origin_of(context)))
-        except dialect.MalformedError as error:
+        except codec.MalformedError as error:
             known = job in self._registered
             unknown = Reply(Status.NOT_REGISTERED, f"job:{job[:LONGEST_NAME]} is not registered")
             reply = Reply(Status.INVALID, str(error)) if known else unknown
         except UnavailableError as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
-        return dialect.status_message(request, reply)
+        return codec.status_message(request, reply)
 
     async def HealthCheck(self, request: pb.ClientInfo, context: Context) -> pb.Status:
         return pb.Status(info=f"jobId={request.jobId[:LONGEST_NAME]}, receive HeathCheck")
@@ -124,7 +124,7 @@ class RecoverService(RecoverServicer):
             await refuse(context, f"jobId={job} not registed")
         with self._signals.open(job) as stream:
             try:
-                drops_repeats = request.role in dialect.SIGNAL_DRIVEN_ROLES
+                drops_repeats = request.role in codec.SIGNAL_DRIVEN_ROLES
                 self._engine.post(messages.Subscribed(job, stream.id, drops_repeats))
                 await context.send_initial_metadata(())
                 while message := await self._next_signal(job, stream.waiting):

@@ -67,7 +67,7 @@ def translated_errors(url: URL) -> Iterator[None]:
 
 
 @contextmanager
-def patience(connection: Connection, seconds: float) -> Iterator[None]:
+def watchdog(connection: Connection, seconds: float) -> Iterator[None]:
     """Disconnects from a frozen Postgres. Its kernel still answers, so TCP would never time out."""
     if connection.dialect.name != "postgresql":
         yield

@@ -24,7 +24,7 @@ MAX_SHOWN = 100
 _PREFIX = "the database's row "
 _PAST_A_LIMIT = "54"  # of Postgres, such as on the length of an index's key
 # It is better to have none of these than an earlier one.
-_NEVER_STALE = (tables.owed_writes, tables.pods)
+_NEVER_STALE = (tables.pending_writes, tables.pods)
 
 
 def _subject(table: str, key: object) -> str:

@@ -132,7 +132,7 @@ class SqlLease:
             raise StoreError("another server leads now")
 
 
-class SqlTray:
+class SqlForwardedRequests:
     def __init__(self, database: Engine) -> None:
         self._database = database
 

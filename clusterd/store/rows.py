@@ -43,8 +43,8 @@ def _readable_json(value: object, kind: Any = None) -> str:
     return text.decode()
 
 
-def _owed_row(owed: PendingWrite) -> Row:
-    return {"due": owed.due, "write": _readable_json(owed.write)}
+def _write_row(pending: PendingWrite) -> Row:
+    return {"due": pending.due, "write": _readable_json(pending.write)}
 
 
 def _job_row(job: StoredJob) -> Row:
@@ -106,7 +106,7 @@ def by_table(changes: Changes) -> Iterator[Part]:
     yield tables.node_memories, changes.node_records, lambda one: {"memory": _readable_json(one)}
     yield tables.incidents, changes.incidents, _incident_row
     yield tables.journal, {entry.id: entry for entry in changes.entries}, msgspec.structs.asdict
-    yield tables.owed_writes, changes.pending_writes, _owed_row
+    yield tables.pending_writes, changes.pending_writes, _write_row
     yield tables.nodes, changes.nodes, _node_row
     yield tables.pods, changes.pods, _pod_row
     yield tables.faults, spans, _span_row

@@ -15,7 +15,7 @@ from clusterd.core.model.pods import Pod
 from clusterd.core.model.records import Changes, ClusterRecord, PendingWrite, Problem, Snapshot
 from clusterd.core.model.views import JobView
 from clusterd.store import refusals, rows, tables
-from clusterd.store.database import patience, translated_errors
+from clusterd.store.database import translated_errors, watchdog
 from clusterd.store.files import files_of
 from clusterd.store.reading import DamagedRowError
 
@@ -54,11 +54,11 @@ def _unread(found: dict[str, Any]) -> dict[str, Any]:
 
 
 def _decisions(connection: Connection) -> Snapshot:
-    jobs, incidents, owed = tables.jobs.c, tables.incidents.c, tables.owed_writes.c
+    jobs, incidents, pending = tables.jobs.c, tables.incidents.c, tables.pending_writes.c
     journal = tables.journal.c
     latest = select(journal.id, journal.at).order_by(journal.id.desc()).limit(1)
     last_entry, last_entry_at = connection.execute(latest).first() or (0, 0)
-    writes = _decoded(connection, owed.write, rows.ANY_WRITE)
+    writes = _decoded(connection, pending.write, rows.ANY_WRITE)
     return Snapshot(
         cluster=_decoded(connection, tables.cluster.c.record, ClusterRecord).get(
             1, ClusterRecord()
@@ -77,7 +77,7 @@ def _decisions(connection: Connection) -> Snapshot:
         last_entry_at=last_entry_at,
         pending_writes=[
             PendingWrite(writes[key], due)
-            for key, due in connection.execute(select(owed.key, owed.due))
+            for key, due in connection.execute(select(pending.key, pending.due))
         ],
     )
 
@@ -122,7 +122,7 @@ class SqlStore:
             translated_errors(self._database.url),
             self._files.kept() if self._files else nullcontext(),
             self._database.connect() as connection,
-            patience(connection, COMMIT_WAIT + size / _ROWS_A_SECOND),
+            watchdog(connection, COMMIT_WAIT + size / _ROWS_A_SECOND),
             connection.begin(),
         ):
             if self._fence:

@@ -137,7 +137,7 @@ journal = Table(
     Index("journal_by_time", "at"),
     Index("journal_by_kind", "kind", "id"),
 )
-owed_writes = Table(
+pending_writes = Table(
     "owed_writes",
     metadata,
     Column("key", AnyText, primary_key=True),

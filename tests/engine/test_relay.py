@@ -10,7 +10,7 @@ from clusterd.core.model.events import Reply, Status
 from clusterd.engine import relay
 from clusterd.engine.port import PendingError, UnavailableError
 from clusterd.store.database import open_database
-from clusterd.store.replicas import SqlTray
+from clusterd.store.replicas import SqlForwardedRequests
 from tests.support.waiting import running
 
 ORDER = events.Pause("ops", "why")
@@ -46,23 +46,23 @@ def impatient(monkeypatch):
 
 async def test_one_that_no_leader_took_is_withdrawn(database, impatient):
     with pytest.raises(UnavailableError, match=r"^the leading server did not answer"):
-        await relay.pass_on(SqlTray(database), ORDER)
-    assert SqlTray(database).take(600) == []
+        await relay.pass_on(SqlForwardedRequests(database), ORDER)
+    assert SqlForwardedRequests(database).take(600) == []
 
 
 async def test_one_that_was_taken_and_not_answered_is_pending(database, impatient):
-    impatient[0] = lambda: SqlTray(database).take(600)
+    impatient[0] = lambda: SqlForwardedRequests(database).take(600)
     with pytest.raises(PendingError):
-        await relay.pass_on(SqlTray(database), ORDER)
+        await relay.pass_on(SqlForwardedRequests(database), ORDER)
 
 
 async def test_one_that_cannot_be_withdrawn_is_pending(database, impatient, postgres):
     impatient[0] = postgres.stop
     try:
         with pytest.raises(PendingError):
-            await relay.pass_on(SqlTray(database), ORDER)
+            await relay.pass_on(SqlForwardedRequests(database), ORDER)
         with pytest.raises(UnavailableError, match=r"^cannot use the database"):
-            await relay.pass_on(SqlTray(database), ORDER)
+            await relay.pass_on(SqlForwardedRequests(database), ORDER)
     finally:
         postgres.start()
 
@@ -75,12 +75,12 @@ async def test_one_whose_connection_broke_as_it_was_passed_on_is_pending(databas
         return statement, parameters
 
     with pytest.raises(PendingError):
-        await relay.pass_on(SqlTray(database), ORDER)
+        await relay.pass_on(SqlForwardedRequests(database), ORDER)
 
 
 async def test_each_of_several_gets_its_own_outcome(database):
     forwarded, leader = (
-        SqlTray(database),
+        SqlForwardedRequests(database),
         Leader(UnavailableError("full"), PendingError("full"), Reply()),
     )
     refused, pending, done = (forwarded.put(ORDER) for _ in range(3))

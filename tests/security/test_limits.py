@@ -30,14 +30,7 @@ from clusterd.wire.public_fault_pb2_grpc import PubFaultStub
 from clusterd.wire.recover_pb2_grpc import RecoverStub
 from tests.support import services
 from tests.support.recording_engine import RecordingEngine
-from tests.support.security import (
-    DIRECT,
-    Keys,
-    channel_from,
-    connect_from,
-    start,
-    status,
-)
+from tests.support.security import DIRECT, Keys, channel_from, connect_from, start, status
 from tests.support.server import Server
 from tests.support.waiting import eventually, running, until
 

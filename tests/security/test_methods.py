@@ -27,14 +27,7 @@ from tests.support.reach import (
 )
 from tests.support.recording_engine import RecordingEngine
 from tests.support.secured_cluster import account_token
-from tests.support.security import (
-    DIRECT,
-    METHODS,
-    REFUSALS,
-    channel_from,
-    request_about,
-    status,
-)
+from tests.support.security import DIRECT, METHODS, REFUSALS, channel_from, request_about, status
 from tests.support.waiting import eventually
 
 

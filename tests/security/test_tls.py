@@ -18,15 +18,7 @@ from clusterd.settings import SettingsError, load
 from tests.support.agents import noded
 from tests.support.ports import free_port
 from tests.support.process import clean_environment
-from tests.support.security import (
-    DIRECT,
-    Authority,
-    Keys,
-    request_about,
-    start,
-    status,
-    tls_target,
-)
+from tests.support.security import DIRECT, Authority, Keys, request_about, start, status, tls_target
 from tests.support.server import Server
 from tests.support.waiting import eventually, until
 

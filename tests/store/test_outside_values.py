@@ -20,7 +20,7 @@ from clusterd.platforms.kubernetes.jobs import JobWatch
 from clusterd.platforms.kubernetes.mindcluster.node_reports import ReportWatch
 from clusterd.platforms.kubernetes.nodes import NodeWatch
 from clusterd.platforms.kubernetes.pods import PodWatch
-from clusterd.rpc import launcher_dialect
+from clusterd.rpc import launcher_codec
 from clusterd.store import queries
 from clusterd.store.database import open_database
 from clusterd.store.reading import reading
@@ -188,12 +188,12 @@ async def test_a_pod_that_asks_for_too_many_devices_is_a_problem():
 
 
 def test_a_launcher_at_every_limit_is_stored(story):
-    name, most = "n" * 253, launcher_dialect.MAX_COUNT
+    name, most = "n" * 253, launcher_codec.MAX_COUNT
     identity = launch_pb2.LauncherIdentity(
         job=name, launcher=name, pods=1, ranks_per_pod=1, address=name, max_restarts=2**32 - 1
     )
     identity.job_name = identity.node = name
-    launcher = launcher_dialect.read_launcher(identity)
+    launcher = launcher_codec.read_launcher(identity)
     story.post(events.JobSeen(story.job(name, 1, 1, "recover").spec))
     rank = {"state": "dead", "finished_steps": most, "begun_steps": most, "exit_code": -(2**31)}
     rank |= {"error": TEXTS[0] + LONG, "stack": [TEXTS[1]] * 999}
@@ -201,7 +201,7 @@ def test_a_launcher_at_every_limit_is_stored(story):
     failed = launch_pb2.LauncherStatus(
         port=65535, generation=1, first_step=most, step_seconds=10**7, ranks=[rank], halted=True
     )
-    first, last = (launcher_dialect.read_status(status, launcher) for status in (idle, failed))
+    first, last = (launcher_codec.read_status(status, launcher) for status in (idle, failed))
     assert_bounded(last)
     story.post(protocol.LauncherJoined(name, launcher, first, 1))
     story.post(protocol.LauncherStated(name, 0, last, 1))

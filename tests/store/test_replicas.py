@@ -8,7 +8,7 @@ from clusterd.core.model import events
 from clusterd.core.model.records import Changes, Problem
 from clusterd.engine.port import StoreError
 from clusterd.store.database import open_database
-from clusterd.store.replicas import SqlLease, SqlTray
+from clusterd.store.replicas import SqlForwardedRequests, SqlLease
 from clusterd.store.sql import SqlStore
 from tests.support.waiting import until
 
@@ -66,7 +66,7 @@ def test_a_leader_frozen_in_a_commit_blocks_nobody_and_commits_nothing(database)
 
 
 def test_a_passed_request_is_given_out_once_and_only_while_fresh(database):
-    forwarded, request = SqlTray(database), events.Pause("ops", "why", 5)
+    forwarded, request = SqlForwardedRequests(database), events.Pause("ops", "why", 5)
     number = forwarded.put(request)
     assert forwarded.take(0) == []
     assert (forwarded.take(60), forwarded.take(60), forwarded.reply(number)) == (

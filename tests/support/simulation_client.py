@@ -13,7 +13,7 @@ from clusterd.core.model.policy import Strategy as S
 from clusterd.drivers.mindcluster import messages
 from clusterd.drivers.mindcluster.signals import Result, StressResult, StressVerdict
 from clusterd.drivers.mindcluster.signals import SignalKind as Kind
-from clusterd.rpc.recover_dialect import signal_message
+from clusterd.rpc.recover_codec import signal_message
 from tests.support.taskd import INTERVALS, ORDER_TRIES, Manager
 
 PER_POD = 2

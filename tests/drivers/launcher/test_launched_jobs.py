@@ -13,7 +13,7 @@ from clusterd.drivers.launcher import indexing, protocol, reconcile
 from clusterd.drivers.launcher.index import connections
 from clusterd.drivers.launcher.protocol import Rank, RankState
 from clusterd.drivers.launcher.state import GroupPhase
-from clusterd.rpc.launcher_dialect import orders_message
+from clusterd.rpc.launcher_codec import orders_message
 from clusterd.store.derived import outage
 from tests.support.simulation import BrokenInvariantError, run
 from tests.support.simulation_launchers import STRATEGIES, LaunchedSimulation
