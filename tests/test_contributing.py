@@ -93,8 +93,8 @@ for device in "1234":
 def test_the_job_kind_is_linted(python):
     printed = python("-m", "clusterd", "lint", "--json", "-", stdin=json.dumps(JAX_JOB))
     [job] = json.loads(printed)["jobs"]
-    crash = job["forecast"][0]
-    assert (crash["pod"], crash["action"]) == ("llm-worker-1", "reschedule-job")
+    lost = next(one for one in job["forecast"] if one["fault"] == "lost-node")
+    assert (lost["pod"], lost["action"]) == ("llm-worker-1", "reschedule-job")
 
 
 def test_the_job_kind_is_watched_and_granted(python):

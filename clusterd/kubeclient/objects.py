@@ -29,7 +29,7 @@ class Resource:
 
 
 class Slim(Struct, rename="camel", gc=False):
-    """Cached objects are shared between listeners, so nobody may change one."""
+    """Part of a Kubernetes object, with camelCase keys. Listeners share it, so never change it."""
 
 
 class Owner(Slim):

@@ -1,4 +1,4 @@
-"""Stand-ins for what runs in a rehearsed job's pods. Whatever they are told to do works."""
+"""Stand-ins for the training clients in a rehearsed job. They carry out every order."""
 
 import itertools
 from collections.abc import Collection
@@ -50,7 +50,7 @@ class Client:
     def __init__(self, stage: Stage, workload: Workload) -> None:
         self._stage = stage
         self._names = {one.rank: one.name for one in workload.replicas if one.rank is not None}
-        self._per_pod = workload.chips_per_pod or 1
+        self._ranks = workload.ranks
 
     def connect(self) -> None:
         """The job's first pods run, and the server knows them."""
@@ -71,7 +71,7 @@ class Client:
         pass
 
     def go_on(self) -> bool:
-        """Nothing else is happening. True if it had something to say."""
+        """Sends a report that was waiting for the cluster to settle. Returns whether it did."""
         return False
 
 
@@ -100,7 +100,7 @@ class TaskD(Client):
 
     def vanished(self, name: str) -> None:
         if self._lives:
-            rank = (self._stage.pods[name].rank or 0) * self._per_pod
+            rank = self._ranks.of_pod(self._stage.pods[name].rank or 0).start
             self._stage.post(messages.FaultReport(JOB, ((rank, FaultType.OTHER),)))
 
     def hear(self, effect: effects.Effect) -> None:
@@ -140,9 +140,8 @@ class Launchers(Client):
     def __init__(self, stage: Stage, workload: Workload) -> None:
         super().__init__(stage, workload)
         self._streams = itertools.count(1)
-        self._seated: dict[
-            int, tuple[int, LauncherStatus]
-        ] = {}  # the stream, and what it last stated
+        self._per_pod = workload.chips_per_pod or 1  # launchers need pods of one size
+        self._connected: dict[int, tuple[int, LauncherStatus]] = {}  # stream and last status
         self._orders = Orders(OrderKind.WAIT)
 
     def connect(self) -> None:
@@ -151,21 +150,21 @@ class Launchers(Client):
 
     def started(self, name: str) -> None:
         pod = self._stage.pods[name]
-        if (seat := pod.rank) is not None:
-            stream, standing = self._seated[seat] = next(self._streams), LauncherStatus(port=1)
-            launcher = Launcher(str(stream), seat, len(self._names), self._per_pod, pod.node)
-            self._stage.post(protocol.LauncherJoined(JOB, launcher, standing, stream))
-            self._obey(seat)
+        if (pod_rank := pod.rank) is not None:
+            stream, status = self._connected[pod_rank] = next(self._streams), LauncherStatus(port=1)
+            launcher = Launcher(str(stream), pod_rank, len(self._names), self._per_pod, pod.node)
+            self._stage.post(protocol.LauncherJoined(JOB, launcher, status, stream))
+            self._obey(pod_rank)
 
     def crashed(self, name: str) -> None:
-        if (seat := self._stage.pods[name].rank) in self._seated:
-            first, *others = self._seated[seat][1].ranks
+        if (pod_rank := self._stage.pods[name].rank) in self._connected:
+            first, *others = self._connected[pod_rank][1].ranks
             dead = replace(first, state=RankState.DEAD, holds_state=False, exit_code=1)
-            self._state(seat, [dead, *others])
+            self._report(pod_rank, [dead, *others])
 
     def vanished(self, name: str) -> None:
-        if (seat := self._stage.pods[name].rank) in self._seated:
-            self._stage.post(protocol.LauncherLeft(JOB, seat, self._seated.pop(seat)[0]))
+        if (pod_rank := self._stage.pods[name].rank) in self._connected:
+            self._stage.post(protocol.LauncherLeft(JOB, pod_rank, self._connected.pop(pod_rank)[0]))
 
     def deleted(self, name: str) -> None:
         self.vanished(name)
@@ -173,26 +172,26 @@ class Launchers(Client):
     def hear(self, effect: effects.Effect) -> None:
         if isinstance(effect, protocol.Ordered):
             self._orders = effect.orders
-            for seat in list(self._seated):
-                self._obey(seat)
+            for pod_rank in list(self._connected):
+                self._obey(pod_rank)
 
-    def _obey(self, seat: int) -> None:
-        orders, (stream, standing) = self._orders, self._seated[seat]
+    def _obey(self, pod_rank: int) -> None:
+        orders, (stream, status) = self._orders, self._connected[pod_rank]
         if orders.kind is OrderKind.END:
-            self.vanished(self._names[seat])
-            self._stage.exit(self._names[seat])
+            self.vanished(self._names[pod_rank])
+            self._stage.exit(self._names[pod_rank])
         elif orders.kind is OrderKind.RUN:
-            if str(stream) in orders.members and orders.generation > standing.generation:
+            if str(stream) in orders.members and orders.generation > status.generation:
                 steps = _STEPS_TRAINED * orders.generation
                 ranks = [Rank(RankState.TRAINING, steps, steps, holds_state=True)] * self._per_pod
-                self._state(seat, ranks, orders.generation)
+                self._report(pod_rank, ranks, orders.generation)
         elif orders.kind is not OrderKind.WAIT:
-            numbered = enumerate(standing.ranks, seat * self._per_pod)
-            self._state(seat, [_halted(rank, number, orders) for number, rank in numbered])
+            numbered = enumerate(status.ranks, pod_rank * self._per_pod)
+            self._report(pod_rank, [_halted(rank, number, orders) for number, rank in numbered])
 
-    def _state(self, seat: int, ranks: list[Rank], generation: int = 0) -> None:
-        stream, before = self._seated[seat]
-        standing = replace(
+    def _report(self, pod_rank: int, ranks: list[Rank], generation: int = 0) -> None:
+        stream, before = self._connected[pod_rank]
+        status = replace(
             before,
             generation=generation or before.generation,
             halted=all(rank.state is not RankState.TRAINING for rank in ranks),
@@ -200,9 +199,9 @@ class Launchers(Client):
             can_save=bool(ranks),
             ranks=tuple(ranks),
         )
-        if standing != before:
-            self._seated[seat] = stream, standing
-            self._stage.post(protocol.LauncherStated(JOB, seat, standing, stream))
+        if status != before:
+            self._connected[pod_rank] = stream, status
+            self._stage.post(protocol.LauncherStated(JOB, pod_rank, status, stream))
 
 
 def _halted(rank: Rank, number: int, orders: Orders) -> Rank:

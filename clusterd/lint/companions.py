@@ -7,9 +7,9 @@ from clusterd.lint.subject import Job, namespace_of
 from clusterd.workloads.documents import Field
 from clusterd.workloads.kinds.ascend_job import AscendJob
 from clusterd.workloads.kinds.deployment import Deployment
+from clusterd.workloads.policy import LEAST_PODS
 
 _ATLAS = "ring-controller.atlas"
-_LEAST_PODS = "huawei.com/schedule_minAvailable"
 
 
 def _mounted_tables(job: Job) -> list[Field]:
@@ -18,7 +18,7 @@ def _mounted_tables(job: Job) -> list[Field]:
 
 
 def _same_namespace(job: Job, config_map: Field) -> Complaints:
-    if (there := namespace_of(config_map)) != (home := namespace_of(job.document)):
+    if (there := namespace_of(config_map)) != (home := namespace_of(job.manifest.document)):
         metadata = config_map["metadata"]
         cause = f"{metadata['name'].rendered()} is in namespace {shown(there)}, away from its job"
         yield error(metadata["namespace"], cause, f"Put it in {shown(home)}")
@@ -30,16 +30,16 @@ def _reset_config_exists(job: Job) -> Complaints:
         "pod-rescheduling": job.value("pod-rescheduling") == "on",
         "subHealthyStrategy": job.value("subHealthyStrategy") == "graceExit",
     }
-    name = f"reset-config-{job.name}"
+    name = f"reset-config-{job.manifest.name}"
     key = next((key for key, needed in needs.items() if needed), None)
-    if key and job.config_map(name) is None and not job.is_launched:
+    if key and job.config_map(name) is None and job.uses_mindcluster and not job.is_launched:
         cause = f"{key} reaches the training agents through ConfigMap {name}, which is missing"
         fix = 'Create it with the job, with label reset: "true" and key reset.json'
         yield warning(job.setting(key), cause, fix)
 
 
 def _reset_config_is_sound(job: Job) -> Complaints:
-    name = f"reset-config-{job.name}"
+    name = f"reset-config-{job.manifest.name}"
     if (found := job.config_map(name)) is None:
         return
     yield from _same_namespace(job, found)
@@ -61,7 +61,7 @@ def _has_status(text: str) -> bool:
 
 def _rank_table_is_filled(job: Job) -> Complaints:
     for mounted in _mounted_tables(job):
-        name, due = mounted.rendered(), f"rings-config-{job.name}"
+        name, due = mounted.rendered(), f"rings-config-{job.manifest.name}"
         if name != due:
             cause = f"{shown(name)} is not named after the job, so it is never filled"
             yield error(mounted, cause, f"Call it {due}")
@@ -91,17 +91,17 @@ def _rank_table_lags(job: Job) -> Complaints:
 def _deploy_name(job: Job) -> Complaints:
     if job.kind is Deployment and _mounted_tables(job):
         label = job.roles[0].metadata["labels"]["deploy-name"]
-        if label.rendered() != job.name:
+        if label.rendered() != job.manifest.name:
             cause = "The rank table's writer finds these pods only by their label deploy-name"
-            yield error(label, cause, f"Set it to {job.name}")
+            yield error(label, cause, f"Set it to {job.manifest.name}")
 
 
 def _deployment_size(job: Job) -> Complaints:
     if job.kind is Deployment and (role := job.roles[0]).replicas > 1:
-        if role.metadata["annotations"][_LEAST_PODS].present:
+        if role.metadata["annotations"][LEAST_PODS].present:
             return
         cause = f"The server takes this job of {role.replicas} replicas for a job of one pod"
-        fix = f'Annotate the pod template with {_LEAST_PODS}: "{role.replicas}"'
+        fix = f'Annotate the pod template with {LEAST_PODS}: "{role.replicas}"'
         yield warning(role.field["replicas"], cause, fix)
 
 

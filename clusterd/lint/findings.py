@@ -1,4 +1,4 @@
-"""What a rule yields, and what the linter makes of it."""
+"""Findings, and the helpers with which rules make them."""
 
 import difflib
 from collections.abc import Callable, Collection, Iterator
@@ -29,24 +29,16 @@ class Finding:
         return f"{self.cause}. {self.fix}." if self.fix else self.cause
 
 
-@dataclass(frozen=True)
-class Complaint:
-    level: Level
-    at: Field
-    cause: str
-    fix: str
-
-
-Complaints = Iterator[Complaint]
+Complaints = Iterator[Finding]  # a rule leaves out its own number, which `check` fills in
 Rules = dict[int, Callable[[Job], Complaints]]
 
 
-def error(at: Field, cause: str, fix: str) -> Complaint:
-    return Complaint(Level.ERROR, at, cause, fix)
+def error(at: Field, cause: str, fix: str) -> Finding:
+    return Finding(at.line, UNREADABLE, Level.ERROR, cause, fix)
 
 
-def warning(at: Field, cause: str, fix: str) -> Complaint:
-    return Complaint(Level.WARNING, at, cause, fix)
+def warning(at: Field, cause: str, fix: str) -> Finding:
+    return Finding(at.line, UNREADABLE, Level.WARNING, cause, fix)
 
 
 def shown(text: str) -> str:

@@ -1,17 +1,19 @@
-"""Says what will happen to a job on each kind of fault, from what the core does in a rehearsal."""
+"""Forecasts what will happen to a job on each kind of fault, by rehearsing it on the core."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+
+from msgspec import structs
 
 from clusterd.core.model.config import Waits
 from clusterd.core.model.incidents import Action, Outcome
 from clusterd.core.prose import duration
 from clusterd.lint.clients import Client, Launchers, TaskD
 from clusterd.lint.rehearsal import Rehearsal
-from clusterd.lint.subject import POLICY_ANNOTATIONS, POLICY_LABELS
 from clusterd.workloads.kinds.ascend_job import AscendJob
 from clusterd.workloads.kinds.deployment import Deployment
 from clusterd.workloads.model import Workload
+from clusterd.workloads.policy import POLICY_ANNOTATIONS, POLICY_LABELS
 
 # A larger job is rehearsed with fewer pods, as no decision depends on how many there are.
 MAX_ROLES, MAX_PODS = 8, 16
@@ -41,15 +43,14 @@ def _client(workload: Workload) -> type[Client]:
         return Launchers
     # The variables that start TaskD are set only for these jobs.
     policy = workload.policy
-    prepared = workload.kind is AscendJob and policy.framework != "tensorflow"
+    prepared = isinstance(workload.job, AscendJob) and workload.framework != "tensorflow"
     return TaskD if prepared and policy.process_recovery and policy.strategies else Client
 
 
 def assumptions(workload: Workload) -> list[str]:
     found = ["a spare node is free", *filter(None, [_client(workload).assumption])]
-    pods = workload.roles[0].labels | workload.roles[0].annotations
-    unread = (workload.labels | workload.annotations).keys() - pods.keys()
-    if workload.kind is Deployment and unread & {*POLICY_LABELS, *POLICY_ANNOTATIONS}:
+    own = {key for key, one in workload.settings.items() if one.source is workload.job.metadata}
+    if isinstance(workload.job, Deployment) and own & {*POLICY_LABELS, *POLICY_ANNOTATIONS}:
         found.append("the settings on the Deployment itself are moved to its pods")
     return found
 
@@ -58,20 +59,20 @@ def forecast(workload: Workload, waits: Waits) -> list[Forecast]:
     """Each fault strikes the pod of rank 1, and then that of rank 0, which is often worse."""
     foremost = sorted(workload.roles, key=lambda role: not role.chips)[:MAX_ROLES]
     kept = [role for role in workload.roles if any(role is one for one in foremost)]
-    roles = tuple(replace(role, replicas=min(role.replicas, MAX_PODS)) for role in kept)
+    roles = tuple(structs.replace(role, replicas=min(role.replicas, MAX_PODS)) for role in kept)
     small = replace(workload, roles=roles)
     victims = [one for rank in (1, 0) for one in small.replicas if one.rank == rank]
     found = []
     for fault, (situation, strike) in _FAULTS.items():
-        for victim in victims if fault != "device-fault" or workload.chips_per_pod else ():
+        for victim in (one for one in victims if fault != "device-fault" or one.role.chips):
             rehearsal = Rehearsal(small, _client(small), waits)
             strike(rehearsal, victim.name)
             where = situation.format(f"{victim.name} (rank {victim.rank})")
-            found.append(_tell(rehearsal, fault, victim.name, where, small.size))
+            found.append(_describe(rehearsal, fault, victim.name, where, small.size))
     return found
 
 
-def _tell(rehearsal: Rehearsal, fault: str, pod: str, situation: str, size: int) -> Forecast:
+def _describe(rehearsal: Rehearsal, fault: str, pod: str, situation: str, size: int) -> Forecast:
     incidents = list(rehearsal.incidents.values())
     outcome = incidents[-1].outcome if incidents else Outcome.CLEARED
     count = len(rehearsal.replaced)
@@ -81,7 +82,7 @@ def _tell(rehearsal: Rehearsal, fault: str, pod: str, situation: str, size: int)
         "some": f"with {' and '.join(sorted(rehearsal.replaced))} replaced",
         "all": "with every pod replaced",
     }[replaced]
-    if rehearsal.ending:
+    if rehearsal.has_ended:
         outcome, summary = Outcome.FAILED, "the job fails"
     elif outcome is Outcome.RECOVERED:
         waited = (incidents[-1].resumed or 0) - incidents[0].opened

@@ -4,11 +4,13 @@ import re
 from collections.abc import Collection
 
 from clusterd.lint.findings import Complaints, Rules, error, shown, use_one_of, warning
-from clusterd.lint.subject import NPU, SCHEDULE_POLICY, Job, Role, asked_of, quantity
+from clusterd.lint.subject import Job, Role
+from clusterd.vendors import ascend
 from clusterd.workloads.documents import either
 from clusterd.workloads.kinds.ascend_job import AscendJob
-from clusterd.workloads.policy import whole_number
-from clusterd.workloads.variables import RUNTIME_VARIABLES, objection
+from clusterd.workloads.policy import SCHEDULE_POLICY, quantity, whole_number
+from clusterd.workloads.templates import accelerators_of
+from clusterd.workloads.variables import CHECKS, RUNTIME_VARIABLES
 
 _EVEN = tuple(range(2, 17, 2))
 _UP_TO_8 = tuple(range(1, 9))
@@ -42,7 +44,7 @@ _TOR_SCHEMAS = ("large-model-schema", "normal-schema", "null")
 
 
 def _hardware(job: Job, role: Role) -> tuple[str, tuple[int, ...]]:
-    """What chooses the hardware, and the counts that fit it; none if they are not known."""
+    """Returns what selects the hardware, and the chip counts that fit it, if they are known."""
     if policy := job.value(SCHEDULE_POLICY):
         return f"schedule policy {policy}", _POLICIES.get(policy, ())
     if kind := role.pod["nodeSelector"]["accelerator-type"].rendered():
@@ -57,18 +59,19 @@ def _hardware(job: Job, role: Role) -> tuple[str, tuple[int, ...]]:
 def _requests(job: Job) -> Complaints:
     for container in (one for role in job.roles for one in role.containers):
         requests, limits = container["resources"]["requests"], container["resources"]["limits"]
-        for name in filter(NPU.fullmatch, requests.entries | limits.entries):
+        for name in filter(ascend.VENDOR.owns, requests.entries | limits.entries):
             request, limit = requests[name], limits[name]
-            if odd := [one for one in (request, limit) if one.present and quantity(one) is None]:
+            counts = [(one, quantity(one.rendered())) for one in (request, limit)]
+            if odd := [one for one, count in counts if one.present and count is None]:
                 cause = f"{shown(odd[0].rendered())} is not a number of {name}"
                 yield error(odd[0], cause, "Ask for a whole number")
-            elif request.present and quantity(request) != quantity(limit):
+            elif request.present and counts[0][1] != counts[1][1]:
                 cause = (
                     f"The request for {name} is {request.rendered()},"
                     f" but its limit is {limit.rendered('missing')}"
                 )
                 yield error(request, cause, "Make them equal")
-    npus = {name: at for role in job.roles for name, at in role.asked if NPU.fullmatch(name)}
+    npus = {name: at for role in job.roles for name, at in role.asked if ascend.VENDOR.owns(name)}
     virtual = [name for name in npus if _VIRTUAL.fullmatch(name)]
     if virtual and len(virtual) < len(npus):
         cause = f"The job asks for whole chips as well as the virtual {virtual[0]}"
@@ -78,12 +81,12 @@ def _requests(job: Job) -> Complaints:
 def _chips_fit(job: Job) -> Complaints:
     for role in job.roles_with_chips:
         resource, amount = role.asked[0]
-        if resource == "huawei.com/npu" and not job.value(SCHEDULE_POLICY):
+        if resource == ascend.NPU and not job.value(SCHEDULE_POLICY):
             cause = f"{resource} comes without a schedule policy, so the job stays pending"
             yield error(amount, cause, f"Add the annotation {SCHEDULE_POLICY}")
             continue
         hardware, fitting = _hardware(job, role)
-        if resource not in ("huawei.com/Ascend910", "huawei.com/npu") or not fitting:
+        if resource not in (ascend.VENDOR.resource, ascend.NPU) or not fitting:
             continue
         if job.pods_with_chips == 1 and 1 not in fitting:  # a lone pod may take part of an A3 node
             fitting = (1, *range(2, max(fitting) + 1, 2))
@@ -93,7 +96,9 @@ def _chips_fit(job: Job) -> Complaints:
 
 
 def _same_chips(job: Job) -> Complaints:
-    for role in job.roles_with_chips[1:]:
+    # HCCL's rank tables, Ascend Operator and `clusterd launch` all take the pods to be equal.
+    must_match = job.kind is AscendJob or job.manifest.job.wants_ascend() or job.is_launched
+    for role in job.roles_with_chips[1:] if must_match else ():
         if role.chips != (first := job.roles_with_chips[0]).chips:
             cause = (
                 f"Chips a pod are {role.chips} for {role.name} and {first.chips} for {first.name},"
@@ -104,7 +109,7 @@ def _same_chips(job: Job) -> Complaints:
 
 def _visible_devices(job: Job) -> Complaints:
     for container in (one for role in job.roles for one in role.containers):
-        asked = [name for name in asked_of(container) if NPU.fullmatch(name)]
+        asked = [name for name in accelerators_of(container) if ascend.VENDOR.owns(name)]
         for entry in container["env"].items:
             name, path = entry["name"].text(), entry["valueFrom"]["fieldRef"]["fieldPath"]
             if name not in RUNTIME_VARIABLES:
@@ -115,7 +120,7 @@ def _visible_devices(job: Job) -> Complaints:
                 fix = f"Read metadata.annotations['{asked[0]}']"
                 yield error(path, cause, "Remove it" if _VIRTUAL.fullmatch(asked[0]) else fix)
             value = entry["value"].text()
-            if "$(" not in value and (wrong := objection(name, value)):
+            if "$(" not in value and (wrong := CHECKS[name](value)):
                 yield error(entry["value"], f"{name} is {shown(value)}", f"It {wrong}")
 
 
@@ -154,7 +159,8 @@ def _node_chips(job: Job) -> int:
 
 def _blocks(job: Job) -> Complaints:
     super_pod, rack = job.setting("sp-block"), job.setting("ra-block")
-    size, total = whole_number(super_pod.rendered()) or 0, job.total_chips
+    size = whole_number(super_pod.rendered()) or 0
+    total = sum(role.replicas * role.chips for role in job.roles_with_chips)
     cause = f"With sp-block {shown(super_pod.rendered())} the job stays pending"
     if super_pod.present and size <= 0:
         yield error(super_pod, cause, "Give the number of chips in a logical super pod")
@@ -174,7 +180,7 @@ def _tor_affinity(job: Job) -> Complaints:
         if (schema := field.rendered()) not in _TOR_SCHEMAS:
             cause = f"There is no tor-affinity {shown(schema)}"
             yield error(field, cause, use_one_of(schema, _TOR_SCHEMAS))
-        elif schema != "null" and job.framework == "tensorflow":
+        elif schema != "null" and job.manifest.framework == "tensorflow":
             yield error(field, "TensorFlow jobs cannot be placed by switch", "Remove tor-affinity")
 
 
@@ -183,7 +189,7 @@ def _scheduler(job: Job) -> Complaints:
     fields = [role.pod["schedulerName"] for role in job.roles]
     for field in [job.spec["schedulerName"], *fields] if on_volcano else fields:
         name = field.rendered() or ("volcano" if on_volcano else "default-scheduler")
-        if name != "volcano":
+        if name != "volcano" and job.uses_mindcluster:
             cause = f"The scheduler is {shown(name)}, which has neither gangs nor the Ascend plugin"
             yield warning(field, cause, "Set schedulerName: volcano")
 

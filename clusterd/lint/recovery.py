@@ -2,13 +2,20 @@
 
 from clusterd.core.model.policy import SubHealth
 from clusterd.lint.findings import Complaints, Rules, error, shown, use_one_of, warning
-from clusterd.lint.subject import POLICY_ANNOTATIONS, POLICY_LABELS, Job, Role
+from clusterd.lint.subject import Job, section_of
+from clusterd.workloads.documents import Field
 from clusterd.workloads.kinds.ascend_job import AscendJob
 from clusterd.workloads.kinds.deployment import Deployment
-from clusterd.workloads.kinds.volcano_job import VolcanoJob, action_in
-from clusterd.workloads.policy import STRATEGY_WORDS, strategy_words, whole_number
+from clusterd.workloads.kinds.volcano_job import VolcanoJob
+from clusterd.workloads.policy import (
+    POLICY_ANNOTATIONS,
+    POLICY_LABELS,
+    STRATEGY_WORDS,
+    strategy_words,
+    whole_number,
+)
 from clusterd.workloads.templates import DEFAULT_GRACE_PERIOD
-from clusterd.workloads.variables import objection
+from clusterd.workloads.variables import CHECKS
 
 _VALUES = {
     "fault-scheduling": ("grace", "force", "off", "external-grace", "external-force"),
@@ -16,9 +23,6 @@ _VALUES = {
     "process-recover-enable": ("on", "off", "pause"),
     "subHealthyStrategy": tuple(SubHealth),
 }
-_SECTIONS = dict.fromkeys(POLICY_LABELS, "labels") | dict.fromkeys(
-    POLICY_ANNOTATIONS, "annotations"
-)
 _GRACE_PERIOD = "terminationGracePeriodSeconds"
 _TASKD_PORT = 9601
 
@@ -31,19 +35,28 @@ def _known_values(job: Job) -> Complaints:
                 yield warning(field, cause, use_one_of(value, values))
 
 
-def _labels_agree(job: Job) -> Complaints:
-    for key in POLICY_LABELS if job.kind.is_mindclusters else ():
-        for field in job.everywhere(key)[1:]:
-            if field.rendered() != job.value(key):
-                joined = shown(f"{job.value(key)}|{field.rendered()}")
+def _settings_agree(job: Job) -> Complaints:
+    for key in (*POLICY_LABELS, *POLICY_ANNOTATIONS):
+        places = job.everywhere(key)
+        # The Ascend plugin joins the labels of the job and its pods. We compare only the roles.
+        joins = job.kind.is_mindclusters and key in POLICY_LABELS
+        if not joins and job.metadata[section_of(key)][key].present:
+            places = [] if job.kind.is_mindclusters else places[1:]
+        for field in places[1:]:
+            if (value := field.rendered()) != (first := places[0].rendered()):
+                joined = shown(f"{first}|{value}")
                 cause = f"Label {key} has two values, which the scheduler reads as {joined}"
+                if not joins:
+                    used = shown(job.value(key))
+                    cause = f"The roles disagree on {key}, so the server reads it as {used}"
                 yield error(field, cause, "Set it on the job only")
 
 
 def _misplaced(job: Job) -> Complaints:
     deployment = job.kind is Deployment
     home = "spec.template.metadata" if deployment else "metadata"
-    for key, due in _SECTIONS.items():
+    for key in (*POLICY_LABELS, *POLICY_ANNOTATIONS):
+        due = section_of(key)
         fix = f"Move it to the job's {home}.{due}"
         for section in ("labels", "annotations"):
             for config_map in job.bystanders:
@@ -53,13 +66,8 @@ def _misplaced(job: Job) -> Complaints:
                 if (field := metadata[section][key]).present:
                     yield warning(field, f"{key} has no effect among the {section}", fix)
         own = job.metadata[due][key]
-        if deployment and own.present and own.text() != _on_pods(job.roles[0], due, key):
+        if deployment and own.present and own.text() != job.roles[0].metadata[due][key].text():
             yield warning(own, f"{key} does not reach the pods from a Deployment's metadata", fix)
-
-
-def _on_pods(role: Role, section: str, key: str) -> str | None:
-    field = role.metadata[section][key]
-    return field.text() if field.present else None
 
 
 def _retry_count(job: Job) -> Complaints:
@@ -75,7 +83,8 @@ def _retry_count(job: Job) -> Complaints:
 
 def _retries_need_never(job: Job) -> Complaints:
     for role in job.roles if job.retries else ():
-        field, restart = job.restart_policy(role)
+        field = job.manifest.restart_policy(role.parsed)
+        restart = field.rendered() or job.kind.restart_policies[0]
         cause = f"With restartPolicy {restart[:20]}, a failed container of {role.name} restarts"
         cause += " by itself, though fault-retry-times asks for rescheduling"
         if job.kind is Deployment:
@@ -98,20 +107,25 @@ def _needs_rescheduling(job: Job) -> Complaints:
             yield warning(job.setting(key), cause, "Set label fault-scheduling to grace or force")
 
 
+def _volcano_actions(job: Job, event: str) -> list[Field]:
+    """Returns the action that each task of a Volcano Job takes on the event."""
+    parsed, absent = job.manifest.job, Field(None, job.spec["policies"].line)
+    reactions = parsed.reactions(event) if isinstance(parsed, VolcanoJob) else ()
+    return [job.manifest.field_of(reaction, absent)["action"] for reaction in reactions]
+
+
 def _volcano_on_failure(job: Job) -> Complaints:
-    for role in job.roles if job.kind is VolcanoJob and job.retries else ():
-        action = action_in(job.spec, role.field, "PodFailed")
-        if action.rendered() not in ("Ignore", "RestartTask"):
+    for action in _volcano_actions(job, "PodFailed"):
+        if job.retries and action.rendered() not in ("Ignore", "RestartTask"):
             cause = "Volcano deals with a failed pod before fault-retry-times can"
             yield warning(action, cause, "Use the policy {event: PodFailed, action: Ignore}")
 
 
 def _volcano_on_eviction(job: Job) -> Complaints:
-    if job.kind is VolcanoJob and job.value("pod-rescheduling") == "on":
-        for role in job.roles:
-            if (action := action_in(job.spec, role.field, "PodEvicted")).rendered() == "RestartJob":
-                cause = "Volcano restarts the whole job when pod-rescheduling deletes one pod"
-                yield warning(action, cause, "Remove the policy for PodEvicted")
+    for action in _volcano_actions(job, "PodEvicted"):
+        if job.value("pod-rescheduling") == "on" and action.rendered() == "RestartJob":
+            cause = "Volcano restarts the whole job when pod-rescheduling deletes one pod"
+            yield warning(action, cause, "Remove the policy for PodEvicted")
 
 
 def _grace_period(job: Job) -> Complaints:
@@ -140,10 +154,8 @@ def _host_network(job: Job) -> Complaints:
 
 
 def _budgets_agree(job: Job) -> Complaints:
-    if not job.retries:
-        return
-    name, limit = job.kind.limit_name, job.kind.restart_limit_in(job.spec) or 0
-    if 0 < limit != job.retries:
+    name, limit = job.kind.limit_name, job.manifest.job.restart_limit() or 0
+    if job.retries and not job.manifest.errors and 0 < limit != job.retries:
         cause = (
             f"fault-retry-times is {job.retries} and {name} is {limit},"
             f" so rescheduling stops at {min(limit, job.retries)}"
@@ -153,7 +165,7 @@ def _budgets_agree(job: Job) -> Complaints:
 
 def _strategy_words(job: Job) -> Complaints:
     for field in job.everywhere("recover-strategy"):
-        for word in strategy_words({"recover-strategy": field.rendered()}):
+        for word in strategy_words(field.rendered()):
             if word not in STRATEGY_WORDS:
                 cause = f"recover-strategy drops the unknown word {shown(word)}"
                 yield error(field, cause, use_one_of(word, STRATEGY_WORDS))
@@ -164,7 +176,7 @@ def _strategy_words(job: Job) -> Complaints:
 
 def _strategy_supported(job: Job) -> Complaints:
     strategy = job.setting("recover-strategy")
-    words = strategy_words({"recover-strategy": strategy.rendered()})
+    words = strategy_words(job.value("recover-strategy"))
     if job.value("process-recover-enable") == "on" and not words:
         cause = "process-recover-enable is on, with no strategy to recover by"
         yield warning(job.setting("process-recover-enable"), cause, "Add recover-strategy")
@@ -176,10 +188,10 @@ def _strategy_supported(job: Job) -> Complaints:
             if not job.kind.strategy_turns_on and job.value("process-recover-enable") != "on":
                 cause = "recover-strategy alone does not turn recovery on in this kind of job"
                 yield warning(field, cause, 'Add the label process-recover-enable: "on"')
-        elif job.kind is not AscendJob or job.framework == "tensorflow":
+        elif job.kind is not AscendJob or job.manifest.framework == "tensorflow":
             cause = f"The operator prepares {name} only in a PyTorch or MindSpore AscendJob"
             yield warning(field, cause, "Remove it, or make the job one")
-    if "elastic-training" in words and job.framework != "pytorch":
+    if "elastic-training" in words and job.manifest.framework != "pytorch":
         yield warning(strategy, "elastic-training works only with PyTorch", "Remove that word")
 
 
@@ -190,7 +202,7 @@ def _timeouts(job: Job) -> Complaints:
             yield warning(field, cause, "Give seconds from 30 to 270")
     name = "MINDIO_WAIT_MINDX_TIME"
     for field in (entry["value"] for role in job.roles for entry in role.variables(name)):
-        if field.present and "$(" not in field.text() and (wrong := objection(name, field.text())):
+        if field.present and "$(" not in field.text() and (wrong := CHECKS[name](field.text())):
             cause = f"{name} is {shown(field.text())}, so its default is used instead"
             yield warning(field, cause, f"It {wrong}")
 
@@ -210,7 +222,7 @@ def _agents_can_connect(job: Job) -> Complaints:
 
 RULES: Rules = {
     19: _known_values,
-    20: _labels_agree,
+    20: _settings_agree,
     21: _misplaced,
     22: _retry_count,
     23: _retries_need_never,

@@ -11,7 +11,7 @@ from clusterd.core.model.config import Capabilities, Config, Rescheduling, Waits
 from clusterd.core.model.faults import Fault, Level, Report
 from clusterd.core.model.incidents import Entry, EntryKind, Incident, Outcome
 from clusterd.core.model.nodes import NodeFacts
-from clusterd.core.model.pods import JobSpec, Pod, PodPhase
+from clusterd.core.model.pods import Pod, PodPhase
 from clusterd.core.model.records import Snapshot
 from clusterd.core.step import Core
 from clusterd.lint.clients import JOB, Client
@@ -19,7 +19,7 @@ from clusterd.workloads.model import Restart, Workload
 
 _START = 1_000_000.0
 _WARM_UP = 120  # past the time that the core allows clients after its own start
-_PATIENCE = 3600
+_TIME_LIMIT = 3600
 _MAX_STEPS = 500
 
 
@@ -30,7 +30,7 @@ class Rehearsal:
         self.incidents: dict[int, Incident] = {}
         self.decisions: list[Entry] = []
         self.replaced: set[str] = set()
-        self.ending: effects.EndJob | None = None
+        self.has_ended = False
         self._client = client(self, workload)
         self._replicas = {replica.name: replica for replica in workload.replicas}
         self.pods: dict[str, Pod] = {}
@@ -41,10 +41,10 @@ class Rehearsal:
         self._now = _START
         config = Config(waits, rescheduling=Rescheduling.ON, platform=Capabilities(ends_jobs=False))
         self._core = Core(config, drivers.find(), Snapshot(), self._now)
-        namespace, name, kind = workload.namespace, workload.name, workload.kind.resource.kind
-        spec = JobSpec(JOB, namespace, name, kind, workload.size, workload.policy)
         self._workload = workload
-        self.post(events.JobSeen(replace(spec, shares_memory=False)))
+        self._behaviour = workload.job.controller_behaviour()
+        spec = workload.spec(JOB, min(workload.pods_needed, workload.size))
+        self.post(events.JobSeen(replace(spec, controller=self._behaviour)))
         for name in self._replicas:
             self._create(name)
         self.post(events.Synced())
@@ -73,10 +73,10 @@ class Rehearsal:
         self._play()
 
     def _play(self) -> None:
-        limit = self._now + _PATIENCE
+        limit = self._now + _TIME_LIMIT
         for _ in range(_MAX_STEPS):
             self._step()
-            if self.ending:
+            if self.has_ended:
                 return
             if self._queue:
                 continue
@@ -110,7 +110,7 @@ class Rehearsal:
                 case effects.DeletePod():
                     self._delete(effect)
                 case effects.EndJob():
-                    self.ending = effect
+                    self.has_ended = True
             self._client.hear(effect)
             if isinstance(effect, effects.Write):
                 self.post(events.Written(effect))
@@ -142,6 +142,9 @@ class Rehearsal:
         if pod.uid in self._lost and not order.force:  # no kubelet is there to confirm it
             self._update(replace(pod, terminating=True))
             return
+        self._remove(pod)
+
+    def _remove(self, pod: Pod) -> None:
         self.pods[pod.name] = replace(pod, phase=PodPhase.GONE)
         self.post(events.PodGone(pod.uid))
         self._client.deleted(pod.name)
@@ -153,8 +156,19 @@ class Rehearsal:
             return
         if self._replicas[name].role.restart in (Restart.NEVER, Restart.EXIT_CODE):
             self._update(replace(pod, phase=PodPhase.FAILED, exit_code=1))
+            if self._behaviour.judges_failures:
+                self._judge_failure(name)
             return
         self._update(replace(pod, exit_code=1, backing_off=True))
         self._step()
         if self.pods[name].backing_off and self.pods[name].is_live:
             self._update(replace(pod, exit_code=1, restarts=pod.restarts + 1))
+
+    def _judge_failure(self, name: str) -> None:
+        """Plays a controller that replaces a failed pod by itself, or else fails the job."""
+        if not self._workload.job.keeps_failed_pods or self._behaviour.deletions_left == 0:
+            self.has_ended = True
+            return
+        self._step()
+        if self.pods[name].phase is PodPhase.FAILED:
+            self._remove(self.pods[name])

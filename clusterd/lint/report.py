@@ -1,4 +1,4 @@
-"""All that `clusterd lint` has to say of some files."""
+"""Builds the report of `clusterd lint`: each file's findings, and each job's forecast."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from clusterd.lint import check, unreadable
 from clusterd.lint.findings import UNREADABLE, Finding, Level
 from clusterd.lint.forecast import Forecast, assumptions, forecast
 from clusterd.workloads.documents import MalformedError, ManifestError, parse_documents
-from clusterd.workloads.manifests import KNOWN_KINDS, kind_of, read_workload
+from clusterd.workloads.manifests import KNOWN_KINDS, manifests_in
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Outlook:
     line: int
     assumes: list[str]
     forecast: list[Forecast]
-    no_forecast: str = ""  # why
+    no_forecast: str = ""  # why there is none
 
 
 @dataclass(frozen=True)
@@ -41,20 +41,20 @@ def review(files: Mapping[str, bytes], grace_over_time: float) -> list[Report]:
 def _review(name: str, data: bytes, grace_over_time: float) -> Report:
     try:
         documents = parse_documents(data)
-        jobs = [document for document in documents if kind_of(document)]
+        jobs = manifests_in(documents)
     except ManifestError as error:
         return Report(name, [unreadable(error)])
     findings, waits = check(documents, grace_over_time), Waits(grace_over_time=grace_over_time)
     outlooks = []
     for job in jobs:
         try:
-            workload = read_workload(job, documents)
+            workload = job.workload(documents)
         except ManifestError as error:
-            outlooks.append(Outlook("", job.line, [], [], str(error)))
+            outlooks.append(Outlook("", job.document.line, [], [], str(error)))
             told = any(one.line == error.line and one.level is Level.ERROR for one in findings)
             if isinstance(error, MalformedError) and not told:  # in a field that no rule reads
                 findings = sorted([*findings, unreadable(error)])
         else:
             title, outcomes = f"{workload.namespace}/{workload.name}", forecast(workload, waits)
-            outlooks.append(Outlook(title, job.line, assumptions(workload), outcomes))
+            outlooks.append(Outlook(title, job.document.line, assumptions(workload), outcomes))
     return Report(name, findings, outlooks)

@@ -5,8 +5,7 @@ import yaml
 from clusterd.lint.findings import Complaints, Rules, error, shown, use_one_of, warning
 from clusterd.lint.subject import Job
 from clusterd.workloads.documents import Field
-from clusterd.workloads.kinds.ascend_job import AscendJob
-from clusterd.workloads.model import LEADERS, MAIN_CONTAINER
+from clusterd.workloads.kinds.ascend_job import LEADERS, MAIN_CONTAINER, AscendJob
 from clusterd.workloads.templates import MAX_REPLICAS
 from clusterd.workloads.variables import LEADER_PORTS
 
@@ -40,21 +39,9 @@ def _framework(job: Job) -> Complaints:
 
 
 def _roles(job: Job) -> Complaints:
-    framework = job.metadata["labels"]["framework"].rendered()
-    if job.kind is not AscendJob or framework not in LEADERS:
-        return
-    leader = LEADERS[framework]
-    for role in job.roles:
-        if role.name.capitalize() not in (leader, "Worker"):
-            cause = f"A {framework} job has no role {shown(role.name)}"
-            yield error(role.field, cause, f"Use {leader} and Worker")
-        elif role.name.capitalize() == leader and role.replicas != 1:
-            cause = f"The leader, {leader}, has {role.replicas} replicas"
-            yield error(role.field["replicas"], cause, "Give it 1, and make the rest Workers")
-    needs_leader = framework != "mindspore" or job.total_chips > 1
-    if needs_leader and all(role.name.capitalize() != leader for role in job.roles):
-        cause = f"This {framework} job has no leader, so the operator fails it"
-        yield error(job.spec["replicaSpecs"], cause, f"Add the role {leader}, with one replica")
+    manifest = job.manifest
+    for struct, key, cause, fix in () if manifest.errors else manifest.job.objections():
+        yield error(manifest.field_of(struct).at(key), cause, fix)
 
 
 def _replicas(job: Job) -> Complaints:
@@ -87,18 +74,18 @@ def _policies(job: Job) -> Complaints:
     if job.kind is AscendJob and success.rendered() not in ("", "AllWorkers"):
         cause = f"There is no successPolicy {shown(success.rendered())}"
         yield error(success, cause, "Use AllWorkers, or leave it out")
-    allowed = job.kind.restarts
+    allowed = job.kind.restart_policies
     for role in job.roles:
-        for field in (job.restart_policy(role)[0], role.pod["restartPolicy"]):
+        for field in (job.manifest.restart_policy(role.parsed), role.pod["restartPolicy"]):
             if (written := field.rendered()) and written not in allowed:
                 cause = f"This kind of job cannot have restartPolicy {shown(written)}"
                 yield error(field, cause, use_one_of(written, allowed))
 
 
 def _gang(job: Job) -> tuple[Field, int, int]:
-    """`minAvailable`, its value, and the number of pods."""
+    """Returns the field `minAvailable`, its value, and the number of pods."""
     total = sum(max(role.replicas, 0) for role in job.roles)
-    field = job.kind.gang_in(job.spec)
+    field = job.manifest.field_of(job.manifest.job.gang())["minAvailable"]
     return field, field.integer() or total, total
 
 
@@ -120,7 +107,7 @@ def _gang_too_small(job: Job) -> Complaints:
 
 
 def _leader_port(job: Job) -> Complaints:
-    allowed = LEADER_PORTS.get(job.framework, LEADER_PORTS["pytorch"])
+    allowed = LEADER_PORTS.get(job.manifest.framework, LEADER_PORTS["pytorch"])
     least, most = max(allowed[0], 1), allowed[-1]
     for role in job.roles if job.kind is AscendJob else ():
         for port in role.ports():

@@ -1,24 +1,20 @@
-"""Rule 41: keys that were meant to be ones that something reads."""
+"""Rule 41: labels and annotations whose names are misspelt."""
 
 import difflib
 import re
 from itertools import islice
 
 from clusterd.lint.findings import Complaints, Rules, shown, warning
-from clusterd.lint.subject import POLICY_ANNOTATIONS, POLICY_LABELS, Job
+from clusterd.lint.subject import Job
+from clusterd.workloads.policy import LEAST_PODS, POLICY_ANNOTATIONS, POLICY_LABELS
 
-_KNOWN = (
-    *POLICY_LABELS,
-    *POLICY_ANNOTATIONS,
-    "ring-controller.atlas",
-    "huawei.com/schedule_minAvailable",
-)
+_KNOWN = (*POLICY_LABELS, *POLICY_ANNOTATIONS, "ring-controller.atlas", LEAST_PODS)
 _MOST_KEYS = 1000
 _LIKENESS = 0.86  # one wrong letter in `sp-block` falls short: `tp-block` is a key too
 
 
 def _parts(key: str) -> tuple[str, str]:
-    """The prefix and the name, whatever their letter case and punctuation."""
+    """Splits a key into its prefix and its name, ignoring letter case and punctuation."""
     prefix, _, name = re.sub(r"[^a-z0-9/]", "", key[:320].lower()).rpartition("/")
     return prefix, name.replace("ing", "e")  # `schedule` for `scheduling` is the likeliest slip
 
@@ -29,7 +25,7 @@ _BY_NAME = {_parts(key)[1]: key for key in _KNOWN}
 def _meant(key: str) -> str | None:
     prefix, name = _parts(key)
     for close in difflib.get_close_matches(name, _BY_NAME, n=1, cutoff=_LIKENESS):
-        # Under another's prefix, the name is theirs.
+        # A key with another project's prefix is not a misspelling.
         if not prefix or difflib.get_close_matches(prefix, ["huaweicom"], cutoff=0.8):
             return _BY_NAME[close]
     return None

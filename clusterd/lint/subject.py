@@ -1,72 +1,26 @@
-"""A job as the rules see it: unlike a `Workload`, it may be wrong, and it keeps its lines."""
+"""A job as the rules see it. Unlike a `Workload` it may be wrong, and it keeps its lines."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from clusterd.workloads.documents import Field
-from clusterd.workloads.kinds import ManifestJob
+from clusterd.workloads.manifests import Manifest
 from clusterd.workloads.model import runs_launcher
-from clusterd.workloads.policy import CODE_FILTER, LEVEL_FILTER, whole_number
-from clusterd.workloads.templates import read_name
-
-SCHEDULE_POLICY = "huawei.com/schedule_policy"
-POLICY_LABELS = (
-    "fault-scheduling",
-    "fault-retry-times",
-    "pod-rescheduling",
-    "process-recover-enable",
-    "subHealthyStrategy",
-    "tor-affinity",
-)
-POLICY_ANNOTATIONS = (
-    "recover-strategy",
-    "wait-reschedule-timeout",
-    "huawei.com/recover_policy_path",
-    "ProcessRecoverStrategy",
-    CODE_FILTER,
-    LEVEL_FILTER,
-    "sp-block",
-    "ra-block",
-    SCHEDULE_POLICY,
-)
-NPU = re.compile(r"huawei\.com/(Ascend|npu).*")
-
-
-def quantity(field: Field) -> int | None:
-    """None unless it is a whole number of devices."""
-    number = re.fullmatch(r"\+?([0-9]{1,9})(\.0*|000m)?", field.rendered())
-    return int(number[1]) if number else None
-
-
-def asked_of(container: Field) -> dict[str, Field]:
-    """The kinds of device that it asks for, with their amounts."""
-    resources = container["resources"]
-    return {
-        name: amount
-        for name, amount in (resources["requests"].entries | resources["limits"].entries).items()
-        if (NPU.fullmatch(name) or name.endswith("/gpu")) and quantity(amount) != 0
-    }
+from clusterd.workloads.policy import POLICY_ANNOTATIONS, value_in, whole_number
+from clusterd.workloads.roles import Role as ParsedRole
+from clusterd.workloads.templates import accelerators_of
 
 
 @dataclass(frozen=True)
 class Role:
+    """A parsed role, with the fields that it was read from."""
+
     name: str
-    field: Field  # holds `replicas` and `template`
-
-    @property
-    def metadata(self) -> Field:
-        return self.field["template"]["metadata"]
-
-    @property
-    def pod(self) -> Field:
-        return self.field["template"]["spec"]
-
-    @property
-    def replicas(self) -> int:
-        count = self.field["replicas"].integer()
-        return 1 if count is None else count
+    parsed: ParsedRole
+    field: Field
+    metadata: Field
+    pod: Field
 
     @cached_property
     def containers(self) -> list[Field]:
@@ -74,11 +28,16 @@ class Role:
 
     @cached_property
     def asked(self) -> list[tuple[str, Field]]:
-        return [pair for container in self.containers for pair in asked_of(container).items()]
+        return [pair for one in self.containers for pair in accelerators_of(one).items()]
 
     @property
     def chips(self) -> int:
-        return sum(quantity(amount) or 0 for _, amount in self.asked)
+        return self.parsed.chips
+
+    @property
+    def replicas(self) -> int:
+        self.field["replicas"].integer()  # raises, so that no rule counts with a default instead
+        return self.parsed.replicas
 
     @property
     def is_launched(self) -> bool:
@@ -93,7 +52,7 @@ class Role:
         return [port for container in self.containers for port in container["ports"].items]
 
     def config_map_volumes(self) -> Iterator[Field]:
-        """The name of each ConfigMap that it mounts."""
+        """Yields the name of each ConfigMap that the role mounts."""
         for volume in self.pod["volumes"].items:
             for source in (volume, *volume["projected"]["sources"].items):
                 if source["configMap"].present:
@@ -104,32 +63,32 @@ def namespace_of(document: Field) -> str:
     return document["metadata"]["namespace"].rendered() or "default"
 
 
-@dataclass(frozen=True)
+def section_of(key: str) -> str:
+    return "annotations" if key in POLICY_ANNOTATIONS else "labels"
+
+
+@dataclass
 class Job:
-    kind: type[ManifestJob]
-    document: Field
+    manifest: Manifest
     config_maps: Mapping[str, Sequence[Field]]  # those of its file, by name
-    bystanders: Sequence[Field]  # ConfigMaps to check on this job's turn, whosever they are
+    bystanders: Sequence[Field]  # the file's ConfigMaps, which are checked with its first job
     grace_over_time: float
 
-    @property
-    def metadata(self) -> Field:
-        return self.document["metadata"]
-
-    @property
-    def spec(self) -> Field:
-        return self.document["spec"]
-
-    @property
-    def name(self) -> str:
-        return read_name(
-            self.metadata["name"], self.metadata["generateName"].rendered().rstrip("-")
-        )
+    def __post_init__(self) -> None:
+        manifest = self.manifest
+        self.kind, self.metadata, self.spec = manifest.kind, manifest.metadata, manifest.spec
 
     @cached_property
     def roles(self) -> list[Role]:
-        roles = self.kind.roles_in(self.spec)
-        return [Role(self.name if self.kind.is_service else name, field) for name, field in roles]
+        """In the order of the file, so that a rule reports the later of two that disagree."""
+        roles = []
+        for role in self.manifest.roles:
+            field, template = map(self.manifest.field_of, (role.spec, role.template))
+            name = role.name or self.manifest.name
+            roles.append(Role(name, role, field, template["metadata"], template["spec"]))
+        if not roles and self.manifest.errors:
+            raise self.manifest.errors[0]
+        return sorted(roles, key=lambda role: role.field.line)
 
     @cached_property
     def roles_with_chips(self) -> list[Role]:
@@ -140,31 +99,28 @@ class Job:
         return sum(role.replicas for role in self.roles_with_chips)
 
     @property
-    def total_chips(self) -> int:
-        return sum(role.replicas * role.chips for role in self.roles_with_chips)
+    def uses_mindcluster(self) -> bool:
+        """Whether the job is of a kind that MindCluster documents, or asks for Ascend chips."""
+        kind = self.kind
+        return kind.is_mindclusters or kind.is_only_an_owner or self.manifest.job.wants_ascend()
 
     @cached_property
     def metadatas(self) -> list[Field]:
-        """The first that names a key counts."""
-        pods = [role.metadata for role in self.roles]
-        return [*pods, self.metadata] if self.kind.is_only_an_owner else [self.metadata, *pods]
+        return [self.metadata, *(role.metadata for role in self.roles)]
 
     def everywhere(self, key: str) -> list[Field]:
-        """Each place where a label or annotation is set, and is of the sort that is read."""
-        section = "annotations" if key in POLICY_ANNOTATIONS else "labels"
-        return [found for one in self.metadatas if (found := one[section][key]).present]
+        """Returns each place where a setting is written in the section that it is read from."""
+        return [found for one in self.metadatas if (found := one[section_of(key)][key]).present]
 
     def setting(self, key: str) -> Field:
-        if key not in self._settings:
-            self._settings[key] = next(iter(self.everywhere(key)), Field(None, self.metadata.line))
-        return self._settings[key]
-
-    @cached_property
-    def _settings(self) -> dict[str, Field]:
-        return {}
+        """Returns the place that the setting's resolved value comes from."""
+        found = self.manifest.settings.get(key)
+        source = self.manifest.field_of(found.source) if found else Field(None, self.metadata.line)
+        return source[section_of(key)][key]
 
     def value(self, key: str) -> str:
-        return self.setting(key).rendered()
+        """Returns the resolved value of a setting that is written. Raises for a placeholder."""
+        return self.setting(key).rendered() and value_in(self.manifest.settings, key)
 
     @property
     def is_launched(self) -> bool:
@@ -178,22 +134,8 @@ class Job:
     def reschedules(self) -> bool:
         return self.value("fault-scheduling") in ("grace", "force")
 
-    @cached_property
-    def framework(self) -> str:
-        """Only an AscendJob must carry the label. The others use a variable, or `app`."""
-        variables = (one["value"].text() for r in self.roles for one in r.variables("framework"))
-        for hint in (self.value("framework"), *variables, self.value("app")):
-            name = "tensorflow" if hint.lower() == "tf" else hint.lower()
-            if name in ("pytorch", "mindspore", "tensorflow"):
-                return name
-        return ""
-
-    def restart_policy(self, role: Role) -> tuple[Field, str]:
-        field = self.kind.restart_in(role.field)
-        return field, field.rendered() or self.kind.default_restart
-
     def config_map(self, name: str) -> Field | None:
-        """The one in the job's namespace, if several have the name."""
+        """Returns the ConfigMap of that name, preferring one in the job's namespace."""
         named = self.config_maps.get(name, ())
-        home = namespace_of(self.document)
+        home = namespace_of(self.manifest.document)
         return min(named, key=lambda one: namespace_of(one) != home, default=None)

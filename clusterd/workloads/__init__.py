@@ -1,1 +1,1 @@
-"""Job manifests: reading them, their fault policy, and the environment of their pods."""
+"""Workloads: the kinds of job, their policy, their manifests and their pods' environment."""

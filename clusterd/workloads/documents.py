@@ -16,9 +16,10 @@ MAX_DEPTH = 64
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
 _PLACEHOLDER = re.compile(r"\{\{|\{%|\$\{?[A-Za-z_]|<%")
-_TEMPLATE_ACTION = re.compile(r"^[^#\n]*?(\{\{|\{%|<%)", re.MULTILINE)
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-_ESCAPED = re.compile(r"\\\\|\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})")
+_TEMPLATE_ACTION = re.compile(rb"[^#]*?(\{\{|\{%|<%)")
+# A terminal's colours, and the byte order marks that stay in files joined with `cat`.
+_NOISE = re.compile(rb"\x1b\[[0-9;]*[mK]|\xef\xbb\xbf")
+_ESCAPED = re.compile(rb"\\\\|\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})")
 _UNRENDERED = "this is an unrendered template; fill it in first (helm template, envsubst, ...)"
 
 
@@ -50,6 +51,17 @@ class Field:
     def __getitem__(self, key: str) -> "Field":
         return self.entries.get(key) or Field(None, self.line, self._path_to(key))
 
+    def at(self, key: str) -> "Field":
+        return self[key] if key else self
+
+    @property
+    def spelling(self) -> str:
+        """The text of a single value, with `On` as `on`. It is empty for anything else."""
+        if not (self.present and isinstance(self.node, yaml.ScalarNode)):
+            return ""
+        text: str = self.node.value.strip()
+        return text.lower() if self.node.tag == f"{_TAG}bool" else text
+
     @property
     def present(self) -> bool:
         """A null counts as absent, as it does for Kubernetes."""
@@ -57,7 +69,7 @@ class Field:
 
     @property
     def is_string(self) -> bool:
-        """False for what YAML 1.1 takes as another type: a bare `on`, `null` or `3`."""
+        """Whether YAML 1.1 reads it as a string, which it does not for a bare `on` or `3`."""
         return self.node is not None and self.node.tag in (f"{_TAG}str", f"{_TAG}timestamp")
 
     @cached_property
@@ -95,18 +107,13 @@ class Field:
             return default
         if not isinstance(self.node, yaml.ScalarNode):
             raise self.error("must be a single value", MalformedError)
-        text: str = self.node.value
-        if "\N{REPLACEMENT CHARACTER}" in text:
-            raise self.error("holds bytes that are not UTF-8; save the file as UTF-8")
-        return text
+        return str(self.node.value)
 
     def rendered(self, default: str = "") -> str:
-        """Trimmed text, for a field in which a placeholder can only be a mistake."""
-        text = self.text(default).strip()
-        if _PLACEHOLDER.search(text):
+        """Returns the trimmed text. Raises `ManifestError` if it holds a template's placeholder."""
+        if _PLACEHOLDER.search(self.text()):
             raise ManifestError(_UNRENDERED, self.line)
-        is_flag = self.node is not None and self.node.tag == f"{_TAG}bool"
-        return text.lower() if is_flag else text
+        return self.spelling if self.present else default
 
     def integer(self) -> int | None:
         if not self.present:
@@ -153,36 +160,29 @@ def read_documents(path: Path) -> list[Field]:
 
 
 def parse_documents(data: bytes) -> list[Field]:
-    """The Kubernetes objects in a file. Lists are unpacked, and empty documents left out."""
+    """Returns the Kubernetes objects in a file. It unpacks lists and skips empty documents."""
     if len(data) > MAX_BYTES:
         raise ManifestError(f"is larger than {MAX_BYTES // 2**20} MiB, the limit for a manifest")
-    text = decode(data)
-    if text.lstrip().startswith(("{", "[")):
-        text = _json_as_yaml(text)
+    data = _NOISE.sub(b"", data)
+    if data.lstrip().startswith((b"{", b"[")):
+        data = _json_as_yaml(data)
     try:
-        _check_limits(text)
-        roots = list(yaml.compose_all(text, _Loader))
+        _check_limits(data)
+        roots = list(yaml.compose_all(data, _Loader))  # it reads UTF-8 and UTF-16
     except yaml.MarkedYAMLError as error:
-        raise _explain(error, text) from None
-    except yaml.YAMLError:
-        control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f]", text)
-        line = text.count("\n", 0, control.start()) + 1 if control else 0
-        raise ManifestError("not YAML: it holds a control character", line) from None
+        raise _explain(error, data.splitlines() or [b""]) from None
+    except yaml.reader.ReaderError as error:
+        cause = "not YAML: it holds a control character, or bytes that are not UTF-8"
+        raise ManifestError(cause, len(data[: error.position + 1].splitlines())) from None
     return [one for root in roots for one in _objects(Field(root, root.start_mark.line + 1))]
 
 
-def decode(data: bytes) -> str:
-    """Text with plain newlines, and without a terminal's colours."""
-    # Comments may be in any encoding: `Field.text` objects only to a damaged value that is used.
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    text = text.replace("\ufeff", "")  # files joined with `cat` keep their byte order marks
-    return _COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _json_as_yaml(text: str) -> str:
+def _json_as_yaml(data: bytes) -> bytes:
     """YAML has no surrogate pairs, and needs a marker between objects. Lines keep their place."""
-    text = _ESCAPED.sub(lambda m: m[0] if len(m[0]) == 2 else json.loads(f'"{m[0]}"'), text)
-    return re.sub(r"(\}\s*\n)(?=\{)", r"\1--- ", text)
+    data = _ESCAPED.sub(
+        lambda m: m[0] if len(m[0]) == 2 else json.loads(b'"%s"' % m[0]).encode(), data
+    )
+    return re.sub(rb"(\}\s*\n)(?=\{)", rb"\1--- ", data)
 
 
 def _objects(document: Field) -> Iterator[Field]:
@@ -198,13 +198,13 @@ def _objects(document: Field) -> Iterator[Field]:
         yield from _objects(Field(member.node, member.line))
 
 
-def _check_limits(text: str) -> None:
-    """Counts on the event stream, so that nothing too large or too deep is ever built."""
+def _check_limits(data: bytes) -> None:
+    """Checks size and depth on the event stream, before anything is built."""
     total = 0
     anchors: dict[str | None, tuple[int, int]] = {}  # the size and depth of what each names
     parents: list[tuple[str | None, int]] = []  # the anchor, and the total before it
     deepest = [0]
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(data, _Loader):
         line = event.start_mark.line + 1 if event.start_mark else 0
         if isinstance(event, yaml.CollectionStartEvent):
             anchors.pop(event.anchor, None)
@@ -232,21 +232,20 @@ def _check_limits(text: str) -> None:
             raise ManifestError(f"nested more than {MAX_DEPTH} levels deep", line)
 
 
-def _explain(error: yaml.MarkedYAMLError, text: str) -> ManifestError:
+def _explain(error: yaml.MarkedYAMLError, lines: list[bytes]) -> ManifestError:
     marks = [mark.line + 1 for mark in (error.context_mark, error.problem_mark) if mark] or [1]
-    lines = text.split("\n")
     for line in marks:
         # The parser may stumble only on the line after a template's action.
         for near in (line, line - 1):
             if 0 < near <= len(lines) and _TEMPLATE_ACTION.match(lines[near - 1]):
                 return ManifestError(_UNRENDERED, near)
     line = min(marks[-1], len(lines))
-    if re.match(r" *\t", lines[line - 1]):
+    if re.match(rb" *\t", lines[line - 1]):
         return ManifestError("not valid YAML: it is indented with a tab; use spaces", line)
-    if lines[line - 1].startswith("```"):
+    if lines[line - 1].startswith(b"```"):
         return ManifestError("not valid YAML: remove the Markdown fence", line)
     for near in (line - 1, line):
-        if near and "\N{NO-BREAK SPACE}" in lines[near - 1]:
+        if near and "\N{NO-BREAK SPACE}".encode() in lines[near - 1]:
             return ManifestError("not valid YAML: it holds a no-break space; use a plain one", near)
     context = f" ({error.context} from line {marks[0]})" if marks[0] != line else ""
     return ManifestError(f"not valid YAML: {error.problem}{context}", line)

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from clusterd.core.model.policy import Strategy, SubHealth
-from clusterd.workloads.kinds.ascend_job import AscendJob
-from clusterd.workloads.model import MAIN_CONTAINER, Container, Replica, Workload
+from clusterd.workloads.kinds.ascend_job import MAIN_CONTAINER, AscendJob
+from clusterd.workloads.model import Container, Replica, Workload
+from clusterd.workloads.policy import value_in
+from clusterd.workloads.roles import role_sizes
 
 SERVER_DOMAIN = "clusterd-grpc-svc.mindx-dl.svc.cluster.local"
 
@@ -45,7 +47,7 @@ class Placement:
 def container_variables(
     workload: Workload, replica: Replica, container: Container, place: Placement
 ) -> dict[str, str]:
-    """The manifest's own, then the operator's, which win."""
+    """Returns the manifest's variables, overridden by the operator's."""
     found: dict[str, str] = {}
     for variable in container.variables:
         if variable.field_path:
@@ -53,29 +55,30 @@ def container_variables(
         else:
             value = variable.value
             found[variable.name] = expand(value, found) if variable.expands else value
-    if workload.kind is AscendJob and container.name == MAIN_CONTAINER:
+    if isinstance(workload.job, AscendJob) and container.name == MAIN_CONTAINER:
         found |= operator_variables(workload, replica, place)
     return found
 
 
 def expand(text: str, variables: Mapping[str, str]) -> str:
-    """As Kubernetes does: `$(NAME)` if it is known, and `$$` for one dollar sign."""
+    """Replaces each known `$(NAME)`, and `$$` with one dollar sign, as Kubernetes does."""
     return _REFERENCE.sub(lambda m: "$" if m[1] is None else variables.get(m[1], m[0]), text)
 
 
 def operator_variables(workload: Workload, replica: Replica, place: Placement) -> dict[str, str]:
-    """What the operator sets in the container `ascend`, were this job an AscendJob."""
+    """Returns what the operator would set in the container `ascend` of an AscendJob."""
     server = {"MINDX_SERVER_IP": place.server_ip, "MINDX_SERVER_DOMAIN": SERVER_DOMAIN}
-    if workload.labels.get("jobID") and (app := workload.labels.get("app")):
-        return server | {"MINDX_TASK_ID": workload.labels["jobID"], "APP_TYPE": app}
-    if workload.policy.framework == "mindspore" and not workload.has_leader:
+    service, app = value_in(workload.settings, "jobID"), value_in(workload.settings, "app")
+    if service and app:
+        return server | {"MINDX_TASK_ID": service, "APP_TYPE": app}
+    if workload.framework == "mindspore" and not workload.has_leader:
         return {}
     found = server | {
         "MINDX_TASK_ID": place.job_uid,
         "HostNetwork": str(replica.role.host_network).lower(),
-        "REPLICA_TYPE": replica.role.name,
+        "REPLICA_TYPE": replica.role.name or "Worker",
     }
-    if replica.role.resource.startswith("huawei.com/"):
+    if replica.role.is_ascend:
         block = workload.policy.pods_per_super_pod
         found["HCCL_LOGIC_SUPERPOD_ID"] = str((replica.rank or 0) // block if block else 0)
         found["ASCEND_VISIBLE_DEVICES"] = _device_names(replica, place)
@@ -84,15 +87,18 @@ def operator_variables(workload: Workload, replica: Replica, place: Placement) -
 
 def _framework_variables(workload: Workload, replica: Replica, place: Placement) -> dict[str, str]:
     per_pod = replica.role.chips or workload.chips_per_pod or 1  # without chips, a process a pod
-    pods = sum(one.rank is not None for one in workload.replicas)
+    sizes = role_sizes(workload.roles)
+    world = sum(role.pods * role.ranks_per_pod for role in sizes)
+    if isinstance(workload.job, AscendJob):  # its operator takes all pods to be like this one
+        world = per_pod * sum(role.pods for role in sizes)
     rank = replica.rank or 0
     values: dict[str, object] = {}
-    match workload.policy.framework:
+    match workload.framework:
         case "pytorch":
             values = {
                 "MASTER_ADDR": place.leader_ip,
                 "MASTER_PORT": place.leader_port,
-                "WORLD_SIZE": per_pod * pods,
+                "WORLD_SIZE": world,
                 "LOCAL_WORLD_SIZE": per_pod,
                 "RANK": rank,
                 "LOCAL_RANK": ",".join(map(str, range(per_pod))),
@@ -101,7 +107,7 @@ def _framework_variables(workload: Workload, replica: Replica, place: Placement)
             values = {
                 "MS_SCHED_HOST": place.leader_ip,
                 "MS_SCHED_PORT": place.leader_port,
-                "MS_WORKER_NUM": per_pod * pods,
+                "MS_WORKER_NUM": world,
                 "MS_LOCAL_WORKER": per_pod,
                 "MS_NODE_RANK": rank,
                 "MS_ROLE": "MS_SCHED" if replica.role.name == "Scheduler" else "MS_WORKER",
@@ -113,7 +119,7 @@ def _framework_variables(workload: Workload, replica: Replica, place: Placement)
                 "CM_CHIEF_IP": place.leader_ip,
                 "CM_CHIEF_PORT": place.leader_port,
                 "CM_CHIEF_DEVICE": 0,
-                "CM_WORKER_SIZE": per_pod * pods,
+                "CM_WORKER_SIZE": world,
                 "CM_LOCAL_WORKER": per_pod,
                 "CM_RANK": rank,
                 "CM_WORKER_IP": place.pod_ip,
@@ -123,11 +129,11 @@ def _framework_variables(workload: Workload, replica: Replica, place: Placement)
 
 def _recovery_variables(workload: Workload) -> dict[str, str]:
     policy = workload.policy
-    pytorch = policy.framework == "pytorch"
+    pytorch = workload.framework == "pytorch"
     strategies = set(policy.strategies)
     if pytorch and policy.sub_health is SubHealth.HOT_SWITCH:
         strategies.add(Strategy.RECOVER)
-    if not strategies or policy.framework not in ("pytorch", "mindspore"):
+    if not strategies or workload.framework not in ("pytorch", "mindspore"):
         return {}
     table = _PYTORCH_FEATURES if pytorch else _MINDSPORE_FEATURES
     if Strategy.EXIT in strategies:  # the operator prepares it as it does `recover`
@@ -148,11 +154,11 @@ def _device_names(replica: Replica, place: Placement) -> str:
 
 
 def _pod_field(path: str, workload: Workload, replica: Replica, place: Placement) -> str:
-    """The downward API. A field that the pod lacks is empty."""
+    """Reads a field of the downward API. One that the pod lacks is empty."""
     if subscript := _SUBSCRIPT.fullmatch(path):
         section, key = subscript.groups()
         if section == "labels":
-            return (workload.labels | replica.role.labels).get(key, "")
+            return (workload.job.metadata.labels | replica.role.labels).get(key, "")
         placed = {replica.role.resource: _device_names(replica, place)}
         if replica.rank is not None:
             placed["hccl/rankIndex"] = str(replica.rank)

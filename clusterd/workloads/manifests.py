@@ -1,33 +1,191 @@
-"""Reads a job's manifest into a `Workload`. What differs by kind is in `kinds`."""
+"""Fills a workload kind's struct from a manifest, and remembers where each part came from."""
 
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from msgspec.structs import replace
+from msgspec import inspect
 
-from clusterd.core.model.policy import Success
 from clusterd.workloads.documents import Field, ManifestError, either, read_documents
-from clusterd.workloads.kinds import MANIFEST_KINDS, ManifestJob
-from clusterd.workloads.model import LEADERS, Role, Workload
-from clusterd.workloads.policy import parse_policy
-from clusterd.workloads.templates import read_annotations, read_labels, read_name
+from clusterd.workloads.kinds import KINDS, JobObject
+from clusterd.workloads.kinds.ascend_job import LEADERS, AscendJob
+from clusterd.workloads.model import Restart, RunnableRole, Workload
+from clusterd.workloads.policy import LEAST_PODS, opts_in, value_in, whole_number
+from clusterd.workloads.roles import Role, template_settings
+from clusterd.workloads.templates import (
+    MAX_REPLICAS,
+    ConfigMaps,
+    read_annotations,
+    read_choice,
+    read_labels,
+    read_name,
+    read_role,
+)
 
-KNOWN_KINDS = either([kind.title() for kind in MANIFEST_KINDS])
+KNOWN_KINDS = either(sorted({kind.resource.kind for kind in KINDS}))
 DEFAULT_LEADER_PORT = 2222
+
+_type_of = cache(inspect.type_info)
+
+
+class Manifest:
+    """One job of a file, parsed into the same struct that the server decodes.
+
+    A field that cannot be read keeps its default and adds to `errors`, so that lint can go on.
+    """
+
+    def __init__(self, kind: type[JobObject], document: Field) -> None:
+        self.kind, self.document = kind, document
+        self.metadata, self.spec = document["metadata"], document["spec"]
+        self.errors: list[ManifestError] = []
+        self._fields: dict[int, tuple[object, Field]] = {}  # by the id of the struct, kept alive
+        self.job: JobObject = self._read(_type_of(kind), document)
+        self.roles = self.job.roles()
+        self.settings = self.job.settings(template_settings(self.roles))
+
+    def field_of(self, struct: object, absent: Field | None = None) -> Field:
+        """Returns the place of one of the job's structs, or `absent` if the file lacks it."""
+        return self._fields.get(id(struct), (None, absent or Field(None, self.document.line)))[1]
+
+    @property
+    def name(self) -> str:
+        prefix = self.metadata["generateName"].rendered()
+        return read_name(self.metadata["name"], prefix.rstrip("-"))
+
+    @property
+    def framework(self) -> str:
+        """Only an AscendJob must carry the label. Other jobs often use a variable, or `app`."""
+        pods = (self.field_of(role.template)["spec"] for role in self.roles)
+        env = (
+            entry for pod in pods for one in pod["containers"].items for entry in one["env"].items
+        )
+        hints = [self.job.framework, value_in(self.settings, "framework")]
+        hints += [entry["value"].text() for entry in env if entry["name"].text() == "framework"]
+        hints += [value_in(self.settings, "app")]
+        names = ("tensorflow" if hint.lower() == "tf" else hint.lower() for hint in hints)
+        return next((name for name in names if name in LEADERS), "")
+
+    def restart_policy(self, role: Role) -> Field:
+        if self.job.restart_policy_is_on_role:
+            return self.field_of(role.spec)["restartPolicy"]
+        return self.field_of(role.template)["spec"]["restartPolicy"]
+
+    def _read(self, kind: inspect.Type, field: Field) -> Any:
+        """Reads a field as the type that its struct declares, so `3` and `"3"` are the same."""
+        match kind:
+            case inspect.UnionType(types=(first, *_)):  # `X | None`
+                return self._read(first, field)
+            case inspect.StructType():
+                struct = kind.cls(**dict(self._members(kind, field)))
+                self._fields[id(struct)] = struct, field
+                return struct
+            case inspect.DictType(value_type=inspect.StrType() | inspect.AnyType()):
+                return {key: one.spelling for key, one in field.entries.items()}
+            case inspect.DictType():
+                return {key: self._read(kind.value_type, one) for key, one in field.entries.items()}
+            case inspect.VarTupleType() | inspect.ListType():
+                return tuple(self._read(kind.item_type, one) for one in field.items)
+            case inspect.IntType():
+                return field.integer()
+        return field.flag() if isinstance(kind, inspect.BoolType) else field.rendered()
+
+    def _members(self, kind: inspect.StructType, field: Field) -> Iterable[tuple[str, Any]]:
+        for member in kind.fields:
+            nowhere = Field(None, field.line)
+            try:
+                # A saved job's status is left out, since it describes an earlier run.
+                found = nowhere if member.name == "status" else field[member.encode_name]
+                if found.present or isinstance(member.type, inspect.StructType):
+                    yield member.name, self._read(member.type, found)
+            except ManifestError as error:
+                self.errors.append(error)
+                if isinstance(member.type, inspect.StructType):
+                    yield member.name, self._read(member.type, nowhere)
+
+    def workload(self, neighbours: Iterable[Field] = ()) -> Workload:
+        """Raises `ManifestError` if the job cannot run. `neighbours` may hold its ConfigMaps."""
+        job, metadata, spec = self.job, self.metadata, self.spec
+        if self.errors:
+            raise self.errors[0]
+        read_labels(metadata), read_annotations(metadata)  # these raise for a placeholder
+        if isinstance(job, AscendJob):
+            read_choice(metadata["labels"]["framework"], list(LEADERS), "")
+            read_choice(spec["successPolicy"], ["AllWorkers", ""], "")
+        for struct, key, cause, _ in job.objections():
+            raise ManifestError(cause, self.field_of(struct).at(key).line)
+        maps = {
+            one["metadata"]["name"].text(): one["data"]
+            for one in neighbours
+            if one["kind"].text() == "ConfigMap"
+        }
+        roles = [one for role in self.roles if (one := self._runnable(role, maps)).replicas]
+        if not roles:
+            raise spec.error("describes no pods")
+        ports = (container.ports.get("ascendjob-port") for container in roles[0].containers)
+        return Workload(
+            job=job,
+            namespace=read_name(metadata["namespace"], "default"),
+            name=self.name,
+            settings=self.settings,
+            policy=job.policy(self.settings, max(role.chips for role in self.roles)),
+            framework=self.framework,
+            roles=tuple(roles),
+            pods_needed=self._pods_needed(roles),
+            leader_port=next(filter(None, ports), DEFAULT_LEADER_PORT),
+        )
+
+    def _runnable(self, role: Role, maps: ConfigMaps) -> RunnableRole:
+        declared, choices = self.field_of(role.spec), self.job.restart_policies
+        if not 0 <= role.replicas <= MAX_REPLICAS:
+            limit = f"must be from 0 to {MAX_REPLICAS:,}, not {role.replicas}"
+            raise declared["replicas"].error(limit)
+        read_name(declared["name"], role.name or self.name)
+        if role is not next(one for one in self.roles if one.name == role.name):
+            raise declared["name"].error(f"repeats {role.name!r}")
+        restart = Restart(read_choice(self.restart_policy(role), list(choices), choices[0]))
+        return read_role(role, self.field_of(role.template), restart, maps)
+
+    def _pods_needed(self, roles: list[RunnableRole]) -> int:
+        """Works out the PodGroup that the job would get, and from that its size."""
+        job, gang = self.job, self.job.gang()
+        pods = (self.field_of(role.template)["spec"] for role in roles)
+        has_group = job.is_mindclusters or any(p["schedulerName"].text() == "volcano" for p in pods)
+        asked = [whole_number(role.annotations.get(LEAST_PODS)) or 0 for role in roles]
+        asked += [(gang.min_available or job.size()) if gang else 1] if has_group else []
+        return job.pods_needed(max(asked), has_group)
+
+
+def manifests_in(documents: Iterable[Field]) -> list[Manifest]:
+    """Parses each document that is a job. The API group tells apart two kinds of one name."""
+    found = []
+    for document in documents:
+        name = document["kind"].rendered().lower()
+        kinds = [kind for kind in KINDS if kind.resource.kind.lower() == name]
+        if len(kinds) > 1:
+            group = document["apiVersion"].rendered().partition("/")[0]
+            kinds = [kind for kind in kinds if kind.resource.group == group]
+        found += [Manifest(kind, document) for kind in kinds]
+    return found
 
 
 def load_workload(path: Path) -> Workload:
-    """The one job in a file. Raises `ManifestError`."""
+    """Reads the one job in a file. Raises `ManifestError`."""
     return workload_in(read_documents(path))
 
 
 def workload_in(documents: list[Field]) -> Workload:
-    jobs = [document for document in documents if kind_of(document)]
+    jobs = manifests_in(documents)
+    # A file may also hold helpers, such as a database or a Job that fetches data.
+    jobs = [
+        one
+        for one in jobs
+        if one.job.is_mindclusters or opts_in(one.settings) or any(r.chips for r in one.roles)
+    ] or jobs
     if len(jobs) > 1:
-        raise ManifestError(
-            f"a second job (the first is on line {jobs[0].line}); keep one job to a file",
-            jobs[1].line,
-        )
+        first, second = (one.document.line for one in jobs[:2])
+        cause = f"a second job (the first is on line {first}); keep one job to a file"
+        raise ManifestError(cause, second)
     if not jobs:
         kinds = dict.fromkeys(
             f"{one['apiVersion'].text()} {one['kind'].text('(no kind)')}".strip()
@@ -35,70 +193,4 @@ def workload_in(documents: list[Field]) -> Workload:
         )
         found = f", only {', '.join(kinds)[:200]}" if kinds else ""
         raise ManifestError(f"holds no {KNOWN_KINDS}{found}")
-    return read_workload(jobs[0], documents)
-
-
-def kind_of(document: Field) -> type[ManifestJob] | None:
-    return next((kind for kind in MANIFEST_KINDS if kind.describes(document)), None)
-
-
-def read_workload(job: Field, neighbours: Iterable[Field] = ()) -> Workload:
-    """`neighbours` are the file's objects, whose ConfigMaps may supply variables."""
-    kind = kind_of(job)
-    if kind is None:
-        raise job["kind"].error(f"must be {KNOWN_KINDS}")
-    metadata, spec = job["metadata"], job["spec"]
-    name = read_name(metadata["name"], metadata["generateName"].rendered().rstrip("-"))
-    config_maps = {
-        one["metadata"]["name"].text(): one["data"]
-        for one in neighbours
-        if one["kind"].text() == "ConfigMap"
-    }
-    roles = [role for role in kind.read_roles(job, config_maps) if role.replicas]
-    if not roles:
-        raise spec.error("describes no pods")
-
-    # The first to name a key wins: what a PodGroup is made from, then the other.
-    sources = [(role.labels, role.annotations) for role in roles]
-    own = (read_labels(metadata), read_annotations(metadata))
-    sources.insert(len(sources) if kind.is_only_an_owner else 0, own)
-    labels = {key: value for found, _ in reversed(sources) for key, value in found.items()}
-    annotations = {key: value for _, found in reversed(sources) for key, value in found.items()}
-
-    policy = parse_policy(
-        labels,
-        annotations,
-        limit=kind.restart_limit_in(spec),
-        chips_per_pod=max(role.chips for role in roles),
-        strategy_turns_on=kind.strategy_turns_on,
-    )
-    policy = replace(
-        policy,
-        framework=_framework(labels, roles),
-        restart_limit_name=kind.limit_name,
-        success=Success.NEVER if kind.is_service else policy.success,
-    )
-    ports = (container.ports.get("ascendjob-port") for container in roles[0].containers)
-    return Workload(
-        kind=kind,
-        namespace=read_name(metadata["namespace"], "default"),
-        name=name,
-        labels=labels,
-        annotations=annotations,
-        policy=kind.with_controller(policy, spec),
-        roles=tuple(roles),
-        leader_port=next(filter(None, ports), DEFAULT_LEADER_PORT),
-    )
-
-
-def _framework(labels: dict[str, str], roles: list[Role]) -> str:
-    """Only an AscendJob must carry the label. The other kinds often use a variable, or `app`."""
-    variables = (
-        variable.value
-        for role in roles
-        for container in role.containers
-        for variable in container.variables
-        if variable.name == "framework"
-    )
-    hints = [labels.get("framework", ""), *variables, labels.get("app", "")]
-    return next((hint.lower() for hint in hints if hint.lower() in LEADERS), "")
+    return jobs[0].workload(documents)

@@ -1,20 +1,18 @@
-"""A job as its manifest describes it, whatever its kind."""
+"""A job read from a manifest, with all that `env`, `run` and lint's rehearsal need to play it."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from clusterd.core.model.pods import Pod
+from clusterd.core.model.pods import JobSpec, Pod
 from clusterd.core.model.policy import Policy
-
-if TYPE_CHECKING:
-    from clusterd.workloads.kinds import ManifestJob
-
-LEADERS = {"pytorch": "Master", "mindspore": "Scheduler", "tensorflow": "Chief"}
-MAIN_CONTAINER = "ascend"
+from clusterd.core.model.ranks import RankMap
+from clusterd.workloads.kinds import JobObject
+from clusterd.workloads.kinds.ascend_job import LEADERS
+from clusterd.workloads.policy import Layer
+from clusterd.workloads.roles import Role, pod_rank, role_sizes
 
 
 class Restart(StrEnum):
@@ -25,7 +23,7 @@ class Restart(StrEnum):
 
 
 def runs_launcher(words: Iterable[str]) -> bool:
-    """Whether a command line starts `clusterd launch`, which needs none of MindIO's plumbing."""
+    """Returns whether a command line starts `clusterd launch`."""
     return re.search(r"\bclusterd\s+launch\b", " ".join(words)) is not None
 
 
@@ -46,14 +44,12 @@ class Container:
     variables: tuple[Variable, ...]  # without those whose source is outside the file
     working_dir: str
     ports: dict[str, int]
-    chips: int
-    resource: str
+    has_chips: bool
 
 
-@dataclass(frozen=True)
-class Role:
-    name: str
-    replicas: int
+class RunnableRole(Role, kw_only=True):
+    """A role, with the parts of its template that the server does not read."""
+
     restart: Restart
     grace_period: int
     host_network: bool
@@ -61,14 +57,6 @@ class Role:
     annotations: dict[str, str]
     containers: tuple[Container, ...]
     init_containers: tuple[str, ...]
-
-    @property
-    def chips(self) -> int:
-        return sum(container.chips for container in self.containers)
-
-    @property
-    def resource(self) -> str:
-        return next((one.resource for one in self.containers if one.chips), "")
 
     @property
     def is_launched(self) -> bool:
@@ -80,19 +68,20 @@ class Replica:
     """One pod of the job, and all its successors."""
 
     name: str
-    role: Role
-    rank: int | None  # None for a pod without chips beside pods with chips
+    role: RunnableRole
+    rank: int | None
 
 
 @dataclass(frozen=True)
 class Workload:
-    kind: "type[ManifestJob]"
+    job: JobObject
     namespace: str
     name: str
-    labels: dict[str, str]  # the job's own and its pods', merged
-    annotations: dict[str, str]
+    settings: Layer
     policy: Policy
-    roles: tuple[Role, ...]  # an AscendJob's leader comes first
+    framework: str  # one of `LEADERS`, or empty
+    roles: tuple[RunnableRole, ...]  # in the order of their ranks
+    pods_needed: int  # its size on a cluster, where a PodGroup may ask for fewer than all
     leader_port: int
 
     @property
@@ -111,8 +100,25 @@ class Workload:
     def has_leader(self) -> bool:
         return self.roles[0].name in LEADERS.values()
 
+    @property
+    def ranks(self) -> RankMap:
+        return RankMap(role_sizes(self.roles), {})
+
+    def spec(self, uid: str, size: int) -> JobSpec:
+        kind, roles = self.job.resource.kind, role_sizes(self.roles)
+        return JobSpec(
+            uid,
+            self.namespace,
+            self.name,
+            kind,
+            size,
+            self.policy,
+            shares_memory=False,
+            roles=roles,
+        )
+
     def new_pod(self, replica: Replica, uid: str, job: str) -> Pod:
-        """As its controller makes it, before it has a node."""
+        """Returns a pod as the controller creates it, before it has a node."""
         role = replica.role
         return Pod(
             uid=uid,
@@ -129,11 +135,10 @@ class Workload:
     @cached_property
     def replicas(self) -> list[Replica]:
         replicas = []
-        rank = 0
         for role in self.roles:
-            ranked = role.chips > 0 or (not self.chips_per_pod and role.name != "Scheduler")
-            stem = self.name if self.kind.is_service else f"{self.name}-{role.name.lower()}"
+            first = pod_rank(self.roles, role.name, 0)
+            stem = f"{self.name}-{role.name.lower()}" if role.name else self.name
             for index in range(role.replicas):
-                replicas.append(Replica(f"{stem}-{index}", role, rank if ranked else None))
-                rank += ranked
+                rank = None if first is None else first + index
+                replicas.append(Replica(f"{stem}-{index}", role, rank))
         return replicas

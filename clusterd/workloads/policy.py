@@ -1,10 +1,15 @@
-"""Turns a job's labels and annotations into the core's `Policy`.
+"""Resolves a job's labels and annotations into the core's `Policy`.
 
-Nothing here raises: a value that means nothing gives the default, as it does in MindCluster.
+Each place that can hold settings is a `Layer`. `resolve_policy` merges the layers, and
+`parse_policy` reads the result. Nothing here raises: an invalid value gives the default, as it
+does in MindCluster.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Protocol
+
+from msgspec import Struct
 
 from clusterd.bounds import clamp_count, clean_name
 from clusterd.core.model.faults import Level
@@ -20,19 +25,43 @@ STRATEGY_WORDS = {
 }
 CODE_FILTER = "huawei.com/schedule.filter.faultCode"
 LEVEL_FILTER = "huawei.com/schedule.filter.faultLevel"
+STRATEGY = "recover-strategy"
+SCHEDULE_POLICY = "huawei.com/schedule_policy"
+LEAST_PODS = "huawei.com/schedule_minAvailable"
 
-_OPT_IN_LABELS = (
+RECOVERY_LABELS = (
     "fault-scheduling",
     "fault-retry-times",
     "pod-rescheduling",
     "process-recover-enable",
     "subHealthyStrategy",
 )
+POLICY_LABELS = (*RECOVERY_LABELS, "tor-affinity")
+POLICY_ANNOTATIONS = (
+    STRATEGY,
+    "wait-reschedule-timeout",
+    "huawei.com/recover_policy_path",
+    "ProcessRecoverStrategy",
+    CODE_FILTER,
+    LEVEL_FILTER,
+    "sp-block",
+    "ra-block",
+    SCHEDULE_POLICY,
+)
+
+# These say what the job is, and may differ between its roles.
+_IDENTITY_LABELS = ("framework", "app", "jobID", "ome.io/inferenceservice", "ring-controller.atlas")
+_LABELS = {*POLICY_LABELS, *_IDENTITY_LABELS}
+_ANNOTATIONS = set(POLICY_ANNOTATIONS)
 _REPLACEMENT_TIMEOUTS = range(30, 271)
 _BLOCK_SIZES = range(1, 20_001)  # chips
 _MOST_FILTERS = 1024
 _FILTER_SECONDS = range(86_401)
 _DEFAULT_FILTER_SECONDS = 60
+_EVICTIONS = {one.value: one for one in Eviction}
+_SUB_HEALTH = {one.value: one for one in SubHealth}
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}")
+_QUANTITY = re.compile(r"\+?([0-9]{1,9})(\.0*|000m)?")
 _FILTER_ENTRY = re.compile(r"(?:\[[^\[\]]*\]|[^,])+")
 _FULL_WIDTH = str.maketrans("\N{FULLWIDTH COMMA}\N{FULLWIDTH COLON}", ",:")
 
@@ -47,74 +76,122 @@ _LEVELS: dict[str, tuple[Level, bool | None]] = {
 }
 
 
-def parse_policy(
-    labels: Mapping[str, str],
-    annotations: Mapping[str, str],
-    *,
-    limit: int | None = None,
-    chips_per_pod: int = 0,
-    strategy_turns_on: bool = False,
-) -> Policy:
-    """`limit` is the controller's own limit on restarts.
+class Labelled(Protocol):
+    @property
+    def labels(self) -> Mapping[str, Any] | None: ...
+    @property
+    def annotations(self) -> Mapping[str, Any] | None: ...
 
-    `strategy_turns_on` is for an AscendJob's own metadata: the operator has yet to derive
-    `process-recover-enable` from its `recover-strategy`. A PodGroup already carries the result.
+
+class Setting(Struct, frozen=True, gc=False):
+    value: str
+    source: Labelled  # the metadata that holds it
+
+
+Layer = Mapping[str, Setting]  # a key that is absent is unset, which is not the same as `off`
+NOTHING: Layer = {}
+
+
+def layer_of(meta: Labelled) -> Layer:
+    """Picks the settings out of an object's labels and annotations."""
+    return {
+        key: Setting(str(section[key]).strip(), meta)
+        for section, keys in ((meta.labels, _LABELS), (meta.annotations, _ANNOTATIONS))
+        if section
+        for key in section
+        if key in keys
+    }
+
+
+def resolve_policy(*layers: Layer) -> Layer:
+    """Merges layers. For each key, the last layer that sets it wins."""
+    resolved: dict[str, Setting] = {}
+    for layer in layers:
+        resolved.update(layer)
+    return resolved
+
+
+def consensus(layers: Iterable[Layer]) -> Layer:
+    """Merges the layers of a job's roles or pods. Their order does not affect the values.
+
+    Where they disagree, the value is empty, which gives the default: nothing is evicted on one
+    role's word against another's. Fault filters are joined instead, since they prevent evictions.
     """
-    labels = {key: value.strip() for key, value in labels.items()}
-    annotations = {key: value.strip() for key, value in annotations.items()}
-    words = strategy_words(annotations)
-    app = labels.get("app")
-    mindie_server = bool(labels.get("jobID")) and app == "mindie-ms-server"
-    timeout = whole_number(annotations.get("wait-reschedule-timeout"))
-    block = whole_number(annotations.get("sp-block")) or 0
+    merged: dict[str, Setting] = {}
+    for layer in layers:
+        for key, setting in layer.items():
+            if (known := merged.setdefault(key, setting)).value != setting.value:
+                is_filter = key in (CODE_FILTER, LEVEL_FILTER)
+                entries = _entries(f"{known.value},{setting.value}") if is_filter else []
+                merged[key] = Setting(",".join(sorted(set(entries))[:_MOST_FILTERS]), known.source)
+    return merged
+
+
+def implied_by_strategy(settings: Layer) -> Layer:
+    """Returns the label that Ascend Operator adds for a job with `recover-strategy`."""
+    if (strategy := settings.get(STRATEGY)) and strategy_words(strategy.value):
+        return {"process-recover-enable": Setting("on", strategy.source)}
+    return NOTHING
+
+
+def value_in(settings: Layer, key: str) -> str:
+    return settings[key].value if key in settings else ""
+
+
+def parse_policy(settings: Layer, chips_per_pod: int = 0) -> Policy:
+    values = {key: setting.value for key, setting in settings.items()}
+    words = strategy_words(values.get(STRATEGY, ""))
+    app = values.get("app")
+    mindie_server = bool(values.get("jobID")) and app == "mindie-ms-server"
+    timeout = whole_number(values.get("wait-reschedule-timeout"))
+    block = whole_number(values.get("sp-block")) or 0
     is_block = block in _BLOCK_SIZES and chips_per_pod > 0
     return Policy(
-        framework=clean_name(labels.get("framework", "")),
-        process_recovery=labels.get("process-recover-enable") in ("on", "pause")
-        or (strategy_turns_on and bool(words)),
+        framework=clean_name(values.get("framework", app or "")),
+        process_recovery=values.get("process-recover-enable") in ("on", "pause"),
         strategies=frozenset(STRATEGY_WORDS[word] for word in words if word in STRATEGY_WORDS),
         replacement_timeout=timeout if timeout and timeout in _REPLACEMENT_TIMEOUTS else 270,
-        sub_health=next(
-            (one for one in SubHealth if one == labels.get("subHealthyStrategy")), SubHealth.IGNORE
-        ),
-        platform_driven="ProcessRecoverStrategy" in annotations,
-        filters=_filters(annotations, mindie_server),
+        sub_health=_SUB_HEALTH.get(values.get("subHealthyStrategy", ""), SubHealth.IGNORE),
+        platform_driven="ProcessRecoverStrategy" in values,
+        filters=_filters(values, mindie_server),
         filters_need_subscriber=mindie_server,
-        eviction=next(
-            (one for one in Eviction if one == labels.get("fault-scheduling")), Eviction.OFF
-        ),
-        pod_rescheduling=labels.get("pod-rescheduling") == "on",
-        never_widen=annotations.get("huawei.com/recover_policy_path") == "pod"
-        or "ome.io/inferenceservice" in labels
+        eviction=_EVICTIONS.get(values.get("fault-scheduling", ""), Eviction.OFF),
+        pod_rescheduling=values.get("pod-rescheduling") == "on",
+        never_widen=values.get("huawei.com/recover_policy_path") == "pod"
+        or "ome.io/inferenceservice" in values
         or app in ("mindie-ms-controller", "mindie-ms-coordinator"),
-        retries=clamp_count(whole_number(labels.get("fault-retry-times")) or 0),
-        restart_limit=clamp_count(limit or 0) or None,
+        retries=clamp_count(whole_number(values.get("fault-retry-times")) or 0),
         pods_per_super_pod=max(1, block // chips_per_pod) if is_block else 0,
-        rack_blocks="ra-block" in annotations,
+        rack_blocks="ra-block" in values,
     )
 
 
-def opts_in(labels: Mapping[str, str], annotations: Mapping[str, str]) -> bool:
-    """Whether they say anything about recovery."""
-    return "recover-strategy" in annotations or any(key in labels for key in _OPT_IN_LABELS)
+def opts_in(settings: Layer) -> bool:
+    """Returns whether the settings say anything about recovery."""
+    return STRATEGY in settings or not settings.keys().isdisjoint(RECOVERY_LABELS)
 
 
-def strategy_words(annotations: Mapping[str, str]) -> list[str]:
-    """The words of `recover-strategy`, known or not."""
-    words = (word.strip() for word in annotations.get("recover-strategy", "").split(","))
-    return [word for word in words if word]
+def strategy_words(text: str) -> list[str]:
+    """Splits a value of `recover-strategy` into its words, known or not."""
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
+def quantity(amount: object) -> int | None:
+    """Reads a resource's amount. Returns None unless it is a whole number of devices."""
+    number = _QUANTITY.fullmatch(str(amount).strip())
+    return int(number[1]) if number else None
 
 
 def whole_number(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch(r"[+-]?[0-9]{1,18}", text.strip()) else None
+    return int(text) if text and _WHOLE_NUMBER.fullmatch(text.strip()) else None
 
 
-def _filters(annotations: Mapping[str, str], mindie_server: bool) -> tuple[FaultFilter, ...]:
+def _filters(values: Mapping[str, str], mindie_server: bool) -> tuple[FaultFilter, ...]:
     """Codes come first, since they win over levels."""
-    codes = dict(_filter_entries(annotations.get(CODE_FILTER, "")))
+    codes = dict(_filter_entries(values.get(CODE_FILTER, "")))
     levels = {
         _LEVELS[name]: seconds
-        for name, seconds in _filter_entries(annotations.get(LEVEL_FILTER, ""))
+        for name, seconds in _filter_entries(values.get(LEVEL_FILTER, ""))
         if name in _LEVELS
     }
     if mindie_server:
@@ -128,9 +205,12 @@ def _filters(annotations: Mapping[str, str], mindie_server: bool) -> tuple[Fault
     )
 
 
+def _entries(text: str) -> list[str]:
+    return _FILTER_ENTRY.findall("".join(text.translate(_FULL_WIDTH).split())) if text else []
+
+
 def _filter_entries(text: str) -> Iterator[tuple[str, int]]:
-    entries = _FILTER_ENTRY.findall("".join(text.translate(_FULL_WIDTH).split()))
-    for entry in entries[:_MOST_FILTERS]:
+    for entry in _entries(text)[:_MOST_FILTERS]:
         key, _, written = entry.partition(":")
         seconds = whole_number(written)
         if seconds is None or seconds not in _FILTER_SECONDS:

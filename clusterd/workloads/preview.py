@@ -1,11 +1,12 @@
-"""The variables that one of a job's pods will get, before there is a pod."""
+"""Previews the variables that one of a job's pods will get, before there is a pod."""
 
 from dataclasses import dataclass
 
 from clusterd.core.prose import listing
 from clusterd.workloads.documents import ManifestError
 from clusterd.workloads.environment import Placement, container_variables
-from clusterd.workloads.model import MAIN_CONTAINER, Container, Replica, Workload
+from clusterd.workloads.kinds.ascend_job import MAIN_CONTAINER
+from clusterd.workloads.model import Container, Replica, Workload
 from clusterd.workloads.policy import whole_number
 
 
@@ -18,11 +19,11 @@ class Preview:
 
 
 def preview(workload: Workload, pod: str, container: str | None = None) -> Preview:
-    """`pod` is a rank or a name. Raises `ManifestError` if the job has no such pod or container."""
+    """Finds a pod by rank or name. Raises `ManifestError` if there is no such pod or container."""
     replica = _replica(workload, pod)
     chosen = _container(replica, container)
     # PyTorch's leader is given its Service's address, like the workers.
-    leads = replica is workload.replicas[0] and workload.policy.framework != "pytorch"
+    leads = replica is workload.replicas[0] and workload.framework != "pytorch"
     place = Placement(
         job_uid="<job UID>",
         pod_uid="<pod UID>",
@@ -52,7 +53,7 @@ def _replica(workload: Workload, pod: str) -> Replica:
 def _container(replica: Replica, name: str | None) -> Container:
     containers = replica.role.containers
     if name is None:
-        return min(containers, key=lambda one: (one.name != MAIN_CONTAINER, not one.chips))
+        return min(containers, key=lambda one: (one.name != MAIN_CONTAINER, not one.has_chips))
     for container in containers:
         if container.name == name:
             return container

@@ -1,10 +1,14 @@
-"""Reads metadata and pod templates, which all kinds of job share."""
+"""Reads the parts of a pod template that only `env`, `run` and lint need."""
 
 import re
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import astuple
+
 from clusterd.workloads.documents import Field, MalformedError
-from clusterd.workloads.model import Container, Restart, Role, Variable
+from clusterd.workloads.model import Container, Restart, RunnableRole, Variable
+from clusterd.workloads.policy import POLICY_ANNOTATIONS, quantity
+from clusterd.workloads.roles import MAX_CHIPS, Role, vendor_of
 
 MAX_REPLICAS = 20_000
 DEFAULT_GRACE_PERIOD = 30
@@ -12,10 +16,6 @@ DEFAULT_GRACE_PERIOD = 30
 ConfigMaps = Mapping[str, Field]  # the `data` of each, by name
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
-_CHIP_RESOURCE = re.compile(r"huawei\.com/(Ascend|npu).*|[^/]+/gpu|nvidia\.com/mig-.*")
-_POLICY_ANNOTATION = re.compile(
-    r"recover-strategy|wait-reschedule-timeout|(sp|ra)-block|huawei\.com/(schedule|recover).*"
-)
 
 
 def read_name(field: Field, default: str = "") -> str:
@@ -33,7 +33,7 @@ def read_labels(metadata: Field) -> dict[str, str]:
 
 def read_annotations(metadata: Field) -> dict[str, str]:
     return {
-        key: value.rendered() if _POLICY_ANNOTATION.fullmatch(key) else value.text()
+        key: value.rendered() if key in POLICY_ANNOTATIONS else value.text()
         for key, value in metadata["annotations"].entries.items()
     }
 
@@ -54,14 +54,19 @@ def read_choice(field: Field, choices: list[str], default: str) -> str:
     raise field.error(f"must be {' or '.join(repr(str(one)) for one in choices)}, {found}")
 
 
-def read_role(name: str, role: Field, restart: Restart, config_maps: ConfigMaps) -> Role:
-    """`role` holds `replicas` and `template`."""
-    metadata, spec = role["template"]["metadata"], role["template"]["spec"]
+def accelerators_of(container: Field) -> dict[str, Field]:
+    """Returns the accelerators that a container asks for, with the field that has each amount."""
+    resources = container["resources"]
+    asked = resources["requests"].entries | resources["limits"].entries
+    return {name: at for name, at in asked.items() if vendor_of(name) and quantity(at.text()) != 0}
+
+
+def read_role(role: Role, template: Field, restart: Restart, maps: ConfigMaps) -> RunnableRole:
+    metadata, spec = template["metadata"], template["spec"]
     if not spec["containers"].items:
         raise spec["containers"].error("is missing or empty")
-    return Role(
-        name=name,
-        replicas=read_count(role["replicas"], 1, MAX_REPLICAS),
+    return RunnableRole(
+        *astuple(role),
         restart=restart,
         grace_period=read_count(
             spec["terminationGracePeriodSeconds"], DEFAULT_GRACE_PERIOD, most=2**31
@@ -69,21 +74,17 @@ def read_role(name: str, role: Field, restart: Restart, config_maps: ConfigMaps)
         host_network=spec["hostNetwork"].flag(),
         labels=read_labels(metadata),
         annotations=read_annotations(metadata),
-        containers=tuple(_container(one, config_maps) for one in spec["containers"].items),
+        containers=tuple(_container(one, maps) for one in spec["containers"].items),
         init_containers=tuple(read_name(one["name"]) for one in spec["initContainers"].items),
     )
 
 
 def _container(container: Field, config_maps: ConfigMaps) -> Container:
-    resources = container["resources"]
-    asked = resources["requests"].entries | resources["limits"].entries
-    chips = {
-        name: count
-        for name, field in asked.items()
-        if _CHIP_RESOURCE.fullmatch(name) and (count := read_count(field, 0, most=1024))
-    }
+    chips = [
+        name for name, at in accelerators_of(container).items() if read_count(at, 0, MAX_CHIPS)
+    ]
     if len(chips) > 1:
-        raise resources.error(f"asks for several kinds of device: {', '.join(chips)}")
+        raise container["resources"].error(f"asks for several kinds of device: {', '.join(chips)}")
     return Container(
         name=read_name(container["name"]),
         line=container.line,
@@ -95,8 +96,7 @@ def _container(container: Field, config_maps: ConfigMaps) -> Container:
             port["name"].text(): read_count(port["containerPort"], 0, most=65_535)
             for port in container["ports"].items
         },
-        chips=sum(chips.values()),
-        resource=next(iter(chips), ""),
+        has_chips=bool(chips),
     )
 
 

@@ -10,7 +10,7 @@ from clusterd.workloads.policy import whole_number
 LEADER_PORTS = {"pytorch": range(65_521), "mindspore": range(1024, 65_536)}
 RUNTIME_VARIABLES = ("ASCEND_VISIBLE_DEVICES", "ASCEND_RUNTIME_OPTIONS", "ASCEND_ALLOW_LINK")
 
-Check = Callable[[str], str]  # what the value must be, if it is not
+Check = Callable[[str], str]  # returns "must …" for a wrong value, and "" for a good one
 
 _ANY = 2**31
 _HIGHEST_IN_RANGE = 128
@@ -29,7 +29,7 @@ class Problem:
 
 
 def visible_devices(text: str) -> set[int]:
-    """The ids in a value of `ASCEND_VISIBLE_DEVICES`. Raises ValueError."""
+    """Returns the ids in a value of `ASCEND_VISIBLE_DEVICES`. Raises ValueError."""
     if text.strip() in ("", "void"):
         return set()
     ids: set[int] = set()
@@ -167,21 +167,16 @@ _LAYOUTS = (
 )
 
 
-def objection(name: str, value: str) -> str:
-    """What is wrong with one variable, as `must …`. Empty if nothing is."""
-    return CHECKS[name](value)
-
-
 def check_environment(environ: Mapping[str, str]) -> list[Problem]:
-    """A variable that is wrong in itself is not compared with the others."""
+    """Checks each variable, and then compares the valid ones with each other."""
     problems, sound = [], {}
-    carved = "VIRTUAL" in environ.get("ASCEND_RUNTIME_OPTIONS", "") or (
+    may_have_no_chips = "VIRTUAL" in environ.get("ASCEND_RUNTIME_OPTIONS", "") or (
         environ.get("NPU_POD") == "false"
     )
     for name in sorted(CHECKS.keys() & environ.keys()):
         value = environ[name]
-        wrong = objection(name, value)
-        if not wrong or (name in _SIZES and value == "0" and carved):
+        wrong = CHECKS[name](value)
+        if not wrong or (name in _SIZES and value == "0" and may_have_no_chips):
             sound[name] = value
         elif name in (*_LEADERS, "MINDX_SERVER_IP") and not _name(value):
             problems.append(Problem(name, "warning", f"is the name {value}, not an address"))

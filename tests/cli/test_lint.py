@@ -77,13 +77,12 @@ def from_kubectl():
     [
         JOB.encode("utf-8-sig"),
         JOB.encode("utf-16"),
-        JOB.encode("gbk"),
         JOB.replace("\n", "\r\n"),
         f"---\nkind: Service\n---\n{JOB}---\n",
         yaml.dump(from_kubectl()),
         json.dumps(from_kubectl(), indent="\t"),
     ],
-    ids=["bom", "utf-16", "gbk", "crlf", "documents", "list", "json"],
+    ids=["bom", "utf-16", "crlf", "documents", "list", "json"],
 )
 def test_a_file_as_people_save_it(data):
     status, report = lint(data)

@@ -2,7 +2,7 @@ import pytest
 
 from clusterd.core.model.config import Waits
 from clusterd.lint.forecast import forecast
-from tests.support.manifests import ascend_job, deployment, volcano_job, workload_of
+from tests.support.manifests import ascend_job, deployment, template, volcano_job, workload_of
 
 FORCE = {"fault-scheduling": "force", "fault-retry-times": "3"}
 FAILS, STUCK = ("none", "failed", "none"), ("none", "open", "none")
@@ -86,6 +86,15 @@ def test_the_leader_takes_the_whole_job_with_it():
 def test_grace_waits_for_a_lost_node():
     job = ascend_job(labels={"fault-scheduling": "grace"})
     assert told(job, grace_over_time=300)[2].summary.endswith("after a wait of 5 min")
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"), [(6, ("none", "recovered", "some")), (0, FAILS)], ids=["room", "no room"]
+)
+def test_a_batch_jobs_controller_deals_with_a_failed_pod(limit, expected):
+    spec = {"parallelism": 2, "backoffLimit": limit, "template": template()}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "llm"}, "spec": spec}
+    assert outcomes(job)[0] == expected
 
 
 def test_a_job_without_devices_has_no_device_fault():

@@ -1,11 +1,12 @@
 """Each case changes one of three clean jobs, and names exactly the rules that it then trips."""
 
 import copy
+import json
 
 import pytest
 import yaml
 
-from clusterd.lint import RULES, advise, check, document_of
+from clusterd.lint import RULES, advise, check
 from clusterd.workloads.documents import parse_documents
 
 CHIP = "huawei.com/Ascend910"
@@ -110,6 +111,9 @@ WORKER_LABEL = at("job", "spec", "replicaSpecs", "Worker", "template", "metadata
 # The rule under test, the job, its changes, and what trips: E or W for that rule, then others.
 LAUNCHED = task("containers", 0, "command", ["clusterd", "launch", "train.py"])
 DUMP, RECOVERY_ON = note("recover-strategy", "dump"), label("process-recover-enable", "on")
+UNEQUAL_GPUS = spec("tasks", [{"name": name, "template": pod()} for name in "ab"])
+UNEQUAL_GPUS += chips(1, "nvidia.com/gpu", [task])
+UNEQUAL_GPUS += chips(2, "nvidia.com/gpu", [at("job", "spec", "tasks", 1, "template", "spec")])
 
 CASES = [
     (1, "ac", label("team", 3), "E"),
@@ -170,6 +174,7 @@ CASES = [
     (11, "vc", chips(3, places=[task]) + label("ring-controller.atlas", "ascend-910b"), ""),
     (11, "ac", chips(3, "nvidia.com/gpu"), ""),
     (12, "ac", chips(4, places=[worker]), "E"),
+    (12, "vc", UNEQUAL_GPUS, ""),
     (12, "ac", chips(0, places=[master]), ""),
     (13, "ac", visible("huawei.com/Ascend310"), "E"),
     (13, "ac", variable("ASCEND_VISIBLE_DEVICES", value="0,Ascend910-1"), "E"),
@@ -314,6 +319,10 @@ def documents(objects):
     return parse_documents(yaml.dump_all(objects, Dumper=yaml.CSafeDumper).encode())
 
 
+def live_advice(objects):
+    return advise(parse_documents(json.dumps(objects).encode()))
+
+
 @pytest.mark.parametrize(("rule", "kind", "changes", "expected"), CASES)
 def test_rule(rule, kind, changes, expected):
     objects = changed(kind, changes)
@@ -322,7 +331,7 @@ def test_rule(rule, kind, changes, expected):
     assert {one.level[0].upper() for one in found if one.rule == rule} == set(level)
     assert {one.rule for one in found} - {rule} == set(map(int, others))
     assert all(one.line and one.cause and one.fix for one in found)
-    live = advise([document_of(one) for one in objects])
+    live = live_advice(objects)
     assert {one.rule for one in live} == {one.rule for one in found}
 
 
@@ -349,7 +358,7 @@ def paths(value, path=()):
 def test_no_value_in_any_place_makes_a_rule_fail(kind):
     errors = 0
     for path in paths(clean(kind)):
-        for junk in (None, -1, "x", [[]], {"a": {}}) if len(path) > 1 else ():
+        for junk in (None, -1, "x", [[]], {"a": {}}) if path[1:] not in ((), ("kind",)) else ():
             objects = changed(kind, [*RECOVER, *RETRIES, (path, junk)])
-            errors += any(one.level == "error" for one in advise(list(map(document_of, objects))))
+            errors += any(one.level == "error" for one in live_advice(objects))
     assert errors > 50

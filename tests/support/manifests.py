@@ -3,8 +3,8 @@
 import yaml
 
 from clusterd.workloads.documents import parse_documents
-from clusterd.workloads.manifests import read_workload
-from clusterd.workloads.model import LEADERS
+from clusterd.workloads.kinds.ascend_job import LEADERS
+from clusterd.workloads.manifests import workload_in
 
 
 def template(chips=2, resource="huawei.com/Ascend910", spec=None, **container):
@@ -54,4 +54,4 @@ def deployment(replicas=1):
 
 def workload_of(job, *neighbours):
     documents = parse_documents(yaml.safe_dump_all([job, *neighbours]).encode())
-    return read_workload(documents[0], documents)
+    return workload_in(documents)

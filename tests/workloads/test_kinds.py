@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from clusterd.core.model.pods import Halt
-from clusterd.kubeclient.objects import Object
+from clusterd.kubeclient.objects import Meta
 from clusterd.workloads.kinds.ascend_job import AscendJob
 from clusterd.workloads.kinds.batch_job import BatchJob
 from clusterd.workloads.kinds.job_set import JobSet
@@ -26,7 +26,7 @@ def read(kind, spec, status=None):
 def pod(name="", role="", index=""):
     labels = {"replica-type": role, "replica-index": index}
     labels = {f"training.kubeflow.org/{key}": value for key, value in labels.items()}
-    return msgspec.convert({"metadata": {"name": name, "labels": labels}}, Object)
+    return Meta(name=name, labels=labels)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_volcano_tasks_policy_comes_before_the_jobs(of_task, of_job, restarts)
         return {"policies": action and [{"event": "PodEvicted", "action": action}]}
 
     job = read(VolcanoJob, {"tasks": [policies(of_task)], **policies(of_job)})
-    assert job.restarts_on_eviction() is restarts
+    assert job.restarts_job_on("PodEvicted") is restarts
 
 
 def job_set(restarts):
@@ -89,4 +89,4 @@ def job_set(restarts):
     ],
 )
 def test_how_many_deletions_a_job_survives(kind, spec, status, left):
-    assert read(kind, spec, status).habits().deletions_left == left
+    assert read(kind, spec, status).controller_behaviour().deletions_left == left

@@ -1,7 +1,7 @@
 import pytest
 
 from clusterd.workloads.environment import Placement, operator_variables
-from clusterd.workloads.variables import check_environment, objection, visible_devices
+from clusterd.workloads.variables import CHECKS, check_environment, visible_devices
 from tests.support.manifests import ascend_job, workload_of
 
 
@@ -39,7 +39,7 @@ def problems(line):
     ],
 )
 def test_syntax_and_range(name, good, bad):
-    assert [value for value in good + bad if objection(name, value)] == bad
+    assert [value for value in good + bad if CHECKS[name](value)] == bad
 
 
 def test_a_chip_counts_once():

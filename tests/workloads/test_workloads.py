@@ -111,6 +111,19 @@ def test_the_manifests_own_variables():
     }
 
 
+def test_unequal_roles_add_up_unless_the_operator_sets_the_variables():
+    job = volcano_job(1)
+    job["metadata"]["labels"] = {"framework": "pytorch"}
+    job["spec"]["tasks"] += [{"name": "large", "replicas": 2, "template": template(8)}]
+    workload = workload_of(job)
+    found = operator_variables(workload, workload.replicas[2], PLACE)
+    assert [found[name] for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "RANK")] == ["18", "8", "2"]
+    assert workload.ranks.of_pod(2) == range(10, 18)
+    job = ascend_job()
+    job["spec"]["replicaSpecs"]["Worker"]["template"] = template(8)
+    assert [variables(workload_of(job), pod)["WORLD_SIZE"] for pod in (0, 1)] == ["4", "16"]
+
+
 def test_success_policies():
     job = ascend_job()
     assert workload_of(job).policy.success is Success.ALL_PODS
@@ -151,7 +164,7 @@ def test_a_deployments_pod_labels_come_before_its_own():
 @pytest.mark.shared
 def test_real_manifests(shared):
     workloads = [load_workload(path) for path in sorted((shared / "data/jobs").glob("*.yaml"))]
-    assert [(w.policy.framework[:2], w.size, w.chips_per_pod) for w in workloads] == [
+    assert [(w.framework[:2], w.size, w.chips_per_pod) for w in workloads] == [
         *[("mi", 3, 4), ("mi", 2, 16), ("py", 2, 8), ("py", 2, 16), ("te", 2, 8)],
         *[("mi", 1, 8), ("py", 1, 8), ("mi", 1, 1), ("py", 1, 8), ("te", 1, 8)],
     ]

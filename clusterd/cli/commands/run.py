@@ -11,7 +11,7 @@ from clusterd.cli.exits import FAILURE, WRONG_USE, fail
 
 @interrupts.abrupt()  # until it handles Ctrl-C itself
 def run(
-    manifest: Annotated[Path, typer.Argument(help="An AscendJob, Volcano Job or Deployment.")],
+    manifest: Annotated[Path, typer.Argument(help="A job's manifest.")],
     command: Annotated[
         list[str] | None,
         typer.Argument(metavar="[-- COMMAND...]", help="Replaces the containers' command."),

@@ -14,7 +14,7 @@ from clusterd.mindcluster.allocations import ALLOCATIONS
 from clusterd.mindcluster.gojson import Record
 from clusterd.mindcluster.hccl.building import MAX_PODS, Member, number
 from clusterd.mindcluster.hccl.table import TableError
-from clusterd.workloads.documents import ManifestError, decode, parse_documents
+from clusterd.workloads.documents import ManifestError, parse_documents
 
 MAX_BYTES = 128 * 2**20
 
@@ -56,7 +56,7 @@ def read_objects(data: bytes) -> list[dict[str, Any]]:
     """Returns the objects, with lists unpacked. Raises `TableError`."""
     if len(data) > MAX_BYTES:
         raise TableError(f"is larger than {MAX_BYTES // 2**20} MiB, the limit")
-    text = decode(data)
+    text = data.decode("utf-8-sig", "replace")
     try:
         if re.match(r"\s*[{\[]", text):
             return [one for value in _json_values(text) for one in _unpacked(value)]

@@ -1,6 +1,7 @@
-"""Lints live jobs, one at a time and at leisure. Of a job's objects, only the findings are kept."""
+"""Lints live jobs one at a time, in the background. It keeps only the findings."""
 
 import asyncio
+import json
 import logging
 from collections.abc import Callable
 from http import HTTPStatus
@@ -11,9 +12,10 @@ import msgspec
 from clusterd.core.model.events import Event, JobAdvised
 from clusterd.kubeclient.api import CONFIG_MAPS, ApiError
 from clusterd.kubeclient.objects import Resource
-from clusterd.lint import advise, document_of
+from clusterd.lint import advise
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.objects import PodGroup
+from clusterd.workloads.documents import parse_documents
 from clusterd.workloads.kinds import KINDS
 
 log = logging.getLogger(__name__)
@@ -23,7 +25,7 @@ _PAUSE, _PAUSE_FOR_OLD_JOBS, _PAUSE_AFTER_FAILURE = 0.05, 3, 5
 
 
 class Adviser:
-    """Make it before the cluster runs."""
+    """Create it before the cluster runs."""
 
     def __init__(
         self, cluster: Cluster, post: Callable[[Event], None], grace_over_time: float
@@ -34,7 +36,7 @@ class Adviser:
         cluster.groups.listen(self._on_group)
 
     async def run(self) -> None:
-        """The jobs that are there already may be thousands, and most have their advice stored."""
+        """Goes slowly over the jobs that exist already, since most have their findings stored."""
         old, self._due = self._due, {}
         await asyncio.gather(self._lint_new_jobs(), self._lint_old_jobs(list(old)))
 
@@ -60,11 +62,11 @@ class Adviser:
             log.debug("cannot lint job %s: %s", job, error)
             if error.may_pass:
                 await asyncio.sleep(_PAUSE_AFTER_FAILURE)
-                self._make_due(job)
+                self._enqueue(job)
         except Exception:  # advice must never end the server
             log.exception("cannot lint job %s", job)
 
-    def _make_due(self, job: str) -> None:
+    def _enqueue(self, job: str) -> None:
         self._due[job] = None
         self._wake.set()
 
@@ -76,7 +78,7 @@ class Adviser:
         # A ConfigMap that was missing when the job was submitted may be there when it starts.
         started = old and old.status.phase != "Running" == new.status.phase
         if old is None or old.job != new.job or started:
-            self._make_due(new.job)
+            self._enqueue(new.job)
 
     async def _lint(self, job: str) -> None:
         group = self._cluster.group_of(job)
@@ -91,7 +93,7 @@ class Adviser:
         for prefix in ("reset-config-", "rings-config-"):
             objects += await self._get(CONFIG_MAPS, namespace, prefix + owner.name)
         advice = await asyncio.to_thread(
-            lambda: advise([document_of(found) for found in objects], self._grace_over_time)
+            lambda: advise(parse_documents(json.dumps(objects).encode()), self._grace_over_time)
         )
         self._post(JobAdvised(job, advice))
 

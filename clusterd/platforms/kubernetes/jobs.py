@@ -1,4 +1,7 @@
-"""Jobs as events. A job is the owner of a PodGroup, or an object of a known kind that opts in."""
+"""Turns PodGroups and job objects into events.
+
+A job is the owner of a PodGroup, or an object of a known kind whose settings mention recovery.
+"""
 
 from collections.abc import Callable
 
@@ -8,33 +11,40 @@ from msgspec.structs import replace
 from clusterd.bounds import clamp_count, clean_name
 from clusterd.core.model.events import Event, JobGone, JobSeen
 from clusterd.core.model.pods import Controller, JobSpec
-from clusterd.core.model.policy import Policy, Success
-from clusterd.kubeclient.objects import Meta, Owner
+from clusterd.core.model.policy import Success
+from clusterd.kubeclient.objects import Owner
 from clusterd.mindcluster import annotations
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.nodes import is_ascend_950
 from clusterd.platforms.kubernetes.objects import GROUP_NAME, UID_LABELS, Pod, PodGroup
 from clusterd.platforms.kubernetes.plugin import PluginWatch, was_bound_by_plugin
-from clusterd.platforms.kubernetes.pods import PodWatch, shares_a_chip
+from clusterd.platforms.kubernetes.pods import SHARED_CHIP, PodWatch
+from clusterd.vendors import ascend
+from clusterd.workloads import policy
 from clusterd.workloads.kinds import KINDS, JobObject
-from clusterd.workloads.policy import opts_in, parse_policy, whole_number
+from clusterd.workloads.policy import NOTHING, Layer, consensus, layer_of, value_in, whole_number
+from clusterd.workloads.roles import role_sizes, template_settings
 
-_ASCEND_950 = "huawei.com/npu"
 _SERVICE_KINDS = {kind.resource.kind for kind in KINDS if kind.is_service}
 
 
 class _FromPods(Struct, frozen=True):
-    """Gathered pod by pod, so that an event costs the same in a job of any size."""
+    """What all of a job's pods so far have shown. Their order does not matter.
 
-    first: Meta
+    It is gathered pod by pod, so that an event costs the same in a job of any size. A pod that is
+    deleted still counts, so the job keeps its policy while its pods are replaced.
+    """
+
+    settings: Layer = {}  # this and `chips` are gathered only while the job object is unknown
     size: int = 0
     chips: int = 0
     ascend_950: bool = False
     on_volcano: bool = False
     bound_by_plugin: bool = False
+    in_group: bool = False
 
 
-_NO_PODS = _FromPods(Meta())
+_NO_PODS = _FromPods()
 
 
 class JobWatch:
@@ -45,7 +55,7 @@ class JobWatch:
         pods: PodWatch,
         plugin: PluginWatch | None,
     ) -> None:
-        """There is a `plugin` if jobs are to be left to it."""
+        """Pass a `plugin` to leave the jobs that Volcano's Ascend plugin reschedules to it."""
         self._cluster, self._post = cluster, post
         self._pods, self._plugin = pods, plugin
         self._specs: dict[str, JobSpec] = {}
@@ -60,14 +70,14 @@ class JobWatch:
         return self._specs.get(job)
 
     async def start(self) -> None:
-        """The pods are read first, so that no job is told of with half of its policy."""
+        """Reads the pods first, so that no job is reported with half of its policy."""
         cluster = self._cluster
         await cluster.pods.follow(self._on_pod)
         await cluster.groups.follow(self._on_group)
         for informer in cluster.kinds.values():
             await informer.replay(self._on_workload)
         self._started = True
-        # Only now, or each would be worked out for its PodGroup and again for its owner.
+        # Waiting until now saves building each job twice: for its PodGroup and for its owner.
         for count, job in enumerate(self._due, 1):
             self._update(job)
             await cluster.pods.pace(count)
@@ -93,31 +103,34 @@ class JobWatch:
             self._update(job)
 
     def _on_pod(self, old: Pod | None, pod: Pod | None) -> None:
-        if old and (pod is None or pod.job != old.job):
-            self._tidy(old.job)
-        if pod is None or not pod.job:
+        job = pod.job if pod else ""
+        if old and old.job != job:
+            self._forget_if_gone(old.job)
+        if pod is None or not job:
             return
-        known, meta = self._from_pods.get(pod.job), pod.metadata
-        workload = self._cluster.workloads.get(pod.job)
-        if workload and workload.metadata.namespace != meta.namespace:
-            return  # a stranger must not set the job's policy
-        before, limits = known or _FromPods(meta), pod.device_limits
+        known, meta = self._from_pods.get(job), pod.metadata
+        workload = self._cluster.workloads.get(job)
+        home = workload or self._cluster.group_of(job)
+        if home and home.metadata.namespace != meta.namespace:
+            return  # a pod in another namespace must not affect the job
+        before, limits = known or _NO_PODS, pod.accelerator_limits
+        chips = 0 if workload else sum(whole_number(quantity) or 0 for _, quantity in limits)
         node = self._cluster.nodes.objects.get(pod.spec.node_name)
-        size = whole_number(meta.annotations.get("huawei.com/schedule_minAvailable"))
-        is_first_to_opt_in = _opts_in(meta) and not _opts_in(before.first)
+        size = whole_number(meta.annotations.get(policy.LEAST_PODS))
         after = _FromPods(
-            meta if is_first_to_opt_in else before.first,
+            NOTHING if workload else consensus((before.settings, layer_of(meta))),
             max(before.size, size or 0),
-            max(before.chips, sum(whole_number(quantity) or 0 for _, quantity in limits)),
-            before.ascend_950 or _ASCEND_950 in dict(limits) or bool(node and is_ascend_950(node)),
+            max(before.chips, chips),
+            before.ascend_950 or ascend.NPU in dict(limits) or bool(node and is_ascend_950(node)),
             before.on_volcano or pod.spec.scheduler_name == "volcano",
             before.bound_by_plugin or was_bound_by_plugin(pod),
+            before.in_group or GROUP_NAME in meta.annotations,
         )
         if after != known:
-            self._from_pods[pod.job] = after
-            self._update(pod.job)
+            self._from_pods[job] = after
+            self._update(job)
 
-    def _tidy(self, job: str) -> None:
+    def _forget_if_gone(self, job: str) -> None:
         cluster = self._cluster
         if not (cluster.pods_of(job) or cluster.group_of(job) or job in self._specs):
             self._from_pods.pop(job, None)
@@ -134,7 +147,7 @@ class JobWatch:
         if spec is None:
             if self._specs.pop(job, None):
                 self._post(JobGone(job))
-            self._tidy(job)
+            self._forget_if_gone(job)
         elif spec != self._specs.get(job):
             self._specs[job] = spec
             self._post(JobSeen(spec))
@@ -143,36 +156,47 @@ class JobWatch:
     def _spec(self, job: str) -> JobSpec | None:
         group, workload = self._cluster.group_of(job), self._cluster.workloads.get(job)
         pods = self._from_pods.get(job, _NO_PODS)
+        if workload is None and group is None:
+            return None
         if workload and pods is _NO_PODS and workload.metadata.labels.keys() & UID_LABELS:
             return None  # its pods belong to its owner
         if workload and group is None and not _stands_alone(workload, pods):
             return None
         parent = self._parent(workload)
-        metas = [one.metadata for one in (parent, workload) if one]
-        metas += [*(_templates(workload) if workload else ()), pods.first]
-        metas += [group.metadata] if group else []
-        if not (group or (workload and any(map(_opts_in, metas)))):
-            return None
-        if any(map(shares_a_chip, metas)):
-            return None
-        labels, notes = {"framework": pods.first.labels.get("app", "")}, dict[str, str]()
-        for meta in metas:  # the later one wins
-            labels |= meta.labels
-            notes |= meta.annotations
+        roles = workload.roles() if workload else []
+        of_group = layer_of(group.metadata) if group else NOTHING
+        of_pods = template_settings(roles) if workload else pods.settings
         namespace, owner = _identity(group, parent or workload)
-        service = clean_name(labels.get("jobID", ""))
+        least = max(group.spec.min_member if group else 0, pods.size)
+        chips = max((role.chips for role in roles), default=pods.chips)
+        if workload:
+            of_owner = layer_of(parent.metadata) if parent else NOTHING
+            settings = workload.settings(of_pods, of_owner, of_group)
+            if group is None and not policy.opts_in(settings):
+                return None
+            size = workload.pods_needed(least, group is not None)
+            wanted = workload.policy(settings, chips)
+        else:
+            settings = policy.resolve_policy(of_pods, of_group)
+            size, wanted = least, policy.parse_policy(settings, chips)
+            if owner.kind in _SERVICE_KINDS:
+                wanted = replace(wanted, success=Success.NEVER)
+        if value_in(settings, policy.SCHEDULE_POLICY) == SHARED_CHIP:
+            return None
+        service = clean_name(value_in(settings, "jobID"))
         spec = JobSpec(
             id=job,
             namespace=namespace,
             name=owner.name,
             kind=owner.kind,
-            size=clamp_count(_size(group, workload, pods)),
-            policy=_policy(labels, notes, owner.kind, workload, pods.chips, group is not None),
+            size=clamp_count(size),
+            policy=wanted,
             shares_memory=not pods.ascend_950,
             service=service,
-            service_role=clean_name(labels.get("app", "")) if service else "",
+            service_role=clean_name(value_in(settings, "app")) if service else "",
             other_rescheduler=self._other_rescheduler(pods),
             controller=_controller(workload) if workload else Controller(),
+            roles=role_sizes(roles),
         )
         return self._with_group(spec, group) if group else spec
 
@@ -197,31 +221,16 @@ class JobWatch:
             spec,
             group=group.metadata.name,
             scheduled=group.status.phase == "Running",
-            shares_memory=spec.shares_memory and _ASCEND_950 not in group.spec.min_resources,
+            shares_memory=spec.shares_memory and ascend.NPU not in group.spec.min_resources,
             steering=annotations.read_steering(notes, faults),
         )
 
 
-def _opts_in(meta: Meta) -> bool:
-    return opts_in(meta.labels, meta.annotations)
-
-
 def _stands_alone(workload: JobObject, pods: _FromPods) -> bool:
-    """Whether it can be a job without a PodGroup."""
+    """Returns whether the object can be a job without a PodGroup."""
     if workload.is_mindclusters:  # these come and go with their PodGroup, if they have one at all
-        return pods is not _NO_PODS and GROUP_NAME not in pods.first.annotations
+        return pods is not _NO_PODS and not pods.in_group
     return not workload.is_only_an_owner and workload.size() > 0
-
-
-def _templates(workload: JobObject) -> list[Meta]:
-    """They stand for the pods while there are none."""
-    return [
-        Meta(
-            labels={key: str(value) for key, value in (marks.labels or {}).items()},
-            annotations={key: str(value) for key, value in (marks.annotations or {}).items()},
-        )
-        for marks in (template.metadata for template in workload.templates())
-    ]
 
 
 def _identity(group: PodGroup | None, workload: JobObject | None) -> tuple[str, Owner]:
@@ -232,45 +241,11 @@ def _identity(group: PodGroup | None, workload: JobObject | None) -> tuple[str, 
     return meta.namespace, Owner(kind=workload.resource.kind, name=meta.name)
 
 
-def _size(group: PodGroup | None, workload: JobObject | None, pods: _FromPods) -> int:
-    least = max(group.spec.min_member if group else 0, pods.size)
-    # The PodGroup that Volcano makes for another controller's pods asks for only one of them.
-    if workload is None or (group and workload.wants_ascend()):
-        return least
-    return max(least, workload.size())
-
-
-def _policy(
-    labels: dict[str, str],
-    notes: dict[str, str],
-    kind: str,
-    workload: JobObject | None,
-    chips: int,
-    has_group: bool,
-) -> Policy:
-    policy = parse_policy(
-        labels,
-        notes,
-        limit=workload.restart_limit() if workload else None,
-        chips_per_pod=chips,
-        strategy_turns_on=bool(workload and workload.strategy_turns_on) and not has_group,
-    )
-    if kind in _SERVICE_KINDS or (workload and workload.runs_in_waves()):
-        policy = replace(policy, success=Success.NEVER)
-    if workload is None:
-        return policy
-    return replace(
-        policy,
-        restart_limit_name=workload.limit_name,
-        restarts_job_on_eviction=workload.restarts_on_eviction(),
-    )
-
-
 def _controller(workload: JobObject) -> Controller:
     halt, reason = workload.halt()
-    habits = workload.habits()
-    left = habits.deletions_left and clamp_count(habits.deletions_left)
-    return replace(habits, halt=halt, reason=reason, deletions_left=left)
+    behaviour = workload.controller_behaviour()
+    left = behaviour.deletions_left and clamp_count(behaviour.deletions_left)
+    return replace(behaviour, halt=halt, reason=reason, deletions_left=left)
 
 
 def _subject(group: PodGroup) -> str:

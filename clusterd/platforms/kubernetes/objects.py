@@ -1,21 +1,17 @@
 """The fields of Kubernetes objects that we read. The decoder skips the rest, which is most."""
 
-import re
-
 from msgspec import field
 
 from clusterd.bounds import clean_name
 from clusterd.kubeclient.objects import Condition, Object, Slim
+from clusterd.vendors import ascend
 from clusterd.workloads.kinds import KINDS
+from clusterd.workloads.roles import vendor_of
 
 GROUP_NAME = "scheduling.k8s.io/group-name"
 CHIPS_IN_USE = "huawei.com/AscendReal"
 UID_LABELS = tuple(kind.uid_label for kind in KINDS if kind.uid_label)
 
-_OTHER_ACCELERATORS = re.compile(
-    r"nvidia\.com/(gpu|gpu\.shared|mig-.+)|amd\.com/gpu|google\.com/tpu|habana\.ai/gaudi"
-    r"|aws\.amazon\.com/neuron|gpu\.intel\.com/(i915|xe)"
-)
 _WANTED_VARIABLES = frozenset({"MASTER_ADDR", "MINDIO_WAIT_MINDX_TIME"})
 _WANTED_MOUNTS = frozenset({"/user/cluster-info/datatrace-config"})
 
@@ -143,28 +139,23 @@ class Pod(Object):
 
     @property
     def device_limits(self) -> list[tuple[str, str]]:
-        """(resource, quantity), for each container that asks for Ascend devices."""
-        return [limit for limit in self._limits if "huawei.com/" in limit[0]]
+        """The resource and the quantity of each request for Ascend chips."""
+        return [one for one in self.accelerator_limits if vendor_of(one[0]) is ascend.VENDOR]
 
     @property
     def accelerator_limits(self) -> list[tuple[str, str]]:
-        """Those, or else the like for another vendor's."""
-        others = (limit for limit in self._limits if _OTHER_ACCELERATORS.fullmatch(limit[0]))
-        return self.device_limits or list(others)
-
-    @property
-    def is_volcanos_ascend_pod(self) -> bool:
-        """MindCluster ranks such a pod within its PodGroup, and names its chips."""
-        return GROUP_NAME in self.metadata.annotations and bool(self.device_limits)
-
-    @property
-    def _limits(self) -> list[tuple[str, str]]:
+        """The resource and the quantity of each request for accelerators."""
         return [
             (resource, quantity)
             for container in self.spec.containers
             for resource, quantity in container.resources.limits.items()
-            if quantity != "0"
+            if quantity != "0" and vendor_of(resource)
         ]
+
+    @property
+    def is_volcanos_ascend_pod(self) -> bool:
+        """Whether MindCluster ranks the pod within its PodGroup, and names its chips."""
+        return GROUP_NAME in self.metadata.annotations and bool(self.device_limits)
 
     def variable(self, name: str) -> str:
         return next((v.value for c in self.spec.containers for v in c.env if v.name == name), "")

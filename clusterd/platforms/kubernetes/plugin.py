@@ -1,4 +1,4 @@
-"""The signs that Volcano's Ascend plugin reschedules a job, so that we never act beside it."""
+"""Detects that Volcano's Ascend plugin reschedules a job, so that we never act beside it."""
 
 import re
 from collections.abc import Callable
@@ -19,7 +19,7 @@ def was_bound_by_plugin(pod: Pod) -> bool:
 
 
 class PluginWatch:
-    """Make it before the cluster runs. The configuration is watched, so it is never stale."""
+    """Watches the scheduler's configuration. Create it before the cluster runs."""
 
     def __init__(self, cluster: Cluster, post: Callable[[Event], None]) -> None:
         self.sign = f"{_CONFIG} has yet to be read"  # why the plugin may be there, or empty
@@ -31,11 +31,11 @@ class PluginWatch:
 
     async def start(self) -> None:
         await self._config.tried.wait()
-        self._config.listen(lambda old, new: self._look())
-        self._config.listen_to_status(self._look)
-        self._look()
+        self._config.listen(lambda old, new: self._reconcile())
+        self._config.listen_to_status(self._reconcile)
+        self._reconcile()
 
-    def _look(self) -> None:
+    def _reconcile(self) -> None:
         texts = (text for found in self._config.objects.values() for text in found.data.values())
         if any(_LISTED.search(text) for text in texts):
             sign = f"{_CONFIG} lists the Ascend plugin"

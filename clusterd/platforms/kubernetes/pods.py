@@ -1,4 +1,4 @@
-"""Pods as events."""
+"""Turns pods into events."""
 
 from collections.abc import Callable
 
@@ -10,31 +10,34 @@ from clusterd.core.model.events import Event, PodGone, PodSeen
 from clusterd.kubeclient.objects import Meta
 from clusterd.mindcluster.allocations import ALLOCATIONS, allocation_key, read_allocation
 from clusterd.mindcluster.gojson import FormatError
+from clusterd.mindcluster.hccl.building import RANK_INDEX
 from clusterd.mindcluster.levels import MAX_DEVICES, chip_ids
 from clusterd.platforms.kubernetes.cluster import Cluster, concerns_us
 from clusterd.platforms.kubernetes.objects import CHIPS_IN_USE, GROUP_NAME, Pod
+from clusterd.vendors import ascend
 from clusterd.workloads.kinds import JobObject
-from clusterd.workloads.policy import whole_number
+from clusterd.workloads.policy import SCHEDULE_POLICY, whole_number
 
-_RANK = "hccl/rankIndex"
-_TRAINING_CHIPS = ("huawei.com/Ascend910", "huawei.com/npu")  # other pods get no rank
+SHARED_CHIP = "chip1-softShareDev"  # a schedule policy
+
+_TRAINING_CHIPS = (ascend.VENDOR.resource, ascend.NPU)  # other pods get no rank
 _PHASES = {phase.value: phase for phase in model.PodPhase}
 
 
 def shares_a_chip(meta: Meta) -> bool:
-    """Such a job is not tracked: a fault of its chip is not its own."""
-    return meta.annotations.get("huawei.com/schedule_policy") == "chip1-softShareDev"
+    """Returns whether the job shares chips with others. Such a job is not tracked."""
+    return meta.annotations.get(SCHEDULE_POLICY) == SHARED_CHIP
 
 
 class PodWatch:
-    """An annotation that breaks or goes missing leaves what it last said in force."""
+    """Reports pods. If an annotation breaks or goes missing, its last good value stays."""
 
     def __init__(self, cluster: Cluster, post: Callable[[Event], None]) -> None:
         self._cluster, self._post = cluster, post
         self._pods: dict[str, model.Pod] = {}
         self._jobs: dict[str, tuple[str, object]] = {}  # the namespace, and what ranks depend on
-        self._seats: dict[tuple[str, int], dict[str, Pod]] = {}  # by job and rank
-        self._seat_of: dict[str, tuple[str, int]] = {}
+        self._by_rank: dict[tuple[str, int], dict[str, Pod]] = {}  # by job and rank
+        self._rank_of: dict[str, tuple[str, int]] = {}
         self._superseded: set[str] = set()
         self._started = False
 
@@ -49,7 +52,11 @@ class PodWatch:
         await self._cluster.pods.follow(self._on_pod)
 
     def on_job(self, job: str, spec: model.JobSpec | None) -> None:
-        basis = (spec.namespace, (job in self._cluster.workloads, spec.size)) if spec else None
+        basis = (
+            (spec.namespace, (job in self._cluster.workloads, spec.size, spec.roles))
+            if spec
+            else None
+        )
         if basis == self._jobs.get(job):
             return
         if basis:
@@ -62,12 +69,12 @@ class PodWatch:
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new is None:
             assert old
-            self._unseat(old.metadata.uid)
+            self._unindex(old.metadata.uid)
             self._superseded.discard(old.metadata.uid)
             self._withdraw(old)
         elif self._knows(new.job) or concerns_us(new):
             for pod in (new, *self._supersede(new)):
-                self._tell(pod)
+                self._report(pod)
         else:
             self._withdraw(new)
 
@@ -76,41 +83,42 @@ class PodWatch:
         if self._pods.pop(pod.metadata.uid, None):
             self._post(PodGone(pod.metadata.uid))
 
-    def _tell(self, found: Pod) -> None:
+    def _report(self, found: Pod) -> None:
         workload, meta = self._cluster.workloads.get(found.job), found.metadata
-        if workload and self._is_history(found, workload):
+        if workload and self._is_leftover(found, workload):
             self._withdraw(found)
             return
         known = self._pods.get(meta.uid)
-        faults: list[str] = []
-        pod = _translate(found, known, faults)
+        problems: list[str] = []
+        pod = _translate(found, known, problems)
         if pod.rank is None and workload:
             pod = replace(pod, rank=_rank_by_convention(found, workload))
         # A label can name any job, but must not reach into another namespace.
         if self._knows(pod.job) and self._jobs[pod.job][0] != meta.namespace:
             pod = replace(pod, job="")
-        self._cluster.problems.set(f"Pod {meta.key}", "; ".join(faults))
+        self._cluster.problems.set(f"Pod {meta.key}", "; ".join(problems))
         if pod != known:
             self._pods[pod.uid] = pod
             self._post(PodSeen(pod))
 
-    def _is_history(self, pod: Pod, workload: JobObject) -> bool:
-        """It has ended, and its controller has moved on without deleting it."""
+    def _is_leftover(self, pod: Pod, workload: JobObject) -> bool:
+        """Returns whether the pod has ended, and its controller has moved on and left it."""
         if pod.status.phase == "Failed" and workload.keeps_failed_pods:
-            return pod.metadata.uid in self._superseded or workload.rank(pod) is None
+            return pod.metadata.uid in self._superseded or workload.rank(pod.metadata) is None
         return pod.status.phase == "Succeeded" and workload.runs_in_waves()
 
     def _supersede(self, pod: Pod) -> list[Pod]:
-        """The pods of its rank that now turn out to have failed before a successor."""
-        workload, uid = self._cluster.workloads.get(pod.job), pod.metadata.uid
-        self._unseat(uid)
-        rank = workload.rank(pod) if workload and workload.keeps_failed_pods else None
+        """Marks and returns the failed pods of this pod's rank that now have a successor."""
+        job, uid = pod.job, pod.metadata.uid
+        workload = self._cluster.workloads.get(job)
+        self._unindex(uid)
+        rank = workload.rank(pod.metadata) if workload and workload.keeps_failed_pods else None
         if rank is None:
             return []
-        self._seat_of[uid] = pod.job, rank
-        seat = self._seats.setdefault((pod.job, rank), {})
-        seat[uid] = pod
-        *earlier, _ = sorted(seat.values(), key=_succession)
+        self._rank_of[uid] = job, rank
+        same_rank = self._by_rank.setdefault((job, rank), {})
+        same_rank[uid] = pod
+        *earlier, _ = sorted(same_rank.values(), key=_succession)
         found = [
             one
             for one in earlier
@@ -119,11 +127,11 @@ class PodWatch:
         self._superseded.update(one.metadata.uid for one in found)
         return found
 
-    def _unseat(self, uid: str) -> None:
-        if seat := self._seat_of.pop(uid, None):
-            del self._seats[seat][uid]
-            if not self._seats[seat]:
-                del self._seats[seat]
+    def _unindex(self, uid: str) -> None:
+        if key := self._rank_of.pop(uid, None):
+            del self._by_rank[key][uid]
+            if not self._by_rank[key]:
+                del self._by_rank[key]
 
 
 def _succession(pod: Pod) -> tuple[str, bool]:
@@ -133,29 +141,29 @@ def _succession(pod: Pod) -> tuple[str, bool]:
 def _rank_by_convention(pod: Pod, workload: JobObject) -> int | None:
     if GROUP_NAME in pod.metadata.annotations and workload.wants_ascend():
         return None  # the plugin has an order of its own, and will annotate the pod
-    rank = workload.rank(pod)
+    rank = workload.rank(pod.metadata)
     return rank if rank is not None and 0 <= rank <= MAX_COUNT else None
 
 
-def _translate(pod: Pod, known: model.Pod | None, faults: list[str]) -> model.Pod:
+def _translate(pod: Pod, known: model.Pod | None, problems: list[str]) -> model.Pod:
     meta, limits = pod.metadata, pod.accelerator_limits
     containers = pod.status.container_statuses
     ends = [end for c in containers if (end := c.state.terminated or c.last_state.terminated)]
     # By now the scheduler, the job's controller and the device plugin have all had their say.
     trains = GROUP_NAME in meta.annotations and any(name in _TRAINING_CHIPS for name, _ in limits)
     settled = trains and pod.status.phase == "Running"
-    chips, super_pod = _allocation(meta, known, settled, faults)
+    chips, super_pod = _allocation(meta, known, settled, problems)
     patience = whole_number(pod.variable("MINDIO_WAIT_MINDX_TIME"))
     return model.Pod(
         uid=meta.uid,
         job="" if shares_a_chip(meta) else pod.job,
         namespace=meta.namespace,
         name=meta.name,
-        rank=_rank(meta, known, settled, faults),
+        rank=_rank(meta, known, settled, problems),
         node=pod.spec.node_name,
         phase=_PHASES.get(pod.status.phase, model.PodPhase.PENDING),
         devices=chips,
-        wants=_wants(limits, faults),
+        wants=_wants(limits, problems),
         resource=limits[0][0] if limits else "",
         devices_unnamed=bool(limits) and not (chips or pod.is_volcanos_ascend_pod),
         restarts=sum(container.restart_count for container in containers),
@@ -170,42 +178,43 @@ def _translate(pod: Pod, known: model.Pod | None, faults: list[str]) -> model.Po
     )
 
 
-def _wants(limits: list[tuple[str, str]], faults: list[str]) -> int:
+def _wants(limits: list[tuple[str, str]], problems: list[str]) -> int:
     wants = sum(max(whole_number(quantity) or 1, 1) for _, quantity in limits)
     if wants <= MAX_DEVICES:
         return wants
-    faults.append(f"it asks for {wants} devices, which is over {MAX_DEVICES}, so it counts as 1")
+    problems.append(f"it asks for {wants} devices, which is over {MAX_DEVICES}, so it counts as 1")
     return 1
 
 
-def _rank(meta: Meta, known: model.Pod | None, settled: bool, faults: list[str]) -> int | None:
-    text = meta.annotations.get(_RANK)
+def _rank(meta: Meta, known: model.Pod | None, settled: bool, problems: list[str]) -> int | None:
+    text = meta.annotations.get(RANK_INDEX)
     rank = whole_number(text)
     if rank is not None and 0 <= rank <= MAX_COUNT:
         return rank
     if text is not None:
-        faults.append(f"annotation {_RANK} is {text[:40]!r}, not a rank")
+        problems.append(f"annotation {RANK_INDEX} is {text[:40]!r}, not a rank")
     elif settled:
-        faults.append(f"annotation {_RANK} is missing")
+        problems.append(f"annotation {RANK_INDEX} is missing")
     return known.rank if known else None
 
 
 def _allocation(
-    meta: Meta, known: model.Pod | None, settled: bool, faults: list[str]
+    meta: Meta, known: model.Pod | None, settled: bool, problems: list[str]
 ) -> tuple[tuple[str, ...], int | None]:
-    """Its chips, and its super pod."""
+    """Returns the pod's chips and its super pod."""
     if key := allocation_key(meta.annotations):
         try:
             found = read_allocation(meta.annotations[key])
             return tuple(chip.device_id for chip in found.devices), found.super_pod
         except FormatError as error:
-            faults.append(f"annotation {key}: {error}")
+            problems.append(f"annotation {key}: {error}")
     elif settled:
-        faults.append(f"annotation {ALLOCATIONS[0]} is missing")
+        problems.append(f"annotation {ALLOCATIONS[0]} is missing")
     if known and known.devices:
         return known.devices, known.super_pod
     try:
-        return tuple(chip_ids(meta.annotations.get(CHIPS_IN_USE, ""))), None
+        listed = meta.annotations.get(CHIPS_IN_USE)
+        return tuple(chip_ids(listed)) if listed else (), None
     except FormatError as error:
-        faults.append(f"annotation {CHIPS_IN_USE}: {error}")
+        problems.append(f"annotation {CHIPS_IN_USE}: {error}")
         return (), None

@@ -45,7 +45,7 @@ class Options:
 
 
 class Cluster:
-    """Its attributes hold what the server last said."""
+    """Runs the processes of one job. Its attributes hold the server's latest views."""
 
     def __init__(
         self,
@@ -100,7 +100,7 @@ class Cluster:
     def submit_next(
         self, workload: Workload, command: Sequence[str], advice: tuple[Advice, ...]
     ) -> None:
-        """Another job takes the place of one whose pods have ended."""
+        """Submits another job in place of one whose pods have ended."""
         uid = str(uuid.uuid4())
         launcher = replace(self._launcher, workload=workload, command=command, job_uid=uid)
         self.workload, self.job, self.ending = workload, None, None
@@ -109,7 +109,7 @@ class Cluster:
         self.controller.submit()
 
     async def until(self, condition: Callable[[], object]) -> None:
-        """Looks again after each piece of news. Raises `RunError` if the run cannot go on."""
+        """Waits until the condition holds. Raises `RunError` if the run cannot go on."""
         while not condition():
             for task in self._tasks:
                 if task.done():
@@ -211,10 +211,10 @@ class Cluster:
         with ours, theirs:
             async with self._server.running(arguments, variables, [theirs.fileno()]) as process:
                 theirs.close()
-                await self._converse(Link(ours))
+                await self._talk_to_server(Link(ours))
                 await process.wait()
 
-    async def _converse(self, link: Link) -> None:
+    async def _talk_to_server(self, link: Link) -> None:
         nodes = [node.seen for node in self.nodes.values()]
         job = [] if self._closing else self.controller.snapshot()
         for event in (*nodes, *job, events.Synced()):
@@ -229,7 +229,7 @@ class Cluster:
             self._link = None
 
     def _post(self, event: events.Event) -> None:
-        """While the server is away this is dropped: the next one starts from a snapshot."""
+        """Sends an event, or drops it if the server is down: the next server gets a snapshot."""
         if self._link and not self._closing:
             self._link.send(event)
         self._changed()
@@ -275,7 +275,7 @@ async def local_cluster(
     say: Callable[[str], None],
     journal: Callable[[Entry], None],
 ) -> AsyncIterator[Cluster]:
-    """Leaves no process and no file behind."""
+    """Yields a cluster, and then removes its processes and files."""
     with (
         tempfile.TemporaryDirectory(prefix="clusterd-run-", ignore_cleanup_errors=True) as folder,
         reserve_network(workload.leader_port, options.http_port) as network,

@@ -69,7 +69,7 @@ class JobController:
 
     @property
     def runs(self) -> dict[str, int]:
-        """How often each pod has been started, as a successor or in place."""
+        """The number of times that each pod has been started, as a successor or in place."""
         runs = self._past_runs + Counter({name: pod.runs for name, pod in self.pods.items()})
         return {replica.name: runs[replica.name] for replica in self._workload.replicas}
 
@@ -78,18 +78,8 @@ class JobController:
         return any(pod.state.is_live for pod in self.pods.values())
 
     def _spec(self) -> JobSpec:
-        workload = self._workload
-        return JobSpec(
-            id=self.id,
-            namespace=workload.namespace,
-            name=workload.name,
-            kind=workload.kind.resource.kind,
-            size=workload.size,
-            policy=workload.policy,
-            scheduled=bool(self._homes),
-            shares_memory=False,
-            advice=self._advice,
-        )
+        spec = self._workload.spec(self.id, self._workload.size)
+        return replace(spec, scheduled=bool(self._homes), advice=self._advice)
 
     def _create(self, replica: Replica) -> None:
         state = replace(
@@ -115,7 +105,7 @@ class JobController:
             self._schedule_soon()
 
     def _schedule_soon(self) -> None:
-        """Not at once: the rest of the server's batch may delete more of the gang."""
+        """Waits for the rest of the server's batch, which may delete more of the gang."""
         asyncio.get_running_loop().call_soon(self._schedule)
 
     def _schedule(self) -> None:
@@ -125,17 +115,17 @@ class JobController:
             return
         running = [pod for pod in states if pod.phase is PodPhase.RUNNING]
         avoid_sub_health = self._workload.policy.sub_health is not SubHealth.IGNORE
-        seats = place(gang, running, self._nodes, self._homes, avoid_sub_health)
-        if seats is None and not self._stuck:
+        places = place(gang, running, self._nodes, self._homes, avoid_sub_health)
+        if places is None and not self._stuck:
             names = ", ".join(pod.name for pod in gang)
             self._say(f"too few nodes are fit for {names}; waiting for a fault to clear")
-        self._stuck = seats is None
-        if seats is None:
+        self._stuck = places is None
+        if places is None:
             return
         first = not self._homes
-        seated = {pod.name: (pod.node, pod.devices) for pod in states if pod.node}
-        write_rank_table(self._launcher, seated | seats)
-        for name, (node, devices) in seats.items():
+        placed = {pod.name: (pod.node, pod.devices) for pod in states if pod.node}
+        write_rank_table(self._launcher, placed | places)
+        for name, (node, devices) in places.items():
             pod = self.pods[name]
             self._homes[name] = node
             self._say(f"{name} starts on {node}")

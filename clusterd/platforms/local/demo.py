@@ -113,7 +113,7 @@ class _Story:
             await asyncio.sleep(0.05)
 
     def _progress(self) -> tuple[int, list[int]]:
-        """The step, and each rank's process."""
+        """Returns the current step, and the process id of each rank."""
         try:
             progress = json.loads((self._work / "progress.json").read_text())
         except FileNotFoundError:

@@ -11,6 +11,7 @@ from clusterd.access.credentials import without_credentials
 from clusterd.platforms.local.containers import Launch
 from clusterd.platforms.local.network import GRPC_PORT, Network
 from clusterd.platforms.local.nodes import LocalNode
+from clusterd.vendors import owner_of
 from clusterd.workloads.documents import ManifestError
 from clusterd.workloads.environment import (
     Placement,
@@ -27,13 +28,15 @@ MAX_CHIPS = 64
 
 
 def check_runnable(workload: Workload, command: Sequence[str]) -> None:
-    """Raises `ManifestError` for what would only fail again and again."""
+    """Raises `ManifestError` if this machine cannot run the job."""
     if workload.size > MAX_PODS:
         raise ManifestError(f"asks for {workload.size:,} pods; one machine runs up to {MAX_PODS}")
     if workload.chips_per_pod > MAX_CHIPS:
         raise ManifestError(f"asks for more than {MAX_CHIPS} devices in a pod")
     if len({role.resource for role in workload.roles if role.chips}) > 1:
         raise ManifestError("its roles ask for different kinds of device; use one kind")
+    if workload.job.runs_in_waves():
+        raise ManifestError("has more completions than parallelism; make them equal")
     if command:
         return
     for container in (one for role in workload.roles for one in role.containers):
@@ -91,7 +94,7 @@ class Launcher:
         for container in replica.role.containers:
             own = container_variables(workload, replica, container, place)
             words = [expand(word, own) for word in container.command + container.args]
-            variables = defaults | own | self._facts(replica, place)
+            variables = defaults | own | self._machine_variables(replica, place)
             several = len(replica.role.containers) > 1
             launches.append(
                 Launch(
@@ -114,22 +117,22 @@ class Launcher:
         return next(values, None)
 
     def _defaults(self, replica: Replica, place: Placement) -> dict[str, str]:
-        """On a cluster, start scripts work out for the other kinds what the operator would set."""
+        """Gives every kind the operator's variables, as start scripts do on a cluster."""
         found = {"HOSTNAME": replica.name, "MINDX_TASK_ID": place.job_uid, **self.variables}
-        if self.workload.kind is not AscendJob or len(replica.role.containers) == 1:
+        if not isinstance(self.workload.job, AscendJob) or len(replica.role.containers) == 1:
             found |= operator_variables(self.workload, replica, place)
         return found
 
-    def _facts(self, replica: Replica, place: Placement) -> dict[str, str]:
-        """What no manifest may override, since it is about this machine."""
+    def _machine_variables(self, replica: Replica, place: Placement) -> dict[str, str]:
+        """Returns the variables that describe this machine. A manifest cannot override them."""
         found = {"MINDX_SERVER_IP": place.server_ip}
         if self.network.grpc_port != GRPC_PORT or "CLUSTERD_GRPC_PORT" in os.environ:
             found["CLUSTERD_GRPC_PORT"] = str(self.network.grpc_port)
         if self.workload.chips_per_pod:
             found["RANK_TABLE_FILE"] = str(self.rank_table)
         real = "" if self.nodes[place.node].virtual else ",".join(place.devices)
-        if replica.role.resource == "nvidia.com/gpu":
-            found |= {"CUDA_VISIBLE_DEVICES": real, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-        elif replica.role.resource.startswith("huawei.com/") and real:
-            found["ASCEND_RT_VISIBLE_DEVICES"] = real
+        vendor = owner_of(replica.role.resource)
+        # An empty list hides every GPU from a pod on a virtual node. Ascend's runtime gets none.
+        if vendor and vendor.visible_devices_variable and (real or not replica.role.is_ascend):
+            found |= {vendor.visible_devices_variable: real, **vendor.environment}
         return found

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from clusterd.core.model.events import NodeSeen
 from clusterd.core.model.nodes import NodeFacts
+from clusterd.vendors import nvidia, owner_of
 from clusterd.workloads.model import Workload
 
 THIS_MACHINE = "this-machine"
 SPARE = "virtual-spare"
-
-_DEVICE_FILES = {"nvidia.com/gpu": "nvidia[0-9]*", "huawei.com/": "davinci[0-9]*"}
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class LocalNode:
 
     @property
     def kernel_log(self) -> Path:
-        """What the agent of a virtual node follows in place of the kernel's log."""
+        """The file that a virtual node's agent follows in place of the kernel's log."""
         return self.folder / "kernel.log"
 
     @property
@@ -36,21 +35,18 @@ class LocalNode:
         if self.virtual:
             arguments += ["--kernel-log", str(self.kernel_log)]
             arguments += ["--virtual-devices", str(workload.chips_per_pod or 1)]
-            arguments += ["--virtual-resource", workload.resource or "nvidia.com/gpu"]
+            arguments += ["--virtual-resource", workload.resource or nvidia.VENDOR.resource]
         return arguments
 
 
 def may_have_devices(workload: Workload, dev: Path = Path("/dev")) -> bool:
-    """Whether this machine is worth an agent, whose report then settles the matter."""
-    return any(
-        len(list(dev.glob(pattern))) >= workload.chips_per_pod
-        for prefix, pattern in _DEVICE_FILES.items()
-        if workload.resource.startswith(prefix)
-    )
+    """Returns whether this machine has enough device files for a pod. Its agent then checks."""
+    vendor = owner_of(workload.resource)
+    return vendor is not None and len(vendor.device_ids(dev)) >= workload.chips_per_pod
 
 
 def allowed_devices(resource: str) -> list[str] | None:
-    """The ids of the real devices that the user's environment narrows this run to, if it does."""
-    nvidia = resource == "nvidia.com/gpu"
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES" if nvidia else "ASCEND_RT_VISIBLE_DEVICES")
+    """Returns the ids of the devices that the user's environment limits this run to, if any."""
+    vendor = owner_of(resource)
+    listed = os.environ.get(vendor.visible_devices_variable) if vendor else None
     return None if listed is None else listed.replace(" ", "").split(",")

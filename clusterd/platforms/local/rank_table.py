@@ -11,6 +11,7 @@ from clusterd.platforms.local.scheduler import Assignment
 def write_rank_table(launcher: Launcher, assigned: Mapping[str, Assignment]) -> None:
     """`assigned` is by pod name. The table is `initializing` unless every rank has one."""
     servers: list[Server] = []
+    ranks = launcher.workload.ranks
     shared = len({node for node, _ in assigned.values()}) < len(assigned)
     for position, replica in enumerate(launcher.workload.replicas):
         if replica.rank is None or not replica.role.chips:
@@ -19,7 +20,7 @@ def write_rank_table(launcher: Launcher, assigned: Mapping[str, Assignment]) -> 
             servers = []
             break
         node, devices = assigned[replica.name]
-        host, first = launcher.nodes[node], replica.rank * len(devices)
+        host, first = launcher.nodes[node], ranks.of_pod(replica.rank).start
         # A real chip needs no address to reach its neighbours, and a false one would mislead.
         chips = [
             (rank, Chip(device, _made_up_address(rank) if host.virtual else ""))

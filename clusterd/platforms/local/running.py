@@ -1,4 +1,4 @@
-"""`clusterd run`: sees one job through, and says how it went."""
+"""`clusterd run`: runs one job to its end, and reports the outcome."""
 
 import asyncio
 import contextlib
@@ -30,8 +30,8 @@ class Narrator:
             self.say(f"incident {entry.incident}, {entry.kind}: {entry.text}")
 
     def write(self, line: str) -> None:
-        """In one piece, so as not to mingle with the pods' lines. A closed pipe ends no job."""
-        with contextlib.suppress(OSError):
+        """Writes a line in one call, so that it does not mix with the pods' output."""
+        with contextlib.suppress(OSError):  # a closed pipe must not end the job
             os.write(self._descriptor, f"{line}\n".encode(errors="replace"))
 
 

@@ -1,4 +1,4 @@
-"""What a demo that keeps serving goes on to cause, so that each page has something to show."""
+"""Causes more faults after the demo's job has ended, so that each page has something to show."""
 
 import sys
 from pathlib import Path

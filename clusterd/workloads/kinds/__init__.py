@@ -1,14 +1,10 @@
-"""One module per kind of job, found by being here. CONTRIBUTING.md shows how to add one.
-
-The server's watches, the chart's role and the manifest reader all follow from these classes.
-"""
+"""One module for each workload kind, found by being in this folder. `_base.py` explains them."""
 
 import importlib
 import pkgutil
 from collections.abc import Iterator
 
-from clusterd.workloads.kinds._base import JobObject, ManifestJob
-from clusterd.workloads.kinds._parts import Replicas
+from clusterd.workloads.kinds._base import JobObject
 
 
 def _found() -> Iterator[type[JobObject]]:
@@ -22,6 +18,5 @@ def _found() -> Iterator[type[JobObject]]:
 
 
 KINDS = tuple(_found())
-MANIFEST_KINDS = tuple(kind for kind in KINDS if issubclass(kind, ManifestJob))
 
-__all__ = ["KINDS", "MANIFEST_KINDS", "JobObject", "ManifestJob", "Replicas"]
+__all__ = ["KINDS", "JobObject"]

@@ -1,17 +1,25 @@
-"""What a kind of job has to say for itself, and what holds if it says nothing."""
+"""The base class of the workload kinds."""
 
-from collections.abc import Iterable
-from typing import ClassVar
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
 
 from msgspec import field
+from msgspec.structs import replace
 
+from clusterd.bounds import clamp_count
 from clusterd.core.model.pods import Controller, Halt
-from clusterd.core.model.policy import Policy
-from clusterd.kubeclient.objects import Object, Resource
-from clusterd.workloads.documents import Field
-from clusterd.workloads.kinds._parts import Status, Template
-from clusterd.workloads.model import Restart, Role
-from clusterd.workloads.templates import ConfigMaps, read_choice, read_role
+from clusterd.core.model.policy import Policy, Success
+from clusterd.kubeclient.objects import Meta, Object, Resource, Slim
+from clusterd.workloads.policy import (
+    NOTHING,
+    STRATEGY,
+    Layer,
+    implied_by_strategy,
+    layer_of,
+    parse_policy,
+    resolve_policy,
+)
+from clusterd.workloads.roles import MAX_CHIPS, Gang, Role, Status, pod_rank
 
 _ENDS = {
     "Failed": Halt.FAILED,
@@ -20,62 +28,97 @@ _ENDS = {
 }
 
 
-class JobObject(Object):
-    """The object that a job's pods belong to, as the server watches it.
+class Objection(NamedTuple):
+    """A reason why the controller would refuse a job. It is about the field `key` of `struct`."""
 
-    Declare only the fields that are read: the server keeps one of these for every job.
+    struct: Slim
+    key: str  # empty for the whole struct
+    cause: str
+    fix: str
+
+
+class JobObject(Object):
+    """The Kubernetes object that owns a job's pods. Each subclass is one workload kind.
+
+    To add a kind, put a subclass in a new file in this folder. `stateful_set.py` is a short one.
+
+    1. Set `resource`.
+    2. Declare `spec` as a `Slim` struct. Give each field a default, and write its name in
+       snake_case. Declare only what you read: the server keeps one object for every job.
+    3. Write `declared_roles` and `locate`.
+    4. Override the defaults that do not fit the kind's controller.
+    5. Run `make manifests`, and add a manifest to `tests/workloads/samples/`.
+
+    The struct is the kind's only parser. The server watches `resource` and decodes into it, and
+    `lint`, `env` and `run` fill it from a file.
     """
 
     resource: ClassVar[Resource]
-    limit_name: ClassVar[str] = "backoffLimit"
-    # The label that holds its UID, if its pods belong to it through objects of another kind.
+
+    def declared_roles(self) -> list[Role]:
+        """Returns the job's roles in the order of their pods' ranks."""
+        raise NotImplementedError
+
+    def locate(self, pod: Meta) -> tuple[str, int | None]:
+        """Returns the name of a pod's role, and its index in that role, or None if it has none."""
+        raise NotImplementedError
+
+    # Defaults that a kind may override.
+
+    limit_name: ClassVar[str] = "backoffLimit"  # what messages call `restart_limit`
+    restart_policies: ClassVar[tuple[str, ...]] = ("Always", "Never", "OnFailure")  # default first
+    restart_policy_is_on_role: ClassVar[bool] = False  # beside `template`, not in the pod's spec
+    framework: ClassVar[str] = ""  # set it if the kind runs only one
+    # Set this if the pods are owned by child objects: it names the pods' label with the job's UID.
     uid_label: ClassVar[str] = ""
-    is_mindclusters: ClassVar[bool] = False  # the stock role may read it, and it makes its PodGroup
-    is_service: ClassVar[bool] = False  # it never succeeds
+    # MindCluster schedules this kind. Its controller copies the job's metadata to a PodGroup.
+    is_mindclusters: ClassVar[bool] = False
+    is_service: ClassVar[bool] = False  # the job never succeeds
     is_only_an_owner: ClassVar[bool] = False  # it gives its name and policy to the jobs it owns
-    keeps_failed_pods: ClassVar[bool] = False  # beside their successors
+    keeps_failed_pods: ClassVar[bool] = False  # a failed pod stays beside its successor
     strategy_turns_on: ClassVar[bool] = False  # `recover-strategy` alone enables process recovery
 
     status: Status = field(default_factory=Status)
 
-    def templates(self) -> Iterable[Template]:
-        raise NotImplementedError
-
     def size(self) -> int:
-        """How many pods run at once."""
-        raise NotImplementedError
+        """Returns how many pods run at once."""
+        return sum(max(role.replicas, 0) for role in self.declared_roles())
 
-    def wants_ascend(self) -> bool:
-        return any(template.wants_ascend for template in self.templates())
-
-    def rank(self, pod: Object) -> int | None:
+    def gang(self) -> Gang | None:
+        """Returns the struct that holds `minAvailable`, if the kind has that field."""
         return None
 
     def restart_limit(self) -> int | None:
         return None
 
-    def phase(self) -> str:
-        """For a controller that reports one in place of conditions."""
-        return ""
+    def success(self) -> Success:
+        return Success.NEVER if self.is_service or self.runs_in_waves() else Success.ALL_PODS
+
+    def restarts_job_on(self, event: str) -> bool:
+        """Returns whether the controller restarts every pod on `PodFailed` or `PodEvicted`."""
+        return False
+
+    def runs_in_waves(self) -> bool:
+        """Returns whether new pods follow those that succeed."""
+        return False
+
+    def excuses_disruptions(self) -> bool:
+        """Returns whether the controller ignores the failure of a pod with DisruptionTarget."""
+        return False
+
+    def controller_behaviour(self) -> Controller:
+        """Returns what the controller does about pods that fail or are deleted."""
+        return Controller(judges_failures=True)
 
     def is_suspended(self) -> bool:
         return False
 
-    def runs_in_waves(self) -> bool:
-        """New pods follow those that succeed."""
-        return False
-
-    def restarts_on_eviction(self) -> bool:
-        return False
-
-    def excuses_disruptions(self) -> bool:
-        """A pod with the condition DisruptionTarget does not count as a failure."""
-        return False
-
-    def habits(self) -> Controller:
-        return Controller(judges_failures=True)
+    def phase(self) -> str:
+        """Returns the job's phase, if its controller reports one in place of conditions."""
+        return ""
 
     def halt(self) -> tuple[Halt | None, str]:
+        """Returns why the controller makes no more pods, if it does not."""
         kind = self.resource.kind
         for condition in self.status.conditions or ():
             if condition.status == "True" and condition.type in _ENDS:
@@ -85,50 +128,54 @@ class JobObject(Object):
             return Halt.SUSPENDED, f"the {kind} is being deleted"
         return (Halt.SUSPENDED, f"the {kind} is suspended") if self.is_suspended() else (None, "")
 
+    def objections(self) -> Iterator[Objection]:
+        """Yields what is wrong with the roles. `lint` reports it, and `env` and `run` refuse."""
+        return iter(())
 
-class ManifestJob(JobObject):
-    """A kind that `lint`, `env` and `run` also read, from a file that may be wrong anywhere."""
+    def takes_rank(self, role: Role, job_has_chips: bool) -> bool:
+        """Returns whether a role's pods get pod ranks. MindCluster ranks only pods with chips."""
+        return bool(role.chips) or not (job_has_chips and self.is_mindclusters)
 
-    restarts: ClassVar[tuple[Restart, ...]] = (Restart.NEVER, Restart.ON_FAILURE, Restart.ALWAYS)
-    default_restart: ClassVar[Restart] = Restart.ALWAYS
+    # What follows from the above, in the same way for every kind.
 
-    @classmethod
-    def title(cls) -> str:
-        return cls.resource.kind
+    def roles(self) -> list[Role]:
+        roles = self.declared_roles()
+        has_chips = any(role.chips and role.replicas > 0 for role in roles)
+        for role in roles:
+            if role.replicas > 0 and self.takes_rank(role, has_chips):
+                role.ranks_per_pod = role.chips if has_chips and role.chips <= MAX_CHIPS else 1
+        return roles
 
-    @classmethod
-    def describes(cls, document: Field) -> bool:
-        return document["kind"].rendered().lower() == cls.resource.kind.lower()
+    def rank(self, pod: Meta) -> int | None:
+        role, index = self.locate(pod)
+        return None if index is None else pod_rank(self.roles(), role, index)
 
-    @classmethod
-    def roles_in(cls, spec: Field) -> list[tuple[str, Field]]:
-        """Each role's name, and the field that holds its `replicas` and `template`."""
-        raise NotImplementedError
+    def wants_ascend(self) -> bool:
+        return any(role.is_ascend for role in self.declared_roles())
 
-    @classmethod
-    def restart_in(cls, role: Field) -> Field:
-        return role["template"]["spec"]["restartPolicy"]
+    def settings(self, pods: Layer, owner: Layer = NOTHING, group: Layer = NOTHING) -> Layer:
+        """Resolves the job's settings. This is the one place that says which source wins."""
+        own = layer_of(self.metadata)
+        # MindCluster's kinds pass their own settings to the PodGroup, which outranks the pods.
+        first, second = (pods, own) if self.is_mindclusters else (own, pods)
+        written = resolve_policy(owner, first, second)
+        # A PodGroup that has the strategy also has whatever the operator made of it.
+        if self.strategy_turns_on and STRATEGY not in group:
+            written = resolve_policy(written, implied_by_strategy(written))
+        return resolve_policy(written, group)
 
-    @classmethod
-    def restart_limit_in(cls, spec: Field) -> int | None:
-        return None
+    def policy(self, settings: Layer, chips_per_pod: int) -> Policy:
+        """Returns the policy that `settings` ask for, with what the controller adds to it."""
+        return replace(
+            parse_policy(settings, chips_per_pod),
+            restart_limit=clamp_count(self.restart_limit() or 0) or None,
+            restart_limit_name=self.limit_name,
+            success=self.success(),
+            restarts_job_on_failure=self.restarts_job_on("PodFailed"),
+            restarts_job_on_eviction=self.restarts_job_on("PodEvicted"),
+        )
 
-    @classmethod
-    def gang_in(cls, spec: Field) -> Field:
-        """The least number of pods with which it starts."""
-        return Field(None, spec.line)
-
-    @classmethod
-    def read_roles(cls, job: Field, config_maps: ConfigMaps) -> list[Role]:
-        """In the order of their ranks. Raises `ManifestError`."""
-        return [cls.read_role(*role, config_maps) for role in cls.roles_in(job["spec"])]
-
-    @classmethod
-    def read_role(cls, name: str, role: Field, config_maps: ConfigMaps) -> Role:
-        restart = read_choice(cls.restart_in(role), list(cls.restarts), cls.default_restart)
-        return read_role(name, role, Restart(restart), config_maps)
-
-    @classmethod
-    def with_controller(cls, policy: Policy, spec: Field) -> Policy:
-        """Adds what the job's own controller would do."""
-        return policy
+    def pods_needed(self, least: int, has_group: bool) -> int:
+        """Returns the job's size for the core. `least` is what its PodGroup or its pods ask for."""
+        # MindCluster goes by the PodGroup, though Volcano makes one of size 1 for other kinds.
+        return least if has_group and self.wants_ascend() else max(least, self.size())

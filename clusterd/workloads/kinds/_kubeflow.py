@@ -1,13 +1,13 @@
 """What the kinds built on Kubeflow's training operator share."""
 
-from collections.abc import Iterable
+from typing import ClassVar
 
 from msgspec import field
 
-from clusterd.kubeclient.objects import Object, Slim
+from clusterd.kubeclient.objects import Meta, Slim
 from clusterd.workloads.kinds._base import JobObject
-from clusterd.workloads.kinds._parts import Replicas, Template
 from clusterd.workloads.policy import whole_number
+from clusterd.workloads.roles import Gang, Replicas, Role
 
 _LABELS = "training.kubeflow.org/"
 
@@ -15,6 +15,7 @@ _LABELS = "training.kubeflow.org/"
 class _RunPolicy(Slim):
     backoff_limit: int | None = None
     suspend: bool = False
+    scheduling_policy: Gang | None = None
 
 
 class KubeflowSpec(Slim):
@@ -23,22 +24,24 @@ class KubeflowSpec(Slim):
 
 
 class KubeflowJob(JobObject):
+    restart_policies: ClassVar[tuple[str, ...]] = ("Never", "OnFailure", "Always", "ExitCode")
+    restart_policy_is_on_role = True
+
     spec: KubeflowSpec = field(default_factory=KubeflowSpec)
 
-    def templates(self) -> Iterable[Template]:
-        return (role.template for role in self.spec.roles.values())
-
-    def size(self) -> int:
-        return sum(role.replicas for role in self.spec.roles.values())
-
-    def rank(self, pod: Object) -> int | None:
+    def declared_roles(self) -> list[Role]:
         """The leader comes first, then the workers."""
-        labels = pod.metadata.labels
-        index = whole_number(labels.get(f"{_LABELS}replica-index"))
-        if index is None or labels.get(f"{_LABELS}replica-type", "").lower() != "worker":
-            return index
-        roles = self.spec.roles.items()
-        return index + sum(role.replicas for name, role in roles if name.lower() != "worker")
+        roles = [
+            Role(k.capitalize(), v.replicas, v.template, v) for k, v in self.spec.roles.items()
+        ]
+        return sorted(roles, key=lambda role: (role.name == "Worker", role.name))
+
+    def locate(self, pod: Meta) -> tuple[str, int | None]:
+        index = whole_number(pod.labels.get(f"{_LABELS}replica-index"))
+        return pod.labels.get(f"{_LABELS}replica-type", ""), index
+
+    def gang(self) -> Gang:
+        return self.spec.run_policy.scheduling_policy or Gang()
 
     def restart_limit(self) -> int | None:
         return self.spec.run_policy.backoff_limit

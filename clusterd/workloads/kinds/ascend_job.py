@@ -1,60 +1,53 @@
-from msgspec.structs import replace
+from collections.abc import Iterator
+
+from msgspec import field
 
 from clusterd.core.model.pods import Controller
-from clusterd.core.model.policy import Policy, Success
+from clusterd.core.model.policy import Success
 from clusterd.kubeclient.objects import Resource
-from clusterd.workloads.documents import Field
-from clusterd.workloads.kinds._base import ManifestJob
-from clusterd.workloads.kinds._kubeflow import KubeflowJob
-from clusterd.workloads.model import LEADERS, Restart, Role
-from clusterd.workloads.templates import ConfigMaps, read_choice
+from clusterd.workloads.kinds._base import Objection
+from clusterd.workloads.kinds._kubeflow import KubeflowJob, KubeflowSpec
+from clusterd.workloads.roles import Role
+
+LEADERS = {"pytorch": "Master", "mindspore": "Scheduler", "tensorflow": "Chief"}
+MAIN_CONTAINER = "ascend"
 
 
-class AscendJob(KubeflowJob, ManifestJob):
+class _Spec(KubeflowSpec):
+    success_policy: str | None = None
+
+
+class AscendJob(KubeflowJob):
     resource = Resource("AscendJob", "/apis/mindxdl.gitee.com/v1", "ascendjobs")
     is_mindclusters = True
     strategy_turns_on = True
-    restarts = tuple(Restart)
-    default_restart = Restart.NEVER
 
-    def habits(self) -> Controller:
+    spec: _Spec = field(default_factory=_Spec)
+
+    def takes_rank(self, role: Role, job_has_chips: bool) -> bool:
+        return bool(role.chips) or not (job_has_chips or role.name == "Scheduler")
+
+    def success(self) -> Success:
+        return Success.ALL_PODS if self.spec.success_policy else Success.ANY_POD
+
+    def controller_behaviour(self) -> Controller:
         return Controller()
 
-    @classmethod
-    def roles_in(cls, spec: Field) -> list[tuple[str, Field]]:
-        return list(spec["replicaSpecs"].entries.items())
-
-    @classmethod
-    def restart_in(cls, role: Field) -> Field:
-        return role["restartPolicy"]
-
-    @classmethod
-    def restart_limit_in(cls, spec: Field) -> int | None:
-        return spec["runPolicy"]["backoffLimit"].integer()
-
-    @classmethod
-    def gang_in(cls, spec: Field) -> Field:
-        return spec["runPolicy"]["schedulingPolicy"]["minAvailable"]
-
-    @classmethod
-    def read_roles(cls, job: Field, config_maps: ConfigMaps) -> list[Role]:
-        framework = read_choice(job["metadata"]["labels"]["framework"], list(LEADERS), "")
-        leader = LEADERS[framework]
-        roles: dict[str, Role] = {}
-        for written, field in cls.roles_in(job["spec"]):
-            name = written.capitalize()
-            if name not in (leader, "Worker") or name in roles:
-                raise field.error(f"does not fit {framework}, whose roles are {leader} and Worker")
-            roles[name] = cls.read_role(name, field, config_maps)
-            if name == leader and roles[name].replicas != 1:
-                raise field["replicas"].error("must be 1")
-        chips = sum(role.chips * role.replicas for role in roles.values())
-        if leader not in roles and (framework != "mindspore" or chips > 1):
-            complaint = f"has no {leader}, which a {framework} job needs"
-            raise job["spec"]["replicaSpecs"].error(complaint)
-        return [roles[name] for name in (leader, "Worker") if name in roles]
-
-    @classmethod
-    def with_controller(cls, policy: Policy, spec: Field) -> Policy:
-        everyone = read_choice(spec["successPolicy"], ["AllWorkers", ""], "")
-        return replace(policy, success=Success.ALL_PODS if everyone else Success.ANY_POD)
+    def objections(self) -> Iterator[Objection]:
+        framework, roles = self.metadata.labels.get("framework", "").lower(), self.declared_roles()
+        if (leader := LEADERS.get(framework)) is None:
+            return
+        for role in roles:
+            if role.name not in (leader, "Worker"):
+                cause = f"A {framework} job has no role {role.name[:60]!r}"
+                yield Objection(role.spec, "", cause, f"Use {leader} and Worker")
+            elif role.name == leader and role.replicas != 1:
+                cause = f"The leader, {leader}, has {role.replicas} replicas"
+                yield Objection(
+                    role.spec, "replicas", cause, "Give it 1, and make the rest Workers"
+                )
+        needs_leader = framework != "mindspore" or sum(r.replicas * r.chips for r in roles) > 1
+        if needs_leader and all(role.name != leader for role in roles):
+            cause = f"This {framework} job has no leader, so the operator fails it"
+            fix = f"Add the role {leader}, with one replica"
+            yield Objection(self.spec, "replicaSpecs", cause, fix)

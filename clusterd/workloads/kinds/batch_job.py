@@ -1,12 +1,10 @@
-from collections.abc import Iterable
-
 from msgspec import field
 
 from clusterd.core.model.pods import Controller
-from clusterd.kubeclient.objects import DISRUPTION_TARGET, Condition, Object, Resource, Slim
+from clusterd.kubeclient.objects import DISRUPTION_TARGET, Condition, Meta, Resource, Slim
 from clusterd.workloads.kinds._base import JobObject
-from clusterd.workloads.kinds._parts import Status, Template
 from clusterd.workloads.policy import whole_number
+from clusterd.workloads.roles import Role, Status, Template
 
 
 class _FailureRule(Slim):
@@ -50,32 +48,33 @@ class _Status(Status):
     failed: int = 0
 
 
-def batch_habits(deletions_left: int | None) -> Controller:
+def batch_behaviour(deletions_left: int | None) -> Controller:
     return Controller(
         judges_failures=True, reruns_succeeded=False, backs_off=True, deletions_left=deletions_left
     )
 
 
-def completion_index(pod: Object) -> int | None:
-    return whole_number(pod.metadata.annotations.get("batch.kubernetes.io/job-completion-index"))
+def completion_index(pod: Meta) -> int | None:
+    return whole_number(pod.annotations.get("batch.kubernetes.io/job-completion-index"))
 
 
 class BatchJob(JobObject):
     resource = Resource("Job", "/apis/batch/v1", "jobs")
+    restart_policies = ("Never", "OnFailure")
     keeps_failed_pods = True
 
     spec: BatchSpec = field(default_factory=BatchSpec)
     status: _Status = field(default_factory=_Status)
 
-    def templates(self) -> Iterable[Template]:
-        return (self.spec.template,)
+    def declared_roles(self) -> list[Role]:
+        return [Role("", self.spec.width, self.spec.template, self.spec)]
+
+    def locate(self, pod: Meta) -> tuple[str, int | None]:
+        return "", completion_index(pod)
 
     def size(self) -> int:
         left = (self.spec.completions or 0) - self.status.succeeded
         return max(min(self.spec.width, left), 1) if self.runs_in_waves() else self.spec.width
-
-    def rank(self, pod: Object) -> int | None:
-        return completion_index(pod)
 
     def restart_limit(self) -> int | None:
         return self.spec.backoff_limit_per_index or self.spec.backoff_limit
@@ -89,5 +88,5 @@ class BatchJob(JobObject):
     def excuses_disruptions(self) -> bool:
         return self.spec.excuses_disruptions
 
-    def habits(self) -> Controller:
-        return batch_habits(self.spec.deletions_left(self.status.failed))
+    def controller_behaviour(self) -> Controller:
+        return batch_behaviour(self.spec.deletions_left(self.status.failed))

@@ -1,15 +1,8 @@
 from clusterd.kubeclient.objects import Resource
-from clusterd.workloads.documents import Field
-from clusterd.workloads.kinds._apps import Replicated
-from clusterd.workloads.kinds._base import ManifestJob
-from clusterd.workloads.model import Restart
+from clusterd.workloads.kinds.replica_set import ReplicaSet
 
 
-class Deployment(Replicated, ManifestJob):
+class Deployment(ReplicaSet):
     resource = Resource("Deployment", "/apis/apps/v1", "deployments")
     is_only_an_owner = True
-    restarts = (Restart.ALWAYS,)
-
-    @classmethod
-    def roles_in(cls, spec: Field) -> list[tuple[str, Field]]:
-        return [("Worker", spec)]
+    keeps_failed_pods = False

@@ -1,13 +1,11 @@
-from collections.abc import Iterable
-
 from msgspec import field
 
 from clusterd.core.model.pods import Controller
-from clusterd.kubeclient.objects import Object, Resource, Slim
+from clusterd.kubeclient.objects import Meta, Resource, Slim
 from clusterd.workloads.kinds._base import JobObject
-from clusterd.workloads.kinds._parts import Status, Template
-from clusterd.workloads.kinds.batch_job import BatchSpec, batch_habits, completion_index
+from clusterd.workloads.kinds.batch_job import BatchSpec, batch_behaviour, completion_index
 from clusterd.workloads.policy import whole_number
+from clusterd.workloads.roles import Role, Status
 
 _LABELS = "jobset.sigs.k8s.io/"
 
@@ -20,6 +18,11 @@ class _ReplicatedJob(Slim):
     name: str = ""
     replicas: int = 1
     template: _JobTemplate = field(default_factory=_JobTemplate)
+
+    @property
+    def indexes(self) -> int:
+        """The number of completion indexes in each of its Jobs."""
+        return self.template.spec.completions or self.template.spec.width
 
 
 class _FailurePolicy(Slim):
@@ -39,6 +42,7 @@ class _Status(Status):
 class JobSet(JobObject):
     resource = Resource("JobSet", "/apis/jobset.x-k8s.io/v1alpha2", "jobsets")
     limit_name = "maxRestarts"
+    restart_policies = ("OnFailure", "Never")
     uid_label = f"{_LABELS}jobset-uid"
     keeps_failed_pods = True
 
@@ -48,21 +52,22 @@ class JobSet(JobObject):
     def _children(self) -> list[BatchSpec]:
         return [jobs.template.spec for jobs in self.spec.replicated_jobs]
 
-    def templates(self) -> Iterable[Template]:
-        return (child.template for child in self._children())
+    def declared_roles(self) -> list[Role]:
+        return [
+            Role(jobs.name, jobs.replicas * jobs.indexes, jobs.template.spec.template, jobs)
+            for jobs in self.spec.replicated_jobs
+        ]
+
+    def locate(self, pod: Meta) -> tuple[str, int | None]:
+        name = pod.labels.get(f"{_LABELS}replicatedjob-name", "")
+        job, index = whole_number(pod.labels.get(f"{_LABELS}job-index")), completion_index(pod)
+        for jobs in self.spec.replicated_jobs:
+            if jobs.name == name and job is not None and index is not None:
+                return name, job * jobs.indexes + index
+        return name, None
 
     def size(self) -> int:
         return sum(jobs.replicas * jobs.template.spec.width for jobs in self.spec.replicated_jobs)
-
-    def rank(self, pod: Object) -> int | None:
-        labels, before = pod.metadata.labels, 0
-        job, index = whole_number(labels.get(f"{_LABELS}job-index")), completion_index(pod)
-        for jobs in self.spec.replicated_jobs:
-            indexes = jobs.template.spec.completions or jobs.template.spec.width
-            if jobs.name == labels.get(f"{_LABELS}replicatedjob-name"):
-                return None if job is None or index is None else before + job * indexes + index
-            before += jobs.replicas * indexes
-        return None
 
     def restart_limit(self) -> int | None:
         return self.spec.failure_policy.max_restarts
@@ -73,7 +78,7 @@ class JobSet(JobObject):
     def excuses_disruptions(self) -> bool:
         return any(child.excuses_disruptions for child in self._children())
 
-    def habits(self) -> Controller:
+    def controller_behaviour(self) -> Controller:
         """While it has restarts left, a child Job that fails only restarts the set."""
         tight = [
             left
@@ -81,4 +86,4 @@ class JobSet(JobObject):
             if (left := child.deletions_left()) is not None and left < child.width
         ]
         restarts = self.status.restarts < self.spec.failure_policy.max_restarts
-        return batch_habits(None if restarts else min(tight, default=None))
+        return batch_behaviour(None if restarts else min(tight, default=None))

@@ -2,7 +2,7 @@ from msgspec import field
 
 from clusterd.kubeclient.objects import Resource
 from clusterd.workloads.kinds._kubeflow import KubeflowJob, KubeflowSpec
-from clusterd.workloads.kinds._parts import Replicas
+from clusterd.workloads.roles import Replicas
 
 
 class _Spec(KubeflowSpec):
@@ -11,5 +11,7 @@ class _Spec(KubeflowSpec):
 
 class PyTorchJob(KubeflowJob):
     resource = Resource("PyTorchJob", "/apis/kubeflow.org/v1", "pytorchjobs")
+    restart_policies = ("OnFailure", "Never", "Always", "ExitCode")
+    framework = "pytorch"
 
     spec: _Spec = field(default_factory=_Spec)

@@ -1,7 +1,20 @@
-from clusterd.kubeclient.objects import Resource
-from clusterd.workloads.kinds._apps import Replicated
+from msgspec import field
+
+from clusterd.kubeclient.objects import Meta, Resource
+from clusterd.workloads.kinds._base import JobObject
+from clusterd.workloads.roles import Replicas, Role
 
 
-class ReplicaSet(Replicated):
+class ReplicaSet(JobObject):
     resource = Resource("ReplicaSet", "/apis/apps/v1", "replicasets")
+    restart_policies = ("Always",)
+    is_service = True
     keeps_failed_pods = True
+
+    spec: Replicas = field(default_factory=Replicas)
+
+    def declared_roles(self) -> list[Role]:
+        return [Role("", self.spec.replicas, self.spec.template, self.spec)]
+
+    def locate(self, pod: Meta) -> tuple[str, int | None]:
+        return "", None

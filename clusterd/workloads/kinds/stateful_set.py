@@ -1,8 +1,8 @@
 from msgspec import field
 
-from clusterd.kubeclient.objects import Object, Resource, Slim
-from clusterd.workloads.kinds._apps import Replicated
-from clusterd.workloads.kinds._parts import Replicas, number_at_end
+from clusterd.kubeclient.objects import Meta, Resource, Slim
+from clusterd.workloads.kinds._base import JobObject
+from clusterd.workloads.roles import Replicas, Role, number_at_end
 
 
 class _Ordinals(Slim):
@@ -13,11 +13,16 @@ class _Spec(Replicas):
     ordinals: _Ordinals = field(default_factory=_Ordinals)
 
 
-class StatefulSet(Replicated):
+class StatefulSet(JobObject):
     resource = Resource("StatefulSet", "/apis/apps/v1", "statefulsets")
+    restart_policies = ("Always",)
+    is_service = True
 
     spec: _Spec = field(default_factory=_Spec)
 
-    def rank(self, pod: Object) -> int | None:
-        ordinal = number_at_end(pod.metadata.name)
-        return None if ordinal is None else ordinal - self.spec.ordinals.start
+    def declared_roles(self) -> list[Role]:
+        return [Role("", self.spec.replicas, self.spec.template, self.spec)]
+
+    def locate(self, pod: Meta) -> tuple[str, int | None]:
+        ordinal = number_at_end(pod.name)
+        return "", None if ordinal is None else ordinal - self.spec.ordinals.start

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from clusterd import lint, settings
 from clusterd.access import certificates, identity, tokens
 from clusterd.diagnosis import rules, scan, verdict
+from clusterd.kubeclient.objects import Meta
 from clusterd.mindcluster import (
     allocations,
     annotations,
@@ -192,9 +193,13 @@ def _manifests():
             parsed(manifests.workload_in), documents.ManifestError, [manifest], "jobs"
         ),
         "lint": Parser(parsed(lint.check), documents.ManifestError, [manifest], "jobs"),
-        "policy": Parser(_pairs(lambda pairs: policy.parse_policy(pairs, pairs)), (), [labels]),
+        "policy": Parser(_pairs(lambda pairs: policy.parse_policy(_settings(pairs))), (), [labels]),
         "environment": Parser(_pairs(variables.check_environment), (), [environment]),
     }
+
+
+def _settings(pairs):
+    return policy.layer_of(Meta(labels=pairs, annotations=pairs))
 
 
 def _others(folder):

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
-from clusterd.kubeclient import objects as manifest_objects
+from clusterd.kubeclient import objects as generic
 from clusterd.mindcluster import profiling
 from clusterd.mindcluster.allocations import Allocation, allocation_key, read_allocation
 from clusterd.mindcluster.job_records import (
@@ -22,9 +22,9 @@ from clusterd.mindcluster.server_tables import Placement
 from clusterd.platforms.kubernetes import objects
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.pods import shares_a_chip
-from clusterd.workloads.policy import whole_number
+from clusterd.workloads.policy import LEAST_PODS, whole_number
 
-GONE_FOR = 60.0  # so long, readers can see that a job has been deleted
+GONE_FOR = 60.0  # seconds for which readers can see that a job has been deleted
 _SETTLE_RUNNING, _SETTLE_DOWN = 0.2, 2.0  # for changes that leave the status as it is
 _SLICE = 50
 _SERIAL = "product-serial-number"
@@ -45,14 +45,14 @@ class JobBook:
         cluster.nodes.listen(self._node_changed)
 
     async def load(self, past: Mapping[tuple[str, str], Past]) -> None:
-        """`past` is what the summaries said when the server last ran, by namespace and job."""
+        """Builds every record. `past` has the summaries of the last run, by namespace and job."""
         await self._cluster.listed()
         await self._cluster.groups.follow(self._group_changed)
         await self._cluster.pods.follow(self._pod_changed)
         self._past = past
         for count, job in enumerate(list(self.records), 1):
             if job in self.records and job not in self.summaries:
-                self._touch(self.records[job])
+                self._reconcile(self.records[job])
             if count % _SLICE == 0:
                 await asyncio.sleep(0)
         self._past = {}
@@ -65,7 +65,7 @@ class JobBook:
             record, found = self._record(job), self._cluster.group_of(job)
             group = _group(found) if found and not shares_a_chip(found.metadata) else None
             record.group, record.has_group = group or record.group, group is not None
-            self._touch(record)
+            self._reconcile(record)
 
     def _pod_changed(self, old: objects.Pod | None, new: objects.Pod | None) -> None:
         for job, uid in {(pod.job, pod.metadata.uid) for pod in (old, new) if pod and pod.job}:
@@ -73,7 +73,7 @@ class JobBook:
             if new and new.job == job and not shares_a_chip(new.metadata):
                 member = _member(new, record.members.get(uid))
             if record.set_pod(uid, member) or record.group is None:
-                self._touch(record)
+                self._reconcile(record)
 
     def _node_changed(self, old: objects.Node | None, new: objects.Node | None) -> None:
         if new and self._past is not None and _serial(new) != _serial(old):
@@ -85,14 +85,14 @@ class JobBook:
         nodes, self._new_serials = self._new_serials, set()
         for record in list(self.records.values()):
             if any(pod.place.node in nodes for pod in record.members.values()):
-                self._touch(record)
+                self._reconcile(record)
 
     def _record(self, job: str) -> JobRecord:
         if job not in self.records:
             self.records[job] = JobRecord(job)
         return self.records[job]
 
-    def _touch(self, record: JobRecord) -> None:
+    def _reconcile(self, record: JobRecord) -> None:
         job = record.id
         if record.is_gone and job not in self.summaries:
             del self.records[job]
@@ -133,11 +133,11 @@ class JobBook:
         del self._expiring[job], self.records[job], self.summaries[job]
         for listener in self.listeners:
             listener.forgotten(job)
-        for touched in self.on_touch:
-            touched(job)
+        for callback in self.on_touch:
+            callback(job)
 
 
-def holding(conditions: Iterable[manifest_objects.Condition]) -> tuple[Condition, ...]:
+def holding(conditions: Iterable[generic.Condition]) -> tuple[Condition, ...]:
     return tuple(Condition(c.type, c.reason, c.message) for c in conditions if c.status == "True")
 
 
@@ -180,7 +180,7 @@ def _member(pod: objects.Pod, before: Member | None) -> Member:
     return Member(
         place=place,
         phase=pod.status.phase,
-        least_pods=whole_number(notes.get("huawei.com/schedule_minAvailable")) or 0,
+        least_pods=whole_number(notes.get(LEAST_PODS)) or 0,
         stands_in_for=notes.get("backupSourcePodName", "") if is_backup else "",
         app=labels.get("app", ""),
         sid=site_id(labels),

@@ -1,4 +1,4 @@
-"""HCCL-Controller's work: fills the `rings-config-*` of Volcano Jobs and Deployments."""
+"""Fills the `rings-config-*` of Volcano Jobs and Deployments, in place of HCCL-Controller."""
 
 import asyncio
 import re
@@ -6,8 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 from typing import Any
-
-from msgspec import field
 
 from clusterd.kubeclient.api import CONFIG_MAPS, PODS, ApiError
 from clusterd.kubeclient.informer import Selection
@@ -18,7 +16,7 @@ from clusterd.mindcluster.hccl.building import RANK_INDEX, IncompleteError, Memb
 from clusterd.mindcluster.hccl.table import INITIALIZING, Form, TableError, render
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.objects import ConfigMap, Pod
-from clusterd.workloads.kinds import Replicas
+from clusterd.workloads.kinds import JobObject
 from clusterd.workloads.kinds.deployment import Deployment
 from clusterd.workloads.kinds.volcano_job import VolcanoJob
 
@@ -38,22 +36,8 @@ class _Rings(ConfigMap):
         self.data = {key: _fingerprint(text) for key, text in self.data.items()}
 
 
-class _Spec(Replicas):
-    """A Deployment's is a role itself."""
-
-    tasks: tuple[Replicas, ...] = ()
-
-    @property
-    def pods_with_chips(self) -> int:
-        return sum(role.replicas for role in (self, *self.tasks) if role.template.wants_ascend)
-
-
-class _Job(Object):
-    spec: _Spec = field(default_factory=_Spec)
-
-
 def _job_key(pod: Pod | None) -> str:
-    """`namespace/name` of the Volcano Job or Deployment that the pod would belong to."""
+    """Returns `namespace/name` of the Volcano Job or Deployment that the pod would belong to."""
     if pod is None or not pod.device_limits or (owner := pod.metadata.controller) is None:
         return ""
     name = pod.metadata.labels.get("deploy-name") if owner.kind == "ReplicaSet" else owner.name
@@ -74,7 +58,7 @@ def _member(pod: Pod) -> Member:
 
 
 class RankTables:
-    """Make it before the cluster runs. Each write is worked out when its turn comes."""
+    """Keeps the tables up to date. Create it before the cluster runs."""
 
     def __init__(
         self, cluster: Cluster, form: Form, write_rate: float, jobs_at_once: int, pods_at_once: int
@@ -89,8 +73,12 @@ class RankTables:
             _Rings,
             keep=lambda found: found.metadata.name.startswith(_PREFIX),
         )
-        self._volcano_jobs = cluster.watch(Selection(VolcanoJob.resource, labels=_SERVED), _Job)
-        self._deployments = cluster.watch(Selection(Deployment.resource, labels=_SERVED), _Job)
+        self._volcano_jobs = cluster.watch(
+            Selection(VolcanoJob.resource, labels=_SERVED), VolcanoJob
+        )
+        self._deployments = cluster.watch(
+            Selection(Deployment.resource, labels=_SERVED), Deployment
+        )
         self._pods: dict[str, dict[str, Pod]] = {}  # by job, then by UID
         self._served: set[str] = set()  # jobs whose table is ours, until it is reset after them
         self._reporters: dict[str, Callable[[str], None]] = {}
@@ -113,11 +101,11 @@ class RankTables:
             self._reporters.pop(key, None)
             self._cluster.problems.set(f"Rank table of {key}", "")
             self._cluster.problems.set(f"Write of the rank table of {key}", "")
-        self._touch(key)
+        self._enqueue(key)
 
-    def _on_job(self, old: _Job | None, new: _Job | None) -> None:
-        if not (old and new and old.spec == new.spec) and (job := new or old):
-            self._touch(job.metadata.key)
+    def _on_job(self, old: JobObject | None, new: JobObject | None) -> None:
+        if not (old and new and old.roles() == new.roles()) and (job := new or old):
+            self._enqueue(job.metadata.key)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         was, key = _job_key(old), _job_key(new)
@@ -128,13 +116,13 @@ class RankTables:
         if new and key:
             self._pods.setdefault(key, {})[new.metadata.uid] = new
         if not (old and new and _member(old) == _member(new)):
-            for touched in {was, key} - {""}:
-                self._touch(touched)
+            for job in {was, key} - {""}:
+                self._enqueue(job)
 
     def _map_of(self, key: str) -> _Rings | None:
         return self._maps.objects.get(key.replace("/", f"/{_PREFIX}", 1))
 
-    def _touch(self, key: str) -> None:
+    def _enqueue(self, key: str) -> None:
         if self._map_of(key):
             # The same callback each time, or the queue would keep one for every event.
             done = self._reporters.setdefault(key, partial(self._written, key))
@@ -156,31 +144,31 @@ class RankTables:
             if job is None and key not in self._served:
                 return
             self._served.add(key)
-            table, seated = self._table(key, job, pods)
-            await self._record_ranks(seated, pods)
+            table, members = self._table(key, job, pods)
+            await self._record_ranks(members, pods)
             if rings.data.get(_KEY) != _fingerprint(table):
                 await self._patch(CONFIG_MAPS, rings, {"data": {_KEY: table}})
             if job is None:
                 self._served.discard(key)
 
-    def _table(self, key: str, job: _Job | None, pods: list[Pod]) -> tuple[str, list[Member]]:
-        table, seated, cause = INITIALIZING, list[Member](), ""
-        size = job.spec.pods_with_chips if job else 0
+    def _table(self, key: str, job: JobObject | None, pods: list[Pod]) -> tuple[str, list[Member]]:
+        table, members, cause = INITIALIZING, list[Member](), ""
+        size = sum(role.replicas for role in job.roles() if role.is_ascend) if job else 0
         if job and 0 < size <= len(pods):
             # A job of the same name may have left pods behind.
-            own = [pod for pod in pods if not job.spec.tasks or pod.job == job.metadata.uid]
+            own = [pod for pod in pods if job.is_only_an_owner or pod.job == job.metadata.uid]
             try:
                 ranked = seat(map(_member, own), size)
-                table, seated = render(build(ranked, self._form, {}), self._form), ranked
+                table, members = render(build(ranked, self._form, {}), self._form), ranked
             except IncompleteError:
                 pass
             except TableError as error:
                 cause = str(error)
         self._cluster.problems.set(f"Rank table of {key}", cause)
-        return table, seated
+        return table, members
 
-    async def _record_ranks(self, seated: list[Member], pods: list[Pod]) -> None:
-        """Before the table is published, so that no later table can move a running pod."""
+    async def _record_ranks(self, members: list[Member], pods: list[Pod]) -> None:
+        """Annotates the pods before the table is published, so no later table can move one."""
         by_uid = {pod.metadata.uid: pod for pod in pods}
 
         async def record(rank: int, member: Member) -> None:
@@ -188,13 +176,13 @@ class RankTables:
                 change = {"metadata": {"annotations": {RANK_INDEX: str(rank)}}}
                 await self._patch(PODS, by_uid[member.uid], change)
 
-        unranked = (record(*pair) for pair in enumerate(seated) if pair[1].index is None)
+        unranked = (record(*pair) for pair in enumerate(members) if pair[1].index is None)
         for outcome in await asyncio.gather(*unranked, return_exceptions=True):
             if outcome is not None:
                 raise outcome
 
     async def _patch(self, kind: Resource, seen: Object, change: dict[str, Any]) -> None:
-        """It fails with a conflict, and all is worked out again, if the cache is behind."""
+        """Raises a conflict if the cache is behind, so that the table is built again."""
         meta = seen.metadata
         metadata = {**change.get("metadata", {}), "resourceVersion": meta.resource_version}
         path = kind.path(meta.namespace, meta.name)

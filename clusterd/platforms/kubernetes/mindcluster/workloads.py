@@ -1,4 +1,4 @@
-"""AscendJobs and Volcano Jobs, which only the statistics and the scheduling report need."""
+"""Follows AscendJobs and Volcano Jobs for the statistics and the scheduling report."""
 
 from collections.abc import Callable
 
