@@ -110,7 +110,11 @@ def _needs_rescheduling(job: Job) -> Complaints:
 def _volcano_actions(job: Job, event: str) -> list[Field]:
     """Returns the action that each task of a Volcano Job takes on the event."""
     parsed, absent = job.manifest.job, Field(None, job.spec["policies"].line)
-    reactions = parsed.reactions(event) if isinstance(parsed, VolcanoJob) else ()
+    reactions = (
+        parsed.reactions(event)
+        if isinstance(parsed, VolcanoJob) and not job.manifest.errors
+        else ()
+    )
     return [job.manifest.field_of(reaction, absent)["action"] for reaction in reactions]
 
 

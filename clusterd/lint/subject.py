@@ -86,8 +86,8 @@ class Job:
             field, template = map(self.manifest.field_of, (role.spec, role.template))
             name = role.name or self.manifest.name
             roles.append(Role(name, role, field, template["metadata"], template["spec"]))
-        if not roles and self.manifest.errors:
-            raise self.manifest.errors[0]
+        if self.manifest.errors and not (roles and all(role.pod.present for role in roles)):
+            raise self.manifest.errors[0]  # the rules would only report what follows from it
         return sorted(roles, key=lambda role: role.field.line)
 
     @cached_property
@@ -114,6 +114,8 @@ class Job:
 
     def setting(self, key: str) -> Field:
         """Returns the place that the setting's resolved value comes from."""
+        if self.manifest.errors:
+            self.everywhere(key)  # raises if the parser had to skip a place that may set it
         found = self.manifest.settings.get(key)
         source = self.manifest.field_of(found.source) if found else Field(None, self.metadata.line)
         return source[section_of(key)][key]

@@ -71,7 +71,7 @@ def operator_variables(workload: Workload, replica: Replica, place: Placement) -
     service, app = value_in(workload.settings, "jobID"), value_in(workload.settings, "app")
     if service and app:
         return server | {"MINDX_TASK_ID": service, "APP_TYPE": app}
-    if workload.framework == "mindspore" and not workload.has_leader:
+    if workload.framework == "mindspore" and workload.roles[0].name != "Scheduler":
         return {}
     found = server | {
         "MINDX_TASK_ID": place.job_uid,

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from clusterd.core.model.pods import JobSpec, Pod
 from clusterd.core.model.policy import Policy
 from clusterd.core.model.ranks import RankMap
 from clusterd.workloads.kinds import JobObject
-from clusterd.workloads.kinds.ascend_job import LEADERS
 from clusterd.workloads.policy import Layer
 from clusterd.workloads.roles import Role, pod_rank, role_sizes
 
@@ -79,7 +80,7 @@ class Workload:
     name: str
     settings: Layer
     policy: Policy
-    framework: str  # one of `LEADERS`, or empty
+    framework: str  # `pytorch`, `mindspore`, `tensorflow` or empty
     roles: tuple[RunnableRole, ...]  # in the order of their ranks
     pods_needed: int  # its size on a cluster, where a PodGroup may ask for fewer than all
     leader_port: int
@@ -97,25 +98,12 @@ class Workload:
         return next((role.resource for role in self.roles if role.chips), "")
 
     @property
-    def has_leader(self) -> bool:
-        return self.roles[0].name in LEADERS.values()
-
-    @property
     def ranks(self) -> RankMap:
         return RankMap(role_sizes(self.roles), {})
 
     def spec(self, uid: str, size: int) -> JobSpec:
-        kind, roles = self.job.resource.kind, role_sizes(self.roles)
-        return JobSpec(
-            uid,
-            self.namespace,
-            self.name,
-            kind,
-            size,
-            self.policy,
-            shares_memory=False,
-            roles=roles,
-        )
+        spec = JobSpec(uid, self.namespace, self.name, self.job.resource.kind, size, self.policy)
+        return replace(spec, shares_memory=False, roles=role_sizes(self.roles))
 
     def new_pod(self, replica: Replica, uid: str, job: str) -> Pod:
         """Returns a pod as the controller creates it, before it has a node."""
@@ -129,7 +117,7 @@ class Workload:
             wants=role.chips,
             resource=role.resource,
             replaced_if_killed=role.restart is Restart.EXIT_CODE,
-            plain_worker=self.has_leader and role.name == "Worker",
+            plain_worker=role.name == "Worker",
         )
 
     @cached_property

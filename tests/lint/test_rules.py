@@ -362,3 +362,8 @@ def test_no_value_in_any_place_makes_a_rule_fail(kind):
             objects = changed(kind, [*RECOVER, *RETRIES, (path, junk)])
             errors += any(one.level == "error" for one in live_advice(objects))
     assert errors > 50
+
+
+@pytest.mark.parametrize("change", [role("Worker", "x"), role("Worker", "template", "x")])
+def test_an_unreadable_role_is_not_also_reported_as_empty(change):
+    assert {one.rule for one in check(documents(changed("ac", RECOVER + change)))} == {0}

@@ -44,10 +44,12 @@ class JobObject(Object):
 
     1. Set `resource`.
     2. Declare `spec` as a `Slim` struct. Give each field a default, and write its name in
-       snake_case. Declare only what you read: the server keeps one object for every job.
-    3. Write `declared_roles` and `locate`.
+       snake_case. A field is a str, int, bool or struct, or a tuple or dict of those, and may be
+       None. Declare only what you read: the server keeps one object for every job.
+    3. Write `declared_roles` and `locate`. `../roles.py` has `Role` and the common structs.
     4. Override the defaults that do not fit the kind's controller.
-    5. Run `make manifests`, and add a manifest to `tests/workloads/samples/`.
+    5. Run `make manifests`, and add a manifest named after the file to `tests/workloads/samples/`.
+       `tests/support/controllers.py` must know how the controller names and labels its pods.
 
     The struct is the kind's only parser. The server watches `resource` and decodes into it, and
     `lint`, `env` and `run` fill it from a file.
