@@ -23,7 +23,7 @@ RESERVED = {
 
 
 def schema():
-    """With the names of today's settings, and of the keys of the agent's file."""
+    """Returns the chart's schema, with the names of the settings and of the agent's keys."""
     whole = json.loads(SCHEMA.read_text())
     settings, agent = whole["properties"]["settings"], whole["properties"]["agent"]["properties"]
     settings["propertyNames"]["enum"] = sorted(set(NAMES) - RESERVED)
@@ -33,7 +33,7 @@ def schema():
 
 
 def job_kinds():
-    """The role's rules for the kinds of job. MindCluster's are also fetched, to be linted."""
+    """Returns the role's rules for the workload kinds. MindCluster's need `get`, for lint."""
     lines = ["# The kinds of job, from clusterd/workloads/kinds by `make manifests`."]
     for kind in KINDS:
         lines += [

@@ -32,7 +32,7 @@ _STEPS_TRAINED = 100
 
 
 class Stage(Protocol):
-    """What a client sees of the cluster. Pods go by name."""
+    """The part of a `Rehearsal` that a client uses. Pods are identified by name."""
 
     pods: dict[str, Pod]
     replaced: set[str]
@@ -53,16 +53,16 @@ class Client:
         self._ranks = workload.ranks
 
     def connect(self) -> None:
-        """The job's first pods run, and the server knows them."""
+        """Called once the job's first pods run, and the server knows them."""
 
     def started(self, name: str) -> None:
-        """A successor runs."""
+        """Called when a pod's successor runs."""
 
     def crashed(self, name: str) -> None:
         self._stage.exit(name)
 
     def vanished(self, name: str) -> None:
-        """The pod's node is lost."""
+        """Called when the pod's node is lost."""
 
     def deleted(self, name: str) -> None:
         pass
@@ -76,7 +76,7 @@ class Client:
 
 
 class TaskD(Client):
-    """It lives in the pod of rank 0, speaks for the whole job, and offers every strategy."""
+    """TaskD runs in the pod of rank 0, reports for the whole job, and offers every strategy."""
 
     assumption = "its training client registers and can carry out every strategy"
 

@@ -80,7 +80,7 @@ class Job:
 
     @cached_property
     def roles(self) -> list[Role]:
-        """In the order of the file, so that a rule reports the later of two that disagree."""
+        """The roles in the file's order, so that a rule reports the later of two that disagree."""
         roles = []
         for role in self.manifest.roles:
             field, template = map(self.manifest.field_of, (role.spec, role.template))

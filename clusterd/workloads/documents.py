@@ -178,7 +178,7 @@ def parse_documents(data: bytes) -> list[Field]:
 
 
 def _json_as_yaml(data: bytes) -> bytes:
-    """YAML has no surrogate pairs, and needs a marker between objects. Lines keep their place."""
+    """Decodes surrogate pairs and separates objects, as YAML needs. No line moves."""
     data = _ESCAPED.sub(
         lambda m: m[0] if len(m[0]) == 2 else json.loads(b'"%s"' % m[0]).encode(), data
     )

@@ -62,7 +62,7 @@ class JobWatch:
         self._from_pods: dict[str, _FromPods] = {}
         self._owned: dict[str, set[str]] = {}  # workloads, by the UID of their owner
         self._started = False
-        self._due: dict[str, None] = {}  # at the start
+        self._due: dict[str, None] = {}  # jobs to build once the start is over
         if plugin:
             plugin.on_change.append(self._update_all)
 

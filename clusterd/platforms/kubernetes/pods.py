@@ -149,7 +149,7 @@ def _translate(pod: Pod, known: model.Pod | None, problems: list[str]) -> model.
     meta, limits = pod.metadata, pod.accelerator_limits
     containers = pod.status.container_statuses
     ends = [end for c in containers if (end := c.state.terminated or c.last_state.terminated)]
-    # By now the scheduler, the job's controller and the device plugin have all had their say.
+    # By now the scheduler, the job's controller and the device plugin have all annotated it.
     trains = GROUP_NAME in meta.annotations and any(name in _TRAINING_CHIPS for name, _ in limits)
     settled = trains and pod.status.phase == "Running"
     chips, super_pod = _allocation(meta, known, settled, problems)

@@ -179,5 +179,5 @@ class JobObject(Object):
 
     def pods_needed(self, least: int, has_group: bool) -> int:
         """Returns the job's size for the core. `least` is what its PodGroup or its pods ask for."""
-        # MindCluster goes by the PodGroup, though Volcano makes one of size 1 for other kinds.
+        # Only Ascend jobs go by the PodGroup alone: Volcano makes one of size 1 for other kinds.
         return least if has_group and self.wants_ascend() else max(least, self.size())
