@@ -13,7 +13,7 @@ from urllib.parse import urlencode, urlsplit
 from clusterd.access import local_server
 from clusterd.access.credentials import Credentials
 from clusterd.access.identity import Identity, Role
-from clusterd.cli.exits import FAILURE, WRONG_USE, fail
+from clusterd.cli.exits import FAILURE, WRONG_USE, fail, failing_on
 from clusterd.cli.output import plain
 
 TIMEOUT = 30
@@ -63,11 +63,9 @@ def _given_token(credentials: Credentials) -> str:
 
 class Api:
     def __init__(self, url: str | None) -> None:
-        try:
+        with failing_on(ValueError, status=WRONG_USE):
             credentials = Credentials.from_environment()
             self._token = _given_token(credentials)
-        except ValueError as error:
-            fail(error, WRONG_USE)
         url = (url or _default_place()).strip()
         try:
             parts = urlsplit(url if "://" in url else f"//{url}")

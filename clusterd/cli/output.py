@@ -43,11 +43,12 @@ def utc(at: datetime | str) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def print_done(answer: Any, as_json: bool) -> None:
+def show(answer: object, as_json: bool, *lines: str) -> None:
+    """Prints the answer as JSON, or else the lines."""
     if as_json:
         print_json(answer)
-    else:
-        say(answer["message"])
+    for line in () if as_json else lines:
+        say(line)
 
 
 def print_list(page: Any, columns: Columns, what: str, as_json: bool) -> None:

@@ -47,10 +47,8 @@ class _Server:
         lease = forwarded = None
         if database.dialect.name == "postgresql":
             holder = f"{socket.gethostname()} {self._listeners.grpc_endpoint}"
-            lease, forwarded = (
-                SqlLease(database, holder, settings.lease),
-                SqlForwardedRequests(database),
-            )
+            lease = SqlLease(database, holder, settings.lease)
+            forwarded = SqlForwardedRequests(database)
         self.leadership = Leadership(lease)
         store = SqlStore(database, lease.fence if lease else None)
         config = settings.core_config(load_platform(settings.platform).capabilities)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from clusterd.cli.exits import WRONG_USE, fail
+from clusterd.cli.exits import WRONG_USE, failing_on
 
 if TYPE_CHECKING:
     from clusterd.settings import Chosen
@@ -32,10 +32,8 @@ def choose(file: Path | None, assignments: list[str] | None, **flags: object) ->
     """Resolves the settings and prints any warnings. A wrong setting ends the command."""
     from clusterd import settings
 
-    try:
+    with failing_on(settings.SettingsError, status=WRONG_USE):
         chosen = settings.choose(flags | settings.assignments(assignments or []), file)
-    except settings.SettingsError as error:
-        fail(error, WRONG_USE)
     for warning in chosen.warnings:
         typer.echo(f"clusterd: warning: {warning}", err=True)
     return chosen

@@ -73,7 +73,8 @@ def _decoded(pieces: Iterator[bytes]) -> Iterator[bytes]:
     sample = first[:4096].replace(b"\0", b"")
     if len(sample.translate(None, _CONTROLS)) < 0.96 * len(sample):
         raise UnreadableError("it is not text")
-    for text in codecs.iterdecode(chain([first], pieces), "utf-8-sig", "replace"):
+    # Bad bytes are dropped: a replacement would keep a rule from matching at the start of a line.
+    for text in codecs.iterdecode(chain([first], pieces), "utf-8-sig", "ignore"):
         yield text.replace("\xa0", " ").encode()
 
 

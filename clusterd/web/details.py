@@ -1,6 +1,5 @@
 """One node, job or incident, with all that belongs to it."""
 
-import time
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -53,4 +52,4 @@ def incident(connection: Connection, number: int) -> models.IncidentDetail:
     if lines.next:
         last = queries.journal(incident=number).page(connection, TIMELINE_ENDS).items
         timeline[TIMELINE_ENDS:] = reversed(last)
-    return present.incident_detail(case, timeline, lines.next is None, time.time())
+    return present.incident_detail(case, timeline, lines.next is None)

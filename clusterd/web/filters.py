@@ -1,7 +1,6 @@
 """The query parameters of each list, for the API and the dashboard alike."""
 
-import time
-from abc import abstractmethod
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, create_model
@@ -53,12 +52,14 @@ class Period(Parameters):
 class Filter(Parameters):
     item: ClassVar[type[BaseModel]]
     cursors: ClassVar[str] = ""
+    query: ClassVar[Callable[..., Listing[Any]]]
+    present_one: ClassVar[Callable[[Any], BaseModel]]
 
-    @abstractmethod
-    def listing(self, connection: Connection) -> Listing[Any]: ...
+    def listing(self, connection: Connection) -> Listing[Any]:
+        return type(self).query(**self._given(connection))
 
-    @abstractmethod
-    def shown(self, connection: Connection, found: list[Any]) -> list[Any]: ...
+    def shown(self, connection: Connection, found: list[Any]) -> list[Any]:
+        return list(map(type(self).present_one, found))
 
     def page(
         self, connection: Connection, limit: int, cursor: str | None = None
@@ -75,6 +76,8 @@ class Filter(Parameters):
 
 class Nodes(Filter):
     item = models.Node
+    query = queries.nodes
+    present_one = present.node
 
     search: Name | None = Field(default=None, description="A part of the name, in any letter case.")
     health: Health | None = None
@@ -85,15 +88,10 @@ class Nodes(Filter):
     first: Name | None = Field(default=None, description="The first of a range of names.")
     last: Name | None = None
 
-    def listing(self, connection: Connection) -> Listing[Any]:
-        return queries.nodes(**self._given(connection))
-
-    def shown(self, connection: Connection, found: list[Any]) -> list[models.Node]:
-        return [present.node(view) for view in found]
-
 
 class Jobs(Period, Filter):
     item = models.Job
+    present_one = present.job
     cursors = CURSOR_OF_TIME
 
     search: Name | None = Field(
@@ -105,9 +103,6 @@ class Jobs(Period, Filter):
     def listing(self, connection: Connection) -> Listing[Any]:
         return queries.jobs(*queries.retained(connection), **self._given(connection))
 
-    def shown(self, connection: Connection, found: list[Any]) -> list[models.Job]:
-        return [present.job(view) for view in found]
-
 
 class _OfJobOrNode(Filter):
     job: Name | None = Field(default=None, description="Its id, `namespace/name` or name.")
@@ -116,10 +111,8 @@ class _OfJobOrNode(Filter):
 
 class Pods(_OfJobOrNode):
     item = models.Pod
+    query = queries.pods
     cursors = CURSOR_OF_RANK
-
-    def listing(self, connection: Connection) -> Listing[Any]:
-        return queries.pods(**self._given(connection))
 
     def shown(self, connection: Connection, found: list[Any]) -> list[models.Pod]:
         return present.pod_list(connection, found)
@@ -127,6 +120,8 @@ class Pods(_OfJobOrNode):
 
 class Incidents(Period, _OfJobOrNode):
     item = models.Incident
+    query = queries.incidents
+    present_one = present.incident
     cursors = CURSOR_OF_NUMBER
 
     action: Action | None = None
@@ -136,16 +131,11 @@ class Incidents(Period, _OfJobOrNode):
         default=None, description="It needs a person, and nobody has acknowledged it."
     )
 
-    def listing(self, connection: Connection) -> Listing[Any]:
-        return queries.incidents(**self._given(connection))
-
-    def shown(self, connection: Connection, found: list[Any]) -> list[models.Incident]:
-        now = time.time()
-        return [present.incident(case, now) for case in found]
-
 
 class Faults(Period, Filter):
     item = models.FaultRecord
+    query = queries.faults
+    present_one = present.fault_record
     cursors = CURSOR_OF_TIME
 
     node: Name | None = None
@@ -153,25 +143,15 @@ class Faults(Period, Filter):
     level: Level | None = None
     open: Flag | None = None
 
-    def listing(self, connection: Connection) -> Listing[Any]:
-        return queries.faults(**self._given(connection))
-
-    def shown(self, connection: Connection, found: list[Any]) -> list[models.FaultRecord]:
-        return [present.fault_record(span) for span in found]
-
 
 class Journal(Period, _OfJobOrNode):
     item = models.Entry
+    query = queries.journal
+    present_one = present.entry
     cursors = CURSOR_OF_NUMBER
 
     incident: Id | None = None
     kind: EntryKind | None = None
-
-    def listing(self, connection: Connection) -> Listing[Any]:
-        return queries.journal(**self._given(connection))
-
-    def shown(self, connection: Connection, found: list[Any]) -> list[models.Entry]:
-        return [present.entry(line) for line in found]
 
 
 def paged(kind: type[Filter]) -> Any:

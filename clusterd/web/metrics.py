@@ -117,7 +117,7 @@ class Metrics:
     def _count(self, incident: Incident) -> None:
         self._ended.labels(incident.action, incident.outcome).inc()
         if derived.stopped_job(incident):
-            phases = dict(present.phases(incident, time.time()))
+            phases = dict(present.phases(incident))
             for phase, seconds in phases.items():
                 self._lost.labels(phase).inc(seconds * incident.devices)
             if incident.outcome is Outcome.RECOVERED:

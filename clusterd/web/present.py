@@ -1,44 +1,61 @@
 """Turns the core's records into the API's models."""
 
-from typing import Any
+import time
+from datetime import datetime
+from functools import cache
+from types import NoneType
+from typing import Any, TypeVar, get_args
 
+from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from clusterd.codes import Explanation, explain
 from clusterd.core.model import faults, incidents, nodes, pods
 from clusterd.core.model.faults import Health, Level
 from clusterd.core.model.policy import Strategy
+from clusterd.core.model.ranks import RankMap
 from clusterd.core.model.views import JobView
 from clusterd.store import derived, queries
 from clusterd.times import moment
 from clusterd.web import models
 
+M = TypeVar("M", bound=BaseModel)
+
+_MAX_PODS = 100_000
 _HELD = Explanation("", "Release it when the work on it is done.")
 
 
-def _copied(record: object, *names: str) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in names}
+def _model(kind: type[M], *records: object, **given: Any) -> M:
+    """Fills each field that is not given from the first record that has one of that name.
+
+    Times become dates, and an empty text becomes null where the model allows that.
+    """
+    for name, types in _field_types(kind).items():
+        if name not in given:
+            given[name] = getattr(next(one for one in records if hasattr(one, name)), name)
+        if datetime in types:
+            given[name] = moment(given[name])
+        elif given[name] == "" and NoneType in types:
+            given[name] = None
+    return kind(**given)
 
 
-def _fault(node: str, fault: faults.Fault, source: str = "") -> dict[str, Any]:
-    told = _copied(fault, "part", "unit", "subject", "code", "level", "message")
-    explained = _HELD if source == faults.OPERATOR else explain(fault)
-    return {"node": node, **told, **_copied(explained, "meaning", "remedy")}
+@cache
+def _field_types(kind: type[BaseModel]) -> dict[str, tuple[Any, ...]]:
+    return {name: (f.annotation, *get_args(f.annotation)) for name, f in kind.model_fields.items()}
+
+
+def _fault(kind: type[M], fault: faults.Fault, *records: object, **given: Any) -> M:
+    is_held = any(getattr(one, "source", "") == faults.OPERATOR for one in records)
+    return _model(kind, fault, _HELD if is_held else explain(fault), *records, **given)
 
 
 def fault_record(span: incidents.FaultSpan) -> models.FaultRecord:
-    return models.FaultRecord(
-        **_fault(span.node, span.fault, span.source),
-        source=span.source,
-        opened=moment(span.opened),
-        closed=moment(span.closed),
-    )
+    return _fault(models.FaultRecord, span.fault, span)
 
 
 def operator_order(order: nodes.OperatorOrder) -> models.StandingOrder:
-    return models.StandingOrder(
-        who=order.who, reason=order.why, since=moment(order.since), until=moment(order.until)
-    )
+    return _model(models.StandingOrder, order, reason=order.why)
 
 
 def _by_number(text: str) -> tuple[int, str]:
@@ -47,13 +64,14 @@ def _by_number(text: str) -> tuple[int, str]:
 
 def node(view: nodes.NodeView) -> models.Node:
     facts, devices = view.facts, view.devices
-    return models.Node(
-        **_copied(view, "name", "health", "takes_pods", "agent"),
+    return _model(
+        models.Node,
+        view,
         reason=view.reason.removeprefix(f"{view.name}: "),
         withheld_devices=sorted(view.withheld_devices, key=_by_number),
-        needs_person=derived.needs_person(view) or None,
-        ready=facts.ready if facts else None,
-        address=(facts.address or None) if facts else None,
+        needs_person=derived.needs_person(view),
+        ready=facts and facts.ready,
+        address=facts and facts.address,
         virtual=bool(facts and facts.virtual) or any(device.virtual for device in devices),
         device_count=len(devices),
         fault_count=len(view.findings),
@@ -73,8 +91,9 @@ def _device_health(view: nodes.NodeView, device: str) -> Health:
 def _devices(view: nodes.NodeView) -> list[models.Device]:
     withheld, takes_pods = view.withheld_devices, view.takes_pods
     return [
-        models.Device(
-            **_copied(device, "id", "model", "bus", "resource", "virtual"),
+        _model(
+            models.Device,
+            device,
             health=_device_health(view, device.id),
             in_use=device.id in view.in_use,
             withheld=device.id in withheld or not takes_pods,
@@ -83,115 +102,96 @@ def _devices(view: nodes.NodeView) -> list[models.Device]:
     ]
 
 
+def _isolation(lifecycle: nodes.Lifecycle) -> models.Isolation | None:
+    if lifecycle.in_service:
+        return None
+    flapping = lifecycle.phase is nodes.NodePhase.NEEDS_OPERATOR
+    return _model(models.Isolation, lifecycle, flapping=flapping, probation_ends=lifecycle.deadline)
+
+
 def node_detail(view: nodes.NodeView, its_pods: list[models.Pod]) -> models.NodeDetail:
-    lifecycle = view.lifecycle
+    worst_first = sorted(view.findings, key=lambda f: -f.fault.level.severity)
+    errors = (error for report in view.reports.values() for error in report.probe_errors)
     return models.NodeDetail(
         **dict(node(view)),
         devices=_devices(view),
         faults=[
-            models.OpenFault(
-                **_fault(view.name, finding.fault, finding.source),
-                **_copied(finding, "source", "stops_jobs"),
-                opened=moment(finding.received),
-                hidden_by=finding.suppression,
+            _fault(
+                models.OpenFault,
+                f.fault,
+                f,
+                node=view.name,
+                opened=f.received,
+                hidden_by=f.suppression,
             )
-            for finding in sorted(view.findings, key=lambda f: -f.fault.level.severity)
+            for f in worst_first
         ],
-        probe_errors=[
-            models.ProbeError(probe=probe, cause=cause)
-            for report in view.reports.values()
-            for probe, cause in report.probe_errors
-        ],
+        probe_errors=[models.ProbeError(probe=probe, cause=cause) for probe, cause in errors],
         holds=[
-            models.Hold(**dict(operator_order(hold.order)), device=hold.device, evict=hold.evicts)
-            for hold in view.holds
+            _model(models.Hold, h, h.order, reason=h.order.why, evict=h.evicts) for h in view.holds
         ],
         releases=[operator_order(override.order) for override in view.overrides],
-        device_isolations=[
-            models.DeviceIsolation(device=each.device, code=each.code, since=moment(each.since))
-            for each in view.isolations
-        ],
-        isolation=models.Isolation(
-            **_copied(lifecycle, "reason", "relapses"),
-            flapping=lifecycle.phase is nodes.NodePhase.NEEDS_OPERATOR,
-            since=moment(lifecycle.since),
-            probation_ends=moment(lifecycle.deadline),
-        )
-        if not lifecycle.in_service
-        else None,
+        device_isolations=[_model(models.DeviceIsolation, each) for each in view.isolations],
+        isolation=_isolation(view.lifecycle),
         pods=its_pods,
     )
 
 
-def _ranks(pod: pods.Pod) -> list[int]:
-    each = len(pod.devices) or pod.wants or 1
-    return [] if pod.rank is None else list(range(pod.rank * each, (pod.rank + 1) * each))
+def _rank_map(
+    connection: Connection, job: str, view: JobView | None, listed: list[pods.Pod]
+) -> RankMap:
+    """Without the job's roles, only all its pods tell where a pod's ranks begin."""
+    roles = view.spec.roles if view else ()
+    known = listed if roles else queries.pods(job=job).page(connection, _MAX_PODS).items
+    sized = (pod for pod in known if pod.job == job and pod.size)
+    return RankMap(roles, {pod.rank: pod.size for pod in sized if pod.rank is not None})
 
 
 def pod_list(connection: Connection, found: list[pods.Pod]) -> list[models.Pod]:
     health = queries.health_of(connection, {pod.node for pod in found})
-    return [
-        models.Pod(
-            **_copied(pod, "uid", "namespace", "name", "rank", "devices", "phase"),
-            **_copied(pod, "restarts", "exit_code", "terminating"),
-            job=pod.job or None,
-            ranks=_ranks(pod),
-            node=pod.node or None,
-            node_health=health.get(pod.node),
-        )
-        for pod in found
-    ]
+    jobs = {pod.job for pod in found if pod.rank is not None}
+    views = queries.jobs_by_id(connection, jobs)
+    maps = {job: _rank_map(connection, job, views.get(job), found) for job in jobs}
+
+    def ranks(pod: pods.Pod) -> list[int]:
+        return [] if pod.rank is None else list(maps[pod.job].of_pod(pod.rank))
+
+    return [_model(models.Pod, p, ranks=ranks(p), node_health=health.get(p.node)) for p in found]
 
 
 def job(view: JobView) -> models.Job:
-    client = view.client
-    return models.Job(
-        **_copied(view.spec, "id", "namespace", "name", "kind"),
+    return _model(
+        models.Job,
+        view,
+        view.spec,
         pod_count=view.spec.size,
-        **_copied(view, "status", "reason", "pods_up", "reschedulings", "incident"),
-        phase=view.phase or None,
-        created=moment(view.created),
-        started=moment(view.started),
-        finished=moment(view.finished),
         device_count=view.devices,
         budget_left=None if view.budget is None else max(0, view.budget - view.reschedulings),
-        client=models.Client(
-            role=client.role, registered=moment(client.registered), connected=client.connected
-        )
-        if client
-        else None,
+        client=view.client and _model(models.Client, view.client),
     )
 
 
 def job_detail(view: JobView, its_pods: models.Page[models.Pod]) -> models.JobDetail:
     policy = view.spec.policy
+    strategies = [strategy for strategy in Strategy if policy.uses(strategy)]
+    timeout = policy.replacement_timeout
     return models.JobDetail(
         **dict(job(view)),
-        policy=models.Policy(
-            **_copied(policy, "framework", "process_recovery", "sub_health", "platform_driven"),
-            **_copied(policy, "eviction", "pod_rescheduling", "retries", "restart_limit"),
-            strategies=[strategy for strategy in Strategy if policy.uses(strategy)],
-            replacement_timeout_seconds=policy.replacement_timeout,
+        policy=_model(
+            models.Policy, policy, strategies=strategies, replacement_timeout_seconds=timeout
         ),
-        findings=[
-            models.Finding(**_copied(a, "rule", "level", "message")) for a in view.spec.advice
-        ],
+        findings=[_model(models.Finding, advice) for advice in view.spec.advice],
         pods=its_pods.items,
         pods_next=its_pods.next,
     )
 
 
 def entry(line: incidents.Entry) -> models.Entry:
-    return models.Entry(
-        **_copied(line, "id", "kind", "text", "incident"),
-        at=moment(line.at),
-        job=line.job or None,
-        node=line.node or None,
-    )
+    return _model(models.Entry, line)
 
 
-def phases(case: incidents.Incident, now: float) -> models.Phases:
-    times = derived.outage(case)
+def phases(case: incidents.Incident) -> models.Phases:
+    times, now = derived.outage(case), time.time()
     decided = max(times.decided or now, times.opened)
     return models.Phases(
         detect=round(times.opened - times.began, 3),
@@ -200,22 +200,14 @@ def phases(case: incidents.Incident, now: float) -> models.Phases:
     )
 
 
-def incident(case: incidents.Incident, now: float) -> models.Incident:
-    seconds = phases(case, now)
+def incident(case: incidents.Incident) -> models.Incident:
+    seconds = phases(case)
     idle = case.devices if derived.stopped_job(case) else 0
-    return models.Incident(
-        **_copied(case, "id", "cause", "action", "rule", "reason", "outcome", "redone_steps"),
+    return _model(
+        models.Incident,
+        case,
         category=derived.category(case),
-        job=case.job or None,
-        job_name=case.job_name or None,
-        node=case.node or None,
-        needs_person=case.needs_person or None,
-        acknowledged_by=case.acknowledged_by or None,
-        began=moment(derived.outage(case).began),
-        opened=moment(case.opened),
-        decided=moment(case.decided),
-        resumed=moment(case.resumed),
-        closed=moment(case.closed),
+        began=derived.outage(case).began,
         seconds=seconds,
         device_count=case.devices,
         accelerator_hours_lost=round(idle * seconds.total / 3600, 6),
@@ -223,27 +215,20 @@ def incident(case: incidents.Incident, now: float) -> models.Incident:
 
 
 def incident_detail(
-    case: incidents.Incident, timeline: list[incidents.Entry], complete: bool, now: float
+    case: incidents.Incident, timeline: list[incidents.Entry], complete: bool
 ) -> models.IncidentDetail:
+    def shown(fault: faults.Fault | None, seen: object) -> models.Fault | None:
+        return _fault(models.Fault, fault, seen) if fault else None
+
     return models.IncidentDetail(
-        **dict(incident(case, now)),
+        **dict(incident(case)),
         evidence=[
-            models.Evidence(
-                at=moment(piece.at),
-                text=piece.text,
-                node=piece.node or None,
-                pod=piece.pod or None,
-                fault=models.Fault(**_fault(piece.node, piece.fault)) if piece.fault else None,
-            )
-            for piece in case.evidence
+            _model(models.Evidence, one, fault=shown(one.fault, one)) for one in case.evidence
         ],
         passed_over=[models.PassedOver(option=p.option, reason=p.why) for p in case.passed_over],
         diagnoses=[
-            models.Diagnosis(
-                **_copied(found, "pod", "node", "cause", "blames", "summary", "lines", "remedies"),
-                node_faults=[models.Fault(**_fault(found.node, f)) for f in found.node_faults],
-            )
-            for found in case.diagnoses
+            _model(models.Diagnosis, one, node_faults=[shown(f, one) for f in one.node_faults])
+            for one in case.diagnoses
         ],
         timeline=[entry(line) for line in timeline],
         timeline_complete=complete,

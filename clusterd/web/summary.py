@@ -74,7 +74,7 @@ def summarise(connection: Connection, server: models.ServerState) -> Summary:
     node_count = nodes.count(connection, MAX_COUNTED) if fleet.needing_person else 0
     attention = Attention(
         incident_count=incidents.count(connection, MAX_COUNTED),
-        incidents=[present.incident(one, now) for one in incidents.page(connection, LISTED).items],
+        incidents=[present.incident(one) for one in incidents.page(connection, LISTED).items],
         node_count=node_count,
         nodes=[present.node(one) for one in nodes.page(connection, LISTED).items]
         if node_count

@@ -60,12 +60,11 @@ def _text(news: News, incident: models.Incident) -> str:
 
 
 def message(news: News, due: Due) -> Message:
-    now = time.time()
-    incident = present.incident(due.incident, now)
+    incident = present.incident(due.incident)
     return Message(
         id=f"{incident.id}-{news}",
         event=news,
-        at=moment(now),
+        at=moment(time.time()),
         text=clean_text(_text(news, incident)).translate(_PLAIN),
         incident=incident,
     )

@@ -13,7 +13,7 @@ ACTIONS = {
     Action.SCALE_IN: "Go on with fewer ranks",
     Action.DUMP: "Save a checkpoint and restart",
     Action.EXIT: "End every process",
-    Action.HOT_SWITCH: "Move to a stand-in pod",
+    Action.HOT_SWITCH: "Move to a backup pod",
     Action.RESCHEDULE_POD: "Reschedule the pod",
     Action.RESCHEDULE_JOB: "Reschedule the job",
 }

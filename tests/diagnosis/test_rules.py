@@ -21,6 +21,8 @@ def each_line(form):
 
 SAVED = {
     "crlf": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
     "truncated in place": lambda text: "\0" * 5000 + text,
     "not utf-8": lambda text: "训练\n".encode("gbk") + text.encode(),
     "gzip": lambda text: gzip.compress(text.encode()),

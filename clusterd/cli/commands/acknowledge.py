@@ -15,4 +15,4 @@ def acknowledge(
     from clusterd.cli.api import Api
 
     answer = Api(url).order("acknowledge", reason, incident=incident)
-    output.print_done(answer, as_json)
+    output.show(answer, as_json, answer["message"])

@@ -1,7 +1,5 @@
 from typing import Annotated
 
-import typer
-
 from clusterd.cli import options, output
 from clusterd.cli.exits import fail
 from clusterd.times import DAY, moment
@@ -34,7 +32,4 @@ def dashboard(
         fail("a link takes the server's secret: run this on its machine, as its user")
     else:
         link = Link(f"{api.url}/", None)
-    if as_json:
-        output.print_json(link)
-    else:
-        typer.echo(link.url)
+    output.show(link, as_json, link.url)

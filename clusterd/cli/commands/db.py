@@ -4,7 +4,7 @@ from typing import Annotated, TypedDict
 import typer
 
 from clusterd.cli import options, output, setting_options
-from clusterd.cli.exits import WRONG_USE, fail
+from clusterd.cli.exits import WRONG_USE, fail, failing_on
 
 db = typer.Typer(help="Back up, restore, copy or hand over the database.", no_args_is_help=True)
 
@@ -25,10 +25,8 @@ def _copy(source: str, target: str, force: bool, as_json: bool) -> None:
     from clusterd.store import transfer
     from clusterd.store.database import describe, parse_url
 
-    try:
+    with failing_on(StoreError, status=WRONG_USE):
         urls = parse_url(source), parse_url(target)
-    except StoreError as error:
-        fail(error, WRONG_USE)
     try:
         rows = sum(transfer.copy(*urls, overwrite=force).values())
     except transfer.NotEmptyError as error:
@@ -37,10 +35,7 @@ def _copy(source: str, target: str, force: bool, as_json: bool) -> None:
         fail(error)
     source, target = map(describe, urls)
     message = f"Copied {rows} rows from {source} to {target}."
-    if as_json:
-        output.print_json(Copied(source, target, rows, message))
-    else:
-        output.say(message)
+    output.show(Copied(source, target, rows, message), as_json, message)
 
 
 @db.command()
@@ -100,13 +95,11 @@ def hand_over(
     )
 
     settings = setting_options.choose(config, None, database=database, platform=platform).settings
-    try:
+    with failing_on(StoreError):
         url = parse_url(settings.database)
         with read_only(url) as connection:
             require_format(connection, url)
         with open_database(settings.database, ownership.check_unused) as opened:
             ownership.hand_over(opened, settings.platform)
-    except StoreError as error:
-        fail(error)
     message = f"{describe(url)} now belongs to the next server of the platform {settings.platform}."
-    output.print_done(HandedOver(message=message), as_json)
+    output.show(HandedOver(message=message), as_json, message)

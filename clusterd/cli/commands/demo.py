@@ -1,5 +1,3 @@
-"""`clusterd demo`."""
-
 from typing import Annotated
 
 import typer

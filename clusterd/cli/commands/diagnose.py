@@ -1,12 +1,10 @@
-"""`clusterd diagnose`."""
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from clusterd.cli import options, output
-from clusterd.cli.exits import FAILURE, WRONG_USE, fail
+from clusterd.cli.exits import FAILURE, WRONG_USE, failing_on
 
 if TYPE_CHECKING:
     from clusterd.diagnosis.verdict import Evidence, Verdict
@@ -36,11 +34,9 @@ def diagnose(
     from clusterd.diagnosis.rules import HEALTHY, RulesError, load_rules
     from clusterd.diagnosis.verdict import judge
 
-    try:
+    with failing_on(RulesError, NoLogsError, status=WRONG_USE):
         rules = load_rules(rules_file)
         verdict = judge(scan_paths(files, rules), rules)
-    except (RulesError, NoLogsError) as error:
-        fail(error, WRONG_USE)
     if as_json:
         output.print_json(verdict)
     else:

@@ -1,12 +1,10 @@
-"""`clusterd env`."""
-
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from clusterd.cli import options, output
-from clusterd.cli.exits import FAILURE, WRONG_USE, fail
+from clusterd.cli.exits import FAILURE, WRONG_USE, fail, failing_on
 
 
 def env(
@@ -46,11 +44,9 @@ def _preview(manifest: Path, pod: str, container: str | None, as_json: bool) -> 
     from clusterd.workloads.manifests import workload_in
     from clusterd.workloads.preview import preview
 
-    try:
+    with failing_on(ManifestError, status=WRONG_USE, prefix=f"{label(manifest)}: "):
         workload = workload_in(parse_documents(read_input(manifest, MAX_BYTES)))
         found = preview(workload, pod, container)
-    except ManifestError as error:
-        fail(f"{label(manifest)}: {error}", WRONG_USE)
     if as_json:
         output.print_json(found)
         return
@@ -67,10 +63,7 @@ def _check(as_json: bool) -> None:
 
     problems, checked = check_environment(os.environ), sorted(CHECKS.keys() & os.environ.keys())
     errors = sum(problem.level == "error" for problem in problems)
-    if as_json:
-        output.print_json(EnvironmentChecked(checked, list(problems)))
-    else:
-        for problem in problems:
-            typer.echo(f"{problem.level}: {problem.variable} {problem.message}")
-        typer.echo(f"checked: {len(checked)}, errors: {errors}, warnings: {len(problems) - errors}")
+    lines = [f"{problem.level}: {problem.variable} {problem.message}" for problem in problems]
+    lines.append(f"checked: {len(checked)}, errors: {errors}, warnings: {len(problems) - errors}")
+    output.show(EnvironmentChecked(checked, list(problems)), as_json, *lines)
     raise typer.Exit(FAILURE if errors else 0)

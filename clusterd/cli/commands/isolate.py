@@ -20,4 +20,4 @@ def isolate(
     answer = Api(url).order(
         "isolate", reason, node=node, device=device, evict=evict, seconds=seconds
     )
-    output.print_done(answer, as_json)
+    output.show(answer, as_json, answer["message"])

@@ -1,11 +1,9 @@
-"""`clusterd launch`."""
-
 from typing import Annotated, Any, Literal
 
 import typer
 
 from clusterd.cli import options, output
-from clusterd.cli.exits import WRONG_USE, fail
+from clusterd.cli.exits import WRONG_USE, fail, failing_on
 
 # A group, because only then do the options end where the script's own arguments begin.
 launch = typer.Typer(subcommand_metavar="")
@@ -107,10 +105,8 @@ def _launch(
         supervisor = Supervisor(chosen, stdout=2 if as_json else 1)
     except (plan.UsageError, ValueError) as error:  # the latter for unusable credentials
         fail(error, WRONG_USE)
-    try:
+    with failing_on(OSError, prefix="cannot run the ranks here: "):
         outcome = supervisor.run()
-    except OSError as error:
-        fail(f"cannot run the ranks here: {error}")
     if outcome.status:
         say(outcome.reason)
     if as_json:

@@ -1,5 +1,3 @@
-"""`clusterd lint`."""
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 

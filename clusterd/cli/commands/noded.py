@@ -1,12 +1,10 @@
-"""`clusterd noded`."""
-
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from clusterd.cli import output
-from clusterd.cli.exits import WRONG_USE, fail
+from clusterd.cli.exits import WRONG_USE, fail, failing_on
 from clusterd.vendors import nvidia
 
 ConfigFile = Annotated[
@@ -42,15 +40,6 @@ KubeletSocket = Annotated[
         show_default="/var/lib/kubelet/pod-resources/kubelet.sock",
     ),
 ]
-
-
-def _print_released(faults: list[str], as_json: bool) -> None:
-    from clusterd.cli.answers import Released
-
-    if as_json:
-        output.print_json(Released(faults))
-    else:
-        typer.echo("\n".join(f"released {fault}" for fault in faults))
 
 
 def noded(
@@ -103,25 +92,23 @@ def noded(
     try:
         machine = setup.machine(config, host_root, kernel_log, kubelet_socket)
         if release is not None:
+            from clusterd.cli.answers import Released
+
             released = agent.release(machine, folder, release)
             if not released:
                 fail(f"the agent holds no fault that matches {release!r}")
-            _print_released(released, as_json)
+            output.show(Released(released), as_json, *(f"released {one}" for one in released))
             return
         if not server:
             fail("no server: pass --server or set MINDX_SERVER_IP", WRONG_USE)
         node = node.strip() or socket.gethostname().lower()
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,252}", node, re.ASCII):
             fail(f"{node!r} is not a node name: use letters, digits, '.', '_' and '-'", WRONG_USE)
-        try:
+        with failing_on(ValueError, status=WRONG_USE):
             credentials = Credentials.from_environment()
-        except ValueError as error:
-            fail(error, WRONG_USE)
-        try:
+        with failing_on(ValueError, status=WRONG_USE, prefix="the server "):
             address = link.target(server, credentials.default_grpc_port)
             stream = link.Link(address, node, credentials)
-        except ValueError as error:
-            fail(f"the server {error}", WRONG_USE)
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
         kinds = setup.kinds(machine, virtual=virtual_devices is not None)
         virtual = agent.virtual_devices(virtual_devices or 0, virtual_resource)

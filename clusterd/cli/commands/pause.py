@@ -11,4 +11,4 @@ def pause(
     from clusterd.cli.api import Api
 
     answer = Api(url).order("pause", reason, seconds=seconds)
-    output.print_done(answer, as_json)
+    output.show(answer, as_json, answer["message"])

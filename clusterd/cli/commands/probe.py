@@ -1,5 +1,3 @@
-"""`clusterd probe`."""
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,7 +5,7 @@ import typer
 
 from clusterd.cli import options, output
 from clusterd.cli.commands.noded import ConfigFile, HostRoot, KernelLog, KubeletSocket, StateDir
-from clusterd.cli.exits import FAILURE, WRONG_USE, fail
+from clusterd.cli.exits import FAILURE, WRONG_USE, fail, failing_on
 
 if TYPE_CHECKING:
     from clusterd.noded.one_shot import ProbeSummary
@@ -34,10 +32,8 @@ def probe(
     from clusterd.noded.tracker import SavedState
     from clusterd.probing.readings import ProbeError
 
-    try:
+    with failing_on(ConfigError, status=WRONG_USE):
         machine = setup.machine(config, host_root, kernel_log, kubelet_socket)
-    except ConfigError as error:
-        fail(error, WRONG_USE)
     if file is None:
         try:
             state, problem = Folder(state_dir or default_folder()).load(), []
@@ -51,10 +47,7 @@ def probe(
             found = one_shot.of_file(source, machine.config)
         except (OSError, ProbeError) as error:
             fail(f"cannot read {file}: {getattr(error, 'strerror', error)}", WRONG_USE)
-    if as_json:
-        output.print_json(found)
-    else:
-        typer.echo("\n".join(_lines(found)))
+    output.show(found, as_json, *_lines(found))
     if not found.is_clear:
         raise typer.Exit(FAILURE)
 
@@ -74,7 +67,7 @@ def _lines(found: "ProbeSummary") -> list[str]:
         return [*lines, "", "No faults." if found.is_clear else unsure]
     lines += ["", "Faults"]
     for fault in found.faults:
-        lines.append(f"  {fault.subject}: {fault.code}, {fault.level}")
+        lines.append(f"  {fault.subject}: {fault.code} ({fault.level.meaning})")
         details = {"means": fault.meaning, "remedy": fault.remedy, "seen": fault.message}
         lines += [f"    {label + ':':7} {text}" for label, text in details.items() if text]
     return lines

@@ -1,14 +1,11 @@
-"""`clusterd ranktable`."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from clusterd.cli import options, output
-from clusterd.cli.exits import FAILURE, WRONG_USE, fail
+from clusterd.cli.exits import FAILURE, WRONG_USE, fail, failing_on
 from clusterd.cli.inputs import label, read_input
 
 if TYPE_CHECKING:
@@ -52,15 +49,12 @@ def build(
     with _errors_of(label(files[0]) if len(files) == 1 else "the input"):
         members, settings = read_pods(objects)
         chosen = chosen or building.form_for(members, settings)
-        ranked = building.seat(members, pods or expected_size(members, settings))
+        ranked = building.assign_ranks(members, pods or expected_size(members, settings))
         _print(render(building.build(ranked, chosen, settings), chosen), as_json)
 
 
 @ranktable.command()
-def check(
-    file: TableFile,
-    as_json: options.Json = False,
-) -> None:
+def check(file: TableFile, as_json: options.Json = False) -> None:
     """Say what is wrong with a rank table. Exits 1 if anything is."""
     from clusterd.cli.answers import TableChecked, TableFinding
     from clusterd.mindcluster.hccl.checking import read_table
@@ -68,13 +62,11 @@ def check(
 
     with _errors_of(label(file)):
         found = read_table(read_input(file, MAX_BYTES))
-    if as_json:
-        findings = [TableFinding(flaw.where, flaw.message) for flaw in found.flaws]
-        output.print_json(TableChecked(found.form, found.ranks, findings))
-    elif found.flaws:
-        typer.echo("\n".join(f"{label(file)}: {f.where} {f.message}" for f in found.flaws))
-    else:
-        typer.echo(f"{label(file)}: sound; format {found.form}, ranks 0 to {found.ranks - 1}")
+    findings = [TableFinding(flaw.where, flaw.message) for flaw in found.flaws]
+    sound = f"sound; format {found.form}, ranks 0 to {found.ranks - 1}"
+    lines = [f"{flaw.where} {flaw.message}" for flaw in found.flaws] or [sound]
+    checked = TableChecked(found.form, found.ranks, findings)
+    output.show(checked, as_json, *(f"{label(file)}: {line}" for line in lines))
     raise typer.Exit(FAILURE if found.flaws else 0)
 
 
@@ -102,14 +94,10 @@ def _form(text: str) -> "Form":
         fail(f"--format is one of {', '.join(Form)}, not {text!r}", WRONG_USE)
 
 
-@contextmanager
-def _errors_of(source: str) -> Iterator[None]:
+def _errors_of(source: str) -> AbstractContextManager[None]:
     from clusterd.mindcluster.hccl.table import TableError
 
-    try:
-        yield
-    except TableError as error:
-        fail(f"{source}: {error}")
+    return failing_on(TableError, prefix=f"{source}: ")
 
 
 def _print(table: str, one_line: bool) -> None:

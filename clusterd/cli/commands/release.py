@@ -17,4 +17,4 @@ def release(
     from clusterd.cli.api import Api
 
     answer = Api(url).order("release", reason, node=node, device=device, seconds=seconds)
-    output.print_done(answer, as_json)
+    output.show(answer, as_json, answer["message"])

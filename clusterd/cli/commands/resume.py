@@ -8,4 +8,4 @@ def resume(
     from clusterd.cli.api import Api
 
     answer = Api(url).order("resume", reason)
-    output.print_done(answer, as_json)
+    output.show(answer, as_json, answer["message"])

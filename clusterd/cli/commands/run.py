@@ -1,12 +1,10 @@
-"""`clusterd run`."""
-
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from clusterd.cli import interrupts, options
-from clusterd.cli.exits import FAILURE, WRONG_USE, fail
+from clusterd.cli.exits import FAILURE, WRONG_USE, fail, failing_on
 
 
 @interrupts.abrupt()  # until it handles Ctrl-C itself
@@ -41,12 +39,10 @@ def run(
     from clusterd.workloads.documents import ManifestError, read_documents
     from clusterd.workloads.manifests import workload_in
 
-    try:
+    with failing_on(ManifestError, status=WRONG_USE, prefix=f"{manifest}: "):
         documents = read_documents(manifest)
         workload = workload_in(documents)
         check_runnable(workload, command or ())
-    except ManifestError as error:
-        fail(f"{manifest}: {error}", WRONG_USE)
     if command and not shutil.which(command[0]):
         fail(f"cannot run {command[0]!r}: no such program, or it is not executable", WRONG_USE)
     chosen = Options(

@@ -40,9 +40,5 @@ def status(url: options.Url = None, as_json: options.Json = False) -> None:
     from clusterd.cli.api import Api
 
     summary = Api(url).get("summary")
-    if as_json:
-        output.print_json(summary)
-    else:
-        for line in _lines(summary):
-            output.say(line)
+    output.show(summary, as_json, *_lines(summary))
     raise typer.Exit(FAILURE if summary["needs_person"] else 0)

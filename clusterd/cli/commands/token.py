@@ -1,11 +1,10 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from clusterd.cli import options, output
-from clusterd.cli.exits import WRONG_USE, fail
+from clusterd.cli.exits import WRONG_USE, fail, failing_on
 from clusterd.times import DAY, moment
 
 
@@ -42,7 +41,7 @@ def token(
         fail(f"there is no role {role!r}; choose from {', '.join(Role)}", WRONG_USE)
     identity = Identity(Role(role.lower()), name)
     expiry = math.ceil(time.time() + seconds) if seconds else 0
-    try:
+    with failing_on(ValueError, status=WRONG_USE):
         if secrets_file:
             keyring = read_keyring(secrets_file)
         elif server := (api := Api(url)).local_server:
@@ -54,9 +53,6 @@ def token(
                 "if it is at another address, give --url"
             )
         issued = keyring.issue(identity, expiry)
-    except ValueError as error:
-        fail(error, WRONG_USE)
-    if as_json:
-        output.print_json(Token(identity.role, identity.name, moment(expiry or None), issued))
-    else:
-        typer.echo(issued)
+    output.show(
+        Token(identity.role, identity.name, moment(expiry or None), issued), as_json, issued
+    )

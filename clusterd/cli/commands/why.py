@@ -19,8 +19,4 @@ def why(
     from clusterd.cli.api import Api
 
     answer = Api(url).get("why", subject=subject, kind=kind and kind.lower())
-    if as_json:
-        output.print_json(answer)
-        return
-    for sentence in answer["sentences"]:
-        output.say(sentence)
+    output.show(answer, as_json, *answer["sentences"])

@@ -6,7 +6,7 @@ from clusterd.core.jobs import ending
 from clusterd.core.model import events
 from clusterd.core.model.events import Reply, Status
 from clusterd.core.model.incidents import EntryKind
-from clusterd.core.model.pods import JobSpec, Pod, PodPhase
+from clusterd.core.model.pods import JobSpec, Pod, PodPhase, RoleSize
 from clusterd.core.model.policy import Policy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, from_origin
@@ -25,7 +25,10 @@ _NAMED_DISPLACEMENTS = 4
 
 def _announce_job(cx: Context, job_id: str, launcher: Launcher) -> Job:
     policy = Policy("pytorch", process_recovery=True, strategies=launcher.strategies)
-    spec = JobSpec(job_id, _NAMESPACE, launcher.job_name, "launch", launcher.pods, policy)
+    roles = (RoleSize(launcher.pods, launcher.ranks_per_pod),)
+    spec = JobSpec(
+        job_id, _NAMESPACE, launcher.job_name, "launch", launcher.pods, policy, roles=roles
+    )
     observations.job_seen(cx, events.JobSeen(spec))
     return cx.world.jobs[job_id]
 

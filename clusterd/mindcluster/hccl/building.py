@@ -70,7 +70,7 @@ def form_for(members: Sequence[Member], settings: Mapping[str, str]) -> Form:
     return Form.OPERATOR_1_2 if super_pod else Form.OPERATOR_1_0
 
 
-def seat(members: Iterable[Member], size: int) -> list[Member]:
+def assign_ranks(members: Iterable[Member], size: int) -> list[Member]:
     """Returns the pods in rank order. Those with no rank take the lowest free ones, by name."""
     live = [member for member in members if member.is_live]
     by_rank: dict[int, Member] = {}

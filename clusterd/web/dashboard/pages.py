@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
@@ -59,8 +60,10 @@ def _bars(connection: Connection, period: str) -> list[Bar]:
     return bars
 
 
-def overview(connection: Connection, asked: OverviewQuery, server: models.ServerState) -> Values:
-    summary = summarise(connection, server)
+def overview(
+    server: Callable[[], models.ServerState], connection: Connection, asked: OverviewQuery
+) -> Values:
+    summary = summarise(connection, server())
     size = sum(summary.nodes.values())
     per_cell = 2 ** math.ceil(math.log2(max(size / MAX_CELLS, 1)))
     under_way = filters.Incidents(outcome=Outcome.OPEN).page(connection, SOME_ROWS).items

@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -82,13 +82,14 @@ class _Pages:
         return await self._backend.read(make)
 
 
-def _add_list(router: APIRouter, shown: _Pages, name: str) -> None:
-    paged = filters.paged(LISTS[name][0])
+def _route(shown: _Pages, template: str, query: Any, page: Any, **defaults: object) -> Any:
+    """Returns the handler of a page that takes only a query string."""
 
-    @router.get(f"/{name}")
-    async def listing(request: Request) -> Response:
-        asked = _asked(paged, request, limit=pages.ROWS)
-        return await shown.show(request, name, lambda db: pages.listing(db, asked))
+    async def handle(request: Request) -> Response:
+        asked = _asked(query, request, **defaults)
+        return await shown.show(request, template, lambda db: page(db, asked))
+
+    return handle
 
 
 async def sign_in(request: Request, token: str = "") -> Response:
@@ -105,13 +106,15 @@ async def sign_in(request: Request, token: str = "") -> Response:
 def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None:
     router, shown = APIRouter(include_in_schema=False), _Pages(backend, feed, asks_token)
     router.add_api_route(SIGN_IN, sign_in)
-    for name in LISTS:
-        _add_list(router, shown, name)
-
-    @router.get("/")
-    async def overview(request: Request) -> Response:
-        asked, state = _asked(pages.OverviewQuery, request), backend.state()
-        return await shown.show(request, "overview", lambda db: pages.overview(db, asked, state))
+    for name, (kind, _) in LISTS.items():
+        router.get(f"/{name}")(
+            _route(shown, name, filters.paged(kind), pages.listing, limit=pages.ROWS)
+        )
+    router.get("/")(
+        _route(shown, "overview", pages.OverviewQuery, partial(pages.overview, backend.state))
+    )
+    router.get("/costs")(_route(shown, "costs", CostsQuery, pages.costs, limit=pages.SOME_ROWS))
+    router.get("/search")(_route(shown, "search", pages.SearchQuery, pages.search))
 
     @router.get("/nodes/{name:text}")
     async def node(request: Request, name: str) -> Response:
@@ -124,16 +127,6 @@ def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None
     @router.get("/incidents/{id}")
     async def incident(request: Request, id: Number) -> Response:
         return await shown.show(request, "incident", lambda db: pages.incident(db, id))
-
-    @router.get("/costs")
-    async def costs(request: Request) -> Response:
-        asked = _asked(CostsQuery, request, limit=pages.SOME_ROWS)
-        return await shown.show(request, "costs", lambda db: pages.costs(db, asked))
-
-    @router.get("/search")
-    async def search(request: Request) -> Response:
-        asked = _asked(pages.SearchQuery, request)
-        return await shown.show(request, "search", lambda db: pages.search(db, asked))
 
     @cache
     def docs_page() -> str:

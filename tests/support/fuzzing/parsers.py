@@ -161,7 +161,7 @@ def _rank_tables():
 
     def build(data):
         members, told = pod_files.read_pods(pod_files.read_objects(data))
-        seated = building.seat(members, pod_files.expected_size(members, told))
+        seated = building.assign_ranks(members, pod_files.expected_size(members, told))
         form = building.form_for(seated, told)
         return table.render(building.build(seated, form, told), form)
 

@@ -12,7 +12,13 @@ from clusterd.kubeclient.informer import Selection
 from clusterd.kubeclient.objects import Object, Resource
 from clusterd.kubeclient.queue import Priority, WriteQueue
 from clusterd.mindcluster import gojson
-from clusterd.mindcluster.hccl.building import RANK_INDEX, IncompleteError, Member, build, seat
+from clusterd.mindcluster.hccl.building import (
+    RANK_INDEX,
+    IncompleteError,
+    Member,
+    assign_ranks,
+    build,
+)
 from clusterd.mindcluster.hccl.table import INITIALIZING, Form, TableError, render
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.objects import ConfigMap, Pod
@@ -158,7 +164,7 @@ class RankTables:
             # A job of the same name may have left pods behind.
             own = [pod for pod in pods if job.is_only_an_owner or pod.job == job.metadata.uid]
             try:
-                ranked = seat(map(_member, own), size)
+                ranked = assign_ranks(map(_member, own), size)
                 table, members = render(build(ranked, self._form, {}), self._form), ranked
             except IncompleteError:
                 pass
