@@ -44,5 +44,5 @@ async def scheduler(folder):
         cluster.nodes["node"] = LocalNode("node", "127.0.0.1", folder, virtual=False)
         cluster.controller.nodes_changed([NodeView("node", Health.HEALTHY)])
         cluster.controller.submit()
-        async with running(cluster._converse(Link(ours))):
+        async with running(cluster._talk_to_server(Link(ours))):
             yield Scheduler(cluster, folder, theirs.detach())
