@@ -9,7 +9,10 @@ PAGE = Path(__file__).parents[1] / "docs" / "reference" / "recovery.md"
 
 
 def diagram() -> str:
-    lines = ["flowchart TD", "    %% Written by `make docs`, from clusterd/core/flows.py."]
+    lines = [
+        "flowchart TD",
+        "    %% Written by `make docs`, from clusterd/drivers/mindcluster/state.py.",
+    ]
     for start in Phase:
         if ends := [end for end in Phase if end in NEXT[start]]:
             lines.append(f"    {start} --> {' & '.join(ends)}")

@@ -17,6 +17,7 @@ from clusterd.core.model.incidents import (
     PassedOver,
 )
 from clusterd.core.model.state import Job
+from clusterd.core.prose import from_origin
 
 # An incident keeps the first pieces; its timeline has them all.
 MAX_EVIDENCE = 16
@@ -63,7 +64,7 @@ def open_incident(cx: Context, first: Evidence, job: Job | None = None) -> int:
         name = f"{job.spec.namespace}/{job.spec.name}"
         incident = replace(incident, job=job.id, job_name=name, devices=job.roster.devices)
     save(cx, incident)
-    cx.log(EntryKind.EVIDENCE, first.journal_line, job, first.node, incident.id)
+    cx.log(EntryKind.EVIDENCE, first.text + from_origin(first.origin), job, first.node, incident.id)
     return incident.id
 
 
@@ -73,7 +74,9 @@ def add_evidence(cx: Context, number: int, evidence: Evidence, job: Job | None =
         return
     if len(held) < MAX_EVIDENCE:
         amend(cx, number, evidence=(*held, evidence))
-    cx.log(EntryKind.EVIDENCE, evidence.journal_line, job, evidence.node, number)
+    cx.log(
+        EntryKind.EVIDENCE, evidence.text + from_origin(evidence.origin), job, evidence.node, number
+    )
 
 
 def close(cx: Context, number: int, outcome: Outcome, text: str, job: Job | None = None) -> None:

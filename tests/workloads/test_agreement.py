@@ -143,3 +143,12 @@ async def test_a_pod_does_not_change_the_policy_of_a_job_whose_templates_are_kno
     odd["metadata"]["labels"]["fault-scheduling"] = "off"
     for order in itertools.permutations([*made.owners, odd]):
         assert (await watched(order))[0].policy.eviction is Eviction.FORCE
+
+
+async def test_a_label_that_only_the_pods_carry_opts_the_job_in():
+    made = created(SAMPLES / "stateful_set.yaml")
+    made.owners[0]["metadata"]["labels"] = {}
+    for pod in made.pods:
+        pod["metadata"]["labels"]["fault-scheduling"] = "grace"
+    for order in orders(made):
+        assert (await watched(order))[0].policy.eviction is Eviction.GRACE

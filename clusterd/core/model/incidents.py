@@ -6,7 +6,6 @@ from msgspec import field
 
 from clusterd.core.model.faults import Fault
 from clusterd.core.model.values import Instant, Value
-from clusterd.core.prose import from_origin
 
 
 class Action(StrEnum):
@@ -39,10 +38,6 @@ class Evidence(Value, frozen=True):
     pod: str = ""
     fault: Fault | None = None
     origin: str = ""  # who reported it
-
-    @property
-    def journal_line(self) -> str:
-        return f"{self.text}{from_origin(self.origin)}"
 
 
 class PassedOver(Value, frozen=True):

@@ -74,7 +74,7 @@ def begin_if_due(cx: Context, job: Job) -> None:
         switch = state_of(job).flow = HotSwitch(
             mailbox.new_id(cx, job), rank=old.rank, old=ref(old)
         )
-        reason = f"A stand-in starts, and then takes over from the sub-healthy pod {old.name}."
+        reason = f"A backup pod starts, and then takes over from the sub-healthy pod {old.name}."
         incident_log.decide(cx, job, Action.HOT_SWITCH, "sub-health", reason)
         steps.enter(cx, job, switch, Phase.AWAITING_BACKUP)
         ranks = fault_set.as_other(job.ranks.of_pod(old.rank))
@@ -144,7 +144,7 @@ def awaiting_backup(cx: Context, job: Job, switch: HotSwitch) -> None:
         steps.enter(cx, job, switch, Phase.AWAITING_PAUSE)
         mailbox.ask(job, Signal(SignalKind.SWITCH_BACKUP_UP, switch.id))
     elif cx.overdue(switch.entered + cx.waits.backup_pod_wait):
-        _fail(cx, job, switch, f"no stand-in ran within {duration(cx.waits.backup_pod_wait)}")
+        _fail(cx, job, switch, f"no backup pod ran within {duration(cx.waits.backup_pod_wait)}")
         mailbox.tell(job, Signal(SignalKind.SWITCH_CANCEL, switch.id))
 
 
@@ -183,4 +183,4 @@ def migrating(cx: Context, job: Job, switch: HotSwitch) -> None:
         job.roster.forget_predecessor(switch.rank)
         steps.go_idle(cx, job)
     elif answer or steps.report_overdue(cx, switch):
-        _stop_job(cx, job, switch, "the migration to the stand-in failed")
+        _stop_job(cx, job, switch, "the migration to the backup pod failed")

@@ -35,9 +35,9 @@ class _FromPods(Struct, frozen=True):
     deleted still counts, so the job keeps its policy while its pods are replaced.
     """
 
-    settings: Layer = {}  # this and `chips` are gathered only while the job object is unknown
+    settings: Layer = {}
     size: int = 0
-    chips: int = 0
+    chips: int = 0  # gathered only while the job object is unknown
     ascend_950: bool = False
     on_volcano: bool = False
     bound_by_plugin: bool = False
@@ -118,7 +118,7 @@ class JobWatch:
         node = self._cluster.nodes.objects.get(pod.spec.node_name)
         size = whole_number(meta.annotations.get(policy.LEAST_PODS))
         after = _FromPods(
-            NOTHING if workload else consensus((before.settings, layer_of(meta))),
+            consensus((before.settings, layer_of(meta))),
             max(before.size, size or 0),
             max(before.chips, chips),
             before.ascend_950 or ascend.NPU in dict(limits) or bool(node and is_ascend_950(node)),
@@ -165,19 +165,20 @@ class JobWatch:
         parent = self._parent(workload)
         roles = workload.roles() if workload else []
         of_group = layer_of(group.metadata) if group else NOTHING
-        of_pods = template_settings(roles) if workload else pods.settings
         namespace, owner = _identity(group, parent or workload)
         least = max(group.spec.min_member if group else 0, pods.size)
         chips = max((role.chips for role in roles), default=pods.chips)
         if workload:
             of_owner = layer_of(parent.metadata) if parent else NOTHING
-            settings = workload.settings(of_pods, of_owner, of_group)
+            written = workload.settings(template_settings(roles), of_owner, of_group)
+            # Pods add only what is set nowhere else, such as a label from an admission webhook.
+            settings = policy.resolve_policy(pods.settings, written)
             if group is None and not policy.opts_in(settings):
                 return None
             size = workload.pods_needed(least, group is not None)
             wanted = workload.policy(settings, chips)
         else:
-            settings = policy.resolve_policy(of_pods, of_group)
+            settings = policy.resolve_policy(pods.settings, of_group)
             size, wanted = least, policy.parse_policy(settings, chips)
             if owner.kind in _SERVICE_KINDS:
                 wanted = replace(wanted, success=Success.NEVER)
