@@ -12,7 +12,7 @@ from clusterd.mindcluster.hccl.table import Form
 from clusterd.platforms.base import Platform
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.managed_secret import ManagedSecret
-from clusterd.platforms.kubernetes.mindcluster.jobs import JobRecords
+from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
 from clusterd.platforms.kubernetes.mindcluster.ping_mesh import PingMeshWriter
 from clusterd.platforms.kubernetes.mindcluster.profiling import SwitchMaps
 from clusterd.platforms.kubernetes.mindcluster.public_faults import PublicFaultMaps
@@ -50,22 +50,20 @@ def attach_reports(wiring: Wiring, cluster: Cluster) -> None:
     fault_maps = PublicFaultMaps(cluster, wiring.engine, wiring.first_start, listed)
     intake = serve_public_faults(wiring, directory, fault_maps.ready)
 
-    records, workloads = JobRecords(cluster), Workloads(cluster)
-    summaries = SummaryWriter(cluster, records)
-    records.listeners.append(serve_jobs(wiring))
+    book, workloads = JobBook(cluster), Workloads(cluster)
+    summaries = SummaryWriter(cluster, book)
+    book.listeners.append(serve_jobs(wiring))
 
-    tables = TableParts(cluster, records)
+    tables = TableParts(cluster, book)
     config = ConfigService(tables)
     tables.on_change.append(config.changed)
     add_ConfigServicer_to_server(config, wiring.grpc)
 
-    profiling = ProfilingService(directory, SwitchMaps(cluster, records, summaries))
+    profiling = ProfilingService(directory, SwitchMaps(cluster, book, summaries))
     add_TrainingDataTraceServicer_to_server(profiling, wiring.grpc)
 
-    statistics = StatisticsWriter(cluster, records, workloads)
-    scheduling = SchedulingWriter(
-        cluster, records, workloads, wiring.settings.pending_reason_period
-    )
+    statistics = StatisticsWriter(cluster, book, workloads)
+    scheduling = SchedulingWriter(cluster, book, workloads, wiring.settings.pending_reason_period)
     # MindCluster's own switch for the ping mesh. Nothing is written under that folder.
     mesh_folder = os.environ.get("RAS_NET_ROOT_PATH")
     if mesh_folder and Path(mesh_folder).is_dir():
@@ -79,7 +77,7 @@ def attach_reports(wiring: Wiring, cluster: Cluster) -> None:
             tasks.create_task(tables.start())
             tasks.create_task(statistics.run())
             tasks.create_task(scheduling.run())
-            await records.loaded.wait()
+            await book.loaded.wait()
             wiring.collector.settle()
 
     wiring.spawn(run())

@@ -30,13 +30,13 @@ _SLICE = 50
 _SERIAL = "product-serial-number"
 
 
-class JobRecords:
+class JobBook:
     def __init__(self, cluster: Cluster) -> None:
         self.records: dict[str, JobRecord] = {}
         self.summaries: dict[str, Summary] = {}
         self.loaded = asyncio.Event()
         self.listeners: list[SummaryListener] = []
-        self.on_change: list[Callable[[str], None]] = []  # gets the id of each record that changes
+        self.on_touch: list[Callable[[str], None]] = []  # gets the id of each record that changes
         self._cluster = cluster
         self._past: Mapping[tuple[str, str], Past] | None = None  # None until the caches are full
         self._settling: dict[str, asyncio.TimerHandle] = {}
@@ -109,7 +109,7 @@ class JobRecords:
                 self._settling[job] = asyncio.get_running_loop().call_later(
                     delay, self._publish, record
                 )
-        for listener in self.on_change:
+        for listener in self.on_touch:
             listener(job)
 
     def _publish(self, record: JobRecord) -> None:
@@ -133,7 +133,7 @@ class JobRecords:
         del self._expiring[job], self.records[job], self.summaries[job]
         for listener in self.listeners:
             listener.forgotten(job)
-        for callback in self.on_change:
+        for callback in self.on_touch:
             callback(job)
 
 

@@ -8,7 +8,7 @@ from clusterd.mindcluster import gojson
 from clusterd.mindcluster.job_records import Status
 from clusterd.mindcluster.profiling import ProfiledJob, Switches, SwitchStoreError
 from clusterd.platforms.kubernetes.cluster import Cluster
-from clusterd.platforms.kubernetes.mindcluster.jobs import JobRecords
+from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
 from clusterd.platforms.kubernetes.mindcluster.summaries import SummaryWriter
 from clusterd.platforms.kubernetes.objects import ConfigMap
 
@@ -19,21 +19,21 @@ _MOST_REQUESTS = 4
 class SwitchMaps:
     """Skips the write queue and does not retry, because a caller waits for the outcome."""
 
-    def __init__(self, cluster: Cluster, records: JobRecords, summaries: SummaryWriter) -> None:
-        self._cluster, self._records, self._summaries = cluster, records, summaries
+    def __init__(self, cluster: Cluster, book: JobBook, summaries: SummaryWriter) -> None:
+        self._cluster, self._book, self._summaries = cluster, book, summaries
         self._turn = asyncio.Semaphore(_MOST_REQUESTS)
-        self.loaded = records.loaded
+        self.loaded = book.loaded
 
     def find(self, namespace: str, name: str) -> ProfiledJob | None:
         summary = self._summaries.holders.get((namespace, name))
         if summary is None or summary.gone:
             return None
-        pods = self._records.records[summary.job].members.values()
+        pods = self._book.records[summary.job].members.values()
         reads_file = bool(pods) and all(pod.reads_profiling for pod in pods)
         return ProfiledJob(summary.job, summary.status is Status.RUNNING, reads_file)
 
     async def save(self, job: str, switches: Switches) -> None:
-        record = self._records.records.get(job)
+        record = self._book.records.get(job)
         if record is None or record.group is None:
             raise SwitchStoreError("the job is gone")
         namespace, owner = record.group.namespace, record.group.owner

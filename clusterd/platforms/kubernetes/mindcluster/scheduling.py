@@ -7,7 +7,7 @@ from clusterd.kubeclient.informer import Selection
 from clusterd.kubeclient.queue import Priority
 from clusterd.mindcluster.scheduling import Entry, explain, write_report
 from clusterd.platforms.kubernetes.cluster import CLUSTER_SYSTEM, Cluster
-from clusterd.platforms.kubernetes.mindcluster.jobs import JobRecords
+from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
 from clusterd.platforms.kubernetes.mindcluster.periodic import read_once, rounds
 from clusterd.platforms.kubernetes.mindcluster.workloads import Workloads
 
@@ -16,9 +16,9 @@ _NAME = "scheduling-exception-report"
 
 class SchedulingWriter:
     def __init__(
-        self, cluster: Cluster, records: JobRecords, workloads: Workloads, period: float
+        self, cluster: Cluster, book: JobBook, workloads: Workloads, period: float
     ) -> None:
-        self._cluster, self._records, self._workloads = cluster, records, workloads
+        self._cluster, self._book, self._workloads = cluster, book, workloads
         self._period = period
         self._entries: dict[str, Entry] = {}
         self._unconfirmed: dict[str, tuple[str, str]] = {}  # new reasons that one round has seen
@@ -26,8 +26,8 @@ class SchedulingWriter:
         self._changed = asyncio.Event()
         self._stored: dict[str, str] | None = None  # None if unknown, or not there
         self._stored_keys: set[str] = set()
-        records.on_change.append(self._enqueue)
-        workloads.on_change.append(self._enqueue)
+        book.on_touch.append(self._enqueue)
+        workloads.on_touch.append(self._enqueue)
 
     async def run(self) -> None:
         for found in await read_once(
@@ -35,7 +35,7 @@ class SchedulingWriter:
         ):
             self._stored, self._stored_keys = found.data, set(found.data)
         await self._workloads.listed()
-        await self._records.loaded.wait()
+        await self._book.loaded.wait()
         async for _ in rounds(self._changed, self._period):
             dirty, self._dirty = self._dirty, set()
             for job in dirty:
@@ -48,7 +48,7 @@ class SchedulingWriter:
         self._changed.set()
 
     def _reconcile(self, job: str) -> None:
-        entry = explain(self._records.records.get(job), self._workloads.by_id.get(job))
+        entry = explain(self._book.records.get(job), self._workloads.by_id.get(job))
         unconfirmed, shown = self._unconfirmed.pop(job, None), self._entries.get(job)
         if entry is None:
             self._entries.pop(job, None)

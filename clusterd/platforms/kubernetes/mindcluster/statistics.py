@@ -8,7 +8,7 @@ import time
 from clusterd.mindcluster.job_statistics import Statistic, read_statistics, write_statistics
 from clusterd.mindcluster.job_summaries import Summary, SummaryListener
 from clusterd.platforms.kubernetes.cluster import MINDX_DL, Cluster
-from clusterd.platforms.kubernetes.mindcluster.jobs import JobRecords
+from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
 from clusterd.platforms.kubernetes.mindcluster.periodic import read_data, rounds
 from clusterd.platforms.kubernetes.mindcluster.workloads import Workloads
 
@@ -18,8 +18,8 @@ SPACING = 3.0
 
 
 class StatisticsWriter(SummaryListener):
-    def __init__(self, cluster: Cluster, records: JobRecords, workloads: Workloads) -> None:
-        self._cluster, self._records, self._workloads = cluster, records, workloads
+    def __init__(self, cluster: Cluster, book: JobBook, workloads: Workloads) -> None:
+        self._cluster, self._book, self._workloads = cluster, book, workloads
         self._statistics: dict[str, Statistic] = {}
         self._changed = asyncio.Event()
 
@@ -30,11 +30,11 @@ class StatisticsWriter(SummaryListener):
         except ValueError as error:
             log.warning("job statistics start afresh, since %s is unreadable: %s", _NAME, error)
         await self._workloads.listed()
-        self._records.listeners.append(self)
-        self._workloads.on_change.append(self._update)
+        self._book.listeners.append(self)
+        self._workloads.on_touch.append(self._update)
         for job in self._statistics.keys() | self._workloads.by_id.keys():
             self._update(job)
-        await self._records.loaded.wait()
+        await self._book.loaded.wait()
         async for _ in rounds(self._changed, SPACING):
             data = await asyncio.to_thread(write_statistics, list(self._statistics.values()))
             self._cluster.writer.put_config_map(MINDX_DL, _NAME, data)
@@ -47,7 +47,7 @@ class StatisticsWriter(SummaryListener):
         if workload := self._workloads.by_id.get(job):
             statistic = self._statistics[job] = copy.copy(before) or Statistic(job)
             statistic.custom_id = workload.custom_id
-            if summary := self._records.summaries.get(job):
+            if summary := self._book.summaries.get(job):
                 statistic.follow(summary, int(time.time()))
         if self._statistics.get(job) != before:
             self._changed.set()

@@ -32,12 +32,12 @@ Name = tuple[str, str]  # a namespace, and the name of a job or of a ConfigMap
 class SummaryWriter(SummaryListener):
     """If several jobs have had one name, the newest holds the name and its ConfigMaps."""
 
-    def __init__(self, cluster: Cluster, records: jobs.JobRecords) -> None:
+    def __init__(self, cluster: Cluster, book: jobs.JobBook) -> None:
         self.holders: dict[Name, Summary] = {}
-        self._cluster, self._records = cluster, records
+        self._cluster, self._book = cluster, book
         self._names: dict[str, Name] = {}  # by job
         self._stored: dict[Name, dict[str, bytes]] = {}  # for a job's name, each part's digest
-        records.listeners.append(self)
+        book.listeners.append(self)
 
     async def start(self) -> None:
         """Loads the jobs, with the status and times that their stored summaries hold."""
@@ -51,7 +51,7 @@ class SummaryWriter(SummaryListener):
                 heads[name] = {key: text for key, text in data.items() if key != "hccl.json"}
                 with suppress(ValueError):
                     past[meta.namespace, data.get("job_id", "")] = read_past(data)
-        await self._records.load(past)
+        await self._book.load(past)
         for name in heads.keys() - self.holders.keys():
             self._submit(name, deletion_patch(heads[name], time.time()))
             asyncio.get_running_loop().call_later(jobs.GONE_FOR, self._submit, name)

@@ -12,7 +12,7 @@ from clusterd.workloads.kinds import JobObject
 class Workloads:
     def __init__(self, cluster: Cluster) -> None:
         self.by_id: dict[str, Workload] = {}
-        self.on_change: list[Callable[[str], None]] = []
+        self.on_touch: list[Callable[[str], None]] = []
         self._informers = [one for kind, one in cluster.kinds.items() if kind.is_mindclusters]
         for informer in self._informers:
             informer.listen(self._changed)
@@ -34,5 +34,5 @@ class Workloads:
                 conditions=holding(new.status.conditions or ()),
             )
         if job := new or old:
-            for listener in self.on_change:
+            for listener in self.on_touch:
                 listener(job.metadata.uid)
