@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 
 from clusterd.core.model.values import Value
+from clusterd.kubeclient.objects import Condition, Owner
 from clusterd.mindcluster.server_tables import Placement
 
 
@@ -18,22 +19,9 @@ class Status(StrEnum):
     FAILED = "failed"
 
 
-class Condition(Value, frozen=True):
-    """A condition whose status is `True`."""
-
-    type: str
-    reason: str = ""
-    message: str = ""
-
-
-class Owner(Value, frozen=True):
-    uid: str
-    name: str
-    kind: str
-    api_version: str
-
-
 class Group(Value, frozen=True):
+    """The fields of a PodGroup that reports need."""
+
     namespace: str
     owner: Owner
     size: int = 0

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from clusterd.core.model.values import Value
 from clusterd.mindcluster import gojson
-from clusterd.mindcluster.job_records import Condition, Group, JobRecord, Owner, Status
+from clusterd.mindcluster.job_records import Group, JobRecord, Status
+from clusterd.workloads.kinds import JobObject
 
 _QUEUE_REASONS = (
     "BatchOrderFailed",
@@ -17,16 +18,6 @@ _QUEUE_REASONS = (
 )
 _LONGEST_MESSAGE = 1_000
 _MOST_BYTES = 1_000_000  # a ConfigMap holds 1 MiB
-
-
-class Workload(Value, frozen=True):
-    """An AscendJob or a Volcano Job."""
-
-    owner: Owner
-    namespace: str
-    custom_id: str = ""
-    phase: str = ""  # only a Volcano Job has one
-    conditions: tuple[Condition, ...] = ()
 
 
 class Obstacle(Value, frozen=True):
@@ -46,22 +37,23 @@ class Entry(Value, frozen=True):
         return self.obstacle.status, self.obstacle.reason
 
 
-def explain(job: JobRecord | None, workload: Workload | None) -> Entry | None:
+def explain(job: JobRecord | None, workload: JobObject | None) -> Entry | None:
     if job and job.group:
         if job.status in (Status.RUNNING, Status.COMPLETE):
             return None
         owner, obstacle = job.group.owner, _of_group(job, job.group)
         return Entry(owner.name, owner.kind, job.group.namespace, obstacle) if obstacle else None
     if workload and (obstacle := _of_workload(workload)):
-        owner = workload.owner
-        kind = f"{owner.api_version}, Kind={owner.kind}"
-        return Entry(owner.name, kind, workload.namespace, obstacle)
+        meta, resource = workload.metadata, workload.resource
+        kind = f"{resource.prefix.removeprefix('/apis/')}, Kind={resource.kind}"
+        return Entry(meta.name, kind, meta.namespace, obstacle)
     return None
 
 
 def _of_group(job: JobRecord, group: Group) -> Obstacle | None:
     phase = group.phase if job.has_group else "Unknown"
-    said = {c.reason: c.message for c in group.conditions if c.type == "Unschedulable"}
+    true = (c for c in group.conditions if c.status == "True")
+    said = {c.reason: c.message for c in true if c.type == "Unschedulable"}
     if not phase:
         text = "Volcano has not looked at the PodGroup; check that its scheduler runs"
         return Obstacle("PodGroupCreated", "PgNotInitialized", text)
@@ -86,15 +78,16 @@ def _pods_in(job: JobRecord, phase: str) -> str:
     return f"{phase} pods: {job.phases[phase]} of {len(job.members)}; look at {first} first"
 
 
-def _of_workload(workload: Workload) -> Obstacle | None:
-    if workload.phase == "Pending":
+def _of_workload(workload: JobObject) -> Obstacle | None:
+    phase = workload.phase()
+    said = {c.type: c for c in workload.status.conditions or () if c.status == "True"}
+    if phase == "Pending":
         return Obstacle("JobInitialized", "JobPending", "the job has no PodGroup yet")
-    if workload.phase == "Failed":
+    if phase == "Failed":
         return Obstacle("JobFailed", "JobFailed", "the job failed, and has no PodGroup")
-    if not workload.phase and not workload.conditions:
+    if not phase and not said:
         text = "the job has no status; check that its controller runs"
         return Obstacle("JobEmptyStatus", "JobNoInitialized", text)
-    said = {condition.type: condition for condition in workload.conditions}
     if failed := said.get("Failed"):
         return Obstacle("JobFailed", failed.reason, failed.message)
     # `Created` stays true for good, also once the job has run and its PodGroup is cleared away.

@@ -1,20 +1,24 @@
 import json
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
 from clusterd.core.model.faults import Level, PublicFault
+from clusterd.kubeclient.objects import Condition, Owner
 from clusterd.mindcluster import gojson, ping_mesh
 from clusterd.mindcluster.allocations import Allocation, Chip
-from clusterd.mindcluster.job_records import Condition, Group, JobRecord, Member, Owner, Status
+from clusterd.mindcluster.job_records import Group, JobRecord, Member, Status
 from clusterd.mindcluster.job_statistics import Statistic, read_statistics, write_statistics
 from clusterd.mindcluster.job_summaries import Summary, summarise
 from clusterd.mindcluster.public_faults import read_record, write_record
-from clusterd.mindcluster.scheduling import Entry, Obstacle, Workload, explain, write_report
+from clusterd.mindcluster.scheduling import Entry, Obstacle, explain, write_report
 from clusterd.mindcluster.server_tables import PART_BYTES, Placement, server_table
 from clusterd.mindcluster.service_tables import merge, read_instance
+from clusterd.workloads.kinds.ascend_job import AscendJob
+from clusterd.workloads.kinds.volcano_job import VolcanoJob
 
-OWNER = Owner("id", "llm", "AscendJob", "mindxdl.gitee.com/v1")
+OWNER = Owner("mindxdl.gitee.com/v1", "AscendJob", "llm", "id")
 MIB = 1 << 20
 
 
@@ -178,7 +182,19 @@ def test_the_record_of_public_faults_says_when_it_is_partial(count, id, most):
 
 
 def unschedulable(*reasons):
-    return tuple(Condition("Unschedulable", reason, "why") for reason in reasons)
+    over = Condition("Unschedulable", "False", "BatchOrderFailed", "no longer so")
+    return (over, *(Condition("Unschedulable", "True", reason, "why") for reason in reasons))
+
+
+def job_object(phase="", conditions=()):
+    """A Volcano Job if it has a phase, else an AscendJob."""
+    held = [{"type": kind, "status": "True", "reason": f"as {kind}"} for kind in conditions]
+    status = {
+        "state": {"phase": phase},
+        "conditions": [*held, {"type": "Running", "status": "False"}],
+    }
+    body = {"metadata": {"name": "llm", "namespace": "ns"}, "status": status}
+    return msgspec.convert(body, VolcanoJob if phase else AscendJob)
 
 
 @pytest.mark.parametrize(
@@ -200,7 +216,7 @@ def unschedulable(*reasons):
     ],
 )
 def test_why_a_pod_group_waits(job, cause):
-    entry = explain(job, Workload(OWNER, "ns"))
+    entry = explain(job, job_object())
     assert (entry and entry.cause) == cause
 
 
@@ -217,10 +233,12 @@ def test_why_a_pod_group_waits(job, cause):
     ],
 )
 def test_why_a_job_has_no_pod_group(phase, conditions, cause):
-    held = tuple(Condition(kind, f"as {kind}") for kind in conditions)
-    entry = explain(None, Workload(OWNER, "ns", phase=phase, conditions=held))
+    entry = explain(None, job_object(phase, conditions))
     assert (entry and entry.cause) == cause
-    assert entry is None or entry.kind == "mindxdl.gitee.com/v1, Kind=AscendJob"
+    kind = (
+        "batch.volcano.sh/v1alpha1, Kind=Job" if phase else "mindxdl.gitee.com/v1, Kind=AscendJob"
+    )
+    assert entry is None or entry.kind == kind
 
 
 def test_a_global_table_names_a_super_pods_servers_by_address():

@@ -21,7 +21,6 @@ from clusterd.platforms.kubernetes.mindcluster.scheduling import SchedulingWrite
 from clusterd.platforms.kubernetes.mindcluster.service_tables import TableParts
 from clusterd.platforms.kubernetes.mindcluster.statistics import StatisticsWriter
 from clusterd.platforms.kubernetes.mindcluster.summaries import SummaryWriter
-from clusterd.platforms.kubernetes.mindcluster.workloads import Workloads
 from clusterd.platforms.kubernetes.platform import Kubernetes
 from clusterd.rpc.profiling import ProfilingService
 from clusterd.rpc.rank_tables import ConfigService
@@ -50,7 +49,7 @@ def attach_reports(wiring: Wiring, cluster: Cluster) -> None:
     fault_maps = PublicFaultMaps(cluster, wiring.engine, wiring.first_start, listed)
     intake = serve_public_faults(wiring, directory, fault_maps.ready)
 
-    book, workloads = JobBook(cluster), Workloads(cluster)
+    book = JobBook(cluster)
     summaries = SummaryWriter(cluster, book)
     book.listeners.append(serve_jobs(wiring))
 
@@ -62,8 +61,8 @@ def attach_reports(wiring: Wiring, cluster: Cluster) -> None:
     profiling = ProfilingService(directory, SwitchMaps(cluster, book, summaries))
     add_TrainingDataTraceServicer_to_server(profiling, wiring.grpc)
 
-    statistics = StatisticsWriter(cluster, book, workloads)
-    scheduling = SchedulingWriter(cluster, book, workloads, wiring.settings.pending_reason_period)
+    statistics = StatisticsWriter(cluster, book)
+    scheduling = SchedulingWriter(cluster, book, wiring.settings.pending_reason_period)
     # MindCluster's own switch for the ping mesh. Nothing is written under that folder.
     mesh_folder = os.environ.get("RAS_NET_ROOT_PATH")
     if mesh_folder and Path(mesh_folder).is_dir():

@@ -14,7 +14,7 @@ from clusterd.core.model.pods import Advice, JobSpec, Pod, PodPhase
 from clusterd.core.model.policy import SubHealth
 from clusterd.platforms.local.kubelet import LocalPod
 from clusterd.platforms.local.launcher import Launcher
-from clusterd.platforms.local.pod_logs import ContainerFailed
+from clusterd.platforms.local.link import ContainerFailed
 from clusterd.platforms.local.rank_table import write_rank_table
 from clusterd.platforms.local.scheduler import place
 from clusterd.workloads.model import Replica

@@ -12,7 +12,6 @@ from typing import TypeVar
 import msgspec
 
 from clusterd.core.model import effects, events
-from clusterd.platforms.local.pod_logs import ContainerFailed
 
 _SIZE_BYTES = 4
 _MAX_BACKLOG = 64 * 1024 * 1024
@@ -25,6 +24,16 @@ class Obeyed(events.Event, frozen=True):
     """Stands for `Written`, whose abstract field cannot be decoded."""
 
     order: Order
+
+
+class ContainerFailed(events.Event, frozen=True):
+    job: str
+    pod: str
+    node: str
+    output: bytes
+
+    async def read(self) -> bytes:
+        return self.output
 
 
 Upward = (

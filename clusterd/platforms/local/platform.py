@@ -6,9 +6,9 @@ import msgspec
 
 from clusterd.core.model.config import Capabilities
 from clusterd.core.model.effects import Effect
+from clusterd.diagnosis.live import FailedPod
 from clusterd.platforms.base import Context, Platform, PlatformError
-from clusterd.platforms.local.link import Downward, Link, Obeyed, Upward
-from clusterd.platforms.local.pod_logs import ContainerFailed
+from clusterd.platforms.local.link import ContainerFailed, Downward, Link, Obeyed, Upward
 
 
 class Local(Platform):
@@ -30,7 +30,8 @@ class Local(Platform):
         async for batch in self._link.batches(msgspec.msgpack.Decoder(list[Upward])):
             for message in batch:
                 if isinstance(message, ContainerFailed):
-                    self.context.diagnoser.submit(message.failed_pod())
+                    pod = FailedPod(message.job, message.pod, message.node, message.read)
+                    self.context.diagnoser.submit(pod)
                 elif isinstance(message, Obeyed):
                     self.answer(message.order)
                 else:

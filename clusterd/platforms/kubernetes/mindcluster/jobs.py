@@ -2,21 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from clusterd.kubeclient import objects as generic
 from clusterd.mindcluster import profiling
 from clusterd.mindcluster.allocations import Allocation, allocation_key, read_allocation
-from clusterd.mindcluster.job_records import (
-    Condition,
-    Group,
-    JobRecord,
-    Member,
-    Owner,
-    Status,
-    site_id,
-)
+from clusterd.mindcluster.job_records import Group, JobRecord, Member, Status, site_id
 from clusterd.mindcluster.job_summaries import Past, Summary, SummaryListener, summarise
 from clusterd.mindcluster.server_tables import Placement
 from clusterd.platforms.kubernetes import objects
@@ -137,10 +128,6 @@ class JobBook:
             callback(job)
 
 
-def holding(conditions: Iterable[generic.Condition]) -> tuple[Condition, ...]:
-    return tuple(Condition(c.type, c.reason, c.message) for c in conditions if c.status == "True")
-
-
 def _serial(node: objects.Node | None) -> str:
     return node.metadata.annotations.get(_SERIAL, "") if node else ""
 
@@ -151,12 +138,12 @@ def _group(found: objects.PodGroup) -> Group | None:
         return None
     return Group(
         namespace=meta.namespace,
-        owner=Owner(owner.uid, owner.name, owner.kind, owner.api_version),
+        owner=owner,
         size=found.spec.min_member,
         labels=meta.labels,
         is_950="huawei.com/npu" in found.spec.min_resources,
         phase=found.status.phase,
-        conditions=holding(found.status.conditions),
+        conditions=found.status.conditions,
     )
 
 

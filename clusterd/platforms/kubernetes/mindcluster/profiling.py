@@ -3,7 +3,6 @@
 import asyncio
 
 from clusterd.kubeclient.api import CONFIG_MAPS, ApiError, NotFoundError
-from clusterd.kubeclient.objects import Owner
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.job_records import Status
 from clusterd.mindcluster.profiling import ProfiledJob, Switches, SwitchStoreError
@@ -38,9 +37,8 @@ class SwitchMaps:
             raise SwitchStoreError("the job is gone")
         namespace, owner = record.group.namespace, record.group.owner
         name = _PREFIX + owner.name
-        reference = Owner(owner.api_version, owner.kind, owner.name, owner.uid, controller=True)
         patch = {
-            "metadata": {"labels": {"reset": "true"}, "ownerReferences": [reference]},
+            "metadata": {"labels": {"reset": "true"}, "ownerReferences": [owner]},
             "data": {_KEY: gojson.encode(switches)},
         }
         try:

@@ -85,7 +85,7 @@ class RankTables:
         self._deployments = cluster.watch(
             Selection(Deployment.resource, labels=_SERVED), Deployment
         )
-        self._pods: dict[str, dict[str, Pod]] = {}  # by job, then by UID
+        self._pods = cluster.pods.index(lambda pod: [_job_key(pod)])
         self._served: set[str] = set()  # jobs whose table is ours, until it is reset after them
         self._reporters: dict[str, Callable[[str], None]] = {}
         self._maps.listen(self._on_map)
@@ -114,15 +114,8 @@ class RankTables:
             self._enqueue(job.metadata.key)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        was, key = _job_key(old), _job_key(new)
-        if old and was:
-            del self._pods[was][old.metadata.uid]
-            if not self._pods[was]:
-                del self._pods[was]
-        if new and key:
-            self._pods.setdefault(key, {})[new.metadata.uid] = new
         if not (old and new and _member(old) == _member(new)):
-            for job in {was, key} - {""}:
+            for job in {_job_key(old), _job_key(new)} - {""}:
                 self._enqueue(job)
 
     def _map_of(self, key: str) -> _Rings | None:

@@ -8,18 +8,19 @@ from clusterd.kubeclient.queue import Priority
 from clusterd.mindcluster.scheduling import Entry, explain, write_report
 from clusterd.platforms.kubernetes.cluster import CLUSTER_SYSTEM, Cluster
 from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
-from clusterd.platforms.kubernetes.mindcluster.periodic import read_once, rounds
-from clusterd.platforms.kubernetes.mindcluster.workloads import Workloads
+from clusterd.platforms.kubernetes.mindcluster.periodic import (
+    follow_workloads,
+    mindcluster_workload,
+    read_once,
+    rounds,
+)
 
 _NAME = "scheduling-exception-report"
 
 
 class SchedulingWriter:
-    def __init__(
-        self, cluster: Cluster, book: JobBook, workloads: Workloads, period: float
-    ) -> None:
-        self._cluster, self._book, self._workloads = cluster, book, workloads
-        self._period = period
+    def __init__(self, cluster: Cluster, book: JobBook, period: float) -> None:
+        self._cluster, self._book, self._period = cluster, book, period
         self._entries: dict[str, Entry] = {}
         self._unconfirmed: dict[str, tuple[str, str]] = {}  # new reasons that one round has seen
         self._dirty: set[str] = set()
@@ -27,14 +28,13 @@ class SchedulingWriter:
         self._stored: dict[str, str] | None = None  # None if unknown, or not there
         self._stored_keys: set[str] = set()
         book.on_touch.append(self._enqueue)
-        workloads.on_touch.append(self._enqueue)
 
     async def run(self) -> None:
         for found in await read_once(
             self._cluster, Selection(CONFIG_MAPS, CLUSTER_SYSTEM, name=_NAME)
         ):
             self._stored, self._stored_keys = found.data, set(found.data)
-        await self._workloads.listed()
+        await follow_workloads(self._cluster, self._enqueue)
         await self._book.loaded.wait()
         async for _ in rounds(self._changed, self._period):
             dirty, self._dirty = self._dirty, set()
@@ -48,7 +48,7 @@ class SchedulingWriter:
         self._changed.set()
 
     def _reconcile(self, job: str) -> None:
-        entry = explain(self._book.records.get(job), self._workloads.by_id.get(job))
+        entry = explain(self._book.records.get(job), mindcluster_workload(self._cluster, job))
         unconfirmed, shown = self._unconfirmed.pop(job, None), self._entries.get(job)
         if entry is None:
             self._entries.pop(job, None)

@@ -9,8 +9,12 @@ from clusterd.mindcluster.job_statistics import Statistic, read_statistics, writ
 from clusterd.mindcluster.job_summaries import Summary, SummaryListener
 from clusterd.platforms.kubernetes.cluster import MINDX_DL, Cluster
 from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
-from clusterd.platforms.kubernetes.mindcluster.periodic import read_data, rounds
-from clusterd.platforms.kubernetes.mindcluster.workloads import Workloads
+from clusterd.platforms.kubernetes.mindcluster.periodic import (
+    follow_workloads,
+    mindcluster_workload,
+    read_data,
+    rounds,
+)
 
 log = logging.getLogger(__name__)
 _NAME = "current-job-statistic"
@@ -18,8 +22,8 @@ SPACING = 3.0
 
 
 class StatisticsWriter(SummaryListener):
-    def __init__(self, cluster: Cluster, book: JobBook, workloads: Workloads) -> None:
-        self._cluster, self._book, self._workloads = cluster, book, workloads
+    def __init__(self, cluster: Cluster, book: JobBook) -> None:
+        self._cluster, self._book = cluster, book
         self._statistics: dict[str, Statistic] = {}
         self._changed = asyncio.Event()
 
@@ -29,10 +33,9 @@ class StatisticsWriter(SummaryListener):
             self._statistics = {one.id: one for one in read_statistics(stored.get("data", ""))}
         except ValueError as error:
             log.warning("job statistics start afresh, since %s is unreadable: %s", _NAME, error)
-        await self._workloads.listed()
+        await follow_workloads(self._cluster, self._update)
         self._book.listeners.append(self)
-        self._workloads.on_touch.append(self._update)
-        for job in self._statistics.keys() | self._workloads.by_id.keys():
+        for job in list(self._statistics):
             self._update(job)
         await self._book.loaded.wait()
         async for _ in rounds(self._changed, SPACING):
@@ -44,9 +47,9 @@ class StatisticsWriter(SummaryListener):
 
     def _update(self, job: str) -> None:
         before = self._statistics.pop(job, None)
-        if workload := self._workloads.by_id.get(job):
+        if workload := mindcluster_workload(self._cluster, job):
             statistic = self._statistics[job] = copy.copy(before) or Statistic(job)
-            statistic.custom_id = workload.custom_id
+            statistic.custom_id = workload.metadata.annotations.get("custom-job-id", "")
             if summary := self._book.summaries.get(job):
                 statistic.follow(summary, int(time.time()))
         if self._statistics.get(job) != before:
