@@ -8,8 +8,8 @@ from msgspec import field
 
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import Record
-from clusterd.mindcluster.job_records import Status
 from clusterd.mindcluster.job_summaries import Summary
+from clusterd.mindcluster.reported_jobs import Status
 
 _MOST_JOBS = 10_000
 _MOST_BYTES = 1_000_000  # a ConfigMap holds 1 MiB

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from clusterd.core.model.values import Value
 from clusterd.core.model.views import JobStatus, JobView
 from clusterd.mindcluster import gojson
-from clusterd.mindcluster.job_records import Group, JobRecord, Status, site_id
+from clusterd.mindcluster.reported_jobs import ReportedGroup, ReportedJob, Status, site_id
 from clusterd.mindcluster.server_tables import ServerTable, server_table
 
 NAME_PREFIX = "job-summary-"
@@ -76,7 +76,7 @@ class SummaryListener(Protocol):
         return
 
 
-class Past(NamedTuple):
+class StoredStatus(NamedTuple):
     """The part of a stored summary that cannot be derived from the pods after a restart."""
 
     status: Status
@@ -84,10 +84,10 @@ class Past(NamedTuple):
     ended: int
 
 
-def read_past(data: Mapping[str, str]) -> Past:
+def read_stored_status(data: Mapping[str, str]) -> StoredStatus:
     """Parses the data of a summary's ConfigMap. Raises ValueError."""
     times = int(data.get("time", "")), int(data.get("deleteTime") or 0)
-    return Past(Status(data.get("job_status", "")), *times)
+    return StoredStatus(Status(data.get("job_status", "")), *times)
 
 
 def deletion_patch(data: Mapping[str, str], now: float) -> dict[str, str]:
@@ -98,7 +98,7 @@ def deletion_patch(data: Mapping[str, str], now: float) -> dict[str, str]:
 
 
 def summarise(
-    job: JobRecord, group: Group, serial_of: Callable[[str], str], before: Summary | None
+    job: ReportedJob, group: ReportedGroup, serial_of: Callable[[str], str], before: Summary | None
 ) -> Summary:
     if before and not job.members and (job.is_gone or job.status is Status.COMPLETE):
         # Its pods have been cleared away, and with them what they said of the job.

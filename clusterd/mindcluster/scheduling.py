@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from clusterd.core.model.values import Value
 from clusterd.mindcluster import gojson
-from clusterd.mindcluster.job_records import Group, JobRecord, Status
+from clusterd.mindcluster.reported_jobs import ReportedGroup, ReportedJob, Status
 from clusterd.workloads.kinds import JobObject
 
 _QUEUE_REASONS = (
@@ -37,7 +37,7 @@ class Entry(Value, frozen=True):
         return self.obstacle.status, self.obstacle.reason
 
 
-def explain(job: JobRecord | None, workload: JobObject | None) -> Entry | None:
+def explain(job: ReportedJob | None, workload: JobObject | None) -> Entry | None:
     if job and job.group:
         if job.status in (Status.RUNNING, Status.COMPLETE):
             return None
@@ -50,7 +50,7 @@ def explain(job: JobRecord | None, workload: JobObject | None) -> Entry | None:
     return None
 
 
-def _of_group(job: JobRecord, group: Group) -> Obstacle | None:
+def _of_group(job: ReportedJob, group: ReportedGroup) -> Obstacle | None:
     phase = group.phase if job.has_group else "Unknown"
     true = (c for c in group.conditions if c.status == "True")
     said = {c.reason: c.message for c in true if c.type == "Unschedulable"}
@@ -73,7 +73,7 @@ def _of_group(job: JobRecord, group: Group) -> Obstacle | None:
     return None
 
 
-def _pods_in(job: JobRecord, phase: str) -> str:
+def _pods_in(job: ReportedJob, phase: str) -> str:
     first = min(pod.place.pod for pod in job.members.values() if pod.phase == phase)
     return f"{phase} pods: {job.phases[phase]} of {len(job.members)}; look at {first} first"
 

@@ -6,8 +6,8 @@ import uuid
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
-from clusterd.mindcluster.job_records import Status
 from clusterd.mindcluster.job_summaries import PENDING_TABLE, Summary
+from clusterd.mindcluster.reported_jobs import Status
 from clusterd.rpc.callers import BucketsByAddress
 from clusterd.rpc.subscriptions import RATE_LIMITED, Context, Mailbox, Subscribers, refuse
 from clusterd.wire import job_pb2, job_pb2_grpc

@@ -8,10 +8,10 @@ from clusterd.core.model.faults import Level, PublicFault
 from clusterd.kubeclient.objects import Condition, Owner
 from clusterd.mindcluster import gojson, ping_mesh
 from clusterd.mindcluster.allocations import Allocation, Chip
-from clusterd.mindcluster.job_records import Group, JobRecord, Member, Status
 from clusterd.mindcluster.job_statistics import Statistic, read_statistics, write_statistics
 from clusterd.mindcluster.job_summaries import Summary, summarise
 from clusterd.mindcluster.public_faults import read_record, write_record
+from clusterd.mindcluster.reported_jobs import ReportedGroup, ReportedJob, ReportedPod, Status
 from clusterd.mindcluster.scheduling import Entry, Obstacle, explain, write_report
 from clusterd.mindcluster.server_tables import PART_BYTES, Placement, server_table
 from clusterd.mindcluster.service_tables import merge, read_instance
@@ -29,10 +29,10 @@ def place(rank, node=None, chips=1, name=None):
 
 
 def record(*phases, size=2, **group):
-    job = JobRecord("id")
-    job.group, job.has_group = Group("ns", OWNER, size, **group), True
+    job = ReportedJob("id")
+    job.group, job.has_group = ReportedGroup("ns", OWNER, size, **group), True
     for rank, phase in enumerate(phases):
-        job.set_pod(str(rank), Member(place(rank), phase))
+        job.set_pod(str(rank), ReportedPod(place(rank), phase))
     job.update_status(1)
     return job
 
@@ -43,14 +43,14 @@ def table(places, size, scale_out=None):
 
 def test_a_job_shows_failed_while_it_is_rescheduled_and_complete_stays():
     job, statuses = record("Running"), []
-    unplaced = Member(Placement("llm-1", 1, needs_chips=True), "Running")
+    unplaced = ReportedPod(Placement("llm-1", 1, needs_chips=True), "Running")
     for uid, pod in [
         ("1", unplaced),
-        ("1", Member(place(1), "Running")),
+        ("1", ReportedPod(place(1), "Running")),
         ("1", None),
-        ("2", Member(place(1), "Pending")),
-        ("2", Member(place(1), "Succeeded")),
-        ("0", Member(place(0), "Succeeded")),
+        ("2", ReportedPod(place(1), "Pending")),
+        ("2", ReportedPod(place(1), "Succeeded")),
+        ("0", ReportedPod(place(0), "Succeeded")),
         ("0", None),
     ]:
         job.set_pod(uid, pod)
@@ -61,7 +61,7 @@ def test_a_job_shows_failed_while_it_is_rescheduled_and_complete_stays():
 
 def test_pods_can_raise_the_size_of_a_deployment():
     job = record(size=1)
-    job.set_pod("0", Member(place(0), "Running", least_pods=2))
+    job.set_pod("0", ReportedPod(place(0), "Running", least_pods=2))
     job.update_status(1)
     assert (job.size, job.status) == (2, Status.PENDING)
 
@@ -69,8 +69,8 @@ def test_pods_can_raise_the_size_of_a_deployment():
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_backup_pod_joins_only_when_its_source_is_gone(order):
     job = record(size=1)
-    twin = Member(place(0, "spare", name="llm-0-hot"), "Running", stands_in_for="llm-0")
-    for uid, pod in [("old", Member(place(0), "Running")), ("new", twin)][::order]:
+    twin = ReportedPod(place(0, "spare", name="llm-0-hot"), "Running", replaces="llm-0")
+    for uid, pod in [("old", ReportedPod(place(0), "Running")), ("new", twin)][::order]:
         job.set_pod(uid, pod)
     job.update_status(1)
     assert list(job.members) == ["old"]
@@ -131,7 +131,7 @@ def test_a_summary_takes_what_the_group_lacks_from_the_pods():
     job = record(size=2, labels={"customJobKey": "mine"})
     for rank in (1, 0):
         facts = {"app": "pytorch", "sid": "s", "master_address": "svc", "shared_switch": "tor"}
-        job.set_pod(str(rank), Member(place(rank), "Running", **facts))
+        job.set_pod(str(rank), ReportedPod(place(rank), "Running", **facts))
     job.update_status(1)
 
     def data(**changes):

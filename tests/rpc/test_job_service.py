@@ -8,8 +8,8 @@ from clusterd.core.model.effects import CaughtUp, JobChanged, JobForgotten
 from clusterd.core.model.pods import JobSpec
 from clusterd.core.model.views import JobStatus, JobView
 from clusterd.mindcluster.allocations import Allocation, Chip
-from clusterd.mindcluster.job_records import Status
 from clusterd.mindcluster.job_summaries import Summary
+from clusterd.mindcluster.reported_jobs import Status
 from clusterd.mindcluster.server_tables import Placement, server_table
 from clusterd.rpc.jobs import JobService
 from clusterd.wire.job_pb2 import ClientInfo

@@ -11,7 +11,7 @@ from clusterd.core.model import events
 from clusterd.core.model.effects import CaughtUp
 from clusterd.core.model.nodes import NodeFacts
 from clusterd.core.model.pods import JobSpec, Pod, PodPhase
-from clusterd.platforms.local.link import Downward
+from clusterd.platforms.local.link import FromServer
 from tests.support.process import ServerProcess
 from tests.support.waiting import until
 
@@ -51,7 +51,7 @@ class Server(ServerProcess):
         return status
 
     def _listen(self, link, caught_up):
-        decoder = msgspec.msgpack.Decoder(list[Downward])
+        decoder = msgspec.msgpack.Decoder(list[FromServer])
         with link.makefile("rb") as frames:
             try:
                 while size := int.from_bytes(frames.read(4)):

@@ -12,7 +12,7 @@ from clusterd.mindcluster.hccl.table import Form
 from clusterd.platforms.base import Platform
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.managed_secret import ManagedSecret
-from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
+from clusterd.platforms.kubernetes.mindcluster.jobs import JobTracker
 from clusterd.platforms.kubernetes.mindcluster.ping_mesh import PingMeshWriter
 from clusterd.platforms.kubernetes.mindcluster.profiling import SwitchMaps
 from clusterd.platforms.kubernetes.mindcluster.public_faults import PublicFaultMaps
@@ -49,20 +49,20 @@ def attach_reports(wiring: Wiring, cluster: Cluster) -> None:
     fault_maps = PublicFaultMaps(cluster, wiring.engine, wiring.first_start, listed)
     intake = serve_public_faults(wiring, directory, fault_maps.ready)
 
-    book = JobBook(cluster)
-    summaries = SummaryWriter(cluster, book)
-    book.listeners.append(serve_jobs(wiring))
+    tracker = JobTracker(cluster)
+    summaries = SummaryWriter(cluster, tracker)
+    tracker.listeners.append(serve_jobs(wiring))
 
-    tables = TableParts(cluster, book)
+    tables = TableParts(cluster, tracker)
     config = ConfigService(tables)
     tables.on_change.append(config.changed)
     add_ConfigServicer_to_server(config, wiring.grpc)
 
-    profiling = ProfilingService(directory, SwitchMaps(cluster, book, summaries))
+    profiling = ProfilingService(directory, SwitchMaps(cluster, tracker, summaries))
     add_TrainingDataTraceServicer_to_server(profiling, wiring.grpc)
 
-    statistics = StatisticsWriter(cluster, book)
-    scheduling = SchedulingWriter(cluster, book, wiring.settings.pending_reason_period)
+    statistics = StatisticsWriter(cluster, tracker)
+    scheduling = SchedulingWriter(cluster, tracker, wiring.settings.pending_reason_period)
     # MindCluster's own switch for the ping mesh. Nothing is written under that folder.
     mesh_folder = os.environ.get("RAS_NET_ROOT_PATH")
     if mesh_folder and Path(mesh_folder).is_dir():
@@ -76,7 +76,7 @@ def attach_reports(wiring: Wiring, cluster: Cluster) -> None:
             tasks.create_task(tables.start())
             tasks.create_task(statistics.run())
             tasks.create_task(scheduling.run())
-            await book.loaded.wait()
+            await tracker.loaded.wait()
             wiring.collector.settle()
 
     wiring.spawn(run())

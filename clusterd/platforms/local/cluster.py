@@ -19,7 +19,7 @@ from clusterd.core.model.views import JobView
 from clusterd.platforms.local.controller import JobController
 from clusterd.platforms.local.daemons import Daemon, RunError
 from clusterd.platforms.local.launcher import Launcher
-from clusterd.platforms.local.link import Downward, Link, Obeyed
+from clusterd.platforms.local.link import Applied, FromServer, Link
 from clusterd.platforms.local.network import GRPC_PORT, Network, reserve_network
 from clusterd.platforms.local.nodes import SPARE, THIS_MACHINE, LocalNode, may_have_devices
 from clusterd.platforms.local.scheduler import usable_devices
@@ -221,7 +221,7 @@ class Cluster:
             link.send(event)
         self._link = link
         try:
-            async for batch in link.batches(msgspec.msgpack.Decoder(list[Downward])):
+            async for batch in link.batches(msgspec.msgpack.Decoder(list[FromServer])):
                 for effect in batch:
                     self._take(effect)
                 self._changed()
@@ -238,7 +238,7 @@ class Cluster:
         """A database that is used again also holds the jobs and nodes of earlier runs."""
         return record.job == self.controller.id if record.job else record.node in self.nodes
 
-    def _take(self, effect: Downward) -> None:
+    def _take(self, effect: FromServer) -> None:
         job = self.controller.id
         match effect:
             case effects.CaughtUp():
@@ -260,12 +260,12 @@ class Cluster:
                 self._journal(entry)
             case effects.DeletePod():
                 self.controller.delete(effect)
-                self._post(Obeyed(effect))
+                self._post(Applied(effect))
             case effects.EndJob():
                 if effect.job.id == job:
                     self.ending = effect
                     self.controller.stop(LONGEST_FINAL_GRACE)
-                self._post(Obeyed(effect))
+                self._post(Applied(effect))
 
 
 @contextlib.asynccontextmanager

@@ -17,13 +17,13 @@ _SIZE_BYTES = 4
 _MAX_BACKLOG = 64 * 1024 * 1024
 
 Message = TypeVar("Message")
-Order = effects.DeletePod | effects.EndJob
+LocalWrite = effects.DeletePod | effects.EndJob
 
 
-class Obeyed(events.Event, frozen=True):
+class Applied(events.Event, frozen=True):
     """Stands for `Written`, whose abstract field cannot be decoded."""
 
-    order: Order
+    write: LocalWrite
 
 
 class ContainerFailed(events.Event, frozen=True):
@@ -36,18 +36,18 @@ class ContainerFailed(events.Event, frozen=True):
         return self.output
 
 
-Upward = (
+ToServer = (
     events.NodeSeen
     | events.JobSeen
     | events.JobGone
     | events.PodSeen
     | events.PodGone
     | events.Synced
-    | Obeyed
+    | Applied
     | ContainerFailed
 )
-Downward = (
-    Order
+FromServer = (
+    LocalWrite
     | effects.NodeChanged
     | effects.JobChanged
     | effects.CaughtUp

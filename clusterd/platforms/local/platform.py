@@ -8,7 +8,7 @@ from clusterd.core.model.config import Capabilities
 from clusterd.core.model.effects import Effect
 from clusterd.diagnosis.live import FailedPod
 from clusterd.platforms.base import Context, Platform, PlatformError
-from clusterd.platforms.local.link import ContainerFailed, Downward, Link, Obeyed, Upward
+from clusterd.platforms.local.link import Applied, ContainerFailed, FromServer, Link, ToServer
 
 
 class Local(Platform):
@@ -27,19 +27,19 @@ class Local(Platform):
 
     async def run(self) -> None:
         """Returns when the link closes, which stops the server."""
-        async for batch in self._link.batches(msgspec.msgpack.Decoder(list[Upward])):
+        async for batch in self._link.batches(msgspec.msgpack.Decoder(list[ToServer])):
             for message in batch:
                 if isinstance(message, ContainerFailed):
                     pod = FailedPod(message.job, message.pod, message.node, message.read)
                     self.context.diagnoser.submit(pod)
-                elif isinstance(message, Obeyed):
-                    self.answer(message.order)
+                elif isinstance(message, Applied):
+                    self.answer(message.write)
                 else:
                     self.context.engine.post(message)
             await self.context.engine.room()
 
     def on_effect(self, effect: Effect) -> None:
-        if isinstance(effect, Downward):
+        if isinstance(effect, FromServer):
             self._link.send(effect)
         else:  # nothing on one machine reads the other writes, so they are only answered
             super().on_effect(effect)

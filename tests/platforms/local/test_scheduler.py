@@ -23,14 +23,14 @@ def pod(name, wants=2, **fields):
     return Pod(name, "job", "default", name, wants=wants, resource=GPU if wants else "", **fields)
 
 
-def nodes_of(seats):
-    return seats and {name: seat[0] for name, seat in seats.items()}
+def nodes_of(assigned):
+    return assigned and {name: node for name, (node, _) in assigned.items()}
 
 
 def test_only_the_pod_on_the_broken_node_moves():
     nodes = [node("n0", Fault("79", Level.SEPARATE, unit="1")), node("n1"), node("spare")]
-    seats = place([pod("a"), pod("b")], [], nodes, {"a": "n0", "b": "n1"}, False)
-    assert seats == {"a": ("spare", ("0", "1")), "b": ("n1", ("0", "1"))}
+    assigned = place([pod("a"), pod("b")], [], nodes, {"a": "n0", "b": "n1"}, False)
+    assert assigned == {"a": ("spare", ("0", "1")), "b": ("n1", ("0", "1"))}
 
 
 def test_a_gang_is_placed_whole_or_not_at_all():
@@ -40,8 +40,8 @@ def test_a_gang_is_placed_whole_or_not_at_all():
 
 def test_a_pod_without_devices_leaves_the_good_node_to_one_with():
     nodes = [node("n0"), node("n1", Fault("79", Level.SEPARATE, unit="1"))]
-    seats = place([pod("a", wants=0), pod("b")], [], nodes, {"a": "n0", "b": "n1"}, False)
-    assert nodes_of(seats) == {"a": "n1", "b": "n0"}
+    assigned = place([pod("a", wants=0), pod("b")], [], nodes, {"a": "n0", "b": "n1"}, False)
+    assert nodes_of(assigned) == {"a": "n1", "b": "n0"}
 
 
 def test_sub_health_bars_a_node_only_if_the_job_says_so():
@@ -53,10 +53,10 @@ def test_sub_health_bars_a_node_only_if_the_job_says_so():
 def test_a_real_node_takes_as_many_pods_as_it_has_devices_for(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,4,5,6")
     nodes = [node("real", devices=8, virtual=False), node("spare")]
-    seats = place(
+    assigned = place(
         [pod("b"), pod("c")], [pod("a", node="real", devices=("0", "1"))], nodes, {}, False
     )
-    assert seats == {"b": ("real", ("4", "5")), "c": ("spare", ("0", "1"))}
+    assert assigned == {"b": ("real", ("4", "5")), "c": ("spare", ("0", "1"))}
 
 
 def test_device_files_tell_whether_the_machine_is_worth_an_agent(tmp_path):

@@ -141,7 +141,7 @@ def _mindcluster():
         ),
         "public fault codes": Parser(_text(public_fault_config.read_config), ValueError, [codes]),
         "summary": Parser(
-            _pairs(job_summaries.read_past), ValueError, ["time=1\njob_status=running"]
+            _pairs(job_summaries.read_stored_status), ValueError, ["time=1\njob_status=running"]
         ),
         "mesh switch": Parser(
             _pairs(ping_mesh.is_active), ValueError, ['global={"activate":"on","task_interval":5}']
@@ -161,9 +161,9 @@ def _rank_tables():
 
     def build(data):
         members, told = pod_files.read_pods(pod_files.read_objects(data))
-        seated = building.assign_ranks(members, pod_files.expected_size(members, told))
-        form = building.form_for(seated, told)
-        return table.render(building.build(seated, form, told), form)
+        ranked = building.assign_ranks(members, pod_files.expected_size(members, told))
+        form = building.form_for(ranked, told)
+        return table.render(building.build(ranked, form, told), form)
 
     def convert(data):
         found = checking.read_table(data)

@@ -7,8 +7,14 @@ from contextlib import suppress
 
 from clusterd.mindcluster import profiling
 from clusterd.mindcluster.allocations import Allocation, allocation_key, read_allocation
-from clusterd.mindcluster.job_records import Group, JobRecord, Member, Status, site_id
-from clusterd.mindcluster.job_summaries import Past, Summary, SummaryListener, summarise
+from clusterd.mindcluster.job_summaries import StoredStatus, Summary, SummaryListener, summarise
+from clusterd.mindcluster.reported_jobs import (
+    ReportedGroup,
+    ReportedJob,
+    ReportedPod,
+    Status,
+    site_id,
+)
 from clusterd.mindcluster.server_tables import Placement
 from clusterd.platforms.kubernetes import objects
 from clusterd.platforms.kubernetes.cluster import Cluster
@@ -20,22 +26,24 @@ _SETTLE_RUNNING, _SETTLE_DOWN = 0.2, 2.0  # for changes that leave the status as
 _SLICE = 50
 _SERIAL = "product-serial-number"
 
+_Past = Mapping[tuple[str, str], StoredStatus]
 
-class JobBook:
+
+class JobTracker:
     def __init__(self, cluster: Cluster) -> None:
-        self.records: dict[str, JobRecord] = {}
+        self.records: dict[str, ReportedJob] = {}
         self.summaries: dict[str, Summary] = {}
         self.loaded = asyncio.Event()
         self.listeners: list[SummaryListener] = []
-        self.on_touch: list[Callable[[str], None]] = []  # gets the id of each record that changes
+        self.on_change: list[Callable[[str], None]] = []  # gets the id of each record that changes
         self._cluster = cluster
-        self._past: Mapping[tuple[str, str], Past] | None = None  # None until the caches are full
+        self._past: _Past | None = None  # None until the caches are full
         self._settling: dict[str, asyncio.TimerHandle] = {}
         self._expiring: dict[str, asyncio.TimerHandle] = {}
         self._new_serials: set[str] = set()
         cluster.nodes.listen(self._node_changed)
 
-    async def load(self, past: Mapping[tuple[str, str], Past]) -> None:
+    async def load(self, past: _Past) -> None:
         """Builds every record. `past` has the summaries of the last run, by namespace and job."""
         await self._cluster.listed()
         await self._cluster.groups.follow(self._group_changed)
@@ -78,19 +86,19 @@ class JobBook:
             if any(pod.place.node in nodes for pod in record.members.values()):
                 self._reconcile(record)
 
-    def _record(self, job: str) -> JobRecord:
+    def _record(self, job: str) -> ReportedJob:
         if job not in self.records:
-            self.records[job] = JobRecord(job)
+            self.records[job] = ReportedJob(job)
         return self.records[job]
 
-    def _reconcile(self, record: JobRecord) -> None:
+    def _reconcile(self, record: ReportedJob) -> None:
         job = record.id
         if record.is_gone and job not in self.summaries:
             del self.records[job]
         elif record.group and self._past is not None:
             before, now = self.summaries.get(job), time.time()
             if before is None:
-                new = Past(Status.PENDING, int(now), 0)
+                new = StoredStatus(Status.PENDING, int(now), 0)
                 past = self._past.get((record.group.namespace, job), new)
                 record.status, record.first_seen, record.ended = past
             if record.update_status(now) or before is None or before.gone != record.is_gone:
@@ -100,10 +108,10 @@ class JobBook:
                 self._settling[job] = asyncio.get_running_loop().call_later(
                     delay, self._publish, record
                 )
-        for listener in self.on_touch:
+        for listener in self.on_change:
             listener(job)
 
-    def _publish(self, record: JobRecord) -> None:
+    def _publish(self, record: ReportedJob) -> None:
         assert record.group
         job, nodes = record.id, self._cluster.nodes.objects
         for timers in (self._settling, self._expiring):
@@ -124,7 +132,7 @@ class JobBook:
         del self._expiring[job], self.records[job], self.summaries[job]
         for listener in self.listeners:
             listener.forgotten(job)
-        for callback in self.on_touch:
+        for callback in self.on_change:
             callback(job)
 
 
@@ -132,11 +140,11 @@ def _serial(node: objects.Node | None) -> str:
     return node.metadata.annotations.get(_SERIAL, "") if node else ""
 
 
-def _group(found: objects.PodGroup) -> Group | None:
+def _group(found: objects.PodGroup) -> ReportedGroup | None:
     meta, owner = found.metadata, found.metadata.controller
     if owner is None:
         return None
-    return Group(
+    return ReportedGroup(
         namespace=meta.namespace,
         owner=owner,
         size=found.spec.min_member,
@@ -147,7 +155,7 @@ def _group(found: objects.PodGroup) -> Group | None:
     )
 
 
-def _member(pod: objects.Pod, before: Member | None) -> Member:
+def _member(pod: objects.Pod, before: ReportedPod | None) -> ReportedPod:
     labels, notes = pod.metadata.labels, pod.metadata.annotations
     key = allocation_key(notes)
     # A broken annotation leaves the last good one standing.
@@ -164,11 +172,11 @@ def _member(pod: objects.Pod, before: Member | None) -> Member:
     )
     is_backup = notes.get("podType") == "backup"
     mounts = (mount for container in pod.spec.containers for mount in container.volume_mounts)
-    return Member(
+    return ReportedPod(
         place=place,
         phase=pod.status.phase,
         least_pods=whole_number(notes.get(LEAST_PODS)) or 0,
-        stands_in_for=notes.get("backupSourcePodName", "") if is_backup else "",
+        replaces=notes.get("backupSourcePodName", "") if is_backup else "",
         app=labels.get("app", ""),
         sid=site_id(labels),
         master_address=pod.variable("MASTER_ADDR"),

@@ -4,10 +4,10 @@ import asyncio
 
 from clusterd.kubeclient.api import CONFIG_MAPS, ApiError, NotFoundError
 from clusterd.mindcluster import gojson
-from clusterd.mindcluster.job_records import Status
 from clusterd.mindcluster.profiling import ProfiledJob, Switches, SwitchStoreError
+from clusterd.mindcluster.reported_jobs import Status
 from clusterd.platforms.kubernetes.cluster import Cluster
-from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
+from clusterd.platforms.kubernetes.mindcluster.jobs import JobTracker
 from clusterd.platforms.kubernetes.mindcluster.summaries import SummaryWriter
 from clusterd.platforms.kubernetes.objects import ConfigMap
 
@@ -18,21 +18,21 @@ _MOST_REQUESTS = 4
 class SwitchMaps:
     """Skips the write queue and does not retry, because a caller waits for the outcome."""
 
-    def __init__(self, cluster: Cluster, book: JobBook, summaries: SummaryWriter) -> None:
-        self._cluster, self._book, self._summaries = cluster, book, summaries
+    def __init__(self, cluster: Cluster, tracker: JobTracker, summaries: SummaryWriter) -> None:
+        self._cluster, self._tracker, self._summaries = cluster, tracker, summaries
         self._turn = asyncio.Semaphore(_MOST_REQUESTS)
-        self.loaded = book.loaded
+        self.loaded = tracker.loaded
 
     def find(self, namespace: str, name: str) -> ProfiledJob | None:
         summary = self._summaries.holders.get((namespace, name))
         if summary is None or summary.gone:
             return None
-        pods = self._book.records[summary.job].members.values()
+        pods = self._tracker.records[summary.job].members.values()
         reads_file = bool(pods) and all(pod.reads_profiling for pod in pods)
         return ProfiledJob(summary.job, summary.status is Status.RUNNING, reads_file)
 
     async def save(self, job: str, switches: Switches) -> None:
-        record = self._book.records.get(job)
+        record = self._tracker.records.get(job)
         if record is None or record.group is None:
             raise SwitchStoreError("the job is gone")
         namespace, owner = record.group.namespace, record.group.owner

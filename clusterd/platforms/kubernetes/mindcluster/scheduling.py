@@ -7,7 +7,7 @@ from clusterd.kubeclient.informer import Selection
 from clusterd.kubeclient.queue import Priority
 from clusterd.mindcluster.scheduling import Entry, explain, write_report
 from clusterd.platforms.kubernetes.cluster import CLUSTER_SYSTEM, Cluster
-from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
+from clusterd.platforms.kubernetes.mindcluster.jobs import JobTracker
 from clusterd.platforms.kubernetes.mindcluster.periodic import (
     follow_workloads,
     mindcluster_workload,
@@ -19,15 +19,15 @@ _NAME = "scheduling-exception-report"
 
 
 class SchedulingWriter:
-    def __init__(self, cluster: Cluster, book: JobBook, period: float) -> None:
-        self._cluster, self._book, self._period = cluster, book, period
+    def __init__(self, cluster: Cluster, tracker: JobTracker, period: float) -> None:
+        self._cluster, self._tracker, self._period = cluster, tracker, period
         self._entries: dict[str, Entry] = {}
         self._unconfirmed: dict[str, tuple[str, str]] = {}  # new reasons that one round has seen
         self._dirty: set[str] = set()
         self._changed = asyncio.Event()
         self._stored: dict[str, str] | None = None  # None if unknown, or not there
         self._stored_keys: set[str] = set()
-        book.on_touch.append(self._enqueue)
+        tracker.on_change.append(self._enqueue)
 
     async def run(self) -> None:
         for found in await read_once(
@@ -35,7 +35,7 @@ class SchedulingWriter:
         ):
             self._stored, self._stored_keys = found.data, set(found.data)
         await follow_workloads(self._cluster, self._enqueue)
-        await self._book.loaded.wait()
+        await self._tracker.loaded.wait()
         async for _ in rounds(self._changed, self._period):
             dirty, self._dirty = self._dirty, set()
             for job in dirty:
@@ -48,7 +48,7 @@ class SchedulingWriter:
         self._changed.set()
 
     def _reconcile(self, job: str) -> None:
-        entry = explain(self._book.records.get(job), mindcluster_workload(self._cluster, job))
+        entry = explain(self._tracker.records.get(job), mindcluster_workload(self._cluster, job))
         unconfirmed, shown = self._unconfirmed.pop(job, None), self._entries.get(job)
         if entry is None:
             self._entries.pop(job, None)

@@ -12,7 +12,7 @@ from clusterd.mindcluster.service_tables import (
     read_instance,
 )
 from clusterd.platforms.kubernetes.cluster import Cluster
-from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
+from clusterd.platforms.kubernetes.mindcluster.jobs import JobTracker
 from clusterd.platforms.kubernetes.objects import ConfigMap
 
 _NEVER = "9999"  # sorts after every timestamp
@@ -29,18 +29,18 @@ class _Part(NamedTuple):
 
 
 class TableParts:
-    def __init__(self, cluster: Cluster, book: JobBook) -> None:
+    def __init__(self, cluster: Cluster, tracker: JobTracker) -> None:
         self.on_change: list[Callable[[str], None]] = []  # gets the service
-        self._cluster, self._book = cluster, book
+        self._cluster, self._tracker = cluster, tracker
         self._parts: dict[str, _Part] = {}
         self._jobs: dict[str, set[str]] = {}
         self._inputs = cluster.reports.index(lambda found: [_service_of(found)])
         self._instances: dict[str, Instance | None] = {}  # the last valid table, by ConfigMap
         cluster.reports.listen(self._input_changed)
-        book.on_touch.append(self._job_changed)
+        tracker.on_change.append(self._job_changed)
 
     async def start(self) -> None:
-        await self._book.loaded.wait()
+        await self._tracker.loaded.wait()
         self._notify(self._jobs)
 
     def table(self, service: str) -> str | None:
@@ -50,7 +50,9 @@ class TableParts:
         has_server = any((part.role, part.namespace) == (SERVER, namespace) for part in parts)
         inputs = (found.metadata for found in self._inputs.get(service, {}).values())
         keys = sorted(meta.key for meta in inputs if meta.namespace == namespace)
-        if not (has_server and self._book.loaded.is_set() and self._instances.keys() >= set(keys)):
+        if not (
+            has_server and self._tracker.loaded.is_set() and self._instances.keys() >= set(keys)
+        ):
             return None
         coordinators, controllers = (
             [
@@ -77,7 +79,7 @@ class TableParts:
             self._notify({one.service for one in (before, part) if one})
 
     def _part(self, job: str) -> _Part | None:
-        record = self._book.records.get(job)
+        record = self._tracker.records.get(job)
         if record is None or record.group is None or record.is_gone:
             return None
         service, role = (record.group.labels.get(key, "") for key in ("jobID", "app"))

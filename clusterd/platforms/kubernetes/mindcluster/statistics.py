@@ -8,7 +8,7 @@ import time
 from clusterd.mindcluster.job_statistics import Statistic, read_statistics, write_statistics
 from clusterd.mindcluster.job_summaries import Summary, SummaryListener
 from clusterd.platforms.kubernetes.cluster import MINDX_DL, Cluster
-from clusterd.platforms.kubernetes.mindcluster.jobs import JobBook
+from clusterd.platforms.kubernetes.mindcluster.jobs import JobTracker
 from clusterd.platforms.kubernetes.mindcluster.periodic import (
     follow_workloads,
     mindcluster_workload,
@@ -22,8 +22,8 @@ SPACING = 3.0
 
 
 class StatisticsWriter(SummaryListener):
-    def __init__(self, cluster: Cluster, book: JobBook) -> None:
-        self._cluster, self._book = cluster, book
+    def __init__(self, cluster: Cluster, tracker: JobTracker) -> None:
+        self._cluster, self._tracker = cluster, tracker
         self._statistics: dict[str, Statistic] = {}
         self._changed = asyncio.Event()
 
@@ -34,10 +34,10 @@ class StatisticsWriter(SummaryListener):
         except ValueError as error:
             log.warning("job statistics start afresh, since %s is unreadable: %s", _NAME, error)
         await follow_workloads(self._cluster, self._update)
-        self._book.listeners.append(self)
+        self._tracker.listeners.append(self)
         for job in list(self._statistics):
             self._update(job)
-        await self._book.loaded.wait()
+        await self._tracker.loaded.wait()
         async for _ in rounds(self._changed, SPACING):
             data = await asyncio.to_thread(write_statistics, list(self._statistics.values()))
             self._cluster.writer.put_config_map(MINDX_DL, _NAME, data)
@@ -50,7 +50,7 @@ class StatisticsWriter(SummaryListener):
         if workload := mindcluster_workload(self._cluster, job):
             statistic = self._statistics[job] = copy.copy(before) or Statistic(job)
             statistic.custom_id = workload.metadata.annotations.get("custom-job-id", "")
-            if summary := self._book.summaries.get(job):
+            if summary := self._tracker.summaries.get(job):
                 statistic.follow(summary, int(time.time()))
         if self._statistics.get(job) != before:
             self._changed.set()

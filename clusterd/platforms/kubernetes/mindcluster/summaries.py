@@ -16,11 +16,11 @@ from clusterd.mindcluster.job_summaries import (
     LABEL,
     NAME_PREFIX,
     OPTIONAL_KEYS,
-    Past,
+    StoredStatus,
     Summary,
     SummaryListener,
     deletion_patch,
-    read_past,
+    read_stored_status,
 )
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.mindcluster import jobs
@@ -32,16 +32,16 @@ Name = tuple[str, str]  # a namespace, and the name of a job or of a ConfigMap
 class SummaryWriter(SummaryListener):
     """If several jobs have had one name, the newest holds the name and its ConfigMaps."""
 
-    def __init__(self, cluster: Cluster, book: jobs.JobBook) -> None:
+    def __init__(self, cluster: Cluster, tracker: jobs.JobTracker) -> None:
         self.holders: dict[Name, Summary] = {}
-        self._cluster, self._book = cluster, book
+        self._cluster, self._tracker = cluster, tracker
         self._names: dict[str, Name] = {}  # by job
         self._stored: dict[Name, dict[str, bytes]] = {}  # for a job's name, each part's digest
-        book.listeners.append(self)
+        tracker.listeners.append(self)
 
     async def start(self) -> None:
         """Loads the jobs, with the status and times that their stored summaries hold."""
-        past: dict[tuple[str, str], Past] = {}
+        past: dict[tuple[str, str], StoredStatus] = {}
         heads: dict[Name, dict[str, str]] = {}
         for found in await read_once(self._cluster, Selection(CONFIG_MAPS, labels=f"{LABEL}=true")):
             meta, data = found.metadata, found.data
@@ -50,8 +50,8 @@ class SummaryWriter(SummaryListener):
                 self._stored.setdefault(name, {})[meta.name] = _digest(data)
                 heads[name] = {key: text for key, text in data.items() if key != "hccl.json"}
                 with suppress(ValueError):
-                    past[meta.namespace, data.get("job_id", "")] = read_past(data)
-        await self._book.load(past)
+                    past[meta.namespace, data.get("job_id", "")] = read_stored_status(data)
+        await self._tracker.load(past)
         for name in heads.keys() - self.holders.keys():
             self._submit(name, deletion_patch(heads[name], time.time()))
             asyncio.get_running_loop().call_later(jobs.GONE_FOR, self._submit, name)

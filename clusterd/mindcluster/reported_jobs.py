@@ -19,7 +19,7 @@ class Status(StrEnum):
     FAILED = "failed"
 
 
-class Group(Value, frozen=True):
+class ReportedGroup(Value, frozen=True):
     """The fields of a PodGroup that reports need."""
 
     namespace: str
@@ -31,11 +31,11 @@ class Group(Value, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
-class Member(Value, frozen=True):
+class ReportedPod(Value, frozen=True):
     place: Placement
     phase: str = "Pending"
     least_pods: int = 0  # raises the job's size
-    stands_in_for: str = ""  # the name of the pod that a hot switch replaces with this one
+    replaces: str = ""  # the name of the pod that a hot switch replaces with this one
     app: str = ""
     sid: str = ""
     master_address: str = ""
@@ -55,19 +55,19 @@ def site_id(labels: Mapping[str, str]) -> str:
     return chosen or labels.get("custom-job-id", "").strip()
 
 
-class JobRecord:
+class ReportedJob:
     """Keeps counts as pods change, so that a status costs the same for any size of job."""
 
     def __init__(self, job: str) -> None:
         self.id = job
-        self.group: Group | None = None  # the last one seen
+        self.group: ReportedGroup | None = None  # the last one seen
         self.has_group = False
         self.status = Status.PENDING
         self.first_seen = 0
         self.ended = 0  # when it last became `failed` or `complete`
-        self.members: dict[str, Member] = {}  # by uid, without the backups that still wait
+        self.members: dict[str, ReportedPod] = {}  # by uid, without the backups that still wait
         self.phases = Counter[str]()
-        self._backups: dict[str, Member] = {}
+        self._backups: dict[str, ReportedPod] = {}
         self._names = Counter[str]()
         self._least_pods = Counter[int]()
         self._up = 0
@@ -81,20 +81,20 @@ class JobRecord:
     def is_gone(self) -> bool:
         return not (self.has_group or self.members)
 
-    def set_pod(self, uid: str, pod: Member | None) -> bool:
+    def set_pod(self, uid: str, pod: ReportedPod | None) -> bool:
         """Returns whether anything changed."""
         if pod == self._backups.get(uid, self.members.get(uid)):
             return False
         self._backups.pop(uid, None)
-        if pod and pod.stands_in_for:
+        if pod and pod.replaces:
             self._backups[uid] = pod
         else:
             self._count(uid, pod)
         for backup_uid, backup in self._backups.items():
-            self._count(backup_uid, None if self._names[backup.stands_in_for] else backup)
+            self._count(backup_uid, None if self._names[backup.replaces] else backup)
         return True
 
-    def _count(self, uid: str, pod: Member | None) -> None:
+    def _count(self, uid: str, pod: ReportedPod | None) -> None:
         for member, step in ((self.members.pop(uid, None), -1), (pod, 1)):
             if member:
                 self.phases[member.phase] += step
