@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Engine, false, func, select
 from clusterd.core.model.incidents import Incident
 from clusterd.store import tables
 from clusterd.store.database import translated_errors
-from clusterd.store.reading import reading
+from clusterd.store.reading import has_rows, reading
 
 _told, _incidents = tables.announcements, tables.incidents
 _BATCH = 50
@@ -34,7 +34,7 @@ def begin(database: Engine, since: float) -> None:
     """Starts a new webhook at `since`. Of earlier incidents, it follows only the open ones."""
     c = _incidents.c
     with reading(database) as connection:
-        if connection.scalar(select(func.count()).select_from(_told)):
+        if has_rows(connection, _told):
             return
         newest = connection.scalar(select(func.max(c.id)).where(c.opened < since)) or 0
         known = set(connection.scalars(select(c.id).where(c.closed.is_(None), c.id <= newest)))

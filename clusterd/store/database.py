@@ -25,11 +25,8 @@ Check = Callable[[Connection], object]
 LOCK_WAIT = 3
 _MIGRATION_LOCK = int.from_bytes(b"clusterd")
 _READ_ONLY = "25006"
-_DRIVERS = {
-    "sqlite": "sqlite",
-    "postgres": "postgresql+psycopg",
-    "postgresql": "postgresql+psycopg",
-}
+_PSYCOPG = "postgresql+psycopg"
+_DRIVERS = {"sqlite": "sqlite", "postgres": _PSYCOPG, "postgresql": _PSYCOPG}
 
 
 class NewerFormatError(StoreError):

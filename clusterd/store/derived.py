@@ -1,18 +1,13 @@
-"""Derives what the status view shows from a record, also as columns that SQL can filter by."""
+"""Derives what the status view shows from a record. SQL filters by the same values."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from clusterd.bounds import MAX_COUNT, clamp_count
 from clusterd.core.model.faults import Level, Part
 from clusterd.core.model.incidents import Action, Evidence, Incident, Outcome
 from clusterd.core.model.nodes import NodePhase, NodeView
-from clusterd.core.model.pods import Pod
 
 # A fault that is older was there before the job stopped, or its reporter's clock is wrong.
 MAX_DETECTION = 300
-NO_RANK = MAX_COUNT
-# In place of null, so that one range of an index finds the outages that still last too.
-NOT_YET = 1e18
 
 
 class Outage(NamedTuple):
@@ -26,13 +21,9 @@ class Outage(NamedTuple):
 
 def outage(incident: Incident) -> Outage:
     ended = incident.resumed + incident.redo_seconds if incident.resumed else incident.closed
-    if incident.training_stopped_at:  # it trained on while the fault was detected and decided on
-        return Outage(
-            incident.training_stopped_at,
-            incident.training_stopped_at,
-            incident.training_stopped_at,
-            ended,
-        )
+    # It trained on while the fault was detected and decided on.
+    if stopped := incident.training_stopped_at:
+        return Outage(stopped, stopped, stopped, ended)
     opened = incident.opened
     began = min(max(incident.began or opened, opened - MAX_DETECTION), opened)
     moments = [moment for moment in (incident.decided, ended) if moment is not None]
@@ -81,28 +72,3 @@ def needs_person(node: NodeView) -> str:
         if isolation.device not in held:
             return f"device {isolation.device} keeps failing, so it stays out until it is released"
     return ""
-
-
-def incident_columns(incident: Incident) -> dict[str, Any]:
-    times, evidence = outage(incident), hardware_evidence(incident)
-    return {
-        "stopped_job": stopped_job(incident),
-        "devices": clamp_count(incident.devices),
-        "category": category(incident),
-        "faulty_node": evidence.node if evidence else "",
-        "began": times.began,
-        "decided": times.decided or NOT_YET,
-        "ended": times.ended or NOT_YET,
-    }
-
-
-def node_columns(node: NodeView) -> dict[str, Any]:
-    return {
-        "devices": len(node.devices),
-        "withheld": withheld(node),
-        "needs_person": bool(needs_person(node)),
-    }
-
-
-def pod_columns(pod: Pod) -> dict[str, Any]:
-    return {"rank": NO_RANK if pod.rank is None else clamp_count(pod.rank)}

@@ -7,10 +7,11 @@ from typing import Any
 import msgspec
 from sqlalchemy import Column, ColumnElement, Row, select
 
-from clusterd.core.model.incidents import Entry, EntryKind, FaultSpan, Incident
+from clusterd.core.model.incidents import FaultSpan, Incident
 from clusterd.core.model.views import JobView
 from clusterd.core.prose import describe
 from clusterd.store import tables
+from clusterd.store.queries import entry_of
 from clusterd.store.reading import Listing
 
 
@@ -67,7 +68,7 @@ def _incident(row: Row[Any]) -> Record:
 
 
 def _entry(row: Row[Any]) -> Record:
-    entry = Entry(row.id, row.at, EntryKind(row.kind), row.text, row.incident, row.job, row.node)
+    entry = entry_of(row)
     return Record(
         type=Kind.ENTRY,
         id=entry.id,
@@ -98,7 +99,7 @@ _NAME = select(_jobs.namespace + "/" + _jobs.name).where(_jobs.id == _lines.job)
 _ROWS: dict[Kind, tuple[list[Any], Callable[[Row[Any]], Record]]] = {
     Kind.JOB: ([_jobs.id, _jobs.namespace, _jobs.name, _jobs.view], _job),
     Kind.INCIDENT: ([tables.incidents.c.incident], _incident),
-    Kind.ENTRY: ([*(_lines[name] for name in Entry.__struct_fields__), _NAME], _entry),
+    Kind.ENTRY: ([*_lines, _NAME], _entry),
     Kind.FAULT: ([tables.faults.c.id, tables.faults.c.span], _fault),
 }
 

@@ -7,12 +7,13 @@ import shlex
 from collections.abc import Mapping
 
 import msgspec
-from sqlalchemy import Connection, Engine, literal, select
+from sqlalchemy import Connection, Engine, select
 
 from clusterd.core.model.nodes import NodeView
 from clusterd.engine.port import StoreError
 from clusterd.store import replicas, tables
 from clusterd.store.database import describe, translated_errors
+from clusterd.store.reading import has_rows
 from clusterd.store.rows import write
 
 # The UIDs of objects that last as long as their cluster, by name.
@@ -49,9 +50,8 @@ def _guess_platform(connection: Connection) -> str | None:
 def _read(connection: Connection) -> tuple[str | None, dict[str, str]]:
     """Returns the owner and its marks. A database with no nodes or jobs has no owner."""
     jobs, owner = tables.jobs, tables.owner.c
-    firsts = [select(literal(1)).select_from(t) for t in (tables.nodes, tables.node_memories)]
-    firsts.append(select(literal(1)).select_from(jobs).where(jobs.c.record.is_not(None)))
-    if not any(connection.scalar(first.limit(1)) for first in firsts):
+    has_nodes = any(has_rows(connection, table) for table in (tables.nodes, tables.node_memories))
+    if not (has_nodes or has_rows(connection, jobs, jobs.c.record.is_not(None))):
         return None, {}
     row = connection.execute(select(owner.platform, owner.cluster)).first()
     if row is None:
@@ -75,10 +75,8 @@ def check(connection: Connection, platform: str, marks: Marks) -> Marks:
     if owner not in (None, platform):
         raise ForeignError(database, f"the platform `{owner}`", f"`{platform}`", platform)
     if known.keys() & marks.keys() and not known.items() & marks.items():
-        theirs, ours = (
-            f"the cluster with {_formatted(known)}",
-            f"this one, with {_formatted(marks)}",
-        )
+        theirs = f"the cluster with {_formatted(known)}"
+        ours = f"this one, with {_formatted(marks)}"
         raise ForeignError(database, theirs, ours, platform)
     return {**known, **marks}
 

@@ -7,17 +7,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import (
-    Column,
-    ColumnElement,
-    Connection,
-    Engine,
-    Row,
-    func,
-    literal_column,
-    select,
-    union,
-)
+from sqlalchemy import ColumnElement, Connection, Engine, Row, func, literal_column, select, union
 
 from clusterd.core.model.faults import Health, Level
 from clusterd.core.model.incidents import Action, Entry, EntryKind, FaultSpan, Incident, Outcome
@@ -26,7 +16,7 @@ from clusterd.core.model.pods import Pod
 from clusterd.core.model.records import ClusterRecord, Problem
 from clusterd.core.model.views import JobStatus, JobView
 from clusterd.store import tables
-from clusterd.store.reading import Listing
+from clusterd.store.reading import Listing, has_rows
 from clusterd.store.retention import Retention
 
 T = TypeVar("T")
@@ -63,7 +53,7 @@ def _holds(text: ColumnElement[str], part: str | None) -> Conditions:
     return [text.icontains(part, autoescape=True)] if part else []
 
 
-def _is_open(closed: Column[Any], is_open: bool | None) -> Conditions:
+def _is_open(closed: ColumnElement[Any], is_open: bool | None) -> Conditions:
     return [] if is_open is None else [closed.is_(None) if is_open else closed.is_not(None)]
 
 
@@ -137,8 +127,8 @@ def find_job(connection: Connection, text: str) -> JobView | None:
 
 def is_shown(connection: Connection, job: str) -> bool:
     """Returns whether the job is within retention, or an incident still points to it."""
-    kept = select(tables.jobs.c.id).where(tables.jobs.c.id == job, *retained(connection))
-    return bool(connection.execute(kept).first() or incidents(job=job).count(connection, 1))
+    is_kept = has_rows(connection, tables.jobs, tables.jobs.c.id == job, *retained(connection))
+    return is_kept or has_rows(connection, tables.incidents, tables.incidents.c.job == job)
 
 
 def pods(*, job: str | None = None, node: str | None = None) -> Listing[Pod]:
@@ -189,7 +179,7 @@ def faults(
     return Listing([c.span], [c.opened, c.id], _decoder(FaultSpan), where, descending=True)
 
 
-def _entry(row: Row[Any]) -> Entry:
+def entry_of(row: Row[Any]) -> Entry:
     return Entry(row.id, row.at, EntryKind(row.kind), row.text, row.incident, row.job, row.node)
 
 
@@ -212,7 +202,7 @@ def journal(
     if until is not None:
         last = select(other.id).where(other.at < until).order_by(other.at.desc(), other.id.desc())
         where.append(c.id <= last.limit(1).scalar_subquery())
-    return Listing(list(c), [c.id], _entry, where, descending=not oldest_first)
+    return Listing(list(c), [c.id], entry_of, where, descending=not oldest_first)
 
 
 def last_entry(connection: Connection) -> int:

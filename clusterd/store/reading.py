@@ -3,28 +3,16 @@
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import msgspec
-from sqlalchemy import (
-    Column,
-    ColumnElement,
-    Connection,
-    Double,
-    Engine,
-    Integer,
-    Row,
-    func,
-    literal,
-    select,
-    tuple_,
-)
+from sqlalchemy import Column, ColumnElement, Connection, Engine, Row, func, literal, select, tuple_
 
 from clusterd.engine.port import StoreError
 from clusterd.store.database import translated_errors
-from clusterd.store.tables import AnyText
+from clusterd.store.tables import storable
 
 T = TypeVar("T")
 
@@ -64,6 +52,10 @@ def reading(database: Engine, seconds: float = TIME_LIMIT) -> Iterator[Connectio
                 driver.set_progress_handler(None, 0)
 
 
+def has_rows(connection: Connection, table: Any, *where: ColumnElement[bool]) -> bool:
+    return bool(connection.scalar(select(literal(1)).select_from(table).where(*where).limit(1)))
+
+
 @dataclass(frozen=True)
 class Page(Generic[T]):
     items: list[T]
@@ -93,6 +85,17 @@ class Listing(Generic[T]):
         following = _cursor(rows[limit - 1][-len(keys) :]) if len(rows) > limit else None
         return Page([self._decoded(row) for row in rows[:limit]], following)
 
+    def pages(
+        self, connect: Callable[[], AbstractContextManager[Connection]], size: int
+    ) -> Iterator[list[T]]:
+        """Reads every page, and calls `connect` anew for each."""
+        cursor: str | None = ""
+        while cursor is not None:
+            with connect() as connection:
+                page = self.page(connection, size, cursor)
+            yield page.items
+            cursor = page.next
+
     def _decoded(self, row: Row[Any]) -> T:
         try:
             return self.decode(row)
@@ -113,6 +116,4 @@ def _cursor(values: Sequence[object]) -> str:
 
 
 def _key_value(column: Column[Any], text: str) -> ColumnElement[Any]:
-    if isinstance(column.type, Integer):
-        return literal(int(text))
-    return literal(float(text)) if isinstance(column.type, Double) else literal(text, AnyText())
+    return literal(storable(column.type.python_type(text)))

@@ -3,7 +3,6 @@
 import logging
 import sqlite3
 import time
-from dataclasses import dataclass
 
 from msgspec.structs import asdict, replace
 from sqlalchemy import Connection
@@ -64,27 +63,24 @@ def write_around(connection: Connection, part: rows.Part) -> Causes:
     return {_subject(table.name, key): clean_text(cause, 300)}
 
 
-@dataclass(frozen=True)
-class Refused:
-    """The refused rows. Each is shown as a problem until a later form of it is stored."""
-
-    subjects: frozenset[str] = frozenset()
-
-    def after(self, connection: Connection, parts: list[rows.Part], causes: Causes) -> "Refused":
-        if not (self.subjects or causes):
-            return self
-        written = {_subject(table.name, key) for table, values, _ in parts for key in values}
-        mended = (self.subjects & written) - causes.keys()
-        problems: dict[str, Problem | None] = dict.fromkeys(mended)
-        subjects = set(self.subjects - mended)
-        for subject, cause in causes.items():
-            if subject not in subjects and len(subjects) < MAX_SHOWN:
-                text = f"it cannot be stored, so a restart would lose it: {cause}"
-                log.error("%s: %s", subject, text)
-                problems[subject] = Problem(subject, text, time.time())
-                subjects.add(subject)
-        write_around(connection, (tables.problems, problems, asdict))
-        return Refused(frozenset(subjects))
+def show(
+    connection: Connection, shown: set[str], parts: list[rows.Part], causes: Causes
+) -> set[str]:
+    """Shows each refused row as a problem until a later form is stored. Returns all now shown."""
+    if not (shown or causes):
+        return shown
+    written = {_subject(table.name, key) for table, values, _ in parts for key in values}
+    mended = (shown & written) - causes.keys()
+    problems: dict[str, Problem | None] = dict.fromkeys(mended)
+    subjects = shown - mended
+    for subject, cause in causes.items():
+        if subject not in subjects and len(subjects) < MAX_SHOWN:
+            text = f"it cannot be stored, so a restart would lose it: {cause}"
+            log.error("%s: %s", subject, text)
+            problems[subject] = Problem(subject, text, time.time())
+            subjects.add(subject)
+    write_around(connection, (tables.problems, problems, asdict))
+    return subjects
 
 
 def mend(snapshot: Snapshot) -> Changes:

@@ -6,52 +6,19 @@ from functools import lru_cache, reduce
 from operator import or_
 
 import msgspec
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Connection,
-    Double,
-    Engine,
-    Executable,
-    Integer,
-    Table,
-    Text,
-    cast,
-    column,
-    extract,
-    func,
-    select,
-    table,
-)
+from sqlalchemy import Connection, Double, Engine, Executable, column, extract, func, select, table
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.exc import DBAPIError
 
 from clusterd.core.model.events import OperatorRequest, Reply, Status
 from clusterd.engine.port import PendingError, StoreError
 from clusterd.store.database import LOCK_WAIT, translated_errors
-from clusterd.store.tables import Id, metadata
+from clusterd.store.tables import lease, passed_requests
 
-lease = Table(
-    "lease",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("term", BigInteger, nullable=False, unique=True),
-    Column("holder", Text, nullable=False),
-    Column("expires", Double, nullable=False),
-)
-passed_requests = Table(
-    "passed_requests",
-    metadata,
-    Column("id", Id, primary_key=True),
-    Column("at", Double, nullable=False),
-    Column("request", Text, nullable=False),
-    Column("taken", Boolean, nullable=False),
-    Column("reply", Text),
-)
+_requests = passed_requests.c
 
 # The database's clock alone says when a lease has run out.
-_NOW = cast(extract("epoch", func.clock_timestamp()), Double)
+_NOW = extract("epoch", func.clock_timestamp()).cast(Double)
 _KEPT = 60
 _ANY_REQUEST: msgspec.json.Decoder[OperatorRequest] = msgspec.json.Decoder(
     reduce(or_, OperatorRequest.__subclasses__())
@@ -137,12 +104,12 @@ class SqlForwardedRequests:
         self._database = database
 
     def put(self, request: OperatorRequest) -> int:
-        rows, text = passed_requests, msgspec.json.encode(request).decode()
+        text = msgspec.json.encode(request).decode()
         with _single_statements(self._database) as connection:
-            connection.execute(rows.delete().where(rows.c.at < _NOW - _KEPT))
-            adding = rows.insert().values(at=_NOW, request=text, taken=False)
+            connection.execute(passed_requests.delete().where(_requests.at < _NOW - _KEPT))
+            adding = passed_requests.insert().values(at=_NOW, request=text, taken=False)
             try:
-                return int(connection.execute(adding.returning(rows.c.id)).scalar_one())
+                return int(connection.execute(adding.returning(_requests.id)).scalar_one())
             except DBAPIError as error:
                 if not error.connection_invalidated:
                     raise
@@ -150,16 +117,15 @@ class SqlForwardedRequests:
                 raise PendingError(why) from None
 
     def withdraw(self, number: int) -> bool:
-        rows = passed_requests
-        leaving = rows.delete().where(rows.c.id == number, ~rows.c.taken)
+        leaving = passed_requests.delete().where(_requests.id == number, ~_requests.taken)
         with _single_statements(self._database) as connection:
             return bool(connection.execute(leaving).rowcount)
 
     def take(self, max_age: float) -> list[tuple[int, OperatorRequest]]:
-        rows = passed_requests
-        taking = rows.update().where(~rows.c.taken, rows.c.at > _NOW - max_age).values(taken=True)
+        waiting = ~_requests.taken & (_requests.at > _NOW - max_age)
+        taking = passed_requests.update().where(waiting).values(taken=True)
         with _single_statements(self._database) as connection:
-            taken = connection.execute(taking.returning(rows.c.id, rows.c.request)).all()
+            taken = connection.execute(taking.returning(_requests.id, _requests.request)).all()
         requests = []
         for number, text in sorted(taken):
             try:
@@ -169,12 +135,12 @@ class SqlForwardedRequests:
         return requests
 
     def answer(self, number: int, reply: Reply) -> None:
-        rows, text = passed_requests, msgspec.json.encode(reply).decode()
+        text = msgspec.json.encode(reply).decode()
+        answering = passed_requests.update().where(_requests.id == number).values(reply=text)
         with _single_statements(self._database) as connection:
-            connection.execute(rows.update().where(rows.c.id == number).values(reply=text))
+            connection.execute(answering)
 
     def reply(self, number: int) -> Reply | None:
-        rows = passed_requests
         with _single_statements(self._database) as connection:
-            text = connection.scalar(select(rows.c.reply).where(rows.c.id == number))
+            text = connection.scalar(select(_requests.reply).where(_requests.id == number))
         return msgspec.json.decode(text, type=Reply) if text else None

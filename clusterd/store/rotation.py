@@ -151,13 +151,11 @@ class Rotation:
 
     def _pages(self, listing: Listing[Record]) -> Iterator[list[Record]]:
         """Reads each page in its own transaction, since a long one makes SQLite's WAL grow."""
-        cursor = None
+        pages = listing.pages(lambda: reading(self._database, _QUERY_LIMIT), BATCH)
         while not self.stopping.is_set():
-            with reading(self._database, _QUERY_LIMIT) as connection:
-                page = listing.page(connection, BATCH, cursor)
-            yield page.items
-            if (cursor := page.next) is None:
+            if (page := next(pages, None)) is None:
                 return
+            yield page
         raise StoppedError
 
     def _leaving(self, now: float, with_jobs: bool) -> Iterator[Record]:

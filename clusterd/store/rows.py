@@ -10,6 +10,7 @@ import msgspec
 from sqlalchemy import Connection, Table
 
 from clusterd import drivers
+from clusterd.bounds import MAX_COUNT, clamp_count
 from clusterd.core.model.effects import Write
 from clusterd.core.model.incidents import FaultSpan, Incident
 from clusterd.core.model.nodes import NodeView
@@ -61,6 +62,7 @@ def _job_row(job: StoredJob) -> Row:
 
 
 def _incident_row(incident: Incident) -> Row:
+    times, evidence = derived.outage(incident), derived.hardware_evidence(incident)
     return {
         "job": incident.job,
         "node": incident.node,
@@ -70,16 +72,29 @@ def _incident_row(incident: Incident) -> Row:
         "outcome": incident.outcome.value,
         "needs_person": bool(incident.needs_person) and not incident.acknowledged_by,
         "incident": _readable_json(incident),
-        **derived.incident_columns(incident),
+        "stopped_job": derived.stopped_job(incident),
+        "devices": clamp_count(incident.devices),
+        "category": derived.category(incident),
+        "faulty_node": evidence.node if evidence else "",
+        "began": times.began,
+        "decided": times.decided or tables.NOT_YET,
+        "ended": times.ended or tables.NOT_YET,
     }
 
 
 def _node_row(node: NodeView) -> Row:
-    return {"health": node.health.value, "view": _json(node), **derived.node_columns(node)}
+    return {
+        "devices": len(node.devices),
+        "withheld": derived.withheld(node),
+        "needs_person": bool(derived.needs_person(node)),
+        "health": node.health.value,
+        "view": _json(node),
+    }
 
 
 def _pod_row(pod: Pod) -> Row:
-    return {"job": pod.job, "node": pod.node, "pod": _json(pod), **derived.pod_columns(pod)}
+    rank = MAX_COUNT if pod.rank is None else clamp_count(pod.rank)  # those with none come last
+    return {"job": pod.job, "node": pod.node, "rank": rank, "pod": _json(pod)}
 
 
 def _span_row(span: FaultSpan) -> Row:

@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -68,13 +69,10 @@ def _narrowed(kind: Kind, query: Query) -> Iterator[ColumnElement[bool]]:
 def _rows(
     connection: Connection, kind: Kind, query: Query, time: str, *where: ColumnElement[bool]
 ) -> Iterator[Record]:
-    c, cursor = _TABLES[kind][0].c, None
+    c = _TABLES[kind][0].c
     listing = stored(kind, [c[time], c.id], *_narrowed(kind, query), *where, descending=True)
-    while True:
-        page = listing.page(connection, _PAGE, cursor)
-        yield from filter(query.matches, page.items)
-        if (cursor := page.next) is None:
-            return
+    for page in listing.pages(lambda: nullcontext(connection), _PAGE):
+        yield from filter(query.matches, page)
 
 
 class Search:

@@ -17,7 +17,7 @@ from clusterd.core.model.views import JobView
 from clusterd.store import refusals, rows, tables
 from clusterd.store.database import translated_errors, watchdog
 from clusterd.store.files import files_of
-from clusterd.store.reading import DamagedRowError
+from clusterd.store.reading import DamagedRowError, has_rows
 
 log = logging.getLogger(__name__)
 
@@ -59,17 +59,14 @@ def _decisions(connection: Connection) -> Snapshot:
     latest = select(journal.id, journal.at).order_by(journal.id.desc()).limit(1)
     last_entry, last_entry_at = connection.execute(latest).first() or (0, 0)
     writes = _decoded(connection, pending.write, rows.ANY_WRITE)
+    cluster = _decoded(connection, tables.cluster.c.record, ClusterRecord)
+    records = _decoded(connection, jobs.record, drivers.record_type(), jobs.record.is_not(None))
+    still_open = _decoded(connection, incidents.incident, Incident, incidents.closed.is_(None))
     return Snapshot(
-        cluster=_decoded(connection, tables.cluster.c.record, ClusterRecord).get(
-            1, ClusterRecord()
-        ),
-        jobs=_read(
-            _decoded(connection, jobs.record, drivers.record_type(), jobs.record.is_not(None))
-        ),
+        cluster=cluster.get(1, ClusterRecord()),
+        jobs=_read(records),
         node_records=_decoded(connection, tables.node_memories.c.memory, NodeRecord),
-        open_incidents=_read(
-            _decoded(connection, incidents.incident, Incident, incidents.closed.is_(None))
-        ),
+        open_incidents=_read(still_open),
         last_incident=max(
             connection.scalar(select(func.max(c))) or 0 for c in (incidents.id, journal.incident)
         ),
@@ -86,12 +83,12 @@ class SqlStore:
     def __init__(self, database: Engine, fence: Callable[[Connection], None] | None = None) -> None:
         """`fence` opens each commit, and raises StoreError if this server may not write."""
         self._database, self._fence = database, fence
-        self._refused, self._files = refusals.Refused(), files_of(database)
+        self._refused, self._files = set[str](), files_of(database)
 
     def is_new(self) -> bool:
-        keys = (tables.nodes.c.name, tables.jobs.c.id, tables.journal.c.id)
+        main_tables = tables.nodes, tables.jobs, tables.journal
         with translated_errors(self._database.url), self._database.connect() as connection:
-            return all(connection.scalar(select(key).limit(1)) is None for key in keys)
+            return not any(has_rows(connection, table) for table in main_tables)
 
     def commit(self, changes: Changes) -> None:
         """Stores the changes. A row that is refused is set aside, and shown as a problem."""
@@ -113,7 +110,7 @@ class SqlStore:
                     rows.write(connection, part)
             if not parts and connection.dialect.name == "sqlite":  # on Postgres the fence writes
                 connection.exec_driver_sql("PRAGMA user_version = 0")
-            shown = self._refused.after(connection, parts, refused)
+            shown = refusals.show(connection, self._refused, parts, refused)
         self._refused = shown
 
     @contextmanager

@@ -14,13 +14,12 @@ _BATCH = 50
 
 def close_strays(database: Engine, now: float) -> int:
     """It is safe beside a running core, which stores a node no later than its spans."""
-    c, cursor, count = tables.faults.c, None, 0
+    c, count = tables.faults.c, 0
     listing = stored(Kind.FAULT, [c.opened, c.id], c.closed.is_(None))
-    while True:
+    for page in listing.pages(lambda: reading(database), _BATCH):
         strays = {}
         with reading(database) as connection:
-            page = listing.page(connection, _BATCH, cursor)
-            for record in page.items:
+            for record in page:
                 span = msgspec.json.decode(record.data, type=FaultSpan)
                 node = queries.nodes(name=span.node).first(connection)
                 known = {(f.source, f.fault.key, f.received) for f in node.findings} if node else ()
@@ -31,5 +30,4 @@ def close_strays(database: Engine, now: float) -> int:
             with translated_errors(database.url), database.begin() as connection:
                 closing = tables.faults.update().where(c.id == key, c.closed.is_(None))
                 count += connection.execute(closing, ended).rowcount
-        if (cursor := page.next) is None:
-            return count
+    return count

@@ -1,24 +1,15 @@
 """The schema. Columns are what queries filter by; the rest of each row is the core's own JSON."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Dialect,
-    Double,
-    Index,
-    Integer,
-    MetaData,
-    Table,
-    Text,
-    TypeDecorator,
-)
+from sqlalchemy import Column, Dialect, Index, MetaData, Table, TypeDecorator, UniqueConstraint
+from sqlalchemy.types import BigInteger, Boolean, Double, Integer, Text
 
 T = TypeVar("T")
 
 metadata = MetaData()
+# In place of null, so that one range of an index finds the outages that still last too.
+NOT_YET = 1e18
 
 
 def encodable(text: str) -> str:
@@ -35,6 +26,7 @@ def storable(value: T) -> T | str:
 class AnyText(TypeDecorator[str]):
     impl = Text
     cache_ok = True
+    python_type = str
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
         return storable(value)
@@ -43,159 +35,133 @@ class AnyText(TypeDecorator[str]):
 # SQLite makes only an INTEGER key the row's own id.
 Id = BigInteger().with_variant(Integer, "sqlite")
 
-cluster = Table(
-    "cluster",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("record", Text, nullable=False),
-)
-owner = Table(
-    "owner",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("platform", Text, nullable=False),
-    Column("cluster", Text, nullable=False),  # empty if it is not known
-)
-jobs = Table(
-    "jobs",
-    metadata,
-    Column("id", AnyText, primary_key=True),
-    Column("namespace", AnyText, nullable=False),
-    Column("name", AnyText, nullable=False),
-    Column("status", Text, nullable=False),
-    Column("created", Double, nullable=False),
-    Column("finished", Double),
-    Column("view", Text, nullable=False),
-    Column("record", Text),  # null once the job is deleted
-    Index("jobs_by_name", "name"),
-    Index("jobs_by_age", "created", "id"),
-    Index("jobs_by_end", "finished"),
-    Index("jobs_by_status", "status", "created", "id"),
-)
-node_memories = Table(
-    "node_memories",
-    metadata,
-    Column("name", AnyText, primary_key=True),
-    Column("memory", Text, nullable=False),
-)
-incidents = Table(
-    "incidents",
-    metadata,
-    Column("id", Id, primary_key=True, autoincrement=False),
-    Column("job", AnyText, nullable=False),
-    Column("node", AnyText, nullable=False),
-    Column("opened", Double, nullable=False),
-    Column("closed", Double),
-    Column("action", Text, nullable=False),
-    Column("outcome", Text, nullable=False),
-    Column("needs_person", Boolean, nullable=False),
-    Column("stopped_job", Boolean, nullable=False, default=False),
-    Column("devices", Integer, nullable=False, default=0),
-    Column("category", AnyText, nullable=False, default=""),
-    Column("faulty_node", AnyText, nullable=False, default=""),
-    Column("began", Double, nullable=False, default=0),
-    Column("decided", Double, nullable=False, default=0),
-    Column("ended", Double, nullable=False, default=0),
-    Column("incident", Text, nullable=False),
-    Index("incidents_by_job", "job", "id"),
-    Index("incidents_by_node", "node", "id"),
-    Index("incidents_by_end", "closed"),
-    Index("incidents_by_time", "opened"),
-    Index("incidents_by_need", "needs_person", "id"),
-    Index(
-        "incidents_by_outage",
-        "stopped_job",
-        "ended",
-        "began",
-        "opened",
-        "decided",
-        "devices",
-        "outcome",
-    ),
-    *(  # so that costs are summed by each of these without a sort
-        Index(
-            f"incident_costs_by_{key}",
-            *(key, "ended", "began", "stopped_job", "devices", "opened", "decided"),
-        )
-        for key in ("job", "category", "faulty_node")
-    ),
-    Index("incidents_by_outcome", "outcome", "id"),
-)
-journal = Table(
-    "journal",
-    metadata,
-    Column("id", Id, primary_key=True, autoincrement=False),
-    Column("at", Double, nullable=False),
-    Column("kind", Text, nullable=False),
-    Column("text", AnyText, nullable=False),
-    Column("incident", BigInteger),
-    Column("job", AnyText, nullable=False),
-    Column("node", AnyText, nullable=False),
-    Index("journal_by_incident", "incident", "id"),
-    Index("journal_by_job", "job", "id"),
-    Index("journal_by_node", "node", "id"),
-    Index("journal_by_time", "at"),
-    Index("journal_by_kind", "kind", "id"),
-)
-pending_writes = Table(
-    "owed_writes",
-    metadata,
-    Column("key", AnyText, primary_key=True),
-    Column("due", Double, nullable=False),
-    Column("write", Text, nullable=False),
-)
 
-nodes = Table(
-    "nodes",
-    metadata,
-    Column("name", AnyText, primary_key=True),
-    Column("devices", Integer, nullable=False, default=0),
-    Column("withheld", Boolean, nullable=False, default=False),
-    Column("needs_person", Boolean, nullable=False, default=False),
-    Column("health", Text, nullable=False),
-    Column("view", Text, nullable=False),
-    Index("nodes_by_health", "health", "name"),
-    Index("nodes_in_brief", "name", "health", "withheld", "needs_person", "devices"),
-)
-pods = Table(
-    "pods",
-    metadata,
-    Column("uid", AnyText, primary_key=True),
-    Column("job", AnyText, nullable=False),
-    Column("node", AnyText, nullable=False),
-    Column("rank", Integer, nullable=False, default=0),
-    Column("pod", Text, nullable=False),
-    Index("pods_by_job", "job", "rank", "uid"),
-    Index("pods_by_node", "node"),
-)
-faults = Table(
-    "faults",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("node", AnyText, nullable=False),
-    Column("code", AnyText, nullable=False),
-    Column("level", Text, nullable=False),
-    Column("opened", Double, nullable=False),
-    Column("closed", Double),
-    Column("span", Text, nullable=False),
-    Index("faults_by_node", "node", "opened"),
-    Index("faults_by_time", "opened", "id", "level"),
-    Index("faults_by_end", "closed"),
-    Index("faults_by_code", "code", "opened"),
-)
-problems = Table(
-    "problems",
-    metadata,
-    Column("subject", AnyText, primary_key=True),
-    Column("cause", AnyText, nullable=False),
-    Column("since", Double, nullable=False),
-)
+def _table(name: str, /, *, nullable: tuple[str, ...] = (), **types: Any) -> Table:
+    """Defines a table from its columns' names and types. The first column is the key."""
+    key, *others = types
+    first = Column(key, types[key], primary_key=True, autoincrement=False)
+    rest = (Column(other, types[other], nullable=other in nullable) for other in others)
+    return Table(name, metadata, first, *rest)
 
+
+def _index(table: Table, name: str, columns: str) -> None:
+    Index(name, *(table.c[column] for column in columns.split()))
+
+
+cluster = _table("cluster", id=Integer, record=Text)
+owner = _table("owner", id=Integer, platform=Text, cluster=Text)  # an unknown cluster is empty
+node_memories = _table("node_memories", name=AnyText, memory=Text)
+pending_writes = _table("owed_writes", key=AnyText, due=Double, write=Text)
+problems = _table("problems", subject=AnyText, cause=AnyText, since=Double)
 # What the webhook has been told. The row of the newest incident stays, to mark the place.
-announcements = Table(
-    "announcements",
+announcements = _table("announcements", incident=Id, needs_person=Boolean, ended=Boolean)
+
+jobs = _table(
+    "jobs",
+    id=AnyText,
+    namespace=AnyText,
+    name=AnyText,
+    status=Text,
+    created=Double,
+    finished=Double,
+    view=Text,
+    record=Text,  # null once the job is deleted
+    nullable=("finished", "record"),
+)
+_index(jobs, "jobs_by_name", "name")
+_index(jobs, "jobs_by_age", "created id")
+_index(jobs, "jobs_by_end", "finished")
+_index(jobs, "jobs_by_status", "status created id")
+
+incidents = _table(
+    "incidents",
+    id=Id,
+    job=AnyText,
+    node=AnyText,
+    opened=Double,
+    closed=Double,
+    action=Text,
+    outcome=Text,
+    needs_person=Boolean,
+    stopped_job=Boolean,
+    devices=Integer,
+    category=AnyText,
+    faulty_node=AnyText,
+    began=Double,
+    decided=Double,
+    ended=Double,
+    incident=Text,
+    nullable=("closed",),
+)
+_index(incidents, "incidents_by_job", "job id")
+_index(incidents, "incidents_by_node", "node id")
+_index(incidents, "incidents_by_end", "closed")
+_index(incidents, "incidents_by_time", "opened")
+_index(incidents, "incidents_by_need", "needs_person id")
+_index(incidents, "incidents_by_outcome", "outcome id")
+_index(incidents, "incidents_by_outage", "stopped_job ended began opened decided devices outcome")
+_COSTS = "ended began stopped_job devices opened decided"
+for _key in ("job", "category", "faulty_node"):  # so that costs are summed by each without a sort
+    _index(incidents, f"incident_costs_by_{_key}", f"{_key} {_COSTS}")
+
+journal = _table(
+    "journal",
+    id=Id,
+    at=Double,
+    kind=Text,
+    text=AnyText,
+    incident=BigInteger,
+    job=AnyText,
+    node=AnyText,
+    nullable=("incident",),
+)
+_index(journal, "journal_by_incident", "incident id")
+_index(journal, "journal_by_job", "job id")
+_index(journal, "journal_by_node", "node id")
+_index(journal, "journal_by_time", "at")
+_index(journal, "journal_by_kind", "kind id")
+
+nodes = _table(
+    "nodes",
+    name=AnyText,
+    devices=Integer,
+    withheld=Boolean,
+    needs_person=Boolean,
+    health=Text,
+    view=Text,
+)
+_index(nodes, "nodes_by_health", "health name")
+_index(nodes, "nodes_in_brief", "name health withheld needs_person devices")
+
+pods = _table("pods", uid=AnyText, job=AnyText, node=AnyText, rank=Integer, pod=Text)
+_index(pods, "pods_by_job", "job rank uid")
+_index(pods, "pods_by_node", "node")
+
+faults = _table(
+    "faults",
+    id=Text,
+    node=AnyText,
+    code=AnyText,
+    level=Text,
+    opened=Double,
+    closed=Double,
+    span=Text,
+    nullable=("closed",),
+)
+_index(faults, "faults_by_node", "node opened")
+_index(faults, "faults_by_time", "opened id level")
+_index(faults, "faults_by_end", "closed")
+_index(faults, "faults_by_code", "code opened")
+
+# What replicas share on Postgres.
+lease = _table("lease", id=Integer, term=BigInteger, holder=Text, expires=Double)
+lease.append_constraint(UniqueConstraint("term"))
+passed_requests = Table(
+    "passed_requests",
     metadata,
-    Column("incident", Id, primary_key=True, autoincrement=False),
-    Column("needs_person", Boolean, nullable=False),
-    Column("ended", Boolean, nullable=False),
+    Column("id", Id, primary_key=True),  # the only key that the database chooses
+    Column("at", Double, nullable=False),
+    Column("request", Text, nullable=False),
+    Column("taken", Boolean, nullable=False),
+    Column("reply", Text),
 )

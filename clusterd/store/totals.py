@@ -7,7 +7,6 @@ from sqlalchemy import ColumnElement, Connection, Integer, bindparam, case, func
 from clusterd.core.model.faults import Health, Level
 from clusterd.core.model.views import JobStatus
 from clusterd.store import tables
-from clusterd.store.derived import NOT_YET
 from clusterd.store.queries import retained, unindexed
 
 
@@ -71,7 +70,7 @@ def oldest_outage(connection: Connection) -> float | None:
     """Returns when the longest of the open outages began."""
     c = tables.incidents.c
     stopped = case((c.began > c.opened, c.began), else_=c.opened)  # the former in a hot switch
-    query = select(func.min(stopped)).where(c.stopped_job, c.ended >= NOT_YET)
+    query = select(func.min(stopped)).where(c.stopped_job, c.ended >= tables.NOT_YET)
     opened: float | None = connection.scalar(query)
     return opened
 

@@ -3,13 +3,15 @@
 import os
 import tempfile
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import URL, Connection, MetaData, Table, create_engine, literal, select, text
+from sqlalchemy import URL, Connection, MetaData, Table, create_engine, text
 
 from clusterd.engine.port import StoreError
-from clusterd.store import files, replicas, tables
+from clusterd.store import files, tables
 from clusterd.store.database import (
     LOCK_WAIT,
     NewerFormatError,
@@ -21,11 +23,12 @@ from clusterd.store.database import (
     translated_errors,
     upgrade_schema,
 )
+from clusterd.store.reading import has_rows
 
 _BATCH = 1000
 _VERSION = "alembic_version"
 # These describe the running servers, not the cluster.
-_LEFT_OUT = {_VERSION, replicas.lease.name, replicas.passed_requests.name}
+_LEFT_OUT = {_VERSION, tables.lease.name, tables.passed_requests.name}
 _OTHER_SESSIONS = text(
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
     " AND backend_type = 'client backend' AND usename = current_user AND pid <> pg_backend_pid()"
@@ -49,25 +52,14 @@ def _content(connection: Connection) -> list[Table]:
 
 
 def _has_rows(connection: Connection) -> bool:
-    firsts = (select(literal(1)).select_from(table).limit(1) for table in _content(connection))
-    return any(connection.scalar(first) for first in firsts)
+    return any(has_rows(connection, table) for table in _content(connection))
 
 
-def _fill(source: Connection, url: URL, target: Connection, revision: str) -> dict[str, int]:
-    upgrade_schema(target, revision)
-    counts = {}
-    for table in _content(target):
-        counts[table.name] = 0
-        with translated_errors(url):
-            rows = source.execute(table.select().execution_options(yield_per=_BATCH)).mappings()
-        while True:
-            with translated_errors(url):
-                batch = rows.fetchmany(_BATCH)
-            if not batch:
-                break
-            target.execute(table.insert(), [dict(row) for row in batch])
-            counts[table.name] += len(batch)
-    return counts
+def _batches(source: Connection, url: URL, table: Table) -> Iterator[list[dict[Any, Any]]]:
+    with translated_errors(url):
+        rows = source.execute(table.select().execution_options(yield_per=_BATCH))
+        for batch in rows.mappings().partitions(_BATCH):
+            yield [dict(row) for row in batch]
 
 
 def _check_file(url: URL, file: Path, overwrite: bool) -> None:
@@ -86,9 +78,9 @@ def _check_file(url: URL, file: Path, overwrite: bool) -> None:
         raise NotEmptyError(url)
 
 
-def _to_file(
-    source: Connection, source_url: URL, url: URL, revision: str, overwrite: bool
-) -> dict[str, int]:
+@contextmanager
+def _new_file(url: URL, overwrite: bool) -> Iterator[Connection]:
+    """Opens an empty draft, which replaces the file unless the block raises."""
     file = Path(str(url.database)).resolve()
     with ExitStack() as stack:
         # A server that has ever used the file has left its lock file beside it.
@@ -102,14 +94,13 @@ def _to_file(
         stack.callback(engine.dispose)
         with engine.begin() as target:
             target.exec_driver_sql("BEGIN")
-            counts = _fill(source, source_url, target, revision)
+            yield target
         if file.exists() and os.geteuid() == 0:  # the server may run as another user
             os.chown(draft, file.stat().st_uid, file.stat().st_gid)
         for suffix in ("-wal", "-shm", "-journal"):  # SQLite would apply them to the new file
             Path(f"{file}{suffix}").unlink(missing_ok=True)
         draft.replace(file)
         files.sync(file.parent)
-    return counts
 
 
 def _await_sole_use(target: Connection, url: URL) -> None:
@@ -125,9 +116,8 @@ def _await_sole_use(target: Connection, url: URL) -> None:
         target.execute(text("SELECT pg_stat_clear_snapshot()"))
 
 
-def _to_postgres(
-    source: Connection, source_url: URL, url: URL, revision: str, overwrite: bool
-) -> dict[str, int]:
+@contextmanager
+def _emptied_postgres(url: URL, overwrite: bool) -> Iterator[Connection]:
     engine = connect(url)
     try:
         with engine.begin() as target:
@@ -137,7 +127,7 @@ def _to_postgres(
                     raise NotEmptyError(url)
                 _await_sole_use(target, url)
                 _our_tables(target).drop_all(target)
-            return _fill(source, source_url, target, revision)
+            yield target
     finally:
         engine.dispose()
 
@@ -152,8 +142,15 @@ def copy(source: URL, target: URL, *, overwrite: bool) -> dict[str, int]:
     """Returns each table's count of rows. The copy keeps the source's format."""
     if _is_same(source, target):
         raise StoreError(f"{describe(source)} cannot be copied onto itself")
-    write = _to_file if target.get_backend_name() == "sqlite" else _to_postgres
-    with read_only(source) as connection:
-        revision = require_format(connection, source)
-        with translated_errors(target):
-            return write(connection, source, target, revision, overwrite)
+    open_empty = _new_file if target.get_backend_name() == "sqlite" else _emptied_postgres
+    with read_only(source) as original:
+        revision = require_format(original, source)
+        with translated_errors(target), open_empty(target, overwrite) as connection:
+            upgrade_schema(connection, revision)
+            counts = {}
+            for table in _content(connection):
+                counts[table.name] = 0
+                for batch in _batches(original, source, table):
+                    connection.execute(table.insert(), batch)
+                    counts[table.name] += len(batch)
+    return counts

@@ -9,7 +9,7 @@ from clusterd.core.model.incidents import Entry, EntryKind
 from clusterd.core.model.policy import Eviction
 from clusterd.core.model.records import Changes, Problem
 from clusterd.engine.port import StoreError
-from clusterd.store import replicas, tables
+from clusterd.store import tables
 from clusterd.store.database import open_database
 from clusterd.store.sql import SqlStore
 from tests.support.ports import free_port
@@ -30,7 +30,7 @@ class Both:
 
 def test_the_migrations_make_the_schema(database_url):
     with open_database(database_url) as database, database.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), replicas.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 
 def test_what_is_committed_comes_back(database_url):

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from clusterd.cli.app import app
 from clusterd.core.model import events
-from clusterd.store import replicas, tables, transfer
+from clusterd.store import tables, transfer
 from clusterd.store.database import open_database, parse_url, read_only
 from tests.support.short_jobs import ShortJobs
 
@@ -70,7 +70,7 @@ def test_a_copy_holds_every_row_but_the_lease(database_url, tmp_path, monkeypatc
     monkeypatch.setattr(transfer, "_BATCH", 2)
     source = filled(tmp_path / "source.db")
     before = content(source)
-    alter(source, f"INSERT INTO {replicas.lease.name} VALUES (1, 1, 'a server', 1e18)")
+    alter(source, f"INSERT INTO {tables.lease.name} VALUES (1, 1, 'a server', 1e18)")
     assert db("copy", source, database_url).exit_code == 0
     assert content(database_url) == before
     with open_database(database_url) as database:
