@@ -1,12 +1,10 @@
 """The service that node agents report to."""
 
 import asyncio
-import math
 import re
 from collections.abc import Sized
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
 
 import grpc
 
@@ -60,8 +58,7 @@ class AgentService:
                 stream.ask(effect.serial)
 
     def add_to(self, server: grpc.aio.Server) -> None:
-        servicer: Any = self
-        agent_pb2_grpc.add_NodeAgentsServicer_to_server(servicer, server)
+        agent_pb2_grpc.add_NodeAgentsServicer_to_server(self, server)  # type: ignore[arg-type]
 
     async def Attend(self, _messages: object, context: _Context) -> None:
         try:
@@ -144,7 +141,7 @@ def _decode_fault(fault: agent_pb2.AgentReport.Fault) -> Fault:
     part = Part(_name(fault.part, "a fault's part"))
     if part is Part.NODE:
         raise ValueError("only the server judges whether a node is lost")
-    if not (math.isfinite(fault.since) and 0 <= fault.since < 2**33):
+    if not 0 <= fault.since < 2**33:  # NaN fails too
         raise ValueError(f"{fault.since} is not a time in Unix seconds")
     on_device = part in (Part.DEVICE, Part.NETWORK)
     return Fault(

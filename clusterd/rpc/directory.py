@@ -25,10 +25,9 @@ class Host(NamedTuple):
 
 async def until_loaded(loaded: asyncio.Event, context: Context) -> None:
     """Delays a call until the server has loaded, since it would be answered wrongly before."""
-    if loaded.is_set():
-        return
     try:
-        await asyncio.wait_for(loaded.wait(), _LOADING_WAIT)
+        async with asyncio.timeout(_LOADING_WAIT):
+            await loaded.wait()
     except TimeoutError:
         await context.abort(grpc.StatusCode.UNAVAILABLE, "the server is still loading")
 

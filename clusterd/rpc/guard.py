@@ -86,9 +86,17 @@ class _MeteredContext:
         except DecodeError:
             raise RefusedError(StatusCode.INVALID_ARGUMENT, "the message is malformed") from None
 
-    async def peek(self) -> Any:
-        self._unread.append(await self._next(0))
-        return self._unread[0]
+    async def peek(self, turns: asyncio.Semaphore) -> Any:
+        """Waits for the first message, which `read` then returns again."""
+        try:
+            async with asyncio.timeout(FIRST_MESSAGE_WAIT), turns:
+                first = await self._next(0)
+        except TimeoutError:
+            raise RefusedError(StatusCode.DEADLINE_EXCEEDED, "no request came") from None
+        if first is _EOF:
+            raise RefusedError(StatusCode.INVALID_ARGUMENT, "no request came")
+        self._unread.append(first)
+        return first
 
     async def read(self) -> Any:
         return self._unread.pop() if self._unread else await self._next(1)
@@ -108,7 +116,7 @@ class Guard(grpc.aio.ServerInterceptor):
         self._max_connections = max_connections  # of one address
         self._open_calls: dict[str, Counter[str]] = {}  # by address, then by connection
         self._streams: dict[asyncio.Timeout, str] = {}  # each with its token
-        self._delayed = 0
+        self._delays = asyncio.Semaphore(MAX_DELAYED)
         self._log_lines = TokenBucket(rate=0.2, burst=20)
         if keyring := policy.authenticator.keyring:
             keyring.listeners.append(self._end_revoked_streams)
@@ -133,11 +141,14 @@ class Guard(grpc.aio.ServerInterceptor):
             # Clients retry after this code, and so reach the leader.
             await context.abort(StatusCode.UNAVAILABLE, "this server stands by; another one leads")
         peer = context.peer()
+        address = address_of(peer)
         try:
-            with self._connection(peer):
+            with self._connection(peer, address):
                 return await self._admit(method, handler, context, peer)
         except _TooManyError as error:
-            await self._delay()
+            if not self._delays.locked():
+                async with self._delays:
+                    await asyncio.sleep(random.uniform(*REFUSAL_DELAY))
             # MindCluster's clients know this text.
             code = StatusCode.RESOURCE_EXHAUSTED if is_ours(method) else StatusCode.UNKNOWN
             text = str(error) or f"qps exceeded, method={method}"
@@ -147,30 +158,19 @@ class Guard(grpc.aio.ServerInterceptor):
                 about = error.subject[:MAX_NAME] or method
                 # Which token is right depends on the call, and only the reason tells.
                 detail = text if error.remedy is NO_TOKEN else method
-                self._refusals.note(error.remedy, address_of(peer), detail, about)
+                self._refusals.note(error.remedy, address, detail, about)
         except TokenError as error:
             code, text = StatusCode.UNAUTHENTICATED, str(error)
-            self._refusals.note(
-                NO_TOKEN, address_of(peer), f"{text}, at {method}", method[:MAX_NAME]
-            )
+            self._refusals.note(NO_TOKEN, address, f"{text}, at {method}", method[:MAX_NAME])
         except UndecidedError as error:
             code, text = StatusCode.UNAVAILABLE, str(error)
         if code is not StatusCode.UNIMPLEMENTED and self._log_lines.take():
-            log.warning("refused %s to %s: %s", method[:MAX_NAME], address_of(peer), text[:600])
+            log.warning("refused %s to %s: %s", method[:MAX_NAME], address, text[:600])
         return await context.abort(code, text[:600])
 
-    async def _delay(self) -> None:
-        if self._delayed < MAX_DELAYED:
-            self._delayed += 1
-            try:
-                await asyncio.sleep(random.uniform(*REFUSAL_DELAY))
-            finally:
-                self._delayed -= 1
-
     @contextmanager
-    def _connection(self, peer: str) -> Iterator[None]:
+    def _connection(self, peer: str, address: str) -> Iterator[None]:
         """Limits the connections on which an address has calls open. gRPC reports no others."""
-        address = address_of(peer)
         calls = self._open_calls.setdefault(address, Counter())
         is_over = peer not in calls and len(calls) >= self._max_connections
         if is_over and not self._policy.addresses.is_shared(address):
@@ -227,9 +227,8 @@ class Guard(grpc.aio.ServerInterceptor):
             bucket = allowance.urgent if rule.urgent else allowance.general
             await _pay(bucket, STREAM_COST if handler.response_streaming or rule.registers else 1)
             call = _MeteredContext(context, handler.request_deserializer, bucket, identity)
-            subject = await self._policy.check_request(
-                method, caller, await _first_request(call, allowance)
-            )
+            first = await call.peek(allowance.turns)
+            subject = await self._policy.check_request(method, caller, first)
             self._refusals.withdraw(caller.address, method, subject[:MAX_NAME])
             if identity and rule.roles == {Role.OPERATOR}:
                 log.info("%s (%s) called %s", identity, caller.address, method)
@@ -258,17 +257,6 @@ class Guard(grpc.aio.ServerInterceptor):
             except TokenError:
                 del self._streams[revocation]
                 revocation.reschedule(0)
-
-
-async def _first_request(call: _MeteredContext, allowance: Allowance) -> Any:
-    try:
-        async with asyncio.timeout(FIRST_MESSAGE_WAIT), allowance.turns:
-            first = await call.peek()
-    except TimeoutError:
-        raise RefusedError(StatusCode.DEADLINE_EXCEEDED, "no request came") from None
-    if first is _EOF:
-        raise RefusedError(StatusCode.INVALID_ARGUMENT, "no request came")
-    return first
 
 
 async def _invoke(handler: Any, call: _MeteredContext) -> Any:

@@ -1,6 +1,5 @@
 """Translates launchers' messages to and from the core's. A malformed one raises ValueError."""
 
-import math
 import re
 from bisect import bisect_left
 
@@ -120,7 +119,7 @@ def _count(value: int) -> int:
 
 
 def _seconds(value: float) -> float:
-    if not (math.isfinite(value) and 0 <= value <= MAX_SECONDS):
+    if not 0 <= value <= MAX_SECONDS:  # NaN fails too
         raise ValueError(f"{value} is not a length of time")
     return value
 

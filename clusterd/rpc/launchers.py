@@ -5,7 +5,6 @@ import itertools
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import grpc
 
@@ -84,10 +83,6 @@ class _Job:
             limit.cancel()
             turn.cancel()
 
-    def notify(self) -> None:
-        for stream in self.streams.values():
-            stream.changed.set()
-
     def end(self) -> None:
         for stream in self.streams.values():
             stream.end()
@@ -103,14 +98,14 @@ class LauncherService:
         engine.listen(self._hear)
 
     def add_to(self, server: grpc.aio.Server) -> None:
-        servicer: Any = self
-        launch_pb2_grpc.add_LaunchersServicer_to_server(servicer, server)
+        launch_pb2_grpc.add_LaunchersServicer_to_server(self, server)  # type: ignore[arg-type]
 
     def _hear(self, effect: Effect) -> None:
         if isinstance(effect, Ordered):
             self._orders[effect.job] = effect.orders
             if job := self._jobs.get(effect.job):
-                job.notify()
+                for stream in job.streams.values():
+                    stream.changed.set()
         elif isinstance(effect, JobForgotten):
             self._orders.pop(effect.job, None)
             if job := self._jobs.pop(effect.job, None):

@@ -1,7 +1,7 @@
 """Who may call which method. A method that is not listed here is refused to everyone."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
@@ -58,7 +58,7 @@ class Pods(Protocol):
 
 @dataclass(frozen=True)
 class Rule:
-    roles: frozenset[Role] = frozenset()  # with none, anyone may call
+    roles: Set[Role] = frozenset()  # with none, anyone may call
     subject: str = ""  # the field of the first message that names a job or a node
     or_service: bool = False  # it may name the job's inference service instead
     urgent: bool = False  # a recovery waits for it
@@ -66,17 +66,13 @@ class Rule:
     from_noded: bool = False  # MindCluster's NodeD may call it, about its own node
 
 
-def _for(*roles: Role, subject: str = "", **traits: bool) -> Rule:
-    return Rule(frozenset(roles), subject, **traits)
-
-
 _ANYONE = Rule()
-_READERS = _for(Role.VIEWER, Role.OPERATOR)
-_OPERATORS = _for(Role.OPERATOR)
-_CLIENT = _for(Role.JOB, subject="jobId")
-_REPORT = _for(Role.JOB, subject="jobId", urgent=True)
+_READERS = Rule({Role.VIEWER, Role.OPERATOR})
+_OPERATORS = Rule({Role.OPERATOR})
+_CLIENT = Rule({Role.JOB}, subject="jobId")
+_REPORT = Rule({Role.JOB}, subject="jobId", urgent=True)
 # These end an earlier subscriber's stream, which is more than a viewer may do.
-_FOLLOWER = _for(Role.JOB, Role.OPERATOR, subject="jobId", or_service=True, registers=True)
+_FOLLOWER = Rule({Role.JOB, Role.OPERATOR}, subject="jobId", or_service=True, registers=True)
 
 RULES = {
     "/grpc.health.v1.Health/Check": _ANYONE,
@@ -98,22 +94,22 @@ RULES = {
     "/Recover/StressTest": _OPERATORS,
     "/Recover/SubscribeSwitchNicSignal": _READERS,
     "/Recover/SubscribeStressTestResponse": _READERS,
-    "/PubFault/SendPublicFault": _for(Role.OPERATOR, from_noded=True),
+    "/PubFault/SendPublicFault": Rule({Role.OPERATOR}, from_noded=True),
     "/TrainingDataTrace/ModifyTrainingDataTraceSwitch": _OPERATORS,
     "/TrainingDataTrace/GetTrainingDataTraceSwitch": _READERS,
     "/TrainingDataTrace/SubscribeDataTraceSwitch": _CLIENT,
     "/fault.Fault/Register": _FOLLOWER,
     "/fault.Fault/SubscribeFaultMsgSignal": _FOLLOWER,
-    "/fault.Fault/GetFaultMsgSignal": _for(
-        Role.VIEWER, Role.OPERATOR, Role.JOB, subject="jobId", or_service=True
+    "/fault.Fault/GetFaultMsgSignal": Rule(
+        {Role.VIEWER, Role.OPERATOR, Role.JOB}, subject="jobId", or_service=True
     ),
     "/config.Config/Register": _FOLLOWER,
     "/config.Config/SubscribeRankTable": _FOLLOWER,
-    "/job.Job/Register": _for(Role.VIEWER, Role.OPERATOR, registers=True),
+    "/job.Job/Register": Rule({Role.VIEWER, Role.OPERATOR}, registers=True),
     "/job.Job/SubscribeJobSummarySignal": _READERS,
     "/job.Job/SubscribeJobSummarySignalList": _READERS,
-    "/clusterd.v1.NodeAgents/Attend": _for(Role.AGENT, subject="node"),
-    "/clusterd.v1.Launchers/Attend": _for(Role.JOB, subject="identity.job", urgent=True),
+    "/clusterd.v1.NodeAgents/Attend": Rule({Role.AGENT}, subject="node"),
+    "/clusterd.v1.Launchers/Attend": Rule({Role.JOB}, subject="identity.job", urgent=True),
 }
 
 
@@ -150,9 +146,8 @@ class Policy:
         if (rule := RULES.get(method)) is None:
             raise RefusedError(StatusCode.UNIMPLEMENTED, "Method not found!")
         if caller.identity and rule.roles and caller.identity.role not in rule.roles:
-            raise _denied(
-                f"{caller.identity} may not call {method}, which {_needs(rule)}", NO_TOKEN
-            )
+            text = f"{caller.identity} may not call {method}, which {_needs(rule)}"
+            raise _denied(text, NO_TOKEN)
         if caller.identity or self._is_open(method, rule, caller):
             return rule
         if self.pods and not caller.over_tls and (Role.JOB in rule.roles or rule.from_noded):

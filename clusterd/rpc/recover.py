@@ -1,6 +1,7 @@
 """The `Recover` service. It translates; the core decides."""
 
 import asyncio
+import itertools
 from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
@@ -54,6 +55,7 @@ class RecoverService(RecoverServicer):
         self._registered: dict[str, int] = {}  # with its number of pods
         self._rounds: dict[str, str] = {}  # the id that a job's keep-alives carry
         self._signals = Streams[pb.ProcessManageSignal]()
+        self._stream_ids = itertools.count(1)  # of the streams of signals
         self._nic_orders = Streams[pb.SwitchRankList]()
         self._stress_orders = Streams[pb.StressTestRankParams]()
         self._verdicts: dict[tuple[str, MaintenanceKind], asyncio.Future[str]] = {}
@@ -122,15 +124,16 @@ class RecoverService(RecoverServicer):
         job = request.jobId
         if job not in self._registered:
             await refuse(context, f"jobId={job} not registed")
+        stream_id = next(self._stream_ids)
         with self._signals.open(job) as stream:
             try:
                 drops_repeats = request.role in codec.SIGNAL_DRIVEN_ROLES
-                self._engine.post(messages.Subscribed(job, stream.id, drops_repeats))
+                self._engine.post(messages.Subscribed(job, stream_id, drops_repeats))
                 await context.send_initial_metadata(())
-                while message := await self._next_signal(job, stream.waiting):
+                while message := await self._next_signal(job, stream):
                     yield message
             finally:
-                self._engine.post(messages.Unsubscribed(job, stream.id))
+                self._engine.post(messages.Unsubscribed(job, stream_id))
 
     async def _next_signal(
         self, job: str, waiting: asyncio.Queue[pb.ProcessManageSignal | None]
@@ -147,7 +150,7 @@ class RecoverService(RecoverServicer):
             await refuse(context, f"jobId={job} not registed, please wait agent register")
         with streams.open(job) as stream:
             await context.send_initial_metadata(())
-            while (order := await stream.waiting.get()) is not None:
+            while (order := await stream.get()) is not None:
                 yield order
 
     async def SubscribeNotifySwitch(

@@ -9,22 +9,9 @@ from google.protobuf.message import Message
 from clusterd.core.model.events import Reply, Status
 from clusterd.core.model.faults import FaultType
 from clusterd.core.model.policy import Strategy
-from clusterd.drivers.mindcluster import messages
-from clusterd.drivers.mindcluster.messages import (
-    DeviceResult,
-    MaintenanceKind,
-    MaintenanceReport,
-    MaintenanceResult,
-    NicOrder,
-    StressOrder,
-)
-from clusterd.drivers.mindcluster.signals import (
-    Result,
-    Signal,
-    SignalKind,
-    StressResult,
-    StressVerdict,
-)
+from clusterd.drivers.mindcluster import messages, signals
+from clusterd.drivers.mindcluster.messages import MaintenanceKind, MaintenanceResult
+from clusterd.drivers.mindcluster.signals import Result, SignalKind, StressVerdict
 from clusterd.rpc.subscriptions import LONGEST_NAME
 from clusterd.wire import recover_pb2 as pb
 
@@ -201,7 +188,7 @@ def stress_test(request: pb.StressTestParam) -> messages.StressTest:
 
 def stress_report(request: pb.StressTestResult) -> messages.StressReport:
     results = tuple(
-        StressResult(
+        signals.StressResult(
             _rank(rank),
             operation[:8],
             _STRESS_VERDICTS.get(outcome.code, StressVerdict.NOT_RUN),
@@ -213,17 +200,17 @@ def stress_report(request: pb.StressTestResult) -> messages.StressReport:
     return messages.StressReport(request.jobId, results)
 
 
-def nic_message(order: NicOrder) -> pb.SwitchRankList:
+def nic_message(order: messages.NicOrder) -> pb.SwitchRankList:
     ranks, backups = zip(*order.links, strict=True)
     return pb.SwitchRankList(rankID=map(str, ranks), op=backups, jobId=order.job)
 
 
-def stress_message(order: StressOrder) -> pb.StressTestRankParams:
+def stress_message(order: messages.StressOrder) -> pb.StressTestRankParams:
     by_rank = {str(rank): pb.StressOpList(ops=ops) for rank, ops in order.operations}
     return pb.StressTestRankParams(stressParam=by_rank, jobId=order.job)
 
 
-def signal_message(job: str, signal: Signal) -> pb.ProcessManageSignal:
+def signal_message(job: str, signal: signals.Signal) -> pb.ProcessManageSignal:
     signal_type, action = _TYPE_AND_ACTION[signal.kind]
     in_place = signal.strategy is Strategy.IN_PLACE
     actions = (action, signal.ends_pods and "fault_nodes_exit", in_place and "fault_nodes_restart")
@@ -274,7 +261,7 @@ _VERDICTS = {
 }
 
 
-def _results_json(results: tuple[DeviceResult, ...]) -> str:
+def _results_json(results: tuple[messages.DeviceResult, ...]) -> str:
     tree: dict[str, dict[str, dict[str, dict[str, dict[str, str]]]]] = {}
     for found in results:
         fields = {"code": _STRESS_CODES[found.result.verdict], "result": found.result.detail}
@@ -283,7 +270,7 @@ def _results_json(results: tuple[DeviceResult, ...]) -> str:
     return msgspec.json.encode(tree, order="sorted").decode()
 
 
-def verdict_text(report: MaintenanceReport) -> str:
+def verdict_text(report: messages.MaintenanceReport) -> str:
     assert report.verdict is not None
     broken = {r.node for r in report.results if r.result.verdict is StressVerdict.FAULT_FOUND}
     late = (StressVerdict.TIMED_OUT, StressVerdict.VOLTAGE_NOT_RESTORED)

@@ -1,10 +1,8 @@
 """The streams that clients of `Recover` hold open. Each job has at most one of each kind."""
 
 import asyncio
-import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -13,22 +11,17 @@ T = TypeVar("T")
 MAX_WAITING = 64
 
 
-@dataclass(eq=False)
-class Stream(Generic[T]):
-    id: int
-    waiting: asyncio.Queue[T | None] = field(default_factory=asyncio.Queue)  # None ends it
-
-
 class Streams(Generic[T]):
+    """Each stream is a queue of the messages that wait to be sent. None ends it."""
+
     def __init__(self) -> None:
-        self._open: dict[str, Stream[T]] = {}
-        self._ids = itertools.count(1)
+        self._open: dict[str, asyncio.Queue[T | None]] = {}
 
     @contextmanager
-    def open(self, job: str) -> Iterator[Stream[T]]:
+    def open(self, job: str) -> Iterator[asyncio.Queue[T | None]]:
         """Opens the job's stream, and closes any earlier one."""
         self.close(job)
-        stream = self._open[job] = Stream[T](next(self._ids))
+        stream = self._open[job] = asyncio.Queue()
         try:
             yield stream
         finally:
@@ -37,14 +30,14 @@ class Streams(Generic[T]):
 
     def close(self, job: str) -> None:
         if stream := self._open.pop(job, None):
-            stream.waiting.put_nowait(None)
+            stream.put_nowait(None)
 
     def send(self, job: str, message: T) -> bool:
         stream = self._open.get(job)
         if stream is None:
             return False
-        if stream.waiting.qsize() >= MAX_WAITING:
+        if stream.qsize() >= MAX_WAITING:
             self.close(job)
             return False
-        stream.waiting.put_nowait(message)
+        stream.put_nowait(message)
         return True
