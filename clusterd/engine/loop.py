@@ -8,18 +8,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from clusterd import drivers
+from clusterd.core.model import events
 from clusterd.core.model.config import Config
 from clusterd.core.model.effects import CaughtUp, Effect, JobFaultsChanged, Journaled, NodeChanged
-from clusterd.core.model.events import (
-    Event,
-    OperatorRequest,
-    ProblemSeen,
-    Reply,
-    Request,
-    Stalled,
-    Status,
-    StoreLost,
-)
 from clusterd.core.model.records import Snapshot
 from clusterd.core.step import Core
 from clusterd.engine import answers, backlog, relay, texts
@@ -59,7 +50,7 @@ class Engine:
             config, drivers.find(), Snapshot(), self._clock()
         )  # until this server leads
         self._inbox = Inbox()
-        self._problems: dict[str, ProblemSeen] = {}  # all that a standby keeps of its events
+        self._problems: dict[str, events.ProblemSeen] = {}  # all that a standby keeps of its events
         self._listeners: list[Callable[[Effect], None]] = []
         self._held: deque[Effect] = deque()
         self._unanswered = answers.Unanswered()
@@ -86,13 +77,13 @@ class Engine:
     def listen(self, listener: Callable[[Effect], None]) -> None:
         self._listeners.append(listener)
 
-    def post(self, event: Event) -> None:
+    def post(self, event: events.Event) -> None:
         event = texts.cleaned(event)
         if not self.standing_by:
             if self._inbox or not self._core.absorbs(event, self._clock()):
                 self._inbox.add((event, None))
                 self._work.set()
-        elif isinstance(event, ProblemSeen):
+        elif isinstance(event, events.ProblemSeen):
             self._problems[event.subject] = event
             if not event.cause:
                 del self._problems[event.subject]
@@ -103,16 +94,16 @@ class Engine:
     def is_flooded(self) -> bool:
         return self._inbox.is_flooded()
 
-    async def ask(self, request: Request) -> Reply:
+    async def ask(self, request: events.Request) -> events.Reply:
         request = texts.cleaned(request)
-        if self.standing_by and self._forwarded and isinstance(request, OperatorRequest):
+        if self.standing_by and self._forwarded and isinstance(request, events.OperatorRequest):
             return await relay.pass_on(self._forwarded, request)
         if self._closing:
             raise UnavailableError("the server is stopping")
         is_kept = request.is_report and not self.standing_by
         if not is_kept and (self._commit_error or not self._leadership.holds()):
             raise UnavailableError(self.store_error or _NOT_LEADING)
-        reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[events.Reply] = asyncio.get_running_loop().create_future()
         self._inbox.add((request, reply))
         self._work.set()
         return await reply
@@ -158,20 +149,20 @@ class Engine:
             self._lose_store(self._leadership.error or _NOT_LEADING)
         was_lost = self._core.world.store_lost
         if self._commit_error:
-            news: list[Queued] = [] if was_lost else [(StoreLost(), None)]
+            news: list[Queued] = [] if was_lost else [(events.StoreLost(), None)]
             return news + [queued for queued in batch if not self._refuses(*queued)]
         if was_lost:
-            batch.insert(0, (Stalled(), None))
+            batch.insert(0, (events.Stalled(), None))
         elif now - self._core.next_deadline > STALL:
             log.warning("a deadline is %.0f s late", now - self._core.next_deadline)
-            batch.insert(0, (Stalled(), None))
+            batch.insert(0, (events.Stalled(), None))
         return batch
 
     async def _turn(self) -> None:
         batch = self._inbox.take()
         # What the core has taken cannot be taken back, so the database is tried first.
         if not self._commit_error and any(
-            isinstance(one, Request) and one.is_order for one, _ in batch
+            isinstance(one, events.Request) and one.is_order for one, _ in batch
         ):
             await self._commit(0)
         if step := self._clock.follow_system():
@@ -224,15 +215,15 @@ class Engine:
             log.error("%s; no job moves meanwhile", why)
         self._commit_error, self._store_by = why, self._clock() + STORE_RETRY
 
-    def _refuses(self, event: Event, future: "asyncio.Future[Reply] | None") -> bool:
-        if future is None or (isinstance(event, Request) and event.is_report):
+    def _refuses(self, event: events.Event, future: "asyncio.Future[events.Reply] | None") -> bool:
+        if future is None or (isinstance(event, events.Request) and event.is_report):
             return False
         if not future.done():
             future.set_exception(UnavailableError(self._commit_error))
         return True
 
-    def _answer(self, future: "asyncio.Future[Reply]", reply: Reply) -> None:
-        if self._commit_error and reply.status is Status.OK:
+    def _answer(self, future: "asyncio.Future[events.Reply]", reply: events.Reply) -> None:
+        if self._commit_error and reply.status is events.Status.OK:
             self._unanswered.add(future, reply, self._commit_error)
         else:
             future.set_result(reply)

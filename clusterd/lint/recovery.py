@@ -3,17 +3,11 @@
 from clusterd.core.model.policy import SubHealth
 from clusterd.lint.findings import Complaints, Rules, error, shown, use_one_of, warning
 from clusterd.lint.subject import Job, section_of
+from clusterd.workloads import policy
 from clusterd.workloads.documents import Field
 from clusterd.workloads.kinds.ascend_job import AscendJob
 from clusterd.workloads.kinds.deployment import Deployment
 from clusterd.workloads.kinds.volcano_job import VolcanoJob
-from clusterd.workloads.policy import (
-    POLICY_ANNOTATIONS,
-    POLICY_LABELS,
-    STRATEGY_WORDS,
-    strategy_words,
-    whole_number,
-)
 from clusterd.workloads.templates import DEFAULT_GRACE_PERIOD
 from clusterd.workloads.variables import CHECKS
 
@@ -36,10 +30,10 @@ def _known_values(job: Job) -> Complaints:
 
 
 def _settings_agree(job: Job) -> Complaints:
-    for key in (*POLICY_LABELS, *POLICY_ANNOTATIONS):
+    for key in (*policy.POLICY_LABELS, *policy.POLICY_ANNOTATIONS):
         places = job.everywhere(key)
         # The Ascend plugin joins the labels of the job and its pods. We compare only the roles.
-        joins = job.kind.is_mindclusters and key in POLICY_LABELS
+        joins = job.kind.is_mindclusters and key in policy.POLICY_LABELS
         if not joins and job.metadata[section_of(key)][key].present:
             places = [] if job.kind.is_mindclusters else places[1:]
         for field in places[1:]:
@@ -55,7 +49,7 @@ def _settings_agree(job: Job) -> Complaints:
 def _misplaced(job: Job) -> Complaints:
     deployment = job.kind is Deployment
     home = "spec.template.metadata" if deployment else "metadata"
-    for key in (*POLICY_LABELS, *POLICY_ANNOTATIONS):
+    for key in (*policy.POLICY_LABELS, *policy.POLICY_ANNOTATIONS):
         due = section_of(key)
         fix = f"Move it to the job's {home}.{due}"
         for section in ("labels", "annotations"):
@@ -72,7 +66,7 @@ def _misplaced(job: Job) -> Complaints:
 
 def _retry_count(job: Job) -> Complaints:
     for field in job.everywhere("fault-retry-times"):
-        count = whole_number(field.rendered())
+        count = policy.whole_number(field.rendered())
         if count is None or count < 0:
             cause = f"fault-retry-times is {shown(field.rendered())}, so the job may be ignored"
             yield error(field, cause, "Use a whole number from 0 to 100")
@@ -169,10 +163,10 @@ def _budgets_agree(job: Job) -> Complaints:
 
 def _strategy_words(job: Job) -> Complaints:
     for field in job.everywhere("recover-strategy"):
-        for word in strategy_words(field.rendered()):
-            if word not in STRATEGY_WORDS:
+        for word in policy.strategy_words(field.rendered()):
+            if word not in policy.STRATEGY_WORDS:
                 cause = f"recover-strategy drops the unknown word {shown(word)}"
-                yield error(field, cause, use_one_of(word, STRATEGY_WORDS))
+                yield error(field, cause, use_one_of(word, policy.STRATEGY_WORDS))
         if any(char.isspace() for char in field.text()):
             cause = "recover-strategy holds a space, and MindCluster drops the word beside it"
             yield error(field, cause, "Separate the words by commas alone")
@@ -180,7 +174,7 @@ def _strategy_words(job: Job) -> Complaints:
 
 def _strategy_supported(job: Job) -> Complaints:
     strategy = job.setting("recover-strategy")
-    words = strategy_words(job.value("recover-strategy"))
+    words = policy.strategy_words(job.value("recover-strategy"))
     if job.value("process-recover-enable") == "on" and not words:
         cause = "process-recover-enable is on, with no strategy to recover by"
         yield warning(job.setting("process-recover-enable"), cause, "Add recover-strategy")
@@ -201,7 +195,7 @@ def _strategy_supported(job: Job) -> Complaints:
 
 def _timeouts(job: Job) -> Complaints:
     for field in job.everywhere("wait-reschedule-timeout"):
-        if not 30 <= (whole_number(field.rendered()) or 0) <= 270:
+        if not 30 <= (policy.whole_number(field.rendered()) or 0) <= 270:
             cause = f"wait-reschedule-timeout is {shown(field.rendered())}, so 270 is used instead"
             yield warning(field, cause, "Give seconds from 30 to 270")
     name = "MINDIO_WAIT_MINDX_TIME"

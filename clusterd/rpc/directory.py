@@ -5,14 +5,7 @@ from typing import NamedTuple
 
 import grpc
 
-from clusterd.core.model.effects import (
-    CaughtUp,
-    Effect,
-    JobChanged,
-    JobForgotten,
-    NodeChanged,
-    NodeForgotten,
-)
+from clusterd.core.model import effects
 from clusterd.rpc.subscriptions import Context
 
 _LOADING_WAIT = 10
@@ -43,25 +36,25 @@ class Directory:
     def knows(self, job_or_service: str, role: str) -> bool:
         return job_or_service in self.jobs or role in self.services.get(job_or_service, {}).values()
 
-    def hear(self, effect: Effect) -> None:
+    def hear(self, effect: effects.Effect) -> None:
         match effect:
-            case JobChanged(job=job):
+            case effects.JobChanged(job=job):
                 spec = job.spec
                 self._drop_job(spec.id)
                 self.jobs[spec.id] = spec.service
                 if spec.service:
                     self.services.setdefault(spec.service, {})[spec.id] = spec.service_role
-            case JobForgotten(job=job_id):
+            case effects.JobForgotten(job=job_id):
                 self._drop_job(job_id)
             # A deleted node keeps its last address for as long as a job's fault names it.
-            case NodeChanged(node=node) if node.facts:
+            case effects.NodeChanged(node=node) if node.facts:
                 self._drop_node(node.name)
                 self.hosts[node.name] = Host(node.facts.address, node.facts.serial)
                 if node.facts.serial:
                     self.nodes_by_serial[node.facts.serial] = node.name
-            case NodeForgotten(name=name):
+            case effects.NodeForgotten(name=name):
                 self._drop_node(name)
-            case CaughtUp():
+            case effects.CaughtUp():
                 self.loaded.set()
 
     def _drop_job(self, job: str) -> None:

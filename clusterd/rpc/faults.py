@@ -5,13 +5,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterable
 
-from clusterd.core.model.effects import (
-    Effect,
-    JobFaultsChanged,
-    JobForgotten,
-    NodeChanged,
-    NodeForgotten,
-)
+from clusterd.core.model import effects
 from clusterd.core.model.events import ServiceWatched
 from clusterd.core.model.faults import Fault
 from clusterd.core.model.nodes import NodeView
@@ -41,19 +35,19 @@ class FaultService(fault_pb2_grpc.FaultServicer):
         self._faulty_nodes: dict[str, NodeView] = {}
         self._node_views: dict[str, fault_pb2.NodeFaultInfo] = {}  # built at the first query
 
-    def hear(self, effect: Effect) -> None:
+    def hear(self, effect: effects.Effect) -> None:
         """Marks views as dirty. Call it before the directory hears of the effect."""
         match effect:
-            case JobFaultsChanged(faults=faults):
+            case effects.JobFaultsChanged(faults=faults):
                 self._faulty_jobs.pop(faults.job, None)
                 if any(faults.by_node.values()):
                     self._faulty_jobs[faults.job] = faults
                 self._mark_dirty(faults.job)
-            case JobForgotten(job=job) if self._faulty_jobs.pop(job, None):
+            case effects.JobForgotten(job=job) if self._faulty_jobs.pop(job, None):
                 self._mark_dirty(job)
-            case NodeChanged(node=node):
+            case effects.NodeChanged(node=node):
                 self._node_changed(node)
-            case NodeForgotten(name=name):
+            case effects.NodeForgotten(name=name):
                 self._faulty_nodes.pop(name, None)
                 self._node_views.pop(name, None)
 

@@ -10,14 +10,7 @@ import grpc
 
 from clusterd.core.model.effects import Effect, JobForgotten
 from clusterd.core.model.events import Status
-from clusterd.drivers.launcher.protocol import (
-    Launcher,
-    LauncherJoined,
-    LauncherLeft,
-    LauncherStated,
-    Ordered,
-    Orders,
-)
+from clusterd.drivers.launcher import protocol
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.rpc import launcher_codec as codec
 from clusterd.rpc.callers import origin_of
@@ -46,7 +39,7 @@ class _Stream:
     """One launcher's stream. It needs no queue, since only the latest orders matter."""
 
     number: int
-    launcher: Launcher
+    launcher: protocol.Launcher
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     ended: bool = False
     missed: int | None = None  # checks that have passed while a message is awaited
@@ -63,7 +56,7 @@ class _Stream:
 class _Job:
     """The streams of one job, by pod rank."""
 
-    def __init__(self, launcher: Launcher) -> None:
+    def __init__(self, launcher: protocol.Launcher) -> None:
         self.size = launcher.pods, launcher.ranks_per_pod
         self.streams: dict[int, _Stream] = {}
         self.report_slots = asyncio.Semaphore(AT_ONCE)
@@ -92,7 +85,7 @@ class LauncherService:
     def __init__(self, engine: Port) -> None:
         self._engine = engine
         self._numbers = itertools.count(1)
-        self._orders: dict[str, Orders] = {}
+        self._orders: dict[str, protocol.Orders] = {}
         self._jobs: dict[str, _Job] = {}
         self._next_check: asyncio.TimerHandle | None = None
         engine.listen(self._hear)
@@ -101,7 +94,7 @@ class LauncherService:
         launch_pb2_grpc.add_LaunchersServicer_to_server(self, server)  # type: ignore[arg-type]
 
     def _hear(self, effect: Effect) -> None:
-        if isinstance(effect, Ordered):
+        if isinstance(effect, protocol.Ordered):
             self._orders[effect.job] = effect.orders
             if job := self._jobs.get(effect.job):
                 for stream in job.streams.values():
@@ -151,7 +144,9 @@ class LauncherService:
         name, launcher = codec.job_of(first.identity), codec.read_launcher(first.identity)
         status = codec.read_status(first.status, launcher)
         stream = _Stream(next(self._numbers), launcher)
-        request = LauncherJoined(name, launcher, status, stream.number, origin=origin_of(context))
+        request = protocol.LauncherJoined(
+            name, launcher, status, stream.number, origin=origin_of(context)
+        )
         listening = None
         try:
             reply = await self._engine.ask(request)
@@ -175,7 +170,7 @@ class LauncherService:
                 del job.streams[launcher.pod_rank]
                 if not job.streams:
                     del self._jobs[name]
-            self._engine.post(LauncherLeft(name, launcher.pod_rank, stream.number))
+            self._engine.post(protocol.LauncherLeft(name, launcher.pod_rank, stream.number))
 
     async def _read_statuses(
         self, name: str, job: _Job, stream: _Stream, context: _Context
@@ -191,7 +186,7 @@ class LauncherService:
                     await self._engine.room()
                 status = codec.read_status(message.status, stream.launcher)
                 self._engine.post(
-                    LauncherStated(name, stream.launcher.pod_rank, status, stream.number)
+                    protocol.LauncherStated(name, stream.launcher.pod_rank, status, stream.number)
                 )
 
     async def _send_orders(self, name: str, job: _Job, stream: _Stream, context: _Context) -> None:

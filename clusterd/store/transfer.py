@@ -11,18 +11,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, MetaData, Table, create_engine, text
 
 from clusterd.engine.port import StoreError
-from clusterd.store import files, tables
-from clusterd.store.database import (
-    LOCK_WAIT,
-    NewerFormatError,
-    connect,
-    describe,
-    format_of,
-    read_only,
-    require_format,
-    translated_errors,
-    upgrade_schema,
-)
+from clusterd.store import database, files, tables
 from clusterd.store.reading import has_rows
 
 _BATCH = 1000
@@ -37,7 +26,7 @@ _OTHER_SESSIONS = text(
 
 class NotEmptyError(StoreError):
     def __init__(self, url: URL) -> None:
-        super().__init__(f"{describe(url)} is not empty, and was left as it is")
+        super().__init__(f"{database.describe(url)} is not empty, and was left as it is")
 
 
 def _our_tables(connection: Connection) -> MetaData:
@@ -56,7 +45,7 @@ def _has_rows(connection: Connection) -> bool:
 
 
 def _batches(source: Connection, url: URL, table: Table) -> Iterator[list[dict[Any, Any]]]:
-    with translated_errors(url):
+    with database.translated_errors(url):
         rows = source.execute(table.select().execution_options(yield_per=_BATCH))
         for batch in rows.mappings().partitions(_BATCH):
             yield [dict(row) for row in batch]
@@ -68,9 +57,9 @@ def _check_file(url: URL, file: Path, overwrite: bool) -> None:
     if not file.exists() or not file.stat().st_size:
         return
     try:
-        with read_only(url) as connection:
-            empty = format_of(connection, url) is not None and not _has_rows(connection)
-    except NewerFormatError:
+        with database.read_only(url) as connection:
+            empty = database.format_of(connection, url) is not None and not _has_rows(connection)
+    except database.NewerFormatError:
         raise
     except StoreError:  # damaged, or no database at all
         empty = False
@@ -105,11 +94,11 @@ def _new_file(url: URL, overwrite: bool) -> Iterator[Connection]:
 
 def _await_sole_use(target: Connection, url: URL) -> None:
     """Waits until no other session is open. One that has just closed may still be listed."""
-    deadline = time.monotonic() + LOCK_WAIT
+    deadline = time.monotonic() + database.LOCK_WAIT
     while others := target.scalar(_OTHER_SESSIONS):
         if time.monotonic() > deadline:
             raise StoreError(
-                f"the database {describe(url)} is in use ({others} connections); "
+                f"the database {database.describe(url)} is in use ({others} connections); "
                 "stop every server first"
             )
         time.sleep(0.05)
@@ -118,11 +107,11 @@ def _await_sole_use(target: Connection, url: URL) -> None:
 
 @contextmanager
 def _emptied_postgres(url: URL, overwrite: bool) -> Iterator[Connection]:
-    engine = connect(url)
+    engine = database.connect(url)
     try:
         with engine.begin() as target:
             # Without a format, tables of our names are someone else's, and creating ours fails.
-            if format_of(target, url) is not None:
+            if database.format_of(target, url) is not None:
                 if not overwrite and _has_rows(target):
                     raise NotEmptyError(url)
                 _await_sole_use(target, url)
@@ -141,12 +130,12 @@ def _is_same(source: URL, target: URL) -> bool:
 def copy(source: URL, target: URL, *, overwrite: bool) -> dict[str, int]:
     """Returns each table's count of rows. The copy keeps the source's format."""
     if _is_same(source, target):
-        raise StoreError(f"{describe(source)} cannot be copied onto itself")
+        raise StoreError(f"{database.describe(source)} cannot be copied onto itself")
     open_empty = _new_file if target.get_backend_name() == "sqlite" else _emptied_postgres
-    with read_only(source) as original:
-        revision = require_format(original, source)
-        with translated_errors(target), open_empty(target, overwrite) as connection:
-            upgrade_schema(connection, revision)
+    with database.read_only(source) as original:
+        revision = database.require_format(original, source)
+        with database.translated_errors(target), open_empty(target, overwrite) as connection:
+            database.upgrade_schema(connection, revision)
             counts = {}
             for table in _content(connection):
                 counts[table.name] = 0

@@ -4,16 +4,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import prometheus_client
 from fastapi import Response
-from prometheus_client import (
-    CONTENT_TYPE_PLAIN_0_0_4,
-    CollectorRegistry,
-    Counter,
-    Histogram,
-    ProcessCollector,
-    disable_created_metrics,
-    generate_latest,
-)
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from sqlalchemy import Connection
@@ -74,19 +66,19 @@ class _Scrape(Collector):
 class Metrics:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._registry = registry = CollectorRegistry()
+        self._registry = registry = prometheus_client.CollectorRegistry()
         self._ending: int | None = None
-        ProcessCollector(registry=registry)
-        disable_created_metrics()  # type: ignore[no-untyped-call]
+        prometheus_client.ProcessCollector(registry=registry)
+        prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(f"clusterd_{name}", meaning, labels, registry=registry)
+        def counter(name: str, meaning: str, *labels: str) -> prometheus_client.Counter:
+            return prometheus_client.Counter(f"clusterd_{name}", meaning, labels, registry=registry)
 
         self._ended = counter("incidents_ended", "Incidents that have ended.", "action", "outcome")
         self._lost = counter("accelerator_seconds_lost", "Counted as incidents end.", "phase")
         self._entries = counter("journal_entries", "Lines of the journal.", "kind")
         self.webhook = counter("webhook_attempts", "Attempts to send a message.", "result")
-        self._recovery = Histogram(
+        self._recovery = prometheus_client.Histogram(
             "clusterd_recovery_seconds",
             "From a fault until training went on.",
             buckets=_RECOVERY_BUCKETS,
@@ -137,4 +129,7 @@ class Metrics:
             _gauge("synced", "Whether the server knows the cluster.", engine.synced),
         ]
         families = [*own, *stored, *self._registry.collect()]
-        return Response(generate_latest(_Scrape(families)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(
+            prometheus_client.generate_latest(_Scrape(families)),
+            media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4,
+        )

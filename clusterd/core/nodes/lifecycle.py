@@ -6,16 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from clusterd.core.context import Context
-from clusterd.core.model.faults import (
-    AGENT,
-    OPERATOR,
-    SERVER,
-    Fault,
-    Finding,
-    Level,
-    Part,
-    Suppression,
-)
+from clusterd.core.model import faults
 from clusterd.core.model.incidents import EntryKind
 from clusterd.core.model.nodes import AgentState, NodePhase
 from clusterd.core.model.policy import SubHealth
@@ -29,30 +20,35 @@ FLAPPING = "flapping"
 _UNCONFIRMED = "its agent has yet to confirm the fault"
 
 
-def flapping_fault(node: Node) -> Iterator[tuple[str, Fault]]:
+def flapping_fault(node: Node) -> Iterator[tuple[str, faults.Fault]]:
     lifecycle = node.record.lifecycle
     if lifecycle.phase is NodePhase.NEEDS_OPERATOR:
         message = f"it has relapsed {lifecycle.relapses} times, so only an operator can release it"
-        yield SERVER, Fault("", Level.PRE_SEPARATE_NODE, Part.NODE, FLAPPING, message=message)
+        yield (
+            faults.SERVER,
+            faults.Fault(
+                "", faults.Level.PRE_SEPARATE_NODE, faults.Part.NODE, FLAPPING, message=message
+            ),
+        )
 
 
-def _calls_for_isolation(cx: Context, node: Node, finding: Finding) -> bool:
+def _calls_for_isolation(cx: Context, node: Node, finding: faults.Finding) -> bool:
     fault, in_service = finding.fault, node.record.lifecycle.in_service
-    if finding.suppression or finding.source == OPERATOR or fault.unit == FLAPPING:
+    if finding.suppression or finding.source == faults.OPERATOR or fault.unit == FLAPPING:
         return False
     if not limits.acts_on(cx, node):
         # All that we then do about a node is to publish what our own agent found.
-        return finding.source == AGENT and fault.level.withholds
-    if fault.part is Part.NODE and in_service and not (node.has_joined or node.pods):
+        return finding.source == faults.AGENT and fault.level.withholds
+    if fault.part is faults.Part.NODE and in_service and not (node.has_joined or node.pods):
         return False  # every new node starts out not ready
-    if fault.level is Level.SUB_HEALTH:
+    if fault.level is faults.Level.SUB_HEALTH:
         strategies = (job.policy.sub_health for job, _ in holders(cx, node, fault))
         matters = any(strategy is not SubHealth.IGNORE for strategy in strategies)
         return matters or not in_service
     return fault.level.withholds
 
 
-def _is_lasting(causes: list[Finding]) -> bool:
+def _is_lasting(causes: list[faults.Finding]) -> bool:
     return any(f.fault.level.withholds and not f.fault.level.is_transient for f in causes)
 
 
@@ -102,11 +98,11 @@ def _ask_for_room(cx: Context, node: Node) -> None:
             cx.enqueue_node(min(healed)[1])
 
 
-def _in_service(cx: Context, node: Node, causes: list[Finding]) -> None:
+def _in_service(cx: Context, node: Node, causes: list[faults.Finding]) -> None:
     if not causes:
         return
     # What an agent said before the server restarted may no longer be true.
-    stale = node.report_is_stored and all(f.source == AGENT for f in causes)
+    stale = node.report_is_stored and all(f.source == faults.AGENT for f in causes)
     refusal = _UNCONFIRMED if stale else limits.refusal(cx, node)
     _set_refusal(cx, node, refusal)
     if refusal:
@@ -131,12 +127,12 @@ def _return_to_service(cx: Context, node: Node, trigger: Trigger, why: str = "")
     _note(cx, node, f"it is back in service{why}")
 
 
-def _is_well(node: Node, causes: list[Finding]) -> bool:
+def _is_well(node: Node, causes: list[faults.Finding]) -> bool:
     """A node whose agent is not heard is not known to be well."""
     return not causes and node.agent not in (AgentState.AWAITED, AgentState.SILENT)
 
 
-def _isolated(cx: Context, node: Node, causes: list[Finding]) -> None:
+def _isolated(cx: Context, node: Node, causes: list[faults.Finding]) -> None:
     lifecycle = node.record.lifecycle
     if _is_lasting(causes):
         node.record.lifecycle = replace(lifecycle, lasting=True)
@@ -151,7 +147,7 @@ def _isolated(cx: Context, node: Node, causes: list[Finding]) -> None:
         _return_to_service(cx, node, Trigger.CLEARED)
 
 
-def _on_probation(cx: Context, node: Node, causes: list[Finding]) -> None:
+def _on_probation(cx: Context, node: Node, causes: list[faults.Finding]) -> None:
     lifecycle = node.record.lifecycle
     if _is_lasting(causes):
         _isolate(cx, node, lifecycle.relapses + 1)
@@ -163,7 +159,7 @@ def _on_probation(cx: Context, node: Node, causes: list[Finding]) -> None:
 
 
 # Each is given the findings that keep the node out of service.
-_HANDLERS: dict[NodePhase, Callable[[Context, Node, list[Finding]], None]] = {
+_HANDLERS: dict[NodePhase, Callable[[Context, Node, list[faults.Finding]], None]] = {
     NodePhase.IN_SERVICE: _in_service,
     NodePhase.ISOLATED: _isolated,
     NodePhase.PROBATION: _on_probation,
@@ -171,7 +167,7 @@ _HANDLERS: dict[NodePhase, Callable[[Context, Node, list[Finding]], None]] = {
 }
 
 
-def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
+def apply(cx: Context, node: Node, findings: list[faults.Finding]) -> list[faults.Finding]:
     """Moves the node's phase on. If a limit refuses its isolation, the scheduler is not told."""
     record = node.record
     if record.returned and cx.reached(record.returned[0] + cx.config.limits.relapse_window):
@@ -187,7 +183,7 @@ def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
     if not node.refusal:
         return findings
     return [
-        f.suppressed(Suppression.LIMIT) if f in causes and f.source == AGENT else f
+        f.suppressed(faults.Suppression.LIMIT) if f in causes and f.source == faults.AGENT else f
         for f in findings
     ]
 
