@@ -9,17 +9,10 @@ from msgspec.structs import replace
 from clusterd.core.model.faults import Fault, Level, Part, Report
 from clusterd.core.model.values import State
 from clusterd.noded.rules import Rules, for_part
+from clusterd.probing import readings
 from clusterd.probing.config import Frequency
 from clusterd.probing.probe import ProbeState
-from clusterd.probing.readings import (
-    Allocation,
-    Ended,
-    ProbedDevice,
-    RawFault,
-    Reading,
-    WasReset,
-    tidy,
-)
+from clusterd.probing.readings import ProbedDevice, RawFault, Reading, tidy
 
 MAX_FAULTS = 512
 MAX_COUNTED = 2048
@@ -70,7 +63,7 @@ class FaultTracker:
         self._virtual = virtual
         self._rules = rules
         self._errors: dict[str, str] = {}
-        self._allocations: tuple[Allocation, ...] = ()
+        self._allocations: list[readings.Allocation] = []
 
     @property
     def seen(self) -> list[ProbedDevice]:
@@ -85,16 +78,17 @@ class FaultTracker:
     def take(self, probe: str, reading: Reading, now: float) -> None:
         self.expire(now)
         self.set_error(probe, "; ".join(dict.fromkeys(reading.errors)))
-        present = (*reading.conditions, *self._take_devices(probe, reading))
+        present = [*reading.conditions, *self._take_devices(probe, reading)]
         self._take_conditions(probe, present, reading.unread, now)
         for event in reading.events:
             match event:
                 case RawFault():
                     self._take_event(probe, event, now)
-                case Ended(raw):
+                case readings.Ended(raw):
                     self.state.events.pop(raw.key, None)
-                case WasReset(unit):
-                    _drop(self.state.events, unit)
+                case readings.WasReset(unit):
+                    events = self.state.events.items()
+                    self.state.events = {key: held for key, held in events if held.raw.unit != unit}
         if reading.allocations is not None:
             self._allocations = reading.allocations
         _trim(self.state.events)
@@ -145,7 +139,8 @@ class FaultTracker:
         for occurrences in (state.occurrences, state.lasting_occurrences):
             for name in [name for name in occurrences if name.partition("|")[2] in keys]:
                 del occurrences[name]
-        return sorted({_describe(raw, ids) for raw in released})
+        faults = (_fault(raw, ids, Level.NOT_HANDLE, 0) for raw in released)
+        return sorted({f"{fault.code} on {fault.subject}" for fault in faults})
 
     def report(self) -> Report:
         ids = self._ids()
@@ -190,7 +185,7 @@ class FaultTracker:
         return [replace(lost, unit=u, place=_MISSING) for u in gone] if lost else []
 
     def _take_conditions(
-        self, probe: str, faults: tuple[RawFault, ...], unread: frozenset[str], now: float
+        self, probe: str, faults: list[RawFault], unread: set[str], now: float
     ) -> None:
         conditions = self.state.conditions.setdefault(probe, {})
         present = {raw.key: raw for raw in faults}
@@ -275,17 +270,8 @@ def _fault(raw: RawFault, ids: dict[str, str], level: Level, since: float) -> Fa
     return Fault(raw.code, level, raw.part, tidy(unit, 200), raw.component, since, raw.message)
 
 
-def _describe(raw: RawFault, ids: dict[str, str]) -> str:
-    return f"{raw.code} on {_fault(raw, ids, Level.NOT_HANDLE, 0).subject}"
-
-
 def _tidied(raw: RawFault) -> RawFault:
     return replace(raw, message=tidy(raw.message))
-
-
-def _drop(table: dict[str, HeldFault], unit: str) -> None:
-    for key in [key for key, held in table.items() if held.raw.unit == unit]:
-        del table[key]
 
 
 def _trim(table: dict[str, HeldFault]) -> None:

@@ -11,7 +11,8 @@ ProbeState = dict[str, Any]  # JSON values, keyed by unit if the probe has units
 class Probe(ABC):
     """Runs on a thread of its own, so it may block."""
 
-    name: str  # the module's, with `:detail` if the module has several probes
+    name: str  # the agent sets it to the module's name, with `:detail` if there is one
+    detail = ""  # tells apart the probes of one module
     period: float = 5
     timeout: float = 20
     needs_devices = False  # it reads `Machine.devices`

@@ -1,6 +1,9 @@
 """What a probe returns."""
 
 from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
 
 from clusterd.core.model.faults import Device, Level, Part
 from clusterd.core.model.values import Value
@@ -51,10 +54,8 @@ class RawFault(Value, frozen=True):
         return f"{self.part}|{self.component}|{self.unit}|{self.code}|{self.place}"
 
 
-def host_fault(
-    component: str, code: str, message: str, unit: str = "", place: str = ""
-) -> RawFault:
-    return RawFault(code, Part.HOST, unit, component, message, place)
+def host_fault(component: str, code: str, message: str, unit: str = "", **more: Any) -> RawFault:
+    return RawFault(code, Part.HOST, unit, component, message, **more)
 
 
 class Ended(Value, frozen=True):
@@ -85,15 +86,19 @@ class Allocation(Value, frozen=True):
     names: tuple[str, ...]  # as the device plugin gave them
 
 
-class Reading(Value, frozen=True):
-    conditions: tuple[RawFault, ...] = ()  # present now; any that is left out has ended
-    events: tuple[ProbeEvent, ...] = ()  # new since the last reading, oldest first
-    devices: tuple[ProbedDevice, ...] | None = None  # None if this reading does not list them
+class Reading(Struct):
+    conditions: list[RawFault] = []  # present now; any that is left out has ended
+    events: list[ProbeEvent] = []  # new since the last reading, oldest first
+    devices: list[ProbedDevice] | None = None  # None if this reading does not list them
     if_missing: RawFault | None = None  # raised for each known device that `devices` lacks
-    allocations: tuple[Allocation, ...] | None = None
-    errors: tuple[str, ...] = ()
-    unread: frozenset[str] = frozenset()  # units whose conditions stay as they were
+    allocations: list[Allocation] | None = None
+    errors: list[str] = []
+    unread: set[str] = set()  # units whose conditions stay as they were
     partial: bool = False  # more is waiting to be read
+
+    def mark_unread(self, unit: str, error: str) -> None:
+        self.unread.add(unit)
+        self.errors.append(error)
 
 
 def tidy(text: str, limit: int = 300) -> str:

@@ -119,12 +119,10 @@ from clusterd.probing.probe import Probe
 from clusterd.probing.readings import ProbedDevice, RawFault, Reading
 
 class Smi(Probe):
-    name = "acme-smi"
-
     def read(self, state):
         code = self.machine.run(["acme-smi"], self.timeout)[1].strip()
         device = ProbedDevice(Device("0", resource="acme.example/xpu"), "0")
-        return Reading((RawFault(code, Part.DEVICE, "0"),), devices=(device,))
+        return Reading([RawFault(code, Part.DEVICE, "0")], devices=[device])
 
 def find(machine):
     return [Smi(machine)]

@@ -38,6 +38,7 @@ def find(kind: str, machine: Machine) -> list[Probe]:
     config = machine.config
     found: list[Probe] = modules()[kind].find(machine)
     for probe in found:
+        probe.name = f"{kind}:{probe.detail}" if probe.detail else kind
         probe.period = config.periods.get(kind, probe.period)
         probe.timeout = config.timeouts.get(kind, probe.timeout)
     return found

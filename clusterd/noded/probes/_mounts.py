@@ -37,7 +37,8 @@ def containing(machine: Machine, path: str) -> Mount:
     return max(reversed(above), key=lambda mount: len(mount.point))
 
 
-def disk_names(machine: Machine, mount: Mount) -> set[str]:
-    """Returns the kernel log's names for the mount's device: /dev/mapper/root is `dm-0`."""
+def disk_names(machine: Machine, path: str) -> set[str]:
+    """Returns the kernel log's names for the path's device: /dev/mapper/root is `dm-0`."""
+    mount = containing(machine, path)
     by_number = machine.path(f"/sys/dev/block/{mount.number}").resolve().name
     return {by_number, PurePosixPath(mount.source).name}

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 from clusterd.noded.probes import _sysfs
 from clusterd.probing.machine import Machine, read_text
 from clusterd.probing.probe import Probe, ProbeState, increase
-from clusterd.probing.readings import AbsentError, ProbeError, RawFault, Reading, host_fault
+from clusterd.probing.readings import AbsentError, ProbeError, Reading, host_fault
 
 FOLDER = "/sys/devices/system/edac/mc"
 
 _FILES = ("mc*/[cu]e_count", "mc*/*/dimm_ce_count", "mc*/*/dimm_label", "mc*/csrow*/ch*_ce_count")
 
 
-def evaluate(values: Mapping[str, str], state: ProbeState) -> list[RawFault]:
+def evaluate(values: Mapping[str, str], state: ProbeState) -> Reading:
     """Returns new errors. `values` is keyed by paths such as `mc0/dimm3/dimm_ce_count`."""
     faults = []
     by_dimm = {path.partition("/")[0] for path in values if path.endswith("dimm_ce_count")}
@@ -29,20 +29,19 @@ def evaluate(values: Mapping[str, str], state: ProbeState) -> list[RawFault]:
         if path.endswith("ue_count"):
             faults.append(host_fault("Memory", "memory-uncorrected", message))
         else:
-            fault = host_fault("Memory", "memory-corrected", message, place=path)
+            fault = host_fault("Memory", "memory-corrected", message, place=path, count=new)
             # A controller's total spans its DIMMs, so it counts against none of them.
-            faults.append(replace(fault, count=new, counts=path.count("/") > 1))
-    return sorted(faults, key=lambda fault: not fault.counts)
+            faults.append(replace(fault, counts=path.count("/") > 1))
+    return Reading(events=[*sorted(faults, key=lambda fault: not fault.counts)])
 
 
 def read_saved(text: str) -> Reading | None:
     files = r"(?:[cu]e_count|\w+/dimm_ce_count|\w+/dimm_label|csrow\d+/ch\d+_ce_count)"
     values = {path: value for path, value in _sysfs.listed(text, rf"\b(mc\d+/{files})")}  # noqa: C416
-    return Reading(events=tuple(evaluate(values, dict.fromkeys(values, 0)))) if values else None
+    return evaluate(values, dict.fromkeys(values, 0)) if values else None
 
 
 class Edac(Probe):
-    name = "edac"
     period = 30
 
     def read(self, state: ProbeState) -> Reading:
@@ -51,7 +50,7 @@ class Edac(Probe):
         values = {str(path.relative_to(folder)): read_text(path) for path in paths}
         if not any(path.endswith("_count") for path in values):
             raise ProbeError(f"no counters in {folder}")
-        return Reading(events=tuple(evaluate(values, state)))
+        return evaluate(values, state)
 
 
 def find(machine: Machine) -> list[Probe]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from clusterd.noded.probes import _sysfs
 from clusterd.probing.machine import Machine, read_text
 from clusterd.probing.probe import Probe, ProbeState, increase
-from clusterd.probing.readings import AbsentError, ProbeError, RawFault, Reading, host_fault
+from clusterd.probing.readings import AbsentError, ProbeError, Reading, host_fault
 
 FOLDER = "/sys/class/infiniband"
 COUNTERS_EVERY = 6  # readings; each counter costs the adapter a firmware command
@@ -31,37 +31,34 @@ def port_name(adapter: str, port: str) -> str:
     return adapter if port == "1" else f"{adapter}/{port}"
 
 
-def evaluate(
-    name: str, values: Mapping[str, str], baseline: ProbeState, required: bool
-) -> tuple[list[RawFault], list[RawFault]]:
+def evaluate(name: str, values: Mapping[str, str], baseline: ProbeState, required: bool) -> Reading:
     """Returns a port's conditions and events. An optional port counts once it has been active."""
     link_state = _STATE.fullmatch(values.get("state", ""))
     if not link_state:
         raise ProbeError(f"unknown state {values.get('state', '')!r}")
-    conditions, events = [], []
+    reading = Reading()
     if link_state[1].upper() == "ACTIVE":
         baseline["used"] = True
         if rate := _RATE.match(values.get("rate", "")):
             baseline["rate"] = best = max(float(rate[1]), baseline.get("rate", 0))
             if float(rate[1]) < best:
                 slow = f"{values['rate']}, down from {best:g} Gb/sec"
-                conditions.append(host_fault("NIC", "port-slow", slow, name))
+                reading.conditions.append(host_fault("NIC", "port-slow", slow, name))
         elif "rate" in values:
             raise ProbeError(f"unknown rate {values['rate']!r}")
     elif required or baseline.get("used"):
         message = f"state {link_state[0]}, physical state {values.get('phys_state', 'unknown')}"
-        conditions.append(host_fault("NIC", "port-down", message, name))
+        reading.conditions.append(host_fault("NIC", "port-down", message, name))
     for counter in (DROPS, *ERRORS):
         # A kernel prints `N/A (no PMA)` for a counter that the adapter lacks.
         if not values.get(counter, "").isdecimal():
             continue
         new = increase(baseline, counter, _sysfs.number(values[counter], counter))
         if new and (required or baseline.get("used")):
-            fault = host_fault("NIC", "port-errors", f"{Path(counter).name} rose by {new}", name)
-            events.append(
-                replace(fault, code="link-dropped", count=new) if counter == DROPS else fault
-            )
-    return conditions, events
+            code, count = ("link-dropped", new) if counter == DROPS else ("port-errors", 0)
+            message = f"{Path(counter).name} rose by {new}"
+            reading.events.append(host_fault("NIC", code, message, name, count=count))
+    return reading
 
 
 def read_saved(text: str) -> Reading | None:
@@ -71,13 +68,11 @@ def read_saved(text: str) -> Reading | None:
         ports[port_name(adapter, port)][file] = value
     if not ports:
         return None
-    faults = [f for name in ports for f in evaluate(name, ports[name], {}, required=True)[0]]
-    return Reading(tuple(replace(fault, age=86400) for fault in faults))
+    readings = [evaluate(name, values, {}, required=True) for name, values in ports.items()]
+    return Reading([replace(fault, age=86400) for port in readings for fault in port.conditions])
 
 
 class Ports(Probe):
-    name = "infiniband"
-
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
         self._readings = 0
@@ -94,27 +89,24 @@ class Ports(Probe):
             # A virtual function comes and goes with the pod that has it.
             if not (port.parents[1] / "device/physfn").exists()
         }
-        conditions: list[RawFault] = []
-        events: list[RawFault] = []
-        errors: dict[str, str] = {}
+        reading = Reading()
         for name, port in ports.items():
             try:
                 values = {"state": read_text(port / "state")}
                 for file in ("phys_state", "rate", *counters):
                     with suppress(OSError):  # a port that is down may refuse to give its rate
                         values[file] = read_text(port / file)
-                faults = evaluate(name, values, state.setdefault(name, {}), name in self._required)
+                found = evaluate(name, values, state.setdefault(name, {}), name in self._required)
             except (OSError, ProbeError) as error:
-                errors[name] = f"{name}: {error}"
+                reading.mark_unread(name, f"{name}: {error}")
             else:
-                conditions += faults[0]
-                events += faults[1]
+                reading.conditions += found.conditions
+                reading.events += found.events
         expected = self._required | {name for name in state if state[name].get("used")}
         for name in sorted(expected - ports.keys()):
-            conditions.append(host_fault("NIC", "port-down", "the adapter is not there", name))
-        return Reading(
-            tuple(conditions), tuple(events), errors=(*errors.values(),), unread=frozenset(errors)
-        )
+            missing = host_fault("NIC", "port-down", "the adapter is not there", name)
+            reading.conditions.append(missing)
+        return reading
 
 
 def find(machine: Machine) -> list[Probe]:

@@ -39,7 +39,7 @@ class Record(NamedTuple):
     event: ProbeEvent | None
 
 
-def parse(text: str) -> tuple[list[Record], tuple[str, ...]]:
+def parse(text: str) -> tuple[list[Record], list[str]]:
     """Returns the records and the first errors. One bad line must not hide the rest."""
     records: list[Record] = []
     errors: list[str] = []
@@ -54,7 +54,7 @@ def parse(text: str) -> tuple[list[Record], tuple[str, ...]]:
             errors.append(f"unknown record: {line}")
     if not records and _EMPTY not in text:
         raise ProbeError(f"unknown output: {text[:200]}")
-    return records, tuple(errors[:3])
+    return records, errors[:3]
 
 
 def _record(line: str) -> Record | None:
@@ -80,11 +80,10 @@ def read_saved(text: str) -> Reading | None:
     if not (_EMPTY in text or any(map(_START.search, text.splitlines()))):
         return None
     records, errors = parse(text)
-    return Reading(events=tuple(r.event for r in records if r.event), errors=errors)
+    return Reading(events=[r.event for r in records if r.event], errors=errors)
 
 
 class EventLog(Probe):
-    name = "ipmi-sel"
     period = 60
     timeout = 120  # a full log takes a slow BMC over a minute
 
@@ -96,7 +95,7 @@ class EventLog(Probe):
         kept = [*(known.keys() - set(listed)), *listed]
         state["known"] = kept[-max(MAX_REMEMBERED, len(listed)) :]
         new = (record.event for record in records if record.identity not in known)
-        return Reading(events=tuple(filter(None, new)), errors=errors)
+        return Reading(events=list(filter(None, new)), errors=errors)
 
 
 def find(machine: Machine) -> list[Probe]:

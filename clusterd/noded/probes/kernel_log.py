@@ -4,6 +4,7 @@
 import re
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -29,12 +30,12 @@ def _plain(component: str, code: str) -> Rule:
 def _corrected(found: Found, line: str) -> list[RawFault]:
     dimm = re.search(r" on (.+?)(?: \(|$)", line)
     place = f"{found[1]} {dimm[1] if dimm else ''}"
-    fault = host_fault("Memory", "memory-corrected", line, place=place)
-    return [replace(fault, count=int(found[2]), counts=dimm is not None)] if int(found[2]) else []
+    fault = host_fault("Memory", "memory-corrected", line, place=place, counts=dimm is not None)
+    return [replace(fault, count=int(found[2]))] if int(found[2]) else []
 
 
 def _corrected_somewhere(_: Found, line: str) -> list[RawFault]:
-    return [replace(host_fault("Memory", "memory-corrected", line), counts=False)]
+    return [host_fault("Memory", "memory-corrected", line, counts=False)]
 
 
 def _bank(found: Found, line: str) -> list[RawFault]:
@@ -44,7 +45,7 @@ def _bank(found: Found, line: str) -> list[RawFault]:
 
 
 def _link(found: Found, line: str) -> list[ProbeEvent]:
-    drop = replace(host_fault("NIC", "link-dropped", line, found[1]), count=1)
+    drop = host_fault("NIC", "link-dropped", line, found[1], count=1)
     return [drop if found[2].lower() == "down" else Ended(drop)]
 
 
@@ -129,7 +130,7 @@ class Parser:
                     events.append(self._stamp(event, age) if isinstance(event, RawFault) else event)
             except ProbeError as error:
                 errors.append(str(error))
-        return Reading(events=tuple(events), errors=tuple(errors[:3]))
+        return Reading(events=events, errors=errors[:3])
 
     def _parse_line(self, line: str) -> Iterable[ProbeEvent]:
         lower = line.lower()
@@ -168,17 +169,14 @@ def read_saved(text: str) -> Reading | None:
     records = [record for line in lines for record in _RECORD_START.split(line)]
     reading = parser.parse((record, 0) for record in records)
     if any(_WORDS.search(record[MAX_LINE:].lower()) for record in records):
-        overlong = f"a line is over {MAX_LINE} characters, and its end was not read"
-        reading = replace(reading, errors=(*reading.errors, overlong))
+        reading.errors.append(f"a line is over {MAX_LINE} characters, and its end was not read")
     logged = sum(bool(_LOOKS_LIKE_A_LOG.search(line[:200])) for line in lines)
     if not (reading.events or reading.errors or 2 * logged >= max(len(lines), 1)):
         return None
     last = records[-1].rstrip()
     unfinished = not text.endswith("\n") and (len(lines) == 1 or _MAY_BECOME_A_FAULT.search(last))
-    ends_early = parser.continues(last)
-    if ends_early or (unfinished and not parser.parse([(last, 0)]).events):
-        cut = f"the log ends in the middle of a message: {last[-80:]}"
-        return replace(reading, errors=(*reading.errors, cut))
+    if parser.continues(last) or (unfinished and not parser.parse([(last, 0)]).events):
+        reading.errors.append(f"the log ends in the middle of a message: {last[-80:]}")
     return reading
 
 
@@ -191,14 +189,12 @@ def _as_history_if_old(event: ProbeEvent) -> ProbeEvent:
 
 
 class KernelLog(Probe):
-    name = "kernel-log"
-
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
         self._path = machine.kernel_log or machine.path("/dev/kmsg")
         self._parser = Parser(self._watched)
         self._source: tail.Kmsg | tail.PlainFile | None = None
-        self._errors: tuple[str, ...] = ()
+        self._errors: list[str] = []
         self._errors_end = 0.0
         self._readable = False
 
@@ -211,15 +207,16 @@ class KernelLog(Probe):
         except OSError as error:
             if isinstance(error, FileNotFoundError):
                 state.update(offset=0, mark=0)  # all of it will be new
-            return Reading(errors=(f"cannot read {self._path}: {error.strerror}",))
+            return Reading(errors=[f"cannot read {self._path}: {error.strerror}"])
         self._readable = True
         reading = self._parser.parse(lines)
         if first_reading:
-            reading = replace(reading, events=tuple(map(_as_history_if_old, reading.events)))
-        overrun = ("the kernel overwrote records before they were read",) * self._source.overrun
-        if errors := reading.errors + overrun:
-            self._errors, self._errors_end = errors, time.monotonic() + ERROR_HOLD
-        errors = self._errors if time.monotonic() < self._errors_end else ()
+            reading.events = [_as_history_if_old(event) for event in reading.events]
+        if self._source.overrun:
+            reading.errors.append("the kernel overwrote records before they were read")
+        if reading.errors:
+            self._errors, self._errors_end = reading.errors, time.monotonic() + ERROR_HOLD
+        errors = self._errors if time.monotonic() < self._errors_end else []
         return replace(reading, errors=errors, partial=self._source.more)
 
     def wait(self) -> None:
@@ -230,11 +227,9 @@ class KernelLog(Probe):
 
     def _watched(self, disk: str) -> bool:
         for path in self.machine.config.mounts:
-            try:
-                if disk in _mounts.disk_names(self.machine, _mounts.containing(self.machine, path)):
+            with suppress(OSError, ProbeError):  # the mount's own probe shows why
+                if disk in _mounts.disk_names(self.machine, path):
                     return True
-            except (OSError, ProbeError):  # the mount's own probe shows why
-                continue
         return False
 
 

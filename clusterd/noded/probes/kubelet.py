@@ -19,21 +19,19 @@ def _names(vendor: vendors.Vendor, plugin_ids: Iterable[str]) -> tuple[str, ...]
     return tuple(m[1] if (m := re.fullmatch(vendor.plugin_id, id_)) else id_ for id_ in plugin_ids)
 
 
-def parse(response: podresources_pb2.ListPodResourcesResponse) -> tuple[Allocation, ...]:
-    return tuple(
+def parse(response: podresources_pb2.ListPodResourcesResponse) -> list[Allocation]:
+    return [
         Allocation(pod.namespace, pod.name, held.resource_name, _names(vendor, held.device_ids))
         for pod in response.pod_resources
         if pod.namespace and pod.name
         for container in pod.containers
         for held in container.devices
         if (vendor := vendors.owner_of(held.resource_name))
-    )
+    ]
 
 
 class Kubelet(Probe):
     """Polls, since the API has no watch."""
-
-    name = "kubelet"
 
     def __init__(self, machine: Machine, socket: Path) -> None:
         super().__init__(machine)

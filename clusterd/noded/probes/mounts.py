@@ -35,13 +35,12 @@ class Watched(Probe):
 
     def __init__(self, machine: Machine, path: str) -> None:
         super().__init__(machine)
-        self.name = f"mounts:{path}"
-        self._path = path
+        self.detail = self._path = path
 
     def read(self, state: ProbeState) -> Reading:
         mount = _mounts.containing(self.machine, self._path)
         usage = os.statvfs(self.machine.path(self._path))
-        return Reading(tuple(evaluate(self._path, mount, usage, state.setdefault(self._path, {}))))
+        return Reading(evaluate(self._path, mount, usage, state.setdefault(self._path, {})))
 
 
 def find(machine: Machine) -> list[Probe]:

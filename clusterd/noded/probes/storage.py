@@ -2,8 +2,6 @@
 
 import re
 
-from msgspec.structs import replace
-
 from clusterd.probing.machine import Machine, read_text
 from clusterd.probing.probe import Probe, ProbeState
 from clusterd.probing.readings import AbsentError, Family, ProbeError, RawFault, Reading, host_fault
@@ -32,8 +30,8 @@ def parse(client: str, text: str, age: float = 0) -> list[RawFault]:
                 raise ProbeError(f"instance {instance} has no known value for {key}")
             if found[1] == faulty:
                 message = f"instance {instance}: {key} is {faulty}"
-                fault = host_fault("Storage", code, message, client)
-                faults.append(replace(fault, family=Family.PUBLIC, age=age))
+                fault = host_fault("Storage", code, message, client, family=Family.PUBLIC, age=age)
+                faults.append(fault)
     return faults
 
 
@@ -42,24 +40,21 @@ def read_saved(text: str) -> Reading | None:
     clients = [client for client in _CLIENTS if re.search(rf"\b{client}_\w+_ERROR", text, re.I)]
     if not clients or not _INSTANCE.search(text):
         return None
-    return Reading(tuple(parse(clients[0], text, age=86400)))
+    return Reading(parse(clients[0], text, age=86400))
 
 
 class Status(Probe):
-    name = "storage"
-
     def read(self, state: ProbeState) -> Reading:
-        conditions: list[RawFault] = []
-        errors: dict[str, str] = {}
+        reading = Reading()
         for client in _CLIENTS:
             path = self.machine.path(_file(client))
             if client in state or path.exists():
                 state[client] = True
                 try:
-                    conditions += parse(client, read_text(path))
+                    reading.conditions += parse(client, read_text(path))
                 except (OSError, ProbeError) as error:
-                    errors[client] = f"{client}: {error}"
-        return Reading(tuple(conditions), errors=(*errors.values(),), unread=frozenset(errors))
+                    reading.mark_unread(client, f"{client}: {error}")
+        return reading
 
 
 def find(machine: Machine) -> list[Probe]:

@@ -6,7 +6,6 @@ from enum import IntEnum
 from msgspec.structs import replace
 
 from clusterd.core.model.faults import Device, Level, Part
-from clusterd.probing.machine import Machine
 from clusterd.probing.readings import Family, ProbedDevice, RawFault, tidy
 
 LINK_DOWN = "81078603"
@@ -21,10 +20,6 @@ class Health(IntEnum):
     WARNING = 1
     ALARM = 2
     CRITICAL = 3
-
-
-def installed(machine: Machine) -> bool:
-    return machine.path("/dev/davinci_manager").exists()
 
 
 def seen(chip: str, model: str = "", bus: str = "") -> ProbedDevice:

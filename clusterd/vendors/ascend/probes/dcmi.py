@@ -1,6 +1,7 @@
 """Ascend chips, through the driver's management library."""
 
 import ctypes
+from contextlib import suppress
 from ctypes import byref, c_int, c_uint
 from typing import Any, NamedTuple
 
@@ -40,16 +41,12 @@ class Chip(NamedTuple):
 
 def load(machine: Machine) -> ctypes.CDLL:
     for name in (*(str(machine.path(f"{f}/libdcmi.so")) for f in _FOLDERS), "libdcmi.so"):
-        try:
+        with suppress(OSError):
             return ctypes.CDLL(name)
-        except OSError:
-            continue
     raise AbsentError("libdcmi.so cannot be loaded")
 
 
 class Dcmi(Probe):
-    name = "dcmi"
-
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
         self._library = load(machine)
@@ -59,27 +56,20 @@ class Dcmi(Probe):
 
     def read(self, state: ProbeState) -> Reading:
         self._version = self._version or self._initialise()
-        errors: list[str] = []
-        chips = self._list_chips(errors) if self._version == 1 else self._list_devices()
+        reading = Reading(if_missing=_common.LOST)
+        chips = self._list_chips(reading.errors) if self._version == 1 else self._list_devices()
         if not chips and not state:
-            raise ProbeError("; ".join(errors) or "the driver lists no chip")
-        # While a card cannot be listed, its chips are unknown rather than lost.
-        unread = set(state) - {chip.id for chip in chips} if errors else set()
-        conditions: list[RawFault] = []
+            raise ProbeError("; ".join(reading.errors) or "the driver lists no chip")
+        if reading.errors:  # while a card cannot be listed, its chips are unknown rather than lost
+            reading.unread = set(state) - {chip.id for chip in chips}
         for chip in chips:
             state[chip.id] = True
             try:
-                conditions += self._examine(chip)
+                reading.conditions += self._examine(chip)
             except ProbeError as error:
-                errors.append(f"chip {chip.id}: {error}")
-                unread.add(chip.id)
-        return Reading(
-            conditions=tuple(conditions),
-            devices=tuple(map(self._describe, chips)),
-            if_missing=_common.LOST,
-            errors=tuple(errors),
-            unread=frozenset(unread),
-        )
+                reading.mark_unread(chip.id, f"chip {chip.id}: {error}")
+        reading.devices = [self._describe(chip) for chip in chips]
+        return reading
 
     def _call(self, function: str, *arguments: Any) -> None:
         if not hasattr(self._library, function):

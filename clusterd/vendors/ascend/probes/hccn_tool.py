@@ -28,10 +28,6 @@ class History(NamedTuple):
     changes: list[tuple[float, bool]]  # when, and whether up; newest first
 
     @property
-    def was_ever_up(self) -> bool:
-        return any(up for _, up in self.changes)
-
-    @property
     def down_for(self) -> float | None:
         if not self.changes or self.changes[0][1]:
             return None
@@ -91,11 +87,10 @@ def read_saved(text: str) -> Reading | None:
         history = parse_history(text[start:end])
         if history.down_for is not None:
             faults.append(_down(history.chip, age=history.down_for))
-    return Reading(tuple(faults))
+    return Reading(faults)
 
 
 class HccnTool(Probe):
-    name = "hccn-tool"
     period = 15  # it takes a process for each chip
     needs_devices = True
 
@@ -108,18 +103,16 @@ class HccnTool(Probe):
         chips = [s.device for s in self.machine.devices if VENDOR.owns(s.device.resource)]
         if not chips:
             raise ProbeError("no chip is known, so no port can be queried")
-        conditions: list[RawFault] = []
-        events: list[RawFault] = []
-        errors: dict[str, str] = {}
+        reading = Reading()
         for chip in (chip.id for chip in chips if "310" not in chip.resource):
             try:
-                conditions += self._examine(chip, state.setdefault(chip, {}), events)
+                self._examine(chip, state.setdefault(chip, {}), reading)
             except ProbeError as error:
-                errors[chip] = f"chip {chip}: {error}"
-        causes = (*errors.values(), *self._history_errors.values())
-        return Reading(tuple(conditions), tuple(events), errors=causes, unread=frozenset(errors))
+                reading.mark_unread(chip, f"chip {chip}: {error}")
+        reading.errors += self._history_errors.values()
+        return reading
 
-    def _examine(self, chip: str, baseline: ProbeState, events: list[RawFault]) -> list[RawFault]:
+    def _examine(self, chip: str, baseline: ProbeState, reading: Reading) -> None:
         up = parse_link(self._query(chip, "-link"))
         baseline["cabled"] = up or baseline.get("cabled", False)
         age = 0.0
@@ -130,17 +123,17 @@ class HccnTool(Probe):
                 history = parse_history(self._query(chip, "-link_stat"))
                 last_reading = baseline.get("clock", history.now)
                 if up and any(when > last_reading and not rose for when, rose in history.changes):
-                    events.append(_down(chip, "the link dropped, and is up again"))
-                baseline.update(clock=history.now, cabled=baseline["cabled"] or history.was_ever_up)
+                    reading.events.append(_down(chip, "the link dropped, and is up again"))
+                baseline["clock"] = history.now
+                baseline["cabled"] |= any(rose for _, rose in history.changes)
                 age = history.down_for or 0
                 baseline["trouble"] = parse_health(self._query(chip, "-net_health"))
             except ProbeError as error:  # the link's state is still worth having
                 self._history_errors[chip] = f"chip {chip}: {error}"
-        if not baseline["cabled"]:
-            return []
-        problem = baseline.get("trouble")
-        faults = [_common.network_check(chip, problem)] if problem else []
-        return faults if up else [*faults, _down(chip, age=age)]
+        if baseline["cabled"] and (problem := baseline.get("trouble")):
+            reading.conditions.append(_common.network_check(chip, problem))
+        if baseline["cabled"] and not up:
+            reading.conditions.append(_down(chip, age=age))
 
     def _query(self, chip: str, what: str) -> str:
         return self.machine.run(["hccn_tool", "-i", chip, what, "-g"], self.timeout)[1]

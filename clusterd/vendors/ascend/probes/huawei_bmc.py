@@ -2,7 +2,6 @@
 
 import re
 import struct
-from typing import NamedTuple
 
 from clusterd.core.model.faults import Part
 from clusterd.probing import ipmi
@@ -37,13 +36,11 @@ _COMPONENTS = {
 }
 
 
-class Page(NamedTuple):
-    total: int
-    alarms: list[RawFault]
+def parse(text: str) -> tuple[int, list[RawFault]]:
+    """Returns the number of alarms in all, and those in this reply.
 
-
-def parse(text: str) -> Page:
-    """Parses one reply as `ipmitool raw` prints it, with or without the completion code."""
+    The reply is as `ipmitool raw` prints it, with or without the completion code.
+    """
     try:
         reply = bytes.fromhex(text).removeprefix(b"\0")
         maker, total, count = _HEADER.unpack_from(reply)
@@ -63,7 +60,7 @@ def parse(text: str) -> Page:
         )
         for code, severity, kind, number in _ALARM.iter_unpack(body)
     ]
-    return Page(total, alarms)
+    return total, alarms
 
 
 def read_saved(text: str) -> Reading | None:
@@ -71,11 +68,10 @@ def read_saved(text: str) -> Reading | None:
         return None
     total, alarms = parse(text)
     rest = f"the BMC has {total} alarms, and this reply holds {len(alarms)}"
-    return Reading(tuple(alarms), errors=(rest,) * (len(alarms) < total))
+    return Reading(alarms, errors=[rest] if len(alarms) < total else [])
 
 
 class Alarms(Probe):
-    name = "huawei-bmc"
     period = 60
     timeout = 60
     _identified = False
@@ -88,13 +84,13 @@ class Alarms(Probe):
             index = len(alarms).to_bytes(2, "little")
             request = b"\x30\x94" + _MAKER + b"\x40\x00" + index + b"\x0e\xff"
             words = (f"{byte:#04x}" for byte in request)
-            page = parse(ipmi.ask(self.machine, self.timeout, "raw", *words))
-            alarms += page.alarms
-            if len(alarms) >= page.total:
-                return Reading(tuple(alarms))
-            if not page.alarms:
+            total, page = parse(ipmi.ask(self.machine, self.timeout, "raw", *words))
+            alarms += page
+            if len(alarms) >= total:
+                return Reading(alarms)
+            if not page:
                 break
-        raise ProbeError(f"the BMC gave only {len(alarms)} of its {page.total} alarms")
+        raise ProbeError(f"the BMC gave only {len(alarms)} of its {total} alarms")
 
     def _identify(self) -> None:
         """Checks the maker first: Huawei's request could mean anything to another BMC."""

@@ -6,14 +6,7 @@ from typing import NamedTuple
 
 from clusterd.probing.machine import Machine
 from clusterd.probing.probe import Probe, ProbeState
-from clusterd.probing.readings import (
-    QUERIED,
-    AbsentError,
-    ProbedDevice,
-    ProbeError,
-    RawFault,
-    Reading,
-)
+from clusterd.probing.readings import QUERIED, AbsentError, ProbeError, RawFault, Reading
 from clusterd.vendors.ascend.probes import _common, dcmi
 
 _BORDER = re.compile(r"\+[-=+]{8,}\+\s*$")
@@ -33,10 +26,6 @@ class Chip(NamedTuple):
     model: str
     health: str = "OK"
     bus: str = ""
-
-    @property
-    def seen(self) -> ProbedDevice:
-        return _common.seen(self.id, self.model, self.bus)
 
 
 def parse_info(text: str) -> list[Chip]:
@@ -144,52 +133,41 @@ def read_saved(text: str) -> Reading | None:
         return None
     if _INVALID.search(text):
         faults.append(_common.lost(QUERIED))
-    return Reading(tuple(faults), devices=tuple(chip.seen for chip in chips))
+    return Reading(faults, devices=[_common.seen(c.id, c.model, c.bus) for c in chips])
 
 
 class NpuSmi(Probe):
-    name = "npu-smi"
-
     def read(self, state: ProbeState) -> Reading:
         status, output = self.machine.run(["npu-smi", "info"], self.timeout)
         if status:
             raise ProbeError(f"npu-smi exited with {status}: {output[-200:]}")
         chips = parse_info(output)
-        conditions: list[RawFault] = []
-        errors: list[str] = []
-        unread: set[str] = set()
+        devices = [_common.seen(chip.id, chip.model, chip.bus) for chip in chips]
+        reading = Reading(devices=devices, if_missing=_common.LOST)
         for chip in chips:
             state[chip.id] = [chip.card, chip.number]
             try:
                 by_word = _evaluate(chip.id, chip.health, [])
             except ProbeError as error:
-                errors.append(str(error))
-                unread.add(chip.id)
+                reading.mark_unread(chip.id, str(error))
                 continue
             try:
-                conditions += self._ask(chip.id, chip.card, chip.number) if by_word else []
+                reading.conditions += self._ask(chip) if by_word else []
             except ProbeError as error:
-                conditions += by_word
-                errors.append(f"chip {chip.id}: {error}")
-                unread.add(chip.id)
+                reading.conditions += by_word
+                reading.mark_unread(chip.id, f"chip {chip.id}: {error}")
         # A listing cut off between two chips looks whole, so ask before calling a chip lost.
         for missing in state.keys() - {chip.id for chip in chips}:
             answer = self._query(*state[missing])
             with suppress(ProbeError):
                 if _common.lost(missing) not in parse_health(answer, missing):
-                    errors.append(f"chip {missing} answers, but is not in the listing")
-                    unread.add(missing)
-        return Reading(
-            conditions=tuple(conditions),
-            devices=tuple(chip.seen for chip in chips),
-            if_missing=_common.LOST,
-            errors=tuple(errors),
-            unread=frozenset(unread),
-        )
+                    cause = f"chip {missing} answers, but is not in the listing"
+                    reading.mark_unread(missing, cause)
+        return reading
 
-    def _ask(self, chip: str, card: str, number: str) -> list[RawFault]:
-        answer = self._query(card, number)
-        return [_common.lost(chip)] if _INVALID.search(answer) else parse_health(answer, chip)
+    def _ask(self, chip: Chip) -> list[RawFault]:
+        answer = self._query(chip.card, chip.number)
+        return [_common.lost(chip.id)] if _INVALID.search(answer) else parse_health(answer, chip.id)
 
     def _query(self, card: str, number: str) -> str:
         command = ["npu-smi", "info", "-t", "health", "-i", card, "-c", number]
@@ -201,6 +179,6 @@ def find(machine: Machine) -> list[Probe]:
         with suppress(AbsentError):
             dcmi.load(machine)
             return []
-    if not (machine.tool("npu-smi") or _common.installed(machine)):
+    if not (machine.tool("npu-smi") or machine.path("/dev/davinci_manager").exists()):
         raise AbsentError("no Ascend driver, and no npu-smi")
     return [NpuSmi(machine)]

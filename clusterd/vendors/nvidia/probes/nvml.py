@@ -9,17 +9,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from clusterd.core.model.faults import Device, Part
+from clusterd.probing import readings
 from clusterd.probing.machine import Machine
 from clusterd.probing.probe import Probe, ProbeState, increase
-from clusterd.probing.readings import (
-    AbsentError,
-    ProbedDevice,
-    ProbeError,
-    ProbeEvent,
-    RawFault,
-    Reading,
-    WasReset,
-)
+from clusterd.probing.readings import AbsentError, ProbedDevice, ProbeError, RawFault, Reading
 from clusterd.vendors.nvidia import VENDOR, kernel_log
 
 INVALID_ARGUMENT, NOT_SUPPORTED, TIMEOUT, FUNCTION_NOT_FOUND = 2, 3, 10, 13
@@ -43,8 +36,6 @@ def _bus(nvml: Any, handle: Any) -> str:
 
 
 class Nvml(Probe):
-    name = "nvml"
-
     def __init__(self, machine: Machine, nvml: Any) -> None:
         super().__init__(machine)
         self._nvml = nvml
@@ -53,34 +44,23 @@ class Nvml(Probe):
 
     def read(self, state: ProbeState) -> Reading:
         nvml = self._nvml
-        devices: list[ProbedDevice] = []
-        conditions: list[RawFault] = []
-        events: list[ProbeEvent] = []
-        errors: list[str] = []
-        unread: set[str] = set()
+        reading = Reading(if_missing=_fault("gpu-lost", "", "NVML no longer lists the GPU"))
+        reading.devices = []
         for index in range(nvml.nvmlDeviceGetCount()):
             seen = self._seen.get(index) or self._remembered(index)
             try:
                 handle = nvml.nvmlDeviceGetHandleByIndex(index)
                 seen = self._identify(index, handle)
-                baseline = state.setdefault(seen.unit, {})
-                self._examine(handle, seen.unit, baseline, conditions, events)
+                self._examine(handle, seen.unit, state.setdefault(seen.unit, {}), reading)
             except nvml.NVMLError as error:
                 if error.value in _FAILURES:
                     gpu = seen.unit if seen else str(index)
-                    conditions.append(_fault(_FAILURES[error.value], gpu, f"NVML: {error}"))
+                    reading.conditions.append(_fault(_FAILURES[error.value], gpu, f"NVML: {error}"))
                 else:
-                    errors.append(f"GPU {index}: {error}")
-                unread.update([seen.unit] if seen else [])
-            devices += [seen] if seen else []
-        return Reading(
-            conditions=tuple(conditions),
-            events=tuple(events),
-            devices=tuple(devices),
-            if_missing=_fault("gpu-lost", "", "NVML no longer lists the GPU"),
-            errors=tuple(errors),
-            unread=frozenset(unread),
-        )
+                    reading.errors.append(f"GPU {index}: {error}")
+                reading.unread.update([seen.unit] if seen else [])
+            reading.devices += [seen] if seen else []
+        return reading
 
     def _remembered(self, index: int) -> ProbedDevice | None:
         """Finds the GPU in the saved state, since a lost GPU cannot give its address."""
@@ -103,25 +83,16 @@ class Nvml(Probe):
                 return None
             raise
 
-    def _examine(
-        self,
-        handle: Any,
-        gpu: str,
-        baseline: ProbeState,
-        faults: list[RawFault],
-        events: list[ProbeEvent],
-    ) -> None:
-        nvml = self._nvml
+    def _examine(self, handle: Any, gpu: str, baseline: ProbeState, reading: Reading) -> None:
+        nvml, faults, events = self._nvml, reading.conditions, reading.events
         ask = partial(self._ask, handle)
         fields = ask(nvml.nvmlDeviceGetFieldValues, [RECOVERY_ACTION_FIELD])
         if fields and fields[0].nvmlReturn == 0:
-            action = fields[0].value.uiVal
-            if action:
-                faults.append(
-                    kernel_log.recovery_action(gpu, action, f"recovery action {action:#x}")
-                )
+            if action := fields[0].value.uiVal:
+                message = f"recovery action {action:#x}"
+                faults.append(kernel_log.recovery_action(gpu, action, message))
             elif baseline.get("action") in kernel_log.RESET_ACTIONS:
-                events.append(WasReset(gpu))
+                events.append(readings.WasReset(gpu))
             baseline["action"] = action
 
         _, _, pending, failed = ask(nvml.nvmlDeviceGetRemappedRows) or (0, 0, 0, 0)
@@ -157,25 +128,25 @@ class Nvml(Probe):
 class Events(Probe):
     """Gives Xids where the kernel log cannot be read, as in an unprivileged container."""
 
-    name = "nvml:events"
+    detail = "events"
 
     def __init__(self, machine: Machine, nvml: Any) -> None:
         super().__init__(machine)
         self._nvml = nvml
         self._set: Any = None
         self._arrived: deque[RawFault] = deque()  # `wait` may add to it during a reading
-        self._errors: tuple[str, ...] = ()
+        self._errors: list[str] = []
 
     def read(self, state: ProbeState) -> Reading:
         if self._set is None or self._errors:
             self._subscribe()
-        arrived = tuple(self._arrived.popleft() for _ in range(len(self._arrived)))
-        return Reading(events=arrived, errors=self._errors)
+        arrived = (self._arrived.popleft() for _ in range(len(self._arrived)))
+        return Reading(events=list(arrived), errors=self._errors)
 
     def _subscribe(self) -> None:
         nvml = self._nvml
         self._set = self._set or nvml.nvmlEventSetCreate()
-        self._errors = ("not yet subscribed",)
+        self._errors = ["not yet subscribed"]
         errors = []
         for index in range(nvml.nvmlDeviceGetCount()):
             try:
@@ -184,7 +155,7 @@ class Events(Probe):
             except nvml.NVMLError as error:
                 if error.value != NOT_SUPPORTED:
                     errors.append(f"GPU {index}: {error}")
-        self._errors = tuple(errors)
+        self._errors = errors
 
     def wait(self) -> None:
         nvml = self._nvml
