@@ -137,7 +137,8 @@ class Client:
 
     def _retry(self, attempt: Callable[[], None]) -> None:
         deadline = time.monotonic() + self._server_timeout
-        for pause in self._pauses():
+        pause = _PAUSE
+        while not self._closed.is_set():
             try:
                 return attempt()
             except (grpc.RpcError, _NotYetError, ValueError) as error:
@@ -148,15 +149,9 @@ class Client:
                         f"the server at {self._server} did not take job {self._job}'s call "
                         f"within {self._server_timeout:g} s: {_cause(error)}"
                     ) from None
-        raise ClientError("the client is closed")
-
-    def _pauses(self) -> Iterator[float]:
-        """Yields the coming pause before each attempt, and takes it afterwards."""
-        pause = _PAUSE
-        while not self._closed.is_set():
-            yield pause
             self._closed.wait(pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE)
+        raise ClientError("the client is closed")
 
     def _listen(self) -> None:
         delivered: deque[tuple[object, ...]] = deque(maxlen=16)

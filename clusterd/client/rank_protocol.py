@@ -1,13 +1,14 @@
 """The messages between a launcher and one of its ranks. This module needs no torch."""
 
 import contextlib
+import ctypes
 import mmap
 import signal
 import socket
 import threading
 import time
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import msgspec
 
@@ -72,42 +73,31 @@ class Connection:
             self._end.shutdown(socket.SHUT_RDWR)
 
 
-class Progress:
+class Progress(ctypes.Structure):
     """Lives in shared memory, so a write costs no system call and outlasts the rank."""
 
-    SIZE = 5 * 8
-    _FINISHED, _BEGUN, _MARKED, _DEADLINE, _STEP_SECONDS = range(5)
+    _NAMES = ("finished", "begun", "marked_at", "deadline", "step_seconds")
+    _fields_ = [(name, ctypes.c_double) for name in _NAMES]
 
-    def __init__(self, descriptor: int = -1) -> None:
-        self._slots = memoryview(mmap.mmap(descriptor, self.SIZE)).cast("d")
+    @classmethod
+    def in_file(cls, descriptor: int) -> Self:
+        return cls.from_buffer(mmap.mmap(descriptor, ctypes.sizeof(cls)))
 
     def allow(self, seconds: float) -> None:
-        now = self._slots[self._MARKED] = time.monotonic()
-        self._slots[self._DEADLINE] = now + seconds
+        self.marked_at = time.monotonic()
+        self.deadline: float = self.marked_at + seconds
 
     def count(self, finished: int, begun: int) -> None:
-        self._slots[self._FINISHED], self._slots[self._BEGUN] = finished, begun
+        self.finished, self.begun = finished, begun
 
     def time_step(self, seconds: float) -> None:
         mean = self.step_seconds or seconds
-        self._slots[self._STEP_SECONDS] = mean + (seconds - mean) / 10
-
-    @property
-    def finished(self) -> int:
-        return int(self._slots[self._FINISHED])
-
-    @property
-    def begun(self) -> int:
-        return int(self._slots[self._BEGUN])
-
-    @property
-    def step_seconds(self) -> float:
-        return self._slots[self._STEP_SECONDS]
+        self.step_seconds: float = mean + (seconds - mean) / 10
 
     @property
     def idle_seconds(self) -> float:
-        return max(time.monotonic() - self._slots[self._MARKED], 0)
+        return max(time.monotonic() - self.marked_at, 0)
 
     @property
     def is_overdue(self) -> bool:
-        return time.monotonic() > self._slots[self._DEADLINE]
+        return time.monotonic() > self.deadline

@@ -274,10 +274,11 @@ def test_the_operators_variables_describe_the_pod():
         "ASCEND_RT_VISIBLE_DEVICES": "4,5",
     }
     made = plan.make(plan.Flags(["x"], module=True), variables)
-    assert (made.pods, made.pod_rank, made.first_rank, made.devices) == (4, 2, 4, ("4", "5"))
+    pod = made.identity
+    assert (pod.pods, pod.pod_rank, made.ranks, pod.devices) == (4, 2, range(4, 6), ["4", "5"])
     assert (made.server, made.job) == ("[::1]:8899", "4f1c")
     alone = plan.make(plan.Flags(["x"], module=True, standalone=True), variables)
-    assert (alone.pods, alone.server) == (1, "")
+    assert (alone.identity.pods, alone.server) == (1, "")
 
 
 def test_its_own_server_admits_only_its_job(tmp_path):

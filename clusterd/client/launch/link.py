@@ -9,12 +9,7 @@ from urllib.parse import urlsplit
 import grpc
 
 from clusterd.client.launch.network import address_towards
-from clusterd.wire.launch_pb2 import (
-    LauncherIdentity,
-    LauncherMessage,
-    LauncherOrders,
-    LauncherStatus,
-)
+from clusterd.wire import launch_pb2 as wire
 from clusterd.wire.launch_pb2_grpc import LaunchersStub
 
 _HEARTBEAT = 5
@@ -44,9 +39,9 @@ class Link:
         self,
         server: str,
         channel: grpc.Channel,
-        identity: LauncherIdentity,
-        status: LauncherStatus,
-        ordered: Callable[[LauncherOrders], None],
+        identity: wire.LauncherIdentity,
+        status: wire.LauncherStatus,
+        ordered: Callable[[wire.LauncherOrders], None],
         lost: Callable[[Outage], None],
     ) -> None:
         self._server, self._channel, self._identity = urlsplit(f"//{server}"), channel, identity
@@ -57,7 +52,7 @@ class Link:
         self._thread = threading.Thread(target=self._stream, daemon=True)
         self._thread.start()
 
-    def send_status(self, status: LauncherStatus) -> None:
+    def send_status(self, status: wire.LauncherStatus) -> None:
         with self._changed:
             self._status = status
             self._changed.notify_all()
@@ -70,9 +65,11 @@ class Link:
         self._thread.join(_CLOSE_WAIT)
         self._channel.close()
 
-    def _messages(self, identity: LauncherIdentity, attempt: int) -> Iterator[LauncherMessage]:
+    def _messages(self, address: str, attempt: int) -> Iterator[wire.LauncherMessage]:
         sent = self._status
-        yield LauncherMessage(identity=identity, status=sent)
+        first = wire.LauncherMessage(identity=self._identity, status=sent)
+        first.identity.address = address
+        yield first
         while True:
             with self._changed:
                 if self._status is sent and not self._closed.is_set():
@@ -80,20 +77,17 @@ class Link:
                 status = self._status
             if attempt != self._attempt or (status is sent and self._closed.is_set()):
                 return
-            yield LauncherMessage(status=None if status is sent else status)
+            yield wire.LauncherMessage(status=None if status is sent else status)
             sent = status
 
     def _stream(self) -> None:
-        pause = _FIRST_PAUSE
+        server, pause = self._server, _FIRST_PAUSE
         while not self._closed.is_set():
             outage = Outage("it closed the stream")
             self._attempt += 1
             try:
-                identity = LauncherIdentity()
-                identity.CopyFrom(self._identity)
-                if not identity.address:
-                    identity.address = address_towards(self._server.hostname, self._server.port)
-                messages = self._messages(identity, self._attempt)
+                address = self._identity.address or address_towards(server.hostname, server.port)
+                messages = self._messages(address, self._attempt)
                 with contextlib.suppress(ValueError):  # the channel has been closed
                     for orders in LaunchersStub(self._channel).Attend(messages):
                         self._ordered(orders)

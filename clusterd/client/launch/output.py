@@ -31,7 +31,7 @@ def _make_folder(plan: Plan) -> Path | None:
     try:
         if base:
             Path(base).mkdir(parents=True, exist_ok=True)
-        return Path(tempfile.mkdtemp(prefix=f"{plan.job_name}_", dir=base))
+        return Path(tempfile.mkdtemp(prefix=f"{plan.identity.job_name}_", dir=base))
     except OSError as error:
         where = base or "the temporary folder"
         raise UsageError(f"cannot keep logs in {where}: {error.strerror}") from None

@@ -16,6 +16,7 @@ from clusterd.access.identity import as_job_name
 from clusterd.client.channel import server_at
 from clusterd.client.launch.fork_server import How
 from clusterd.vendors import nvidia
+from clusterd.wire.launch_pb2 import LauncherIdentity
 
 STRATEGIES = ("retry", "recover-in-place", "recover", "dump", "exit")
 MAX_RANKS = 256
@@ -70,21 +71,18 @@ class Route(NamedTuple):
 class Plan:
     flags: Flags
     how: How
-    job: str
-    job_name: str
     server: str  # empty if it is to start its own
-    address: str  # empty for the one by which it reaches the server
-    pods: int
-    pod_rank: int
-    ranks_per_pod: int
-    node: str
-    devices: tuple[str, ...]
-    strategies: tuple[str, ...]
+    identity: LauncherIdentity  # an empty address means the one by which it reaches the server
     routes: tuple[Route, ...]  # by local rank
 
     @property
-    def first_rank(self) -> int:
-        return self.pod_rank * self.ranks_per_pod
+    def job(self) -> str:
+        return self.identity.job
+
+    @property
+    def ranks(self) -> range:
+        first = self.identity.pod_rank * self.identity.ranks_per_pod
+        return range(first, first + self.identity.ranks_per_pod)
 
     @property
     def preload(self) -> tuple[str, ...]:
@@ -98,15 +96,16 @@ class Plan:
 
     def shared_variables(self) -> dict[str, str]:
         """Returns the variables common to all ranks, which torch must see when it is preloaded."""
-        world = self.pods * self.ranks_per_pod
+        pod = self.identity
+        world = pod.pods * pod.ranks_per_pod
         defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
-        if self.ranks_per_pod > 1:
+        if pod.ranks_per_pod > 1:
             defaults["OMP_NUM_THREADS"] = "1"
         own = {
             "WORLD_SIZE": world,
-            "LOCAL_WORLD_SIZE": self.ranks_per_pod,
-            "GROUP_RANK": self.pod_rank,
-            "GROUP_WORLD_SIZE": self.pods,
+            "LOCAL_WORLD_SIZE": pod.ranks_per_pod,
+            "GROUP_RANK": pod.pod_rank,
+            "GROUP_WORLD_SIZE": pod.pods,
             "ROLE_NAME": self.flags.role,
             "ROLE_WORLD_SIZE": world,
             "TORCHELASTIC_RUN_ID": self.job,
@@ -235,18 +234,17 @@ def make(flags: Flags, variables: Mapping[str, str]) -> Plan:
     count = _ranks_per_pod(flags.nproc_per_node or variables.get("LOCAL_WORLD_SIZE", "1"), visible)
     script = as_job_name(Path(flags.command[0]).name.removesuffix(".py"))
     job = job or f"{script}-{uuid.uuid4().hex[:8]}"
-    return Plan(
-        flags,
-        how,
-        job,
-        as_job_name(job),
-        server,
-        flags.local_addr or (variables.get("POD_IP", "") if server else ""),
-        pods,
-        rank,
-        count,
-        variables.get("NODE_NAME") or socket.gethostname(),
-        visible[:count] if flags.devices is None else _words(flags.devices),
-        strategies,
-        _routes(flags, count),
+    identity = LauncherIdentity(
+        job=job,
+        launcher=uuid.uuid4().hex,
+        pod_rank=rank,
+        pods=pods,
+        ranks_per_pod=count,
+        address=flags.local_addr or (variables.get("POD_IP", "") if server else ""),
+        max_restarts=flags.max_restarts,
+        job_name=as_job_name(job),
+        node=variables.get("NODE_NAME") or socket.gethostname(),
+        devices=visible[:count] if flags.devices is None else _words(flags.devices),
+        strategies=strategies,
     )
+    return Plan(flags, how, server, identity, _routes(flags, count))

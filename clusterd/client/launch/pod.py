@@ -35,7 +35,7 @@ class Pod:
         self._fork_server = ForkServer(
             post, variables, plan.import_folder, plan.preload, output.stdout
         )
-        may_choose = plan.pods > 1 and not variables.get(_INTERFACE)
+        may_choose = plan.identity.pods > 1 and not variables.get(_INTERFACE)
         self._sets_interface = may_choose and network.host_name_is_loopback()
 
     @property
@@ -56,7 +56,7 @@ class Pod:
         """Starts the ordered generation. The caller repeats this until it has started."""
         kept = {
             number: rank
-            for number, rank in enumerate(self.ranks, self._plan.first_rank)
+            for number, rank in enumerate(self.ranks, self._plan.ranks.start)
             if orders.keep_processes and rank.holds_state and number not in orders.replace
         }
         going = [rank for rank in self.ranks if not rank.is_gone and rank not in kept.values()]
@@ -68,13 +68,12 @@ class Pod:
         self.generation = orders.generation
         self._ports.pop(0).close()
         self._ports.append(_reserve_port())
-        numbers = range(self._plan.first_rank, self._plan.first_rank + self._plan.ranks_per_pod)
-        self.ranks = [kept.get(number) or self._spawn(number, orders) for number in numbers]
+        self.ranks = [kept.get(n) or self._spawn(n, orders) for n in self._plan.ranks]
         for rank in kept.values():
             rank.rejoin(Run(orders.store_address, orders.store_port))
 
     def _spawn(self, number: int, orders: LauncherOrders) -> RankProcess:
-        local_rank, attempt = number - self._plan.first_rank, orders.generation - 1
+        local_rank, attempt = number - self._plan.ranks.start, orders.generation - 1
         values = {
             "RANK": number,
             "ROLE_RANK": number,
@@ -86,21 +85,21 @@ class Pod:
         }
         variables = {name: str(value) for name, value in values.items()}
         if self._sets_interface:
-            host = self._plan.address or orders.store_address
+            host = self._plan.identity.address or orders.store_address
             if interface := network.interface_towards(host, orders.store_port):
                 variables[_INTERFACE] = interface
         with self._output.of(local_rank, attempt) as streams:
             return RankProcess(self._plan, self._fork_server, self._post, variables, streams)
 
     def halt(self, to_kill: Collection[int] = (), grace: float = _RESTART_GRACE) -> None:
-        for number, rank in enumerate(self.ranks, self._plan.first_rank):
+        for number, rank in enumerate(self.ranks, self._plan.ranks.start):
             if number in to_kill:
                 rank.kill()
             else:
                 rank.halt(grace)
 
     def save(self, saver: int) -> None:
-        for number, rank in enumerate(self.ranks, self._plan.first_rank):
+        for number, rank in enumerate(self.ranks, self._plan.ranks.start):
             if number == saver and rank.holds_state:
                 rank.save()
 
@@ -124,7 +123,8 @@ class Pod:
 
     def add_figures(self, status: LauncherStatus) -> None:
         for rank, entry in zip(self.ranks, status.ranks, strict=True):
-            entry.finished_steps, entry.begun_steps = rank.progress.finished, rank.progress.begun
+            entry.finished_steps = int(rank.progress.finished)
+            entry.begun_steps = int(rank.progress.begun)
             status.step_seconds = max(status.step_seconds, rank.progress.step_seconds)
         if status.stalled_seconds:
             status.stalled_seconds = min(r.progress.idle_seconds for r in self.ranks if r.is_alive)

@@ -1,5 +1,6 @@
 """One rank's process, from its launcher's side."""
 
+import ctypes
 import math
 import os
 import signal
@@ -52,8 +53,8 @@ class RankProcess:
         self._hung = self._saving = False
         self._stack: tuple[str, ...] = ()
         self._stack_file, progress_file = _anonymous_file(), _anonymous_file()
-        os.ftruncate(progress_file, Progress.SIZE)
-        self.progress = Progress(progress_file)
+        os.ftruncate(progress_file, ctypes.sizeof(Progress))
+        self.progress = Progress.in_file(progress_file)
         self.progress.allow(plan.flags.start_timeout)
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours)

@@ -1,11 +1,11 @@
 """The launcher's loop: it applies the server's orders to the ranks, and reports their status."""
 
 import contextlib
+import copy
 import os
 import queue
 import signal
 import time
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,7 @@ from clusterd.client.launch.own_server import OwnServer
 from clusterd.client.launch.plan import Plan
 from clusterd.client.launch.pod import Pod
 from clusterd.client.launch.ranks import RankProcess
-from clusterd.wire.launch_pb2 import LauncherIdentity, LauncherOrders, LauncherStatus
+from clusterd.wire.launch_pb2 import LauncherOrders
 
 # Progress is in shared memory and wakes nobody, so it is polled.
 _POLL_PERIOD = 1
@@ -40,22 +40,6 @@ class Outcome:
 def say(text: str) -> None:
     with contextlib.suppress(OSError):
         os.write(2, f"clusterd: {text}\n".encode(errors="replace"))
-
-
-def _identity(plan: Plan) -> LauncherIdentity:
-    return LauncherIdentity(
-        job=plan.job,
-        launcher=uuid.uuid4().hex,
-        pod_rank=plan.pod_rank,
-        pods=plan.pods,
-        ranks_per_pod=plan.ranks_per_pod,
-        address=plan.address,
-        max_restarts=plan.flags.max_restarts,
-        job_name=plan.job_name,
-        node=plan.node,
-        devices=plan.devices,
-        strategies=plan.strategies,
-    )
 
 
 class Supervisor:
@@ -86,7 +70,7 @@ class Supervisor:
         self._link = Link(
             self._server,
             channel,
-            _identity(plan),
+            plan.identity,
             self._reported,
             lambda orders: post(partial(self._ordered, orders)),
             lambda outage: post(partial(self._lost, outage)),
@@ -139,10 +123,9 @@ class Supervisor:
         status = self.pod.status()
         status.leaving, status.skipped = self._leaving, self._skipped
         if status != self._reported:
-            self._reported, full = status, LauncherStatus()
-            full.CopyFrom(status)
-            self.pod.add_figures(full)
-            self._link.send_status(full)
+            self._reported = copy.deepcopy(status)
+            self.pod.add_figures(status)
+            self._link.send_status(status)
 
     def _apply_orders(self) -> Outcome | None:
         orders, pod = self._orders, self.pod

@@ -6,17 +6,10 @@ import torch
 import torch.distributed as dist
 
 from clusterd.client.training.checkpoints import Checkpoints
-from clusterd.client.training.group import HaltedError
 from clusterd.client.training.state import State
 
 _PIECE = 64 << 20
 _NOTHING = (-1, 0)
-
-
-def _check(state: State) -> None:
-    """After an abort, a device's collective returns as if it had worked."""
-    if state.is_halted:
-        raise HaltedError
 
 
 def _gather(state: State, *numbers: int) -> list[list[int]]:
@@ -25,7 +18,7 @@ def _gather(state: State, *numbers: int) -> list[list[int]]:
     table = table.to(state.device)
     dist.all_reduce(table)
     rows: list[list[int]] = table.tolist()
-    _check(state)
+    state.raise_if_halted()
     return rows
 
 
@@ -44,7 +37,7 @@ def _broadcast(state: State, source: int, wanted: bool) -> None:
         piece = on_host.to(state.device)
         dist.broadcast(piece, source)
         on_host.copy_(piece)
-        _check(state)
+        state.raise_if_halted()
         if wanted:
             stream.write(data)
     if wanted:

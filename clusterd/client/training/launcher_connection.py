@@ -24,10 +24,10 @@ class LauncherConnection:
         for descriptor in config.descriptors:
             os.set_inheritable(descriptor, False)
         connection, progress, stack = config.descriptors
-        self.config, self.progress = config, Progress(progress)
+        self.config, self.progress = config, Progress.in_file(progress)
         self._connection, self._report = Connection(socket.socket(fileno=connection)), report
         self._set_halted = set_halted
-        self._orders: queue.SimpleQueue[Run | Save] = queue.SimpleQueue()
+        self.orders: queue.SimpleQueue[Run | Save] = queue.SimpleQueue()
         self._parked = threading.Event()
         faulthandler.register(rank_protocol.STACK_SIGNAL, stack, all_threads=True)
         self._connection.send(report)
@@ -46,7 +46,7 @@ class LauncherConnection:
                 self._parked.clear()
                 self._set_halted(False)
             if not isinstance(order, Halt):
-                self._orders.put(order)
+                self.orders.put(order)
             while isinstance(order, Halt) and self._report.in_loop:
                 self._set_halted(True)
                 if self._parked.wait(_ABORT_PERIOD):
@@ -57,9 +57,6 @@ class LauncherConnection:
         if report != self._report:
             self._report = report
             self._connection.send(report)
-
-    def next_order(self) -> Run | Save:
-        return self._orders.get()
 
     def park(self, **changes: Any) -> None:
         self._parked.set()

@@ -8,7 +8,6 @@ import time
 import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from types import TracebackType
 from typing import Any
 
 import torch
@@ -54,9 +53,7 @@ class Step:
         self._training._begin()
         return self
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, frames: TracebackType | None
-    ) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> bool:
         return self._training._end(error)
 
 
@@ -91,11 +88,9 @@ class Training:
         self.model = model
         self._state = State(model, optimizer, state or {})
         self._state.check_portable()
-        self._checkpoints = (
-            None
-            if checkpoints is None
-            else Checkpoints(Path(checkpoints), self._state, self._sharded)
-        )
+        self._checkpoints: Checkpoints | None = None
+        if checkpoints is not None:
+            self._checkpoints = Checkpoints(Path(checkpoints), self._state, self._sharded)
         self._every, self._ddp_options = checkpoint_every, dict(ddp_options or {})
         self._group = Group(self._state.device, backend)
         self._holding = self._looped = self._warm = False
@@ -234,7 +229,7 @@ class Training:
     def _recover(self) -> None:
         while self._launcher and (self._failure or self._state.is_halted):
             self._park(self._launcher, self._failure or HaltedError())
-            while isinstance(order := self._launcher.next_order(), Save):
+            while isinstance(order := self._launcher.orders.get(), Save):
                 self._launcher.update(save_error=self._dump())
             self._launcher.update(parked=False, stepped=False, error="", stack=(), save_error=None)
             self._join(order)

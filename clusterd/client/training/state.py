@@ -56,6 +56,11 @@ class State:
         self._small: dict[str, Any] = {}
         self._owners = [module for module in model.modules() if module._buffers]
 
+    def raise_if_halted(self) -> None:
+        """After an abort, a device's collective returns as if it had worked."""
+        if self.is_halted:
+            raise HaltedError
+
     def watch_updates(self) -> None:
         self.optimizer.register_step_pre_hook(self._before_update)
         self.optimizer.register_step_post_hook(self._after_update)
@@ -66,8 +71,7 @@ class State:
         if self.device.type != "cpu":
             # An aborted collective ends without an error, and leaves its gradients half summed.
             torch.get_device_module(self.device).current_stream(self.device).synchronize()
-            if self.is_halted:
-                raise HaltedError
+            self.raise_if_halted()
         self._calls += 1
         if self._calls <= self.updates:
             self.optimizer.zero_grad(set_to_none=True)
