@@ -4,7 +4,6 @@ import re
 import tomllib
 from collections.abc import Sequence
 from enum import StrEnum
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -102,7 +101,7 @@ class Rules:
 def load_rules(site: Path | None = None) -> Rules:
     """A site's rules come before ours, and replace those of the same name."""
     if site is None:
-        return _built_in()
+        return _assemble({})
     try:
         with site.open("rb") as file:
             data = file.read(_LARGEST_FILE + 1)
@@ -118,11 +117,6 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     harmless: Patterns = ()
     cause: dict[str, dict[str, Any]] = {}
     rule: dict[str, dict[str, Any]] = {}
-
-
-@cache
-def _built_in() -> Rules:
-    return _assemble({})
 
 
 def _shipped() -> _File:
@@ -180,9 +174,7 @@ def _bounded(pattern: str) -> str:
 
 def _options(memory: int = 2 * 1024 * 1024) -> Any:
     options = re2.Options()
-    options.encoding = (
-        re2.Options.Encoding.LATIN1
-    )  # so that `.` is one byte, even of a cut character
+    options.encoding = re2.Options.Encoding.LATIN1  # `.` is one byte, even of a cut character
     options.case_sensitive = False
     options.never_capture = True
     options.log_errors = False

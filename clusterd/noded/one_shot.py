@@ -71,18 +71,17 @@ def of_file(path: Path, config: Config) -> ProbeSummary:
 def of_text(text: str, config: Config) -> ProbeSummary:
     tracker = FaultTracker(Rules(config), SavedState())
     recognised = set()
-    for kind, module in probes.modules().items():
+    readers = {k: m.read_saved for k, m in probes.modules().items() if hasattr(m, "read_saved")}
+    for kind, read_saved in readers.items():
         try:
-            if hasattr(module, "read_saved") and (reading := module.read_saved(text)):
+            if reading := read_saved(text):
                 tracker.take(kind, reading, time.time())
                 recognised.add(kind)
         except ProbeError as error:
             tracker.set_error(kind, str(error))
             recognised.add(kind)
     if not recognised:
-        kinds = ", ".join(
-            k for k, module in probes.modules().items() if hasattr(module, "read_saved")
-        )
+        kinds = ", ".join(readers)
         cause = f"not an output or log of a known kind ({kinds})" if text.strip() else "it is empty"
         tracker.set_error("file", cause)
     return _summarise(tracker, recognised, {})

@@ -3,13 +3,12 @@
 import ctypes
 import os
 import re
-import select
 import stat
 import time
 import zlib
 from pathlib import Path
 
-from clusterd.probing.machine import decode
+from clusterd.probing.machine import decode, wait_readable
 from clusterd.probing.probe import ProbeState
 from clusterd.probing.readings import ProbeError
 
@@ -57,7 +56,7 @@ class Kmsg:
         return lines
 
     def wait(self, limit: float) -> None:
-        _readable(self._descriptor, limit)
+        wait_readable(self._descriptor, limit)
 
 
 class PlainFile:
@@ -98,7 +97,7 @@ class PlainFile:
             time.sleep(min(limit, 0.05))
             return
         deadline = time.monotonic() + min(limit, 1)  # network file systems send no inotify events
-        while (left := deadline - time.monotonic()) > 0 and _readable(self._inotify, left):
+        while (left := deadline - time.monotonic()) > 0 and wait_readable(self._inotify, left):
             if self._name in os.read(self._inotify, 1 << 16):
                 return
 
@@ -131,16 +130,8 @@ def _checksum(descriptor: int, offset: int) -> int:
     return zlib.crc32(os.pread(descriptor, offset - start, start))
 
 
-def _readable(descriptor: int, limit: float) -> bool:
-    poll = select.poll()
-    poll.register(descriptor, select.POLLIN)
-    return bool(poll.poll(limit * 1000))
-
-
 def _notify_of_changes(folder: Path) -> int | None:
     libc = ctypes.CDLL(None)
-    if not hasattr(libc, "inotify_init1"):
-        return None
     inotify: int = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
     if inotify < 0:
         return None

@@ -2,7 +2,7 @@
 
 import os
 import re
-import selectors
+import select
 import shutil
 import signal
 import subprocess
@@ -27,7 +27,7 @@ class Machine:
     kubelet_socket: Path | None = None
     tool_folders: Sequence[str] = ()  # on the host; searched after the PATH
     devices: Sequence[ProbedDevice] = ()  # as other probes have found them
-    _running: set["subprocess.Popen[bytes]"] = field(default_factory=set)
+    _running: set[subprocess.Popen[bytes]] = field(default_factory=set)
     _stopped: bool = False
 
     def path(self, on_host: str) -> Path:
@@ -79,22 +79,26 @@ class Machine:
             _kill(process)
 
 
-def _collect(process: "subprocess.Popen[bytes]", name: str, deadline: float) -> bytes:
+def _collect(process: subprocess.Popen[bytes], name: str, deadline: float) -> bytes:
     assert process.stdout is not None
-    output = bytearray()
-    with selectors.DefaultSelector() as selector:
-        selector.register(process.stdout, selectors.EVENT_READ)
-        while (left := deadline - time.monotonic()) > 0 and selector.select(left):
-            chunk = os.read(process.stdout.fileno(), 1 << 16)
-            if not chunk:
-                return bytes(output)
-            output += chunk
-            if len(output) > MAX_OUTPUT:
-                raise ProbeError(f"{name} printed over {MAX_OUTPUT >> 20} MiB")
+    descriptor, output = process.stdout.fileno(), bytearray()
+    while (left := deadline - time.monotonic()) > 0 and wait_readable(descriptor, left):
+        chunk = os.read(descriptor, 1 << 16)
+        if not chunk:
+            return bytes(output)
+        output += chunk
+        if len(output) > MAX_OUTPUT:
+            raise ProbeError(f"{name} printed over {MAX_OUTPUT >> 20} MiB")
     raise TimeoutError
 
 
-def _kill(process: "subprocess.Popen[bytes]") -> None:
+def wait_readable(descriptor: int, limit: float) -> bool:
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(limit * 1000))
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
     if process.returncode is None:  # not yet reaped, so the group id is still its own
         reaper.signal_group(process.pid, signal.SIGKILL)
 

@@ -1,15 +1,18 @@
 """Diagnoses logs that are given as text."""
 
 import io
+from functools import cache
 
 from clusterd.diagnosis.rules import load_rules
 from clusterd.diagnosis.scan import scan
 from clusterd.diagnosis.verdict import judge
 
+_built_in_rules = cache(load_rules)
+
 
 def diagnose(logs, rules=None):
     """`logs` is one log, or a dictionary of them by file name."""
-    rules = rules or load_rules()
+    rules = rules or _built_in_rules()
     named = logs if isinstance(logs, dict) else {"job.log": logs}
     data = {name: log if isinstance(log, bytes) else log.encode() for name, log in named.items()}
     return judge([scan(io.BytesIO(log), name, rules) for name, log in data.items()], rules)
