@@ -7,7 +7,7 @@ from clusterd.core.context import Context
 from clusterd.core.driver import drivers_of
 from clusterd.core.health import presence, repeats
 from clusterd.core.jobs import views
-from clusterd.core.jobs.rescheduling import refused
+from clusterd.core.jobs.rescheduling import recheck
 from clusterd.core.model import events
 from clusterd.core.model.effects import DeletePod, JobChanged, JobForgotten
 from clusterd.core.model.faults import AGENT
@@ -270,7 +270,7 @@ def written(cx: Context, event: events.Written) -> None:
         cx.changes.pending_writes[write.key] = None
     job = cx.world.jobs.get(write.job.id)
     if job and isinstance(write, DeletePod):
-        refused.note(cx, job, write, event.error)
+        recheck.note(cx, job, write, event.error)
     if job and event.error:
         cx.enqueue(job)
         if not isinstance(write, DeletePod):

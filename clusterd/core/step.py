@@ -18,7 +18,7 @@ from clusterd.core.driver import Driver, Handler, drivers_of
 from clusterd.core.health import presence, public
 from clusterd.core.jobs import views
 from clusterd.core.jobs.reconcile import reconcile_job
-from clusterd.core.jobs.rescheduling import refused
+from clusterd.core.jobs.rescheduling import recheck
 from clusterd.core.model import events
 from clusterd.core.model.config import Config
 from clusterd.core.model.effects import (
@@ -191,7 +191,7 @@ class Core:
 
     def _check_deletion(self, request: events.CheckDeletion) -> Reply:
         try:
-            return refused.check(self._cx, request.write)
+            return recheck.check(self._cx, request.write)
         except Exception as error:
             self._errors.append(error)
             return Reply(events.Status.LOADING, "the server could not handle this request")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from clusterd.core.jobs.rescheduling.refused import AT_ONCE, RETRY_WAIT
+from clusterd.core.jobs.rescheduling.recheck import AT_ONCE, RETRY_WAIT
 from clusterd.core.model import events
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.effects import DeletePod

@@ -24,7 +24,7 @@ def _pods_of(job):
     for task in spec.get("tasks", ()):
         for index in range(task["replicas"]):
             yield f"{name}-{task['name']}-{index}", task["template"], {}, {}
-    roles = next((spec[key] for key in spec if key.lower().endswith("replicaspecs")), {})
+    roles = spec.get("replicaSpecs") or spec.get("pytorchReplicaSpecs") or {}
     for role in sorted(roles, key=lambda role: role == "Worker"):
         for index in range(roles[role].get("replicas", 1)):
             labels = {"replica-type": role.lower(), "replica-index": str(index)}
@@ -67,6 +67,7 @@ def created_for(manifest):
             limits = (container.get("resources") or {}).get("limits") or {}
             limits.update({key: str(value) for key, value in limits.items()})
         pods.append(pod)
+    assert pods, f"teach `_pods_of` how the controller of a {job['kind']} makes its pods"
     groups = _pod_groups(job, owners[-1], pods)
     ascend = [pod for pod in pods if groups and "huawei.com/" in str(_limits(pod))]
     for rank, pod in enumerate(ascend):

@@ -51,6 +51,8 @@ def _preview(manifest: Path, pod: str, container: str | None, as_json: bool) -> 
         output.print_json(found)
         return
     typer.echo(f"# container {found.container} of {found.pod}; <...> is known only once it runs")
+    if not found.variables:
+        typer.echo("# no variables")
     for name, value in found.variables.items():
         typer.echo(f"{shlex.quote(name)}={shlex.quote(value)}")
 

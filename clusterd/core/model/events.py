@@ -160,7 +160,7 @@ class StoreLost(Event, frozen=True):
 
 class Status(StrEnum):
     OK = "ok"
-    LOADING = "loading"
+    LOADING = "loading"  # not yet: ask again
     UNKNOWN_JOB = "unknown-job"
     UNKNOWN_NODE = "unknown-node"  # or device
     DISABLED = "disabled"
@@ -168,7 +168,7 @@ class Status(StrEnum):
     NOT_REGISTERED = "not-registered"
     TOO_MANY = "too-many"
     INVALID = "invalid"
-    BUSY = "busy"
+    BUSY = "busy"  # no: something else is under way, or has overtaken the request
 
 
 class Reply(Value, frozen=True):

@@ -48,7 +48,7 @@ class RescheduleAttempt(State):
     refused: dict[str, str] = {}  # why pods were not deleted, the longest untried first
     retry_at: Instant = 0
     has_deleted: bool = False
-    ordered: bool = False  # by an operator, or for a hot switch under way, so no pause stops it
+    ignores_pause: bool = field(default=False, name="ordered")  # as one of its causes does
 
 
 class DriverState(State):

@@ -40,7 +40,8 @@ class Objection(NamedTuple):
 class JobObject(Object):
     """The Kubernetes object that owns a job's pods. Each subclass is one workload kind.
 
-    To add a kind, put a subclass in a new file in this folder. `stateful_set.py` is a short one.
+    To add a kind, put a subclass in a new file in this folder. `stateful_set.py` is a short one,
+    and `_kubeflow.py` has a base class for Kubeflow's kinds.
 
     1. Set `resource`.
     2. Declare `spec` as a `Slim` struct. Give each field a default, and write its name in
@@ -71,7 +72,8 @@ class JobObject(Object):
     restart_policies: ClassVar[tuple[str, ...]] = ("Always", "Never", "OnFailure")  # default first
     restart_policy_is_on_role: ClassVar[bool] = False  # beside `template`, not in the pod's spec
     framework: ClassVar[str] = ""  # set it if the kind runs only one
-    # Set this if the pods are owned by child objects: it names the pods' label with the job's UID.
+    # The server sees the pods that the object owns itself. If child objects own them, name the
+    # label on the pods that holds the job's UID. Without one, those pods are not the job's.
     uid_label: ClassVar[str] = ""
     # MindCluster schedules this kind. Its controller copies the job's metadata to a PodGroup.
     is_mindclusters: ClassVar[bool] = False
@@ -83,7 +85,7 @@ class JobObject(Object):
     status: Status = field(default_factory=Status)
 
     def size(self) -> int:
-        """Returns how many pods run at once."""
+        """Returns how many pods run at once. Count only those that the server sees."""
         return sum(max(role.replicas, 0) for role in self.declared_roles())
 
     def gang(self) -> Gang | None:
@@ -91,6 +93,7 @@ class JobObject(Object):
         return None
 
     def restart_limit(self) -> int | None:
+        """Returns how often the controller restarts the job. It caps our reschedulings too."""
         return None
 
     def success(self) -> Success:

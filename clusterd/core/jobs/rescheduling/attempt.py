@@ -7,7 +7,7 @@ from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.driver import driver_status
 from clusterd.core.jobs import ending, restart_file
-from clusterd.core.jobs.rescheduling import decision, refused
+from clusterd.core.jobs.rescheduling import decision, recheck
 from clusterd.core.jobs.rescheduling.causes import Cause, Kind, faulty_pods
 from clusterd.core.jobs.rescheduling.decision import Refusal, Scope
 from clusterd.core.model.config import Rescheduling
@@ -117,7 +117,7 @@ def _begin(cx: Context, job: Job, causes: Collection[Cause], scope: Scope) -> No
     saving = only_sub_health and policy.sub_health is SubHealth.GRACE_EXIT
     force = not saving and (only_sub_health or policy.eviction is Eviction.FORCE)
     attempt = record.attempt = RescheduleAttempt(cx.now, force, reason, whole_job=scope.whole_job)
-    attempt.ordered = any(cause.ordered for cause in causes)
+    attempt.ignores_pause = any(cause.ignores_pause for cause in causes)
     attempt.leader_hit = decision.hits_leader(causes)
     attempt.unranked = {uid for uid, pod in job.roster.pods.items() if pod.rank is None}
     attempt.saving = saving and not policy.process_recovery
@@ -135,9 +135,9 @@ def _left_to_others(cx: Context, job: Job) -> str:
     return job.spec.other_rescheduler if cx.config.rescheduling is Rescheduling.AUTO else ""
 
 
-def _hold_back(cx: Context, job: Job, withheld: Cause) -> None:
+def _hold_back(cx: Context, job: Job, cause: Cause) -> None:
     cx.world.refused_jobs.add(job.id)
-    reason = f"Pod {withheld.pod.name} is not replaced for now, because {withheld.withheld}."
+    reason = f"Pod {cause.pod.name} is not replaced for now, because {cause.held_back}."
     _refuse(cx, job, "limit-on-harm", reason)
     incident_log.ask_for_person(cx, job, reason)
 
@@ -146,7 +146,7 @@ def _consider(cx: Context, job: Job, causes: Collection[Cause]) -> None:
     if not _has_settled(cx, job, causes):
         return
     judged, others = decision.judge(cx, job, causes), _left_to_others(cx, job)
-    allowed = [cause for cause in causes if not cause.withheld]
+    allowed = [cause for cause in causes if not cause.held_back]
     if isinstance(judged, Refusal) and not (judged.ends_job and (others or not allowed)):
         _decline(cx, job, causes, judged)
     elif others:
@@ -157,15 +157,15 @@ def _consider(cx: Context, job: Job, causes: Collection[Cause]) -> None:
         )
         reason = f"This server deletes no pod, because {others}. It would {would}: {judged.why}."
         _refuse(cx, job, "left-to-others", reason)
-    elif _is_for_a_withheld_fault(causes, allowed):
-        _hold_back(cx, job, next(cause for cause in causes if cause.withheld))
+    elif _failed_beside_a_spared_node(causes, allowed):
+        _hold_back(cx, job, next(cause for cause in causes if cause.held_back))
     elif not cx.world.platform_lost and isinstance(
         scope := decision.judge(cx, job, allowed), Scope
     ):
         _begin(cx, job, allowed, scope)
 
 
-def _is_for_a_withheld_fault(causes: Collection[Cause], allowed: Collection[Cause]) -> bool:
+def _failed_beside_a_spared_node(causes: Collection[Cause], allowed: Collection[Cause]) -> bool:
     """Returns whether the pods probably failed because of a node that we may not act on."""
     return len(allowed) < len(causes) and all(c.kind is Kind.OWN_FAILURE for c in allowed)
 
@@ -261,13 +261,15 @@ def _continue(cx: Context, job: Job, attempt: RescheduleAttempt, causes: dict[st
     attempt.to_delete = {
         uid: used for uid, used in attempt.to_delete.items() if uid in job.roster.pods
     }
-    refused.forget_those_that_went(cx, job, attempt)
-    if refused.none_went(attempt) and not causes and not driver_status(cx, job).in_flow:
+    recheck.forget_those_that_went(cx, job, attempt)
+    if recheck.none_went(attempt) and not causes and not driver_status(cx, job).in_flow:
         _cancel(cx, job, attempt)
         return
-    fresh = [c for uid, c in causes.items() if uid not in attempt.to_delete and not c.withheld]
-    if withheld := [c for uid, c in causes.items() if uid not in attempt.to_delete and c.withheld]:
-        _hold_back(cx, job, withheld[0])
+    fresh = [c for uid, c in causes.items() if uid not in attempt.to_delete and not c.held_back]
+    if held_back := [
+        c for uid, c in causes.items() if uid not in attempt.to_delete and c.held_back
+    ]:
+        _hold_back(cx, job, held_back[0])
     if not attempt.to_delete:
         # Successors that have not been made yet cannot be said to find no place.
         if job.roster.members >= job.spec.size or not job.spec.controller.backs_off:
@@ -293,7 +295,7 @@ def _continue(cx: Context, job: Job, attempt: RescheduleAttempt, causes: dict[st
         _delete(cx, job, attempt, (cause.pod for cause in joining), joining)
     if not attempt.whole_job:
         _widen(cx, job, attempt)
-    refused.try_again(cx, job, attempt)
+    recheck.try_again(cx, job, attempt)
     _force_stragglers(cx, job, attempt)
     _give_up_if_late(cx, job, attempt)
 

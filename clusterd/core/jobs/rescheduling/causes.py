@@ -25,9 +25,9 @@ class Cause:
     pod: Pod
     kind: Kind
     text: str
-    withheld: str = ""  # why a limit on harm keeps the pod from being deleted
+    held_back: str = ""  # why a limit on harm keeps the pod from being deleted
     of_device: bool = False
-    ordered: bool = False  # no pause withholds it
+    ignores_pause: bool = False  # an operator ordered it, or training has stopped for it
 
     @property
     def grounds(self) -> Grounds:
@@ -43,7 +43,7 @@ def crash_of(pod: Pod) -> str:
     return f"a container of pod {pod.name} ended{code}"
 
 
-def _withheld(cx: Context, pod: Pod, finding: Finding) -> str:
+def _why_held_back(cx: Context, pod: Pod, finding: Finding) -> str:
     node = cx.world.nodes[pod.node]
     if finding.source == OPERATOR:
         return ""
@@ -78,7 +78,7 @@ def _of_hardware(cx: Context, job: Job, affected: PodFaults) -> Cause | None:
             pod,
             Kind.HARDWARE if _evicts(finding) else Kind.SUB_HEALTH,
             describe_for(cx.world.nodes[pod.node], pod, finding.fault),
-            _withheld(cx, pod, finding),
+            _why_held_back(cx, pod, finding),
             finding.fault.device is not None,
             finding.source == OPERATOR,
         )
@@ -87,7 +87,7 @@ def _of_hardware(cx: Context, job: Job, affected: PodFaults) -> Cause | None:
     ]
     return min(
         causes,
-        key=lambda cause: (cause.kind.value, bool(cause.withheld), not cause.ordered),
+        key=lambda cause: (cause.kind.value, bool(cause.held_back), not cause.ignores_pause),
         default=None,
     )
 
@@ -100,8 +100,8 @@ def faulty_pods(cx: Context, job: Job) -> dict[str, Cause]:
             text = f"a hot switch needs pod {pod.name} to go"
             # Training has stopped for the switch, and would end if a pause kept the pod.
             under_way = driver_status(cx, job).switching
-            withheld = "" if under_way else paused
-            causes[uid] = Cause(pod, Kind.SUB_HEALTH, text, withheld, ordered=under_way)
+            held_back = "" if under_way else paused
+            causes[uid] = Cause(pod, Kind.SUB_HEALTH, text, held_back, ignores_pause=under_way)
     for affected in job.live_pod_faults():
         finished = affected.pod.phase is PodPhase.SUCCEEDED
         if not finished and (cause := _of_hardware(cx, job, affected)):

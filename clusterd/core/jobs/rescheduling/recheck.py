@@ -28,14 +28,14 @@ def _has_begun(job: Job, attempt: RescheduleAttempt) -> bool:
 
 
 def _objection(cx: Context, job: Job, attempt: RescheduleAttempt) -> str:
-    if not attempt.ordered and (paused := limits.why_paused(cx)):
+    if not attempt.ignores_pause and (paused := limits.why_paused(cx)):
         return paused
     is_needed = driver_status(cx, job).in_flow or _has_begun(job, attempt) or faulty_pods(cx, job)
     return "" if is_needed else "its cause is gone"
 
 
 def check(cx: Context, write: DeletePod) -> Reply:
-    """Answers `CheckDeletion`. The cause may have cleared, or a pause begun, since the decision."""
+    """Answers `CheckDeletion`: all faults may have cleared, or a pause begun, meanwhile."""
     job = cx.world.jobs.get(write.job.id)
     if not cx.world.synced or cx.world.platform_lost or (job and job.failures):
         return Reply(Status.LOADING, "it is not known how things are")
