@@ -1,10 +1,11 @@
 """Options and credentials for gRPC clients. An unusable file raises ValueError."""
 
+from types import ModuleType
+from typing import Any
+
 import grpc
 
 from clusterd.access.credentials import Credentials
-
-Pairs = tuple[tuple[str, str], ...]
 
 OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -18,16 +19,16 @@ OPTIONS = (
 )
 
 
-def tls(credentials: Credentials) -> grpc.ChannelCredentials:
-    files = credentials.certificates()
-    return grpc.ssl_channel_credentials(files.authorities, files.key, files.chain)
+def connect(address: str, credentials: Credentials, api: ModuleType = grpc) -> Any:
+    """Opens a channel, with TLS if the credentials ask for it. `api` is `grpc` or `grpc.aio`."""
+    if not credentials.uses_tls:
+        return api.insecure_channel(address, OPTIONS)
+    files, name = credentials.certificates(), credentials.server_name
+    tls = grpc.ssl_channel_credentials(files.authorities, files.key, files.chain)
+    override = [("grpc.ssl_target_name_override", name)] if name else []
+    return api.secure_channel(address, tls, [*OPTIONS, *override])
 
 
-def tls_options(credentials: Credentials) -> Pairs:
-    name = credentials.server_name
-    return (("grpc.ssl_target_name_override", name),) if name else ()
-
-
-def metadata(credentials: Credentials) -> Pairs:
+def metadata(credentials: Credentials) -> tuple[tuple[str, str], ...]:
     token = credentials.token()
     return (("authorization", f"Bearer {token}"),) if token else ()

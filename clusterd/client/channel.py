@@ -41,12 +41,7 @@ def server_at(host: str) -> str:
 def open_channel(server: str) -> grpc.Channel:
     """Raises ValueError if the credentials that the environment names cannot be used."""
     credentials = Credentials.from_environment()
-    if credentials.uses_tls:
-        options = channels.OPTIONS + channels.tls_options(credentials)
-        channel = grpc.secure_channel(server, channels.tls(credentials), options)
-    else:
-        channel = grpc.insecure_channel(server, channels.OPTIONS)
-    return with_token(channel, credentials)
+    return with_token(channels.connect(server, credentials), credentials)
 
 
 def with_token(channel: grpc.Channel, credentials: Credentials) -> grpc.Channel:

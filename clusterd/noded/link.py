@@ -62,11 +62,11 @@ class Link:
         self._asked = self._answered = 0
 
     async def run(self, read_now: Callable[[], None]) -> None:
-        retry = FIRST_RETRY
+        address, retry = f"dns:///{self._address}", FIRST_RETRY
         while True:
             began = time.monotonic()
             try:
-                async with self._channel() as channel:
+                async with channels.connect(address, self._credentials, grpc.aio) as channel:
                     problem = await self._stream(channel, read_now)
             except ValueError as error:  # a file of its credentials is being replaced
                 problem = str(error)
@@ -77,13 +77,6 @@ class Link:
                 retry = FIRST_RETRY
             await asyncio.sleep(random.uniform(retry / 4, retry))
             retry = min(2 * retry, LAST_RETRY)
-
-    def _channel(self) -> grpc.aio.Channel:
-        address, credentials = f"dns:///{self._address}", self._credentials
-        if not credentials.uses_tls:
-            return grpc.aio.insecure_channel(address, channels.OPTIONS)
-        options = channels.OPTIONS + channels.tls_options(credentials)
-        return grpc.aio.secure_channel(address, channels.tls(credentials), options)
 
     async def _stream(self, channel: grpc.aio.Channel, read_now: Callable[[], None]) -> str:
         """Returns why the stream ended."""
