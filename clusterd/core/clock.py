@@ -30,27 +30,28 @@ def _holds_time(hint: Any) -> bool:
     return hint == Instant or bool(_timed_fields(hint)) or any(map(_holds_time, get_args(hint)))
 
 
-def _shifted(value: Any, hint: Any, step: float) -> Any:
-    """Returns the value with its times moved. A mutable record is changed in place."""
+def _shifted(value: Any, hint: Any, step: float, done: set[int]) -> Any:
+    """Returns the value with its times moved. A mutable record is changed in place, once."""
     origin, inner = get_origin(hint), get_args(hint)
-    if not value:
+    if not value or id(value) in done:
         return value
     if hint == Instant:
         return value + step
     if origin in (Union, UnionType):
-        return _shifted(value, inner[0], step)  # a record's own type outranks the hint
+        return _shifted(value, inner[0], step, done)  # a record's own type outranks the hint
     if isinstance(value, dict):
-        return {key: _shifted(item, inner[1], step) for key, item in value.items()}
+        return {key: _shifted(item, inner[1], step, done) for key, item in value.items()}
     if isinstance(value, list | tuple):
         hints = inner[:1] * len(value) if origin is list or ... in inner else inner
-        return type(value)(_shifted(*pair, step) for pair in zip(value, hints, strict=True))
+        return type(value)(_shifted(*pair, step, done) for pair in zip(value, hints, strict=True))
     kind: Any = type(value)
     timed = _timed_fields(kind)
-    fields = {name: _shifted(getattr(value, name), timed[name], step) for name in timed}
+    fields = {name: _shifted(getattr(value, name), timed[name], step, done) for name in timed}
     if isinstance(value, Value):
         return replace(value, **fields)
     for name, field in fields.items():
         setattr(value, name, field)
+    done.add(id(value))
     return value
 
 
@@ -60,11 +61,8 @@ def shift(cx: Context, step: float) -> None:
     for node in world.nodes.values():
         # An open fault's row has its time in its key.
         cx.changes.spans |= dict.fromkeys(spans(node, node.view.findings) if node.view else ())
-    _shifted(world, type(world), step)
+    _shifted(world, type(world), step, set())
     world.quiet_agents = None
-    for roster in world.rosters.values():
-        for predecessor in roster.predecessors.values():
-            _shifted(predecessor, type(predecessor), step)
     for node in world.nodes.values():
         cx.enqueue_node(node.name)
         if node.view and (node.view.findings or not node.view.lifecycle.in_service):
@@ -74,7 +72,7 @@ def shift(cx: Context, step: float) -> None:
     for job in world.jobs.values():
         cx.enqueue(job)
         for state in (*job.record.drivers.values(), *job.connections.values()):
-            _shifted(state, type(state), step)
+            _shifted(state, type(state), step, set())
     for incident in list(world.incidents.values()):
         incident_log.save(cx, incident)
     cx.delayed_writes = sorted((due + step, key) for due, key in cx.delayed_writes)

@@ -79,3 +79,16 @@ def test_a_clock_that_was_set_back_while_the_server_was_down_stretches_no_wait()
     assert story.view("n").holds
     story.wait(2)
     assert not story.view("n").holds
+
+
+@STEPS
+def test_a_replaced_pod_is_remembered_as_long_when_the_clock_is_set(step):
+    story = Story()
+    job = story.job()
+    job.replace(1)
+    roster = story.core.world.rosters[job.spec.id]
+    story.set_clock(step)
+    story.wait(story.config.waits.original_pod_delay - 1)
+    assert roster.predecessors
+    story.wait(2)
+    assert not roster.predecessors

@@ -30,7 +30,7 @@ def devices(count):
     return {"devices": tuple(map(str, range(count))), "wants": count}
 
 
-@pytest.mark.parametrize("order", permutations(range(3)))
+@pytest.mark.parametrize("order", list(permutations(range(3))))
 def test_signals_name_the_same_ranks_whichever_pod_was_seen_last(order):
     story = Story()
     job = story.job(pods=3, strategies="recover").connect()

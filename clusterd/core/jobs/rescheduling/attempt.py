@@ -265,10 +265,9 @@ def _continue(cx: Context, job: Job, attempt: RescheduleAttempt, causes: dict[st
     if recheck.none_went(attempt) and not causes and not driver_status(cx, job).in_flow:
         _cancel(cx, job, attempt)
         return
-    fresh = [c for uid, c in causes.items() if uid not in attempt.to_delete and not c.held_back]
-    if held_back := [
-        c for uid, c in causes.items() if uid not in attempt.to_delete and c.held_back
-    ]:
+    new = [cause for uid, cause in causes.items() if uid not in attempt.to_delete]
+    fresh = [cause for cause in new if not cause.held_back]
+    if held_back := [cause for cause in new if cause.held_back]:
         _hold_back(cx, job, held_back[0])
     if not attempt.to_delete:
         # Successors that have not been made yet cannot be said to find no place.
