@@ -37,10 +37,11 @@ def read_text(path: Path) -> str:
 
 
 def stamp_of(path: Path) -> object:
+    """Returns a value that changes with the file. It is None only if the file is missing."""
     try:
         stat = path.stat()
-    except OSError:
-        return None
+    except OSError as error:
+        return None if isinstance(error, FileNotFoundError) else error.errno
     return stat.st_ino, stat.st_ctime_ns, stat.st_size
 
 
