@@ -15,16 +15,9 @@ from kubernetes.aio.config.incluster_config import InClusterConfigLoader
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TOKEN_REREAD = 60
 
-# The loaders index whatever the YAML holds, so a file of the wrong shape raises these too.
-_UNUSABLE = (
-    ConfigException,
-    OSError,
-    yaml.YAMLError,
-    ValueError,
-    TypeError,
-    KeyError,
-    AttributeError,
-)
+# The loaders index whatever the YAML holds, so a file of the wrong shape raises these.
+_WRONG_SHAPE = (ValueError, TypeError, KeyError, AttributeError)
+_UNUSABLE = (ConfigException, OSError, yaml.YAMLError, *_WRONG_SHAPE)
 
 
 class CredentialsError(Exception):

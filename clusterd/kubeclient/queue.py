@@ -4,8 +4,8 @@ import asyncio
 import logging
 import random
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from http import HTTPStatus
 
@@ -169,9 +169,7 @@ class WriteQueue:
             done(error)
 
     def _retry(self, key: str, entry: _Entry, at_least: float) -> None:
-        retry = _Entry(
-            entry.action, entry.priority, entry.waiters, entry.failures + 1, entry.denials
-        )
+        retry = replace(entry, failures=entry.failures + 1)
         if newer := self._waiting.get(key):
             retry.action, retry.priority = newer.action, min(newer.priority, entry.priority)
             retry.waiters += [done for done in newer.waiters if done not in entry.waiters]
@@ -179,3 +177,12 @@ class WriteQueue:
         pause = min(_FIRST_PAUSE * 2 ** min(entry.failures, 10), _LONGEST_PAUSE)
         pause = max(pause * random.uniform(0.5, 1), at_least)
         asyncio.get_running_loop().call_later(pause, self._release, key)
+
+
+async def rounds(changed: asyncio.Event, spacing: float) -> AsyncIterator[None]:
+    """Yields at once, and then after each change, but at least `spacing` seconds apart."""
+    while True:
+        changed.clear()
+        yield
+        await asyncio.sleep(spacing)
+        await changed.wait()

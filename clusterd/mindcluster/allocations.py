@@ -1,4 +1,4 @@
-"""The annotation in which the device plugin names a pod's chips."""
+"""The annotations in which the device plugin names a pod's chips."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -14,6 +14,7 @@ ALLOCATIONS = (
     "ascend.kubectl.kubernetes.io/ascend-910-configuration",
     "ascend.kubectl.kubernetes.io/ascend-npu-configuration",
 )
+CHIPS_IN_USE = "huawei.com/AscendReal"
 
 
 class Address(Record):

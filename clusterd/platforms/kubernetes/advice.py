@@ -4,13 +4,10 @@ import asyncio
 import json
 import logging
 from collections.abc import Callable
-from http import HTTPStatus
 from typing import Any
 
-import msgspec
-
 from clusterd.core.model.events import Event, JobAdvised
-from clusterd.kubeclient.api import CONFIG_MAPS, ApiError
+from clusterd.kubeclient.api import CONFIG_MAPS, ApiError, NotFoundError
 from clusterd.kubeclient.objects import Resource
 from clusterd.lint import advise
 from clusterd.platforms.kubernetes.cluster import Cluster
@@ -99,12 +96,9 @@ class Adviser:
 
     async def _get(self, kind: Resource, namespace: str, name: str) -> list[dict[str, Any]]:
         try:
-            body = await self._cluster.api.request("GET", kind.path(namespace, name))
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                return []
-            raise
-        found: dict[str, Any] = msgspec.json.decode(body)
+            found = await self._cluster.api.get(kind.path(namespace, name), dict[str, Any])
+        except NotFoundError:
+            return []
         found.pop("status", None)
         found["metadata"].pop("managedFields", None)
         return [found]

@@ -13,15 +13,9 @@ from clusterd.kubeclient.informer import Informer, Selection, T
 from clusterd.kubeclient.objects import Resource
 from clusterd.kubeclient.problems import Problems
 from clusterd.kubeclient.writer import Writer
+from clusterd.mindcluster.allocations import CHIPS_IN_USE
 from clusterd.platforms.base import PlatformError
-from clusterd.platforms.kubernetes.objects import (
-    CHIPS_IN_USE,
-    GROUP_NAME,
-    ConfigMap,
-    Node,
-    Pod,
-    PodGroup,
-)
+from clusterd.platforms.kubernetes.objects import GROUP_NAME, ConfigMap, Node, Pod, PodGroup
 from clusterd.settings import Settings
 from clusterd.workloads.kinds import KINDS, JobObject
 
@@ -80,6 +74,28 @@ class Cluster:
         informer = Informer(self.api, selection, kind, self.problems, room, keep)
         self._informers.append(informer)
         return informer
+
+    def watch_config_maps(
+        self, namespace: str, labels: str = "", name: str = ""
+    ) -> Informer[ConfigMap]:
+        return self.watch(Selection(CONFIG_MAPS, namespace, labels, name), ConfigMap)
+
+    async def list_config_maps(
+        self, namespace: str = "", labels: str = "", name: str = ""
+    ) -> list[ConfigMap]:
+        """Lists them once, with no watch. It waits for as long as the API server is down."""
+        selection, room = Selection(CONFIG_MAPS, namespace, labels, name), partial(asyncio.sleep, 0)
+        informer = Informer(self.api, selection, ConfigMap, self.problems, room)
+        listing = asyncio.create_task(informer.run())
+        try:
+            await informer.listed.wait()
+        finally:
+            listing.cancel()
+        return list(informer.objects.values())
+
+    async def config_map_data(self, namespace: str, name: str) -> dict[str, str]:
+        found = await self.list_config_maps(namespace, name=name)
+        return found[0].data if found else {}
 
     def pods_of(self, job: str) -> dict[str, Pod]:
         """Returns the job's pods by UID."""

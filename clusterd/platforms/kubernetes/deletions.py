@@ -24,12 +24,10 @@ class Deletions:
     def __init__(
         self, cluster: Cluster, engine: Port, jobs: JobWatch, taints: Taints, mode: Rescheduling
     ) -> None:
-        self._engine = engine
+        self.on_settled: list[Callable[[str], None]] = []  # each gets a job with no deletion left
+        self._cluster, self._engine = cluster, engine
+        self._jobs, self._taints, self._mode = jobs, taints, mode
         self._unanswered: set[str] = set()  # pods whose deletion was sent, and not answered
-        self.on_settled: list[
-            Callable[[str], None]
-        ] = []  # each gets a job that has no deletion left
-        self._cluster, self._jobs, self._taints, self._mode = cluster, jobs, taints, mode
         self._asked: dict[str, list[tuple[DeletePod, Done]]] = {}
         self._pending: Counter[str] = Counter()
 
@@ -96,10 +94,9 @@ class Deletions:
 
     async def _was_deleted(self, write: DeletePod) -> bool:
         """Returns whether an unanswered deletion took effect. Our role may allow only `list`."""
-        pod, by_name = write.pod, f"metadata.name={write.pod.name}"
-        found = await self._cluster.api.select(
-            PODS.path(pod.namespace), Object, fieldSelector=by_name
-        )
+        pod, api = write.pod, self._cluster.api
+        by_name = f"metadata.name={pod.name}"
+        found = await api.select(PODS.path(pod.namespace), Object, fieldSelector=by_name)
         return not any(
             one.metadata.uid == pod.uid and (write.force or not one.metadata.deletion_timestamp)
             for one in found

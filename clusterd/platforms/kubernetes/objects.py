@@ -4,16 +4,16 @@ from msgspec import field
 
 from clusterd.bounds import clean_name
 from clusterd.kubeclient.objects import Condition, Object, Slim
+from clusterd.mindcluster import profiling
 from clusterd.vendors import ascend
 from clusterd.workloads.kinds import KINDS
 from clusterd.workloads.roles import vendor_of
 
 GROUP_NAME = "scheduling.k8s.io/group-name"
-CHIPS_IN_USE = "huawei.com/AscendReal"
 UID_LABELS = tuple(kind.uid_label for kind in KINDS if kind.uid_label)
 
 _WANTED_VARIABLES = frozenset({"MASTER_ADDR", "MINDIO_WAIT_MINDX_TIME"})
-_WANTED_MOUNTS = frozenset({"/user/cluster-info/datatrace-config"})
+_WANTED_MOUNTS = frozenset({profiling.MOUNT})
 
 
 class ConfigMap(Object):
@@ -70,7 +70,6 @@ class Resources(Slim):
 
 
 class Container(Slim):
-    name: str = ""
     env: tuple[Variable, ...] = ()
     volume_mounts: tuple[Mount, ...] = ()
     resources: Resources = field(default_factory=Resources)
@@ -92,12 +91,8 @@ class Termination(Slim):
     message: str = ""
 
 
-class Waiting(Slim):
-    reason: str = ""
-
-
 class ContainerState(Slim):
-    waiting: Waiting | None = None
+    waiting: Slim | None = None  # only its presence matters
     terminated: Termination | None = None
 
 
@@ -115,7 +110,6 @@ class PodIp(Slim):
 
 class PodStatus(Slim):
     phase: str = "Pending"
-    reason: str = ""
     message: str = ""
     host_ip: str = field(default="", name="hostIP")
     pod_ip: str = field(default="", name="podIP")

@@ -4,10 +4,8 @@ import re
 from collections.abc import Callable
 
 from clusterd.core.model.events import Event, PluginSeen
-from clusterd.kubeclient.api import CONFIG_MAPS
-from clusterd.kubeclient.informer import Selection
 from clusterd.platforms.kubernetes.cluster import VOLCANO_SYSTEM, Cluster
-from clusterd.platforms.kubernetes.objects import ConfigMap, Pod
+from clusterd.platforms.kubernetes.objects import Pod
 
 _CONFIG = "volcano-scheduler-configmap"
 _LISTED = re.compile(r"""^[^#\n]*\bname["']?\s*:\s*["']?volcano-npu""", re.MULTILINE)
@@ -25,9 +23,7 @@ class PluginWatch:
         self.sign = f"{_CONFIG} has yet to be read"  # why the plugin may be there, or empty
         self.on_change: list[Callable[[], None]] = []
         self._post = post
-        self._config = cluster.watch(
-            Selection(CONFIG_MAPS, VOLCANO_SYSTEM, name=_CONFIG), ConfigMap
-        )
+        self._config = cluster.watch_config_maps(VOLCANO_SYSTEM, name=_CONFIG)
 
     async def start(self) -> None:
         await self._config.tried.wait()

@@ -8,12 +8,12 @@ from clusterd.bounds import MAX_COUNT, clamp_count
 from clusterd.core.model import pods as model
 from clusterd.core.model.events import Event, PodGone, PodSeen
 from clusterd.kubeclient.objects import Meta
-from clusterd.mindcluster.allocations import ALLOCATIONS, allocation_key, read_allocation
+from clusterd.mindcluster import allocations
 from clusterd.mindcluster.gojson import FormatError
 from clusterd.mindcluster.hccl.building import RANK_INDEX
 from clusterd.mindcluster.levels import MAX_DEVICES, chip_ids
 from clusterd.platforms.kubernetes.cluster import Cluster, concerns_us
-from clusterd.platforms.kubernetes.objects import CHIPS_IN_USE, GROUP_NAME, Pod
+from clusterd.platforms.kubernetes.objects import GROUP_NAME, Pod
 from clusterd.vendors import ascend
 from clusterd.workloads.kinds import JobObject
 from clusterd.workloads.policy import SCHEDULE_POLICY, whole_number
@@ -44,19 +44,13 @@ class PodWatch:
     def told(self, uid: str) -> model.Pod | None:
         return self._pods.get(uid)
 
-    def _knows(self, job: str) -> bool:
-        return job in self._jobs
-
     async def start(self) -> None:
         self._started = True
         await self._cluster.pods.follow(self._on_pod)
 
     def on_job(self, job: str, spec: model.JobSpec | None) -> None:
-        basis = (
-            (spec.namespace, (job in self._cluster.workloads, spec.size, spec.roles))
-            if spec
-            else None
-        )
+        has_workload = job in self._cluster.workloads
+        basis = (spec.namespace, (has_workload, spec.size, spec.roles)) if spec else None
         if basis == self._jobs.get(job):
             return
         if basis:
@@ -72,7 +66,7 @@ class PodWatch:
             self._unindex(old.metadata.uid)
             self._superseded.discard(old.metadata.uid)
             self._withdraw(old)
-        elif self._knows(new.job) or concerns_us(new):
+        elif new.job in self._jobs or concerns_us(new):
             for pod in (new, *self._supersede(new)):
                 self._report(pod)
         else:
@@ -94,7 +88,7 @@ class PodWatch:
         if pod.rank is None and workload:
             pod = replace(pod, rank=_rank_by_convention(found, workload))
         # A label can name any job, but must not reach into another namespace.
-        if self._knows(pod.job) and self._jobs[pod.job][0] != meta.namespace:
+        if pod.job in self._jobs and self._jobs[pod.job][0] != meta.namespace:
             pod = replace(pod, job="")
         self._cluster.problems.set(f"Pod {meta.key}", "; ".join(problems))
         if pod != known:
@@ -202,19 +196,19 @@ def _allocation(
     meta: Meta, known: model.Pod | None, settled: bool, problems: list[str]
 ) -> tuple[tuple[str, ...], int | None]:
     """Returns the pod's chips and its super pod."""
-    if key := allocation_key(meta.annotations):
+    if key := allocations.allocation_key(meta.annotations):
         try:
-            found = read_allocation(meta.annotations[key])
+            found = allocations.read_allocation(meta.annotations[key])
             return tuple(chip.device_id for chip in found.devices), found.super_pod
         except FormatError as error:
             problems.append(f"annotation {key}: {error}")
     elif settled:
-        problems.append(f"annotation {ALLOCATIONS[0]} is missing")
+        problems.append(f"annotation {allocations.ALLOCATIONS[0]} is missing")
     if known and known.devices:
         return known.devices, known.super_pod
     try:
-        listed = meta.annotations.get(CHIPS_IN_USE)
+        listed = meta.annotations.get(allocations.CHIPS_IN_USE)
         return tuple(chip_ids(listed)) if listed else (), None
     except FormatError as error:
-        problems.append(f"annotation {CHIPS_IN_USE}: {error}")
+        problems.append(f"annotation {allocations.CHIPS_IN_USE}: {error}")
         return (), None

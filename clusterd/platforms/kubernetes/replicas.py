@@ -60,9 +60,8 @@ def take_leader_label(cluster: Cluster, namespace: str, pod: str) -> None:
 
     async def take() -> None:
         await label(pod, "true")
-        for other in await cluster.api.select(
-            PODS.path(namespace), Object, labelSelector=LEADER_LABEL
-        ):
+        leaders = await cluster.api.select(PODS.path(namespace), Object, labelSelector=LEADER_LABEL)
+        for other in leaders:
             if other.metadata.name != pod:
                 await label(other.metadata.name, None)
 

@@ -11,8 +11,6 @@ from msgspec.structs import replace
 from clusterd.core.model.effects import CaughtUp, Effect, NodeChanged, NodeForgotten
 from clusterd.core.model.faults import Health
 from clusterd.core.model.nodes import NodeView
-from clusterd.kubeclient.api import CONFIG_MAPS
-from clusterd.kubeclient.informer import Selection
 from clusterd.kubeclient.queue import Done, Priority
 from clusterd.mindcluster import device_info, gojson, node_info, switch_info
 from clusterd.mindcluster.node_info import NodeEntry
@@ -32,9 +30,7 @@ _RENEWAL_WAIT = 60
 class ClusterInfo:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self.published = cluster.watch(
-            Selection(CONFIG_MAPS, MINDX_DL, f"{_LABEL}=true"), ConfigMap
-        )
+        self.published = cluster.watch_config_maps(MINDX_DL, labels=f"{_LABEL}=true")
         self.published.listen(self._on_published)
         self._devices = Shards(device_info.DeviceEntry)
         self._switches = Shards(switch_info.SwitchEntry)

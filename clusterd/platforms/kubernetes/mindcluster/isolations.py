@@ -3,14 +3,13 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from clusterd.core.model.effects import CaughtUp, Effect, NodeChanged, NodeForgotten
 from clusterd.core.model.events import Event, IsolationReleased, IsolationsAdopted, RepeatPolicySet
 from clusterd.core.model.nodes import DeviceIsolation, NodeView
 from clusterd.kubeclient.api import CONFIG_MAPS, NotFoundError
-from clusterd.kubeclient.informer import Selection
 from clusterd.kubeclient.queue import Priority
 from clusterd.mindcluster import device_info, isolations
 from clusterd.mindcluster.gojson import FormatError
@@ -33,7 +32,7 @@ class PolicyWatch:
 
     def __init__(self, cluster: Cluster, post: Callable[[Event], None]) -> None:
         self._problems, self._post = cluster.problems, post
-        self.config = cluster.watch(Selection(CONFIG_MAPS, CLUSTER_SYSTEM, name=_CONFIG), ConfigMap)
+        self.config = cluster.watch_config_maps(CLUSTER_SYSTEM, name=_CONFIG)
 
     def on_config(self, _: ConfigMap | None, config: ConfigMap | None) -> None:
         with self._problems.reading(f"ConfigMap {CLUSTER_SYSTEM}/{_CONFIG}"):
@@ -44,7 +43,7 @@ class PolicyWatch:
 class IsolationRecord:
     def __init__(self, cluster: Cluster, post: Callable[[Event], None]) -> None:
         self._cluster, self._post = cluster, post
-        self.record = cluster.watch(Selection(CONFIG_MAPS, CLUSTER_SYSTEM, name=_RECORD), ConfigMap)
+        self.record = cluster.watch_config_maps(CLUSTER_SYSTEM, name=_RECORD)
         self._shown: dict[str, tuple[DeviceIsolation, ...]] = {}  # as last readable
         self._unreadable: set[str] = set()
         self._wanted: dict[str, tuple[DeviceIsolation, ...]] = {}
@@ -75,7 +74,8 @@ class IsolationRecord:
             case CaughtUp() if not self._caught_up:
                 self._caught_up = True
                 for name in self._wanted.keys() - self._unreadable:
-                    self._release_missing(name, self._shown_until)
+                    old = (i for i in self._wanted[name] if i.since <= self._shown_until + 0.001)
+                    self._release_missing(name, old)
                 self._write()
 
     def _on_node(self, node: NodeView) -> None:
@@ -99,20 +99,17 @@ class IsolationRecord:
         before = self._shown
         self._read(record)
         for node, shown in before.items():
-            for device in _devices(shown) - _devices(self._shown.get(node, ())):
-                self._release(node, device)
+            self._release_missing(node, shown)
         self._write()
 
-    def _release_missing(self, node: str, shown_until: float) -> None:
-        old = [one for one in self._wanted[node] if one.since <= shown_until + 0.001]
-        for device in _devices(tuple(old)) - _devices(self._shown.get(node, ())):
-            self._release(node, device)
-
-    def _release(self, node: str, device: str) -> None:
-        held = {one for one in self._wanted.get(node, ()) if one.device == device}
-        if held or not self._caught_up:  # else this is the echo of our own write
-            self._released.setdefault(node, set()).update(held)
-            self._post(IsolationReleased(node, device))
+    def _release_missing(self, node: str, expected: Iterable[DeviceIsolation]) -> None:
+        """Releases the chips that the record should show, and does not."""
+        shown = {one.device for one in self._shown.get(node, ())}
+        for device in {one.device for one in expected} - shown:
+            held = {one for one in self._wanted.get(node, ()) if one.device == device}
+            if held or not self._caught_up:  # else this is the echo of our own write
+                self._released.setdefault(node, set()).update(held)
+                self._post(IsolationReleased(node, device))
 
     def _read(self, record: ConfigMap | None) -> None:
         data, shown, causes = record.data if record else {}, {}, {}
@@ -157,13 +154,7 @@ class IsolationRecord:
         version = {"resourceVersion": found.metadata.resource_version}
         with suppress(NotFoundError):  # the watch will report it, which starts another write
             if wanted:
-                data = dict.fromkeys(present) | wanted
-                await api.request(
-                    "PATCH", _RECORD_PATH, {"metadata": version | notes, "data": data}
-                )
+                patch = {"metadata": version | notes, "data": dict.fromkeys(present) | wanted}
+                await api.request("PATCH", _RECORD_PATH, patch)
             else:
                 await api.request("DELETE", _RECORD_PATH, {"preconditions": version})
-
-
-def _devices(held: tuple[DeviceIsolation, ...]) -> set[str]:
-    return {one.device for one in held}

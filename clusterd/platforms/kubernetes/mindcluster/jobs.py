@@ -5,20 +5,16 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from clusterd.mindcluster import profiling
+from clusterd.mindcluster import profiling, reported_jobs
 from clusterd.mindcluster.allocations import Allocation, allocation_key, read_allocation
+from clusterd.mindcluster.hccl.building import RANK_INDEX
 from clusterd.mindcluster.job_summaries import StoredStatus, Summary, SummaryListener, summarise
-from clusterd.mindcluster.reported_jobs import (
-    ReportedGroup,
-    ReportedJob,
-    ReportedPod,
-    Status,
-    site_id,
-)
+from clusterd.mindcluster.reported_jobs import ReportedGroup, ReportedJob, ReportedPod, Status
 from clusterd.mindcluster.server_tables import Placement
 from clusterd.platforms.kubernetes import objects
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.pods import shares_a_chip
+from clusterd.workloads.kinds import JobObject
 from clusterd.workloads.policy import LEAST_PODS, whole_number
 
 GONE_FOR = 60.0  # seconds for which readers can see that a job has been deleted
@@ -58,6 +54,21 @@ class JobTracker:
         self.loaded.set()
         for listener in self.listeners:
             listener.caught_up()
+
+    def workload_of(self, job: str) -> JobObject | None:
+        found = self._cluster.workloads.get(job)
+        return found if found and found.is_mindclusters else None
+
+    async def follow_workloads(self, changed: Callable[[str], None]) -> None:
+        """Calls `changed` with the id of each AscendJob and Volcano Job, now and on each change."""
+
+        def listener(old: JobObject | None, new: JobObject | None) -> None:
+            if found := new or old:
+                changed(found.metadata.uid)
+
+        for kind, informer in self._cluster.kinds.items():
+            if kind.is_mindclusters:
+                await informer.follow(listener)
 
     def _group_changed(self, old: objects.PodGroup | None, new: objects.PodGroup | None) -> None:
         for job in {group.job for group in (old, new) if group and group.job}:
@@ -164,7 +175,7 @@ def _member(pod: objects.Pod, before: ReportedPod | None) -> ReportedPod:
         allocation = read_allocation(notes[key]) if key else allocation
     place = Placement(
         pod=pod.metadata.name,
-        rank=whole_number(notes.get("hccl/rankIndex")),
+        rank=whole_number(notes.get(RANK_INDEX)),
         node=pod.spec.node_name,
         needs_chips=bool(pod.device_limits),
         allocation=allocation,
@@ -178,7 +189,7 @@ def _member(pod: objects.Pod, before: ReportedPod | None) -> ReportedPod:
         least_pods=whole_number(notes.get(LEAST_PODS)) or 0,
         replaces=notes.get("backupSourcePodName", "") if is_backup else "",
         app=labels.get("app", ""),
-        sid=site_id(labels),
+        sid=reported_jobs.site_id(labels),
         master_address=pod.variable("MASTER_ADDR"),
         shared_switch=notes.get("sharedTorIp", "") if notes.get("isSharedTor") == "1" else "",
         reads_profiling=any(mount.mount_path == profiling.MOUNT for mount in mounts),

@@ -3,12 +3,10 @@
 import asyncio
 from collections import Counter
 
-from clusterd.kubeclient.api import CONFIG_MAPS
-from clusterd.kubeclient.informer import Selection
+from clusterd.kubeclient.queue import rounds
 from clusterd.mindcluster import ping_mesh
 from clusterd.mindcluster.ping_mesh import MeshNode, NodeEntry
 from clusterd.platforms.kubernetes.cluster import CLUSTER_SYSTEM, Cluster
-from clusterd.platforms.kubernetes.mindcluster.periodic import read_once, rounds
 from clusterd.platforms.kubernetes.objects import ConfigMap, Node
 
 _CONFIG = f"{CLUSTER_SYSTEM}/pingmesh-config"
@@ -28,8 +26,7 @@ class PingMeshWriter:
         cluster.nodes.listen(self._node_changed)
 
     async def run(self) -> None:
-        selection = Selection(CONFIG_MAPS, CLUSTER_SYSTEM, labels="app=pingmesh")
-        for found in await read_once(self._cluster, selection):
+        for found in await self._cluster.list_config_maps(CLUSTER_SYSTEM, labels="app=pingmesh"):
             if found.metadata.name.startswith(_PREFIX) and "superPodDevice" in found.data:
                 self._dirty.add(found.metadata.name.removeprefix(_PREFIX))
         await self._cluster.listed()

@@ -17,10 +17,10 @@ from clusterd.core.model.faults import PublicFault
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.kubeclient.api import CONFIG_MAPS
 from clusterd.kubeclient.informer import Selection
+from clusterd.kubeclient.queue import rounds
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.public_faults import Message, read_record, write_record
 from clusterd.platforms.kubernetes.cluster import CLUSTER_SYSTEM, MINDX_DL, Cluster
-from clusterd.platforms.kubernetes.mindcluster.periodic import read_data, rounds
 from clusterd.platforms.kubernetes.objects import ConfigMap
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class PublicFaultMaps:
         engine.listen(self._on_effect)
 
     async def run(self, intake: Intake) -> None:
-        record = await read_data(self._cluster, CLUSTER_SYSTEM, _RECORD)
+        record = await self._cluster.config_map_data(CLUSTER_SYSTEM, _RECORD)
         await self._caught_up.wait()
         await self._messages.listed.wait()
         signature = _signature_of(record)

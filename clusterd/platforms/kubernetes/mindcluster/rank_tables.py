@@ -7,18 +7,13 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any
 
-from clusterd.kubeclient.api import CONFIG_MAPS, PODS, ApiError
-from clusterd.kubeclient.informer import Selection
+from clusterd.kubeclient.api import CONFIG_MAPS, PODS, ApiError, NotFoundError
+from clusterd.kubeclient.informer import Informer, Selection
 from clusterd.kubeclient.objects import Object, Resource
 from clusterd.kubeclient.queue import Priority, WriteQueue
 from clusterd.mindcluster import gojson
-from clusterd.mindcluster.hccl.building import (
-    RANK_INDEX,
-    IncompleteError,
-    Member,
-    assign_ranks,
-    build,
-)
+from clusterd.mindcluster.hccl import building
+from clusterd.mindcluster.hccl.building import RANK_INDEX, IncompleteError, Member
 from clusterd.mindcluster.hccl.table import INITIALIZING, Form, TableError, render
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.objects import ConfigMap, Pod
@@ -79,18 +74,16 @@ class RankTables:
             _Rings,
             keep=lambda found: found.metadata.name.startswith(_PREFIX),
         )
-        self._volcano_jobs = cluster.watch(
-            Selection(VolcanoJob.resource, labels=_SERVED), VolcanoJob
-        )
-        self._deployments = cluster.watch(
-            Selection(Deployment.resource, labels=_SERVED), Deployment
-        )
+        self._jobs: list[Informer[JobObject]] = [
+            cluster.watch(Selection(kind.resource, labels=_SERVED), kind)
+            for kind in (VolcanoJob, Deployment)
+        ]
         self._pods = cluster.pods.index(lambda pod: [_job_key(pod)])
         self._served: set[str] = set()  # jobs whose table is ours, until it is reset after them
         self._reporters: dict[str, Callable[[str], None]] = {}
         self._maps.listen(self._on_map)
-        self._volcano_jobs.listen(self._on_job)
-        self._deployments.listen(self._on_job)
+        for informer in self._jobs:
+            informer.listen(self._on_job)
         cluster.pods.listen(self._on_pod)
 
     async def run(self) -> None:
@@ -134,7 +127,7 @@ class RankTables:
     async def _reconcile(self, key: str) -> None:
         async with self._job_slots:
             rings = self._map_of(key)
-            job = self._volcano_jobs.objects.get(key) or self._deployments.objects.get(key)
+            job = next((jobs.objects[key] for jobs in self._jobs if key in jobs.objects), None)
             pods = list(self._pods.get(key, {}).values())
             if rings is None or _is_the_operators(rings, pods):
                 self._served.discard(key)
@@ -157,8 +150,8 @@ class RankTables:
             # A job of the same name may have left pods behind.
             own = [pod for pod in pods if job.is_only_an_owner or pod.job == job.metadata.uid]
             try:
-                ranked = assign_ranks(map(_member, own), size)
-                table, members = render(build(ranked, self._form, {}), self._form), ranked
+                ranked = building.assign_ranks(map(_member, own), size)
+                table, members = render(building.build(ranked, self._form, {}), self._form), ranked
             except IncompleteError:
                 pass
             except TableError as error:
@@ -187,10 +180,8 @@ class RankTables:
         path = kind.path(meta.namespace, meta.name)
         try:
             await self._cluster.api.request("PATCH", path, change | {"metadata": metadata})
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                raise ApiError(HTTPStatus.CONFLICT, str(error)) from None
-            raise
+        except NotFoundError as error:
+            raise ApiError(HTTPStatus.CONFLICT, str(error)) from None
 
 
 def _is_the_operators(rings: _Rings, pods: list[Pod]) -> bool:

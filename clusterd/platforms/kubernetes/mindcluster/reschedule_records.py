@@ -9,13 +9,10 @@ from clusterd.core.model.effects import DeletePod, Effect, Grounds
 from clusterd.core.model.nodes import NodeView
 from clusterd.core.model.policy import Eviction
 from clusterd.core.model.views import JobView
-from clusterd.kubeclient.api import CONFIG_MAPS
-from clusterd.kubeclient.informer import Selection
-from clusterd.kubeclient.queue import Priority
+from clusterd.kubeclient.queue import Priority, rounds
 from clusterd.mindcluster import reschedule_records as formats
 from clusterd.platforms.kubernetes.cluster import MINDX_DL, VOLCANO_SYSTEM, Cluster
 from clusterd.platforms.kubernetes.deletions import Deletions
-from clusterd.platforms.kubernetes.mindcluster.periodic import rounds
 from clusterd.platforms.kubernetes.objects import ConfigMap
 from clusterd.platforms.kubernetes.plugin import PluginWatch
 from clusterd.platforms.kubernetes.pods import PodWatch
@@ -39,10 +36,8 @@ class RescheduleRecords:
         self, cluster: Cluster, pods: PodWatch, deletions: Deletions, plugin: PluginWatch | None
     ) -> None:
         self._cluster, self._pods, self._deletions, self._plugin = cluster, pods, deletions, plugin
-        self._retries_map, self._history_map = (
-            cluster.watch(Selection(CONFIG_MAPS, namespace, name=name), ConfigMap)
-            for namespace, name in ((VOLCANO_SYSTEM, _RETRIES_MAP), (MINDX_DL, _HISTORY_MAP))
-        )
+        self._retries_map = cluster.watch_config_maps(VOLCANO_SYSTEM, name=_RETRIES_MAP)
+        self._history_map = cluster.watch_config_maps(MINDX_DL, name=_HISTORY_MAP)
         self._jobs: dict[str, JobView] = {}  # those that we reschedule
         self._closed: dict[str, NodeView] = {}
         self._retries: dict[str, str] = {}  # each job's entry

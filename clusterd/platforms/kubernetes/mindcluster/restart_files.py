@@ -1,6 +1,7 @@
 """Updates `reset-config-<job>`, which the scheduler and the device plugin write too."""
 
 import time
+from functools import partial
 
 from clusterd.core.model.effects import RestartFile
 from clusterd.kubeclient.api import CONFIG_MAPS, NotFoundError
@@ -26,10 +27,8 @@ class RestartFiles:
         path = CONFIG_MAPS.path(wanted.job.namespace, f"reset-config-{wanted.job.name}")
         may_be_a_restart = wanted.restarts > 0 and not wanted.ranks and not wanted.flushing
         self._counted.setdefault(wanted.job.id, wanted.restarts - may_be_a_restart)
-        key = f"{path}#{wanted.job.id}"
-        self._cluster.writer.submit(
-            key, lambda: self._update(path, wanted), Priority.RECOVERY, done
-        )
+        update = partial(self._update, path, wanted)
+        self._cluster.writer.submit(f"{path}#{wanted.job.id}", update, Priority.RECOVERY, done)
 
     async def _update(self, path: str, wanted: RestartFile) -> None:
         api, job = self._cluster.api, wanted.job.id

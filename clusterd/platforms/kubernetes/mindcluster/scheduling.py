@@ -3,17 +3,10 @@
 import asyncio
 
 from clusterd.kubeclient.api import CONFIG_MAPS
-from clusterd.kubeclient.informer import Selection
-from clusterd.kubeclient.queue import Priority
+from clusterd.kubeclient.queue import Priority, rounds
 from clusterd.mindcluster.scheduling import Entry, explain, write_report
 from clusterd.platforms.kubernetes.cluster import CLUSTER_SYSTEM, Cluster
 from clusterd.platforms.kubernetes.mindcluster.jobs import JobTracker
-from clusterd.platforms.kubernetes.mindcluster.periodic import (
-    follow_workloads,
-    mindcluster_workload,
-    read_once,
-    rounds,
-)
 
 _NAME = "scheduling-exception-report"
 
@@ -30,11 +23,9 @@ class SchedulingWriter:
         tracker.on_change.append(self._enqueue)
 
     async def run(self) -> None:
-        for found in await read_once(
-            self._cluster, Selection(CONFIG_MAPS, CLUSTER_SYSTEM, name=_NAME)
-        ):
+        for found in await self._cluster.list_config_maps(CLUSTER_SYSTEM, name=_NAME):
             self._stored, self._stored_keys = found.data, set(found.data)
-        await follow_workloads(self._cluster, self._enqueue)
+        await self._tracker.follow_workloads(self._enqueue)
         await self._tracker.loaded.wait()
         async for _ in rounds(self._changed, self._period):
             dirty, self._dirty = self._dirty, set()
@@ -48,7 +39,7 @@ class SchedulingWriter:
         self._changed.set()
 
     def _reconcile(self, job: str) -> None:
-        entry = explain(self._tracker.records.get(job), mindcluster_workload(self._cluster, job))
+        entry = explain(self._tracker.records.get(job), self._tracker.workload_of(job))
         unconfirmed, shown = self._unconfirmed.pop(job, None), self._entries.get(job)
         if entry is None:
             self._entries.pop(job, None)

@@ -3,14 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from clusterd.mindcluster.service_tables import (
-    CONTROLLER,
-    COORDINATOR,
-    SERVER,
-    Instance,
-    merge,
-    read_instance,
-)
+from clusterd.mindcluster import service_tables
+from clusterd.mindcluster.service_tables import CONTROLLER, COORDINATOR, SERVER, Instance
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.mindcluster.jobs import JobTracker
 from clusterd.platforms.kubernetes.objects import ConfigMap
@@ -47,24 +41,18 @@ class TableParts:
         parts = [self._parts[job] for job in sorted(self._jobs.get(service, ()))]
         # Any tenant can use the service's label, so it belongs to the namespace that had it first.
         namespace = min(parts, key=lambda part: part.created).namespace if parts else ""
-        has_server = any((part.role, part.namespace) == (SERVER, namespace) for part in parts)
+        own = [part for part in parts if part.namespace == namespace]
         inputs = (found.metadata for found in self._inputs.get(service, {}).values())
         keys = sorted(meta.key for meta in inputs if meta.namespace == namespace)
-        if not (
-            has_server and self._tracker.loaded.is_set() and self._instances.keys() >= set(keys)
-        ):
+        is_known = self._tracker.loaded.is_set() and self._instances.keys() >= set(keys)
+        if not (is_known and any(part.role == SERVER for part in own)):
             return None
         coordinators, controllers = (
-            [
-                address
-                for part in parts
-                if (part.role, part.namespace) == (role, namespace)
-                for address in part.addresses
-            ]
+            [address for part in own if part.role == role for address in part.addresses]
             for role in (COORDINATOR, CONTROLLER)
         )
         instances = [instance for key in keys if (instance := self._instances[key])]
-        return merge(coordinators, controllers, instances)
+        return service_tables.merge(coordinators, controllers, instances)
 
     def _job_changed(self, job: str) -> None:
         before, part = self._parts.pop(job, None), self._part(job)
@@ -101,7 +89,7 @@ class TableParts:
         else:
             try:
                 text = found.data.get("hccl.json") or "{}"
-                self._instances[key] = read_instance(found.metadata.labels, text)
+                self._instances[key] = service_tables.read_instance(found.metadata.labels, text)
             except ValueError as error:
                 cause = str(error)
         self._cluster.problems.set(f"ConfigMap {key}", cause)

@@ -54,7 +54,7 @@ class Shards(Generic[E]):
             return
         entry = replace(entry, update_time=known.update_time if known else 0)
         if key not in self._shard_of:
-            self._assign(key)
+            self._assign(key, self._shard_with_room())
         if entry != known:
             self._entries[key] = entry
             self._undated[key] = report_time
@@ -88,9 +88,7 @@ class Shards(Generic[E]):
             self._filling = min(roomy, default=max(self._members, default=-1) + 1)
         return self._filling
 
-    def _assign(self, key: str, number: int | None = None) -> None:
-        if number is None:
-            number = self._shard_with_room()
+    def _assign(self, key: str, number: int) -> None:
         self._shard_of[key] = number
         self._members.setdefault(number, set()).add(key)
         self.changed.add(number)

@@ -5,16 +5,11 @@ import copy
 import logging
 import time
 
+from clusterd.kubeclient.queue import rounds
 from clusterd.mindcluster.job_statistics import Statistic, read_statistics, write_statistics
 from clusterd.mindcluster.job_summaries import Summary, SummaryListener
 from clusterd.platforms.kubernetes.cluster import MINDX_DL, Cluster
 from clusterd.platforms.kubernetes.mindcluster.jobs import JobTracker
-from clusterd.platforms.kubernetes.mindcluster.periodic import (
-    follow_workloads,
-    mindcluster_workload,
-    read_data,
-    rounds,
-)
 
 log = logging.getLogger(__name__)
 _NAME = "current-job-statistic"
@@ -28,12 +23,12 @@ class StatisticsWriter(SummaryListener):
         self._changed = asyncio.Event()
 
     async def run(self) -> None:
-        stored = await read_data(self._cluster, MINDX_DL, _NAME)
+        stored = await self._cluster.config_map_data(MINDX_DL, _NAME)
         try:
             self._statistics = {one.id: one for one in read_statistics(stored.get("data", ""))}
         except ValueError as error:
             log.warning("job statistics start afresh, since %s is unreadable: %s", _NAME, error)
-        await follow_workloads(self._cluster, self._update)
+        await self._tracker.follow_workloads(self._update)
         self._tracker.listeners.append(self)
         for job in list(self._statistics):
             self._update(job)
@@ -47,7 +42,7 @@ class StatisticsWriter(SummaryListener):
 
     def _update(self, job: str) -> None:
         before = self._statistics.pop(job, None)
-        if workload := mindcluster_workload(self._cluster, job):
+        if workload := self._tracker.workload_of(job):
             statistic = self._statistics[job] = copy.copy(before) or Statistic(job)
             statistic.custom_id = workload.metadata.annotations.get("custom-job-id", "")
             if summary := self._tracker.summaries.get(job):

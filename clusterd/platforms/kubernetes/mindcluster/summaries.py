@@ -10,21 +10,11 @@ from functools import partial
 import msgspec
 
 from clusterd.kubeclient.api import CONFIG_MAPS, NotFoundError
-from clusterd.kubeclient.informer import Selection
 from clusterd.kubeclient.queue import Priority
-from clusterd.mindcluster.job_summaries import (
-    LABEL,
-    NAME_PREFIX,
-    OPTIONAL_KEYS,
-    StoredStatus,
-    Summary,
-    SummaryListener,
-    deletion_patch,
-    read_stored_status,
-)
+from clusterd.mindcluster import job_summaries
+from clusterd.mindcluster.job_summaries import NAME_PREFIX, StoredStatus, Summary, SummaryListener
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.mindcluster import jobs
-from clusterd.platforms.kubernetes.mindcluster.periodic import read_once
 
 Name = tuple[str, str]  # a namespace, and the name of a job or of a ConfigMap
 
@@ -43,17 +33,19 @@ class SummaryWriter(SummaryListener):
         """Loads the jobs, with the status and times that their stored summaries hold."""
         past: dict[tuple[str, str], StoredStatus] = {}
         heads: dict[Name, dict[str, str]] = {}
-        for found in await read_once(self._cluster, Selection(CONFIG_MAPS, labels=f"{LABEL}=true")):
+        for found in await self._cluster.list_config_maps(labels=f"{job_summaries.LABEL}=true"):
             meta, data = found.metadata, found.data
             name = meta.namespace, data.get("job_name", "")
             if name[1] and meta.name.startswith(NAME_PREFIX + name[1]):
                 self._stored.setdefault(name, {})[meta.name] = _digest(data)
                 heads[name] = {key: text for key, text in data.items() if key != "hccl.json"}
                 with suppress(ValueError):
-                    past[meta.namespace, data.get("job_id", "")] = read_stored_status(data)
+                    past[meta.namespace, data.get("job_id", "")] = job_summaries.read_stored_status(
+                        data
+                    )
         await self._tracker.load(past)
         for name in heads.keys() - self.holders.keys():
-            self._submit(name, deletion_patch(heads[name], time.time()))
+            self._submit(name, job_summaries.deletion_patch(heads[name], time.time()))
             asyncio.get_running_loop().call_later(jobs.GONE_FOR, self._submit, name)
 
     def summarised(self, summary: Summary) -> None:
@@ -81,10 +73,9 @@ class SummaryWriter(SummaryListener):
         if summary is None and deletion:
             for part in stored:
                 stored[part] = b""
+                path = CONFIG_MAPS.path(namespace, part)
                 with suppress(NotFoundError):
-                    await api.request(
-                        "PATCH", CONFIG_MAPS.path(namespace, part), {"data": deletion}
-                    )
+                    await api.request("PATCH", path, {"data": deletion})
             return
         is_large = summary and summary.table and summary.table.is_large
         parts = await asyncio.to_thread(_parts, summary) if is_large else _parts(summary)
@@ -104,7 +95,7 @@ class SummaryWriter(SummaryListener):
                 stored[part] = b""  # unknown, should the request fail
                 patch = {
                     "metadata": {"labels": summary.labels()},
-                    "data": dict.fromkeys(OPTIONAL_KEYS) | data,
+                    "data": dict.fromkeys(job_summaries.OPTIONAL_KEYS) | data,
                 }
                 await self._cluster.writer.patch_or_create(namespace, part, patch)
                 stored[part] = digest
