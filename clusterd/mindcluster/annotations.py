@@ -33,10 +33,9 @@ def read_super_device_ids(text: str) -> tuple[str, ...]:
 def read_steering(annotations: Mapping[str, str], faults: RankFaults | None) -> Steering:
     """`faults` is `ProcessResultFault`. The caller parses it separately, since that may fail."""
     ready = annotations.get("RankTableReady", "").strip()
+    strategy = annotations.get("ProcessRecoverStrategy", "").strip(", ")
     return Steering(
-        strategy=_PLATFORM_STRATEGIES.get(
-            annotations.get("ProcessRecoverStrategy", "").strip(", ")
-        ),
+        strategy=_PLATFORM_STRATEGIES.get(strategy),
         confirmation_pending=bool(annotations.get(CONFIRM_FAULT, "").strip()),
         faults=faults,
         rank_table_ready=ready == "true" if ready else None,

@@ -8,16 +8,7 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
-from clusterd.core.model.faults import (
-    Device,
-    Fault,
-    Finding,
-    Level,
-    Part,
-    Report,
-    Suppression,
-    worst,
-)
+from clusterd.core.model.faults import Device, Fault, Finding, Level, Part, Report, Suppression
 from clusterd.core.model.nodes import NodeView
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.gojson import FormatError, Record
@@ -33,6 +24,8 @@ _NETWORK_CODES = frozenset({"81078603", "81078607", "110001024", "110000002"})
 _NO_FAULT = "NormalNPU"
 # An agent may give a device's fault one of the levels for nodes.
 _CHIP_LEVELS = {Level.PRE_SEPARATE_NODE: Level.PRE_SEPARATE, Level.SEPARATE_NODE: Level.SEPARATE}
+
+_Lists = tuple[str, list[str], list[str], list[str]]  # the first fields of `_Original`
 
 
 class _Info(Record, rename="pascal"):
@@ -84,18 +77,14 @@ def read(text: str) -> tuple[Report, int]:
     config = gojson.decode(text, _Config)
     if config.check_code != gojson.check_code(config.device_info):
         raise FormatError("CheckCode does not match DeviceInfo")
-    report, original_lists = _read_lists(tuple((config.device_info.device_list or {}).items()))
-    place = {
-        "super_pod": config.super_pod,
-        "rack": config.rack,
-        "server_index": config.server_index,
-    }
-    original = shared_report(msgspec.json.encode(replace(original_lists, **place)).decode())
+    report, lists = _read_lists(tuple((config.device_info.device_list or {}).items()))
+    fields = _Original(*lists, config.super_pod, config.rack, config.server_index)
+    original = shared_report(msgspec.json.encode(fields).decode())
     return replace(report, original=original), config.device_info.update_time
 
 
 @lru_cache(maxsize=1024)  # most nodes say the same, and say it again every few minutes
-def _read_lists(items: tuple[tuple[str, str], ...]) -> tuple[Report, _Original]:
+def _read_lists(items: tuple[tuple[str, str], ...]) -> tuple[Report, _Lists]:
     lists = dict(items)
     kind = next((t for t in _CHIP_TYPES if any(t in key for key in lists)), "npu")
     free, broken, cut_off, recovering = (
@@ -110,16 +99,14 @@ def _read_lists(items: tuple[tuple[str, str], ...]) -> tuple[Report, _Original]:
         devices=_devices(kind, frozenset(free + broken + cut_off + recovering)),
         broken=frozenset(broken),
     )
-    return report, _Original(kind, sorted(free), sorted(cut_off), sorted(recovering), 0, 0, 0)
+    return report, (kind, sorted(free), sorted(cut_off), sorted(recovering))
 
 
 def _split(entry: _FaultEntry) -> Iterator[Fault]:
     if entry.fault_level == _NO_FAULT:
         return
-    part, chip = (
-        Part.NETWORK if entry.fault_type == _NETWORK else Part.DEVICE,
-        chip_id(entry.npu_name),
-    )
+    part = Part.NETWORK if entry.fault_type == _NETWORK else Part.DEVICE
+    chip = chip_id(entry.npu_name)
     overall = read_level(entry.fault_level)
     levels = set()
     for code in filter(None, entry.fault_code.replace(" ", "").split(",")):
@@ -215,14 +202,15 @@ def _join(kind: str, findings: list[Finding]) -> list[_FaultEntry]:
         groups[chip_name(kind, fault.unit), fault_type].append(fault)
     entries = []
     for (chip, fault_type), faults in sorted(groups.items()):
+        faults.sort(key=lambda fault: fault.level.severity)
         # MindCluster's readers have always had a public fault's time in seconds.
         scale = 1 if fault_type == _PUBLIC else 1000
         timings = {
             fault.code: Timing(round(fault.since * scale), _level_name(fault.level))
-            for fault in sorted(faults, key=lambda fault: fault.level.severity)
+            for fault in faults
             if fault.code and fault.level is not Level.MANUALLY_SEPARATE
         }
-        level = _level_name(worst(fault.level for fault in faults) or Level.NOT_HANDLE)
+        level = _level_name(faults[-1].level)
         codes = ",".join(sorted(timings))
         entries.append(_FaultEntry(fault_type, chip, level, level, level, codes, timings))
     return entries

@@ -40,9 +40,8 @@ def shown_to_job(findings: Iterable[Finding], *, with_filtered: bool) -> list[Fa
 
 
 def job_view(faults: Iterable[Fault]) -> fault_pb2.NodeFaultInfo:
-    entries = sorted(_entries(faults), key=lambda entry: (entry.id, entry.type))
     devices = []
-    for entry in entries:
+    for entry in sorted(_entries(faults), key=lambda entry: (entry.id, entry.type)):
         state = _state(entry.level, if_due_for_repair=_State.SubHealthy)
         devices.append(_device(entry, state, with_levels=True, one_switch_level=True))
     return _node(devices)
@@ -55,9 +54,8 @@ def cluster_view(node: NodeView) -> fault_pb2.NodeFaultInfo:
     devices = []
     for entry in sorted(entries, key=lambda entry: (order.index(entry.part), entry.id, entry.type)):
         is_chip = entry.part is Part.DEVICE
-        state = _state(
-            entry.level, _State.UnHealthy if is_chip or not node.in_use else _State.Healthy
-        )
+        if_due_for_repair = _State.UnHealthy if is_chip or not node.in_use else _State.Healthy
+        state = _state(entry.level, if_due_for_repair)
         devices.append(_device(entry, state, with_levels=is_chip, one_switch_level=False))
     return _node(devices)
 

@@ -72,10 +72,7 @@ def entry(node: NodeView) -> NodeEntry | None:
             listed = codes[fault.component or fault.part.title(), number, _spell(fault.level)]
             listed += [fault.code] if fault.code and fault.code not in listed else []
     return NodeEntry(
-        [
-            _Component(kind, number, listed, level)
-            for (kind, number, level), listed in codes.items()
-        ],
+        [_Component(kind, unit, listed, level) for (kind, unit, level), listed in codes.items()],
         "UnHealthy" if any(finding.unusable for finding in findings) else "Healthy",
         PREFIX + node.name,
         round(max(fault.since for fault in faults) * 1000),

@@ -154,14 +154,9 @@ def read_record(text: str) -> tuple[list[Asserted], list[str]]:
             if entry.level not in tuple(Level):
                 dropped.append(f"fault {entry.fault_id!r} has the unknown level {entry.level!r}")
                 continue
-            fault = PublicFault(
-                clean_name(entry.resource),
-                clean_name(entry.fault_id),
-                clean_name(entry.type),
-                clean_name(entry.fault_code),
-                Level(entry.level),
-                _ids(entry.dev_ids),
-                time_or_zero(entry.fault_time),
-            )
+            names = entry.resource, entry.fault_id, entry.type, entry.fault_code
+            sender, fault_id, kind, code = map(clean_name, names)
+            chips, since = _ids(entry.dev_ids), time_or_zero(entry.fault_time)
+            fault = PublicFault(sender, fault_id, kind, code, Level(entry.level), chips, since)
             asserted.append((clean_name(node), Assertion.OCCUR, fault))
     return asserted, dropped

@@ -22,12 +22,10 @@ class _Window(Record, rename="pascal"):
 def read_relations(text: str) -> tuple[Relation, ...]:
     relations = []
     for number, row in enumerate(gojson.decode(text, list[_Relation], strict=False), 1):
-        separates = _SEPARATES.get(row.fault_strategy.strip().lower())
+        name = row.fault_strategy
+        separates = _SEPARATES.get(name.strip().lower())
         if separates is None:
-            wrong = row.fault_strategy
-            raise FormatError(
-                f"row {number}: FaultStrategy is {wrong!r}, not Separate or SubHealth"
-            )
+            raise FormatError(f"row {number}: FaultStrategy is {name!r}, not Separate or SubHealth")
         if not row.trigger_fault or not row.relation_faults:
             raise FormatError(f"row {number} needs a TriggerFault and RelationFaults")
         related = tuple(map(_code, row.relation_faults))

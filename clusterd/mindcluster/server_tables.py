@@ -102,7 +102,8 @@ class ServerTable(Value, frozen=True):
     def _entries(self) -> list[tuple[str, str]]:
         """Returns, for each server, its item of `server_list` and its items of `rank_list`."""
         apart = len({place.node for _, place, _ in self.servers}) == len(self.servers)
-        port = self._port_type()
+        every_chip = (chip for _, place, _ in self.servers for chip in place.allocation.devices)
+        port = "" if self.scale_out is None else port_type(every_chip, self.scale_out)
         entries = []
         for first, place, serial in self.servers:
             chips = list(enumerate(place.allocation.devices, first))
@@ -119,10 +120,6 @@ class ServerTable(Value, frozen=True):
             ranks = [] if self.scale_out is None else [chip_rank(c, n, port) for n, c in chips]
             entries.append((gojson.encode(server), gojson.encode(ranks)[1:-1]))
         return entries
-
-    def _port_type(self) -> str:
-        chips = (chip for _, place, _ in self.servers for chip in place.allocation.devices)
-        return "" if self.scale_out is None else port_type(chips, self.scale_out)
 
     def _document(self, entries: Sequence[tuple[str, str]], total: int) -> str:
         status = "complete" if self.complete else "initializing"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from clusterd.core.model.values import Value
 from clusterd.mindcluster import gojson
@@ -135,13 +135,7 @@ def merge(
 
 def _server(server: _Server) -> _GroupServer:
     devices = [
-        _GroupDevice(
-            device_id=device.device_id,
-            device_ip=device.device_ip,
-            super_device_id=device.super_device_id,
-            device_logical_id=str(position),
-            rank_id=device.rank_id,
-        )
+        _GroupDevice(**asdict(device), device_logical_id=str(position))
         for position, device in enumerate(server.device)
     ]
     return _GroupServer(

@@ -3,16 +3,9 @@
 from clusterd.bounds import clean_name
 from clusterd.core.model.faults import Fault, Level, Part, Report, worst
 from clusterd.core.model.nodes import NodeView
-from clusterd.mindcluster import gojson
+from clusterd.mindcluster import gojson, levels
 from clusterd.mindcluster.gojson import Record
-from clusterd.mindcluster.levels import (
-    Timing,
-    accounts_for,
-    bounded,
-    level_of_status,
-    read_level,
-    switch_spelling,
-)
+from clusterd.mindcluster.levels import Timing
 from clusterd.sharing import shared_report
 
 SOURCE = "switch"
@@ -53,23 +46,24 @@ class SwitchEntry(Record, rename="pascal"):
 def read(text: str) -> Report:
     """Reads `SwitchInfoCfg`."""
     info = gojson.decode(text, SwitchEntry)
-    claimed = level_of_status(info.node_status)
-    overall = read_level(info.fault_level) if info.fault_level else claimed
+    claimed = levels.level_of_status(info.node_status)
+    overall = levels.read_level(info.fault_level) if info.fault_level else claimed
     events = [gojson.decode(code, _Event) for code in info.fault_code]
     faults = {}
     for event in events:
         timing = info.fault_time_and_level_map.get(event.key, Timing())
-        level = read_level(timing.fault_level) if timing.fault_level else overall
+        level = levels.read_level(timing.fault_level) if timing.fault_level else overall
         since = (timing.fault_time or event.alarm_raised_time) / 1000
         code = event.assembled_fault_code
         faults[event.key] = Fault(code, level, Part.SWITCH, event.unit, since=since)
     # The status can be worse than any one fault, as when all ports of a chip are down.
-    if claimed is not Level.NOT_HANDLE and not any(
-        accounts_for(fault.level, claimed) for fault in faults.values()
-    ):
-        faults[""] = Fault("", overall if accounts_for(overall, claimed) else claimed, Part.SWITCH)
+    is_explained = any(levels.accounts_for(fault.level, claimed) for fault in faults.values())
+    if claimed is not Level.NOT_HANDLE and not is_explained:
+        level = overall if levels.accounts_for(overall, claimed) else claimed
+        faults[""] = Fault("", level, Part.SWITCH)
     info.fault_code, info.update_time = [gojson.encode(event) for event in events], 0
-    return Report(faults=bounded(faults.values()), original=shared_report(gojson.encode(info)))
+    original = shared_report(gojson.encode(info))
+    return Report(faults=levels.bounded(faults.values()), original=original)
 
 
 def entry(node: NodeView) -> SwitchEntry | None:
@@ -88,7 +82,7 @@ def entry(node: NodeView) -> SwitchEntry | None:
             if (clean_name(event.assembled_fault_code), event.unit) in hidden:
                 info.fault_code = [other for other in info.fault_code if other != code]
                 info.fault_time_and_level_map.pop(event.key, None)
-        info.fault_level = switch_spelling(level) if level else ""
+        info.fault_level = levels.switch_spelling(level) if level else ""
     if findings:
         unusable = any(f.unusable and not f.suppression for f in findings)
         mild = "SubHealthy" if level is Level.SUB_HEALTH else "Healthy"

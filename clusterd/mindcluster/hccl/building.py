@@ -4,8 +4,8 @@ import ipaddress
 import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 
+from clusterd.core.model.values import Value
 from clusterd.core.prose import listing
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.allocations import Allocation, allocation_key, read_allocation
@@ -22,14 +22,13 @@ class IncompleteError(TableError):
     """The table cannot be built yet, though nothing is wrong."""
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(Value, frozen=True):
     """A pod that asks for chips."""
 
     name: str
     uid: str = ""
-    labels: Mapping[str, str] = field(default_factory=dict)
-    annotations: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = {}
+    annotations: Mapping[str, str] = {}
     node: str = ""
     host_ip: str = ""
     pod_ip: str = ""
@@ -171,10 +170,9 @@ def needs_chip_addresses(servers: Sequence[Server], form: Form) -> bool:
 
 def _require_chip_addresses(servers: Sequence[Server], form: Form) -> None:
     for server in servers if needs_chip_addresses(servers, form) else ():
-        unreachable = [c for _, c in server.chips if not is_address(c.device_ip)]
-        if unreachable:
-            chip = unreachable[0]
-            raise TableError(
-                f"pod {server.pod}: chip {chip.device_id} has device_ip {chip.device_ip[:60]!r};"
-                " give its port an address with hccn_tool"
-            )
+        for _, chip in server.chips:
+            if not is_address(chip.device_ip):
+                raise TableError(
+                    f"pod {server.pod}: chip {chip.device_id} has device_ip"
+                    f" {chip.device_ip[:60]!r}; give its port an address with hccn_tool"
+                )

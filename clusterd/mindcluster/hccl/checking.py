@@ -4,9 +4,11 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
 from typing import Any
 
+from msgspec.structs import replace
+
+from clusterd.core.model.values import Value
 from clusterd.core.prose import listing
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.allocations import Chip, Network
@@ -17,15 +19,13 @@ from clusterd.mindcluster.hccl.table import Form, Server, Table, TableError, ren
 Json = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Flaw:
+class Flaw(Value, frozen=True):
     where: str
     message: str
     fixable: bool = False  # `convert` corrects it
 
 
-@dataclass(frozen=True)
-class ParsedTable:
+class ParsedTable(Value, frozen=True):
     document: Json
     form: Form | None  # None while it lists nothing
     table: Table | None  # None for version 2.0 too, which has no servers
@@ -201,11 +201,10 @@ class _Reader:
             name = self._text(super_pod, where, "super_pod_id")
             for place, member in self._items(super_pod, where, "server_list"):
                 server = self._text(member, place, "server_id")
-                if server in super_pods or server not in known:
-                    state = (
-                        "in a super pod already" if server in super_pods else "not in server_list"
-                    )
-                    self._flaw(place, f"names {server[:60]!r}, which is {state}")
+                if server in super_pods:
+                    self._flaw(place, f"names {server[:60]!r}, which is in a super pod already")
+                elif server not in known:
+                    self._flaw(place, f"names {server[:60]!r}, which is not in server_list")
                 super_pods[server] = name
         if super_pods and (missing := known - super_pods.keys()):
             self._flaw("super_pod_list", f"leaves out {listing('server', missing)}")

@@ -1,11 +1,11 @@
 """Holds a rank table independently of its form, and renders it in each form."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from itertools import groupby
 
 import msgspec
 
+from clusterd.core.model.values import Value
 from clusterd.mindcluster.allocations import Chip
 from clusterd.mindcluster.server_tables import chip_rank, port_type
 
@@ -24,8 +24,7 @@ class Form(StrEnum):
     OPERATOR_2_0 = "2.0"
 
 
-@dataclass(frozen=True)
-class Server:
+class Server(Value, frozen=True):
     """One pod. A field is empty if the table was read from a form that lacks it."""
 
     id: str
@@ -38,8 +37,7 @@ class Server:
     hardware: str = ""
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Value, frozen=True):
     servers: list[Server]  # in the order of their ranks
     scale_out: str = ""  # the job's choice of network
 

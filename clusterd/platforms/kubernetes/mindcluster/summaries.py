@@ -40,9 +40,8 @@ class SummaryWriter(SummaryListener):
                 self._stored.setdefault(name, {})[meta.name] = _digest(data)
                 heads[name] = {key: text for key, text in data.items() if key != "hccl.json"}
                 with suppress(ValueError):
-                    past[meta.namespace, data.get("job_id", "")] = job_summaries.read_stored_status(
-                        data
-                    )
+                    status = job_summaries.read_stored_status(data)
+                    past[meta.namespace, data.get("job_id", "")] = status
         await self._tracker.load(past)
         for name in heads.keys() - self.holders.keys():
             self._submit(name, job_summaries.deletion_patch(heads[name], time.time()))
