@@ -9,30 +9,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    SecretStr,
-    create_model,
-    field_validator,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from yarl import URL
 
 from clusterd.access.addresses import is_loopback, read_networks
 from clusterd.access.identity import read_accounts, read_namespaces
-from clusterd.core.model.config import (
-    NO_PLATFORM,
-    Capabilities,
-    Config,
-    Limits,
-    NodeCount,
-    Rescheduling,
-    Waits,
-)
+from clusterd.core.model import config
+from clusterd.core.model.config import Limits, NodeCount, Rescheduling, Waits
 from clusterd.mindcluster.code_rules import BUILT_IN
 from clusterd.settings.profiles import PROFILES
 from clusterd.times import DAY, seconds_in
@@ -41,6 +25,7 @@ _LIMITS = Limits()
 # Platforms import the settings, so their folders are listed without importing them.
 _FOLDERS = pkgutil.iter_modules([str(Path(__file__).parents[1] / "platforms")])
 PLATFORMS = tuple(folder.name for folder in _FOLDERS if folder.ispkg)
+_CHOICES = ("platform", "cleartext", "reschedule", "rank_tables", "log_level", "log_format")
 
 Cleartext = Literal["open", "pods", "off"]
 Port = Annotated[int, Field(ge=0, le=65535)]
@@ -69,10 +54,8 @@ def _node_count(text: str) -> NodeCount:
     return NodeCount(float(text.rstrip("%")), percent=text.endswith("%"))
 
 
-class Settings(BaseModel):
+class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     """The fixed settings. `AllSettings` adds the core's waits and the choice of platforms."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     platform: str = "none"
     platform_fd: int | None = None  # with `local`, how `clusterd run` starts its own server
@@ -133,7 +116,7 @@ class Settings(BaseModel):
     rank_table_job_parallelism: int = Field(1, ge=1, le=32)
     rank_table_pod_parallelism: int = Field(1, ge=1, le=32)
 
-    @field_validator("isolation_cap", "isolation_rate", mode="before")
+    @pydantic.field_validator("isolation_cap", "isolation_rate", mode="before")
     @classmethod
     def _count_or_share(cls, value: object) -> str | None:
         text = str(value).replace(" ", "")
@@ -141,22 +124,14 @@ class Settings(BaseModel):
             raise ValueError("it must be a number of nodes above 0, or a share such as 10%")
         return None if value is None else text
 
-    @field_validator(
-        "platform",
-        "cleartext",
-        "reschedule",
-        "rank_tables",
-        "log_level",
-        "log_format",
-        mode="before",
-    )
+    @pydantic.field_validator(*_CHOICES, mode="before")
     @classmethod
     def _any_case(cls, value: object) -> object:
         if isinstance(value, bool):  # how YAML reads a bare `on` or `off`
             return "on" if value else "off"
         return value.strip().lower() if isinstance(value, str) else value
 
-    @field_validator("profile")
+    @pydantic.field_validator("profile")
     @classmethod
     def _known_profile(cls, text: str) -> str:
         name = re.sub(r"[_ ]", "-", text.strip().lower())
@@ -164,7 +139,7 @@ class Settings(BaseModel):
             raise ValueError(f"there is no profile {text!r}; choose from {', '.join(PROFILES)}")
         return name
 
-    @field_validator("database")
+    @pydantic.field_validator("database")
     @classmethod
     def _known_database(cls, text: str) -> str:
         scheme, is_url, _ = text.lower().partition("://")
@@ -172,7 +147,7 @@ class Settings(BaseModel):
             raise ValueError("it must be a file, or a sqlite or postgresql URL")
         return text
 
-    @field_validator("webhook_url")
+    @pydantic.field_validator("webhook_url")
     @classmethod
     def _web_address(cls, secret: SecretStr | None) -> SecretStr | None:
         if not (text := secret.get_secret_value().strip() if secret else ""):
@@ -183,7 +158,7 @@ class Settings(BaseModel):
                 return secret
         raise ValueError("it must be an http or https URL")
 
-    @field_validator("address")
+    @pydantic.field_validator("address")
     @classmethod
     def _one_address(cls, text: str) -> str:
         address = ipaddress.ip_address(text.strip().strip("[]"))
@@ -191,7 +166,7 @@ class Settings(BaseModel):
             raise ValueError("it must be an address of this pod or machine")
         return str(address)
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
         if (self.liveness_cert_file is None) != (self.liveness_key_file is None):
             raise ValueError("liveness_cert_file and liveness_key_file go together")
@@ -234,9 +209,9 @@ class Settings(BaseModel):
             neighbour = self.log_file or Path()
         return neighbour.parent
 
-    def core_config(self, platform: Capabilities = NO_PLATFORM) -> Config:
+    def core_config(self, platform: config.Capabilities = config.NO_PLATFORM) -> config.Config:
         """If jobs have no controller, only we can reschedule them, so `reschedule` is ignored."""
-        return Config(
+        return config.Config(
             self.waits,
             BUILT_IN,
             self.reschedule if platform.ends_jobs else Rescheduling.ON,
@@ -261,6 +236,6 @@ _DERIVED: dict[str, Any] = {
 }
 _DERIVED["heartbeat_loss"] = Period, Waits().heartbeat_loss
 _DERIVED["platform"] = Literal[("none", *PLATFORMS)], "none"
-AllSettings = create_model("AllSettings", __base__=Settings, **_DERIVED)
+AllSettings = pydantic.create_model("AllSettings", __base__=Settings, **_DERIVED)
 # What users may give and are shown.
 NAMES = tuple(name for name in AllSettings.model_fields if name != "platform_fd")
