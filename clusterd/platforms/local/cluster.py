@@ -44,41 +44,36 @@ class Options:
     advice: tuple[Advice, ...] = ()  # for the job's page
 
 
+@dataclass(eq=False)
 class Cluster:
     """Runs the processes of one job. Its attributes hold the server's latest views."""
 
-    def __init__(
-        self,
-        workload: Workload,
-        options: Options,
-        network: Network,
-        folder: Path,
-        say: Callable[[str], None],
-        journal: Callable[[Entry], None],
-    ) -> None:
-        self.workload = workload
-        self.folder = folder
+    workload: Workload
+    options: Options
+    network: Network
+    folder: Path
+    say: Callable[[str], None]
+    journal: Callable[[Entry], None]
+
+    def __post_init__(self) -> None:
+        options, network = self.options, self.network
         self.url = f"http://{network.server}:{network.http_port}/"
         self.nodes: dict[str, LocalNode] = {}
         self.views: dict[str, NodeView] = {}
         self.incidents: dict[int, Incident] = {}
         self.job: JobView | None = None
         self.ending: effects.EndJob | None = None
-        self._launcher = Launcher(
-            workload,
+        launcher = Launcher(
+            self.workload,
             network,
             self.nodes,
             options.command,
             options.variables,
             options.stdout,
-            folder / "hccl.json",
+            self.folder / "hccl.json",
         )
-        self.controller = JobController(self._launcher, self._post, say, options.advice)
-        self._options = options
-        self._network = network
-        self._say = say
-        self._journal = journal
-        self._server = Daemon("the server", folder / "server.log", say)
+        self.controller = JobController(launcher, self._post, self.say, options.advice)
+        self._server = Daemon("the server", self.folder / "server.log", self.say)
         self._agents: dict[str, Daemon] = {}
         self._link: Link | None = None
         self._tasks: list[asyncio.Task[None]] = []
@@ -89,7 +84,7 @@ class Cluster:
         """Returns once the job's pods are started."""
         self._supervise(self._server, self._run_server)
         needed = self.workload.size
-        if self._options.real_devices and may_have_devices(self.workload):
+        if self.options.real_devices and may_have_devices(self.workload):
             await self.add_nodes([THIS_MACHINE], virtual=False)
             usable = usable_devices(self.views[THIS_MACHINE], self.workload.resource, False) or []
             needed -= len(usable) // self.workload.chips_per_pod
@@ -101,10 +96,10 @@ class Cluster:
         self, workload: Workload, command: Sequence[str], advice: tuple[Advice, ...]
     ) -> None:
         """Submits another job in place of one whose pods have ended."""
-        uid = str(uuid.uuid4())
-        launcher = replace(self._launcher, workload=workload, command=command, job_uid=uid)
+        uid, earlier = str(uuid.uuid4()), self.controller.launcher
+        launcher = replace(earlier, workload=workload, command=command, job_uid=uid)
         self.workload, self.job, self.ending = workload, None, None
-        self.controller = JobController(launcher, self._post, self._say, advice)
+        self.controller = JobController(launcher, self._post, self.say, advice)
         self.controller.nodes_changed([self.views[name] for name in self.nodes])
         self.controller.submit()
 
@@ -154,7 +149,7 @@ class Cluster:
 
     async def add_nodes(self, names: list[str], virtual: bool) -> None:
         for name in names:
-            address = self._network.node_address(len(self.nodes))
+            address = self.network.node_address(len(self.nodes))
             self.nodes[name] = LocalNode(name, address, self.folder / name, virtual)
             self._post(self.nodes[name].seen)
         # Agents that found no server would back off, and so come later.
@@ -169,9 +164,9 @@ class Cluster:
         node.folder.mkdir()
         if node.virtual:
             node.kernel_log.touch()
-        agent = Daemon(f"the agent of {node.name}", node.folder / "agent.log", self._say)
+        agent = Daemon(f"the agent of {node.name}", node.folder / "agent.log", self.say)
         self._agents[node.name] = agent
-        server = f"{self._network.server}:{self._network.grpc_port}"
+        server = f"{self.network.server}:{self.network.grpc_port}"
 
         async def life() -> None:
             async with agent.running(node.agent_arguments(server, self.workload), {}) as process:
@@ -183,22 +178,20 @@ class Cluster:
         return name in self.views and self.views[name].agent is AgentState.REPORTING
 
     def _announce(self) -> None:
-        network, workload = self._network, self.workload
-        self._say(f"status at {self.url}, logs in {self.folder}")
+        network, workload = self.network, self.workload
+        self.say(f"status at {self.url}, logs in {self.folder}")
         for node in self.nodes.values():
             kind = f"virtual, and its kernel log is {node.kernel_log}" if node.virtual else "real"
-            self._say(f"node {node.name} is {kind}")
+            self.say(f"node {node.name} is {kind}")
         if network.grpc_port != GRPC_PORT:
-            self._say(f"port {GRPC_PORT} is taken, so only `clusterd.client` can find the server")
+            self.say(f"port {GRPC_PORT} is taken, so only `clusterd.client` can find the server")
         if network.leader_port != workload.leader_port:
-            self._say(
-                f"port {workload.leader_port} is taken; the leader gets {network.leader_port}"
-            )
+            self.say(f"port {workload.leader_port} is taken; the leader gets {network.leader_port}")
         if skipped := sorted({name for role in workload.roles for name in role.init_containers}):
-            self._say(f"init containers are not run: {', '.join(skipped)}")
+            self.say(f"init containers are not run: {', '.join(skipped)}")
 
     async def _run_server(self) -> None:
-        options, network = self._options, self._network
+        options, network = self.options, self.network
         ours, theirs = socket.socketpair()
         arguments = [
             *("serve", "--platform", "local", "--platform-fd", str(theirs.fileno())),
@@ -247,9 +240,8 @@ class Cluster:
                 self.views[view.name] = view
                 if view.agent is AgentState.REPORTING and view.name in self._agents:
                     self._agents[view.name].came_up()
-                self.controller.nodes_changed(
-                    [self.views[n] for n in self.nodes if n in self.views]
-                )
+                views = [self.views[name] for name in self.nodes if name in self.views]
+                self.controller.nodes_changed(views)
             case effects.JobChanged(job=view) if view.spec.id == job:
                 self.job = view
             case effects.IncidentChanged(incident=incident) if self._concerns_us(incident):
@@ -257,7 +249,7 @@ class Cluster:
                 if len(self.incidents) > _KEPT_INCIDENTS:
                     del self.incidents[min(self.incidents)]
             case effects.Journaled(entry=entry) if self._concerns_us(entry):
-                self._journal(entry)
+                self.journal(entry)
             case effects.DeletePod():
                 self.controller.delete(effect)
                 self._post(Applied(effect))

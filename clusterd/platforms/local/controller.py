@@ -4,6 +4,7 @@ import asyncio
 import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -20,22 +21,18 @@ from clusterd.platforms.local.scheduler import place
 from clusterd.workloads.model import Replica
 
 
+@dataclass(eq=False)
 class JobController:
-    def __init__(
-        self,
-        launcher: Launcher,
-        post: Callable[[Event], None],
-        say: Callable[[str], None],
-        advice: tuple[Advice, ...],
-    ) -> None:
-        self.id = launcher.job_uid
+    launcher: Launcher
+    post: Callable[[Event], None]
+    say: Callable[[str], None]
+    advice: tuple[Advice, ...]
+
+    def __post_init__(self) -> None:
+        self.id = self.launcher.job_uid
         self.pods: dict[str, LocalPod] = {}
         self._past_runs: Counter[str] = Counter()
-        self._workload = launcher.workload
-        self._launcher = launcher
-        self._post = post
-        self._say = say
-        self._advice = advice
+        self._workload = self.launcher.workload
         self._nodes: Sequence[NodeView] = ()
         self._homes: dict[str, str] = {}
         self._stuck = False
@@ -46,7 +43,7 @@ class JobController:
         return [JobSeen(self._spec()), *pods] if self._homes or pods else []
 
     def submit(self) -> None:
-        self._post(JobSeen(self._spec()))
+        self.post(JobSeen(self._spec()))
         for replica in self._workload.replicas:
             self._create(replica)
         self._schedule()
@@ -79,28 +76,28 @@ class JobController:
 
     def _spec(self) -> JobSpec:
         spec = self._workload.spec(self.id, self._workload.size)
-        return replace(spec, scheduled=bool(self._homes), advice=self._advice)
+        return replace(spec, scheduled=bool(self._homes), advice=self.advice)
 
     def _create(self, replica: Replica) -> None:
         state = replace(
             self._workload.new_pod(replica, str(uuid.uuid4()), self.id),
-            client_patience=self._launcher.client_patience(replica),
+            client_patience=self.launcher.client_patience(replica),
         )
-        self.pods[replica.name] = LocalPod(replica, state, self._changed, self._say, self._failed)
-        self._post(PodSeen(state))
+        self.pods[replica.name] = LocalPod(replica, state, self._changed, self.say, self._failed)
+        self.post(PodSeen(state))
 
     def _failed(self, pod: Pod, output: bytes) -> None:
-        self._post(ContainerFailed(pod.job, pod.name, pod.node, output))
+        self.post(ContainerFailed(pod.job, pod.name, pod.node, output))
 
     def _changed(self, pod: LocalPod) -> None:
         if pod.state.phase is not PodPhase.GONE:
-            self._post(PodSeen(pod.state))
+            self.post(PodSeen(pod.state))
             return
         del self.pods[pod.state.name]
         self._past_runs[pod.state.name] += pod.runs
-        self._post(PodGone(pod.state.uid))
+        self.post(PodGone(pod.state.uid))
         if not self._stopping:
-            write_rank_table(self._launcher, {})
+            write_rank_table(self.launcher, {})
             self._create(pod.replica)
             self._schedule_soon()
 
@@ -118,18 +115,18 @@ class JobController:
         places = place(gang, running, self._nodes, self._homes, avoid_sub_health)
         if places is None and not self._stuck:
             names = ", ".join(pod.name for pod in gang)
-            self._say(f"too few nodes are fit for {names}; waiting for a fault to clear")
+            self.say(f"too few nodes are fit for {names}; waiting for a fault to clear")
         self._stuck = places is None
         if places is None:
             return
         first = not self._homes
         placed = {pod.name: (pod.node, pod.devices) for pod in states if pod.node}
-        write_rank_table(self._launcher, placed | places)
+        write_rank_table(self.launcher, placed | places)
         for name, (node, devices) in places.items():
             pod = self.pods[name]
             self._homes[name] = node
-            self._say(f"{name} starts on {node}")
-            launches = self._launcher.launches(pod.replica, pod.state.uid, node, devices)
+            self.say(f"{name} starts on {node}")
+            launches = self.launcher.launches(pod.replica, pod.state.uid, node, devices)
             pod.start(node, devices, launches)
         if first:
-            self._post(JobSeen(self._spec()))
+            self.post(JobSeen(self._spec()))

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
@@ -35,24 +35,17 @@ class _Container:
     restart: asyncio.TimerHandle | None = None
 
 
+@dataclass(eq=False)
 class LocalPod:
     """`changed` is called after each change of `state`, the last time with phase GONE."""
 
-    def __init__(
-        self,
-        replica: Replica,
-        state: Pod,
-        changed: Callable[["LocalPod"], None],
-        say: Callable[[str], None],
-        failed: Callable[[Pod, bytes], None] = lambda pod, output: None,
-    ) -> None:
-        self.replica = replica
-        self.state = state
-        self._changed = changed
-        self._say = say
-        self._failed = failed
-        self._containers: list[_Container] = []
-        self._grace: asyncio.TimerHandle | None = None
+    replica: Replica
+    state: Pod
+    changed: Callable[["LocalPod"], None]
+    say: Callable[[str], None]
+    failed: Callable[[Pod, bytes], None]
+    _containers: list[_Container] = field(default_factory=list)
+    _grace: asyncio.TimerHandle | None = None
 
     @property
     def runs(self) -> int:
@@ -103,7 +96,7 @@ class LocalPod:
         try:
             container.run = ContainerRun(container.launch, lambda c: self._ended(container, c))
         except OSError as error:
-            self._say(f"{container.launch.label} cannot start: {error.strerror}")
+            self.say(f"{container.launch.label} cannot start: {error.strerror}")
             asyncio.get_running_loop().call_soon(self._ended, container, CANNOT_START)
 
     def _ended(self, container: _Container, code: int) -> None:
@@ -111,21 +104,20 @@ class LocalPod:
         if self.state.terminating or self.state.phase is PodPhase.GONE:
             self.delete(float("inf"))
             return
+        loop = asyncio.get_running_loop()
         if code and run:  # in the next turn of the loop, after the failure itself is posted
-            asyncio.get_running_loop().call_soon(self._failed, self.state, run.tail)
+            loop.call_soon(self.failed, self.state, run.tail)
         message = f"{container.launch.label} exited with code {code}"
         policy = self.replica.role.restart
         if policy is Restart.ALWAYS or (policy is Restart.ON_FAILURE and code):
             delay = back_off(container.delay, time.monotonic() - container.started)
             container.delay = delay
-            container.restart = asyncio.get_running_loop().call_later(
-                delay, self._restart, container
-            )
+            container.restart = loop.call_later(delay, self._restart, container)
             when = f"after a back-off of {delay:g} s" if delay else "now"
-            self._say(f"{message}; restartPolicy {policy} restarts it in place {when}")
+            self.say(f"{message}; restartPolicy {policy} restarts it in place {when}")
             self._update(exit_code=code, backing_off=True)
             return
-        self._say(message)
+        self.say(message)
         if any(one.code is None or one.restart for one in self._containers):
             self._update(exit_code=code)
         else:
@@ -145,4 +137,4 @@ class LocalPod:
 
     def _update(self, **changes: Any) -> None:
         self.state = replace(self.state, **changes)
-        self._changed(self)
+        self.changed(self)

@@ -12,13 +12,9 @@ from clusterd.platforms.local.containers import Launch
 from clusterd.platforms.local.network import GRPC_PORT, Network
 from clusterd.platforms.local.nodes import LocalNode
 from clusterd.vendors import owner_of
+from clusterd.workloads import environment
 from clusterd.workloads.documents import ManifestError
-from clusterd.workloads.environment import (
-    Placement,
-    container_variables,
-    expand,
-    operator_variables,
-)
+from clusterd.workloads.environment import Placement
 from clusterd.workloads.kinds.ascend_job import AscendJob
 from clusterd.workloads.model import Container, Replica, Workload
 from clusterd.workloads.policy import whole_number
@@ -92,8 +88,8 @@ class Launcher:
         defaults = {"PYTHONUNBUFFERED": "1", **inherited, **self._defaults(replica, place)}
         launches = []
         for container in replica.role.containers:
-            own = container_variables(workload, replica, container, place)
-            words = [expand(word, own) for word in container.command + container.args]
+            own = environment.container_variables(workload, replica, container, place)
+            words = [environment.expand(word, own) for word in container.command + container.args]
             variables = defaults | own | self._machine_variables(replica, place)
             several = len(replica.role.containers) > 1
             launches.append(
@@ -120,7 +116,7 @@ class Launcher:
         """Gives every kind the operator's variables, as start scripts do on a cluster."""
         found = {"HOSTNAME": replica.name, "MINDX_TASK_ID": place.job_uid, **self.variables}
         if not isinstance(self.workload.job, AscendJob) or len(replica.role.containers) == 1:
-            found |= operator_variables(self.workload, replica, place)
+            found |= environment.operator_variables(self.workload, replica, place)
         return found
 
     def _machine_variables(self, replica: Replica, place: Placement) -> dict[str, str]:

@@ -1,8 +1,10 @@
 """Summarises a local job. `run` and `demo` print this with `--json`, so its names are public."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
+
+from msgspec import Struct, convert
+from msgspec.structs import asdict
 
 from clusterd.core.model import incidents
 from clusterd.platforms.local.cluster import Cluster
@@ -11,20 +13,17 @@ from clusterd.times import moment
 Status = Literal["succeeded", "failed", "interrupted"]
 
 
-@dataclass
-class Node:
+class Node(Struct):
     name: str
     virtual: bool
 
 
-@dataclass
-class Pod:
+class Pod(Struct):
     name: str
     runs: int
 
 
-@dataclass
-class Diagnosis:
+class Diagnosis(Struct):
     pod: str
     node: str
     cause: str
@@ -34,8 +33,7 @@ class Diagnosis:
     remedies: tuple[str, ...]
 
 
-@dataclass
-class Incident:
+class Incident(Struct):
     """A subset of the REST API's fields."""
 
     id: int
@@ -53,8 +51,7 @@ class Incident:
     diagnoses: list[Diagnosis]
 
 
-@dataclass
-class Summary:
+class Summary(Struct):
     job: str
     status: Status
     reason: str
@@ -72,24 +69,9 @@ def _status(cluster: Cluster) -> Status:
 
 
 def _incident(incident: incidents.Incident) -> Incident:
-    return Incident(
-        id=incident.id,
-        cause=incident.cause,
-        job=incident.job or None,
-        node=incident.node or None,
-        action=incident.action,
-        rule=incident.rule,
-        reason=incident.reason,
-        outcome=incident.outcome,
-        opened=moment(incident.opened),
-        resumed=moment(incident.resumed),
-        closed=moment(incident.closed),
-        redone_steps=incident.redone_steps,
-        diagnoses=[
-            Diagnosis(d.pod, d.node, d.cause, d.blames, d.summary, d.lines, d.remedies)
-            for d in incident.diagnoses
-        ],
-    )
+    fields = asdict(incident) | {"job": incident.job or None, "node": incident.node or None}
+    times = {name: moment(getattr(incident, name)) for name in ("opened", "resumed", "closed")}
+    return convert(fields | times, Incident, from_attributes=True)
 
 
 def summary(cluster: Cluster) -> Summary:

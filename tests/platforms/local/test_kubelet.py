@@ -23,7 +23,8 @@ async def start(tmp_path):
 
     def start(*scripts, restart="Never"):
         replica = workload_of(ascend_job(restart=restart)).replicas[0]
-        pod = LocalPod(replica, Pod("uid", "job", "default", "pod"), lambda _: None, lambda _: None)
+        state = Pod("uid", "job", "default", "pod")
+        pod = LocalPod(replica, state, lambda _: None, lambda _: None, lambda *_: None)
         argvs = [["sh", "-c", one] if isinstance(one, str) else one for one in scripts]
         pod.start("n", (), [Launch(a, dict(os.environ), str(tmp_path), "pod", 1) for a in argvs])
         pods.append(pod)
