@@ -39,7 +39,7 @@ def job_kinds():
         lines += [
             f"- apiGroups: [{json.dumps(kind.resource.group)}]",
             f"  resources: [{kind.resource.plural}]",
-            f"  verbs: [{'get, ' if kind.is_mindclusters else ''}list, watch]",
+            f"  verbs: [{'get, ' if kind.from_mindcluster else ''}list, watch]",
         ]
     return "\n".join([*lines, ""])
 

@@ -185,7 +185,7 @@ def _tor_affinity(job: Job) -> Complaints:
 
 
 def _scheduler(job: Job) -> Complaints:
-    on_volcano = job.kind.is_mindclusters  # unless it says otherwise
+    on_volcano = job.kind.from_mindcluster  # unless it says otherwise
     fields = [role.pod["schedulerName"] for role in job.roles]
     for field in [job.spec["schedulerName"], *fields] if on_volcano else fields:
         name = field.rendered() or ("volcano" if on_volcano else "default-scheduler")

@@ -33,9 +33,9 @@ def _settings_agree(job: Job) -> Complaints:
     for key in (*policy.POLICY_LABELS, *policy.POLICY_ANNOTATIONS):
         places = job.everywhere(key)
         # The Ascend plugin joins the labels of the job and its pods. We compare only the roles.
-        joins = job.kind.is_mindclusters and key in policy.POLICY_LABELS
+        joins = job.kind.from_mindcluster and key in policy.POLICY_LABELS
         if not joins and job.metadata[section_of(key)][key].present:
-            places = [] if job.kind.is_mindclusters else places[1:]
+            places = [] if job.kind.from_mindcluster else places[1:]
         for field in places[1:]:
             if (value := field.rendered()) != (first := places[0].rendered()):
                 joined = shown(f"{first}|{value}")
@@ -84,7 +84,7 @@ def _retries_need_never(job: Job) -> Complaints:
         if job.kind is Deployment:
             fix = "Remove fault-retry-times, or use an AscendJob"
             yield warning(job.setting("fault-retry-times"), cause, fix)
-        elif restart != "Never" and job.kind.is_mindclusters:
+        elif restart != "Never" and job.kind.from_mindcluster:
             yield error(field, cause, "Set restartPolicy: Never")
 
 

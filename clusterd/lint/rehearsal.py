@@ -39,7 +39,9 @@ class Rehearsal:
         self._successors: list[str] = []
         self._lost: set[str] = set()
         self._now = _START
-        config = Config(waits, rescheduling=Rescheduling.ON, platform=Capabilities(ends_jobs=False))
+        config = Config(
+            waits, rescheduling=Rescheduling.ON, platform=Capabilities(has_controllers=False)
+        )
         self._core = Core(config, drivers.find(), Snapshot(), self._now)
         self._workload = workload
         self._behaviour = workload.job.controller_behaviour()

@@ -102,7 +102,7 @@ class Job:
     def uses_mindcluster(self) -> bool:
         """Whether the job is of a kind that MindCluster documents, or asks for Ascend chips."""
         kind = self.kind
-        return kind.is_mindclusters or kind.is_only_an_owner or self.manifest.job.wants_ascend()
+        return kind.from_mindcluster or kind.is_only_an_owner or self.manifest.job.wants_ascend()
 
     @cached_property
     def metadatas(self) -> list[Field]:

@@ -214,7 +214,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
         return config.Config(
             self.waits,
             BUILT_IN,
-            self.reschedule if platform.ends_jobs else Rescheduling.ON,
+            self.reschedule if platform.has_controllers else Rescheduling.ON,
             platform=platform,
             limits=Limits(
                 _node_count(self.isolation_cap),

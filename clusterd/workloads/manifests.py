@@ -150,7 +150,9 @@ class Manifest:
         """Works out the PodGroup that the job would get, and from that its size."""
         job, gang = self.job, self.job.gang()
         pods = (self.field_of(role.template)["spec"] for role in roles)
-        has_group = job.is_mindclusters or any(p["schedulerName"].text() == "volcano" for p in pods)
+        has_group = job.from_mindcluster or any(
+            p["schedulerName"].text() == "volcano" for p in pods
+        )
         asked = [whole_number(role.annotations.get(LEAST_PODS)) or 0 for role in roles]
         asked += [(gang.min_available or job.size()) if gang else 1] if has_group else []
         return job.pods_needed(max(asked), has_group)
@@ -180,7 +182,7 @@ def workload_in(documents: list[Field]) -> Workload:
     jobs = [
         one
         for one in jobs
-        if one.job.is_mindclusters or opts_in(one.settings) or any(r.chips for r in one.roles)
+        if one.job.from_mindcluster or opts_in(one.settings) or any(r.chips for r in one.roles)
     ] or jobs
     if len(jobs) > 1:
         first, second = (one.document.line for one in jobs[:2])

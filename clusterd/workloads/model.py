@@ -117,7 +117,7 @@ class Workload:
             wants=role.chips,
             resource=role.resource,
             replaced_if_killed=role.restart is Restart.EXIT_CODE,
-            plain_worker=role.name == "Worker",
+            never_leads=self.job.never_leads(role.name),
         )
 
     @cached_property

@@ -16,7 +16,7 @@ ALL = ["train-0", "train-1", "train-2"]
 
 @pytest.fixture
 def story():
-    story = Story(rescheduling=Rescheduling.ON, platform=Capabilities(ends_jobs=False))
+    story = Story(rescheduling=Rescheduling.ON, platform=Capabilities(has_controllers=False))
     for number in range(100):
         story.node(f"node-{number}")
     story.wait(60)
@@ -68,7 +68,7 @@ def test_the_reason_for_a_faulty_rank_zero_fits_the_job(story, pods, why):
 
 def test_a_plain_worker_of_rank_zero_goes_alone(story):
     job = start(story, pod_rescheduling=True)
-    job.update(0, plain_worker=True)
+    job.update(0, never_leads=True)
     story.fault("node-0", "1")
     assert job.deleted() == ["train-0"]
 

@@ -111,7 +111,7 @@ class Simulation:
         self.config = Config(
             codes=BUILT_IN,
             rescheduling=Rescheduling.ON if ours else Rescheduling.OFF,
-            platform=Capabilities(ends_jobs=not (ours and rng.random() < 0.3)),
+            platform=Capabilities(has_controllers=not (ours and rng.random() < 0.3)),
             limits=Limits(cap=NodeCount(rng.choice((1, 2, 100))), probation=rng.choice((5, 600))),
         )
         self._store = JsonStore()

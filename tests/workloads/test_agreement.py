@@ -77,7 +77,7 @@ async def assert_agreement(path):
         assert pods.keys() == expected.keys()
         for name, pod in pods.items():
             assert (pod.wants, pod.resource) == (expected[name].wants, expected[name].resource)
-            assert pod.plain_worker == expected[name].plain_worker
+            assert pod.never_leads == expected[name].never_leads
             assert pod.rank == (expected[name].rank if made.pods_are_numbered else None)
     if made.groups:
         assert (await watched([*made.owners, *made.groups]))[0].policy == linted.policy

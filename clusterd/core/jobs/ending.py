@@ -20,7 +20,7 @@ def end(cx: Context, job: Job, *, succeeded: bool, reason: str) -> None:
         incident_log.conclude(cx, job, Outcome.RECOVERED if succeeded else Outcome.FAILED, text)
     else:
         cx.log(EntryKind.JOB, text, job)
-    if not cx.config.platform.ends_jobs:
+    if not cx.config.platform.has_controllers:
         cx.write(EndJob(job.ref, succeeded, reason))
 
 
@@ -32,7 +32,7 @@ def end_if_succeeded(cx: Context, job: Job) -> None:
         end(cx, job, succeeded=True, reason="every pod succeeded")
     elif (
         success is Success.ANY_POD
-        and not cx.config.platform.ends_jobs
+        and not cx.config.platform.has_controllers
         and job.record.incident is None
     ):
         end(cx, job, succeeded=True, reason="a pod succeeded, which its successPolicy accepts")

@@ -123,7 +123,7 @@ def _advance(cx: Context, job: Job) -> None:
     if record.ending:
         # Where the job has a controller of its own, that one has the last word.
         revived = job.is_running and not evidence and job.roster.succeeded < job.roster.members
-        if not cx.config.platform.ends_jobs or status.supervises or not revived:
+        if not cx.config.platform.has_controllers or status.supervises or not revived:
             return
         record.ending = None
         cx.log(EntryKind.JOB, "the job runs again after all", job)

@@ -96,7 +96,7 @@ class Capabilities(Value, frozen=True):
     """What a platform does. The core makes up for what it does not."""
 
     runs_pods: bool = True  # it reports nodes, jobs and pods, and carries out writes
-    ends_jobs: bool = True  # each job has a controller, which restarts and ends it
+    has_controllers: bool = True  # each job has a controller, which restarts and ends it
 
 
 NO_PLATFORM = Capabilities(runs_pods=False)

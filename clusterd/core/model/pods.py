@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from msgspec import field
+
 from clusterd.core.model.faults import RankFaults
 from clusterd.core.model.policy import Policy, Strategy
 from clusterd.core.model.values import Value
@@ -32,7 +34,7 @@ class Pod(Value, frozen=True):
     backing_off: bool = False  # a container has ended and waits for its restart
     replaced_if_killed: bool = False  # `restartPolicy: ExitCode`
     terminating: bool = False
-    plain_worker: bool = False  # even with rank 0, the others do not depend on it
+    never_leads: bool = field(default=False, name="plain_worker")  # even with rank 0
     backup: bool = False  # of a hot switch, until the pod that it replaces is gone
     returned_in_place: bool = False  # the scheduler put it back on its faulty node
     super_pod: int | None = None

@@ -62,7 +62,7 @@ def _tries_again(cx: Context, job: Job, group: WorkerGroup, launcher: Launcher) 
     over = size.is_over(job, group)
     return (
         over
-        and cx.config.platform.ends_jobs
+        and cx.config.platform.has_controllers
         and launcher.id != group.launcher_ids.get(launcher.pod_rank)
     )
 

@@ -17,7 +17,7 @@ from clusterd.workloads.kinds import KINDS
 
 log = logging.getLogger(__name__)
 
-_KINDS = {kind.resource.group: kind.resource for kind in KINDS if kind.is_mindclusters}
+_KINDS = {kind.resource.group: kind.resource for kind in KINDS if kind.from_mindcluster}
 _PAUSE, _PAUSE_FOR_OLD_JOBS, _PAUSE_AFTER_FAILURE = 0.05, 3, 5
 
 

@@ -26,7 +26,7 @@ POD_GROUPS = Resource("PodGroup", "/apis/scheduling.volcano.sh/v1beta1", "podgro
 
 # Nodes and reports are rewritten every few minutes, and are seconds old when they arrive.
 _NODE_LAG, _REPORT_LAG = 1, 0.2
-_JOB_APIS = tuple(f"{kind.resource.group}/" for kind in KINDS if kind.is_mindclusters)
+_JOB_APIS = tuple(f"{kind.resource.group}/" for kind in KINDS if kind.from_mindcluster)
 _OWNERS = {(kind.resource.group, kind.resource.kind) for kind in KINDS}
 
 
@@ -55,7 +55,7 @@ class Cluster:
         self.essential = (self.nodes, self.pods, self.groups, self.reports)
 
         self.kinds = {
-            kind: self.watch(Selection(kind.resource, optional=not kind.is_mindclusters), kind)
+            kind: self.watch(Selection(kind.resource, optional=not kind.from_mindcluster), kind)
             for kind in KINDS
         }
 

@@ -229,7 +229,7 @@ class JobWatch:
 
 def _stands_alone(workload: JobObject, pods: _FromPods) -> bool:
     """Returns whether the object can be a job without a PodGroup."""
-    if workload.is_mindclusters:  # these come and go with their PodGroup, if they have one at all
+    if workload.from_mindcluster:  # these come and go with their PodGroup, if they have one at all
         return pods is not _NO_PODS and not pods.in_group
     return not workload.is_only_an_owner and workload.size() > 0
 

@@ -87,6 +87,8 @@ class PodWatch:
         pod = _translate(found, known, problems)
         if pod.rank is None and workload:
             pod = replace(pod, rank=_rank_by_convention(found, workload))
+        if workload:
+            pod = replace(pod, never_leads=workload.never_leads(workload.locate(meta)[0]))
         # A label can name any job, but must not reach into another namespace.
         if pod.job in self._jobs and self._jobs[pod.job][0] != meta.namespace:
             pod = replace(pod, job="")
@@ -164,7 +166,7 @@ def _translate(pod: Pod, known: model.Pod | None, problems: list[str]) -> model.
         exit_code=max((end.exit_code for end in ends), key=abs, default=None),
         backing_off=any(c.state.waiting and c.last_state.terminated for c in containers),
         terminating=meta.deletion_timestamp is not None,
-        plain_worker=meta.labels.get("training.kubeflow.org/replica-type") == "worker",
+        never_leads=meta.labels.get("training.kubeflow.org/replica-type") == "worker",
         backup=meta.annotations.get("podType") == "backup",
         returned_in_place=meta.annotations.get("reschedule-in-place") == "true",
         super_pod=super_pod,

@@ -12,7 +12,7 @@ from clusterd.platforms.local.link import Applied, ContainerFailed, FromServer, 
 
 
 class Local(Platform):
-    capabilities = Capabilities(ends_jobs=False)
+    capabilities = Capabilities(has_controllers=False)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -76,7 +76,7 @@ class JobObject(Object):
     # label on the pods that holds the job's UID. Without one, those pods are not the job's.
     uid_label: ClassVar[str] = ""
     # MindCluster schedules this kind. Its controller copies the job's metadata to a PodGroup.
-    is_mindclusters: ClassVar[bool] = False
+    from_mindcluster: ClassVar[bool] = False
     is_service: ClassVar[bool] = False  # the job never succeeds
     is_only_an_owner: ClassVar[bool] = False  # it gives its name and policy to the jobs it owns
     keeps_failed_pods: ClassVar[bool] = False  # a failed pod stays beside its successor
@@ -137,9 +137,13 @@ class JobObject(Object):
         """Yields what is wrong with the roles. `lint` reports it, and `env` and `run` refuse."""
         return iter(())
 
+    def never_leads(self, role: str) -> bool:
+        """Returns whether the job goes on without the role's pod, even one with rank 0."""
+        return False
+
     def takes_rank(self, role: Role, job_has_chips: bool) -> bool:
         """Returns whether a role's pods get pod ranks. MindCluster ranks only pods with chips."""
-        return bool(role.chips) or not (job_has_chips and self.is_mindclusters)
+        return bool(role.chips) or not (job_has_chips and self.from_mindcluster)
 
     # What follows from the above, in the same way for every kind.
 
@@ -162,7 +166,7 @@ class JobObject(Object):
         """Resolves the job's settings. This is the one place that says which source wins."""
         own = layer_of(self.metadata)
         # MindCluster's kinds pass their own settings to the PodGroup, which outranks the pods.
-        first, second = (pods, own) if self.is_mindclusters else (own, pods)
+        first, second = (pods, own) if self.from_mindcluster else (own, pods)
         written = resolve_policy(owner, first, second)
         # A PodGroup that has the strategy also has whatever the operator made of it.
         if self.strategy_turns_on and STRATEGY not in group:

@@ -40,6 +40,9 @@ class KubeflowJob(JobObject):
         index = whole_number(pod.labels.get(f"{_LABELS}replica-index"))
         return pod.labels.get(f"{_LABELS}replica-type", ""), index
 
+    def never_leads(self, role: str) -> bool:
+        return role.lower() == "worker"
+
     def gang(self) -> Gang:
         return self.spec.run_policy.scheduling_policy or Gang()
 

@@ -19,7 +19,7 @@ class _Spec(KubeflowSpec):
 
 class AscendJob(KubeflowJob):
     resource = Resource("AscendJob", "/apis/mindxdl.gitee.com/v1", "ascendjobs")
-    is_mindclusters = True
+    from_mindcluster = True
     strategy_turns_on = True
 
     spec: _Spec = field(default_factory=_Spec)

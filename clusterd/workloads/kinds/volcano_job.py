@@ -46,7 +46,7 @@ class _Status(Status):
 class VolcanoJob(JobObject):
     resource = Resource("Job", "/apis/batch.volcano.sh/v1alpha1", "jobs")
     limit_name = "maxRetry"
-    is_mindclusters = True
+    from_mindcluster = True
 
     spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)

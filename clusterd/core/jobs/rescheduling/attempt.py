@@ -59,7 +59,7 @@ def _may_be_saved(cx: Context, job: Job) -> bool:
     """Returns whether the job's client may still scale in or save without its failed pods."""
     record, leader, status = job.record, job.roster.at(0), driver_status(cx, job)
     if status.in_flow:
-        return not status.gave_up or cx.config.platform.ends_jobs
+        return not status.gave_up or cx.config.platform.has_controllers
     if status.client is None or leader is None or not leader.is_live:
         return False
     if not status.client.connected:

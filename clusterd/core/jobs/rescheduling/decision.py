@@ -38,7 +38,7 @@ def budget(policy: Policy) -> tuple[int, str] | None:
 
 
 def hits_leader(causes: Collection[Cause]) -> bool:
-    return any(cause.pod.rank == 0 and not cause.pod.plain_worker for cause in causes)
+    return any(cause.pod.rank == 0 and not cause.pod.never_leads for cause in causes)
 
 
 def scope(cx: Context, job: Job, leader_hit: bool) -> Scope:
@@ -104,7 +104,7 @@ def _refusal(job: Job, causes: Collection[Cause]) -> Refusal | None:
 
 
 def judge(cx: Context, job: Job, causes: Collection[Cause]) -> Scope | Refusal:
-    chosen = _by_controller(job, causes) if not cx.config.platform.ends_jobs else None
+    chosen = _by_controller(job, causes) if not cx.config.platform.has_controllers else None
     if chosen is None and (refusal := _refusal(job, causes)):
         return refusal
     limit = budget(job.policy)

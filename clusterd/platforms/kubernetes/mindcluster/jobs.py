@@ -57,7 +57,7 @@ class JobTracker:
 
     def workload_of(self, job: str) -> JobObject | None:
         found = self._cluster.workloads.get(job)
-        return found if found and found.is_mindclusters else None
+        return found if found and found.from_mindcluster else None
 
     async def follow_workloads(self, changed: Callable[[str], None]) -> None:
         """Calls `changed` with the id of each AscendJob and Volcano Job, now and on each change."""
@@ -67,7 +67,7 @@ class JobTracker:
                 changed(found.metadata.uid)
 
         for kind, informer in self._cluster.kinds.items():
-            if kind.is_mindclusters:
+            if kind.from_mindcluster:
                 await informer.follow(listener)
 
     def _group_changed(self, old: objects.PodGroup | None, new: objects.PodGroup | None) -> None:
