@@ -8,7 +8,6 @@ from clusterd.core import observations
 from clusterd.core.context import Context
 from clusterd.core.driver import driver_status, drivers_of
 from clusterd.core.health import damping, presence
-from clusterd.core.health.presence import LOST
 from clusterd.core.model import events
 from clusterd.core.model.effects import PauseChanged
 from clusterd.core.model.faults import AGENT, Part, Suppression
@@ -55,9 +54,9 @@ def _restore_nodes(cx: Context, snapshot: Snapshot, unconfirmed: set[tuple[str, 
             world.isolated.add(name)
     world.absent = {name: snapshot.node_records[name] for _, name in sorted(absent)}
     for view in snapshot.nodes:
-        if any(f.fault.part is Part.NODE and f.fault.unit == LOST for f in view.findings):
+        if any(f.fault.part is Part.NODE and f.fault.unit == presence.LOST for f in view.findings):
             text = "something on it was lost before the server restarted"
-            world.nodes[view.name].record.losses.setdefault(LOST, (cx.now, text))
+            world.nodes[view.name].record.losses.setdefault(presence.LOST, (cx.now, text))
 
 
 def _is_reported_by_driver(cx: Context, job_id: str) -> bool:

@@ -7,7 +7,6 @@ from msgspec import field
 
 from clusterd.bounds import clean_name
 from clusterd.mindcluster import gojson
-from clusterd.mindcluster.gojson import FormatError, Record
 from clusterd.mindcluster.levels import check_devices
 
 ALLOCATIONS = (
@@ -17,14 +16,14 @@ ALLOCATIONS = (
 CHIPS_IN_USE = "huawei.com/AscendReal"
 
 
-class Address(Record):
+class Address(gojson.Record):
     addr_type: str = ""
     addr: str = ""
     ports: list[str] | None = None
     plane_id: str = ""
 
 
-class Network(Record):
+class Network(gojson.Record):
     """How an Ascend 950 chip is reached on one layer."""
 
     net_layer: int = 0
@@ -34,19 +33,19 @@ class Network(Record):
     rank_addr_list: list[Address] | None = None
 
 
-class Layer(Record):
+class Layer(gojson.Record):
     level: int = 0
     info: dict[str, Network] = {}  # by port type
 
 
-class Chip(Record):
+class Chip(gojson.Record):
     device_id: str = ""
     device_ip: str = ""
     super_device_id: str = ""
     layers: list[Layer] = field(default_factory=list, name="levelList")
 
 
-class Allocation(Record):
+class Allocation(gojson.Record):
     server_id: str = ""
     host_ip: str = ""
     super_pod_id: int | None = None
@@ -72,7 +71,7 @@ def read_allocation(text: str) -> Allocation:
     """Raises FormatError. The result is shared, so nobody may change it."""
     found = gojson.decode(text, Allocation)
     if not all(chip.device_id for chip in found.devices):
-        raise FormatError("a device has no device_id")
+        raise gojson.FormatError("a device has no device_id")
     check_devices(found.devices)
     for chip in found.devices:
         chip.device_id = clean_name(chip.device_id)

@@ -8,7 +8,6 @@ from clusterd.core.model.faults import FaultType, RankFaults
 from clusterd.core.model.pods import Steering
 from clusterd.core.model.policy import Strategy
 from clusterd.mindcluster import gojson
-from clusterd.mindcluster.gojson import FormatError, Record
 from clusterd.mindcluster.levels import check_devices
 
 CONFIRM_FAULT = "ProcessConfirmFault"
@@ -18,7 +17,7 @@ _PLATFORM_STRATEGIES = {
 }
 
 
-class _BaseDevice(Record):
+class _BaseDevice(gojson.Record):
     address: str = field(default="", name="IP")
     super_device_id: int = field(default=0, name="SuperDeviceID")
 
@@ -47,7 +46,7 @@ def read_rank_faults(text: str) -> RankFaults:
     for pair in filter(None, "".join(text.split()).split(",")):
         rank, _, kind = pair.partition(":")
         if not (rank.isdecimal() and len(rank) < 10 and kind in ("0", "1", "2")):
-            raise FormatError(f"{pair!r} is not <rank>:<fault type 0, 1 or 2>")
+            raise gojson.FormatError(f"{pair!r} is not <rank>:<fault type 0, 1 or 2>")
         faults[int(rank)] = FaultType(int(kind))
     return tuple(sorted(faults.items()))
 

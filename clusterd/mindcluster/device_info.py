@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from clusterd.core.model.faults import Device, Fault, Finding, Level, Part, Report, Suppression
 from clusterd.core.model.nodes import NodeView
 from clusterd.mindcluster import gojson
-from clusterd.mindcluster.gojson import FormatError, Record
 from clusterd.mindcluster.levels import Timing, bounded, chip_id, chip_ids, chip_name, read_level
 from clusterd.sharing import shared_name, shared_report
 
@@ -28,12 +27,12 @@ _CHIP_LEVELS = {Level.PRE_SEPARATE_NODE: Level.PRE_SEPARATE, Level.SEPARATE_NODE
 _Lists = tuple[str, list[str], list[str], list[str]]  # the first fields of `_Original`
 
 
-class _Info(Record, rename="pascal"):
+class _Info(gojson.Record, rename="pascal"):
     device_list: dict[str, str] | None = None
     update_time: int = 0
 
 
-class _Config(Record, rename="pascal"):
+class _Config(gojson.Record, rename="pascal"):
     device_info: _Info = field(default_factory=_Info)
     super_pod: int = field(default=0, name="SuperPodID")
     server_index: int = 0
@@ -41,7 +40,7 @@ class _Config(Record, rename="pascal"):
     check_code: str = ""
 
 
-class _FaultEntry(Record):
+class _FaultEntry(gojson.Record):
     fault_type: str = ""
     npu_name: str = ""
     large_model_fault_level: str = ""
@@ -63,7 +62,7 @@ class _Original(msgspec.Struct, array_like=True):
     server_index: int
 
 
-class DeviceEntry(Record, rename="pascal"):
+class DeviceEntry(gojson.Record, rename="pascal"):
     device_list: dict[str, str] = {}
     update_time: int = 0
     cm_name: str = ""
@@ -76,7 +75,7 @@ def read(text: str) -> tuple[Report, int]:
     """Returns the report in `DeviceInfoCfg`, and when it was made."""
     config = gojson.decode(text, _Config)
     if config.check_code != gojson.check_code(config.device_info):
-        raise FormatError("CheckCode does not match DeviceInfo")
+        raise gojson.FormatError("CheckCode does not match DeviceInfo")
     report, lists = _read_lists(tuple((config.device_info.device_list or {}).items()))
     fields = _Original(*lists, config.super_pod, config.rack, config.server_index)
     original = shared_report(msgspec.json.encode(fields).decode())

@@ -7,7 +7,6 @@ from operator import attrgetter
 from msgspec import field
 
 from clusterd.mindcluster import gojson
-from clusterd.mindcluster.gojson import Record
 from clusterd.mindcluster.job_summaries import Summary
 from clusterd.mindcluster.reported_jobs import Status
 
@@ -15,7 +14,7 @@ _MOST_JOBS = 10_000
 _MOST_BYTES = 1_000_000  # a ConfigMap holds 1 MiB
 
 
-class Statistic(Record, omit_defaults=True):
+class Statistic(gojson.Record, omit_defaults=True):
     id: str = ""
     custom_id: str = field(default="", name="customID")
     chips: int = field(default=0, name="cardNum")

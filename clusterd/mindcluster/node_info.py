@@ -8,31 +8,30 @@ from msgspec import field
 from clusterd.core.model.faults import Fault, Finding, Level, Part, Report
 from clusterd.core.model.nodes import NodeView
 from clusterd.mindcluster import gojson, switch_info
-from clusterd.mindcluster.gojson import FormatError, Record
 from clusterd.mindcluster.levels import accounts_for, bounded, level_of_status, read_level
 
 SOURCE = "noded"
 PREFIX = "mindx-dl-nodeinfo-"
 
 
-class _Component(Record, rename="pascal"):
+class _Component(gojson.Record, rename="pascal"):
     device_type: str = ""
     device_id: int = 0
     fault_code: list[str] | None = None
     fault_level: str = ""
 
 
-class _Info(Record, rename="pascal"):
+class _Info(gojson.Record, rename="pascal"):
     fault_dev_list: list[_Component] | None = None
     node_status: str = ""
 
 
-class _Config(Record, rename="pascal"):
+class _Config(gojson.Record, rename="pascal"):
     node_info: _Info = field(default_factory=_Info)
     check_code: str = ""
 
 
-class NodeEntry(Record, rename="pascal"):
+class NodeEntry(gojson.Record, rename="pascal"):
     fault_dev_list: list[_Component] = []
     node_status: str = ""
     cm_name: str = ""
@@ -43,7 +42,7 @@ def read(text: str, update_time: str) -> Report:
     """Reads the data keys `NodeInfo` and `updateTime`."""
     config = gojson.decode(text, _Config)
     if config.check_code != gojson.check_code(config.node_info):
-        raise FormatError("CheckCode does not match NodeInfo")
+        raise gojson.FormatError("CheckCode does not match NodeInfo")
     try:
         since = datetime.fromisoformat(update_time).timestamp()
     except (ValueError, OverflowError):

@@ -7,27 +7,26 @@ from msgspec import field
 from clusterd.core.model.values import Value
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.allocations import Layer, Network
-from clusterd.mindcluster.gojson import Record
 
 _ONE_RACK = "850-SuperPod-Atlas-8"
 
 
-class _Setting(Record):
+class _Setting(gojson.Record):
     activate: str = ""
     task_interval: int = 0
 
 
-class _Chip(Record):
+class _Chip(gojson.Record):
     super_device_id: int = field(default=0, name="SuperDeviceID")
     layers: list[Layer] = field(default_factory=list, name="levelList")
 
 
-class _Networks(Record):
+class _Networks(gojson.Record):
     PhyId: str
     LevelList: list[Network]
 
 
-class NodeEntry(Record, omit_defaults=True):
+class NodeEntry(gojson.Record, omit_defaults=True):
     NodeName: str
     ServerID: str
     DeviceMap: dict[str, str]
@@ -36,7 +35,7 @@ class NodeEntry(Record, omit_defaults=True):
     AcceleratorType: str = ""
 
 
-class _SuperPod(Record, omit_defaults=True):
+class _SuperPod(gojson.Record, omit_defaults=True):
     Version: str
     SuperPodID: str
     NodeDeviceMap: dict[str, NodeEntry]

@@ -4,7 +4,6 @@ from clusterd import codes
 from clusterd.core.model.faults import Level
 from clusterd.core.model.values import Value
 from clusterd.mindcluster import gojson
-from clusterd.mindcluster.gojson import Record
 
 _SENDERS = ("CCAE", "fd-online", "pingmesh", "Netmind", "dpcStorage", "dtfsStorage")
 _LISTS = {  # mildest first, so that a code listed twice takes the worse level
@@ -18,7 +17,7 @@ class PublicFaultConfig(Value, frozen=True):
     levels: dict[str, Level]
 
 
-class _File(Record, rename="camel"):
+class _File(gojson.Record, rename="camel"):
     public_fault_resource: list[str] = []
     public_fault_code: dict[str, list[object]] = {}
 

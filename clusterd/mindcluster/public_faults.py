@@ -9,7 +9,6 @@ from clusterd.bounds import clean_name, time_or_zero
 from clusterd.core.model.events import Assertion
 from clusterd.core.model.faults import Level, PublicFault
 from clusterd.mindcluster import gojson
-from clusterd.mindcluster.gojson import Record
 
 Asserted = tuple[str, Assertion, PublicFault]  # node first
 
@@ -23,13 +22,13 @@ _MOST_RECORDED = 4_500
 _MOST_BYTES = 1_000_000  # a ConfigMap holds 1 MiB
 
 
-class Influence(Record, rename="camel"):
+class Influence(gojson.Record, rename="camel"):
     node_name: str = ""
     serial: str = field(default="", name="nodeSN")
     device_ids: list[int] = []
 
 
-class Claim(Record, rename="camel"):
+class Claim(gojson.Record, rename="camel"):
     fault_id: str = ""
     fault_type: str = ""
     fault_code: str = ""
@@ -40,7 +39,7 @@ class Claim(Record, rename="camel"):
     description: str = ""
 
 
-class Message(Record):
+class Message(gojson.Record):
     id: str = ""
     timestamp: int = 0
     version: str = ""
@@ -113,7 +112,7 @@ def _ids(chips: Iterable[int]) -> tuple[str, ...]:
     return tuple(map(str, sorted(chips)))
 
 
-class _Recorded(Record, rename="camel", omit_defaults=True):
+class _Recorded(gojson.Record, rename="camel", omit_defaults=True):
     resource: str = ""
     dev_ids: list[int] = []
     fault_id: str = ""

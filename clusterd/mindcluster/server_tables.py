@@ -7,7 +7,6 @@ from msgspec import field
 from clusterd.core.model.values import Value
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.allocations import Allocation, Chip, Network
-from clusterd.mindcluster.gojson import Record
 
 PART_BYTES = 819_200
 _FEW_SERVERS = 50
@@ -15,14 +14,14 @@ _ROCE, _UBOE, _UBG = "ROCE", "UBOE", "UBG"
 _PORT_TYPES = {"": (_ROCE, _UBOE, _UBG), _ROCE: (_ROCE,), _UBOE: (_UBOE, _UBG)}  # best first
 
 
-class _Device(Record, omit_defaults=True):
+class _Device(gojson.Record, omit_defaults=True):
     device_id: str
     device_ip: str
     rank_id: str
     super_device_id: str = ""
 
 
-class _Server(Record):
+class _Server(gojson.Record):
     device: list[_Device]
     server_id: str
     host_ip: str
@@ -33,7 +32,7 @@ class _Server(Record):
     container_ids: dict[str, str]
 
 
-class _Rank(Record, omit_defaults=True):
+class _Rank(gojson.Record, omit_defaults=True):
     rank_id: int
     local_id: int
     device_id: int

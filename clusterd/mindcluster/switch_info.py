@@ -4,15 +4,13 @@ from clusterd.bounds import clean_name
 from clusterd.core.model.faults import Fault, Level, Part, Report, worst
 from clusterd.core.model.nodes import NodeView
 from clusterd.mindcluster import gojson, levels
-from clusterd.mindcluster.gojson import Record
-from clusterd.mindcluster.levels import Timing
 from clusterd.sharing import shared_report
 
 SOURCE = "switch"
 PREFIX = "mindx-dl-switchinfo-"
 
 
-class _Event(Record, rename="pascal"):
+class _Event(gojson.Record, rename="pascal"):
     event_type: int = 0
     assembled_fault_code: str = ""
     peer_port_device: int = 0
@@ -32,14 +30,14 @@ class _Event(Record, rename="pascal"):
         return f"{self.switch_chip_id}/{self.switch_port_id}"
 
 
-class SwitchEntry(Record, rename="pascal"):
+class SwitchEntry(gojson.Record, rename="pascal"):
     """The report has the same fields, except `cm_name`."""
 
     fault_code: list[str] = []
     fault_level: str = ""
     update_time: int = 0
     node_status: str = ""
-    fault_time_and_level_map: dict[str, Timing] = {}
+    fault_time_and_level_map: dict[str, levels.Timing] = {}
     cm_name: str = ""
 
 
@@ -51,7 +49,7 @@ def read(text: str) -> Report:
     events = [gojson.decode(code, _Event) for code in info.fault_code]
     faults = {}
     for event in events:
-        timing = info.fault_time_and_level_map.get(event.key, Timing())
+        timing = info.fault_time_and_level_map.get(event.key, levels.Timing())
         level = levels.read_level(timing.fault_level) if timing.fault_level else overall
         since = (timing.fault_time or event.alarm_raised_time) / 1000
         code = event.assembled_fault_code

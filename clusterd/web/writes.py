@@ -7,7 +7,6 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from clusterd.core.model import events
-from clusterd.core.model.events import Status
 from clusterd.web import details, filters
 from clusterd.web.backend import Backend
 from clusterd.web.errors import ApiError, Code, documented
@@ -22,9 +21,9 @@ DeviceId = (
 )
 
 _REFUSALS = {
-    Status.UNKNOWN_NODE: Code.NOT_FOUND,
-    Status.UNKNOWN_JOB: Code.NOT_FOUND,
-    Status.LOADING: Code.UNAVAILABLE,
+    events.Status.UNKNOWN_NODE: Code.NOT_FOUND,
+    events.Status.UNKNOWN_JOB: Code.NOT_FOUND,
+    events.Status.LOADING: Code.UNAVAILABLE,
 }
 _bearer = HTTPBearer(auto_error=False, description="An operator's token.")
 
@@ -89,7 +88,7 @@ def _signed(order: Order, request: Request) -> tuple[str, str]:
 def routes(backend: Backend, asks_token: bool) -> APIRouter:
     async def ask(request: events.OperatorRequest, done: str) -> Done:
         reply = await backend.engine.ask(request)
-        if reply.status is not Status.OK:
+        if reply.status is not events.Status.OK:
             raise ApiError(_REFUSALS.get(reply.status, Code.REFUSED), reply.text or reply.status)
         return Done(message=reply.text or done)
 

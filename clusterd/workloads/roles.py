@@ -11,7 +11,6 @@ from clusterd.bounds import clamp_count
 from clusterd.core.model.pods import RoleSize
 from clusterd.kubeclient.objects import Condition, Slim
 from clusterd.sharing import shared_name
-from clusterd.vendors import ascend
 from clusterd.workloads.policy import Layer, consensus, layer_of, quantity, whole_number
 
 MAX_CHIPS = 1024  # in one pod
@@ -90,7 +89,7 @@ class Role(Struct, gc=False):
 
     @property
     def is_ascend(self) -> bool:
-        return vendor_of(self.resource) is ascend.VENDOR
+        return vendor_of(self.resource) is vendors.ascend.VENDOR
 
 
 def pod_rank(roles: Iterable[Role], name: str, index: int) -> int | None:

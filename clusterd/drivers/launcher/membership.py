@@ -14,7 +14,6 @@ from clusterd.core.prose import duration, from_origin
 from . import evidence, protocol, size, waiting
 from .index import Connections, GroupIndex, connections
 from .indexing import refresh
-from .protocol import Launcher
 from .reconcile import is_called_off
 from .state import NAME, ConnectedLauncher, GroupPhase, WorkerGroup, group_of
 
@@ -23,7 +22,7 @@ _NAMESPACE = "default"
 _NAMED_DISPLACEMENTS = 4
 
 
-def _announce_job(cx: Context, job_id: str, launcher: Launcher) -> Job:
+def _announce_job(cx: Context, job_id: str, launcher: protocol.Launcher) -> Job:
     policy = Policy("pytorch", process_recovery=True, strategies=launcher.strategies)
     roles = (RoleSize(launcher.pods, launcher.ranks_per_pod),)
     spec = JobSpec(
@@ -33,7 +32,7 @@ def _announce_job(cx: Context, job_id: str, launcher: Launcher) -> Job:
     return cx.world.jobs[job_id]
 
 
-def _announce_pod(cx: Context, job: Job, launcher: Launcher) -> None:
+def _announce_pod(cx: Context, job: Job, launcher: protocol.Launcher) -> None:
     uid, name = f"{job.id}/{launcher.id}", f"{job.spec.name}-{launcher.pod_rank}"
     while (earlier := job.roster.at(launcher.pod_rank)) and earlier.uid != uid:
         observations.pod_gone(cx, events.PodGone(earlier.uid))
@@ -57,7 +56,7 @@ def _forget(cx: Context, job: Job) -> None:
     observations.job_gone(cx, events.JobGone(job.id))
 
 
-def _tries_again(cx: Context, job: Job, group: WorkerGroup, launcher: Launcher) -> bool:
+def _tries_again(cx: Context, job: Job, group: WorkerGroup, launcher: protocol.Launcher) -> bool:
     """Returns whether this is a new launcher of an ended job, which is being run again."""
     over = size.is_over(job, group)
     return (

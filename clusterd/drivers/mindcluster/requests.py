@@ -11,7 +11,6 @@ from clusterd.core.model.state import Job
 from clusterd.core.prose import from_origin, listing
 
 from . import elastic, fault_set, lost_reports, mailbox, maintenance, messages, repairing
-from .messages import MaintenanceKind, RecoverySwitch
 from .signals import Result
 from .state import (
     NAME,
@@ -64,7 +63,7 @@ def _register(cx: Context, job: Job | None, request: messages.Register) -> Reply
         if len(jobs) > MAX_REGISTERED and sum(map(_is_registered, jobs)) >= MAX_REGISTERED:
             return Reply(Status.TOO_MANY, f"{MAX_REGISTERED} jobs are registered already")
         state_of(job).client = Client(request.role, cx.now, request.reads_restart_file)
-        cx.write(RecoverySwitch(job.ref, paused=False))
+        cx.write(messages.RecoverySwitch(job.ref, paused=False))
         cx.log(
             EntryKind.JOB,
             f"a client registered as {request.role!r}{from_origin(request.origin)}",
@@ -97,9 +96,9 @@ def _take_work_report(cx: Context, flow: Flow | None, report: events.JobRequest)
     if not isinstance(flow, MaintenanceFlow) or flow.phase is not Phase.WORKING or flow.answer:
         return False
     match report:
-        case messages.NicReport() if flow.kind is MaintenanceKind.NIC_SWITCH:
+        case messages.NicReport() if flow.kind is messages.MaintenanceKind.NIC_SWITCH:
             flow.answer = Answer(Result.OK if report.succeeded else Result.FAILED)
-        case messages.StressReport() if flow.kind is MaintenanceKind.STRESS_TEST:
+        case messages.StressReport() if flow.kind is messages.MaintenanceKind.STRESS_TEST:
             flow.answer = Answer(stress=report.results)
         case messages.StatusReport(result=Result.CAN_DUMP) if not flow.rank_failed:
             flow.rank_failed, flow.entered = True, cx.now

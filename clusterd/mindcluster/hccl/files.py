@@ -11,7 +11,6 @@ from yaml.constructor import SafeConstructor
 from clusterd.core.prose import listing
 from clusterd.mindcluster import gojson
 from clusterd.mindcluster.allocations import ALLOCATIONS
-from clusterd.mindcluster.gojson import Record
 from clusterd.mindcluster.hccl.building import MAX_PODS, Member, number
 from clusterd.mindcluster.hccl.table import TableError
 from clusterd.workloads.documents import ManifestError, parse_documents
@@ -22,11 +21,11 @@ _SPACE = re.compile(r"\s*")
 _JOB_LABELS = ("volcano.sh/job-name", "job-name", "deploy-name")
 
 
-class _Owner(Record):
+class _Owner(gojson.Record):
     name: str = ""
 
 
-class _Metadata(Record, rename="camel"):
+class _Metadata(gojson.Record, rename="camel"):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -36,17 +35,17 @@ class _Metadata(Record, rename="camel"):
     owner_references: list[_Owner] = []
 
 
-class _Container(Record):
+class _Container(gojson.Record):
     resources: dict[str, Any] = {}
 
 
-class _Spec(Record, rename="camel"):
+class _Spec(gojson.Record, rename="camel"):
     node_name: str = ""
     node_selector: dict[str, Any] = {}
     containers: list[_Container] = []
 
 
-class _Status(Record, rename={"host_ip": "hostIP", "pod_ip": "podIP"}):
+class _Status(gojson.Record, rename={"host_ip": "hostIP", "pod_ip": "podIP"}):
     phase: str = ""
     host_ip: str = ""
     pod_ip: str = ""

@@ -14,7 +14,6 @@ from clusterd.platforms.local.nodes import LocalNode
 from clusterd.vendors import owner_of
 from clusterd.workloads import environment
 from clusterd.workloads.documents import ManifestError
-from clusterd.workloads.environment import Placement
 from clusterd.workloads.kinds.ascend_job import AscendJob
 from clusterd.workloads.model import Container, Replica, Workload
 from clusterd.workloads.policy import whole_number
@@ -73,7 +72,7 @@ class Launcher:
         self, replica: Replica, pod_uid: str, node: str, devices: tuple[str, ...]
     ) -> list[Launch]:
         network, workload = self.network, self.workload
-        place = Placement(
+        place = environment.Placement(
             job_uid=self.job_uid,
             pod_uid=pod_uid,
             pod_ip=network.pod_address(workload.replicas.index(replica)),
@@ -112,14 +111,14 @@ class Launcher:
         )
         return next(values, None)
 
-    def _defaults(self, replica: Replica, place: Placement) -> dict[str, str]:
+    def _defaults(self, replica: Replica, place: environment.Placement) -> dict[str, str]:
         """Gives every kind the operator's variables, as start scripts do on a cluster."""
         found = {"HOSTNAME": replica.name, "MINDX_TASK_ID": place.job_uid, **self.variables}
         if not isinstance(self.workload.job, AscendJob) or len(replica.role.containers) == 1:
             found |= environment.operator_variables(self.workload, replica, place)
         return found
 
-    def _machine_variables(self, replica: Replica, place: Placement) -> dict[str, str]:
+    def _machine_variables(self, replica: Replica, place: environment.Placement) -> dict[str, str]:
         """Returns the variables that describe this machine. A manifest cannot override them."""
         found = {"MINDX_SERVER_IP": place.server_ip}
         if self.network.grpc_port != GRPC_PORT or "CLUSTERD_GRPC_PORT" in os.environ:

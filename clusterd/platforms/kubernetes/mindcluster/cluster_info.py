@@ -13,7 +13,6 @@ from clusterd.core.model.faults import Health
 from clusterd.core.model.nodes import NodeView
 from clusterd.kubeclient.queue import Done, Priority
 from clusterd.mindcluster import device_info, gojson, node_info, switch_info
-from clusterd.mindcluster.node_info import NodeEntry
 from clusterd.platforms.kubernetes.cluster import MINDX_DL, Cluster
 from clusterd.platforms.kubernetes.mindcluster.shards import Shards
 from clusterd.platforms.kubernetes.objects import ConfigMap
@@ -35,7 +34,7 @@ class ClusterInfo:
         self._devices = Shards(device_info.DeviceEntry)
         self._switches = Shards(switch_info.SwitchEntry)
         self._shards: dict[str, Shards[Any]] = {"device": self._devices, "switch": self._switches}
-        self._hosts: dict[str, NodeEntry] = {}
+        self._hosts: dict[str, node_info.NodeEntry] = {}
         self._report_times: dict[str, int] = {}
         self._texts: dict[str, str] = {}  # as last rendered, by ConfigMap
         self._callbacks: dict[str, Done] = {}
@@ -166,7 +165,7 @@ class ClusterInfo:
             asyncio.get_running_loop().call_later(seconds, act)
 
 
-def render_hosts(hosts: dict[str, NodeEntry], max_bytes: int) -> tuple[str, int]:
+def render_hosts(hosts: dict[str, node_info.NodeEntry], max_bytes: int) -> tuple[str, int]:
     """Returns the text, and how many unhealthy nodes did not fit. The scheduler reads one part."""
     text = gojson.encode(hosts) if hosts else ""
     if len(text.encode()) <= max_bytes:

@@ -5,7 +5,6 @@ from collections import Counter
 
 from clusterd.kubeclient.queue import rounds
 from clusterd.mindcluster import ping_mesh
-from clusterd.mindcluster.ping_mesh import MeshNode, NodeEntry
 from clusterd.platforms.kubernetes.cluster import CLUSTER_SYSTEM, Cluster
 from clusterd.platforms.kubernetes.objects import ConfigMap, Node
 
@@ -18,8 +17,8 @@ class PingMeshWriter:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._active = False
-        self._super_pods: dict[str, dict[str, MeshNode]] = {}
-        self._entries: dict[str, NodeEntry] = {}  # each node's last valid entry
+        self._super_pods: dict[str, dict[str, ping_mesh.MeshNode]] = {}
+        self._entries: dict[str, ping_mesh.NodeEntry] = {}  # each node's last valid entry
         self._dirty: set[str] = set()
         self._changed = asyncio.Event()
         cluster.reports.listen(self._config_changed)

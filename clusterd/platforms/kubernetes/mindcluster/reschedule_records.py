@@ -5,7 +5,6 @@ import time
 from functools import partial
 
 from clusterd.core.model import effects
-from clusterd.core.model.effects import DeletePod, Effect, Grounds
 from clusterd.core.model.nodes import NodeView
 from clusterd.core.model.policy import Eviction
 from clusterd.core.model.views import JobView
@@ -22,10 +21,10 @@ _RETRIES_MAP, _RETRIES = "vcjob-fault-npu-cm", "remain-retry-times"
 _HISTORY_MAP, _HISTORY = "job-reschedule-reason", "recent-reschedule-records"
 _SPACING = 0.2  # between writes
 _CAUSES = {
-    Grounds.NODE: "NodeUnhealthy",
-    Grounds.DEVICE: "CardUnhealthy",
-    Grounds.OWN_FAILURE: "pod-failed",
-    Grounds.SUB_HEALTH: "SubHealthFault",
+    effects.Grounds.NODE: "NodeUnhealthy",
+    effects.Grounds.DEVICE: "CardUnhealthy",
+    effects.Grounds.OWN_FAILURE: "pod-failed",
+    effects.Grounds.SUB_HEALTH: "SubHealthFault",
 }
 
 
@@ -54,7 +53,7 @@ class RescheduleRecords:
         if plugin:
             plugin.on_change.append(partial(self._enqueue_maps, _RETRIES_MAP, _HISTORY_MAP))
 
-    def on_effect(self, effect: Effect) -> None:
+    def on_effect(self, effect: effects.Effect) -> None:
         match effect:
             case effects.JobChanged(job=job):
                 if job.spec.policy.eviction is not Eviction.OFF and not job.spec.other_rescheduler:
@@ -70,7 +69,7 @@ class RescheduleRecords:
             case effects.NodeChanged(node=NodeView(name=name)) | effects.NodeForgotten(name=name):
                 if self._closed.pop(name, None):
                     self._enqueue_maps(_RETRIES_MAP)
-            case DeletePod():
+            case effects.DeletePod():
                 self._note(effect)
             case effects.CaughtUp():
                 self._caught_up.set()
@@ -110,7 +109,7 @@ class RescheduleRecords:
         if self._histories.pop(job, None):
             self._enqueue_maps(_HISTORY_MAP)
 
-    def _note(self, write: DeletePod) -> None:
+    def _note(self, write: effects.DeletePod) -> None:
         if write.grounds and (pod := self._pods.told(write.pod.uid)):
             rank = "" if pod.rank is None else str(pod.rank)
             task = formats.Task(_CAUSES[write.grounds], pod.name, pod.node, rank)

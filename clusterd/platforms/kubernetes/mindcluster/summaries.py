@@ -12,18 +12,17 @@ import msgspec
 from clusterd.kubeclient.api import CONFIG_MAPS, NotFoundError
 from clusterd.kubeclient.queue import Priority
 from clusterd.mindcluster import job_summaries
-from clusterd.mindcluster.job_summaries import NAME_PREFIX, StoredStatus, Summary, SummaryListener
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.mindcluster import jobs
 
 Name = tuple[str, str]  # a namespace, and the name of a job or of a ConfigMap
 
 
-class SummaryWriter(SummaryListener):
+class SummaryWriter(job_summaries.SummaryListener):
     """If several jobs have had one name, the newest holds the name and its ConfigMaps."""
 
     def __init__(self, cluster: Cluster, tracker: jobs.JobTracker) -> None:
-        self.holders: dict[Name, Summary] = {}
+        self.holders: dict[Name, job_summaries.Summary] = {}
         self._cluster, self._tracker = cluster, tracker
         self._names: dict[str, Name] = {}  # by job
         self._stored: dict[Name, dict[str, bytes]] = {}  # for a job's name, each part's digest
@@ -31,12 +30,12 @@ class SummaryWriter(SummaryListener):
 
     async def start(self) -> None:
         """Loads the jobs, with the status and times that their stored summaries hold."""
-        past: dict[tuple[str, str], StoredStatus] = {}
+        past: dict[tuple[str, str], job_summaries.StoredStatus] = {}
         heads: dict[Name, dict[str, str]] = {}
         for found in await self._cluster.list_config_maps(labels=f"{job_summaries.LABEL}=true"):
             meta, data = found.metadata, found.data
             name = meta.namespace, data.get("job_name", "")
-            if name[1] and meta.name.startswith(NAME_PREFIX + name[1]):
+            if name[1] and meta.name.startswith(job_summaries.NAME_PREFIX + name[1]):
                 self._stored.setdefault(name, {})[meta.name] = _digest(data)
                 heads[name] = {key: text for key, text in data.items() if key != "hccl.json"}
                 with suppress(ValueError):
@@ -47,7 +46,7 @@ class SummaryWriter(SummaryListener):
             self._submit(name, job_summaries.deletion_patch(heads[name], time.time()))
             asyncio.get_running_loop().call_later(jobs.GONE_FOR, self._submit, name)
 
-    def summarised(self, summary: Summary) -> None:
+    def summarised(self, summary: job_summaries.Summary) -> None:
         name = summary.namespace, summary.name
         holder = self.holders.get(name, summary)
         is_newer = summary.job not in self._names and summary.first_seen >= holder.first_seen
@@ -63,7 +62,7 @@ class SummaryWriter(SummaryListener):
             self._submit(name)
 
     def _submit(self, name: Name, deletion: Mapping[str, str] | None = None) -> None:
-        key = CONFIG_MAPS.path(name[0], NAME_PREFIX + name[1])
+        key = CONFIG_MAPS.path(name[0], job_summaries.NAME_PREFIX + name[1])
         self._cluster.writer.submit(key, partial(self._write, name, deletion), Priority.BULK)
 
     async def _write(self, name: Name, deletion: Mapping[str, str] | None) -> None:
@@ -80,7 +79,7 @@ class SummaryWriter(SummaryListener):
         parts = await asyncio.to_thread(_parts, summary) if is_large else _parts(summary)
         for part in stored.keys() - parts.keys():
             # A job called `llm-1` has the same ConfigMap as part 1 of the job `llm`.
-            other = namespace, part.removeprefix(NAME_PREFIX)
+            other = namespace, part.removeprefix(job_summaries.NAME_PREFIX)
             if other not in self.holders:
                 with suppress(NotFoundError):
                     await api.request("DELETE", CONFIG_MAPS.path(namespace, part))
@@ -100,7 +99,7 @@ class SummaryWriter(SummaryListener):
                 stored[part] = digest
 
 
-def _parts(summary: Summary | None) -> dict[str, tuple[dict[str, str], bytes]]:
+def _parts(summary: job_summaries.Summary | None) -> dict[str, tuple[dict[str, str], bytes]]:
     parts = summary.config_maps() if summary else {}
     return {name: (data, _digest(data)) for name, data in parts.items()}
 

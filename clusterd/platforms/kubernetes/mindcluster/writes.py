@@ -3,7 +3,6 @@
 from functools import partial
 
 from clusterd.core.model import effects
-from clusterd.core.model.effects import Effect, JobForgotten, Write
 from clusterd.core.model.policy import Strategy
 from clusterd.drivers.mindcluster import messages
 from clusterd.drivers.mindcluster.messages import SwitchStep
@@ -32,12 +31,12 @@ class Writes:
         self._restart_files = RestartFiles(cluster)
         self._paused: set[str] = set()  # jobs whose cached label may be behind our own write
 
-    def on_effect(self, effect: Effect) -> None:
-        if isinstance(effect, JobForgotten):
+    def on_effect(self, effect: effects.Effect) -> None:
+        if isinstance(effect, effects.JobForgotten):
             self._restart_files.forget(effect.job)
             self._paused.discard(effect.job)
 
-    def carry_out(self, write: Write, done: Done) -> None:
+    def carry_out(self, write: effects.Write, done: Done) -> None:
         mark = partial(self._cluster.writer.mark, done=done)
         mark_group = partial(mark, POD_GROUPS, write.job.namespace, write.job.group)
         match write:
