@@ -106,13 +106,13 @@ class Adapters:
         self.cluster = Cluster(None, self.engine, 1)
 
     async def start(self):
-        cluster, post = self.cluster, self.engine.post
+        cluster = self.cluster
         for informer in (cluster.nodes, cluster.pods, cluster.groups):
             informer.listed.set()
-        cluster.nodes.listen(NodeWatch(cluster, post).on_node)
-        cluster.reports.listen(ReportWatch(cluster, post, lambda *_: None).on_report)
-        pods = PodWatch(cluster, post)
-        await JobWatch(cluster, post, pods, None).start()
+        cluster.nodes.listen(NodeWatch(cluster).on_node)
+        cluster.reports.listen(ReportWatch(cluster, lambda *_: None).on_report)
+        pods = PodWatch(cluster)
+        await JobWatch(cluster, pods, None).start()
         await pods.start()
         return self
 

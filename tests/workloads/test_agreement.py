@@ -39,8 +39,8 @@ async def watched(objects):
         informer.listed.set()
     for kind, informer in cluster.kinds.items():
         informers[kind.resource.prefix.removeprefix("/apis/"), kind.resource.kind] = informer
-    pods = PodWatch(cluster, engine.post)
-    jobs = JobWatch(cluster, engine.post, pods, None)
+    pods = PodWatch(cluster)
+    jobs = JobWatch(cluster, pods, None)
     await jobs.start()
     await pods.start()
     for one in objects:

@@ -3,10 +3,9 @@
 import asyncio
 import json
 import logging
-from collections.abc import Callable
 from typing import Any
 
-from clusterd.core.model.events import Event, JobAdvised
+from clusterd.core.model.events import JobAdvised
 from clusterd.kubeclient.api import CONFIG_MAPS, ApiError, NotFoundError
 from clusterd.kubeclient.objects import Resource
 from clusterd.lint import advise
@@ -24,10 +23,8 @@ _PAUSE, _PAUSE_FOR_OLD_JOBS, _PAUSE_AFTER_FAILURE = 0.05, 3, 5
 class Adviser:
     """Create it before the cluster runs."""
 
-    def __init__(
-        self, cluster: Cluster, post: Callable[[Event], None], grace_over_time: float
-    ) -> None:
-        self._cluster, self._post, self._grace_over_time = cluster, post, grace_over_time
+    def __init__(self, cluster: Cluster, grace_over_time: float) -> None:
+        self._cluster, self._grace_over_time = cluster, grace_over_time
         self._due: dict[str, None] = {}
         self._wake = asyncio.Event()
         cluster.groups.listen(self._on_group)
@@ -92,7 +89,7 @@ class Adviser:
         advice = await asyncio.to_thread(
             lambda: advise(parse_documents(json.dumps(objects).encode()), self._grace_over_time)
         )
-        self._post(JobAdvised(job, advice))
+        self._cluster.post(JobAdvised(job, advice))
 
     async def _get(self, kind: Resource, namespace: str, name: str) -> list[dict[str, Any]]:
         try:

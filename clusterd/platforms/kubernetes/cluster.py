@@ -40,10 +40,9 @@ async def credentials_of(settings: Settings) -> Credentials:
 
 class Cluster:
     def __init__(self, api: Api, engine: Port, write_rate: float) -> None:
-        self.api = api
+        self.api, self.engine, self.post = api, engine, engine.post
         self.writer = Writer(api, write_rate, engine.is_flooded)
         self.problems = Problems(engine.post)
-        self._engine = engine
         self._informers: list[Informer[Any]] = []
 
         self.nodes = self.watch(Selection(NODES, may_lag=_NODE_LAG), Node)
@@ -70,7 +69,7 @@ class Cluster:
     ) -> Informer[T]:
         """Adds an informer. Like its listeners, it must be in place before `run`."""
         # Clients' reports are judged by the pods, so these must not lag behind agents.
-        room = partial(self._engine.room, first=True)
+        room = partial(self.engine.room, first=True)
         informer = Informer(self.api, selection, kind, self.problems, room, keep)
         self._informers.append(informer)
         return informer

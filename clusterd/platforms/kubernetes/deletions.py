@@ -9,7 +9,7 @@ from http import HTTPStatus
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.effects import DeletePod
 from clusterd.core.model.events import CheckDeletion, Status
-from clusterd.engine.port import Port, UnavailableError
+from clusterd.engine.port import UnavailableError
 from clusterd.kubeclient.api import PODS, ApiError
 from clusterd.kubeclient.objects import DISRUPTION_TARGET, Object
 from clusterd.kubeclient.queue import Done, NotYetError, Priority, RefusedError
@@ -22,11 +22,10 @@ from clusterd.platforms.kubernetes.taints import Taints
 
 class Deletions:
     def __init__(
-        self, cluster: Cluster, engine: Port, jobs: JobWatch, taints: Taints, mode: Rescheduling
+        self, cluster: Cluster, jobs: JobWatch, taints: Taints, mode: Rescheduling
     ) -> None:
         self.on_settled: list[Callable[[str], None]] = []  # each gets a job with no deletion left
-        self._cluster, self._engine = cluster, engine
-        self._jobs, self._taints, self._mode = jobs, taints, mode
+        self._cluster, self._jobs, self._taints, self._mode = cluster, jobs, taints, mode
         self._unanswered: set[str] = set()  # pods whose deletion was sent, and not answered
         self._asked: dict[str, list[tuple[DeletePod, Done]]] = {}
         self._pending: Counter[str] = Counter()
@@ -85,7 +84,7 @@ class Deletions:
         if not self._is_needed(write):
             return False
         try:
-            reply = await self._engine.ask(CheckDeletion(write))
+            reply = await self._cluster.engine.ask(CheckDeletion(write))
         except UnavailableError as error:
             raise NotYetError(str(error)) from None
         if reply.status is not Status.OK:

@@ -3,13 +3,11 @@
 A job is the owner of a PodGroup, or an object of a known kind whose settings mention recovery.
 """
 
-from collections.abc import Callable
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from clusterd.bounds import clamp_count, clean_name
-from clusterd.core.model.events import Event, JobGone, JobSeen
+from clusterd.core.model.events import JobGone, JobSeen
 from clusterd.core.model.pods import Controller, JobSpec
 from clusterd.core.model.policy import Success
 from clusterd.kubeclient.objects import Owner
@@ -48,15 +46,9 @@ _NO_PODS = _FromPods()
 
 
 class JobWatch:
-    def __init__(
-        self,
-        cluster: Cluster,
-        post: Callable[[Event], None],
-        pods: PodWatch,
-        plugin: PluginWatch | None,
-    ) -> None:
+    def __init__(self, cluster: Cluster, pods: PodWatch, plugin: PluginWatch | None) -> None:
         """Pass a `plugin` to leave the jobs that Volcano's Ascend plugin reschedules to it."""
-        self._cluster, self._post = cluster, post
+        self._cluster = cluster
         self._pods, self._plugin = pods, plugin
         self._specs: dict[str, JobSpec] = {}
         self._from_pods: dict[str, _FromPods] = {}
@@ -146,11 +138,11 @@ class JobWatch:
         spec = self._spec(job)
         if spec is None:
             if self._specs.pop(job, None):
-                self._post(JobGone(job))
+                self._cluster.post(JobGone(job))
             self._forget_if_gone(job)
         elif spec != self._specs.get(job):
             self._specs[job] = spec
-            self._post(JobSeen(spec))
+            self._cluster.post(JobSeen(spec))
         self._pods.on_job(job, spec)
 
     def _spec(self, job: str) -> JobSpec | None:

@@ -1,9 +1,7 @@
 """Turns nodes into events."""
 
-from collections.abc import Callable
-
 from clusterd.bounds import clean_name
-from clusterd.core.model.events import Event, NodeGone, NodeSeen
+from clusterd.core.model.events import NodeGone, NodeSeen
 from clusterd.core.model.nodes import NodeFacts
 from clusterd.mindcluster import annotations
 from clusterd.platforms.kubernetes.cluster import Cluster
@@ -15,8 +13,8 @@ def is_ascend_950(node: Node) -> bool:
 
 
 class NodeWatch:
-    def __init__(self, cluster: Cluster, post: Callable[[Event], None]) -> None:
-        self._problems, self._post = cluster.problems, post
+    def __init__(self, cluster: Cluster) -> None:
+        self._problems, self._post = cluster.problems, cluster.post
         self._facts: dict[str, NodeFacts] = {}
 
     def on_node(self, old: Node | None, node: Node | None) -> None:

@@ -54,18 +54,18 @@ class Kubernetes(Platform):
     def __init__(self, context: Context, api: Api) -> None:
         super().__init__(context)
         engine, settings = context.engine, context.settings
-        post, mode = engine.post, settings.reschedule
+        mode = settings.reschedule
         self.cluster = cluster = Cluster(api, engine, settings.kubernetes_write_rate)
-        adviser = Adviser(cluster, post, settings.waits.grace_over_time)
+        adviser = Adviser(cluster, settings.waits.grace_over_time)
         self._loops: list[Callable[[], Awaitable[None]]] = [adviser.run]  # start after `Synced`
         self._info = ClusterInfo(cluster)
-        self._policy = PolicyWatch(cluster, post)
-        self._isolations = IsolationRecord(cluster, post)
-        self._plugin = PluginWatch(cluster, post) if mode is Rescheduling.AUTO else None
-        self._pods = PodWatch(cluster, post)
-        self._jobs = JobWatch(cluster, post, self._pods, self._plugin)
+        self._policy = PolicyWatch(cluster)
+        self._isolations = IsolationRecord(cluster)
+        self._plugin = PluginWatch(cluster) if mode is Rescheduling.AUTO else None
+        self._pods = PodWatch(cluster)
+        self._jobs = JobWatch(cluster, self._pods, self._plugin)
         taints = Taints(cluster)
-        self._deletions = Deletions(cluster, engine, self._jobs, taints, mode)
+        self._deletions = Deletions(cluster, self._jobs, taints, mode)
         self._writes = Writes(cluster)
         self._held: dict[str, Write] | None = {}  # by key, until the pods are listed
         if mode is not Rescheduling.OFF:
@@ -97,10 +97,9 @@ class Kubernetes(Platform):
     async def run(self) -> None:
         if (pod := os.environ.get("POD_NAME")) and (space := os.environ.get("POD_NAMESPACE")):
             take_leader_label(self.cluster, space, pod)
-        post, folder = self.context.engine.post, self.context.settings.image_config_dir
-        files = watch_code_rules(folder, self.cluster.problems, post)
+        files = watch_code_rules(self.context.settings.image_config_dir, self.cluster)
         await self._report_all()
-        post(Synced())
+        self.context.engine.post(Synced())
         for informer in self.cluster.essential:
             informer.listen_to_status(self._on_status)
         self._on_status()
@@ -117,9 +116,9 @@ class Kubernetes(Platform):
             self._writes.carry_out(write, partial(self.answer, write))
 
     async def _report_all(self) -> None:
-        cluster, post = self.cluster, self.context.engine.post
-        await cluster.reports.follow(ReportWatch(cluster, post, self._info.heard).on_report)
-        await cluster.nodes.follow(NodeWatch(cluster, post).on_node)
+        cluster = self.cluster
+        await cluster.reports.follow(ReportWatch(cluster, self._info.heard).on_report)
+        await cluster.nodes.follow(NodeWatch(cluster).on_node)
         if self._plugin:
             await self._plugin.start()
         with suppress(TimeoutError):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from clusterd.core.model.events import Event, PluginSeen
+from clusterd.core.model.events import PluginSeen
 from clusterd.platforms.kubernetes.cluster import VOLCANO_SYSTEM, Cluster
 from clusterd.platforms.kubernetes.objects import Pod
 
@@ -19,10 +19,10 @@ def was_bound_by_plugin(pod: Pod) -> bool:
 class PluginWatch:
     """Watches the scheduler's configuration. Create it before the cluster runs."""
 
-    def __init__(self, cluster: Cluster, post: Callable[[Event], None]) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self.sign = f"{_CONFIG} has yet to be read"  # why the plugin may be there, or empty
         self.on_change: list[Callable[[], None]] = []
-        self._post = post
+        self._post = cluster.post
         self._config = cluster.watch_config_maps(VOLCANO_SYSTEM, name=_CONFIG)
 
     async def start(self) -> None:

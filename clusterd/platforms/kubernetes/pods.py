@@ -1,12 +1,10 @@
 """Turns pods into events."""
 
-from collections.abc import Callable
-
 from msgspec.structs import replace
 
 from clusterd.bounds import MAX_COUNT, clamp_count
 from clusterd.core.model import pods as model
-from clusterd.core.model.events import Event, PodGone, PodSeen
+from clusterd.core.model.events import PodGone, PodSeen
 from clusterd.kubeclient.objects import Meta
 from clusterd.mindcluster import allocations
 from clusterd.mindcluster.gojson import FormatError
@@ -32,8 +30,8 @@ def shares_a_chip(meta: Meta) -> bool:
 class PodWatch:
     """Reports pods. If an annotation breaks or goes missing, its last good value stays."""
 
-    def __init__(self, cluster: Cluster, post: Callable[[Event], None]) -> None:
-        self._cluster, self._post = cluster, post
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
         self._pods: dict[str, model.Pod] = {}
         self._jobs: dict[str, tuple[str, object]] = {}  # the namespace, and what ranks depend on
         self._by_rank: dict[tuple[str, int], dict[str, Pod]] = {}  # by job and rank
@@ -75,7 +73,7 @@ class PodWatch:
     def _withdraw(self, pod: Pod) -> None:
         self._cluster.problems.set(f"Pod {pod.metadata.key}", "")
         if self._pods.pop(pod.metadata.uid, None):
-            self._post(PodGone(pod.metadata.uid))
+            self._cluster.post(PodGone(pod.metadata.uid))
 
     def _report(self, found: Pod) -> None:
         workload, meta = self._cluster.workloads.get(found.job), found.metadata
@@ -95,7 +93,7 @@ class PodWatch:
         self._cluster.problems.set(f"Pod {meta.key}", "; ".join(problems))
         if pod != known:
             self._pods[pod.uid] = pod
-            self._post(PodSeen(pod))
+            self._cluster.post(PodSeen(pod))
 
     def _is_leftover(self, pod: Pod, workload: JobObject) -> bool:
         """Returns whether the pod has ended, and its controller has moved on and left it."""

@@ -389,7 +389,7 @@ async def test_a_pod_stays_if_its_node_cannot_be_tainted(plane, space, job, star
 async def test_a_plugin_that_cannot_be_looked_for_counts_as_present(plane, space):
     engine = RecordingEngine()
     cluster = await connect(account(plane, space, "get"), engine)
-    plugin = PluginWatch(cluster, engine.post)
+    plugin = PluginWatch(cluster)
     async with running(cluster.run()):
         await plugin.start()
     assert "cannot be read" in plugin.sign

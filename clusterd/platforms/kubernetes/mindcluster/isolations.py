@@ -3,11 +3,11 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 from clusterd.core.model.effects import CaughtUp, Effect, NodeChanged, NodeForgotten
-from clusterd.core.model.events import Event, IsolationReleased, IsolationsAdopted, RepeatPolicySet
+from clusterd.core.model.events import IsolationReleased, IsolationsAdopted, RepeatPolicySet
 from clusterd.core.model.nodes import DeviceIsolation, NodeView
 from clusterd.kubeclient.api import CONFIG_MAPS, NotFoundError
 from clusterd.kubeclient.queue import Priority
@@ -30,8 +30,8 @@ _RETRY_WAIT = 30
 class PolicyWatch:
     """Posts each valid policy. If the ConfigMap is deleted, the last one stays."""
 
-    def __init__(self, cluster: Cluster, post: Callable[[Event], None]) -> None:
-        self._problems, self._post = cluster.problems, post
+    def __init__(self, cluster: Cluster) -> None:
+        self._problems, self._post = cluster.problems, cluster.post
         self.config = cluster.watch_config_maps(CLUSTER_SYSTEM, name=_CONFIG)
 
     def on_config(self, _: ConfigMap | None, config: ConfigMap | None) -> None:
@@ -41,8 +41,8 @@ class PolicyWatch:
 
 
 class IsolationRecord:
-    def __init__(self, cluster: Cluster, post: Callable[[Event], None]) -> None:
-        self._cluster, self._post = cluster, post
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
         self.record = cluster.watch_config_maps(CLUSTER_SYSTEM, name=_RECORD)
         self._shown: dict[str, tuple[DeviceIsolation, ...]] = {}  # as last readable
         self._unreadable: set[str] = set()
@@ -62,7 +62,7 @@ class IsolationRecord:
                 int(mark) / 1000 if mark.isdecimal() and len(mark) < 20 else math.inf
             )
         for node, shown in self._shown.items():
-            self._post(IsolationsAdopted(node, shown))
+            self._cluster.post(IsolationsAdopted(node, shown))
         self.record.listen(self._on_record)
 
     def on_effect(self, effect: Effect) -> None:
@@ -109,7 +109,7 @@ class IsolationRecord:
             held = {one for one in self._wanted.get(node, ()) if one.device == device}
             if held or not self._caught_up:  # else this is the echo of our own write
                 self._released.setdefault(node, set()).update(held)
-                self._post(IsolationReleased(node, device))
+                self._cluster.post(IsolationReleased(node, device))
 
     def _read(self, record: ConfigMap | None) -> None:
         data, shown, causes = record.data if record else {}, {}, {}

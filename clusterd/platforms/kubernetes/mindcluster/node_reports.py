@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from clusterd.core.model.events import Event, FaultsReported, ReportUnreadable
+from clusterd.core.model.events import FaultsReported, ReportUnreadable
 from clusterd.core.model.faults import Report
 from clusterd.mindcluster import device_info, node_info, switch_info
 from clusterd.mindcluster.gojson import FormatError
@@ -14,11 +14,9 @@ from clusterd.platforms.kubernetes.objects import ConfigMap
 class ReportWatch:
     """Posts each report that changes. While one is unreadable, the last valid one stays."""
 
-    def __init__(
-        self, cluster: Cluster, post: Callable[[Event], None], heard: Callable[[str, int], None]
-    ) -> None:
+    def __init__(self, cluster: Cluster, heard: Callable[[str, int], None]) -> None:
         """`heard(node, time)` is called for every valid device report, changed or not."""
-        self._problems, self._post, self._heard = cluster.problems, post, heard
+        self._problems, self._post, self._heard = cluster.problems, cluster.post, heard
         self._reports: dict[tuple[str, str], Report | None] = {}  # None: only the core has one
 
     def on_report(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
