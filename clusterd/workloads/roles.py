@@ -6,16 +6,16 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from clusterd import vendors
 from clusterd.bounds import clamp_count
 from clusterd.core.model.pods import RoleSize
 from clusterd.kubeclient.objects import Condition, Slim
 from clusterd.sharing import shared_name
+from clusterd.vendors import ascend, owner_of
 from clusterd.workloads.policy import Layer, consensus, layer_of, quantity, whole_number
 
 MAX_CHIPS = 1024  # in one pod
 
-vendor_of = lru_cache(maxsize=256)(vendors.owner_of)  # asked of each resource of each pod
+vendor_of = lru_cache(maxsize=256)(owner_of)  # asked of each resource of each pod
 
 
 class TemplateMeta(Slim):
@@ -89,7 +89,7 @@ class Role(Struct, gc=False):
 
     @property
     def is_ascend(self) -> bool:
-        return vendor_of(self.resource) is vendors.ascend.VENDOR
+        return vendor_of(self.resource) is ascend.VENDOR
 
 
 def pod_rank(roles: Iterable[Role], name: str, index: int) -> int | None:

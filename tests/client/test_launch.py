@@ -217,7 +217,8 @@ def test_the_example_survives_the_loss_of_rank_0s_device(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     script = (EXAMPLES / "train.py").read_text()
     # It waits once, so that the fault comes in the middle of the run.
-    wait = "while step.number == 10 and not os.path.exists('go'): __import__('time').sleep(0.1)"
+    wait = "while step.number == 10 and not os.path.exists('go'): "
+    wait += "open(f'waiting-{os.getpid()}', 'w').close(); __import__('time').sleep(0.1)"
     last_line = "        schedule.step()\n"
     (tmp_path / "examples").mkdir()
     (tmp_path / "examples/train.py").write_text(
@@ -226,7 +227,7 @@ def test_the_example_survives_the_loss_of_rank_0s_device(tmp_path, monkeypatch):
         )
     )
     with Run(tmp_path, "run", EXAMPLES / "local.yaml", "--json") as run:
-        until(lambda: "step 0: loss" in run.stderr, "training", PATIENCE)
+        until(lambda: len(list(tmp_path.glob("waiting-*"))) == 4, "step 10", PATIENCE)
         run.lose_device("virtual-0")
         run.said("incident 1, evidence")
         (tmp_path / "go").touch()

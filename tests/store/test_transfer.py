@@ -5,6 +5,7 @@ import pytest
 from sqlalchemy import select
 from typer.testing import CliRunner
 
+from clusterd import store
 from clusterd.cli.app import app
 from clusterd.core.model import events
 from clusterd.store import tables, transfer
@@ -50,7 +51,7 @@ def alter(url, statement):
 
 
 def test_a_backup_is_one_moment_of_a_database_in_use(database_url, tmp_path, monkeypatch):
-    backup, upgrade_schema = tmp_path / "back up?.db", transfer.upgrade_schema
+    backup, upgrade_schema = tmp_path / "back up?.db", store.database.upgrade_schema
     with open_database(database_url) as database:
         jobs = fill(database, database_url)
         before = content(database_url)
@@ -59,7 +60,7 @@ def test_a_backup_is_one_moment_of_a_database_in_use(database_url, tmp_path, mon
             jobs.run(["later"])
             upgrade_schema(*arguments)
 
-        monkeypatch.setattr(transfer, "upgrade_schema", write_meanwhile)
+        monkeypatch.setattr(store.database, "upgrade_schema", write_meanwhile)
         result = db("backup", backup, "--database", database_url, "--json")
     assert json.loads(result.stdout)["rows"] == sum(map(len, before.values()))
     assert [file.name for file in tmp_path.glob("back*")] == [backup.name]
@@ -82,7 +83,7 @@ def test_a_copy_holds_every_row_but_the_lease(database_url, tmp_path, monkeypatc
 def test_a_restore_overwrites_only_when_asked_and_never_under_a_server(
     database_url, good, monkeypatch
 ):
-    monkeypatch.setattr(transfer, "LOCK_WAIT", 0.5)
+    monkeypatch.setattr(store.database, "LOCK_WAIT", 0.5)
     restore = ("restore", good, "--database", database_url)
     before = content(filled(database_url))
     refused = db(*restore)

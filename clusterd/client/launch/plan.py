@@ -15,6 +15,7 @@ from clusterd import vendors
 from clusterd.access.identity import as_job_name
 from clusterd.client.channel import server_at
 from clusterd.client.launch.fork_server import How
+from clusterd.vendors import nvidia
 from clusterd.wire.launch_pb2 import LauncherIdentity
 
 STRATEGIES = ("retry", "recover-in-place", "recover", "dump", "exit")
@@ -125,7 +126,7 @@ def _words(text: str) -> tuple[str, ...]:
 
 
 def _visible_devices(variables: Mapping[str, str]) -> tuple[str, ...]:
-    for vendor in (vendors.nvidia.VENDOR, *vendors.ALL):  # CUDA's variable wins if several are set
+    for vendor in (nvidia.VENDOR, *vendors.ALL):  # CUDA's variable wins if several are set
         if (name := vendor.visible_devices_variable) and name in variables:
             return tuple(word for word in _words(variables[name]) if word[0] != "-")
     return tuple(sorted((id_ for vendor in vendors.ALL for id_ in vendor.device_ids()), key=int))

@@ -20,7 +20,7 @@ from tests.support.formats.moves import moved
 
 
 def leaves(base):
-    kinds = base.__subclasses__()
+    kinds = [kind for kind in base.__subclasses__() if kind.__module__.startswith("clusterd.")]
     return [leaf for kind in kinds for leaf in leaves(kind)] if kinds else [base]
 
 
