@@ -70,7 +70,9 @@ def open_incident(cx: Context, first: Evidence, job: Job | None = None) -> int:
 
 def add_evidence(cx: Context, number: int, evidence: Evidence, job: Job | None = None) -> None:
     held = cx.world.incidents[number].evidence
-    if any(earlier.text == evidence.text for earlier in held):
+    # An earlier release may have put the same fault in other words.
+    same = evidence.fault and (evidence.node, evidence.pod, evidence.fault)
+    if any(one.text == evidence.text or (one.node, one.pod, one.fault) == same for one in held):
         return
     if len(held) < MAX_EVIDENCE:
         amend(cx, number, evidence=(*held, evidence))

@@ -3,6 +3,7 @@
 import pytest
 
 from clusterd import drivers
+from clusterd.core import tenancy
 from clusterd.core.model import events
 from clusterd.core.model.effects import JobChanged, RestartFile, Write
 from clusterd.core.model.events import Status
@@ -236,3 +237,14 @@ def test_advice_outlasts_a_restart_and_gives_way_to_newer():
     assert story.all(JobChanged)[-1].job.spec.advice == advice
     story.post(events.JobAdvised(job.id, ()))
     assert story.all(JobChanged)[-1].job.spec.advice == ()
+
+
+def test_a_fault_that_an_earlier_release_worded_otherwise_is_no_new_evidence(monkeypatch):
+    story = Story()
+    job = story.job()
+    with monkeypatch.context() as earlier:
+        earlier.setattr(tenancy, "describe", lambda node, fault: f"{node}: {fault.level}")
+        story.fault("node-1", "0")
+    story.restart()
+    story.wait(10)
+    assert [one.text for one in job.incident.evidence] == ["node-1: SeparateNPU"]
