@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.driver import drivers_of
-from clusterd.core.health import presence, repeats
+from clusterd.core.health import inventory, presence, repeats
 from clusterd.core.jobs import views
 from clusterd.core.jobs.rescheduling import recheck
 from clusterd.core.model import events
@@ -18,7 +18,7 @@ from clusterd.core.model.records import JobRecord, Problem, StoredJob
 from clusterd.core.model.roster import Roster
 from clusterd.core.model.state import Job
 from clusterd.core.model.views import JobStatus
-from clusterd.core.nodes import absence
+from clusterd.core.nodes import absence, operators
 from clusterd.core.nodes.reconcile import set_pod_faults
 from clusterd.core.safety import limits
 
@@ -76,6 +76,8 @@ def agent_reported(cx: Context, event: events.AgentReported) -> None:
     if event.answers and event.answers == node.reading_serial:
         node.read_at = node.reading_asked
         cx.enqueue_jobs_on(node)
+    inventory.update(cx, node, event.report)
+    operators.tell_agent(cx, node)  # again, in case it was away
     presence.hear(cx, node)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from clusterd.core.context import Context
-from clusterd.core.model.faults import AGENT, OPERATOR, SERVER, Fault, Finding
+from clusterd.core.model.faults import AGENT, DEVICE_MISSING, OPERATOR, SERVER, Fault, Finding
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.state import Job, Node
 from clusterd.core.prose import describe
@@ -25,6 +25,8 @@ def affects(node: Node, pod: Pod, fault: Fault) -> bool:
         return True
     if (devices := named_devices(node, pod)) is not None:
         return fault.device in devices
+    if fault.code == DEVICE_MISSING:  # it has not been there since the pod started
+        return False
     kinds = {
         device.resource
         for report in node.reports.values()

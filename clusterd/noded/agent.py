@@ -10,12 +10,13 @@ from contextlib import suppress
 
 import msgspec
 
-from clusterd.core.model.faults import Device, Report
+from clusterd.core.model.faults import Device, ReleasedFault, Report
 from clusterd.noded.folder import Folder, FolderError, InUseError
 from clusterd.noded.link import Link
 from clusterd.noded.rules import Rules
 from clusterd.noded.runner import ProbeRunner, in_thread
-from clusterd.noded.tracker import FaultTracker, SavedState
+from clusterd.noded.state import SavedState
+from clusterd.noded.tracker import FaultTracker
 from clusterd.probing.machine import Machine
 from clusterd.probing.readings import ProbedDevice
 
@@ -94,9 +95,12 @@ class Agent:
             self._tracker.set_error(name, "no answer yet")
         self._changed()
         self._unsaved.set()
-        await self._link.run(self._read_now)
+        await self._link.run(self._obey)
 
-    def _read_now(self) -> None:
+    def _obey(self, releases: list[ReleasedFault]) -> None:
+        if releases:
+            self._tracker.take_releases(releases, time.time())
+            self._unsaved.set()
         if not self._report.probe_errors:  # or a reading could clear the error of a hung wait
             self._runner.read_now()
         self._changed()

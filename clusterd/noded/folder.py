@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from clusterd.noded.tracker import SavedState
+from clusterd.noded.state import SavedState
 
 
 class FolderError(Exception):

@@ -15,7 +15,7 @@ from msgspec.structs import asdict
 
 from clusterd.access import channels
 from clusterd.access.credentials import Credentials
-from clusterd.core.model.faults import Report
+from clusterd.core.model.faults import ReleasedFault, Report
 from clusterd.wire import agent_pb2, agent_pb2_grpc
 
 FIRST_RETRY, LAST_RETRY = 0.25, 8.0
@@ -24,6 +24,7 @@ REFRESH_PERIOD = 300  # the whole report is sent again, in case the server dropp
 REPORT_SPACING = 0.02  # a flood of changes becomes at most 50 reports a second
 
 log = logging.getLogger(__name__)
+Obey = Callable[[list[ReleasedFault]], None]  # carries out the releases, and takes a reading
 
 
 def target(server: str, default_port: int = 8899) -> str:
@@ -61,13 +62,13 @@ class Link:
     def decline(self) -> None:
         self._asked = self._answered = 0
 
-    async def run(self, read_now: Callable[[], None]) -> None:
+    async def run(self, obey: Obey) -> None:
         address, retry = f"dns:///{self._address}", FIRST_RETRY
         while True:
             began = time.monotonic()
             try:
                 async with channels.connect(address, self._credentials, grpc.aio) as channel:
-                    problem = await self._stream(channel, read_now)
+                    problem = await self._stream(channel, obey)
             except ValueError as error:  # a file of its credentials is being replaced
                 problem = str(error)
             if problem != self._problem:
@@ -78,7 +79,7 @@ class Link:
             await asyncio.sleep(random.uniform(retry / 4, retry))
             retry = min(2 * retry, LAST_RETRY)
 
-    async def _stream(self, channel: grpc.aio.Channel, read_now: Callable[[], None]) -> str:
+    async def _stream(self, channel: grpc.aio.Channel, obey: Obey) -> str:
         """Returns why the stream ended."""
         metadata = channels.metadata(self._credentials)
         call = agent_pb2_grpc.NodeAgentsStub(channel).Attend(metadata=metadata)
@@ -93,7 +94,7 @@ class Link:
                 log.info("reporting %s to %s", self._node, self._address)
                 async with asyncio.TaskGroup() as group:
                     sending = group.create_task(self._send(call, orders.heartbeat_seconds))
-                    await self._listen(call, read_now)
+                    await self._listen(call, obey)
                     sending.cancel()
             return await call.details() or "the server closed it"
         except grpc.aio.AioRpcError as error:
@@ -104,12 +105,11 @@ class Link:
             call.cancel()
             self.decline()  # the next server counts its requests anew
 
-    async def _listen(self, call: Any, read_now: Callable[[], None]) -> None:
+    async def _listen(self, call: Any, obey: Obey) -> None:
         with suppress(grpc.aio.AioRpcError):  # the call's status tells why
             while isinstance(orders := await call.read(), agent_pb2.AgentOrders):
-                if orders.reading:
-                    self._asked = orders.reading
-                    read_now()
+                self._asked = orders.reading or self._asked
+                obey([ReleasedFault(r.key, r.since, r.age, r.timed) for r in orders.releases])
 
     async def _send(self, call: Any, period: float) -> None:
         period = min(period, REFRESH_PERIOD) if period >= 0.01 else 1
@@ -133,6 +133,9 @@ class Link:
             faults=[wire.Fault(**asdict(fault)) for fault in report.faults],
             probe_errors=[wire.ProbeError(probe=p, cause=c) for p, c in report.probe_errors],
             holders=[wire.Holder(namespace=n, pod=p, devices=d) for n, p, d in report.holders],
+            instances=[wire.Holder(namespace=n, pod=p, devices=d) for n, p, d in report.instances],
+            boot=report.boot,
+            ports=[wire.Port(part=part, unit=unit) for part, unit in report.ports],
         )
         answers, self._answered = self._answered, 0
         return agent_pb2.AgentMessage(report=message, answers=answers)

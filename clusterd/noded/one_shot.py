@@ -11,7 +11,8 @@ from clusterd.core.model.faults import Device, Fault, Level, Part
 from clusterd.noded import probes
 from clusterd.noded.rules import Rules
 from clusterd.noded.runner import ProbeRunner
-from clusterd.noded.tracker import FaultTracker, SavedState
+from clusterd.noded.state import SavedState
+from clusterd.noded.tracker import FaultTracker
 from clusterd.probing.config import Config
 from clusterd.probing.machine import Machine, decode
 from clusterd.probing.readings import QUERIED, ProbeError

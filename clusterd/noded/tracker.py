@@ -3,56 +3,19 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from msgspec import field
 from msgspec.structs import replace
 
-from clusterd.core.model.faults import Fault, Level, Part, Report
-from clusterd.core.model.values import State
+from clusterd.core.model.faults import Fault, Level, Part, ReleasedFault, Report
+from clusterd.noded import holders
 from clusterd.noded.rules import Rules, for_part
+from clusterd.noded.state import Condition, HeldFault, SavedState
 from clusterd.probing import readings
 from clusterd.probing.config import Frequency
-from clusterd.probing.probe import ProbeState
 from clusterd.probing.readings import ProbedDevice, RawFault, Reading, tidy
 
 MAX_FAULTS = 512
 MAX_COUNTED = 2048
 _MISSING = "missing"
-
-
-class Condition(State):
-    raw: RawFault = field(name="sign")
-    since: float
-    absent_since: float | None = None
-    lasted: bool = False  # its duration rule applies
-
-
-class HeldFault(State):
-    """A logged event or a repeated fault. It stays open although no reading shows it."""
-
-    raw: RawFault = field(name="sign")
-    level: Level
-    since: float
-    until: float | None = None
-
-
-class SavedState(State):
-    """What the agent stores, so that it survives a restart."""
-
-    boot: str = ""
-    conditions: dict[str, dict[str, Condition]] = {}  # by probe, then by the fault's key
-    events: dict[str, HeldFault] = {}
-    repeated: dict[str, HeldFault] = field(default={}, name="repeaters")
-    occurrences: dict[str, list[float]] = field(default={}, name="tallies")
-    # These count towards an isolation that outlives a reboot.
-    lasting_occurrences: dict[str, list[float]] = field(default={}, name="lasting_tallies")
-    devices: dict[str, dict[str, ProbedDevice]] = {}  # by probe, then by unit
-    probe_states: dict[str, ProbeState] = field(default={}, name="memories")
-
-    def on_boot(self, boot: str) -> "SavedState":
-        if boot == self.boot:
-            return self
-        isolated = {k: v for k, v in self.repeated.items() if v.level is Level.MANUALLY_SEPARATE}
-        return SavedState(boot, repeated=isolated, lasting_occurrences=self.lasting_occurrences)
 
 
 class FaultTracker:
@@ -91,6 +54,8 @@ class FaultTracker:
                     self.state.events = {key: held for key, held in events if held.raw.unit != unit}
         if reading.allocations is not None:
             self._allocations = reading.allocations
+        if reading.ports is not None:
+            self.state.ports[probe] = reading.ports
         _trim(self.state.events)
         _trim(self.state.repeated)
 
@@ -105,8 +70,9 @@ class FaultTracker:
 
     def forget(self, probe: str) -> None:
         state = self.state
-        for table in (state.conditions, state.devices, state.probe_states, self._errors):
+        for table in (state.conditions, state.devices, state.ports, state.probe_states):
             table.pop(probe, None)
+        self.set_error(probe, "")
 
     def expire(self, now: float) -> None:
         for table in (self.state.events, self.state.repeated):
@@ -129,18 +95,53 @@ class FaultTracker:
         state = self.state
         tables: list[dict[str, Any]] = [state.events, state.repeated, *state.conditions.values()]
         for probe, conditions in state.conditions.items():
-            for unit in {c.raw.unit for c in conditions.values() if matches(c.raw)}:
-                state.probe_states.get(probe, {}).pop(unit, None)
-                if any(c.raw.unit == unit and c.raw.place == _MISSING for c in conditions.values()):
-                    state.devices.get(probe, {}).pop(unit, None)
+            for condition in (c for c in conditions.values() if matches(c.raw)):
+                self._forget_past(probe, condition.raw)
         for table in tables:
             released += [table.pop(key).raw for key in list(table) if matches(table[key].raw)]
-        keys = {raw.key for raw in released}
-        for occurrences in (state.occurrences, state.lasting_occurrences):
-            for name in [name for name in occurrences if name.partition("|")[2] in keys]:
-                del occurrences[name]
+        self._forget_occurrences({raw.key for raw in released})
         faults = (_fault(raw, ids, Level.NOT_HANDLE, 0) for raw in released)
         return sorted({f"{fault.code} on {fault.subject}" for fault in faults})
+
+    def take_releases(self, releases: Sequence[ReleasedFault], now: float) -> None:
+        """Carries out the server's releases. A fault that has occurred since begins anew."""
+        ids, open_ = self._ids(), {(fault.key, fault.since) for fault in self.report().faults}
+        for release in releases:
+            if (release.key, release.since) in open_:
+                self._take_release(release, ids, now)
+
+    def _take_release(self, release: ReleasedFault, ids: dict[str, str], now: float) -> None:
+        state = self.state
+        for table in (state.events, state.repeated):
+            for key, held in list(table.items()):
+                if _fault(held.raw, ids, held.level, 0).key != release.key:
+                    continue
+                if held.last > now - release.age:
+                    held.since = held.last
+                elif release.timed:
+                    held.released = True
+                else:
+                    del table[key]
+                    self._forget_occurrences({key})
+        # A condition stays until a reading no longer shows it, or it would come back as a new one.
+        for probe, conditions in state.conditions.items() if not release.timed else ():
+            for key, condition in list(conditions.items()):
+                reported = _fault(condition.raw, ids, Level.SEPARATE, 0)
+                if reported.key == release.key and not condition.released:
+                    condition.released = True
+                    self._forget_past(probe, condition.raw)
+                    if condition.raw.place == _MISSING:  # no reading can show it again
+                        del conditions[key]
+
+    def _forget_past(self, probe: str, raw: RawFault) -> None:
+        self.state.probe_states.get(probe, {}).pop(raw.unit, None)
+        if raw.place == _MISSING:
+            self.state.devices.get(probe, {}).pop(raw.unit, None)
+
+    def _forget_occurrences(self, keys: set[str]) -> None:
+        for occurrences in (self.state.occurrences, self.state.lasting_occurrences):
+            for name in [name for name in occurrences if name.partition("|")[2] in keys]:
+                del occurrences[name]
 
     def report(self) -> Report:
         ids = self._ids()
@@ -148,13 +149,17 @@ class FaultTracker:
         for raw, level, since in sorted(self._open(), key=lambda o: (-o[1].severity, o[2])):
             fault = _fault(raw, ids, level, since)
             worst.setdefault(fault.key, fault)
+        devices, instances = holders.resolve(self._allocations, self.seen)
         return Report(
             faults=tuple(worst.values())[:MAX_FAULTS],
             devices=tuple({seen.device.id: seen.device for seen in self.seen}.values()),
             probe_errors=tuple(
                 (tidy(name, 250), why) for name, why in sorted(self._errors.items())
             ),
-            holders=self._holders(),
+            holders=devices,
+            instances=instances,
+            boot=self.state.boot,
+            ports=tuple(sorted({port for ports in self.state.ports.values() for port in ports})),
         )
 
     def _ids(self) -> dict[str, str]:
@@ -217,8 +222,7 @@ class FaultTracker:
         if level is None:
             return
         when = max(now - raw.age, 0)
-        brief = level is Level.NOT_HANDLE or level.is_transient
-        until = when + self._rules.event_hold if brief else None
+        until = when + self._rules.event_hold if _is_mild(level) else None
         level = Level.NOT_HANDLE if raw.shown_only else level
         held = self.state.events.get(raw.key)
         if (held is None or raw.count) and self._rules.duration(raw) is None:
@@ -227,8 +231,9 @@ class FaultTracker:
             return
         if held and held.level is level:
             held.until = until
+            held.recur(when)
         elif held is None or raw.replaces or level.severity > held.level.severity:
-            self.state.events[raw.key] = HeldFault(_tidied(raw), level, when, until)
+            self.state.events[raw.key] = HeldFault(_tidied(raw), level, when, until, when)
 
     def _count(self, probe: str, raw: RawFault, when: float) -> None:
         rule = self._rules.frequency(raw)
@@ -251,23 +256,20 @@ class FaultTracker:
             _tidied(replace(raw, message=message)), for_part(rule.level, raw.part), when
         )
         held = self.state.repeated.setdefault(raw.key, first)
+        held.recur(when)
         held.until = None if rule.release_after is None else when + rule.release_after
-
-    def _holders(self) -> tuple[tuple[str, str, tuple[str, ...]], ...]:
-        seen = self.seen
-        pods: dict[tuple[str, str], dict[str, None]] = {}
-        for held in self._allocations:
-            vendor = held.resource.partition("/")[0]
-            for entry in seen:
-                named = entry.alias in held.names or entry.device.id in held.names
-                if named and entry.device.resource.partition("/")[0] == vendor:
-                    pods.setdefault((held.namespace, held.pod), {})[entry.device.id] = None
-        return tuple((*pod, tuple(ids)) for pod, ids in sorted(pods.items()))
 
 
 def _fault(raw: RawFault, ids: dict[str, str], level: Level, since: float) -> Fault:
     unit = raw.unit if raw.part is Part.HOST else ids.get(raw.unit, raw.unit)
-    return Fault(raw.code, level, raw.part, tidy(unit, 200), raw.component, since, raw.message)
+    fault = Fault(raw.code, level, raw.part, tidy(unit, 200), raw.component, since, raw.message)
+    if not _is_mild(level):
+        return fault  # it concerns the whole device, and no program is to blame
+    return replace(fault, instance=raw.instance, ambiguous=raw.ambiguous)
+
+
+def _is_mild(level: Level) -> bool:
+    return level is Level.NOT_HANDLE or level.is_transient
 
 
 def _tidied(raw: RawFault) -> RawFault:

@@ -48,10 +48,12 @@ class RawFault(Value, frozen=True):
     counts: bool = True  # towards a frequency rule
     shown_only: bool = False  # held as long as its level says, but as `NotHandleFault`
     replaces: bool = False  # the latest such event holds, rather than the worst
+    instance: str = ""  # where on the device it arose. It is reported only if the level is mild
+    ambiguous: bool = False  # the program may be the cause, or the device
 
     @property
     def key(self) -> str:
-        return f"{self.part}|{self.component}|{self.unit}|{self.code}|{self.place}"
+        return f"{self.part}|{self.component}|{self.unit}|{self.code}|{self.place}{self.instance}"
 
 
 def host_fault(component: str, code: str, message: str, unit: str = "", **more: Any) -> RawFault:
@@ -76,6 +78,9 @@ ProbeEvent = RawFault | Ended | WasReset
 class ProbedDevice(Value, frozen=True):
     device: Device
     unit: str  # what raw faults call it; unlike a GPU's index, it does not shift
+    # Its names beside its id, address and UUID, such as a MIG instance's UUID or a DRA name.
+    # Each maps to the instance that it means, or to nothing for the whole device.
+    names: dict[str, str] = {}
     alias: str = ""  # what the kubelet may call it
 
 
@@ -92,6 +97,7 @@ class Reading(Struct):
     devices: list[ProbedDevice] | None = None  # None if this reading does not list them
     if_missing: RawFault | None = None  # raised for each known device that `devices` lacks
     allocations: list[Allocation] | None = None
+    ports: list[tuple[Part, str]] | None = None  # the units of those that have worked in this boot
     errors: list[str] = []
     unread: set[str] = set()  # units whose conditions stay as they were
     partial: bool = False  # more is waiting to be read

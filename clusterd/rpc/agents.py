@@ -2,16 +2,17 @@
 
 import asyncio
 import re
-from collections.abc import Sized
+from collections.abc import Iterable, Sized
 from contextlib import suppress
 from functools import lru_cache
 
 import grpc
+from msgspec.structs import asdict, replace
 
 from clusterd.bounds import clean_text
-from clusterd.core.model.effects import Effect, ReadingAsked
+from clusterd.core.model.effects import Effect, FaultsReleased, ReadingAsked
 from clusterd.core.model.events import AgentBeat, AgentReported
-from clusterd.core.model.faults import Device, Fault, Level, Part, Report
+from clusterd.core.model.faults import Device, Fault, Level, Part, ReleasedFault, Report
 from clusterd.engine.port import Port
 from clusterd.rpc.callers import address_of
 from clusterd.wire import agent_pb2, agent_pb2_grpc
@@ -28,19 +29,27 @@ _Context = grpc.aio.ServicerContext[agent_pb2.AgentMessage, agent_pb2.AgentOrder
 class _Stream:
     def __init__(self, context: _Context) -> None:
         self.reads_on_request = False
-        self._context, self._unsent = context, 0
+        self._context, self._unsent = context, agent_pb2.AgentOrders()
         self._sending: asyncio.Task[None] | None = None
 
     def ask(self, serial: int) -> None:
-        self._unsent = serial
+        self._unsent.reading = serial
+        self._flush()
+
+    def release(self, faults: tuple[ReleasedFault, ...]) -> None:
+        del self._unsent.releases[:]
+        self._unsent.releases.extend(agent_pb2.AgentOrders.Release(**asdict(f)) for f in faults)
+        self._flush()
+
+    def _flush(self) -> None:
         if self._sending is None or self._sending.done():  # gRPC takes one write at a time
             self._sending = asyncio.create_task(self._send())
 
     async def _send(self) -> None:
         with suppress(grpc.aio.BaseError):  # the stream has ended
-            while serial := self._unsent:
-                self._unsent = 0
-                await self._context.write(agent_pb2.AgentOrders(reading=serial))
+            while (orders := self._unsent).ByteSize():
+                self._unsent = agent_pb2.AgentOrders()
+                await self._context.write(orders)
 
 
 class AgentService:
@@ -51,11 +60,15 @@ class AgentService:
         engine.listen(self._hear)
 
     def _hear(self, effect: Effect) -> None:
-        """Asks the agent for a reading. If none is connected, the core's wait simply times out."""
-        if isinstance(effect, ReadingAsked):
+        """If no agent is connected, a reading times out, and a release is sent again later."""
+        if isinstance(effect, ReadingAsked | FaultsReleased):
             stream = self._newest.get(effect.node)
-            if stream and stream.reads_on_request:
+            if stream is None or not stream.reads_on_request:
+                return
+            if isinstance(effect, ReadingAsked):
                 stream.ask(effect.serial)
+            else:
+                stream.release(effect.faults)
 
     def add_to(self, server: grpc.aio.Server) -> None:
         agent_pb2_grpc.add_NodeAgentsServicer_to_server(self, server)  # type: ignore[arg-type]
@@ -100,41 +113,55 @@ class AgentService:
 def _decode(report: agent_pb2.AgentReport) -> Report:
     if report.ByteSize() > MAX_REPORT_BYTES:
         raise ValueError(f"the report is over {MAX_REPORT_BYTES} bytes")
-    lists: tuple[Sized, ...] = (report.devices, report.faults, report.probe_errors, report.holders)
-    if max(map(len, (*lists, *(holder.devices for holder in report.holders)))) > MAX_ITEMS:
+    holders = (*report.holders, *report.instances)
+    lists: tuple[Sized, ...] = (report.devices, report.faults, report.probe_errors, report.ports)
+    lists += report.holders, report.instances, *(holder.devices for holder in holders)
+    if max(map(len, lists)) > MAX_ITEMS:
         raise ValueError(f"a list in the report has over {MAX_ITEMS} items")
+    if len({device.id for device in report.devices}) < len(report.devices):
+        raise ValueError("two devices have the same id")
     return Report(
         faults=tuple(map(_decode_fault, report.faults)),
-        devices=_decode_devices(tuple(d.SerializeToString() for d in report.devices)),
+        devices=tuple(map(_decode_device, report.devices)),
         probe_errors=tuple(
             (_name(e.probe, "a probe"), clean_text(e.cause)) for e in report.probe_errors
         ),
-        holders=tuple(
-            (
-                _name(holder.namespace, "a namespace"),
-                _name(holder.pod, "a pod name"),
-                tuple(_name(device, "a device id") for device in holder.devices),
-            )
-            for holder in report.holders
-        ),
+        holders=_decode_holders(report.holders),
+        instances=_decode_holders(report.instances),
+        boot=clean_text(report.boot, MAX_NAME),
+        ports=tuple(_decode_port(port.part, port.unit) for port in report.ports),
     )
 
 
-@lru_cache(maxsize=16)  # most nodes are alike
-def _decode_devices(encoded: tuple[bytes, ...]) -> tuple[Device, ...]:
-    devices = tuple(
-        Device(
-            _name(d.id, "a device id"),
-            clean_text(d.model),
-            clean_text(d.bus),
-            clean_text(d.resource),
-            d.virtual,
+def _decode_holders(
+    holders: Iterable[agent_pb2.AgentReport.Holder],
+) -> tuple[tuple[str, str, tuple[str, ...]], ...]:
+    return tuple(
+        (
+            _name(holder.namespace, "a namespace"),
+            _name(holder.pod, "a pod name"),
+            tuple(_name(device, "a device id") for device in holder.devices),
         )
-        for d in map(agent_pb2.AgentReport.Device.FromString, encoded)
+        for holder in holders
     )
-    if len({device.id for device in devices}) < len(devices):
-        raise ValueError("two devices have the same id")
-    return devices
+
+
+@lru_cache(maxsize=256)  # most nodes are alike
+def _decode_port(part: str, unit: str) -> tuple[Part, str]:
+    if part not in (Part.HOST, Part.NETWORK):
+        raise ValueError("a port's part must be host or network")
+    return Part(part), _name(unit, "a port's unit")
+
+
+def _decode_device(device: agent_pb2.AgentReport.Device) -> Device:
+    alike = _decode_alike(device.id, device.model, device.bus, device.resource, device.virtual)
+    return replace(alike, uuid=clean_text(device.uuid, MAX_NAME)) if device.uuid else alike
+
+
+@lru_cache(maxsize=256)  # most nodes are alike
+def _decode_alike(id_: str, model: str, bus: str, resource: str, virtual: bool) -> Device:
+    texts = clean_text(model), clean_text(bus), clean_text(resource)
+    return Device(_name(id_, "a device id"), *texts, virtual)
 
 
 def _decode_fault(fault: agent_pb2.AgentReport.Fault) -> Fault:
@@ -152,6 +179,8 @@ def _decode_fault(fault: agent_pb2.AgentReport.Fault) -> Fault:
         component=clean_text(fault.component),
         since=fault.since,
         message=clean_text(fault.message),
+        instance=clean_text(fault.instance, MAX_NAME),
+        ambiguous=fault.ambiguous,
     )
 
 

@@ -53,24 +53,60 @@ Global___AgentMessage: _TypeAlias = AgentMessage  # noqa: Y015
 
 @_typing.final
 class AgentOrders(_message.Message):
-    """The first of these sets the heartbeat period. Later ones ask for a reading."""
+    """The first of these sets the heartbeat period. Later ones ask for a reading, or release faults."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class Release(_message.Message):
+        """An operator has released a fault. The same release may come again."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        SINCE_FIELD_NUMBER: _builtins.int
+        AGE_FIELD_NUMBER: _builtins.int
+        TIMED_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        """`part|component|unit|code`, and `|instance` if it has one"""
+        since: _builtins.float
+        """the fault's, as it was reported"""
+        age: _builtins.float
+        """seconds since the release. A later occurrence is a new fault"""
+        timed: _builtins.bool
+        """the fault is to count again, so it is kept"""
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            since: _builtins.float = ...,
+            age: _builtins.float = ...,
+            timed: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["age", b"age", "key", b"key", "since", b"since", "timed", b"timed"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     HEARTBEAT_SECONDS_FIELD_NUMBER: _builtins.int
     READING_FIELD_NUMBER: _builtins.int
+    RELEASES_FIELD_NUMBER: _builtins.int
     heartbeat_seconds: _builtins.float
     reading: _builtins.int
     """a serial, never 0. It replaces a request that is still open"""
+    @_builtins.property
+    def releases(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentOrders.Release]: ...
     def __init__(
         self,
         *,
         heartbeat_seconds: _builtins.float = ...,
         reading: _builtins.int = ...,
+        releases: _abc.Iterable[Global___AgentOrders.Release] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat_seconds", b"heartbeat_seconds", "reading", b"reading"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat_seconds", b"heartbeat_seconds", "reading", b"reading", "releases", b"releases"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -91,11 +127,13 @@ class AgentReport(_message.Message):
         BUS_FIELD_NUMBER: _builtins.int
         RESOURCE_FIELD_NUMBER: _builtins.int
         VIRTUAL_FIELD_NUMBER: _builtins.int
+        UUID_FIELD_NUMBER: _builtins.int
         id: _builtins.str
         model: _builtins.str
         bus: _builtins.str
         resource: _builtins.str
         virtual: _builtins.bool
+        uuid: _builtins.str
         def __init__(
             self,
             *,
@@ -104,10 +142,11 @@ class AgentReport(_message.Message):
             bus: _builtins.str = ...,
             resource: _builtins.str = ...,
             virtual: _builtins.bool = ...,
+            uuid: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["bus", b"bus", "id", b"id", "model", b"model", "resource", b"resource", "virtual", b"virtual"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["bus", b"bus", "id", b"id", "model", b"model", "resource", b"resource", "uuid", b"uuid", "virtual", b"virtual"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -122,6 +161,8 @@ class AgentReport(_message.Message):
         COMPONENT_FIELD_NUMBER: _builtins.int
         SINCE_FIELD_NUMBER: _builtins.int
         MESSAGE_FIELD_NUMBER: _builtins.int
+        INSTANCE_FIELD_NUMBER: _builtins.int
+        AMBIGUOUS_FIELD_NUMBER: _builtins.int
         code: _builtins.str
         level: _builtins.str
         """such as `SeparateNPU`"""
@@ -132,6 +173,10 @@ class AgentReport(_message.Message):
         since: _builtins.float
         """Unix seconds"""
         message: _builtins.str
+        instance: _builtins.str
+        """the part of the device, such as a MIG instance, that contains the error"""
+        ambiguous: _builtins.bool
+        """the program may be the cause, or the device"""
         def __init__(
             self,
             *,
@@ -142,10 +187,12 @@ class AgentReport(_message.Message):
             component: _builtins.str = ...,
             since: _builtins.float = ...,
             message: _builtins.str = ...,
+            instance: _builtins.str = ...,
+            ambiguous: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "component", b"component", "level", b"level", "message", b"message", "part", b"part", "since", b"since", "unit", b"unit"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["ambiguous", b"ambiguous", "code", b"code", "component", b"component", "instance", b"instance", "level", b"level", "message", b"message", "part", b"part", "since", b"since", "unit", b"unit"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -193,10 +240,36 @@ class AgentReport(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class Port(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PART_FIELD_NUMBER: _builtins.int
+        UNIT_FIELD_NUMBER: _builtins.int
+        part: _builtins.str
+        """`host`, or `network` for a device's own"""
+        unit: _builtins.str
+        def __init__(
+            self,
+            *,
+            part: _builtins.str = ...,
+            unit: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["part", b"part", "unit", b"unit"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     DEVICES_FIELD_NUMBER: _builtins.int
     FAULTS_FIELD_NUMBER: _builtins.int
     PROBE_ERRORS_FIELD_NUMBER: _builtins.int
     HOLDERS_FIELD_NUMBER: _builtins.int
+    INSTANCES_FIELD_NUMBER: _builtins.int
+    BOOT_FIELD_NUMBER: _builtins.int
+    PORTS_FIELD_NUMBER: _builtins.int
+    boot: _builtins.str
+    """the kernel's boot ID"""
     @_builtins.property
     def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentReport.Device]: ...
     @_builtins.property
@@ -205,6 +278,14 @@ class AgentReport(_message.Message):
     def probe_errors(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentReport.ProbeError]: ...
     @_builtins.property
     def holders(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentReport.Holder]: ...
+    @_builtins.property
+    def instances(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentReport.Holder]:
+        """who holds parts of devices, each as `<device>/<instance>`"""
+
+    @_builtins.property
+    def ports(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentReport.Port]:
+        """those that have worked in this boot"""
+
     def __init__(
         self,
         *,
@@ -212,10 +293,13 @@ class AgentReport(_message.Message):
         faults: _abc.Iterable[Global___AgentReport.Fault] | None = ...,
         probe_errors: _abc.Iterable[Global___AgentReport.ProbeError] | None = ...,
         holders: _abc.Iterable[Global___AgentReport.Holder] | None = ...,
+        instances: _abc.Iterable[Global___AgentReport.Holder] | None = ...,
+        boot: _builtins.str = ...,
+        ports: _abc.Iterable[Global___AgentReport.Port] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "faults", b"faults", "holders", b"holders", "probe_errors", b"probe_errors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot", b"boot", "devices", b"devices", "faults", b"faults", "holders", b"holders", "instances", b"instances", "ports", b"ports", "probe_errors", b"probe_errors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

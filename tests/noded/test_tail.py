@@ -6,7 +6,8 @@ import pytest
 from clusterd.noded import tail
 from clusterd.noded.probes.kernel_log import KernelLog
 from clusterd.noded.rules import Rules
-from clusterd.noded.tracker import FaultTracker, SavedState
+from clusterd.noded.state import SavedState
+from clusterd.noded.tracker import FaultTracker
 from clusterd.probing.config import Config
 from clusterd.probing.machine import Machine
 from tests.support.agents import append

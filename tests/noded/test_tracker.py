@@ -6,7 +6,8 @@ import pytest
 from clusterd.core.model.faults import Device, Level, Part
 from clusterd.noded import config, setup
 from clusterd.noded.rules import Rules
-from clusterd.noded.tracker import MAX_FAULTS, FaultTracker, SavedState
+from clusterd.noded.state import SavedState
+from clusterd.noded.tracker import MAX_FAULTS, FaultTracker
 from clusterd.probing.readings import Family, ProbedDevice, RawFault, Reading, host_fault
 from clusterd.vendors.nvidia.kernel_log import xid
 

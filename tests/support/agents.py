@@ -21,10 +21,10 @@ class Listener:
         self.address = ""
 
     def listen(self, listener):
-        self._tell = listener
+        self.tell = listener
 
     def ask(self, serial):
-        self._tell(ReadingAsked(self.events[0].node, serial))
+        self.tell(ReadingAsked(self.events[0].node, serial))
 
     @property
     def answers(self):

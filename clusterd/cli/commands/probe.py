@@ -29,7 +29,7 @@ def probe(
     from clusterd.noded import one_shot, setup
     from clusterd.noded.config import ConfigError
     from clusterd.noded.folder import Folder, FolderError, default_folder
-    from clusterd.noded.tracker import SavedState
+    from clusterd.noded.state import SavedState
     from clusterd.probing.readings import ProbeError
 
     with failing_on(ConfigError, status=WRONG_USE):

@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import ClassVar
 
+from clusterd.core.model.faults import ReleasedFault
 from clusterd.core.model.incidents import Entry, Incident
 from clusterd.core.model.nodes import NodeView
 from clusterd.core.model.values import Value
@@ -62,6 +63,13 @@ class ReadingAsked(Effect, frozen=True):
 
     node: str
     serial: int
+
+
+class FaultsReleased(Effect, frozen=True):
+    """Passes releases on to the node's agent. It may be repeated."""
+
+    node: str
+    faults: tuple[ReleasedFault, ...]
 
 
 class JobRef(Value, frozen=True):

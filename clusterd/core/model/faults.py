@@ -13,6 +13,8 @@ AGENT = "agent"
 SERVER = "server"
 OPERATOR = "operator"
 
+DEVICE_MISSING = "device-missing"  # a fault's code
+
 
 class Level(StrEnum):
     """What a fault calls for, mildest first. The `…_NODE` levels are for hosts and switches.
@@ -92,6 +94,8 @@ class Fault(Value, frozen=True):
     component: str = ""  # of a host: `Memory`, `Disk`, …
     since: float = 0.0  # by the reporter's clock, in Unix seconds
     message: str = ""
+    instance: str = ""  # the part of the device, such as a MIG instance, that contains the error
+    ambiguous: bool = False  # the program may be the cause, or the device
 
     @property
     def device(self) -> str | None:
@@ -100,7 +104,8 @@ class Fault(Value, frozen=True):
 
     @property
     def key(self) -> str:
-        return f"{self.part}|{self.component}|{self.unit}|{self.code}"
+        key = f"{self.part}|{self.component}|{self.unit}|{self.code}"
+        return f"{key}|{self.instance}" if self.instance else key
 
     @property
     def subject(self) -> str:
@@ -110,11 +115,12 @@ class Fault(Value, frozen=True):
 
 
 class Device(Value, frozen=True):
-    id: str  # as pods name it: a physical chip id or a GPU index
+    id: str  # a physical chip id, or a GPU index, which may differ after a reboot
     model: str = ""
-    bus: str = ""  # PCI address
+    bus: str = ""  # its PCI address, by which it is known from boot to boot
     resource: str = ""  # the resource that a pod requests to get it
     virtual: bool = False
+    uuid: str = ""
 
 
 class Report(Value, frozen=True):
@@ -126,6 +132,19 @@ class Report(Value, frozen=True):
     probe_errors: tuple[tuple[str, str], ...] = ()  # (probe, why it could not look)
     holders: tuple[tuple[str, str, tuple[str, ...]], ...] = ()  # (namespace, pod, its devices)
     original: str = ""  # opaque; an adapter gets it back beside the findings made from it
+    # As `holders`, for the pods that hold parts of devices. Each is `<device>/<instance>`.
+    instances: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
+    boot: str = ""  # the node's boot ID, if the source keeps an inventory
+    ports: tuple[tuple[Part, str], ...] = ()  # the units of those that have worked in this boot
+
+
+class ReleasedFault(Value, frozen=True):
+    """Tells an agent that an operator has released one of its faults."""
+
+    key: str
+    since: float  # the fault's, which tells it from a later one
+    age: float  # of the release. An occurrence after that is a new fault
+    timed: bool = False  # the fault is to count again, so the agent keeps it
 
 
 class Suppression(StrEnum):

@@ -4,7 +4,15 @@ from enum import StrEnum
 
 from msgspec import field
 
-from clusterd.core.model.faults import Device, Finding, Health, PublicFault, Report, Suppression
+from clusterd.core.model.faults import (
+    Device,
+    Fault,
+    Finding,
+    Health,
+    PublicFault,
+    Report,
+    Suppression,
+)
 from clusterd.core.model.values import Instant, State, Value
 
 
@@ -63,6 +71,7 @@ class FaultOverride(Value, frozen=True):
 
     order: OperatorOrder = field(name="word")
     faults: frozenset[str]  # their keys; each drops out when it clears
+    began: dict[str, float] = {}  # the `since` of the agent's, which a new occurrence changes
 
 
 class NodePhase(StrEnum):
@@ -101,6 +110,17 @@ class Absence(Value, frozen=True):
     machine: str = ""
 
 
+class Inventory(Value, frozen=True):
+    """A node's devices and ports. Each table maps `<part>|<identity>` to its faults' unit."""
+
+    boot: str
+    booted: Instant  # when the server heard of this boot
+    present: dict[str, str] = {}
+    missing: dict[str, str] = {}  # they worked in an earlier boot, and have not in this one
+    listed: Instant | None = None  # when this boot's first device appeared
+    was_faulty: bool = False  # the node, when it rebooted
+
+
 class NodeRecord(State):
     """Node state that cannot be observed again. It is committed before any effect."""
 
@@ -116,6 +136,8 @@ class NodeRecord(State):
     memory_faults: dict[str, Finding] = {}  # the last one of each device
     losses: dict[str, tuple[Instant, str]] = {}  # pods and clients lost since a heartbeat
     absence: Absence | None = None
+    inventory: Inventory | None = None
+    blamed: dict[str, Fault] = {}  # by device: an ambiguous fault that kept to that device
 
 
 class NodeView(Value, frozen=True):

@@ -113,11 +113,20 @@ class Problem(Value, frozen=True):
     since: float
 
 
+class AmbiguousFault(Value, frozen=True):
+    code: str
+    job: str  # its name, since a job that is submitted again brings its bug along
+    node: str
+    device: str
+    received: Instant
+
+
 class ClusterRecord(Value, frozen=True):
     repeat_policy: RepeatPolicy | None = None
     operator_pause: OperatorOrder | None = field(default=None, name="pause")
     admissions: list[Instant] = []  # when nodes were isolated lately
     admitted: dict[str, Instant] = {}  # and which, since a node counts once
+    ambiguous_faults: tuple[AmbiguousFault, ...] = ()  # the latest
 
 
 class Changes(State):

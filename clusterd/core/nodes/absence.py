@@ -27,6 +27,7 @@ def end(cx: Context, node: Node, facts: NodeFacts) -> None:
     absence, node.record.absence = node.record.absence, None
     if absence and absence.machine and facts.machine and absence.machine != facts.machine:
         node.record = replace(node.record, holds=(), strikes={}, isolations=(), returned=None)
+        node.record.inventory, node.record.blamed = None, {}
         text = "another machine has its name now, so the holds and strikes of the last are dropped"
         cx.log(EntryKind.NODE, text, node=node.name)
 
@@ -42,6 +43,7 @@ def set_aside(cx: Context, node: Node) -> None:
             holds=record.holds,
             returned=record.returned,
             absence=record.absence,
+            inventory=record.inventory,
         )
     while absent:
         name, oldest = next(iter(absent.items()))

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
-from clusterd.core.health import damping
+from clusterd.core.health import damping, inventory
 from clusterd.core.model.faults import OPERATOR, Finding, Suppression
 from clusterd.core.model.incidents import Evidence, FaultSpan, Outcome
 from clusterd.core.model.state import Node
@@ -34,8 +34,12 @@ def _serious(findings: Findings) -> list[Finding]:
     ]
 
 
-def _why_it_needs_a_person(node: Node, serious: list[Finding]) -> str:
+def _why_it_needs_a_person(cx: Context, node: Node, serious: list[Finding]) -> str:
+    missing = inventory.overdue(cx, node)
     for finding in serious:
+        if finding.fault.key in missing:
+            remedy = f"Repair it, or accept the node as it is with `clusterd release {node.name}`"
+            return f"{finding.fault.subject}: {finding.fault.message}. {remedy}"
         if finding.fault.unit == FLAPPING:
             return finding.fault.message
     if node.refusal:
@@ -65,7 +69,7 @@ def _note_incident(cx: Context, node: Node, before: Findings, after: Findings) -
         incident_log.amend(cx, node.record.incident, rule="no-job-stopped", reason=reason)
     if node.record.incident and serious:
         seen_to = any(hold.device is None for hold in node.record.holds)
-        need = "" if seen_to else _why_it_needs_a_person(node, serious)
+        need = "" if seen_to else _why_it_needs_a_person(cx, node, serious)
         incident_log.amend(cx, node.record.incident, needs_person=need)
     elif node.record.incident and damping.is_quiet(cx, node):
         outcome = Outcome.CANCELLED if node.gone else Outcome.CLEARED

@@ -6,9 +6,21 @@ from msgspec.structs import replace
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
+from clusterd.core.health import damping, inventory
 from clusterd.core.model import events
+from clusterd.core.model.effects import FaultsReleased
 from clusterd.core.model.events import Reply, Status
-from clusterd.core.model.faults import OPERATOR, SERVER, Fault, Finding, Level, Part, Suppression
+from clusterd.core.model.faults import (
+    AGENT,
+    OPERATOR,
+    SERVER,
+    Fault,
+    Finding,
+    Level,
+    Part,
+    ReleasedFault,
+    Suppression,
+)
 from clusterd.core.model.incidents import EntryKind, Outcome
 from clusterd.core.model.nodes import FaultOverride, OperatorHold, OperatorOrder
 from clusterd.core.model.state import Node
@@ -52,6 +64,19 @@ def _why_it_cannot_lapse(node: Node, device: str | None, overridden: list[Findin
     return "" if overridden else "there is no open fault that would count again"
 
 
+def tell_agent(cx: Context, node: Node) -> None:
+    released = tuple(
+        ReleasedFault(
+            identity.rpartition("|")[0], since, cx.now - one.order.since, bool(one.order.until)
+        )
+        for one in node.record.overrides
+        for identity, since in one.began.items()
+        if identity in one.faults
+    )
+    if released:
+        cx.effects.append(FaultsReleased(node.name, released))
+
+
 def _release(cx: Context, node: Node, request: events.Release) -> Reply:
     record, device, order = node.record, request.device, _order(cx, request)
     findings = node.view.findings if node.view else ()
@@ -66,11 +91,17 @@ def _release(cx: Context, node: Node, request: events.Release) -> Reply:
     record.holds = tuple(h for h in record.holds if device not in (None, h.device))
     record.isolations = tuple(i for i in record.isolations if device not in (None, i.device))
     record.strikes = {d: times for d, times in record.strikes.items() if device not in (None, d)}
+    if order.until is None:
+        inventory.accept(cx, node, device)
+        record.blamed = {d: fault for d, fault in record.blamed.items() if device not in (None, d)}
+        # Else a fault that was flapping would stay open, and hide its next occurrence.
+        logged = {damping.identity(f) for f in overridden if f.source == AGENT}
+        node.recurrences = {key: one for key, one in node.recurrences.items() if key not in logged}
     if overridden:
-        override = FaultOverride(
-            order, frozenset(_identity(finding.fault) for finding in overridden)
-        )
-        record.overrides = (*record.overrides, override)
+        keys = frozenset(_identity(finding.fault) for finding in overridden)
+        began = {_identity(f.fault): f.fault.since for f in overridden if f.source == AGENT}
+        record.overrides = (*record.overrides, FaultOverride(order, keys, began))
+        tell_agent(cx, node)
     if not any(
         f.fault.level.withholds and not f.suppression and f not in overridden for f in reported
     ):
@@ -146,12 +177,21 @@ def held_faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
             yield OPERATOR, Fault("", level, Part.DEVICE, hold.device, "", since, message)
 
 
+def _still_open(override: FaultOverride, findings: list[Finding]) -> frozenset[str]:
+    return override.faults & {
+        _identity(f.fault)
+        for f in findings
+        if f.source != AGENT or override.began.get(_identity(f.fault)) in (None, f.fault.since)
+    }
+
+
 def apply_overrides(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
-    present = {_identity(finding.fault) for finding in findings}
+    """A fault that clears, gets worse or occurs anew drops out of its override."""
     node.record.overrides = tuple(
-        replace(override, faults=override.faults & present)
+        replace(override, faults=still)
         for override in node.record.overrides
-        if override.faults & present and not _has_expired(cx, node, override.order, "release")
+        if (still := _still_open(override, findings))
+        and not _has_expired(cx, node, override.order, "release")
     )
     overridden = {identity for override in node.record.overrides for identity in override.faults}
     return [

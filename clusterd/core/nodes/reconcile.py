@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 
 from clusterd.core.context import Context
-from clusterd.core.health import damping, pre_separation, presence, public, repeats, rules
+from clusterd.core.health import (
+    ambiguous,
+    damping,
+    inventory,
+    pre_separation,
+    presence,
+    public,
+    repeats,
+    rules,
+)
 from clusterd.core.model.faults import Fault, Finding, Health, Level, PublicFault, Suppression
 from clusterd.core.model.nodes import AgentState, NodeView
 from clusterd.core.model.pods import Pod
@@ -27,6 +36,7 @@ def _open_faults(
     for source, report in node.reports.items():
         for fault in report.faults:
             yield source, fault
+    yield from inventory.faults(cx, node)
     yield from public.per_device(node, public_faults)
     yield from repeats.isolation_faults(cx, node)
     yield from presence.faults(cx, node)
@@ -44,9 +54,10 @@ def _findings(cx: Context, node: Node, public_faults: tuple[PublicFault, ...]) -
     received = (
         {(f.source, f.fault.key): f.received for f in node.view.findings} if node.view else {}
     )
+    found = _open_faults(cx, node, public_faults)
     findings = [
         Finding(fault, source, received.get((source, fault.key), cx.now), _stops_jobs(node, fault))
-        for source, fault in _open_faults(cx, node, public_faults)
+        for source, fault in (ambiguous.with_blame(node, found) if node.record.blamed else found)
     ]
     if findings or node.recurrences:
         findings = damping.apply(cx, node, findings)
@@ -69,7 +80,7 @@ def _describe(node: Node, finding: Finding) -> str:
     return describe(node.name, finding.fault) + ", which comes and goes" * finding.flapping
 
 
-def _health(node: Node, findings: list[Finding]) -> tuple[Health, str]:
+def _health(cx: Context, node: Node, findings: list[Finding]) -> tuple[Health, str]:
     counted = (finding for finding in findings if finding.suppression is not Suppression.OVERRIDE)
     worst = max(counted, key=lambda f: (f.stops_jobs, f.fault.level.severity), default=None)
     if worst and worst.stops_jobs:
@@ -78,6 +89,8 @@ def _health(node: Node, findings: list[Finding]) -> tuple[Health, str]:
         return Health.UNKNOWN, "its agent is silent"
     if worst and worst.fault.level is not Level.NOT_HANDLE:
         return Health.DEGRADED, _describe(node, worst)
+    if awaited := inventory.awaited(cx, node):
+        return Health.UNKNOWN, awaited
     if not node.record.lifecycle.in_service:
         return Health.DEGRADED, "it has healed, and is on probation"
     if node.agent is AgentState.AWAITED:
@@ -108,7 +121,7 @@ def set_pod_faults(cx: Context, pod: Pod, findings: tuple[Finding, ...]) -> None
 def assess(cx: Context, node: Node) -> NodeView:
     public_faults = public.open_faults(cx, node)
     findings = _findings(cx, node, public_faults)
-    health, reason = _health(node, findings)
+    health, reason = _health(cx, node, findings)
     return NodeView(
         node.name,
         health,
@@ -134,5 +147,6 @@ def reconcile_node(cx: Context, node: Node) -> None:
         node.view = view
         history.record(cx, node, before.findings if before else (), view.findings)
     repeats.note_new_faults(cx, node, before, view)
+    ambiguous.note_new_faults(cx, node, before, view)
     for pod in node.pods.values():
         set_pod_faults(cx, pod, tuple(f for f in view.findings if affects(node, pod, f.fault)))

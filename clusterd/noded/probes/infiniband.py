@@ -8,12 +8,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from clusterd.core.model.faults import Part
 from clusterd.noded.probes import _sysfs
 from clusterd.probing.machine import Machine, read_text
 from clusterd.probing.probe import Probe, ProbeState, increase
 from clusterd.probing.readings import AbsentError, ProbeError, Reading, host_fault
 
 FOLDER = "/sys/class/infiniband"
+IS_SHARED = "/sys/module/ib_core/parameters/netns_mode"
+PCI_DEVICES = "/sys/bus/pci/devices"
 COUNTERS_EVERY = 6  # readings; each counter costs the adapter a firmware command
 DROPS = "counters/link_downed"
 ERRORS = (
@@ -97,16 +100,32 @@ class Ports(Probe):
                     with suppress(OSError):  # a port that is down may refuse to give its rate
                         values[file] = read_text(port / file)
                 found = evaluate(name, values, state.setdefault(name, {}), name in self._required)
+                if (function := port.parents[1] / "device").is_symlink():
+                    state[name]["pci"] = function.resolve().name
             except (OSError, ProbeError) as error:
                 reading.mark_unread(name, f"{name}: {error}")
             else:
                 reading.conditions += found.conditions
                 reading.events += found.events
-        expected = self._required | {name for name in state if state[name].get("used")}
-        for name in sorted(expected - ports.keys()):
-            missing = host_fault("NIC", "port-down", "the adapter is not there", name)
-            reading.conditions.append(missing)
+        used = sorted(name for name in state if state[name].get("used"))
+        for name in sorted({*self._required, *used} - ports.keys()):
+            if self._is_in_a_pod(state.get(name, {}).get("pci", "")):
+                reading.unread.add(name)
+            else:
+                missing = host_fault("NIC", "port-down", "the adapter is not there", name)
+                reading.conditions.append(missing)
+        reading.ports = [(Part.HOST, name) for name in used]
         return reading
+
+    def _is_in_a_pod(self, address: str) -> bool:
+        """In exclusive mode, an adapter that is in a pod's network namespace shows only there.
+
+        Its PCI device stays on the host, bound to its driver.
+        """
+        with suppress(OSError):
+            if read_text(self.machine.path(IS_SHARED)) == "Y":
+                return False
+        return bool(address) and self.machine.path(f"{PCI_DEVICES}/{address}/driver").exists()
 
 
 def find(machine: Machine) -> list[Probe]:

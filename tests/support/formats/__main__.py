@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from clusterd.noded.tracker import SavedState
+from clusterd.noded.state import SavedState
 from clusterd.store import announcements
 from clusterd.store.archives import Archives
 from clusterd.store.database import open_database

@@ -14,7 +14,7 @@ from clusterd.core.model.nodes import NodeRecord, NodeView
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.records import ClusterRecord
 from clusterd.core.model.views import JobView
-from clusterd.noded.tracker import SavedState
+from clusterd.noded.state import SavedState
 from clusterd.store.history import Record
 from tests.support.formats.moves import moved
 

@@ -110,6 +110,7 @@ class HccnTool(Probe):
             except ProbeError as error:
                 reading.mark_unread(chip, f"chip {chip}: {error}")
         reading.errors += self._history_errors.values()
+        reading.ports = [(Part.NETWORK, chip) for chip in state if state[chip].get("cabled")]
         return reading
 
     def _examine(self, chip: str, baseline: ProbeState, reading: Reading) -> None:

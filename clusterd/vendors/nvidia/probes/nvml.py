@@ -70,8 +70,9 @@ class Nvml(Probe):
     def _identify(self, index: int, handle: Any) -> ProbedDevice:
         nvml, bus = self._nvml, _bus(self._nvml, handle)
         if index not in self._seen or self._seen[index].unit != bus:
-            device = Device(str(index), nvml.nvmlDeviceGetName(handle), bus, VENDOR.resource)
-            self._seen[index] = ProbedDevice(device, bus, nvml.nvmlDeviceGetUUID(handle))
+            model, uuid = nvml.nvmlDeviceGetName(handle), nvml.nvmlDeviceGetUUID(handle)
+            device = Device(str(index), model, bus, VENDOR.resource, uuid=uuid)
+            self._seen[index] = ProbedDevice(device, bus, alias=uuid)
         return self._seen[index]
 
     def _ask(self, handle: Any, function: Callable[..., Any], *arguments: Any) -> Any:

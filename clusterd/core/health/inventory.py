@@ -1,0 +1,151 @@
+"""Holds a node's devices and ports against those that it had before it rebooted.
+
+Within one boot the agent itself notices what goes missing, and forgets it only when released.
+"""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from clusterd.core.context import Context
+from clusterd.core.model.faults import AGENT, DEVICE_MISSING, Fault, Health, Level, Part, Report
+from clusterd.core.model.incidents import EntryKind
+from clusterd.core.model.nodes import Inventory, NodeRecord
+from clusterd.core.model.state import Node
+
+DRIVER_MISSING, PORT_MISSING = "driver-missing", "port-missing"
+ENUMERATION_WAIT = 60  # after the first device, since a driver brings them up one by one
+
+
+def _part(key: str) -> Part:
+    return Part(key.partition("|")[0])
+
+
+def _identity(key: str) -> str:
+    return key.partition("|")[2]
+
+
+def _devices(table: dict[str, str]) -> dict[str, str]:
+    return {key: unit for key, unit in table.items() if _part(key) is Part.DEVICE}
+
+
+def _present(report: Report) -> dict[str, str]:
+    identities = {device.id: device.bus or device.id for device in report.devices}
+    found = {f"{Part.DEVICE}|{identity}": unit for unit, identity in identities.items()}
+    for part, unit in report.ports:
+        found[f"{part}|{identities.get(unit, unit) if part is Part.NETWORK else unit}"] = unit
+    return found
+
+
+def _still_missing(
+    missing: dict[str, str], earlier: dict[str, str], present: dict[str, str]
+) -> dict[str, str]:
+    """Something new stands in for something missing: it has only another address or name."""
+    left = {key: unit for key, unit in missing.items() if key not in present}
+    for new in sorted(present.keys() - earlier.keys() - missing.keys()):
+        left.pop(next((key for key in left if _part(key) is _part(new)), ""), None)
+    # Another GPU may have its index now.
+    taken = set(_devices(present).values())
+    return {
+        key: _identity(key) if _part(key) is Part.DEVICE and unit in taken else unit
+        for key, unit in left.items()
+    }
+
+
+def _renumber(record: NodeRecord, before: dict[str, str], after: dict[str, str]) -> None:
+    """Keeps holds, isolations and strikes on their devices when the devices' ids shift."""
+    ids = {unit: after[key] for key, unit in _devices(before).items() if key in after}
+    record.holds = tuple(
+        replace(hold, device=hold.device and ids.get(hold.device, hold.device))
+        for hold in record.holds
+    )
+    record.isolations = tuple(
+        replace(one, device=ids.get(one.device, one.device)) for one in record.isolations
+    )
+    record.strikes = {ids.get(device, device): one for device, one in record.strikes.items()}
+
+
+def update(cx: Context, node: Node, report: Report) -> None:
+    if not report.boot:
+        return
+    record, present = node.record, _present(report)
+    inventory = before = record.inventory or Inventory(report.boot, cx.now)
+    if before.boot != report.boot:
+        was_faulty = node.view is not None and node.view.health is Health.FAULTY
+        was_faulty |= not record.lifecycle.in_service
+        missing = before.missing | before.present
+        inventory = Inventory(report.boot, cx.now, missing=missing, was_faulty=was_faulty)
+        record.blamed = {}
+        cx.log(EntryKind.NODE, "it has rebooted", node=node.name, incident=record.incident)
+    if report.probe_errors:  # what it cannot see may still be there
+        present = inventory.present | present
+    if present != inventory.present:
+        inventory = replace(
+            inventory,
+            present=present,
+            missing=_still_missing(inventory.missing, inventory.present, present),
+            listed=inventory.listed or (cx.now if report.devices else None),
+        )
+        _renumber(record, before.missing | before.present, inventory.missing | present)
+    record.inventory = inventory
+
+
+def accept(cx: Context, node: Node, device: str | None) -> None:
+    """Stops expecting a missing device, or all that is missing."""
+    inventory = node.record.inventory
+    if inventory and inventory.missing:
+        kept = {key: unit for key, unit in inventory.missing.items() if device not in (None, unit)}
+        node.record.inventory = replace(inventory, missing=kept)
+
+
+def _is_overdue(cx: Context, inventory: Inventory, key: str) -> bool:
+    if inventory.listed and _part(key) is Part.DEVICE:
+        return cx.reached(inventory.listed + min(ENUMERATION_WAIT, cx.waits.boot_wait))
+    return cx.reached(inventory.booted + cx.waits.boot_wait)
+
+
+def _faults(inventory: Inventory) -> Iterator[tuple[str, Fault]]:
+    """Yields a fault for each thing that is missing, with the thing's key."""
+    since, devices = inventory.booted, _devices(inventory.missing)
+    if devices and inventory.listed is None:
+        # The devices may work, and only the agent be blind to them. So no pod is evicted.
+        text = f"none of its {len(devices)} devices has appeared since it rebooted"
+        fault = Fault(DRIVER_MISSING, Level.PRE_SEPARATE_NODE, Part.HOST, "", "Driver", since, text)
+        yield next(iter(devices)), fault
+    for key, unit in inventory.missing.items():
+        part, identity = _part(key), _identity(key)
+        if part is Part.DEVICE and inventory.listed:
+            text = f"the device at {identity} has not appeared since the node rebooted"
+            yield key, Fault(DEVICE_MISSING, Level.SEPARATE, part, unit, "", since, text)
+        elif part is Part.HOST or f"{Part.DEVICE}|{identity}" not in devices:
+            text = "the port worked before the node rebooted, and has not since"
+            if part is Part.HOST:
+                fault = Fault(PORT_MISSING, Level.PRE_SEPARATE_NODE, part, unit, "NIC", since, text)
+            else:
+                fault = Fault(PORT_MISSING, Level.PRE_SEPARATE, part, unit, "", since, text)
+            yield key, fault
+
+
+def faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
+    """A node that was well is given time to start. One that was faulty must not seem healed."""
+    inventory = node.record.inventory
+    if inventory and inventory.missing and not node.gone:
+        for key, fault in _faults(inventory):
+            if inventory.was_faulty or _is_overdue(cx, inventory, key):
+                yield AGENT, fault
+
+
+def overdue(cx: Context, node: Node) -> set[str]:
+    """Returns the keys of the faults that waiting will not mend."""
+    inventory = node.record.inventory
+    found = _faults(inventory) if inventory else ()
+    return {fault.key for key, fault in found if inventory and _is_overdue(cx, inventory, key)}
+
+
+def awaited(cx: Context, node: Node) -> str:
+    """Says what is still within its time to appear, if anything is."""
+    inventory = node.record.inventory
+    keys = inventory.missing if inventory else ()
+    parts = {_part(key) for key in keys if inventory and not _is_overdue(cx, inventory, key)}
+    what = "devices" if Part.DEVICE in parts else "ports"
+    return f"it has rebooted, and not all of its {what} are back yet" if parts else ""
