@@ -9,10 +9,12 @@ import ipaddress
 import random
 import time
 from contextlib import suppress
+from uuid import NAMESPACE_DNS, uuid5
 
 from clusterd.noded.link import FIRST_RETRY, LAST_RETRY, REFRESH_PERIOD
 from clusterd.wire.agent_pb2 import DESCRIPTOR, AgentMessage, AgentOrders, AgentReport
 
+_PORTS = [AgentReport.Port(part="host", unit=f"mlx5_{number}") for number in range(8)]
 _DATA, _HEADERS, _RESET, _SETTINGS, _PING, _GO_AWAY = 0, 1, 3, 4, 6, 7
 _ACK = _END_STREAM = 1
 _END_HEADERS = 4
@@ -100,7 +102,9 @@ class _Agent:
         self._node, self._address = node, address
 
     def report(self):
-        report = AgentReport(devices=_DEVICES, faults=self.faults)
+        report = AgentReport(devices=_DEVICES, faults=self.faults, boot=self._node, ports=_PORTS)
+        for device in report.devices:
+            device.uuid = f"GPU-{uuid5(NAMESPACE_DNS, self._node + device.id)}"
         return _message(AgentMessage(node=self._node, report=report))
 
     async def run(self, port):

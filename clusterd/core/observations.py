@@ -40,6 +40,8 @@ def node_seen(cx: Context, event: events.NodeSeen) -> None:
     _confirm(cx, "node", event.name)
     node = cx.enqueue_node(event.name)
     absence.end(cx, node, event.facts)
+    if node.facts is None or node.facts.boot != event.facts.boot:  # else it may lag the agent
+        inventory.note_boot(cx, node, event.facts.boot)
     node.facts, node.gone = event.facts, False
     node.has_joined |= event.facts.ready
     if node.name not in cx.world.fleet:

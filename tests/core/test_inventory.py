@@ -165,3 +165,35 @@ def test_a_node_that_is_deleted_and_returns(story, machine, missed):
     report(story, "second", but(3))
     story.wait(61)
     assert bool(faults(story)) is missed
+
+
+@pytest.mark.parametrize("offers_devices", [False, True])
+def test_an_agent_that_cannot_start_without_the_driver(offers_devices):
+    story = Story(rescheduling=Rescheduling.ON)
+    story.node("node-0", boot="first")
+    report(story, "first")
+    story.node("node-0", boot="second", offers_devices=offers_devices)
+    story.wait(601)
+    assert bool(story.view("node-0").closed) is not offers_devices
+    assert ("nor has its agent" in asks(story)) is not offers_devices
+    assert story.view("node-0").health is Health.UNKNOWN
+    report(story, "second")
+    assert not faults(story)
+
+
+def test_an_agent_that_is_blind_to_working_devices_closes_nothing(story):
+    story.node("node-0", boot="second", offers_devices=True)
+    report(story, "second", [])
+    story.wait(3600)
+    view = story.view("node-0")
+    assert (view.health, view.takes_pods) == (Health.UNKNOWN, True)
+
+
+def test_a_platform_that_lags_behind_the_agent_is_no_second_reboot(story):
+    story.node("node-0", boot="first")
+    report(story, "second")
+    story.node("node-0", boot="first", ready=False)
+    story.node("node-0", boot="second")
+    story.wait(3600)
+    assert sum("rebooted" in str(line) for line in story.journal) == 1
+    assert not faults(story)

@@ -65,18 +65,27 @@ def _renumber(record: NodeRecord, before: dict[str, str], after: dict[str, str])
     record.strikes = {ids.get(device, device): one for device, one in record.strikes.items()}
 
 
-def update(cx: Context, node: Node, report: Report) -> None:
-    if not report.boot:
+def note_boot(cx: Context, node: Node, boot: str) -> None:
+    """The platform may be the only one to tell: an agent's container may need the driver."""
+    record, before = node.record, node.record.inventory
+    if before is None or boot in ("", before.boot):
         return
+    was_faulty = node.view is not None and node.view.health is Health.FAULTY
+    was_faulty |= not record.lifecycle.in_service
+    missing = before.missing | before.present
+    record.inventory = Inventory(boot, cx.now, missing=missing, was_faulty=was_faulty)
+    record.blamed = {}
+    cx.log(EntryKind.NODE, "it has rebooted", node=node.name, incident=record.incident)
+
+
+def update(cx: Context, node: Node, report: Report) -> None:
+    if not report.boot:  # it cannot tell one boot from the next
+        node.record.inventory = None
+        return
+    note_boot(cx, node, report.boot)
     record, present = node.record, _present(report)
-    inventory = before = record.inventory or Inventory(report.boot, cx.now)
-    if before.boot != report.boot:
-        was_faulty = node.view is not None and node.view.health is Health.FAULTY
-        was_faulty |= not record.lifecycle.in_service
-        missing = before.missing | before.present
-        inventory = Inventory(report.boot, cx.now, missing=missing, was_faulty=was_faulty)
-        record.blamed = {}
-        cx.log(EntryKind.NODE, "it has rebooted", node=node.name, incident=record.incident)
+    before = record.inventory or Inventory(report.boot, cx.now)
+    inventory = replace(before, reported=True)
     if report.probe_errors:  # what it cannot see may still be there
         present = inventory.present | present
     if present != inventory.present:
@@ -104,15 +113,22 @@ def _is_overdue(cx: Context, inventory: Inventory, key: str) -> bool:
     return cx.reached(inventory.booted + cx.waits.boot_wait)
 
 
-def _faults(inventory: Inventory) -> Iterator[tuple[str, Fault]]:
+def _is_blind(node: Node, inventory: Inventory) -> bool:
+    """Returns whether the platform has the devices, and only the agent has found none."""
+    offered = node.facts is not None and node.facts.offers_devices
+    return offered and inventory.listed is None and bool(_devices(inventory.missing))
+
+
+def _faults(node: Node, inventory: Inventory) -> Iterator[tuple[str, Fault]]:
     """Yields a fault for each thing that is missing, with the thing's key."""
     since, devices = inventory.booted, _devices(inventory.missing)
-    if devices and inventory.listed is None:
-        # The devices may work, and only the agent be blind to them. So no pod is evicted.
+    if devices and inventory.listed is None and not _is_blind(node, inventory):
+        # The devices may work even so, and no pod is evicted.
         text = f"none of its {len(devices)} devices has appeared since it rebooted"
+        text += "" if inventory.reported else ", nor has its agent"
         fault = Fault(DRIVER_MISSING, Level.PRE_SEPARATE_NODE, Part.HOST, "", "Driver", since, text)
         yield next(iter(devices)), fault
-    for key, unit in inventory.missing.items():
+    for key, unit in inventory.missing.items() if inventory.reported else ():
         part, identity = _part(key), _identity(key)
         if part is Part.DEVICE and inventory.listed:
             text = f"the device at {identity} has not appeared since the node rebooted"
@@ -130,7 +146,7 @@ def faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
     """A node that was well is given time to start. One that was faulty must not seem healed."""
     inventory = node.record.inventory
     if inventory and inventory.missing and not node.gone:
-        for key, fault in _faults(inventory):
+        for key, fault in _faults(node, inventory):
             if inventory.was_faulty or _is_overdue(cx, inventory, key):
                 yield AGENT, fault
 
@@ -138,14 +154,17 @@ def faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
 def overdue(cx: Context, node: Node) -> set[str]:
     """Returns the keys of the faults that waiting will not mend."""
     inventory = node.record.inventory
-    found = _faults(inventory) if inventory else ()
+    found = _faults(node, inventory) if inventory else ()
     return {fault.key for key, fault in found if inventory and _is_overdue(cx, inventory, key)}
 
 
-def awaited(cx: Context, node: Node) -> str:
-    """Says what is still within its time to appear, if anything is."""
+def doubt(cx: Context, node: Node) -> str:
+    """Says what has not been seen since the reboot, and is no fault so far."""
     inventory = node.record.inventory
-    keys = inventory.missing if inventory else ()
-    parts = {_part(key) for key in keys if inventory and not _is_overdue(cx, inventory, key)}
-    what = "devices" if Part.DEVICE in parts else "ports"
-    return f"it has rebooted, and not all of its {what} are back yet" if parts else ""
+    if inventory is None or not inventory.missing:
+        return ""
+    parts = {_part(key) for key in inventory.missing if not _is_overdue(cx, inventory, key)}
+    if parts:
+        what = "devices" if Part.DEVICE in parts else "ports"
+        return f"it has rebooted, and not all of its {what} are back yet"
+    return "its agent has found no device since it rebooted" if _is_blind(node, inventory) else ""

@@ -25,6 +25,8 @@ class NodeFacts(Value, frozen=True):
     virtual: bool = False
     shared_memory_ids: tuple[str, ...] = ()  # of its devices, if peers in a super pod map them
     machine: str = ""  # tells it from another machine that takes its name later
+    boot: str = ""  # the kernel's boot ID
+    offers_devices: bool = False  # it can give accelerators to pods, so their driver has loaded
 
 
 class AgentState(StrEnum):
@@ -119,6 +121,7 @@ class Inventory(Value, frozen=True):
     missing: dict[str, str] = {}  # they worked in an earlier boot, and have not in this one
     listed: Instant | None = None  # when this boot's first device appeared
     was_faulty: bool = False  # the node, when it rebooted
+    reported: bool = False  # the agent has spoken in this boot
 
 
 class NodeRecord(State):

@@ -89,8 +89,8 @@ def _health(cx: Context, node: Node, findings: list[Finding]) -> tuple[Health, s
         return Health.UNKNOWN, "its agent is silent"
     if worst and worst.fault.level is not Level.NOT_HANDLE:
         return Health.DEGRADED, _describe(node, worst)
-    if awaited := inventory.awaited(cx, node):
-        return Health.UNKNOWN, awaited
+    if doubt := inventory.doubt(cx, node):
+        return Health.UNKNOWN, doubt
     if not node.record.lifecycle.in_service:
         return Health.DEGRADED, "it has healed, and is on probation"
     if node.agent is AgentState.AWAITED:

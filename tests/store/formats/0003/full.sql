@@ -10,13 +10,13 @@ CREATE TABLE announcements (
 	ended BOOLEAN NOT NULL, 
 	PRIMARY KEY (incident)
 );
-INSERT INTO "announcements" VALUES(2399,0,1);
+INSERT INTO "announcements" VALUES(2401,0,1);
 CREATE TABLE cluster (
 	id INTEGER NOT NULL, 
 	record TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "cluster" VALUES(1,'{"repeat_policy":{"threshold":2489,"window":2490.5,"release_after":2492.5},"pause":{"who":"t2495","why":"t2496","since":2497.5,"until":2499.5},"admissions":[2501.5],"admitted":{"t2503":2504.5},"ambiguous_faults":[{"code":"t2507","job":"t2508","node":"t2509","device":"t2510","received":2511.5}]}');
+INSERT INTO "cluster" VALUES(1,'{"repeat_policy":{"threshold":2491,"window":2492.5,"release_after":2494.5},"pause":{"who":"t2497","why":"t2498","since":2499.5,"until":2501.5},"admissions":[2503.5],"admitted":{"t2505":2506.5},"ambiguous_faults":[{"code":"t2509","job":"t2510","node":"t2511","device":"t2512","received":2513.5}]}');
 CREATE TABLE faults (
 	id TEXT NOT NULL, 
 	node TEXT NOT NULL, 
@@ -27,7 +27,7 @@ CREATE TABLE faults (
 	span TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "faults" VALUES('945f01064ed220a5765f9622','t2309','t2312','RestartBusiness',2321.5,2323.5,'{"node":"t2309","source":"t2310","fault":{"code":"t2312","level":"RestartBusiness","part":"host","unit":"t2315","component":"t2316","since":2317.5,"message":"t2318","instance":"t2319","ambiguous":true},"opened":2321.5,"closed":2323.5}');
+INSERT INTO "faults" VALUES('34ca46a298cf71f81cf863cf','t2311','t2314','RestartNPU',2323.5,2325.5,'{"node":"t2311","source":"t2312","fault":{"code":"t2314","level":"RestartNPU","part":"network","unit":"t2317","component":"t2318","since":2319.5,"message":"t2320","instance":"t2321","ambiguous":true},"opened":2323.5,"closed":2325.5}');
 CREATE TABLE incidents (
 	id INTEGER NOT NULL, 
 	job TEXT NOT NULL, 
@@ -47,8 +47,8 @@ CREATE TABLE incidents (
 	incident TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "incidents" VALUES(2329,'t2332','t2334',2330.5,2397.5,'recover','cleared',0,0,2335,'network fault t2346','t2342',2388.5,2388.5,4783.0,'{"id":2329,"opened":2330.5,"cause":"t2331","job":"t2332","job_name":"t2333","node":"t2334","devices":2335,"began":2337.5,"evidence":[{"at":2340.5,"text":"t2341","node":"t2342","pod":"t2343","fault":{"code":"t2346","level":"FreeRestartNPU","part":"network","unit":"t2349","component":"t2350","since":2351.5,"message":"t2352","instance":"t2353","ambiguous":true},"origin":"t2355"}],"diagnoses":[{"pod":"t2358","node":"t2359","cause":"t2360","blames":"t2361","summary":"t2362","lines":["t2364"],"remedies":["t2366"],"node_faults":[{"code":"t2369","level":"RestartNPU","part":"node","unit":"t2372","component":"t2373","since":2374.5,"message":"t2375","instance":"t2376","ambiguous":true}]}],"action":"recover","rule":"t2379","reason":"t2380","passed_over":[{"option":"t2383","why":"t2384"}],"decided":2386.5,"paused":2388.5,"resumed":2390.5,"redone_steps":2391,"redo_seconds":2392.5,"needs_person":"t2393","acknowledged_by":"t2394","outcome":"cleared","closed":2397.5}');
-INSERT INTO "incidents" VALUES(2399,'t2402','t2404',2400.5,2467.5,'retry','cancelled',0,1,2405,'host fault t2416','t2412',2458.5,2458.5,4923.0,'{"id":2399,"opened":2400.5,"cause":"t2401","job":"t2402","job_name":"t2403","node":"t2404","devices":2405,"began":2407.5,"evidence":[{"at":2410.5,"text":"t2411","node":"t2412","pod":"t2413","fault":{"code":"t2416","level":"SeparateNPU","part":"host","unit":"t2419","component":"t2420","since":2421.5,"message":"t2422","instance":"t2423","ambiguous":true},"origin":"t2425"}],"diagnoses":[{"pod":"t2428","node":"t2429","cause":"t2430","blames":"t2431","summary":"t2432","lines":["t2434"],"remedies":["t2436"],"node_faults":[{"code":"t2439","level":"SeparateFault","part":"switch","unit":"t2442","component":"t2443","since":2444.5,"message":"t2445","instance":"t2446","ambiguous":true}]}],"action":"retry","rule":"t2449","reason":"t2450","passed_over":[{"option":"t2453","why":"t2454"}],"decided":2456.5,"paused":2458.5,"resumed":2460.5,"redone_steps":2461,"redo_seconds":2462.5,"needs_person":"t2463","acknowledged_by":"t2464","outcome":"cancelled","closed":2467.5}');
+INSERT INTO "incidents" VALUES(2331,'t2334','t2336',2332.5,2399.5,'dump','failed',0,1,2337,'host fault t2348','t2344',2390.5,2390.5,4787.0,'{"id":2331,"opened":2332.5,"cause":"t2333","job":"t2334","job_name":"t2335","node":"t2336","devices":2337,"began":2339.5,"evidence":[{"at":2342.5,"text":"t2343","node":"t2344","pod":"t2345","fault":{"code":"t2348","level":"PreSeparateNPU","part":"host","unit":"t2351","component":"t2352","since":2353.5,"message":"t2354","instance":"t2355","ambiguous":true},"origin":"t2357"}],"diagnoses":[{"pod":"t2360","node":"t2361","cause":"t2362","blames":"t2363","summary":"t2364","lines":["t2366"],"remedies":["t2368"],"node_faults":[{"code":"t2371","level":"PreSeparateFault","part":"switch","unit":"t2374","component":"t2375","since":2376.5,"message":"t2377","instance":"t2378","ambiguous":true}]}],"action":"dump","rule":"t2381","reason":"t2382","passed_over":[{"option":"t2385","why":"t2386"}],"decided":2388.5,"paused":2390.5,"resumed":2392.5,"redone_steps":2393,"redo_seconds":2394.5,"needs_person":"t2395","acknowledged_by":"t2396","outcome":"failed","closed":2399.5}');
+INSERT INTO "incidents" VALUES(2401,'t2404','t2406',2402.5,2469.5,'recover','cleared',0,0,2407,'network fault t2418','t2414',2460.5,2460.5,4927.0,'{"id":2401,"opened":2402.5,"cause":"t2403","job":"t2404","job_name":"t2405","node":"t2406","devices":2407,"began":2409.5,"evidence":[{"at":2412.5,"text":"t2413","node":"t2414","pod":"t2415","fault":{"code":"t2418","level":"ManuallySeparateNPU","part":"network","unit":"t2421","component":"t2422","since":2423.5,"message":"t2424","instance":"t2425","ambiguous":true},"origin":"t2427"}],"diagnoses":[{"pod":"t2430","node":"t2431","cause":"t2432","blames":"t2433","summary":"t2434","lines":["t2436"],"remedies":["t2438"],"node_faults":[{"code":"t2441","level":"NotHandleFault","part":"node","unit":"t2444","component":"t2445","since":2446.5,"message":"t2447","instance":"t2448","ambiguous":true}]}],"action":"recover","rule":"t2451","reason":"t2452","passed_over":[{"option":"t2455","why":"t2456"}],"decided":2458.5,"paused":2460.5,"resumed":2462.5,"redone_steps":2463,"redo_seconds":2464.5,"needs_person":"t2465","acknowledged_by":"t2466","outcome":"cleared","closed":2469.5}');
 CREATE TABLE jobs (
 	id TEXT NOT NULL, 
 	namespace TEXT NOT NULL, 
@@ -74,8 +74,8 @@ CREATE TABLE journal (
 	node TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "journal" VALUES(2469,2470.5,'decision','t2472',2474,'t2475','t2476');
-INSERT INTO "journal" VALUES(2478,2479.5,'evidence','t2481',2483,'t2484','t2485');
+INSERT INTO "journal" VALUES(2471,2472.5,'signal','t2474',2476,'t2477','t2478');
+INSERT INTO "journal" VALUES(2480,2481.5,'refusal','t2483',2485,'t2486','t2487');
 CREATE TABLE lease (
 	id INTEGER NOT NULL, 
 	term BIGINT NOT NULL, 
@@ -89,7 +89,7 @@ CREATE TABLE node_memories (
 	memory TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "node_memories" VALUES('t2152','{"public":{"t2514":{"fault":{"sender":"t2517","id":"t2518","kind":"t2519","code":"t2520","level":"RestartRequest","devices":["t2523"],"since":2524.5},"stored":2525.5,"ends":2527.5,"withdrawn_early":true}},"strikes":{"t2530":{"t2532":[2534.5]}},"isolations":[{"device":"t2537","code":"t2538","since":2539.5}],"holds":[{"word":{"who":"t2543","why":"t2544","since":2545.5,"until":2547.5},"device":"t2549","evicts":true}],"pardons":[{"word":{"who":"t2554","why":"t2555","since":2556.5,"until":2558.5},"faults":["t2560"],"began":{"t2562":2563.5}}],"lifecycle":{"phase":"isolated","reason":"t2566","deadline":2568.5,"since":2569.5,"lasting":false,"relapses":2571},"returned":[2574.5,2575],"incident":2577,"echoes":{"t2579":{"finding":{"fault":{"code":"t2583","level":"ManuallySeparateNPU","part":"switch","unit":"t2586","component":"t2587","since":2588.5,"message":"t2589","instance":"t2590","ambiguous":true},"source":"t2592","received":2593.5,"stops_jobs":true,"veil":"in-place","unusable":true,"flapping":true},"due":2599.5}},"memory_faults":{"t2601":{"fault":{"code":"t2604","level":"SeparateFault","part":"host","unit":"t2607","component":"t2608","since":2609.5,"message":"t2610","instance":"t2611","ambiguous":true},"source":"t2613","received":2614.5,"stops_jobs":true,"veil":"awaiting-cause","unusable":true,"flapping":true}},"losses":{"t2621":[2623.5,"t2624"]},"absence":{"since":2627.5,"machine":"t2628"},"inventory":{"boot":"t2631","booted":2632.5,"present":{"t2634":"t2635"},"missing":{"t2637":"t2638"},"listed":2640.5,"was_faulty":true},"blamed":{"t2643":{"code":"t2645","level":"PreSeparateNPU","part":"node","unit":"t2648","component":"t2649","since":2650.5,"message":"t2651","instance":"t2652","ambiguous":true}}}');
+INSERT INTO "node_memories" VALUES('t2152','{"public":{"t2516":{"fault":{"sender":"t2519","id":"t2520","kind":"t2521","code":"t2522","level":"FreeRestartNPU","devices":["t2525"],"since":2526.5},"stored":2527.5,"ends":2529.5,"withdrawn_early":true}},"strikes":{"t2532":{"t2534":[2536.5]}},"isolations":[{"device":"t2539","code":"t2540","since":2541.5}],"holds":[{"word":{"who":"t2545","why":"t2546","since":2547.5,"until":2549.5},"device":"t2551","evicts":true}],"pardons":[{"word":{"who":"t2556","why":"t2557","since":2558.5,"until":2560.5},"faults":["t2562"],"began":{"t2564":2565.5}}],"lifecycle":{"phase":"needs-operator","reason":"t2568","deadline":2570.5,"since":2571.5,"lasting":false,"relapses":2573},"returned":[2576.5,2577],"incident":2579,"echoes":{"t2581":{"finding":{"fault":{"code":"t2585","level":"SubHealthFault","part":"node","unit":"t2588","component":"t2589","since":2590.5,"message":"t2591","instance":"t2592","ambiguous":true},"source":"t2594","received":2595.5,"stops_jobs":true,"veil":"pardon","unusable":true,"flapping":true},"due":2601.5}},"memory_faults":{"t2603":{"fault":{"code":"t2606","level":"NotHandleFault","part":"network","unit":"t2609","component":"t2610","since":2611.5,"message":"t2612","instance":"t2613","ambiguous":true},"source":"t2615","received":2616.5,"stops_jobs":true,"veil":"retry","unusable":true,"flapping":true}},"losses":{"t2623":[2625.5,"t2626"]},"absence":{"since":2629.5,"machine":"t2630"},"inventory":{"boot":"t2633","booted":2634.5,"present":{"t2636":"t2637"},"missing":{"t2639":"t2640"},"listed":2642.5,"was_faulty":true,"reported":true},"blamed":{"t2646":{"code":"t2648","level":"SeparateFault","part":"host","unit":"t2651","component":"t2652","since":2653.5,"message":"t2654","instance":"t2655","ambiguous":true}}}');
 CREATE TABLE nodes (
 	name TEXT NOT NULL, 
 	devices INTEGER NOT NULL, 
@@ -99,23 +99,23 @@ CREATE TABLE nodes (
 	"view" TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "nodes" VALUES('t2152',1,1,1,'unknown','{"name":"t2152","health":"unknown","reason":"t2154","facts":{"ready":false,"address":"t2158","serial":"t2159","virtual":true,"shared_memory_ids":["t2162"],"machine":"t2163"},"agent":"awaited","reports":{"t2166":{"faults":[{"code":"t2170","level":"FreeRestartNPU","part":"network","unit":"t2173","component":"t2174","since":2175.5,"message":"t2176","instance":"t2177","ambiguous":true}],"devices":[{"id":"t2181","model":"t2182","bus":"t2183","resource":"t2184","virtual":true,"uuid":"t2186"}],"broken":["t2188"],"probe_errors":[["t2191","t2192"]],"holders":[["t2195","t2196",["t2198"]]],"original":"t2199","instances":[["t2202","t2203",["t2205"]]],"boot":"t2206","ports":[["node","t2210"]]}},"findings":[{"fault":{"code":"t2214","level":"FreeRestartNPU","part":"network","unit":"t2217","component":"t2218","since":2219.5,"message":"t2220","instance":"t2221","ambiguous":true},"source":"t2223","received":2224.5,"stops_jobs":true,"veil":"retry","unusable":true,"flapping":true}],"in_use":["t2231"],"public":[{"sender":"t2234","id":"t2235","kind":"t2236","code":"t2237","level":"RestartNPU","devices":["t2240"],"since":2241.5}],"isolations":[{"device":"t2244","code":"t2245","since":2246.5}],"holds":[{"word":{"who":"t2250","why":"t2251","since":2252.5,"until":2254.5},"device":"t2256","evicts":true}],"pardons":[{"word":{"who":"t2261","why":"t2262","since":2263.5,"until":2265.5},"faults":["t2267"],"began":{"t2269":2270.5}}],"lifecycle":{"phase":"probation","reason":"t2273","deadline":2275.5,"since":2276.5,"lasting":false,"relapses":2278},"refusal":"t2279","closed":"t2280"}');
+INSERT INTO "nodes" VALUES('t2152',1,1,1,'unknown','{"name":"t2152","health":"unknown","reason":"t2154","facts":{"ready":false,"address":"t2158","serial":"t2159","virtual":true,"shared_memory_ids":["t2162"],"machine":"t2163","boot":"t2164","offers_devices":true},"agent":"reporting","reports":{"t2168":{"faults":[{"code":"t2172","level":"PreSeparateNPU","part":"host","unit":"t2175","component":"t2176","since":2177.5,"message":"t2178","instance":"t2179","ambiguous":true}],"devices":[{"id":"t2183","model":"t2184","bus":"t2185","resource":"t2186","virtual":true,"uuid":"t2188"}],"broken":["t2190"],"probe_errors":[["t2193","t2194"]],"holders":[["t2197","t2198",["t2200"]]],"original":"t2201","instances":[["t2204","t2205",["t2207"]]],"boot":"t2208","ports":[["network","t2212"]]}},"findings":[{"fault":{"code":"t2216","level":"PreSeparateNPU","part":"host","unit":"t2219","component":"t2220","since":2221.5,"message":"t2222","instance":"t2223","ambiguous":true},"source":"t2225","received":2226.5,"stops_jobs":true,"veil":"stress-test","unusable":true,"flapping":true}],"in_use":["t2233"],"public":[{"sender":"t2236","id":"t2237","kind":"t2238","code":"t2239","level":"PreSeparateFault","devices":["t2242"],"since":2243.5}],"isolations":[{"device":"t2246","code":"t2247","since":2248.5}],"holds":[{"word":{"who":"t2252","why":"t2253","since":2254.5,"until":2256.5},"device":"t2258","evicts":true}],"pardons":[{"word":{"who":"t2263","why":"t2264","since":2265.5,"until":2267.5},"faults":["t2269"],"began":{"t2271":2272.5}}],"lifecycle":{"phase":"isolated","reason":"t2275","deadline":2277.5,"since":2278.5,"lasting":false,"relapses":2280},"refusal":"t2281","closed":"t2282"}');
 CREATE TABLE owed_writes (
 	"key" TEXT NOT NULL, 
 	due DOUBLE NOT NULL, 
 	write TEXT NOT NULL, 
 	PRIMARY KEY ("key")
 );
-INSERT INTO "owed_writes" VALUES('RestartFile/t2656',2667.5,'{"type":"RestartFile","job":{"id":"t2656","namespace":"t2657","name":"t2658","group":"t2659"},"ranks":[2661],"flushing":true,"in_place":true,"restarts":2664,"after_rescheduling":true,"save_and_exit":true}');
-INSERT INTO "owed_writes" VALUES('BlamePod/t2675',2679.5,'{"type":"BlamePod","job":{"id":"t2670","namespace":"t2671","name":"t2672","group":"t2673"},"pod":{"uid":"t2675","namespace":"t2676","name":"t2677"},"blame":"Separate"}');
-INSERT INTO "owed_writes" VALUES('DeletePod/t2687',2694.5,'{"type":"DeletePod","job":{"id":"t2682","namespace":"t2683","name":"t2684","group":"t2685"},"pod":{"uid":"t2687","namespace":"t2688","name":"t2689"},"force":true,"reason":"t2691","grounds":"device"}');
-INSERT INTO "owed_writes" VALUES('SwitchPod/t2702',2706.5,'{"type":"SwitchPod","job":{"id":"t2697","namespace":"t2698","name":"t2699","group":"t2700"},"pod":{"uid":"t2702","namespace":"t2703","name":"t2704"},"step":"create-backup"}');
-INSERT INTO "owed_writes" VALUES('EndJob/t2709',2715.5,'{"type":"EndJob","job":{"id":"t2709","namespace":"t2710","name":"t2711","group":"t2712"},"succeeded":true,"reason":"t2714"}');
-INSERT INTO "owed_writes" VALUES('RecoverySwitch/t2718',2723.5,'{"type":"RecoverySwitch","job":{"id":"t2718","namespace":"t2719","name":"t2720","group":"t2721"},"paused":true}');
-INSERT INTO "owed_writes" VALUES('RecoveryResult/t2726',2732.5,'{"type":"RecoveryResult","job":{"id":"t2726","namespace":"t2727","name":"t2728","group":"t2729"},"strategy":"downgrade","succeeded":true}');
-INSERT INTO "owed_writes" VALUES('ConfirmFaults/t2735',2743.5,'{"type":"ConfirmFaults","job":{"id":"t2735","namespace":"t2736","name":"t2737","group":"t2738"},"ranks":[[2741,0]]}');
-INSERT INTO "owed_writes" VALUES('ReleaseMemory/t2746',2760.5,'{"type":"ReleaseMemory","job":{"id":"t2746","namespace":"t2747","name":"t2748","group":"t2749"},"super_pods":[{"super_pod":2752,"memory_ids":["t2754"],"healthy_nodes":["t2756"]}],"faulty_nodes":["t2758"],"at":2759.5}');
-INSERT INTO "owed_writes" VALUES('CondemnNode/t2767',2768.5,'{"type":"CondemnNode","job":{"id":"t2763","namespace":"t2764","name":"t2765","group":"t2766"},"node":"t2767"}');
+INSERT INTO "owed_writes" VALUES('RestartFile/t2659',2670.5,'{"type":"RestartFile","job":{"id":"t2659","namespace":"t2660","name":"t2661","group":"t2662"},"ranks":[2664],"flushing":true,"in_place":true,"restarts":2667,"after_rescheduling":true,"save_and_exit":true}');
+INSERT INTO "owed_writes" VALUES('BlamePod/t2678',2682.5,'{"type":"BlamePod","job":{"id":"t2673","namespace":"t2674","name":"t2675","group":"t2676"},"pod":{"uid":"t2678","namespace":"t2679","name":"t2680"},"blame":"retry-fault"}');
+INSERT INTO "owed_writes" VALUES('DeletePod/t2690',2697.5,'{"type":"DeletePod","job":{"id":"t2685","namespace":"t2686","name":"t2687","group":"t2688"},"pod":{"uid":"t2690","namespace":"t2691","name":"t2692"},"force":true,"reason":"t2694","grounds":"node"}');
+INSERT INTO "owed_writes" VALUES('SwitchPod/t2705',2709.5,'{"type":"SwitchPod","job":{"id":"t2700","namespace":"t2701","name":"t2702","group":"t2703"},"pod":{"uid":"t2705","namespace":"t2706","name":"t2707"},"step":"keep"}');
+INSERT INTO "owed_writes" VALUES('EndJob/t2712',2718.5,'{"type":"EndJob","job":{"id":"t2712","namespace":"t2713","name":"t2714","group":"t2715"},"succeeded":true,"reason":"t2717"}');
+INSERT INTO "owed_writes" VALUES('RecoverySwitch/t2721',2726.5,'{"type":"RecoverySwitch","job":{"id":"t2721","namespace":"t2722","name":"t2723","group":"t2724"},"paused":true}');
+INSERT INTO "owed_writes" VALUES('RecoveryResult/t2729',2735.5,'{"type":"RecoveryResult","job":{"id":"t2729","namespace":"t2730","name":"t2731","group":"t2732"},"strategy":"upgrade","succeeded":true}');
+INSERT INTO "owed_writes" VALUES('ConfirmFaults/t2738',2746.5,'{"type":"ConfirmFaults","job":{"id":"t2738","namespace":"t2739","name":"t2740","group":"t2741"},"ranks":[[2744,0]]}');
+INSERT INTO "owed_writes" VALUES('ReleaseMemory/t2749',2763.5,'{"type":"ReleaseMemory","job":{"id":"t2749","namespace":"t2750","name":"t2751","group":"t2752"},"super_pods":[{"super_pod":2755,"memory_ids":["t2757"],"healthy_nodes":["t2759"]}],"faulty_nodes":["t2761"],"at":2762.5}');
+INSERT INTO "owed_writes" VALUES('CondemnNode/t2770',2771.5,'{"type":"CondemnNode","job":{"id":"t2766","namespace":"t2767","name":"t2768","group":"t2769"},"node":"t2770"}');
 CREATE TABLE owner (
 	id INTEGER NOT NULL, 
 	platform TEXT NOT NULL, 
@@ -138,39 +138,39 @@ CREATE TABLE pods (
 	pod TEXT NOT NULL, 
 	PRIMARY KEY (uid)
 );
-INSERT INTO "pods" VALUES('t2282','t2283','t2288',2287,'{"uid":"t2282","job":"t2283","namespace":"t2284","name":"t2285","rank":2287,"node":"t2288","phase":"Succeeded","devices":["t2291"],"wants":2292,"resource":"t2293","devices_unnamed":true,"restarts":2295,"exit_code":2297,"backing_off":true,"replaced_if_killed":true,"terminating":true,"plain_worker":true,"backup":true,"returned_in_place":true,"super_pod":2305,"client_patience":2307.5}');
+INSERT INTO "pods" VALUES('t2284','t2285','t2290',2289,'{"uid":"t2284","job":"t2285","namespace":"t2286","name":"t2287","rank":2289,"node":"t2290","phase":"Gone","devices":["t2293"],"wants":2294,"resource":"t2295","devices_unnamed":true,"restarts":2297,"exit_code":2299,"backing_off":true,"replaced_if_killed":true,"terminating":true,"plain_worker":true,"backup":true,"returned_in_place":true,"super_pod":2307,"client_patience":2309.5}');
 CREATE TABLE problems (
 	subject TEXT NOT NULL, 
 	cause TEXT NOT NULL, 
 	since DOUBLE NOT NULL, 
 	PRIMARY KEY (subject)
 );
-INSERT INTO "problems" VALUES('t2325','t2326',2327.5);
-CREATE INDEX jobs_by_age ON jobs (created, id);
-CREATE INDEX jobs_by_status ON jobs (status, created, id);
+INSERT INTO "problems" VALUES('t2327','t2328',2329.5);
 CREATE INDEX jobs_by_end ON jobs (finished);
 CREATE INDEX jobs_by_name ON jobs (name);
-CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incidents_by_end ON incidents (closed);
-CREATE INDEX incidents_by_need ON incidents (needs_person, id);
-CREATE INDEX incident_costs_by_category ON incidents (category, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
-CREATE INDEX incidents_by_job ON incidents (job, id);
+CREATE INDEX jobs_by_age ON jobs (created, id);
+CREATE INDEX jobs_by_status ON jobs (status, created, id);
 CREATE INDEX incidents_by_node ON incidents (node, id);
 CREATE INDEX incidents_by_time ON incidents (opened);
 CREATE INDEX incidents_by_outage ON incidents (stopped_job, ended, began, opened, decided, devices, outcome);
+CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
+CREATE INDEX incidents_by_need ON incidents (needs_person, id);
 CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX incidents_by_end ON incidents (closed);
+CREATE INDEX incident_costs_by_category ON incidents (category, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX incidents_by_job ON incidents (job, id);
+CREATE INDEX journal_by_node ON journal (node, id);
 CREATE INDEX journal_by_kind ON journal (kind, id);
 CREATE INDEX journal_by_job ON journal (job, id);
-CREATE INDEX journal_by_time ON journal (at);
 CREATE INDEX journal_by_incident ON journal (incident, id);
-CREATE INDEX journal_by_node ON journal (node, id);
+CREATE INDEX journal_by_time ON journal (at);
 CREATE INDEX nodes_by_health ON nodes (health, name);
 CREATE INDEX nodes_in_brief ON nodes (name, health, withheld, needs_person, devices);
 CREATE INDEX pods_by_node ON pods (node);
 CREATE INDEX pods_by_job ON pods (job, rank, uid);
-CREATE INDEX faults_by_node ON faults (node, opened);
 CREATE INDEX faults_by_code ON faults (code, opened);
-CREATE INDEX faults_by_end ON faults (closed);
 CREATE INDEX faults_by_time ON faults (opened, id, level);
+CREATE INDEX faults_by_end ON faults (closed);
+CREATE INDEX faults_by_node ON faults (node, opened);
 COMMIT;
