@@ -1,44 +1,110 @@
 """Finds the pods, jobs and ranks that a node's faults affect."""
 
+import re
 from collections.abc import Iterator
 
 from clusterd.core.context import Context
-from clusterd.core.model.faults import AGENT, DEVICE_MISSING, OPERATOR, SERVER, Fault, Finding
+from clusterd.core.model.faults import (
+    AGENT,
+    DEVICE_MISSING,
+    OPERATOR,
+    SERVER,
+    Fault,
+    Finding,
+    Report,
+)
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.state import Job, Node
 from clusterd.core.prose import describe
 
+SHORTFALL = "allocatable-shortfall"  # a fault's code. It concerns only the pods yet to be placed
+UNKNOWN_INSTANCE = "?"  # the pod may hold some part of the device, or none
 
-def named_devices(node: Node, pod: Pod) -> tuple[str, ...] | None:
-    """Returns the pod's devices, as the platform or else the agent names them, or None."""
+_ADDRESS = re.compile(r"(?:0000)?([0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2})(?:\.[0-7])?")
+_NO_REPORT = Report()
+
+
+def _id_of(node: Node, name: str) -> str | None:
+    """Returns what faults call the device with that id, PCI address or UUID, if that is known."""
+    if name.isdigit():
+        return name
+    folded = name.lower()
+    bus = address[1] if (address := _ADDRESS.fullmatch(folded)) else None
+    found = {
+        device.id
+        for report in node.reports.values()
+        for device in report.devices
+        # CUDA takes the start of a UUID for the whole.
+        if name == device.id or device.bus == bus or device.uuid.lower().startswith(folded)
+    }
+    return found.pop() if len(found) == 1 else bus
+
+
+def _listed(rows: tuple[tuple[str, str, tuple[str, ...]], ...], pod: Pod) -> tuple[str, ...]:
+    for namespace, name, held in rows:
+        if name == pod.name and namespace == pod.namespace:
+            return held
+    return ()
+
+
+def _devices(node: Node, pod: Pod) -> tuple[str | None, ...]:
+    """Returns the ids of the pod's devices. None stands for any that are not known."""
     if not pod.devices_unnamed:
-        return pod.devices
-    report = node.reports.get(AGENT)
-    for namespace, name, devices in report.holders if report else ():
-        if (namespace, name) == (pod.namespace, pod.name):
-            return devices
-    return None
+        return tuple(_id_of(node, name) for name in pod.devices)
+    listed = _listed(node.reports.get(AGENT, _NO_REPORT).holders, pod)
+    return listed or ((None,) if pod.wants else ())
+
+
+def _instances_of(device: str, instances: tuple[str, ...]) -> set[str]:
+    return {one.removeprefix(f"{device}/") for one in instances if one.startswith(f"{device}/")}
+
+
+def _reaches(fault: Fault, instances: tuple[str, ...]) -> bool:
+    """Returns whether a device's fault concerns a holder that has these instances, if any."""
+    held = _instances_of(fault.unit, instances)
+    if held and fault.instance:
+        return fault.instance in held
+    return not (fault.level.is_transient and held == {UNKNOWN_INSTANCE})
 
 
 def affects(node: Node, pod: Pod, fault: Fault) -> bool:
     if fault.device is None:
-        return True
-    if (devices := named_devices(node, pod)) is not None:
-        return fault.device in devices
-    if fault.code == DEVICE_MISSING:  # it has not been there since the pod started
+        return fault.code != SHORTFALL
+    devices = _devices(node, pod)
+    if fault.device in devices or fault.device in pod.devices:
+        return _reaches(fault, _listed(node.reports.get(AGENT, _NO_REPORT).instances, pod))
+    # A missing device has not been there since the pod started.
+    if None not in devices or fault.instance or fault.code == DEVICE_MISSING:
         return False
-    kinds = {
-        device.resource
+    vendors = {
+        device.resource.partition("/")[0]
         for report in node.reports.values()
         for device in report.devices
         if device.id == fault.device and device.resource
     }
-    return pod.resource in kinds or not kinds
+    return not (vendors and pod.resource) or pod.resource.partition("/")[0] in vendors
+
+
+def has_several_holders(node: Node, fault: Fault) -> bool:
+    """Counts the pods that only the agent knows of too, and those that have only just ended."""
+    report = node.reports.get(AGENT, _NO_REPORT)
+    instances = {(namespace, name): held for namespace, name, held in report.instances}
+    live = [pod for pod in node.pods.values() if pod.is_live]
+    found = {(pod.namespace, pod.name) for pod in live if affects(node, pod, fault)}
+    # Where the platform names the devices, the kubelet's ids may not be the ones in use.
+    if not any(pod.devices for pod in live):
+        found.update(
+            (namespace, name)
+            for namespace, name, devices in report.holders
+            if fault.device in devices and _reaches(fault, instances.get((namespace, name), ()))
+        )
+    return len(found) > 1
 
 
 def describe_for(node: Node, pod: Pod, fault: Fault) -> str:
     text = describe(node.name, fault)
-    if fault.device is not None and named_devices(node, pod) is None:
+    devices = _devices(node, pod)
+    if fault.device is not None and None in devices and fault.device not in devices:
         return f"{text}, which counts against {pod.name} as it is unknown which devices that holds"
     return text
 
@@ -70,11 +136,7 @@ def ranks_hit(job: Job, pod: Pod, fault: Fault) -> range:
 
 
 def devices_in_use(node: Node) -> frozenset[str]:
-    in_use: set[str] = set()
-    for pod in node.pods.values():
-        if pod.is_live:
-            devices = named_devices(node, pod)
-            if devices is None:
-                devices = tuple(d.id for r in node.reports.values() for d in r.devices)
-            in_use.update(devices)
-    return frozenset(in_use)
+    held = {device for pod in node.pods.values() if pod.is_live for device in _devices(node, pod)}
+    if None in held:
+        held.update(device.id for report in node.reports.values() for device in report.devices)
+    return frozenset(device for device in held if device is not None)

@@ -1,7 +1,7 @@
 """Which pod holds which devices, from the kubelet's pod-resources socket."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import grpc
@@ -10,6 +10,7 @@ from clusterd import vendors
 from clusterd.probing.machine import Machine
 from clusterd.probing.probe import Probe, ProbeState
 from clusterd.probing.readings import AbsentError, Allocation, ProbeError, Reading
+from clusterd.vendors.dra import resource_of
 from clusterd.wire import podresources_pb2, podresources_pb2_grpc
 
 SOCKET = "/var/lib/kubelet/pod-resources/kubelet.sock"
@@ -19,14 +20,23 @@ def _names(vendor: vendors.Vendor, plugin_ids: Iterable[str]) -> tuple[str, ...]
     return tuple(m[1] if (m := re.fullmatch(vendor.plugin_id, id_)) else id_ for id_ in plugin_ids)
 
 
+def _held(container: podresources_pb2.ContainerResources) -> Iterator[tuple[str, tuple[str, ...]]]:
+    for held in container.devices:
+        if vendor := vendors.owner_of(held.resource_name):
+            yield held.resource_name, _names(vendor, held.device_ids)
+    for claim in container.dynamic_resources:
+        for device in claim.claim_resources:
+            if resource := resource_of(device.driver_name):
+                yield resource, (device.device_name,)
+
+
 def parse(response: podresources_pb2.ListPodResourcesResponse) -> list[Allocation]:
     return [
-        Allocation(pod.namespace, pod.name, held.resource_name, _names(vendor, held.device_ids))
+        Allocation(pod.namespace, pod.name, resource, names)
         for pod in response.pod_resources
         if pod.namespace and pod.name
         for container in pod.containers
-        for held in container.devices
-        if (vendor := vendors.owner_of(held.resource_name))
+        for resource, names in _held(container)
     ]
 
 
