@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from clusterd.diagnosis.rules import Role, Rules
+from clusterd.diagnosis.rules import UNKNOWN, Role, Rules
 from clusterd.diagnosis.scan import SIGNS_KEPT, Hit, Scan
 
 _TIERS = (
@@ -13,6 +13,7 @@ _TIERS = (
     (Role.SYMPTOM, Role.ECHO),
     (Role.HINT,),
     (Role.VAGUE,),
+    (Role.STOP,),  # what follows from it has been dropped by then
     (Role.ENDING,),
 )
 _BAR = re.compile(r"(?:\||━) *(\d+/\d+) ")
@@ -44,17 +45,44 @@ def rank_hits(scans: Sequence[Scan], rules: Rules, failed: bool) -> Ranking:
         unresolved = [
             hit
             for hit in survived
-            if hit.rule.role is Role.CAUSE
-            and rules.causes[hit.rule.cause].blames == "infrastructure"
+            if hit.rule.role is Role.CAUSE and _blames(hit, rules) == "infrastructure"
         ]
     by_file = defaultdict(list)
     for hit in unresolved:
         by_file[hit.file].append(hit)
-    suspects = [hit for hit in unresolved if not any(_explains(h, hit) for h in by_file[hit.file])]
+    suspects = [
+        hit for hit in unresolved if not any(_explains(h, hit, rules) for h in by_file[hit.file])
+    ]
+    if stops := [hit for hit in suspects if hit.rule.role is Role.STOP]:
+        stop = min(stops, key=lambda hit: rules.precedence[hit.rule])
+        suspects = [stop, *(hit for hit in suspects if _apart_from_stop(hit, stop))]
     for roles in _TIERS:
         if tier := [hit for hit in suspects if hit.rule.role in roles]:
             return Ranking(_earliest(tier, rules), unresolved, survived)
     return Ranking(None, unresolved, survived)
+
+
+def _blames(hit: Hit, rules: Rules) -> str:
+    return rules.causes[hit.rule.cause].blames
+
+
+def _apart_from_stop(hit: Hit, stop: Hit) -> bool:
+    """Whether a failure stands by itself, rather than following from the scheduler's signals."""
+    role = hit.rule.role
+    lead = stop.time - hit.time if stop.time and hit.time else None
+    above = hit.file == stop.file and hit.offset < stop.offset
+    if role is Role.CAUSE:
+        return True
+    if role is Role.EXCEPTION and hit.rule.cause != UNKNOWN:
+        if lead is not None and abs(lead) > _LONG_AFTER:  # long before, or in the job's next run
+            return True
+        return above if hit.file == stop.file else lead is None or lead > 0
+    # The other ranks miss a dead node minutes before the scheduler does.
+    if stop.rule.cause == "node_failure" or role in (Role.STOP, Role.HINT, Role.ENDING):
+        return False
+    if role is Role.SYMPTOM and hit.rule.cause == "collective_timeout":
+        return above or (lead or 0) > 0  # it takes minutes, so no signal brings it about at once
+    return (lead or 0) > _LONG_AFTER
 
 
 def _survived(hit: Hit, scan: Scan, ended_badly: bool) -> bool:
@@ -71,6 +99,7 @@ def _survived(hit: Hit, scan: Scan, ended_badly: bool) -> bool:
         return True
     if hit.rank is not None and _steps([sign for sign in own if sign.rank == hit.rank]) >= 2:
         return True
+    ended_badly = ended_badly or hit.rule.role is Role.STOP
     return len(own) >= SIGNS_KEPT and _steps(own) > 2 if ended_badly else _steps(own) >= 2
 
 
@@ -85,7 +114,7 @@ def _may_share_process(one: Hit, other: Hit) -> bool:
     return same_rank and (not one.node or not other.node or one.node == other.node)
 
 
-def _explains(other: Hit, hit: Hit) -> bool:
+def _explains(other: Hit, hit: Hit, rules: Rules) -> bool:
     """Whether an exception only follows from another line of the same log."""
     if hit.rule.role is not Role.EXCEPTION or not _may_share_process(other, hit):
         return False
@@ -97,7 +126,10 @@ def _explains(other: Hit, hit: Hit) -> bool:
         case Role.ECHO | Role.HINT | Role.VAGUE:
             # In unmarked output the traceback of the peer that died may well come second.
             marked = other.rule.role is Role.ECHO and None not in (other.rank, hit.rank)
-            return other.offset < hit.offset and (hit.chained or marked)
+            # A driver that only warned at the start is why no device is found later.
+            blames = _blames(other, rules), _blames(hit, rules)
+            warned = blames == ("infrastructure", "undetermined")
+            return other.offset < hit.offset and (hit.chained or marked or warned)
     return False
 
 

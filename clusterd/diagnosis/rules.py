@@ -30,6 +30,7 @@ class Role(StrEnum):
     CAUSE = "cause"
     EXCEPTION = "exception"
     LINK = "link"
+    STOP = "stop"
     SYMPTOM = "symptom"
     ECHO = "echo"
     HINT = "hint"

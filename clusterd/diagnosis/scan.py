@@ -132,8 +132,13 @@ class _Scanner:
         return rule.role is not Role.EXCEPTION or not any(
             self._counts(other, match)
             for other in self._rules.found_in(match.rest)
-            if other.role not in (Role.EXCEPTION, Role.ENDING, Role.SIGN)
+            if self._says_more(other, rule)
         )
+
+    def _says_more(self, other: Rule, exception: Rule) -> bool:
+        if other.role is Role.EXCEPTION:
+            return self._rules.precedence[other] < self._rules.precedence[exception]
+        return other.role not in (Role.ENDING, Role.SIGN)
 
     def _hit(self, rule: Rule, block: Block, match: Match) -> Hit:
         text = printable(match.line)
