@@ -145,12 +145,12 @@ async def test_nvml(host, build):
             ("0", "gpu-pcie-narrowed", "SubHealthFault"),
             ("0", "gpu-nvlink-down", "SubHealthFault"),
         ]
-        host.set(1, xid=119, action=1)
+        host.set(1, action=1)
         append(host.root / "dev/kmsg", "NVRM: Xid (PCI:0000:41:00): 48, DBE")
-        await server.shows(*worn, *(("1", xid, "RestartNPU") for xid in ("48", "119", "154")))
+        await server.shows(*worn, *(("1", xid, "RestartNPU") for xid in ("48", "154")))
         host.set(1, action=0)
         await server.shows(*worn)
-        host.set(0, status=999)
+        host.set(0, status=4)
         await server.complains("nvml", "GPU 0")
         host.set(1, status=15)
         await server.shows(*worn, ("1", "gpu-lost", "SeparateNPU"))

@@ -1,193 +1,236 @@
-"""NVIDIA GPUs, through NVML: their state by polling, and Xid events as they come."""
+"""NVIDIA GPUs, through NVML. The driver is open only during a reading, so that it can be
+upgraded, and a GPU reset, while the agent runs."""
 
+import importlib.util
+import os
 import time
-from collections import deque
-from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 from msgspec.structs import replace
 
-from clusterd.core.model.faults import Device, Part
-from clusterd.probing import readings
+from clusterd.core.model.faults import Device
 from clusterd.probing.machine import Machine
-from clusterd.probing.probe import Probe, ProbeState, increase
+from clusterd.probing.probe import Probe, ProbeState
 from clusterd.probing.readings import AbsentError, ProbedDevice, ProbeError, RawFault, Reading
 from clusterd.vendors.nvidia import VENDOR, kernel_log
+from clusterd.vendors.nvidia.probes import _session
+from clusterd.vendors.nvidia.probes._health import LOST, RESET_REQUIRED, Health, fault, judge
+from clusterd.vendors.nvidia.probes._session import Gpu, Session, Xid
 
-INVALID_ARGUMENT, NOT_SUPPORTED, TIMEOUT, FUNCTION_NOT_FOUND = 2, 3, 10, 13
-GPU_IS_LOST, RESET_REQUIRED = 15, 16
-UNCORRECTED, VOLATILE = 1, 0
-RECOVERY_ACTION_FIELD = 230
-XID_EVENT = 0x8
-SLOWDOWNS = {0x08: "hardware", 0x40: "thermal", 0x80: "power brake"}
-LINKS_EVERY = 6  # readings; NVLinks take a call each
+DRIVER = "/proc/driver/nvidia"
+PAUSE_FILE = "/run/clusterd-nvml.pause"
+GPU_IS_LOST, MUST_RESET, UNKNOWN_ERROR = 15, 16, 999
+LOST_AFTER = 3  # readings in a row
+LINKS_EVERY = 6  # periods; NVLinks take a call each
+# Without persistence mode, opening an idle GPU takes seconds. A slow reading is followed by a
+# rest that is this many times as long, so that the driver is free most of the time.
+REST_FACTOR = 10
+SLOW_READING = 0.5
+LONGEST_REST = 120
 
-_FAILURES = {GPU_IS_LOST: "gpu-lost", RESET_REQUIRED: "gpu-reset-required"}
+_FAILURES = {GPU_IS_LOST: LOST, MUST_RESET: RESET_REQUIRED}
 
 
-def _fault(code: str, gpu: str, message: str) -> RawFault:
-    return RawFault(code, Part.DEVICE, gpu, message=message)
+def _known(machine: Machine) -> dict[str, ProbedDevice]:
+    return {seen.unit: seen for seen in machine.devices if VENDOR.owns(seen.device.resource)}
 
 
-def _bus(nvml: Any, handle: Any) -> str:
-    pci = nvml.nvmlDeviceGetPciInfo(handle)
-    return f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}"
+def _check_may_open(machine: Machine, state: ProbeState) -> None:
+    if machine.path(PAUSE_FILE).exists():
+        raise ProbeError(f"paused until {PAUSE_FILE} is removed")
+    # NVML would load the module again, in the middle of its upgrade.
+    if machine.path(DRIVER).exists():
+        state["was_loaded"] = True
+    elif state.get("was_loaded"):
+        raise ProbeError("the NVIDIA driver is not loaded")
+
+
+def _answers(gpu: Gpu) -> bool:
+    return gpu.health != Health() or not gpu.failures
 
 
 class Nvml(Probe):
-    def __init__(self, machine: Machine, nvml: Any) -> None:
+    timeout = 30
+
+    def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
-        self._nvml = nvml
-        self._seen: dict[int, ProbedDevice] = {}
-        self._links_due: dict[str, float] = {}
+        self.awaits_reset = False
+        self._usual_period = 0.0
+        self._links_due = 0.0
+        self._stuck: list[tuple[Session, set[int]]] = []  # with the GPUs that they wait for
 
     def read(self, state: ProbeState) -> Reading:
-        nvml = self._nvml
-        reading = Reading(if_missing=_fault("gpu-lost", "", "NVML no longer lists the GPU"))
-        reading.devices = []
-        for index in range(nvml.nvmlDeviceGetCount()):
-            seen = self._seen.get(index) or self._remembered(index)
-            try:
-                handle = nvml.nvmlDeviceGetHandleByIndex(index)
-                seen = self._identify(index, handle)
-                self._examine(handle, seen.unit, state.setdefault(seen.unit, {}), reading)
-            except nvml.NVMLError as error:
-                if error.value in _FAILURES:
-                    gpu = seen.unit if seen else str(index)
-                    reading.conditions.append(_fault(_FAILURES[error.value], gpu, f"NVML: {error}"))
-                else:
-                    reading.errors.append(f"GPU {index}: {error}")
-                reading.unread.update([seen.unit] if seen else [])
-            reading.devices += [seen] if seen else []
-        return reading
+        _check_may_open(self.machine, state)
+        session = self._query()
+        count = session.require_open()
+        if not count:  # as while the driver loads or unloads
+            raise ProbeError("NVML lists no GPU")
+        gpus = [
+            session.gpus.get(index) or Gpu(index, failures={0: session.why_silent})
+            for index in range(count)
+        ]
+        self.awaits_reset = any(g.health.awaits_reset or MUST_RESET in g.failures for g in gpus)
+        return _evaluate(gpus, _known(self.machine), state)
 
-    def _remembered(self, index: int) -> ProbedDevice | None:
-        """Finds the GPU in the saved state, since a lost GPU cannot give its address."""
-        known = (seen for seen in self.machine.devices if seen.alias)
-        return next((seen for seen in known if seen.device.id == str(index)), None)
+    def _query(self) -> Session:
+        self._stuck = [(session, gpus) for session, gpus in self._stuck if session.is_alive]
+        if not all(gpus for _, gpus in self._stuck):
+            raise ProbeError("an earlier call to NVML has not returned")
+        skipped = {index for _, gpus in self._stuck for index in gpus}
+        usual = self._usual_period = self._usual_period or self.period
+        began = time.monotonic()
+        mode = "links" if began >= self._links_due else "health"
+        session = _session.run(mode, self.timeout, skipped)
+        took = time.monotonic() - began
+        if mode == "links":
+            self._links_due = began + LINKS_EVERY * usual
+        if session.is_alive:
+            self._stuck.append((session, {*range(session.count or 0)} - {*session.gpus} - skipped))
+        is_slow = session.has_ended and took > SLOW_READING
+        self.period = max(usual, min(REST_FACTOR * took, LONGEST_REST)) if is_slow else usual
+        return session
 
-    def _identify(self, index: int, handle: Any) -> ProbedDevice:
-        nvml, bus = self._nvml, _bus(self._nvml, handle)
-        if index not in self._seen or self._seen[index].unit != bus:
-            model, uuid = nvml.nvmlDeviceGetName(handle), nvml.nvmlDeviceGetUUID(handle)
-            device = Device(str(index), model, bus, VENDOR.resource, uuid=uuid)
-            self._seen[index] = ProbedDevice(device, bus, alias=uuid)
-        return self._seen[index]
 
-    def _ask(self, handle: Any, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Calls NVML. Returns None for a feature that this GPU or driver lacks."""
-        try:
-            return function(handle, *arguments)
-        except self._nvml.NVMLError as error:
-            if error.value in (INVALID_ARGUMENT, NOT_SUPPORTED, FUNCTION_NOT_FOUND):
-                return None
-            raise
+def _evaluate(gpus: list[Gpu], known: dict[str, ProbedDevice], state: ProbeState) -> Reading:
+    reading = Reading(if_missing=fault(LOST, "", "NVML no longer lists the GPU"))
+    reading.devices = []
+    some_answer = any(map(_answers, gpus))
+    silent = {bus: seen for bus, seen in known.items() if all(gpu.bus != bus for gpu in gpus)}
+    # A GPU without a handle cannot give its address. Its index tells, unless those have shifted.
+    nameless = {str(gpu.index) for gpu in gpus if not gpu.bus}
+    in_place = len(gpus) >= len(known) and all(s.device.id in nameless for s in silent.values())
+    by_index = {seen.device.id: seen for seen in silent.values() if in_place}
+    unplaced: set[int] = set()  # the errors of GPUs that could be any of the silent ones
+    for gpu in gpus:
+        seen = _identify(gpu, known.get(gpu.bus)) if gpu.bus else by_index.get(str(gpu.index))
+        if seen:
+            reading.devices.append(seen)
+            silent.pop(seen.unit, None)
+            _examine(gpu, seen.unit, state.setdefault(seen.unit, {}), some_answer, reading)
+        elif in_place:  # it has never answered
+            _take_failures(gpu, str(gpu.index), reading)
+        else:
+            unplaced |= {*gpu.failures}
+            reading.errors += [f"GPU {gpu.index}: {text}" for text in gpu.failures.values()]
+    suspect = some_answer and unplaced <= {GPU_IS_LOST, UNKNOWN_ERROR}
+    for bus in silent:
+        if not _stays_silent(state.setdefault(bus, {}), suspect):
+            reading.mark_unread(bus, f"NVML does not list the GPU at {bus}")
+    return reading
 
-    def _examine(self, handle: Any, gpu: str, baseline: ProbeState, reading: Reading) -> None:
-        nvml, faults, events = self._nvml, reading.conditions, reading.events
-        ask = partial(self._ask, handle)
-        fields = ask(nvml.nvmlDeviceGetFieldValues, [RECOVERY_ACTION_FIELD])
-        if fields and fields[0].nvmlReturn == 0:
-            if action := fields[0].value.uiVal:
-                message = f"recovery action {action:#x}"
-                faults.append(kernel_log.recovery_action(gpu, action, message))
-            elif baseline.get("action") in kernel_log.RESET_ACTIONS:
-                events.append(readings.WasReset(gpu))
-            baseline["action"] = action
 
-        _, _, pending, failed = ask(nvml.nvmlDeviceGetRemappedRows) or (0, 0, 0, 0)
-        if failed:
-            faults.append(_fault("gpu-remap-failed", gpu, "a row remapping has failed"))
-        if pending or ask(nvml.nvmlDeviceGetRetiredPagesPendingStatus):
-            faults.append(_fault("gpu-remap-pending", gpu, "memory is retired at the next reset"))
+def _identify(gpu: Gpu, before: ProbedDevice | None) -> ProbedDevice:
+    if before and gpu.names is None:
+        return replace(before, device=replace(before.device, id=str(gpu.index)))
+    device = Device(str(gpu.index), gpu.model, gpu.bus, VENDOR.resource, uuid=gpu.uuid)
+    return ProbedDevice(device, gpu.bus, gpu.names or {}, alias=gpu.uuid)
 
-        errors = ask(nvml.nvmlDeviceGetTotalEccErrors, UNCORRECTED, VOLATILE)
-        if errors is not None and (new := increase(baseline, "ecc", errors)):
-            events.append(_fault("gpu-ecc-uncorrected", gpu, f"{new} new, {errors} in all"))
 
-        reasons = ask(nvml.nvmlDeviceGetCurrentClocksEventReasons)
-        if reasons is None:  # its name before driver 535
-            reasons = ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0
-        if causes := [name for bit, name in SLOWDOWNS.items() if reasons & bit]:
-            faults.append(_fault("gpu-slowdown", gpu, f"slowdown: {', '.join(causes)}"))
+def _examine(gpu: Gpu, bus: str, baseline: ProbeState, some_answer: bool, reading: Reading) -> None:
+    judge(bus, gpu.health, baseline, reading)
+    suspect = some_answer and not _answers(gpu) and UNKNOWN_ERROR in gpu.failures
+    if _stays_silent(baseline, suspect):
+        gpu = replace(gpu, failures={GPU_IS_LOST: "Unknown Error, while other GPUs answer"})
+    _take_failures(gpu, bus, reading)
 
-        if width := ask(nvml.nvmlDeviceGetCurrPcieLinkWidth):
-            baseline["width"] = widest = max(width, baseline.get("width", 0))
-            if width < widest:
-                faults.append(_fault("gpu-pcie-narrowed", gpu, f"x{width}, down from x{widest}"))
 
-        if time.monotonic() >= self._links_due.get(gpu, 0):
-            links = range(nvml.NVML_NVLINK_MAX_LINKS)
-            baseline["up"] = [link for link in links if ask(nvml.nvmlDeviceGetNvLinkState, link)]
-            baseline["links"] = sorted({*baseline["up"], *baseline.get("links", ())})
-            self._links_due[gpu] = time.monotonic() + LINKS_EVERY * self.period
-        if down := sorted({*baseline.get("links", ())} - {*baseline.get("up", ())}):
-            faults.append(_fault("gpu-nvlink-down", gpu, f"links down: {str(down)[1:-1]}"))
+def _stays_silent(baseline: ProbeState, suspect: bool) -> bool:
+    """A GPU is also silent for a moment while it is reset."""
+    readings: int = min(baseline.get("silent", 0) + 1, LOST_AFTER) if suspect else 0
+    baseline["silent"] = readings
+    return readings == LOST_AFTER
+
+
+def _take_failures(gpu: Gpu, unit: str, reading: Reading) -> None:
+    for code, text in gpu.failures.items():
+        reading.unread.add(unit)
+        if code in _FAILURES:
+            reading.conditions.append(fault(_FAILURES[code], unit, f"NVML: {text}"))
+        else:
+            reading.errors.append(f"GPU {gpu.index}: {text}")
 
 
 class Events(Probe):
-    """Gives Xids where the kernel log cannot be read, as in an unprivileged container."""
+    """Gives Xids where the kernel log cannot be read. It must keep the driver open for that."""
 
     detail = "events"
 
-    def __init__(self, machine: Machine, nvml: Any) -> None:
+    def __init__(self, machine: Machine, polled: Nvml) -> None:
         super().__init__(machine)
-        self._nvml = nvml
-        self._set: Any = None
-        self._arrived: deque[RawFault] = deque()  # `wait` may add to it during a reading
-        self._errors: list[str] = []
+        self._polled = polled
+        self._session: Session | None = None
+        self._closed: Session | None = None
 
     def read(self, state: ProbeState) -> Reading:
-        if self._set is None or self._errors:
-            self._subscribe()
-        arrived = (self._arrived.popleft() for _ in range(len(self._arrived)))
-        return Reading(events=list(arrived), errors=self._errors)
+        reading = Reading()
+        try:
+            self._listen(state, reading)
+        except ProbeError as error:
+            reading.errors.append(str(error))
+            if self._session:
+                self._session.close()
+                self._session, self._closed = None, self._session
+        return reading
 
-    def _subscribe(self) -> None:
-        nvml = self._nvml
-        self._set = self._set or nvml.nvmlEventSetCreate()
-        self._errors = ["not yet subscribed"]
-        errors = []
-        for index in range(nvml.nvmlDeviceGetCount()):
-            try:
-                handle = nvml.nvmlDeviceGetHandleByIndex(index)
-                nvml.nvmlDeviceRegisterEvents(handle, XID_EVENT, self._set)
-            except nvml.NVMLError as error:
-                if error.value != NOT_SUPPORTED:
-                    errors.append(f"GPU {index}: {error}")
-        self._errors = errors
+    def _listen(self, state: ProbeState, reading: Reading) -> None:
+        if session := self._session:
+            session.collect(0)
+            reading.events += [found for xid in session.xids for found in _xid_faults(xid)]
+            session.xids.clear()
+        _check_may_open(self.machine, state)
+        if self._polled.awaits_reset:
+            raise ProbeError("no Xid is seen until the GPU that needs a reset has had it")
+        session = session or self._subscribe()
+        count = session.require_open()
+        if session.has_ended:
+            raise ProbeError(session.why_silent)
+        for index in range(count):
+            texts = gpu.failures.values() if (gpu := session.gpus.get(index)) else ["no answer"]
+            reading.errors += [f"GPU {index}: {text}" for text in texts]
+
+    def _subscribe(self) -> Session:
+        if self._closed and self._closed.is_alive:
+            raise ProbeError("an earlier call to NVML has not returned")
+        session = self._session = Session("events")
+        deadline = time.monotonic() + self.timeout
+        while len(session.gpus) != session.count and not session.has_ended:
+            if not session.wait(deadline - time.monotonic()):
+                break
+            session.collect(0)
+        return session
 
     def wait(self) -> None:
-        nvml = self._nvml
-        if self._set is None:
+        if not (session := self._session):
             time.sleep(self.period)
-            return
-        try:
-            event = nvml.nvmlEventSetWait_v2(self._set, int(self.period * 1000))
-            number, gpu = int(event.eventData), _bus(nvml, event.device)
-        except nvml.NVMLError as error:
-            if error.value == TIMEOUT:
-                return
-            raise ProbeError(f"waiting for events: {error}") from None
-        fault = kernel_log.xid(gpu, number, f"NVML event: Xid {number}")
-        # An event has no text, so the level of these comes from the log or the recovery action.
-        if number in kernel_log.NVLINK_ERRORS:
-            self._arrived.append(replace(fault, listed_as="xid-nonfatal"))
-        elif number != kernel_log.RECOVERY_ACTION:
-            self._arrived.append(fault)
+        elif not session.xids:
+            session.wait(self.period)
+
+
+def _xid_faults(xid: Xid) -> list[RawFault]:
+    found = kernel_log.xid(xid.bus, xid.number, f"NVML event: Xid {xid.number}")
+    found = replace(found, instance=xid.instance)
+    # An event has no text, so the level of these comes from the recovery action.
+    if xid.number in kernel_log.NVLINK_ERRORS:
+        return [replace(found, listed_as="xid-nonfatal")]
+    return [] if xid.number == kernel_log.RECOVERY_ACTION else [found]
+
+
+def _reads_kernel_log(machine: Machine) -> bool:
+    path = machine.kernel_log or machine.path("/dev/kmsg")
+    try:
+        os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return "kernel-log" not in machine.config.disable
 
 
 def find(machine: Machine) -> list[Probe]:
-    installed = any(machine.path(p).exists() for p in ("/proc/driver/nvidia", "/dev/nvidiactl"))
-    failure = ProbeError if installed else AbsentError
-    try:
-        import pynvml
-    except ImportError:
-        hint = "nvidia-ml-py is not installed; install clusterd[nvidia]"
-        raise failure(hint if installed else "no NVIDIA driver") from None
-    try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError as error:
-        raise failure(f"NVML cannot start: {error}" if installed else "no NVIDIA driver") from None
-    return [Nvml(machine, pynvml), Events(machine, pynvml)]
+    installed = _known(machine) or any(machine.path(p).exists() for p in (DRIVER, "/dev/nvidiactl"))
+    has_binding = importlib.util.find_spec("pynvml") is not None
+    if installed and not has_binding:
+        raise ProbeError("nvidia-ml-py is not installed; install clusterd[nvidia]")
+    if not installed:
+        may_look = has_binding and not machine.path(PAUSE_FILE).exists()
+        if not (may_look and _session.run("count", Probe.timeout).count):
+            raise AbsentError("no NVIDIA driver")
+    polled = Nvml(machine)
+    return [polled] if _reads_kernel_log(machine) else [polled, Events(machine, polled)]
