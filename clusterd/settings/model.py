@@ -18,6 +18,7 @@ from clusterd.access.identity import read_accounts, read_namespaces
 from clusterd.core.model import config
 from clusterd.core.model.config import Limits, NodeCount, Rescheduling, Waits
 from clusterd.mindcluster.code_rules import BUILT_IN
+from clusterd.settings.node_conditions import read_conditions
 from clusterd.settings.profiles import PROFILES
 from clusterd.times import DAY, seconds_in
 
@@ -86,6 +87,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     site_config_dir: Path = Path("/user1/mindx-dl/clusterd")
     image_config_dir: Path = Path("/home/hwMindX")
     kubernetes_write_rate: float = Field(200, gt=0)
+    node_conditions: Annotated[str, _checked_by(read_conditions)] | None = None
     reschedule: Rescheduling = Rescheduling.OFF
     isolation_cap: str = "10%"
     isolation_rate: str | None = None
@@ -123,6 +125,11 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
         if value is not None and not re.fullmatch(r"[1-9][0-9]{0,8}|[0-9]{1,3}(\.[0-9]+)?%", text):
             raise ValueError("it must be a number of nodes above 0, or a share such as 10%")
         return None if value is None else text
+
+    @pydantic.field_validator("node_conditions", mode="before")
+    @classmethod
+    def _bare_off(cls, value: object) -> object:
+        return "off" if value is False else value
 
     @pydantic.field_validator(*_CHOICES, mode="before")
     @classmethod

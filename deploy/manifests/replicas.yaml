@@ -154,6 +154,10 @@ rules:
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [list, watch, patch]
+  # Which pods have accelerators through DRA.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [list, watch]
   # In every namespace, since a job's ConfigMaps lie beside the job.
   - apiGroups: [""]
     resources: [configmaps]

@@ -90,6 +90,11 @@ managed_secret:
 max_connections: {default: 50000, maximum: 10000000, minimum: 1, type: integer}
 max_connections_per_address: {default: 512, maximum: 10000000, minimum: 1, type: integer}
 memory_release_wait: {default: 10, maximum: 316224000, minimum: 0, type: number}
+node_conditions:
+  anyOf:
+  - {type: string}
+  - {type: 'null'}
+  default: null
 operator_token:
   anyOf:
   - {format: password, type: string, writeOnly: true}

@@ -15,7 +15,14 @@ from clusterd.kubeclient.problems import Problems
 from clusterd.kubeclient.writer import Writer
 from clusterd.mindcluster.allocations import CHIPS_IN_USE
 from clusterd.platforms.base import PlatformError
-from clusterd.platforms.kubernetes.objects import GROUP_NAME, ConfigMap, Node, Pod, PodGroup
+from clusterd.platforms.kubernetes.objects import (
+    GROUP_NAME,
+    ConfigMap,
+    Node,
+    Pod,
+    PodGroup,
+    ResourceClaim,
+)
 from clusterd.settings import Settings
 from clusterd.workloads.kinds import KINDS, JobObject
 
@@ -23,6 +30,7 @@ MINDX_DL = "mindx-dl"
 CLUSTER_SYSTEM = "cluster-system"
 VOLCANO_SYSTEM = "volcano-system"
 POD_GROUPS = Resource("PodGroup", "/apis/scheduling.volcano.sh/v1beta1", "podgroups")
+CLAIMS = Resource("ResourceClaim", "/apis/resource.k8s.io/v1", "resourceclaims")
 
 # Nodes and reports are rewritten every few minutes, and are seconds old when they arrive.
 _NODE_LAG, _REPORT_LAG = 1, 0.2
@@ -57,12 +65,17 @@ class Cluster:
             kind: self.watch(Selection(kind.resource, optional=not kind.from_mindcluster), kind)
             for kind in KINDS
         }
+        self.claims = self.watch(
+            Selection(CLAIMS, optional=True), ResourceClaim, keep=lambda c: bool(c.accelerators)
+        )
+        self.optional: tuple[Informer[Any], ...] = (*self.kinds.values(), self.claims)
 
         self.workloads: dict[str, JobObject] = {}  # by UID
         for informer in self.kinds.values():
             informer.listen(self._on_workload)
         self._pods_by_job = self.pods.index(lambda pod: [pod.job])
         self._groups_by_job = self.groups.index(lambda group: [group.job])
+        self._claims_by_pod = self.claims.index(lambda c: [p.uid for p in c.status.reserved_for])
 
     def watch(
         self, selection: Selection, kind: type[T], keep: Callable[[T], bool] | None = None
@@ -100,6 +113,11 @@ class Cluster:
         """Returns the job's pods by UID."""
         return self._pods_by_job.get(job, {})
 
+    def claimed_by(self, pod: Pod) -> list[str]:
+        """Returns the resource of each accelerator that the pod has through a claim."""
+        claims = self._claims_by_pod.get(pod.metadata.uid, {}).values()
+        return [resource for claim in claims for resource in claim.accelerators]
+
     def group_of(self, job: str) -> PodGroup | None:
         """Returns the job's PodGroup, or the oldest if it has several."""
         groups = self._groups_by_job.get(job, {}).values()
@@ -114,11 +132,11 @@ class Cluster:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.writer.run())
                 for informer in self._informers:
-                    if informer not in self.kinds.values():
+                    if informer not in self.optional:
                         tasks.create_task(informer.run())
                 # An API server that is starting refuses everyone, just as a narrow role does.
                 await self.nodes.listed.wait()
-                for informer in self.kinds.values():
+                for informer in self.optional:
                     tasks.create_task(informer.run())
         finally:
             await self.api.aclose()
@@ -144,7 +162,7 @@ def concerns_us(pod: Pod) -> bool:
         GROUP_NAME in meta.annotations
         or CHIPS_IN_USE in meta.annotations
         or "jobID" in meta.labels
-        or bool(pod.accelerator_limits)
+        or bool(pod.accelerator_limits or pod.spec.resource_claims)
         or (owner is not None and owner.api_version.startswith(_JOB_APIS))
     )
 

@@ -34,7 +34,13 @@ class NodeWatch:
         # Kernels differ in the UUID's letter case, which must not look like another machine.
         machine = clean_name(node.status.node_info.system_uuid.lower())
         facts = NodeFacts(
-            node.ready, node.address, serial, shared_memory_ids=shared, machine=machine
+            node.ready,
+            node.address,
+            serial,
+            shared_memory_ids=shared,
+            machine=machine,
+            boot=clean_name(node.status.node_info.boot_id),
+            offers_devices=node.status.offers_devices,
         )
         if facts != known:
             self._facts[name] = facts

@@ -1,12 +1,17 @@
 """The fields of Kubernetes objects that we read. The decoder skips the rest, which is most."""
 
-from msgspec import field
+from collections.abc import Iterator
+from functools import lru_cache
+
+from msgspec import Struct, field
 
 from clusterd.bounds import clean_name
 from clusterd.kubeclient.objects import Condition, Object, Slim
 from clusterd.mindcluster import profiling
 from clusterd.vendors import ascend
+from clusterd.vendors.dra import resource_of
 from clusterd.workloads.kinds import KINDS
+from clusterd.workloads.policy import quantity
 from clusterd.workloads.roles import vendor_of
 
 GROUP_NAME = "scheduling.k8s.io/group-name"
@@ -27,15 +32,46 @@ class Address(Slim):
 
 class NodeInfo(Slim):
     system_uuid: str = field(default="", name="systemUUID")
+    boot_id: str = field(default="", name="bootID")
+
+
+class NodeCondition(Struct, frozen=True, gc=False):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+@lru_cache(maxsize=256)
+def _shared(conditions: tuple[NodeCondition, ...]) -> tuple[NodeCondition, ...]:
+    """Most nodes have the same conditions, and so keep one copy."""
+    return conditions
 
 
 class NodeStatus(Slim):
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[NodeCondition, ...] = ()
+    capacity: dict[str, str] | None = None
+    allocatable: dict[str, str] | None = None
+    # An accelerator resource, how many its plugin offers, and how many it has.
+    shortfalls: tuple[tuple[str, int, int], ...] = field(default=(), name="(derived shortfalls)")
+    offers_devices: bool = field(default=False, name="(derived offer)")
     addresses: tuple[Address, ...] = ()
     node_info: NodeInfo = field(default_factory=NodeInfo)
 
     def __post_init__(self) -> None:
-        self.conditions = tuple(c for c in self.conditions if c.type == "Ready")
+        self.conditions = _shared(self.conditions)
+        self.shortfalls = tuple(self._shortfalls())
+        offered = (self.allocatable or {}).items()
+        self.offers_devices = any(amount != "0" and vendor_of(name) for name, amount in offered)
+        self.capacity = self.allocatable = None
+
+    def _shortfalls(self) -> Iterator[tuple[str, int, int]]:
+        for resource, amount in (self.capacity or {}).items():
+            # MindCluster's plugin reports each chip's faults itself.
+            if vendor_of(resource) not in (None, ascend.VENDOR):
+                offered = quantity((self.allocatable or {}).get(resource, amount))
+                if offered is not None and offered < (total := quantity(amount) or 0):
+                    yield resource, offered, total
 
 
 class NodeSpec(Slim):
@@ -48,7 +84,7 @@ class Node(Object):
 
     @property
     def ready(self) -> bool:
-        return any(condition.status == "True" for condition in self.status.conditions)
+        return any(c.type == "Ready" and c.status == "True" for c in self.status.conditions)
 
     @property
     def address(self) -> str:
@@ -83,6 +119,7 @@ class PodSpec(Slim):
     node_name: str = ""
     scheduler_name: str = ""
     containers: tuple[Container, ...] = ()
+    resource_claims: tuple[Slim, ...] = ()  # only their presence matters
 
 
 class Termination(Slim):
@@ -140,10 +177,10 @@ class Pod(Object):
     def accelerator_limits(self) -> list[tuple[str, str]]:
         """The resource and the quantity of each request for accelerators."""
         return [
-            (resource, quantity)
+            (resource, amount)
             for container in self.spec.containers
-            for resource, quantity in container.resources.limits.items()
-            if quantity != "0" and vendor_of(resource)
+            for resource, amount in container.resources.limits.items()
+            if amount != "0" and vendor_of(resource)
         ]
 
     @property
@@ -153,6 +190,39 @@ class Pod(Object):
 
     def variable(self, name: str) -> str:
         return next((v.value for c in self.spec.containers for v in c.env if v.name == name), "")
+
+
+class ClaimedDevice(Slim):
+    driver: str = ""
+    admin_access: bool | None = None  # a monitor's, to a device that others use
+
+
+class ClaimedDevices(Slim):
+    results: tuple[ClaimedDevice, ...] = ()
+
+
+class ClaimAllocation(Slim):
+    devices: ClaimedDevices = field(default_factory=ClaimedDevices)
+
+
+class ClaimConsumer(Slim):
+    name: str = ""
+    uid: str = ""
+
+
+class ClaimStatus(Slim):
+    allocation: ClaimAllocation = field(default_factory=ClaimAllocation)
+    reserved_for: tuple[ClaimConsumer, ...] = ()
+
+
+class ResourceClaim(Object):
+    status: ClaimStatus = field(default_factory=ClaimStatus)
+
+    @property
+    def accelerators(self) -> list[str]:
+        """The resource that each allocated accelerator counts as."""
+        used = (one for one in self.status.allocation.devices.results if not one.admin_access)
+        return [resource for one in used if (resource := resource_of(one.driver))]
 
 
 class PodGroupSpec(Slim):

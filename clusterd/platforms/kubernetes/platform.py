@@ -26,6 +26,7 @@ from clusterd.platforms.kubernetes.mindcluster.memory_release import sweep_relea
 from clusterd.platforms.kubernetes.mindcluster.node_reports import ReportWatch
 from clusterd.platforms.kubernetes.mindcluster.reschedule_records import RescheduleRecords
 from clusterd.platforms.kubernetes.mindcluster.writes import Writes
+from clusterd.platforms.kubernetes.node_faults import NodeFaultWatch
 from clusterd.platforms.kubernetes.nodes import NodeWatch
 from clusterd.platforms.kubernetes.objects import Pod
 from clusterd.platforms.kubernetes.plugin import PluginWatch
@@ -33,6 +34,7 @@ from clusterd.platforms.kubernetes.pod_logs import PodLogs
 from clusterd.platforms.kubernetes.pods import PodWatch
 from clusterd.platforms.kubernetes.replicas import FencedApi, take_leader_label
 from clusterd.platforms.kubernetes.taints import Taints
+from clusterd.settings.node_conditions import read_conditions
 
 _KINDS_WAIT = 30  # a broken CRD must not keep the server from all other jobs
 # Kubernetes creates these ConfigMaps once and then changes them in place, so their UIDs identify
@@ -119,11 +121,13 @@ class Kubernetes(Platform):
         cluster = self.cluster
         await cluster.reports.follow(ReportWatch(cluster, self._info.heard).on_report)
         await cluster.nodes.follow(NodeWatch(cluster).on_node)
+        levels = read_conditions(self.context.settings.node_conditions or "")
+        await cluster.nodes.follow(NodeFaultWatch(cluster, levels).on_node)
         if self._plugin:
             await self._plugin.start()
         with suppress(TimeoutError):
             async with asyncio.timeout(_KINDS_WAIT):
-                for informer in cluster.kinds.values():
+                for informer in cluster.optional:
                     await informer.listed.wait()
         await self._jobs.start()
         await self._pods.start()

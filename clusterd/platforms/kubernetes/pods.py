@@ -11,7 +11,7 @@ from clusterd.mindcluster.gojson import FormatError
 from clusterd.mindcluster.hccl.building import RANK_INDEX
 from clusterd.mindcluster.levels import MAX_DEVICES, chip_ids
 from clusterd.platforms.kubernetes.cluster import Cluster, concerns_us
-from clusterd.platforms.kubernetes.objects import GROUP_NAME, Pod
+from clusterd.platforms.kubernetes.objects import GROUP_NAME, Pod, ResourceClaim
 from clusterd.vendors import ascend
 from clusterd.workloads.kinds import JobObject
 from clusterd.workloads.policy import SCHEDULE_POLICY, whole_number
@@ -44,6 +44,7 @@ class PodWatch:
 
     async def start(self) -> None:
         self._started = True
+        self._cluster.claims.listen(self._on_claim)
         await self._cluster.pods.follow(self._on_pod)
 
     def on_job(self, job: str, spec: model.JobSpec | None) -> None:
@@ -57,6 +58,13 @@ class PodWatch:
             del self._jobs[job]
         for pod in list(self._cluster.pods_of(job).values()) if self._started else ():
             self._on_pod(pod, pod)
+
+    def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if new is None:
+            return
+        for user in new.status.reserved_for:
+            if pod := self._cluster.pods.objects.get(f"{new.metadata.namespace}/{user.name}"):
+                self._on_pod(pod, pod)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new is None:
@@ -83,6 +91,8 @@ class PodWatch:
         known = self._pods.get(meta.uid)
         problems: list[str] = []
         pod = _translate(found, known, problems)
+        if found.spec.resource_claims and not pod.wants:
+            pod = _with_claims(pod, known, self._cluster.claimed_by(found))
         if pod.rank is None and workload:
             pod = replace(pod, rank=_rank_by_convention(found, workload))
         if workload:
@@ -170,6 +180,14 @@ def _translate(pod: Pod, known: model.Pod | None, problems: list[str]) -> model.
         super_pod=super_pod,
         client_patience=patience and clamp_count(patience),
     )
+
+
+def _with_claims(pod: model.Pod, known: model.Pod | None, claimed: list[str]) -> model.Pod:
+    """A claim is released when its pod ends, and the pod then keeps its size."""
+    pod = replace(pod, devices_unnamed=not pod.devices)
+    if known and known.wants > len(claimed):
+        return replace(pod, wants=known.wants, resource=known.resource)
+    return replace(pod, wants=min(len(claimed), MAX_DEVICES), resource=min(claimed, default=""))
 
 
 def _wants(limits: list[tuple[str, str]], problems: list[str]) -> int:
