@@ -313,6 +313,15 @@ spec:
         # Our own taint must not keep out the pods that are needed to lift it.
         - {key: clusterd/unhealthy, operator: Exists}
         - operator: Exists
+      # NVIDIA's GPU Operator changes this label to stop the driver's clients for an upgrade.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - key: nvidia.com/gpu.deploy.client
+                    operator: NotIn # also true where there is no such label
+                    values: [paused-for-driver-upgrade, "false"]
       hostPID: true # drivers name processes by the host's ids
       containers:
         - name: noded

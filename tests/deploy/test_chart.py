@@ -138,6 +138,15 @@ def test_agents_have_a_tls_port_beside_mindclusters_service():
     assert service["ports"] == [{"name": "grpc-tls", "port": 8898}]
 
 
+def test_the_agent_leaves_a_node_only_when_the_gpu_operator_says_so():
+    pod = release("default").agent.template["spec"]
+    required = pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    rule = {"key": "nvidia.com/gpu.deploy.client", "operator": "NotIn"}
+    rule |= {"values": ["paused-for-driver-upgrade", "false"]}
+    assert required["nodeSelectorTerms"] == [{"matchExpressions": [rule]}]
+    assert pod["nodeSelector"] == {"kubernetes.io/os": "linux"}
+
+
 def test_sqlite_never_has_two_servers_and_replicas_outlast_a_drain():
     single, replicas = release("default"), release("replicas")
     assert single.server.body["spec"]["strategy"] == {"type": "Recreate"}

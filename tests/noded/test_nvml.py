@@ -74,10 +74,13 @@ def is_free(host):
 
 
 def test_names_follow_the_mig_layout(gpus, node):
-    assert node.names() == [{"gpu-1": ""}, {"gpu-0": ""}]
+    assert node.names() == [{"gpu-1": "", "nvidia1": ""}, {"gpu-0": "", "nvidia0": ""}]
     gpus.set(1, mig=2)
     assert node.names()[1] == {
         "gpu-0": "",
+        "nvidia0": "",
+        "nvidia0/gi7": "7",
+        "nvidia0/gi8": "8",
         "MIG-bbbb-1-0": "7",
         "MIG-GPU-aaaa-1/7/0": "7",
         "gpu-0-mig-1g10gb-19-0": "7",
@@ -89,7 +92,8 @@ def test_names_follow_the_mig_layout(gpus, node):
     }
     gpus.set(1, mig=1, first=13)
     gpus.set(0, root=0)
-    unprivileged = {"gpu-0": "", "MIG-bbbb-1-0": "13", "MIG-GPU-aaaa-1/13/0": "13"}
+    unprivileged = {"gpu-0": "", "nvidia0": ""}
+    unprivileged |= dict.fromkeys(("MIG-bbbb-1-0", "MIG-GPU-aaaa-1/13/0", "nvidia0/gi13"), "13")
     assert (node.names()[1], node.errors) == (unprivileged, "")
     for failure in ({"queries": 15}, {"status": 15}):
         gpus.set(1, **failure)
@@ -167,7 +171,10 @@ def test_a_slow_reading_is_followed_by_a_rest(node, monkeypatch, took, period):
     assert node.probe.period == period
 
 
-def test_a_driver_upgrade(gpus, node):
+@pytest.mark.parametrize(
+    "folder", ["lib", "usr/lib64", "run/nvidia/driver/usr/lib/x86_64-linux-gnu"]
+)
+def test_a_driver_upgrade(gpus, node, folder):
     gpus.set(0, pending=1)
     before = node.read()
     assert is_free(gpus)
@@ -183,7 +190,8 @@ def test_a_driver_upgrade(gpus, node):
         node.read()
     compiler = shutil.which("cc") or programs("gcc") / "gcc"
     source = Path(__file__).parent / "drivers/nvml.c"
-    flags = ["-shared", "-fPIC", "-DVERSION=2", "-o", gpus.root / LIBRARY]
+    new = gpus.write(f"{folder}/libnvidia-ml.so.1", "")
+    flags = ["-shared", "-fPIC", "-DVERSION=2", f"-Wl,-soname,{new.name}", "-o", new]
     subprocess.run([compiler, *flags, source], check=True)
     with pytest.raises(ProbeError, match="lists no GPU"):
         node.read()

@@ -186,7 +186,7 @@ async def test_the_kubelet_says_who_holds_what(host, build):
     host.flags += ["--kubelet-socket", host.root / "k.sock"]
     try:
         async with host.agent("kubelet", "nvml", "dcmi") as server:
-            both = (("ml", "gpu", ("1",)), ("ml", "npu", ("4", "6")))
+            both = (("ml", "gpu", ("0", "1")), ("ml", "npu", ("4", "6")))
             await server.report(lambda report: report.holders == both)
             del held["gpu"]
             await server.report(lambda report: report.holders == both[1:])

@@ -42,6 +42,15 @@ spec:
       {{- with $v.agent.runtimeClassName }}
       runtimeClassName: {{ quote . }}
       {{- end }}
+      # NVIDIA's GPU Operator changes this label to stop the driver's clients for an upgrade.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - key: nvidia.com/gpu.deploy.client
+                    operator: NotIn # also true where there is no such label
+                    values: [paused-for-driver-upgrade, "false"]
       hostPID: true # drivers name processes by the host's ids
       containers:
         - name: noded

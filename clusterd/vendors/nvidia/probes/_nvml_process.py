@@ -50,14 +50,15 @@ def _bus(gpu: Any) -> str:
 
 def _names(gpu: Any) -> dict[str, str]:
     minor, uuid = _ask(nvml.nvmlDeviceGetMinorNumber, gpu), nvml.nvmlDeviceGetUUID(gpu)
-    names = {} if minor is None else {f"gpu-{minor}": ""}
+    names = {} if minor is None else {f"gpu-{minor}": "", f"nvidia{minor}": ""}  # DRA's, and GKE's
     has_mig, _ = _ask(nvml.nvmlDeviceGetMigMode, gpu) or (False, False)
     for slot in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu) if has_mig else 0):
         if mig := _ask(nvml.nvmlDeviceGetMigDeviceHandleByIndex, gpu, slot):
             instance = nvml.nvmlDeviceGetGpuInstanceId(mig)
             older = f"MIG-{uuid}/{instance}/{nvml.nvmlDeviceGetComputeInstanceId(mig)}"
             claimed = (f"gpu-{minor}-mig-{end}" for end in _dra_endings(gpu, mig, instance))
-            names |= dict.fromkeys((nvml.nvmlDeviceGetUUID(mig), older, *claimed), str(instance))
+            found = (nvml.nvmlDeviceGetUUID(mig), older, f"nvidia{minor}/gi{instance}", *claimed)
+            names |= dict.fromkeys(found, str(instance))
     return names
 
 
@@ -169,7 +170,7 @@ def main(mode: str, *skipped: str) -> None:
         nvml.nvmlInit()
         count = nvml.nvmlDeviceGetCount()
     except nvml.NVMLError as error:
-        _say("Refused", code=error.value, reason=str(error))
+        _say("Refused", reason=str(error))
         return
     _say("Opened", count=count)
     work = _listen if mode == "events" else _examine

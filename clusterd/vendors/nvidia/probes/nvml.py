@@ -12,7 +12,7 @@ from clusterd.probing.machine import Machine
 from clusterd.probing.probe import Probe, ProbeState
 from clusterd.probing.readings import AbsentError, ProbedDevice, ProbeError, RawFault, Reading
 from clusterd.vendors.nvidia import VENDOR, kernel_log
-from clusterd.vendors.nvidia.probes import _session
+from clusterd.vendors.nvidia.probes import _session, _smi
 from clusterd.vendors.nvidia.probes._health import LOST, RESET_REQUIRED, Health, fault, judge
 from clusterd.vendors.nvidia.probes._session import Gpu, Session, Xid
 
@@ -79,7 +79,7 @@ class Nvml(Probe):
         usual = self._usual_period = self._usual_period or self.period
         began = time.monotonic()
         mode = "links" if began >= self._links_due else "health"
-        session = _session.run(mode, self.timeout, skipped)
+        session = _session.run(self.machine, mode, self.timeout, skipped)
         took = time.monotonic() - began
         if mode == "links":
             self._links_due = began + LINKS_EVERY * usual
@@ -190,7 +190,7 @@ class Events(Probe):
     def _subscribe(self) -> Session:
         if self._closed and self._closed.is_alive:
             raise ProbeError("an earlier call to NVML has not returned")
-        session = self._session = Session("events")
+        session = self._session = Session(self.machine, "events")
         deadline = time.monotonic() + self.timeout
         while len(session.gpus) != session.count and not session.has_ended:
             if not session.wait(deadline - time.monotonic()):
@@ -223,6 +223,10 @@ def _reads_kernel_log(machine: Machine) -> bool:
     return "kernel-log" not in machine.config.disable
 
 
+def read_saved(text: str) -> Reading | None:
+    return _smi.read(text)
+
+
 def find(machine: Machine) -> list[Probe]:
     installed = _known(machine) or any(machine.path(p).exists() for p in (DRIVER, "/dev/nvidiactl"))
     has_binding = importlib.util.find_spec("pynvml") is not None
@@ -230,7 +234,7 @@ def find(machine: Machine) -> list[Probe]:
         raise ProbeError("nvidia-ml-py is not installed; install clusterd[nvidia]")
     if not installed:
         may_look = has_binding and not machine.path(PAUSE_FILE).exists()
-        if not (may_look and _session.run("count", Probe.timeout).count):
+        if not (may_look and _session.run(machine, "count", Probe.timeout).count):
             raise AbsentError("no NVIDIA driver")
     polled = Nvml(machine)
     return [polled] if _reads_kernel_log(machine) else [polled, Events(machine, polled)]
