@@ -16,6 +16,7 @@ from clusterd.access.identity import as_job_name
 from clusterd.client.channel import server_at
 from clusterd.client.launch.fork_server import How
 from clusterd.vendors import nvidia
+from clusterd.vendors.nvidia.visible import identify
 from clusterd.wire.launch_pb2 import LauncherIdentity
 
 STRATEGIES = ("retry", "recover-in-place", "recover", "dump", "exit")
@@ -125,11 +126,22 @@ def _words(text: str) -> tuple[str, ...]:
     return tuple(word.strip() for word in text.split(",") if word.strip())
 
 
-def _visible_devices(variables: Mapping[str, str]) -> tuple[str, ...]:
+def _visible_devices(variables: Mapping[str, str]) -> tuple[vendors.Vendor, tuple[str, ...]]:
+    """Returns the vendor, and the words by which the ranks know its devices."""
     for vendor in (nvidia.VENDOR, *vendors.ALL):  # CUDA's variable wins if several are set
         if (name := vendor.visible_devices_variable) and name in variables:
-            return tuple(word for word in _words(variables[name]) if word[0] != "-")
-    return tuple(sorted((id_ for vendor in vendors.ALL for id_ in vendor.device_ids()), key=int))
+            return vendor, tuple(word for word in _words(variables[name]) if word[0] != "-")
+    vendor = max(vendors.ALL, key=lambda vendor: len(vendor.device_ids()))
+    ids = vendor.device_ids()  # NVIDIA's device files are not numbered as CUDA's devices are
+    return vendor, tuple(map(str, range(len(ids))) if vendor is nvidia.VENDOR else ids)
+
+
+def _devices(
+    flags: Flags, variables: Mapping[str, str], vendor: vendors.Vendor, words: tuple[str, ...]
+) -> tuple[str, ...]:
+    if flags.devices is not None:
+        return _words(flags.devices)
+    return identify(words, variables) if vendor is nvidia.VENDOR else words
 
 
 def _ranks_per_pod(asked: str, devices: Sequence[str]) -> int:
@@ -230,7 +242,7 @@ def make(flags: Flags, variables: Mapping[str, str]) -> Plan:
     strategies = _words(flags.recover_strategy.lower())
     if unknown := [word for word in strategies if word not in STRATEGIES]:
         raise UsageError(f"{unknown[0]!r} is no strategy; there are {', '.join(STRATEGIES)}")
-    visible = _visible_devices(variables)
+    vendor, visible = _visible_devices(variables)
     count = _ranks_per_pod(flags.nproc_per_node or variables.get("LOCAL_WORLD_SIZE", "1"), visible)
     script = as_job_name(Path(flags.command[0]).name.removesuffix(".py"))
     job = job or f"{script}-{uuid.uuid4().hex[:8]}"
@@ -244,7 +256,7 @@ def make(flags: Flags, variables: Mapping[str, str]) -> Plan:
         max_restarts=flags.max_restarts,
         job_name=as_job_name(job),
         node=variables.get("NODE_NAME") or socket.gethostname(),
-        devices=visible[:count] if flags.devices is None else _words(flags.devices),
+        devices=_devices(flags, variables, vendor, visible[:count]),
         strategies=strategies,
     )
     return Plan(flags, how, server, identity, _routes(flags, count))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clusterd.core.model.events import NodeSeen
+from clusterd.core.model.faults import Device
 from clusterd.core.model.nodes import NodeFacts
 from clusterd.vendors import nvidia, owner_of
 from clusterd.workloads.model import Workload
@@ -45,8 +46,13 @@ def may_have_devices(workload: Workload, dev: Path = Path("/dev")) -> bool:
     return vendor is not None and len(vendor.device_ids(dev)) >= workload.chips_per_pod
 
 
-def allowed_devices(resource: str) -> list[str] | None:
-    """Returns the ids of the devices that the user's environment limits this run to, if any."""
-    vendor = owner_of(resource)
+def is_allowed(device: Device) -> bool:
+    """Returns whether the user's environment lets this run use the device, by its id or UUID."""
+    vendor = owner_of(device.resource)
     listed = os.environ.get(vendor.visible_devices_variable) if vendor else None
-    return None if listed is None else listed.replace(" ", "").split(",")
+    if listed is None or device.virtual:
+        return True
+    words = filter(None, listed.replace(" ", "").split(","))
+    return any(
+        word == device.id or ("-" in word and device.uuid.startswith(word)) for word in words
+    )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from clusterd.core.model.faults import Health, Level
 from clusterd.core.model.nodes import NodeView
 from clusterd.core.model.pods import Pod
-from clusterd.platforms.local.nodes import allowed_devices
+from clusterd.platforms.local.nodes import is_allowed
 
 Assignment = tuple[str, tuple[str, ...]]  # a node, and devices on it
 
@@ -20,12 +20,10 @@ def usable_devices(node: NodeView, resource: str, avoid_sub_health: bool) -> lis
     if not node.takes_pods or None in sub_healthy:
         return None
     barred = node.withheld_devices | sub_healthy
-    allowed = allowed_devices(resource)
     return [
         one.id
         for one in node.devices
-        if one.resource == resource and one.id not in barred
-        if one.virtual or allowed is None or one.id in allowed
+        if one.resource == resource and one.id not in barred and is_allowed(one)
     ]
 
 

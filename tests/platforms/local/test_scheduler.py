@@ -9,7 +9,9 @@ GPU = "nvidia.com/gpu"
 
 
 def node(name, fault=None, devices=2, virtual=True):
-    found = tuple(Device(str(n), resource=GPU, virtual=virtual) for n in range(devices))
+    found = tuple(
+        Device(str(n), resource=GPU, virtual=virtual, uuid=f"GPU-{n}abc") for n in range(devices)
+    )
     return NodeView(
         name,
         Health.FAULTY if fault else Health.HEALTHY,
@@ -51,7 +53,7 @@ def test_sub_health_bars_a_node_only_if_the_job_says_so():
 
 
 def test_a_real_node_takes_as_many_pods_as_it_has_devices_for(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,4,5,6")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,GPU-4a,5,6")
     nodes = [node("real", devices=8, virtual=False), node("spare")]
     assigned = place(
         [pod("b"), pod("c")], [pod("a", node="real", devices=("0", "1"))], nodes, {}, False
