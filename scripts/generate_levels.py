@@ -14,7 +14,16 @@ MINDCLUSTER = "The defaults of Huawei MindCluster 22bb3d98 (Apache-2.0)."
 FOLDERS = {
     "codes": (MINDCLUSTER, ["public"]),
     "vendors/ascend": (MINDCLUSTER, ["device", "switch", "node"]),
-    "vendors/nvidia": ("Model-labelled, from the actions in NVIDIA's Xid catalogue.", ["xid"]),
+    "vendors/nvidia": ("Model-labelled, from NVIDIA's Xid catalogue and driver.", ["xid"]),
+}
+# These replace or add to the table's Xids. The driver's nverror.h names more than the catalogue,
+# and NVIDIA's device plugin takes 109 for the application's error.
+XIDS = {
+    **dict.fromkeys((47, 58, 59, 61, 65, 73, 90, 108, 122, 123, 124, 125), Level.NOT_HANDLE),
+    **dict.fromkeys((138, 174, 176), Level.NOT_HANDLE),
+    109: Level.RESTART_BUSINESS,
+    173: Level.RESTART,
+    175: Level.RESTART,
 }
 SWITCH_SPELLINGS = {
     "NotHandle": Level.NOT_HANDLE,
@@ -28,7 +37,10 @@ def render(source: Path, origin: str, wanted: list[str]) -> str:
     with source.open(encoding="utf-8-sig", newline="") as rows:
         for row in csv.DictReader(rows, delimiter="\t"):
             level = SWITCH_SPELLINGS.get(row["default_level"]) or Level(row["default_level"])
-            families[row["source"]][level].append(row["code"])
+            if row["source"] != "xid" or int(row["code"]) not in XIDS:
+                families[row["source"]][level].append(row["code"])
+    for number, level in XIDS.items():
+        families["xid"][level].append(str(number))
     text = f"{HEADER}# {origin}\n"
     for family in wanted:
         levels = families[family]

@@ -16,7 +16,8 @@ BATCH_RECORDS = 2000
 BATCH_BYTES = 256 << 10
 BACKLOG_RECORDS = 500_000
 
-_RECORD = re.compile(rb"\d+,(\d+),(\d+),[^;]*;(.*)")
+_RECORD = re.compile(rb"(\d+),(\d+),(\d+),([^;]*);(.*)")  # priority, sequence, time, flags, text
+_KERNEL_PRIORITIES = range(8)  # facility 0, which the kernel denies to whoever writes to it
 _MODIFIED_MOVED_IN_OR_CREATED = 0x2 | 0x80 | 0x100
 _CHECKED_BYTES = 256
 
@@ -47,12 +48,14 @@ class Kmsg:
             if not data:
                 raise ProbeError("the device ended, so it is not a kernel log")
             record = _RECORD.match(data)
-            if record and (sequence := int(record[1])) > state.get("sequence", -1):
+            if record and (sequence := int(record[2])) > state.get("sequence", -1):
                 self.overrun |= sequence > state.get("sequence", sequence) + 1
                 state["sequence"] = sequence
+                if int(record[1]) not in _KERNEL_PRIORITIES or record[4].startswith(b"+"):
+                    continue  # a program's record, or the rest of an earlier line
                 # The log's clock drifts from ours, so a record that we waited for is new.
-                age = 0 if self._caught_up else max(now - int(record[2]) / 1e6, 0)
-                lines.append((decode(record[3]), age))
+                age = 0 if self._caught_up else max(now - int(record[3]) / 1e6, 0)
+                lines.append((decode(record[5]), age))
         return lines
 
     def wait(self, limit: float) -> None:
@@ -88,7 +91,8 @@ class PlainFile:
             # A line that is still being written waits, unless it alone fills the batch.
             data = data[: data.rfind(b"\n") + 1] or (data if self.more else b"")
             state.update(offset=offset + len(data), mark=_checksum(descriptor, offset + len(data)))
-        return [(line, 0) for line in decode(data).splitlines()]
+        # Only a newline ends a line: a name that a user chose may hold any other separator.
+        return [(line, 0) for line in decode(data.replace(b"\r", b" ")).split("\n") if line]
 
     def wait(self, limit: float) -> None:
         if self.more:

@@ -1,4 +1,8 @@
-"""How a driver's lines in the kernel log are described."""
+"""How a driver's lines in the kernel log are described.
+
+A pattern must match from the start of the kernel's message, in any letter case: later parts may
+quote a name that a user chose. For the same reason, keep `.*` away from lines that hold a name.
+"""
 
 import re
 from collections.abc import Callable, Iterable
@@ -8,12 +12,15 @@ from clusterd.probing.readings import ProbeEvent
 
 PCI_ADDRESS = r"((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2})(?:\.[0-7])?"
 
+# Any 15 bytes that its user likes. The kernel and syslog escape those that do not print.
+PROCESS_NAME = r"(?>\\x[0-9a-f]{2}|#\d{3}|.){0,15}"
+
 Found = re.Match[str]
-Rule = Callable[[Found, str], Iterable[ProbeEvent]]  # takes the match, and the line from there on
+Rule = Callable[[Found, str], Iterable[ProbeEvent]]  # takes the match, and the whole message
 
 
 class MultiLine(NamedTuple):
-    """A message whose lines are joined before the rules see it. The texts are in lower case."""
+    """A message whose lines are joined before the rules see it. The texts are patterns."""
 
     opening: str
     prefix: str  # of each further line
@@ -23,6 +30,7 @@ class MultiLine(NamedTuple):
 
 class Messages(NamedTuple):
     # Each has a lower-case word that is quick to search for, a pattern, and what a match means.
+    # The first that matches is used.
     rules: tuple[tuple[str, str, Rule], ...]
     prefix: str  # a pattern that marks a line of a saved file as a kernel line
     fault_prefix: str  # a pattern that marks a cut-off last line as a possible fault
