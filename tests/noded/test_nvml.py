@@ -14,7 +14,8 @@ from clusterd.noded.state import SavedState
 from clusterd.noded.tracker import FaultTracker
 from clusterd.probing.config import Config
 from clusterd.probing.machine import Machine
-from clusterd.probing.readings import ProbeError
+from clusterd.probing.readings import ProbeError, Reading
+from clusterd.vendors.nvidia import kernel_log
 from clusterd.vendors.nvidia.probes import _session, nvml
 from tests.support.tools import programs
 
@@ -129,6 +130,14 @@ def test_a_gpu_that_has_never_answered(gpus, node, status, faults):
     gpus.set(1, status=status)
     assert node.read(4) == faults
     assert bool(node.errors) != bool(faults)
+
+
+def test_a_gpu_that_answers_has_started_after_all(gpus, node):
+    node.read()
+    failed = [kernel_log.init_failed(bus) for bus in ("0000:40:00", "0000:41:00")]
+    node.tracker.take("kernel-log", Reading(events=failed), 0)
+    gpus.set(1, status=999)
+    assert node.read() == {("1", "gpu-init-failed")}
 
 
 def test_shifted_indexes_blame_no_sound_gpu(gpus, node):

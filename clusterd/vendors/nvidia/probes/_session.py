@@ -16,13 +16,13 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
-from clusterd.probing.machine import Machine, decode, wait_readable
+from clusterd.probing.machine import decode, wait_readable
 from clusterd.probing.readings import ProbeError
 from clusterd.vendors.nvidia.probes._health import Health
 
 _PROGRAM = Path(__file__).with_name("_nvml_process.py")
 _EXIT_WAIT = 0.5
-_OPERATOR_ROOT = "/run/nvidia/driver"  # where the GPU Operator installs the driver
+_OPERATOR_ROOT = "run/nvidia/driver"  # where the GPU Operator installs the driver
 _LIBRARY_FOLDERS = ("usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu")
 
 
@@ -53,17 +53,17 @@ class Xid(Struct, tag=True):
 _DECODER = msgspec.json.Decoder(Opened | Refused | Gpu | Xid)
 
 
-def _environment(machine: Machine) -> dict[str, str]:
+def _environment(host: Path) -> dict[str, str]:
     """Prefers the host's library. A container keeps the one that it started with, or has none."""
-    roots = (_OPERATOR_ROOT,) if machine.root == Path("/") else (_OPERATOR_ROOT, "")
+    roots = (_OPERATOR_ROOT,) if host == Path("/") else (_OPERATOR_ROOT, "")
     for root, folder in product(roots, _LIBRARY_FOLDERS):
-        if os.access(library := machine.path(f"{root}/{folder}/libnvidia-ml.so.1"), os.R_OK):
+        if os.access(library := host / root / folder / "libnvidia-ml.so.1", os.R_OK):
             return os.environ | {"LD_PRELOAD": str(library)}
     return dict(os.environ)
 
 
 class Session:
-    def __init__(self, machine: Machine, mode: str, skipped: Iterable[int] = ()) -> None:
+    def __init__(self, host: Path, mode: str, skipped: Iterable[int] = ()) -> None:
         self.count: int | None = None  # of GPUs, once NVML has started
         self.gpus: dict[int, Gpu] = {}  # the latest word of each, by index
         self.xids: list[Xid] = []
@@ -75,7 +75,7 @@ class Session:
             stdin=subprocess.PIPE,  # it ends when this closes
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=_environment(machine),
+            env=_environment(host),
             start_new_session=True,
         )
         assert self._process.stdout is not None
@@ -135,8 +135,8 @@ class Session:
             pipe.close()
 
 
-def run(machine: Machine, mode: str, limit: float, skipped: Iterable[int] = ()) -> Session:
-    session = Session(machine, mode, skipped)
+def run(host: Path, mode: str, limit: float, skipped: Iterable[int] = ()) -> Session:
+    session = Session(host, mode, skipped)
     try:
         session.collect(limit)
     finally:

@@ -12,7 +12,7 @@ _DEEPEST = 8
 _XML_START = re.compile(r"<nvidia_smi_log\b|<gpu\s+id=", re.I)
 _XML_FRAME = re.compile(r"<\?xml[^<>]*>|<!DOCTYPE[^<>]*>|</?nvidia_smi_log>")
 _GPU_HEADING = re.compile(rf"GPU {PCI_ADDRESS}:?", re.I)
-_FIELD = re.compile(r"(.+?) ?:(?: (.*))?")
+_FIELD = re.compile(r"([a-z][^:]{0,60}?) ?:(?: (.*))?", re.I)
 # The headings that matter, with their depth. A paste may have lost its indentation.
 _HEADINGS = {
     "ecc errors": 0,

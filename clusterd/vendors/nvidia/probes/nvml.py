@@ -4,13 +4,22 @@ upgraded, and a GPU reset, while the agent runs."""
 import importlib.util
 import os
 import time
+from functools import cache
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from clusterd.core.model.faults import Device
 from clusterd.probing.machine import Machine
 from clusterd.probing.probe import Probe, ProbeState
-from clusterd.probing.readings import AbsentError, ProbedDevice, ProbeError, RawFault, Reading
+from clusterd.probing.readings import (
+    AbsentError,
+    Ended,
+    ProbedDevice,
+    ProbeError,
+    RawFault,
+    Reading,
+)
 from clusterd.vendors.nvidia import VENDOR, kernel_log
 from clusterd.vendors.nvidia.probes import _session, _smi
 from clusterd.vendors.nvidia.probes._health import LOST, RESET_REQUIRED, Health, fault, judge
@@ -79,7 +88,7 @@ class Nvml(Probe):
         usual = self._usual_period = self._usual_period or self.period
         began = time.monotonic()
         mode = "links" if began >= self._links_due else "health"
-        session = _session.run(self.machine, mode, self.timeout, skipped)
+        session = _session.run(self.machine.root, mode, self.timeout, skipped)
         took = time.monotonic() - began
         if mode == "links":
             self._links_due = began + LINKS_EVERY * usual
@@ -94,6 +103,8 @@ def _evaluate(gpus: list[Gpu], known: dict[str, ProbedDevice], state: ProbeState
     reading = Reading(if_missing=fault(LOST, "", "NVML no longer lists the GPU"))
     reading.devices = []
     some_answer = any(map(_answers, gpus))
+    if not some_answer:
+        reading.unread.add("")  # the node's own faults
     silent = {bus: seen for bus, seen in known.items() if all(gpu.bus != bus for gpu in gpus)}
     # A GPU without a handle cannot give its address. Its index tells, unless those have shifted.
     nameless = {str(gpu.index) for gpu in gpus if not gpu.bus}
@@ -127,6 +138,8 @@ def _identify(gpu: Gpu, before: ProbedDevice | None) -> ProbedDevice:
 
 def _examine(gpu: Gpu, bus: str, baseline: ProbeState, some_answer: bool, reading: Reading) -> None:
     judge(bus, gpu.health, baseline, reading)
+    if not gpu.failures:
+        reading.events.append(Ended(kernel_log.init_failed(bus)))
     suspect = some_answer and not _answers(gpu) and UNKNOWN_ERROR in gpu.failures
     if _stays_silent(baseline, suspect):
         gpu = replace(gpu, failures={GPU_IS_LOST: "Unknown Error, while other GPUs answer"})
@@ -190,7 +203,7 @@ class Events(Probe):
     def _subscribe(self) -> Session:
         if self._closed and self._closed.is_alive:
             raise ProbeError("an earlier call to NVML has not returned")
-        session = self._session = Session(self.machine, "events")
+        session = self._session = Session(self.machine.root, "events")
         deadline = time.monotonic() + self.timeout
         while len(session.gpus) != session.count and not session.has_ended:
             if not session.wait(deadline - time.monotonic()):
@@ -206,8 +219,7 @@ class Events(Probe):
 
 
 def _xid_faults(xid: Xid) -> list[RawFault]:
-    found = kernel_log.xid(xid.bus, xid.number, f"NVML event: Xid {xid.number}")
-    found = replace(found, instance=xid.instance)
+    found = kernel_log.xid(xid.bus, xid.number, f"NVML event: Xid {xid.number}", xid.instance)
     # An event has no text, so the level of these comes from the recovery action.
     if xid.number in kernel_log.NVLINK_ERRORS:
         return [replace(found, listed_as="xid-nonfatal")]
@@ -223,6 +235,12 @@ def _reads_kernel_log(machine: Machine) -> bool:
     return "kernel-log" not in machine.config.disable
 
 
+@cache
+def _lists_gpus(root: Path) -> bool:
+    """NVML also works without the driver's files, as under WSL. Those show if it loads later."""
+    return bool(_session.run(root, "count", Probe.timeout).count)
+
+
 def read_saved(text: str) -> Reading | None:
     return _smi.read(text)
 
@@ -232,9 +250,8 @@ def find(machine: Machine) -> list[Probe]:
     has_binding = importlib.util.find_spec("pynvml") is not None
     if installed and not has_binding:
         raise ProbeError("nvidia-ml-py is not installed; install clusterd[nvidia]")
-    if not installed:
-        may_look = has_binding and not machine.path(PAUSE_FILE).exists()
-        if not (may_look and _session.run(machine, "count", Probe.timeout).count):
-            raise AbsentError("no NVIDIA driver")
+    may_look = has_binding and not machine.path(PAUSE_FILE).exists()
+    if not (installed or (may_look and _lists_gpus(machine.root))):
+        raise AbsentError("no NVIDIA driver")
     polled = Nvml(machine)
     return [polled] if _reads_kernel_log(machine) else [polled, Events(machine, polled)]
