@@ -104,7 +104,10 @@ def has_several_holders(node: Node, fault: Fault) -> bool:
 def describe_for(node: Node, pod: Pod, fault: Fault) -> str:
     text = describe(node.name, fault)
     devices = _devices(node, pod)
-    if fault.device is not None and None in devices and fault.device not in devices:
+    instances = _listed(node.reports.get(AGENT, _NO_REPORT).instances, pod)
+    unresolved = len(devices) > 1 and _instances_of(fault.unit, instances) == {UNKNOWN_INSTANCE}
+    unlisted = None in devices and fault.device not in devices
+    if fault.device is not None and (unresolved or unlisted):
         return f"{text}, which counts against {pod.name} as it is unknown which devices that holds"
     return text
 

@@ -109,6 +109,13 @@ def test_mig(fault, hit):
     assert node.report(fault, a="MIG-a", b="MIG-b", c="MIG-c", unresolved="MIG-z") == hit
 
 
+def test_the_reason_says_when_a_pod_only_may_hold_the_device():
+    node = Tenants.unnamed("a", "unresolved", "unlisted")
+    node.report(LOST, a="MIG-a", unresolved="MIG-z")
+    doubted = {name for name, job in node.jobs.items() if "is unknown which" in str(job.incident)}
+    assert doubted == {"unresolved", "unlisted"}
+
+
 def test_a_contained_error_hits_the_only_holder():
     node = Tenants.unnamed("a", "b", "unresolved")
     assert node.report(contained(), a="0", b="1", unresolved="MIG-z") == {"a"}
