@@ -128,14 +128,20 @@ def holders(cx: Context, node: Node, fault: Fault) -> Iterator[tuple[Job, Pod]]:
             yield job, pod
 
 
-def ranks_hit(job: Job, pod: Pod, fault: Fault) -> range:
+def ranks_on(cx: Context, pod: Pod, ranks: range, fault: Fault) -> range:
+    """Returns the one of the pod's ranks that runs on the faulty device, or else all of them."""
+    node = cx.world.nodes.get(pod.node)
+    devices = [_id_of(node, name) or name for name in pod.devices] if node else [*pod.devices]
+    if fault.device is None or devices.count(fault.device) != 1:
+        return ranks
+    position = devices.index(fault.device)
+    return ranks[position : position + 1]
+
+
+def ranks_hit(cx: Context, job: Job, pod: Pod, fault: Fault) -> range:
     if pod.rank is None or job.roster.at(pod.rank) != pod:
         return range(0)
-    ranks = job.ranks.of_pod(pod.rank)
-    if fault.device in pod.devices:
-        position = pod.devices.index(fault.device)
-        return ranks[position : position + 1]
-    return ranks
+    return ranks_on(cx, pod, job.ranks.of_pod(pod.rank), fault)
 
 
 def devices_in_use(node: Node) -> frozenset[str]:

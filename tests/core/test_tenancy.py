@@ -150,3 +150,16 @@ def test_a_pod_that_asks_for_no_accelerator_holds_only_what_the_agent_says():
 
 def test_a_pod_of_another_vendor_is_not_suspected():
     assert Tenants.unnamed("a", resource="amd.com/gpu").report(LOST) == set()
+
+
+@pytest.mark.parametrize(
+    ("devices", "ranks"), [(("0000:5e:00", "GPU-aaaa-0"), "3"), (("0", "0000:3b:00"), "2-3")]
+)
+def test_a_fault_hits_the_rank_on_its_device(devices, ranks):
+    story = Story()
+    job = story.job(devices=2, strategies="recover", eviction=Eviction.FORCE)
+    job.update(1, devices=devices)
+    job.connect()
+    story.post(events.AgentReported("node-1", Report((LOST,), GPUS)))
+    story.wait(10)
+    assert job.heard()[0].split()[1] == f"ranks={ranks}"

@@ -12,6 +12,7 @@ from clusterd.core.model.values import Instant, Value
 AGENT = "agent"
 SERVER = "server"
 OPERATOR = "operator"
+NODE_STATUS = "node-status"  # what other monitors tell the platform. It shows no node healthy
 
 DEVICE_MISSING = "device-missing"  # a fault's code
 

@@ -14,7 +14,7 @@ from clusterd.core.model.state import Node
 from clusterd.core.nodes.phases import Trigger, fire
 from clusterd.core.prose import describe, duration
 from clusterd.core.safety import limits
-from clusterd.core.tenancy import holders
+from clusterd.core.tenancy import SHORTFALL, holders
 
 FLAPPING = "flapping"
 _UNCONFIRMED = "its agent has yet to confirm the fault"
@@ -41,6 +41,8 @@ def _calls_for_isolation(cx: Context, node: Node, finding: faults.Finding) -> bo
         return finding.source == faults.AGENT and fault.level.withholds
     if fault.part is faults.Part.NODE and in_service and not (node.has_joined or node.pods):
         return False  # every new node starts out not ready
+    if fault.code == SHORTFALL:
+        return False  # it outlasts the fault behind it, and the scheduler avoids those devices
     if fault.level is faults.Level.SUB_HEALTH:
         strategies = (job.policy.sub_health for job, _ in holders(cx, node, fault))
         matters = any(strategy is not SubHealth.IGNORE for strategy in strategies)

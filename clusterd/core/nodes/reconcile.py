@@ -13,7 +13,15 @@ from clusterd.core.health import (
     repeats,
     rules,
 )
-from clusterd.core.model.faults import Fault, Finding, Health, Level, PublicFault, Suppression
+from clusterd.core.model.faults import (
+    NODE_STATUS,
+    Fault,
+    Finding,
+    Health,
+    Level,
+    PublicFault,
+    Suppression,
+)
 from clusterd.core.model.nodes import AgentState, NodeView
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.state import Node, PodFaults
@@ -98,7 +106,7 @@ def _health(cx: Context, node: Node, findings: list[Finding]) -> tuple[Health, s
     for report in node.reports.values():
         for probe, error in report.probe_errors:
             return Health.UNKNOWN, f"probe {probe} cannot look: {error}"
-    if not node.reports:
+    if node.reports.keys() <= {NODE_STATUS}:
         return Health.UNKNOWN, "nothing reports on its devices"
     return Health.HEALTHY, ""
 

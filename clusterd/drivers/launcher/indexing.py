@@ -10,6 +10,7 @@ from clusterd.core.model.faults import Finding, Part, Suppression
 from clusterd.core.model.pods import Pod, PodPhase
 from clusterd.core.model.state import Job
 from clusterd.core.prose import listing
+from clusterd.core.tenancy import ranks_on
 
 from .index import Generation, GroupIndex, PodRanks, connections
 from .protocol import LauncherStatus, RankState
@@ -35,12 +36,9 @@ def names_of(job: Job, pod_ranks: Collection[int]) -> str:
     return f"{names} and {len(pod_ranks) - _NAMED} more" if len(pod_ranks) > _NAMED else names
 
 
-def _ranks_hit(group: WorkerGroup, pod: Pod, finding: Finding) -> range:
+def _ranks_hit(cx: Context, group: WorkerGroup, pod: Pod, finding: Finding) -> range:
     ranks = group.ranks_of(pod.rank or 0)
-    if finding.fault.device in pod.devices and len(pod.devices) == len(ranks):
-        position = pod.devices.index(finding.fault.device)
-        return ranks[position : position + 1]
-    return ranks
+    return ranks_on(cx, pod, ranks, finding.fault) if len(pod.devices) == len(ranks) else ranks
 
 
 def _hardware_faults(job: Job) -> Iterator[tuple[Pod, Finding]]:
@@ -159,7 +157,7 @@ def _follow_the_pods(cx: Context, job: Job, group: WorkerGroup, index: GroupInde
     index.faults = {}
     for pod, finding in _hardware_faults(job):
         key = f"{pod.uid}|{finding.fault.key}|{finding.fault.since}"
-        index.faults[key] = _ranks_hit(group, pod, finding)
+        index.faults[key] = _ranks_hit(cx, group, pod, finding)
         if finding.fault.part is Part.NODE:
             cut_off.add(pod.rank or 0)
     broken, to_delete = _broken_pods(cx, job, group), set(attempt.to_delete if attempt else ())

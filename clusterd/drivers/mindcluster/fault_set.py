@@ -164,7 +164,7 @@ def take_hardware_faults(cx: Context, job: Job) -> set[int]:
     state, present, faulty_pods = state_of(job), set(), set()
     for pod, finding in _hardware_faults(job):
         kind = retry.fault_type(cx, job, pod, finding)
-        for rank in ranks_hit(job, pod, finding.fault):
+        for rank in ranks_hit(cx, job, pod, finding.fault):
             seen = pod.uid, rank, kind
             present.add(seen)
             faulty_pods.add(job.ranks.pod_of(rank))

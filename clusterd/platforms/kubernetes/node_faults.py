@@ -4,13 +4,11 @@ from collections.abc import Iterator
 
 from clusterd.bounds import clean_text
 from clusterd.core.model.events import FaultsReported
-from clusterd.core.model.faults import Fault, Level, Part, Report
+from clusterd.core.model.faults import NODE_STATUS, Fault, Level, Part, Report
 from clusterd.core.tenancy import SHORTFALL
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.objects import Node, NodeCondition
 from clusterd.settings.node_conditions import ConditionLevels
-
-SOURCE = "node-status"
 
 
 class NodeFaultWatch:
@@ -32,7 +30,7 @@ class NodeFaultWatch:
             self._faults[name] = faults
         if faults != before:
             report = Report(tuple(faults.values())) if faults else None
-            self._post(FaultsReported(name, SOURCE, report))
+            self._post(FaultsReported(name, NODE_STATUS, report))
 
     def _of(
         self, node: Node, before: dict[tuple[str, str], Fault]

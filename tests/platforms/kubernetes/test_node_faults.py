@@ -121,3 +121,15 @@ def test_what_is_no_shortfall():
 def test_a_wrong_setting_is_refused(text):
     with pytest.raises(ValueError, match=r"TYPE\[:STATUS"):
         Settings(node_conditions=text)
+
+
+def test_a_shortfall_that_outlasts_a_contained_error_keeps_no_node_closed():
+    node = Watched()
+    node.story.fault("node-0", "0", Level.RESTART_BUSINESS, "94")
+    assert node.offer("7", "8").closed
+    node.story.clear("node-0")
+    assert not node.story.view("node-0").closed
+
+
+def test_a_harmless_condition_shows_no_node_healthy():
+    assert Watched("Warm=NotHandleFault").write("Warm True").health is Health.UNKNOWN

@@ -24,7 +24,7 @@ def _is_explained(cx: Context, node: Node, finding: Finding) -> bool:
     gaps = [_apart(cause, finding)] if cause else []
     for job, pod in holders(cx, node, fault):
         reports = job.record.retry_reports
-        hit = (reports[rank][1] for rank in ranks_hit(job, pod, fault) if rank in reports)
+        hit = (reports[rank][1] for rank in ranks_hit(cx, job, pod, fault) if rank in reports)
         gaps += [abs(reported - finding.received) for reported in hit]
     return any(gap <= WINDOW for gap in gaps)
 

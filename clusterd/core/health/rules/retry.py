@@ -15,9 +15,9 @@ REPORT_MEMORY = 60
 LINK_DOWN_MEMORY = 180
 
 
-def _reported_at(job: Job, pod: Pod, finding: Finding) -> float | None:
+def _reported_at(cx: Context, job: Job, pod: Pod, finding: Finding) -> float | None:
     reports = job.record.retry_reports
-    ranks = ranks_hit(job, pod, finding.fault)
+    ranks = ranks_hit(cx, job, pod, finding.fault)
     return max((reports[rank][1] for rank in ranks if rank in reports), default=None)
 
 
@@ -26,7 +26,7 @@ def fault_type(cx: Context, job: Job, pod: Pod, finding: Finding) -> FaultType:
     kind, wait = cx.config.codes.retryable.get(finding.fault.code), cx.waits.retry_report_wait
     if kind is None or not job.policy.uses(Strategy.RETRY):
         return FaultType.OTHER
-    reported = _reported_at(job, pod, finding)
+    reported = _reported_at(cx, job, pod, finding)
     if reported is None or min(cx.now - reported, abs(reported - finding.received)) > wait:
         return FaultType.OTHER
     return kind
@@ -34,7 +34,7 @@ def fault_type(cx: Context, job: Job, pod: Pod, finding: Finding) -> FaultType:
 
 def _is_hidden(cx: Context, job: Job, pod: Pod, finding: Finding) -> bool:
     until = finding.received + cx.waits.retry_report_wait
-    reported = _reported_at(job, pod, finding)
+    reported = _reported_at(cx, job, pod, finding)
     if reported is not None and reported <= until:
         until = max(until, reported + cx.waits.retry_hiding)
     return not cx.reached(until)
