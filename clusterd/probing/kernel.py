@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from clusterd.probing.machine import Machine
 from clusterd.probing.readings import ProbeEvent
 
 PCI_ADDRESS = r"((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2})(?:\.[0-7])?"
@@ -35,6 +36,8 @@ class Messages(NamedTuple):
     prefix: str  # a pattern that marks a line of a saved file as a kernel line
     fault_prefix: str  # a pattern that marks a cut-off last line as a possible fault
     multi_line: tuple[MultiLine, ...] = ()
+    # Whether the driver's device at a PCI address is no accelerator, so its faults are dropped.
+    ignores: Callable[[Machine, str], bool] = lambda machine, address: False
 
 
 def pci_address(text: str) -> str:

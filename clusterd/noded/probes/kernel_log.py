@@ -8,6 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from clusterd import vendors
+from clusterd.core.model.faults import Part
 from clusterd.noded import tail
 from clusterd.noded.probes import _host_messages, _log_lines, _mounts
 from clusterd.probing.kernel import Found, Messages, MultiLine, Rule
@@ -194,7 +195,7 @@ class KernelLog(Probe):
         self._readable = True
         self._parser = self._parser or Parser(prefixed=isinstance(self._source, tail.PlainFile))
         reading = self._parser.parse(lines)
-        reading.events = [self._checked(event) for event in reading.events]
+        reading.events = [self._checked(e) for e in reading.events if not self._is_ignored(e)]
         if first_reading:
             reading.events = [_as_history_if_old(event) for event in reading.events]
         if self._source.overrun:
@@ -217,6 +218,11 @@ class KernelLog(Probe):
         if self._behind_since is None or now - self._behind_since < MAX_LAG:
             return []
         return ["the log grows faster than it is read, so a fault may be reported late"]
+
+    def _is_ignored(self, event: ProbeEvent) -> bool:
+        if not (isinstance(event, RawFault) and event.part is Part.DEVICE):
+            return False
+        return any(source.ignores(self.machine, event.unit) for source in _SOURCES)
 
     def _checked(self, event: ProbeEvent) -> ProbeEvent:
         """Lowers a fault that the machine shows to be harmless."""
