@@ -23,6 +23,7 @@ EXCEPTIONS = {
         "pynvml.NVMLError_DriverNotLoaded: Driver Not Loaded",
         "pynvml.NVMLError_LibRmVersionMismatch: RM has detected an NVML/RM version mismatch.",
         "ImportError: libcuda.so.1: cannot open shared object file: No such file or directory",
+        "ImportError: /usr/lib/libcuda.so.1: file too short",
         "ImportError: libascend_hal.so: cannot open shared object file: No such file or directory",
         "RuntimeError: HIP error: driver version is insufficient for runtime version",
     ],
@@ -39,6 +40,8 @@ EXCEPTIONS = {
         "RuntimeError: CUDA error: a wording of next year",
         "RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(h)`",
         "RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR",
+        "XlaRuntimeError: FAILED_PRECONDITION: DNN library initialization failed.",
+        "RuntimeError: GET was unable to find an engine to execute this computation",
         "RuntimeError: miopenStatusUnknownError",
         "RuntimeError: hipErrorLaunchFailure",
         "RuntimeError: NVML_SUCCESS == r INTERNAL ASSERT FAILED",
@@ -82,6 +85,12 @@ def test_an_exception(cause, error):
         verdict = diagnose(traceback(error, prefix))
         assert verdict.cause == cause
         assert "user_code" not in [line.cause for line in verdict.also_seen]
+
+
+def test_nccl_s_vague_error_does_not_hide_another_rank_s_own():
+    vague = traceback("RuntimeError: NCCL error: unhandled cuda error (run with NCCL_DEBUG=INFO)")
+    assert diagnose(vague).cause == "unknown"
+    assert diagnose({"0.log": vague, "1.log": traceback("KeyError: 1")}).cause == "user_code"
 
 
 def slurm(reason):
