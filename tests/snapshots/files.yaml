@@ -140,7 +140,7 @@ diagnosis rule:
       type: array
     role:
       default: cause
-      enum: [cause, echo, ending, exception, hint, link, sign, symptom, vague]
+      enum: [cause, echo, ending, exception, hint, link, sign, stop, symptom, vague]
     summary: {default: '', type: string}
     unless:
       anyOf:

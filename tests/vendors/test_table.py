@@ -8,7 +8,7 @@ OWNED = {
     "nvidia": "nvidia.com/gpu nvidia.com/gpu.shared nvidia.com/mig-1g.10gb",
     "ascend": "huawei.com/Ascend910 huawei.com/Ascend310P huawei.com/Ascend910-2c "
     "huawei.com/Ascend310P-4c.3cpu huawei.com/ascend-1980 huawei.com/npu huawei.com/npu-core",
-    "amd": "amd.com/gpu",
+    "amd": "amd.com/gpu amd.com/cpx_nps4 amd.com/spx_nps1",
     "aws": "aws.amazon.com/neuron",
     "google": "google.com/tpu",
     "habana": "habana.ai/gaudi",
@@ -31,6 +31,7 @@ def test_an_accelerator_has_one_owner(name: str) -> None:
         "",
         "cpu",
         "nvidia.com/hostdev",
+        "amd.com/nic",
         "nvidia.com/gpumem",
         "huawei.com/roce",
         "huawei.com/AscendReal",
