@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from clusterd.core.model.faults import Part
 from clusterd.probing.probe import ProbeState, increase
-from clusterd.probing.readings import RawFault, Reading, WasReset
+from clusterd.probing.readings import Ended, RawFault, Reading, WasReset
 from clusterd.vendors.nvidia import kernel_log
 
 LOST, RESET_REQUIRED = "gpu-lost", "gpu-reset-required"
@@ -36,11 +36,15 @@ def fault(code: str, gpu: str, message: str) -> RawFault:
 def judge(gpu: str, health: Health, baseline: ProbeState, reading: Reading) -> None:
     """Adds the GPU's faults to the reading, and updates its baseline."""
     faults, events = reading.conditions, reading.events
+    if health != Health():  # it answers, so the driver has started it since any failure
+        events.append(Ended(kernel_log.init_failed(gpu)))
     if (action := health.action) is not None:
         if action:
             faults.append(kernel_log.recovery_action(gpu, action, f"recovery action {action:#x}"))
         elif baseline.get("action") in kernel_log.RESET_ACTIONS:
             events.append(WasReset(gpu))
+        if not action and baseline.get("action") == kernel_log.RECOVER_IMEX:
+            events.append(Ended(kernel_log.recovery_action(gpu, kernel_log.RECOVER_IMEX, "")))
         baseline["action"] = action
 
     if health.remap_failed:

@@ -12,14 +12,7 @@ from msgspec.structs import replace
 from clusterd.core.model.faults import Device
 from clusterd.probing.machine import Machine
 from clusterd.probing.probe import Probe, ProbeState
-from clusterd.probing.readings import (
-    AbsentError,
-    Ended,
-    ProbedDevice,
-    ProbeError,
-    RawFault,
-    Reading,
-)
+from clusterd.probing.readings import AbsentError, ProbedDevice, ProbeError, RawFault, Reading
 from clusterd.vendors.nvidia import VENDOR, kernel_log
 from clusterd.vendors.nvidia.probes import _session, _smi
 from clusterd.vendors.nvidia.probes._health import LOST, RESET_REQUIRED, Health, fault, judge
@@ -138,8 +131,6 @@ def _identify(gpu: Gpu, before: ProbedDevice | None) -> ProbedDevice:
 
 def _examine(gpu: Gpu, bus: str, baseline: ProbeState, some_answer: bool, reading: Reading) -> None:
     judge(bus, gpu.health, baseline, reading)
-    if not gpu.failures:
-        reading.events.append(Ended(kernel_log.init_failed(bus)))
     suspect = some_answer and not _answers(gpu) and UNKNOWN_ERROR in gpu.failures
     if _stays_silent(baseline, suspect):
         gpu = replace(gpu, failures={GPU_IS_LOST: "Unknown Error, while other GPUs answer"})
