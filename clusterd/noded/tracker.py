@@ -1,5 +1,6 @@
 """Turns readings into the node's open faults. It has no clock and does no I/O."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -30,8 +31,10 @@ class FaultTracker:
 
     @property
     def seen(self) -> list[ProbedDevice]:
-        found = (seen for listed in self.state.devices.values() for seen in listed.values())
-        return [*self._virtual, *found]
+        found = [seen for listed in self.state.devices.values() for seen in listed.values()]
+        # Each vendor counts from 0. Where two meet, a device goes by its unit instead.
+        ids = Counter(id_ for id_, _ in {(seen.device.id, seen.unit) for seen in found})
+        return [*self._virtual, *(s if ids[s.device.id] == 1 else _by_unit(s) for s in found)]
 
     @property
     def next_expiry(self) -> float | None:
@@ -266,6 +269,11 @@ def _fault(raw: RawFault, ids: dict[str, str], level: Level, since: float) -> Fa
     if not _is_mild(level):
         return fault  # it concerns the whole device, and no program is to blame
     return replace(fault, instance=raw.instance, ambiguous=raw.ambiguous)
+
+
+def _by_unit(seen: ProbedDevice) -> ProbedDevice:
+    names = seen.names | {seen.device.id: ""}  # a device plugin may use the index
+    return replace(seen, device=replace(seen.device, id=seen.unit), names=names)
 
 
 def _is_mild(level: Level) -> bool:

@@ -151,3 +151,12 @@ def test_a_bad_site_file_names_the_cause(tmp_path, text, cause):
     (tmp_path / "site.yaml").write_text(text)
     with pytest.raises(config.ConfigError, match=cause):
         setup.machine(tmp_path / "site.yaml", tmp_path, None, None)
+
+
+def test_two_vendors_devices_with_one_index_stay_apart(node):
+    for probe, bus in (("nvml", "0000:10:00"), ("amdgpu", "0000:c1:00")):
+        node.tracker.take(probe, Reading(devices=[ProbedDevice(Device("0", bus=bus), bus)]), 0)
+    node.at(0, events=[xid("0000:10:00", 79, "off the bus")])
+    report = node.tracker.report()
+    assert [device.id for device in report.devices] == ["0000:10:00", "0000:c1:00"]
+    assert [fault.unit for fault in report.faults] == ["0000:10:00"]

@@ -9,7 +9,7 @@ from clusterd.core.model.faults import AGENT, Fault, Level
 from clusterd.core.model.nodes import NodeView
 from clusterd.core.model.records import AmbiguousFault
 from clusterd.core.model.state import Node
-from clusterd.core.tenancy import holders
+from clusterd.core.tenancy import has_several_holders, holders
 
 JOBS = 3
 WINDOW = 7 * 86400
@@ -30,7 +30,7 @@ def note_new_faults(cx: Context, node: Node, before: NodeView | None, after: Nod
         if not fault.ambiguous or (before and any(f.fault == fault for f in before.findings)):
             continue
         job = next((job for job, _ in holders(cx, node, fault)), None)
-        if job is None or not finding.stops_jobs:  # or it could be any holder's
+        if job is None or has_several_holders(node, fault):
             continue
         name, cluster = f"{job.spec.namespace}/{job.spec.name}", cx.world.cluster
         recent = [one for one in cluster.ambiguous_faults if cx.now - one.received < WINDOW]
