@@ -32,6 +32,7 @@ _START = re.compile(
     re.I,
 )
 _EMPTY = "SEL has no entries"
+_CUT_OFF = "the listing is cut off"
 
 
 class Record(NamedTuple):
@@ -50,10 +51,11 @@ def parse(text: str) -> tuple[list[Record], list[str]]:
             records.append(record)
         elif "|" in line or (records and re.fullmatch(r"\s*[0-9a-f]{1,4}\s*", line)):
             if number == len(lines):
-                raise ProbeError(f"the listing is cut off: {line}")
-            errors.append(f"unknown record: {line}")
+                errors.insert(0, f"{_CUT_OFF}: {line}")
+            else:
+                errors.append(f"unknown record: {line}")
     if not records and _EMPTY not in text:
-        raise ProbeError(f"unknown output: {text[:200]}")
+        raise ProbeError(errors[0] if errors else f"unknown output: {text[:200]}")
     return records, errors[:3]
 
 
@@ -88,7 +90,9 @@ class EventLog(Probe):
     timeout = 120  # a full log takes a slow BMC over a minute
 
     def read(self, state: ProbeState) -> Reading:
-        records, errors = parse(ipmi.ask(self.machine, self.timeout, "sel", "elist"))
+        records, errors = self._list()
+        if "known" not in state and errors and errors[0].startswith(_CUT_OFF):
+            raise ProbeError(errors[0])  # or the rest of the history would later seem new
         listed = [record.identity for record in records]
         known = dict.fromkeys(state.get("known", listed))  # the first listing is history
         # Records that left the listing stay known, in case it was merely incomplete.
@@ -96,6 +100,14 @@ class EventLog(Probe):
         state["known"] = kept[-max(MAX_REMEMBERED, len(listed)) :]
         new = (record.event for record in records if record.identity not in known)
         return Reading(events=list(filter(None, new)), errors=errors)
+
+    def _list(self) -> tuple[list[Record], list[str]]:
+        try:
+            return parse(ipmi.ask(self.machine, self.timeout, "sel", "elist"))
+        except ipmi.FailedError as error:
+            if not _START.search(error.output):
+                raise
+            return parse(error.output)[0], [f"{_CUT_OFF}: {error}"]
 
 
 def find(machine: Machine) -> list[Probe]:

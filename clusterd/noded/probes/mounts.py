@@ -11,9 +11,10 @@ NEARLY_FULL = 0.05
 
 
 def evaluate(
-    path: str, mount: _mounts.Mount, usage: os.statvfs_result, baseline: ProbeState
+    path: str, mount: _mounts.Mount, usage: os.statvfs_result | None, baseline: ProbeState
 ) -> list[RawFault]:
-    if not mount.writable:
+    """A read-only mount has no `usage`."""
+    if usage is None:
         # One that has always been read-only is so by design, and may well be full.
         turned = mount.forced_read_only or baseline.get("writable")
         message = f"{mount.source} on {mount.point} has turned read-only"
@@ -39,7 +40,8 @@ class Watched(Probe):
 
     def read(self, state: ProbeState) -> Reading:
         mount = _mounts.containing(self.machine, self._path)
-        usage = os.statvfs(self.machine.path(self._path))
+        # On a file system that has failed, `statvfs` may fail or hang too.
+        usage = os.statvfs(self.machine.path(self._path)) if mount.writable else None
         return Reading(evaluate(self._path, mount, usage, state.setdefault(self._path, {})))
 
 

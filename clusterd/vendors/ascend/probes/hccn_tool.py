@@ -8,11 +8,13 @@ from typing import NamedTuple
 from clusterd.core.model.faults import Part
 from clusterd.probing.machine import Machine
 from clusterd.probing.probe import Probe, ProbeState
+from clusterd.probing.queries import NoAnswerYetError, Queries
 from clusterd.probing.readings import QUERIED, AbsentError, Family, ProbeError, RawFault, Reading
 from clusterd.vendors.ascend import VENDOR
 from clusterd.vendors.ascend.probes import _common
 
 HISTORY_EVERY = 4  # readings
+QUERY_LIMIT = 5
 
 _TIME = r"[A-Za-z]{3} +([A-Za-z]{3} +\d+ +\d\d:\d\d:\d\d +\d{4})"
 _CLOCK = re.compile(rf"\[devid\s*(\d{{1,9}})\]\s*current time\s*:\s*{_TIME}", re.I)
@@ -96,45 +98,63 @@ class HccnTool(Probe):
 
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
+        self._links = Queries[str, bool](
+            lambda chip: parse_link(self._query(chip, "-link")), QUERY_LIMIT
+        )
+        self._histories = Queries[str, History](
+            lambda c: parse_history(self._query(c, "-link_stat")), QUERY_LIMIT
+        )
+        self._checks = Queries[str, str](
+            lambda c: parse_health(self._query(c, "-net_health")), QUERY_LIMIT
+        )
         self._history_due: dict[str, float] = {}
-        self._history_errors: dict[str, str] = {}
+        self._history_errors: dict[str, list[str]] = {}
 
     def read(self, state: ProbeState) -> Reading:
         chips = [s.device for s in self.machine.devices if VENDOR.owns(s.device.resource)]
         if not chips:
             raise ProbeError("no chip is known, so no port can be queried")
-        reading = Reading()
-        for chip in (chip.id for chip in chips if "310" not in chip.resource):
-            try:
-                self._examine(chip, state.setdefault(chip, {}), reading)
-            except ProbeError as error:
-                reading.mark_unread(chip, f"chip {chip}: {error}")
-        reading.errors += self._history_errors.values()
+        reading, links = Reading(), {}
+        for chip, up in self._links.ask(c.id for c in chips if "310" not in c.resource).items():
+            baseline = state.setdefault(chip, {})
+            if isinstance(up, ProbeError):
+                reading.mark_unread(chip, f"chip {chip}: {up}")
+            else:
+                links[chip] = up
+                baseline["cabled"] = up or baseline.get("cabled", False)
+        down_for = self._read_histories(links, state, reading)
+        for chip in (chip for chip in links if state[chip]["cabled"]):
+            if problem := state[chip].get("trouble"):
+                reading.conditions.append(_common.network_check(chip, problem))
+            if not links[chip]:
+                reading.conditions.append(_down(chip, age=down_for.get(chip, 0)))
+        reading.errors += [error for errors in self._history_errors.values() for error in errors]
         reading.ports = [(Part.NETWORK, chip) for chip in state if state[chip].get("cabled")]
         return reading
 
-    def _examine(self, chip: str, baseline: ProbeState, reading: Reading) -> None:
-        up = parse_link(self._query(chip, "-link"))
-        baseline["cabled"] = up or baseline.get("cabled", False)
-        age = 0.0
-        if time.monotonic() >= self._history_due.get(chip, 0):
-            self._history_due[chip] = time.monotonic() + HISTORY_EVERY * self.period
-            self._history_errors.pop(chip, None)
-            try:
-                history = parse_history(self._query(chip, "-link_stat"))
-                last_reading = baseline.get("clock", history.now)
-                if up and any(when > last_reading and not rose for when, rose in history.changes):
+    def _read_histories(
+        self, links: dict[str, bool], state: ProbeState, reading: Reading
+    ) -> dict[str, float]:
+        """Reads history and network health where due. Returns how long each link has been down."""
+        now, down_for = time.monotonic(), {}
+        due = [chip for chip in links if now >= self._history_due.get(chip, 0)]
+        histories, checks = self._histories.ask(due), self._checks.ask(due)
+        for chip in due:
+            baseline, history, check = state[chip], histories[chip], checks[chip]
+            errors = [answer for answer in (history, check) if isinstance(answer, ProbeError)]
+            self._history_errors[chip] = [f"chip {chip}: {error}" for error in errors]
+            if not any(isinstance(error, NoAnswerYetError) for error in errors):
+                self._history_due[chip] = now + HISTORY_EVERY * self.period
+            if isinstance(check, str):
+                baseline["trouble"] = check
+            if isinstance(history, History):
+                last = baseline.get("clock", history.now)
+                if links[chip] and any(when > last and not rose for when, rose in history.changes):
                     reading.events.append(_down(chip, "the link dropped, and is up again"))
                 baseline["clock"] = history.now
                 baseline["cabled"] |= any(rose for _, rose in history.changes)
-                age = history.down_for or 0
-                baseline["trouble"] = parse_health(self._query(chip, "-net_health"))
-            except ProbeError as error:  # the link's state is still worth having
-                self._history_errors[chip] = f"chip {chip}: {error}"
-        if baseline["cabled"] and (problem := baseline.get("trouble")):
-            reading.conditions.append(_common.network_check(chip, problem))
-        if baseline["cabled"] and not up:
-            reading.conditions.append(_down(chip, age=age))
+                down_for[chip] = history.down_for or 0
+        return down_for
 
     def _query(self, chip: str, what: str) -> str:
         return self.machine.run(["hccn_tool", "-i", chip, what, "-g"], self.timeout)[1]

@@ -15,6 +15,7 @@ MAX_PAGES = 100
 _MAKER = HUAWEI.to_bytes(3, "little")
 _HEADER = struct.Struct("<3sHBx")  # maker, alarms in all, alarms in this reply
 _ALARM = struct.Struct("<I4xBBB4x")  # code, severity, component type, component id
+_UNITS = [str(number) for number in range(256)]  # a component's id is one byte
 _COMPONENTS = {
     0x00: "CPU",
     0x01: "Memory",
@@ -80,6 +81,13 @@ class Alarms(Probe):
         if not self._identified:
             self._identify()
         alarms: list[RawFault] = []
+        try:
+            self._list(alarms)
+        except ProbeError as error:  # the pages that were read still count, and clear nothing
+            return Reading(alarms, errors=[str(error)], unread=set(_UNITS))
+        return Reading(alarms)
+
+    def _list(self, alarms: list[RawFault]) -> None:
         for _ in range(MAX_PAGES):
             index = len(alarms).to_bytes(2, "little")
             request = b"\x30\x94" + _MAKER + b"\x40\x00" + index + b"\x0e\xff"
@@ -87,7 +95,7 @@ class Alarms(Probe):
             total, page = parse(ipmi.ask(self.machine, self.timeout, "raw", *words))
             alarms += page
             if len(alarms) >= total:
-                return Reading(alarms)
+                return
             if not page:
                 break
         raise ProbeError(f"the BMC gave only {len(alarms)} of its {total} alarms")

@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 from clusterd.probing.machine import Machine
 from clusterd.probing.probe import Probe, ProbeState
+from clusterd.probing.queries import Queries
 from clusterd.probing.readings import QUERIED, AbsentError, ProbeError, RawFault, Reading
-from clusterd.vendors.ascend.probes import _common, dcmi
+from clusterd.vendors.ascend.probes import _common, _libdcmi
+
+QUERY_LIMIT = 5
 
 _BORDER = re.compile(r"\+[-=+]{8,}\+\s*$")
 _BUS = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\w", re.I)
@@ -137,6 +140,11 @@ def read_saved(text: str) -> Reading | None:
 
 
 class NpuSmi(Probe):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        self._details = Queries(self._query, QUERY_LIMIT)
+        self._explained: dict[str, str] = {}  # each chip's health when its codes were last read
+
     def read(self, state: ProbeState) -> Reading:
         status, output = self.machine.run(["npu-smi", "info"], self.timeout)
         if status:
@@ -144,32 +152,44 @@ class NpuSmi(Probe):
         chips = parse_info(output)
         devices = [_common.seen(chip.id, chip.model, chip.bus) for chip in chips]
         reading = Reading(devices=devices, if_missing=_common.LOST)
-        for chip in chips:
-            state[chip.id] = [chip.card, chip.number]
-            try:
-                by_word = _evaluate(chip.id, chip.health, [])
-            except ProbeError as error:
-                reading.mark_unread(chip.id, str(error))
-                continue
-            try:
-                reading.conditions += self._ask(chip) if by_word else []
-            except ProbeError as error:
-                reading.conditions += by_word
-                reading.mark_unread(chip.id, f"chip {chip.id}: {error}")
+        unwell = [chip for chip in chips if chip.health.upper() != "OK"]
+        self._explained = {c.id: self._explained.get(c.id, "") for c in unwell}
+        state.update({chip.id: [chip.card, chip.number] for chip in chips})
+        missing = state.keys() - {chip.id for chip in chips}
+        answers = self._details.ask(tuple(state[id_]) for id_ in (*self._explained, *missing))
+        for chip in unwell:
+            self._explain(chip, answers[chip.card, chip.number], reading)
         # A listing cut off between two chips looks whole, so ask before calling a chip lost.
-        for missing in state.keys() - {chip.id for chip in chips}:
-            answer = self._query(*state[missing])
+        for id_ in missing:
+            answer = answers[tuple(state[id_])]
+            if isinstance(answer, ProbeError):
+                reading.mark_unread(id_, f"chip {id_} is not in the listing: {answer}")
+                continue
             with suppress(ProbeError):
-                if _common.lost(missing) not in parse_health(answer, missing):
-                    cause = f"chip {missing} answers, but is not in the listing"
-                    reading.mark_unread(missing, cause)
+                if _common.lost(id_) not in parse_health(answer, id_):
+                    reading.mark_unread(id_, f"chip {id_} answers, but is not in the listing")
         return reading
 
-    def _ask(self, chip: Chip) -> list[RawFault]:
-        answer = self._query(chip.card, chip.number)
-        return [_common.lost(chip.id)] if _INVALID.search(answer) else parse_health(answer, chip.id)
+    def _explain(self, chip: Chip, answer: str | ProbeError, reading: Reading) -> None:
+        try:
+            by_word = _evaluate(chip.id, chip.health, [])
+        except ProbeError as error:
+            reading.mark_unread(chip.id, str(error))
+            return
+        try:
+            if isinstance(answer, ProbeError):
+                raise answer
+            gone = _INVALID.search(answer)
+            reading.conditions += [_common.lost(chip.id)] if gone else parse_health(answer, chip.id)
+            self._explained[chip.id] = chip.health
+        except ProbeError as error:
+            reading.mark_unread(chip.id, f"chip {chip.id}: {error}")
+            # Health alone may give a worse level than the codes that are known to cause it.
+            if self._explained[chip.id] != chip.health:
+                reading.conditions += by_word
 
-    def _query(self, card: str, number: str) -> str:
+    def _query(self, place: tuple[str, ...]) -> str:
+        card, number = place
         command = ["npu-smi", "info", "-t", "health", "-i", card, "-c", number]
         return self.machine.run(command, self.timeout)[1]
 
@@ -177,7 +197,7 @@ class NpuSmi(Probe):
 def find(machine: Machine) -> list[Probe]:
     if "dcmi" not in machine.config.disable:
         with suppress(AbsentError):
-            dcmi.load(machine)
+            _libdcmi.load(machine)
             return []
     if not (machine.tool("npu-smi") or machine.path("/dev/davinci_manager").exists()):
         raise AbsentError("no Ascend driver, and no npu-smi")
