@@ -187,8 +187,9 @@ class FaultTracker:
         listed = {seen.unit: seen for seen in reading.devices}
         missing = [unit for unit in known if unit not in listed]
         # When a GPU goes, the others' indexes shift, but pods still hold them by the old ones.
-        new = {unit: seen for unit, seen in listed.items() if unit not in known}
-        self.state.devices[probe] = known | new if missing else listed
+        for unit in listed.keys() & known.keys() if missing else ():
+            listed[unit] = replace(listed[unit], device=known[unit].device)
+        self.state.devices[probe] = known | listed if missing else listed
         lost, gone = reading.if_missing, [unit for unit in missing if unit not in reading.unread]
         return [replace(lost, unit=u, place=_MISSING) for u in gone] if lost else []
 
