@@ -43,7 +43,8 @@ async def measure(folder: Path, line: str, options: argparse.Namespace) -> dict[
 
     def listen(effect: Effect) -> None:
         if isinstance(effect, NodeChanged):
-            errors.update(probe for probe, _ in effect.node.probe_errors)
+            for report in effect.node.reports.values():
+                errors.update(probe for probe, _ in report.probe_errors)
             if any(finding.fault.code == "79" for finding in effect.node.findings):
                 heard.set()
 

@@ -6,6 +6,7 @@ quote a name that a user chose. For the same reason, keep `.*` away from lines t
 
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from clusterd.probing.machine import Machine
@@ -31,15 +32,18 @@ class MultiLine(NamedTuple):
 
 class Messages(NamedTuple):
     # Each has a lower-case word that is quick to search for, a pattern, and what a match means.
-    # The first that matches is used.
+    # Of those with the same word, the first that matches is used.
     rules: tuple[tuple[str, str, Rule], ...]
     prefix: str  # a pattern that marks a line of a saved file as a kernel line
     fault_prefix: str  # a pattern that marks a cut-off last line as a possible fault
     multi_line: tuple[MultiLine, ...] = ()
+    # Beginnings of messages that come in floods. Each must hold all that its rule decides by.
+    floods: tuple[str, ...] = ()
     # Whether the driver's device at a PCI address is no accelerator, so its faults are dropped.
     ignores: Callable[[Machine, str], bool] = lambda machine, address: False
 
 
+@lru_cache(256)
 def pci_address(text: str) -> str:
     """Normalises a PCI address to the form `0000:9b:00`."""
     *domain, bus, device = (int(part, 16) for part in text.partition(".")[0].split(":"))

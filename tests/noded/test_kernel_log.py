@@ -1,6 +1,7 @@
 """Who may speak in the kernel log, what the drivers say there, and floods."""
 # ruff: noqa: E501
 
+import itertools
 import socket
 import time
 
@@ -335,3 +336,18 @@ def test_an_agent_that_stays_behind_says_so_until_it_has_caught_up(follower, mon
     monkeypatch.setattr(time, "monotonic", lambda: 1000 + kernel_log.MAX_LAG)
     assert "faster than it is read" in follower.read().probe_errors[0][1]
     assert not follower.read().probe_errors
+
+
+def test_no_message_is_taken_for_a_repeat_of_another():
+    """Each reads after any other, in one batch, as it does in a batch of its own."""
+    lines = [line for log, _ in KERNEL + MESSAGES for line in log.splitlines()]
+    rules = Rules(Config())
+
+    def faults(batches):
+        parser, tracker = kernel_log.Parser(True), FaultTracker(rules, SavedState())
+        for batch in batches:
+            tracker.take("kernel-log", parser.parse((line, 0) for line in batch), 1e9)
+        return {(fault.key, fault.level) for fault in tracker.report().faults}
+
+    for pair in itertools.product(lines, repeat=2):
+        assert faults([pair]) == faults([line] for line in pair), pair

@@ -117,5 +117,6 @@ MESSAGES = Messages(
     ),
     prefix="mlx5_core|EXT4-fs|XFS \\(|oom_reaper:|audit: |segfault at ",
     fault_prefix="EDAC|Hardware Error|Memory failure|mlx5_|EXT4|XFS|INFO: task|BUG:|ut of memory",
+    floods=(r"EDAC MC\d+: \d+ CE [^(]* on [^(]* \(", rf"[\w :/]+ error, dev {_DISK},"),
     multi_line=(MultiLine(_SECTION, _FIRMWARE, "section.type: ", most_lines=4),),
 )  # fmt: skip

@@ -22,10 +22,8 @@ _ORIGIN = r"[\w./-]++:(?:\d+:)? ?(?!kernel)"  # what grep or pdsh puts first
 _PREFIX = re.compile(rf"[^\w\[<{{]*+((?:{_ORIGIN})??(?:(?:{'|'.join(_FIELDS)})\s*)++)?")
 
 # Messages that begin with a process's name, which may read like a driver's.
-NAMES_A_PROCESS = re.compile(
-    rf"(?=.{{0,60}}?(?:\d[\]):]| invoked)){PROCESS_NAME}"
-    r"(?:\[\d+\][: ]| \(\d+\)[: ]|/\d+: | invoked oom-killer)"
-)
+_AFTER_A_NAME = r"(?:\[\d+\][: ]| \(\d+\)[: ]|/\d+: | invoked oom-killer)"
+NAMES_A_PROCESS = re.compile(PROCESS_NAME + _AFTER_A_NAME)
 _HOLDS_USERS_TEXT = re.compile(
     r"audit\b|type=\w+ |traps: |(?:\S+ )?\S+\[\d+\]: "
     r"|\d+,\d+,\d+,|<\d+>|(?:user|daemon|auth\w*|syslog|local\d) *:"

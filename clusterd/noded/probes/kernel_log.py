@@ -21,13 +21,20 @@ ERROR_HOLD = 60
 HISTORY_AGE = 600
 MAX_LAG = 5
 
+_Rules = list[tuple[re.Pattern[str], Rule]]
+
 _SOURCES: list[Messages] = [
     _host_messages.MESSAGES,
     *(module.MESSAGES for module in vendors.modules("kernel_log")),
 ]
-_RULES = [(word, re.compile(text, re.I), rule) for s in _SOURCES for word, text, rule in s.rules]
-_WORDS = re.compile("|".join(re.escape(word) for word, _, _ in _RULES))
+_LISTED = [row for source in _SOURCES for row in source.rules]
+_RULES = {
+    word: [(re.compile(text, re.I), rule) for own, text, rule in _LISTED if own == word]
+    for word in dict.fromkeys(word for word, _, _ in _LISTED)
+}
+_WORDS = re.compile("|".join(map(re.escape, _RULES)))
 _MULTI_LINE = [(re.compile(m.opening, re.I), m) for source in _SOURCES for m in source.multi_line]
+_FLOODS = re.compile("|".join(text for source in _SOURCES for text in source.floods))
 _LOOKS_LIKE_A_LOG = re.compile(
     r"\b\d+,\d+,\d+,[-+c][^;]*;|\bkernel(?:\[\d+\])?:|^\s*(?:<\d+>|kern\s*:)|\bkern: "
     r"|\[\s*(?:\d+\.\d{6}|<?\s*\+?\d+\.\d+>?|\w{3}\d\d \d\d:\d\d|\w+ \w+ +\d+ [\d:]{8}[ \d]*)\]"
@@ -48,6 +55,7 @@ class Parser:
         self._open: MultiLine | None = None
         self._open_lines: list[str] = []
         self._last_was_joined = False
+        self._repeated: dict[str, list[ProbeEvent]] = {}  # by how the message begins
 
     @property
     def awaits_more(self) -> bool:
@@ -57,11 +65,12 @@ class Parser:
     def parse(self, lines: Iterable[tuple[str, float]]) -> Reading:
         events: list[ProbeEvent] = []
         errors: list[str] = []
+        self._repeated.clear()
         for line, age in lines:
             try:
                 for event in self._parse_line(line[:MAX_LINE]):
-                    aged = age and isinstance(event, RawFault) and replace(event, age=age)
-                    events.append(aged or event)
+                    is_old = age and isinstance(event, RawFault)
+                    events.append(replace(event, age=age) if is_old else event)
             except ProbeError as error:
                 errors.append(str(error))
         return Reading(events=_without_repeats(events), errors=errors[:3])
@@ -72,21 +81,42 @@ class Parser:
         continued = 0 < self._prefix_width <= len(line) - len(line.lstrip(" "))
         if not continued:
             self._prefix_width = len(prefix)
-        joined = self._join(message, continued)
-        matched = (not continued and _match(message)) or (joined and _match(joined))
-        if matched:
-            found, rule = matched
-            return () if _log_lines.NAMES_A_PROCESS.match(message) else rule(found, found.string)
-        if self._prefixed and (prefix or not continued):
-            _refuse_unknown_prefix("" if continued else prefix, line if continued else message)
-        return ()
-
-    def _join(self, message: str, continued: bool) -> str:
-        """Returns the message with its earlier lines, if it has any."""
         self._last_was_joined = False
-        for opening, multi_line in () if continued else _MULTI_LINE:
+        if not continued and (flood := _FLOODS.match(message)):
+            if not self._repeated.get(flood[0]):
+                self._repeated[flood[0]] = list(self._interpret(prefix, message))
+            return self._repeated[flood[0]]
+        if continued:
+            return self._continue(line, prefix, message)
+        return self._interpret(prefix, message)
+
+    def _interpret(self, prefix: str, message: str) -> Iterable[ProbeEvent]:
+        for opening, multi_line in _MULTI_LINE:
             if opening.match(message):
                 self._open, self._open_lines = multi_line, []
+        joined = self._join(message)
+        rules = _rules_for(joined or message)
+        if not rules:
+            return ()
+        if matched := _match(message, rules) or _match(joined, rules):
+            found, rule = matched
+            return () if _log_lines.NAMES_A_PROCESS.match(message) else rule(found, found.string)
+        if self._prefixed:
+            _refuse_unknown_prefix(prefix, message, rules)
+        return ()
+
+    def _continue(self, line: str, prefix: str, message: str) -> Iterable[ProbeEvent]:
+        """A record's further line begins no message."""
+        joined = self._join(message)
+        if matched := _match(joined, _rules_for(joined)):
+            found, rule = matched
+            return rule(found, found.string)
+        if prefix:  # or it is a record, and only pasted unevenly
+            _refuse_unknown_prefix("", line, _rules_for(line))
+        return ()
+
+    def _join(self, message: str) -> str:
+        """Returns the message with its earlier lines, if it has any."""
         if not (self._open and re.match(self._open.prefix, message, re.I)):
             return ""
         self._last_was_joined = True
@@ -98,39 +128,42 @@ class Parser:
         return joined
 
 
-def _match(message: str) -> tuple[Found, Rule] | None:
+def _rules_for(message: str) -> _Rules:
+    lower = message.lower()
+    return [rule for word in _RULES if word in lower for rule in _RULES[word]]
+
+
+def _match(message: str, rules: _Rules) -> tuple[Found, Rule] | None:
     message = " ".join(message.replace("\\x0a", " ").replace("#012", " ").split())
-    lower = message.lower()
-    for word, pattern, rule in _RULES:
-        if word in lower and (found := pattern.match(message)):
-            return found, rule
-    return None
+    return next(
+        ((found, rule) for pattern, rule in rules if (found := pattern.match(message))), None
+    )
 
 
-def _refuse_unknown_prefix(prefix: str, message: str) -> None:
+def _refuse_unknown_prefix(prefix: str, message: str, rules: _Rules) -> None:
     """A fault behind unknown text may be real, so it must not read as an all-clear."""
-    lower = message.lower()
-    for word, pattern, _ in _RULES:
-        found = word in lower and pattern.search(message)
+    for pattern, _ in rules:
+        found = pattern.search(message)
         if found and not _log_lines.is_quotation(prefix, message, found.start()):
             raise ProbeError(f"cannot tell whether the kernel wrote this: {prefix}{message}")
 
 
 def _without_repeats(events: list[ProbeEvent]) -> list[ProbeEvent]:
-    """Merges a new event into its like, so that a flood costs the tracker next to nothing."""
+    """Merges an event into its like, so that a flood costs the tracker next to nothing."""
     kept: list[ProbeEvent] = []
-    latest: dict[str, int] = {}  # by key, the index in `kept`
+    latest: dict[tuple[str, str, str], int] = {}  # by code, unit and place: the index in `kept`
     for event in events:
         if isinstance(event, WasReset):
             latest.clear()
             kept.append(event)
             continue
-        key = event.fault.key if isinstance(event, Ended) else event.key
+        fault = event.fault if isinstance(event, Ended) else event
+        key = fault.code, fault.unit, fault.place
         before = kept[latest[key]] if key in latest else None
-        if isinstance(before, RawFault) and isinstance(event, RawFault) and _alike(before, event):
-            if event.count:
-                kept[latest[key]] = replace(before, count=before.count + event.count)
-        elif not (isinstance(before, Ended) and isinstance(event, Ended)):
+        if isinstance(before, RawFault) and fault is event and _alike(before, fault):
+            if fault.count:
+                kept[latest[key]] = replace(before, count=before.count + fault.count)
+        elif not (isinstance(before, Ended) and fault is not event and _alike(before.fault, fault)):
             latest[key] = len(kept)
             kept.append(event)
     return kept

@@ -35,6 +35,7 @@ AMBIGUOUS = (13, 31, 68, 109)
 
 _ACTIONS = {1: "", 2: "xid-reboot", 3: "", 4: "xid-drain-and-reset", 6: "", 7: "xid-reboot"}
 _SWITCH_STOPPED = (10006, 26006)  # by heat, and by a halt of its processor; neither says Fatal
+_SWITCH_HOT = 10004  # a slowdown, and also one of the two thermal shutdowns
 _CALLERS_TROUBLE = ("0x51", "0x64")  # the host had no memory left, or the process got a signal
 
 # A number that ends the line may have lost digits, unless one more would make it no Xid.
@@ -115,8 +116,8 @@ def _parse_sxid(start: Found, line: str) -> list[ProbeEvent]:
     number, detail = int(found[2]), found[3].lower()
     if detail.startswith(("severity ", "data {")):  # these add detail to another line
         return []
-    # One of the two thermal shutdowns has the number of a mere slowdown.
-    fatal = detail.startswith("fatal") or number in _SWITCH_STOPPED or "shutting down" in detail
+    stopped = number in _SWITCH_STOPPED or (number == _SWITCH_HOT and "shutting down" in detail)
+    fatal = stopped or detail.startswith("fatal")
     listed_as = "sxid-fatal" if fatal else "sxid-nonfatal"
     return [host_fault("NVSwitch", str(number), line, pci_address(found[1]), listed_as=listed_as)]
 
@@ -164,6 +165,10 @@ MESSAGES = Messages(
     ),
     prefix=r"NVRM:|nvidia-nvswitch\d",
     fault_prefix="NVRM|SXid",
+    floods=(
+        r"NVRM: Xid \([^)]*\): \d\d,",  # those whose text matters have three digits
+        r"nvidia-nvswitch\d+: SXid \([^)]*\): \d+, (?:Non-fatal|Correctable),",
+    ),
     multi_line=(
         MultiLine(_THE_GPU, "NVRM:", "off the bus|not supported", most_lines=3),
         MultiLine(_BAD_REGION, "NVRM:", r"\(PCI:.*\)", most_lines=2),
