@@ -307,13 +307,13 @@ def test_a_gpu_that_did_not_start(shared):
 
 def test_an_xid_names_its_instance_and_whether_a_program_may_be_the_cause(follower):
     line = "NVRM: Xid (PCI:0000:3b:00{}): {}, pid=1, name=a, detail"
-    cases = [(" GPU-I:05 GPU-CI:01", 94), (" GPU-I:00", 109), (" GPU-I:05", 95), ("", 43)]
+    cases = [(" GPU-I:05 GPU-CI:01", 94), (" GPU-I:00", 109), (" GPU-I:05", 95), ("", 13)]
     report = follower.read(*(line.format(*case) for case in cases))
     assert {fault.code: (fault.instance, fault.ambiguous) for fault in report.faults} == {
         "94": ("5", False),
         "109": ("0", True),
         "95": ("", False),
-        "43": ("", False),
+        "13": ("", False),
     }
 
 

@@ -1,5 +1,6 @@
 """The ports that an agent lists in its inventory, and adapters that move into pods."""
 
+import os
 import shutil
 
 import pytest
@@ -47,3 +48,14 @@ def test_an_adapter_that_leaves_the_hosts_namespace(host, shared, left, is_down)
     reading = probe.read(state)
     assert [fault.code for fault in reading.conditions] == ["port-down"] * is_down
     assert (reading.errors, reading.ports) == ([], [(Part.HOST, "mlx5_0")])
+
+
+def test_an_adapter_that_hangs_hides_no_other_ports_fault(host, monkeypatch):
+    monkeypatch.setattr(infiniband, "QUERY_LIMIT", 1)
+    blocked = adapter(host, "a", "4: ACTIVE") / "ports/1/rate"
+    os.mkfifo(blocked)
+    adapter(host, "b", "1: DOWN")
+    reading = infiniband.Ports(Machine(Config(required_ports=("b",)), host.root)).read({})
+    blocked.write_text("")
+    assert [fault.unit for fault in reading.conditions] == ["b"]
+    assert reading.errors == ["a: no answer within 1 s"]

@@ -12,12 +12,14 @@ from clusterd.core.model.faults import Part
 from clusterd.noded.probes import _sysfs
 from clusterd.probing.machine import Machine, read_text
 from clusterd.probing.probe import Probe, ProbeState, increase
+from clusterd.probing.queries import Queries
 from clusterd.probing.readings import AbsentError, ProbeError, Reading, host_fault
 
 FOLDER = "/sys/class/infiniband"
 IS_SHARED = "/sys/module/ib_core/parameters/netns_mode"
 PCI_DEVICES = "/sys/bus/pci/devices"
 COUNTERS_EVERY = 6  # readings; each counter costs the adapter a firmware command
+QUERY_LIMIT = 5  # an adapter whose firmware hangs blocks the reads of its files
 DROPS = "counters/link_downed"
 ERRORS = (
     "counters/symbol_error",
@@ -79,12 +81,21 @@ class Ports(Probe):
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
         self._readings = 0
+        self._counters: tuple[str, ...] = ()
+        self._queries = Queries(self._query, QUERY_LIMIT)
         self._required = {
             re.sub(r"[:/]1$", "", port).replace(":", "/") for port in machine.config.required_ports
         }
 
+    def _query(self, port: Path) -> dict[str, str]:
+        values = {"state": read_text(port / "state")}
+        for file in ("phys_state", "rate", *self._counters):
+            with suppress(OSError):  # a port that is down may refuse to give its rate
+                values[file] = read_text(port / file)
+        return values
+
     def read(self, state: ProbeState) -> Reading:
-        counters = () if self._readings % COUNTERS_EVERY else (DROPS, *ERRORS)
+        self._counters = () if self._readings % COUNTERS_EVERY else (DROPS, *ERRORS)
         self._readings += 1
         ports = {
             port_name(port.parts[-3], port.name): port
@@ -92,13 +103,11 @@ class Ports(Probe):
             # A virtual function comes and goes with the pod that has it.
             if not (port.parents[1] / "device/physfn").exists()
         }
-        reading = Reading()
+        reading, answers = Reading(), self._queries.ask(ports.values())
         for name, port in ports.items():
             try:
-                values = {"state": read_text(port / "state")}
-                for file in ("phys_state", "rate", *counters):
-                    with suppress(OSError):  # a port that is down may refuse to give its rate
-                        values[file] = read_text(port / file)
+                if isinstance(values := answers[port], ProbeError):
+                    raise values
                 found = evaluate(name, values, state.setdefault(name, {}), name in self._required)
                 if (function := port.parents[1] / "device").is_symlink():
                     state[name]["pci"] = function.resolve().name

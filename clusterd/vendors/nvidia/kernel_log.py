@@ -30,8 +30,8 @@ RECOVERY_ACTION = 154
 NVLINK_ERRORS = range(144, 151)
 RESET_ACTIONS = (1, 4, 6)  # only a reset ends these
 RECOVER_IMEX = 5
-# NVIDIA's device plugin blames the application for these, and its catalogue also suspects the GPU.
-AMBIGUOUS = (13, 31, 68, 109)
+# NVIDIA's device plugin blames the application for this one, and its catalogue advises a reset.
+AMBIGUOUS = 109
 
 _ACTIONS = {1: "", 2: "xid-reboot", 3: "", 4: "xid-drain-and-reset", 6: "", 7: "xid-reboot"}
 _SWITCH_STOPPED = (10006, 26006)  # by heat, and by a halt of its processor; neither says Fatal
@@ -58,7 +58,7 @@ def xid(gpu: str, number: int, message: str, instance: str = "") -> RawFault:
         family=Family.XID,
         if_unlisted=Level.NOT_HANDLE,
         instance=instance,
-        ambiguous=number in AMBIGUOUS,
+        ambiguous=number == AMBIGUOUS,
     )
 
 
