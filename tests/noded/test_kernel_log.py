@@ -270,6 +270,10 @@ MESSAGES = [
         [("System", "hardware-error", NOTHING)],
     ),
     (record("recoverable"), [("System", "hardware-error", NOTHING)]),
+    *(
+        (f"Kernel panic - not syncing: Fatal {cause}", [("System", "hardware-fatal", SEPARATE)])
+        for cause in ("machine check", "local machine check", "hardware error!")
+    ),
     (
         "BERT: Error records from previous boot:\n" + record("fatal", ("fatal", MEMORY), number=""),
         [("System", "hardware-fatal", NOTHING), ("Memory", "memory-uncorrected", NOTHING)],
