@@ -131,6 +131,10 @@ class Informer(Generic[T]):
                 self._notify(key, None, self.objects[key], [listener])
             await self.pace(count)
 
+    def amend(self, new: T) -> None:
+        """Replaces a cached object, after a change to a field that we derive."""
+        self._store(new.metadata.key, new)
+
     def listen_to_status(self, listener: Callable[[], None]) -> None:
         """`listener` runs when `current` has changed."""
         self._status_listeners.append(listener)

@@ -118,6 +118,7 @@ class Workload:
             resource=role.resource,
             replaced_if_killed=role.restart is Restart.EXIT_CODE,
             never_leads=self.job.never_leads(role.name),
+            role=role.name.lower(),
         )
 
     @cached_property

@@ -14,6 +14,7 @@ from msgspec import Struct
 from clusterd.bounds import clamp_count, clean_name
 from clusterd.core.model.faults import Level
 from clusterd.core.model.policy import Eviction, FaultFilter, Policy, Strategy, SubHealth
+from clusterd.kubeclient.objects import Meta
 
 STRATEGY_WORDS = {
     "retry": Strategy.RETRY,
@@ -28,6 +29,9 @@ LEVEL_FILTER = "huawei.com/schedule.filter.faultLevel"
 STRATEGY = "recover-strategy"
 SCHEDULE_POLICY = "huawei.com/schedule_policy"
 LEAST_PODS = "huawei.com/schedule_minAvailable"
+PROTECT = "clusterd/protect"
+# Its values that consent, and whether they make the job a gang. None leaves that to its kind.
+PROTECTIONS = {"on": None, "true": None, "job": True, "pods": False}
 
 RECOVERY_LABELS = (
     "fault-scheduling",
@@ -36,7 +40,7 @@ RECOVERY_LABELS = (
     "process-recover-enable",
     "subHealthyStrategy",
 )
-POLICY_LABELS = (*RECOVERY_LABELS, "tor-affinity")
+POLICY_LABELS = (*RECOVERY_LABELS, "tor-affinity", PROTECT)
 POLICY_ANNOTATIONS = (
     STRATEGY,
     "wait-reschedule-timeout",
@@ -92,6 +96,11 @@ Layer = Mapping[str, Setting]  # a key that is absent is unset, which is not the
 NOTHING: Layer = {}
 
 
+def cluster_default(protects: bool) -> Layer:
+    """Returns the lowest layer, which a namespace and then a job can override."""
+    return {PROTECT: Setting("on" if protects else "off", Meta())}
+
+
 def layer_of(meta: Labelled) -> Layer:
     """Picks the settings out of an object's labels and annotations."""
     return {
@@ -138,7 +147,7 @@ def value_in(settings: Layer, key: str) -> str:
     return settings[key].value if key in settings else ""
 
 
-def parse_policy(settings: Layer, chips_per_pod: int = 0) -> Policy:
+def parse_policy(settings: Layer, chips_per_pod: int = 0, is_gang: bool = True) -> Policy:
     values = {key: setting.value for key, setting in settings.items()}
     words = strategy_words(values.get(STRATEGY, ""))
     app = values.get("app")
@@ -146,6 +155,10 @@ def parse_policy(settings: Layer, chips_per_pod: int = 0) -> Policy:
     timeout = whole_number(values.get("wait-reschedule-timeout"))
     block = whole_number(values.get("sp-block")) or 0
     is_block = block in _BLOCK_SIZES and chips_per_pod > 0
+    protection = values[PROTECT].lower() if PROTECT in values and not opts_in(settings) else None
+    protected = None if protection is None else protection in PROTECTIONS
+    eviction = _EVICTIONS.get(values.get("fault-scheduling", ""), Eviction.OFF)
+    said_gang = PROTECTIONS.get(protection or "")
     return Policy(
         framework=clean_name(values.get("framework", app or "")),
         process_recovery=values.get("process-recover-enable") in ("on", "pause"),
@@ -155,7 +168,9 @@ def parse_policy(settings: Layer, chips_per_pod: int = 0) -> Policy:
         platform_driven="ProcessRecoverStrategy" in values,
         filters=_filters(values, mindie_server),
         filters_need_subscriber=mindie_server,
-        eviction=_EVICTIONS.get(values.get("fault-scheduling", ""), Eviction.OFF),
+        protected=protected,
+        eviction=Eviction.GRACE if protected else eviction,
+        is_gang=is_gang if said_gang is None else said_gang,
         pod_rescheduling=values.get("pod-rescheduling") == "on",
         never_widen=values.get("huawei.com/recover_policy_path") == "pod"
         or "ome.io/inferenceservice" in values
@@ -167,7 +182,7 @@ def parse_policy(settings: Layer, chips_per_pod: int = 0) -> Policy:
 
 
 def opts_in(settings: Layer) -> bool:
-    """Returns whether the settings say anything about recovery."""
+    """Returns whether the settings have any of MindCluster's for recovery."""
     return STRATEGY in settings or not settings.keys().isdisjoint(RECOVERY_LABELS)
 
 

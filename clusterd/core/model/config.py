@@ -72,6 +72,11 @@ class Rescheduling(StrEnum):
     OFF = "off"  # record what would be done
     AUTO = "auto"
     ON = "on"
+    ALL = "all"  # as `auto`, and every job is protected unless it or its namespace refuses
+
+    @property
+    def yields_to_plugin(self) -> bool:
+        return self in (Rescheduling.AUTO, Rescheduling.ALL)
 
 
 class NodeCount(Value, frozen=True):

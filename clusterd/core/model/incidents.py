@@ -81,6 +81,7 @@ class Incident(Value, frozen=True):
     redo_seconds: float = 0  # that it took, after resuming, to get back to where it had been
     needs_person: str = ""  # why, if it does
     acknowledged_by: str = ""
+    would_replace: int = 0  # pods, if this server only watches and would otherwise have acted
     outcome: Outcome = Outcome.OPEN
     closed: Instant | None = None
 

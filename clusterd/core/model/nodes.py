@@ -27,6 +27,7 @@ class NodeFacts(Value, frozen=True):
     machine: str = ""  # tells it from another machine that takes its name later
     boot: str = ""  # the kernel's boot ID
     offers_devices: bool = False  # it can give accelerators to pods, so their driver has loaded
+    cordoned: bool = False  # by someone else, for planned work
 
 
 class AgentState(StrEnum):

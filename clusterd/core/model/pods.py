@@ -39,6 +39,7 @@ class Pod(Value, frozen=True):
     returned_in_place: bool = False  # the scheduler put it back on its faulty node
     super_pod: int | None = None
     client_patience: float | None = None  # how long its training client waits for a signal
+    role: str = ""  # in lower case
 
     @property
     def size(self) -> int:
@@ -92,6 +93,12 @@ class Controller(Value, frozen=True):
     reruns_succeeded: bool = True  # if such a pod is deleted
     backs_off: bool = False  # it may wait minutes before it makes a successor
     deletions_left: int | None = None  # of live pods; at one more it fails the job
+    replaces_failed: bool = False  # nobody needs to delete a failed pod for it to get a successor
+    restarts_peers: bool = False  # when a pod fails or is deleted, it restarts the others itself
+    serves: bool = False  # a healthy pod goes only within its disruption budget
+    # Why deleting a live pod would end the job, or bring no successor. By role; "" is every pod.
+    objections: dict[str, str] = {}
+    host_roles: frozenset[str] = frozenset()  # their pods only host what another pod starts
 
 
 class RoleSize(Value, frozen=True):

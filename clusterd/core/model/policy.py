@@ -60,6 +60,8 @@ class Policy(Value, frozen=True):
     filters: tuple[FaultFilter, ...] = ()
     filters_need_subscriber: bool = False
 
+    # Whether the cluster's protection covers it. None if MindCluster's labels decide instead.
+    protected: bool | None = None
     eviction: Eviction = Eviction.OFF
     pod_rescheduling: bool = False
     never_widen: bool = False
@@ -71,6 +73,7 @@ class Policy(Value, frozen=True):
 
     # What the job's own controller does.
     success: Success = Success.ALL_PODS
+    is_gang: bool = True  # its pods cannot go on without one another
     restarts_job_on_failure: bool = False
     restarts_job_on_eviction: bool = False
 

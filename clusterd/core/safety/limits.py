@@ -19,7 +19,7 @@ from clusterd.core.prose import duration
 def acts_on(cx: Context, node: Node) -> bool:
     """Returns whether this server, and not a scheduler's plugin, keeps pods off the node."""
     mode = cx.config.rescheduling
-    if mode is not Rescheduling.AUTO or not cx.world.plugin_present:
+    if not mode.yields_to_plugin or not cx.world.plugin_present:
         return mode is not Rescheduling.OFF
     # Beside the plugin, we answer for the jobs that it leaves to us, and finish what we began.
     jobs = (job for pod in node.pods.values() if (job := cx.world.jobs.get(pod.job)))

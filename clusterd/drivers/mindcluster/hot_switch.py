@@ -46,7 +46,7 @@ def _turn_off(cx: Context, job: Job, why: str) -> None:
 
 def _deletes_pods(cx: Context, job: Job) -> bool:
     mode = cx.config.rescheduling
-    return mode is Rescheduling.ON or (mode is Rescheduling.AUTO and not job.spec.other_rescheduler)
+    return mode is Rescheduling.ON or (mode.yields_to_plugin and not job.spec.other_rescheduler)
 
 
 def _obstacle(cx: Context, job: Job, faulty_pods: list[Pod]) -> str:

@@ -76,6 +76,7 @@ class NodeStatus(Slim):
 
 class NodeSpec(Slim):
     taints: tuple[dict[str, str | None], ...] = ()  # whole, as they are written back
+    unschedulable: bool = False
 
 
 class Node(Object):

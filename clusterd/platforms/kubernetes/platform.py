@@ -63,7 +63,7 @@ class Kubernetes(Platform):
         self._info = ClusterInfo(cluster)
         self._policy = PolicyWatch(cluster)
         self._isolations = IsolationRecord(cluster)
-        self._plugin = PluginWatch(cluster) if mode is Rescheduling.AUTO else None
+        self._plugin = PluginWatch(cluster) if mode.yields_to_plugin else None
         self._pods = PodWatch(cluster)
         self._jobs = JobWatch(cluster, self._pods, self._plugin)
         taints = Taints(cluster)

@@ -16,6 +16,7 @@ from clusterd.workloads.policy import (
     Layer,
     implied_by_strategy,
     layer_of,
+    opts_in,
     parse_policy,
     resolve_policy,
 )
@@ -73,7 +74,7 @@ class JobObject(Object):
     restart_policy_is_on_role: ClassVar[bool] = False  # beside `template`, not in the pod's spec
     framework: ClassVar[str] = ""  # set it if the kind runs only one
     # The server sees the pods that the object owns itself. If child objects own them, name the
-    # label on the pods that holds the job's UID. Without one, those pods are not the job's.
+    # label on the pods that holds the job's UID, or else override `job_named_by`.
     uid_label: ClassVar[str] = ""
     # MindCluster schedules this kind. Its controller copies the job's metadata to a PodGroup.
     from_mindcluster: ClassVar[bool] = False
@@ -87,6 +88,19 @@ class JobObject(Object):
     def size(self) -> int:
         """Returns how many pods run at once. Count only those that the server sees."""
         return sum(max(role.replicas, 0) for role in self.declared_roles())
+
+    @classmethod
+    def job_named_by(cls, pod: Meta) -> str:
+        """Returns the name of the job of this kind that a pod's labels say it is part of."""
+        return ""
+
+    def is_gang(self, has_group: bool, labelled: bool) -> bool:
+        """Returns whether a pod's peers must restart with it. Replicas and elastic jobs need not.
+
+        `has_group` says that a PodGroup places several of its pods together, and `labelled` that
+        it carries MindCluster's labels, which ask for the whole job.
+        """
+        return True
 
     def gang(self) -> Gang | None:
         """Returns the struct that holds `minAvailable`, if the kind has that field."""
@@ -113,7 +127,9 @@ class JobObject(Object):
 
     def controller_behaviour(self) -> Controller:
         """Returns what the controller does about pods that fail or are deleted."""
-        return Controller(judges_failures=True)
+        return Controller(
+            judges_failures=True, replaces_failed=self.keeps_failed_pods, serves=self.is_service
+        )
 
     def is_suspended(self) -> bool:
         return False
@@ -173,10 +189,10 @@ class JobObject(Object):
             written = resolve_policy(written, implied_by_strategy(written))
         return resolve_policy(written, group)
 
-    def policy(self, settings: Layer, chips_per_pod: int) -> Policy:
+    def policy(self, settings: Layer, chips_per_pod: int, has_group: bool = False) -> Policy:
         """Returns the policy that `settings` ask for, with what the controller adds to it."""
         return replace(
-            parse_policy(settings, chips_per_pod),
+            parse_policy(settings, chips_per_pod, self.is_gang(has_group, opts_in(settings))),
             restart_limit=clamp_count(self.restart_limit() or 0) or None,
             restart_limit_name=self.limit_name,
             success=self.success(),

@@ -132,7 +132,7 @@ def _begin(cx: Context, job: Job, causes: Collection[Cause], scope: Scope) -> No
 def _left_to_others(cx: Context, job: Job) -> str:
     if cx.config.rescheduling is Rescheduling.OFF:
         return "it runs with --reschedule off"
-    return job.spec.other_rescheduler if cx.config.rescheduling is Rescheduling.AUTO else ""
+    return job.spec.other_rescheduler if cx.config.rescheduling.yields_to_plugin else ""
 
 
 def _hold_back(cx: Context, job: Job, cause: Cause) -> None:

@@ -45,6 +45,8 @@ def scope(cx: Context, job: Job, leader_hit: bool) -> Scope:
     policy = job.policy
     if policy.restarts_job_on_eviction:
         return Scope(True, "job-policy", "the job restarts whenever a pod is evicted")
+    if not policy.is_gang:
+        return Scope(False, "no-gang", "its other pods can run on")
     if policy.never_widen:
         return Scope(False, "pods-only", "the job asks never to be restarted as a whole")
     if leader_hit and not driver_status(cx, job).supervises:
