@@ -78,7 +78,7 @@ def _retry_count(job: Job) -> Complaints:
 def _retries_need_never(job: Job) -> Complaints:
     for role in job.roles if job.retries else ():
         field = job.manifest.restart_policy(role.parsed)
-        restart = field.rendered() or job.kind.restart_policies[0]
+        restart = field.rendered() or job.manifest.job.default_restart_policy(role.parsed)
         cause = f"With restartPolicy {restart[:20]}, a failed container of {role.name} restarts"
         cause += " by itself, though fault-retry-times asks for rescheduling"
         if job.kind is Deployment:

@@ -40,7 +40,7 @@ def _framework(job: Job) -> Complaints:
 
 def _roles(job: Job) -> Complaints:
     manifest = job.manifest
-    for struct, key, cause, fix in () if manifest.errors else manifest.job.objections():
+    for struct, key, cause, fix in () if manifest.errors else manifest.job.validation_errors():
         yield error(manifest.field_of(struct).at(key), cause, fix)
 
 

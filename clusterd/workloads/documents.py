@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -142,8 +142,32 @@ class Field:
         if (error := self.error("")).cause == _UNRENDERED:
             raise error
 
+    def merged(self, changes: Mapping[str, object]) -> "Field":
+        """Returns a copy with more entries. A dict merges with what is there; the rest replaces."""
+        entries: dict[str, object] = {**self.entries}
+        for key, value in changes.items():
+            entries[key] = self[key].merged(value) if isinstance(value, dict) else value
+        return Field(_node(entries, self.line), self.line, self.path)
+
     def _path_to(self, key: str) -> str:
         return f"{self.path}.{key}" if self.path else key
+
+
+def _node(value: object, line: int) -> yaml.Node:
+    """Builds a node of plain values, which get `line`, and of `Field`s, which keep theirs."""
+    mark = yaml.Mark("", 0, line - 1, 0, None, 0)
+    match value:
+        case Field():
+            return value.node or yaml.ScalarNode(f"{_TAG}null", "", mark)
+        case dict():
+            pairs = [
+                (_node(key, one.line if isinstance(one, Field) else line), _node(one, line))
+                for key, one in value.items()
+            ]
+            return yaml.MappingNode(f"{_TAG}map", pairs, mark)
+        case list():
+            return yaml.SequenceNode(f"{_TAG}seq", [_node(one, line) for one in value], mark)
+    return yaml.ScalarNode(f"{_TAG}str", str(value), mark)
 
 
 def either(choices: Collection[object]) -> str:

@@ -1,10 +1,11 @@
-"""The variables that a container gets from its manifest and from Ascend Operator."""
+"""The variables that a container gets from its manifest and from its job's controller."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from clusterd.core.model.policy import Strategy, SubHealth
+from clusterd.workloads.kinds import Member
 from clusterd.workloads.kinds.ascend_job import MAIN_CONTAINER, AscendJob
 from clusterd.workloads.model import Container, Replica, Workload
 from clusterd.workloads.policy import value_in
@@ -42,13 +43,17 @@ class Placement:
     leader_ip: str
     leader_port: int
     server_ip: str
+    # Under `run`: each pod's address by its rank, and the variables that it gives every kind.
+    address_of: Callable[[int], str] | None = None
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
 
 
 def container_variables(
     workload: Workload, replica: Replica, container: Container, place: Placement
 ) -> dict[str, str]:
     """Returns the manifest's variables, overridden by the operator's."""
-    found: dict[str, str] = {}
+    given = _controller_variables(workload, replica, container, place)
+    found = dict(given)
     for variable in container.variables:
         if variable.field_path:
             found[variable.name] = _pod_field(variable.field_path, workload, replica, place)
@@ -57,7 +62,29 @@ def container_variables(
             found[variable.name] = expand(value, found) if variable.expands else value
     if isinstance(workload.job, AscendJob) and container.name == MAIN_CONTAINER:
         found |= operator_variables(workload, replica, place)
-    return found
+    return found | {name: value for name, value in given.items() if name not in place.stand_ins}
+
+
+def _controller_variables(
+    workload: Workload, replica: Replica, container: Container, place: Placement
+) -> dict[str, str]:
+    ports = (port for one in workload.roles[0].containers for port in one.ports.items())
+    member = Member(
+        job=workload.name,
+        namespace=workload.namespace,
+        name=replica.name,
+        role=replica.role,
+        index=replica.index,
+        container=container.name,
+        is_first=container is replica.role.containers[0],
+        ports=dict(ports),
+        host=lambda name, rank: place.address_of(rank) if place.address_of else name,
+        port=lambda port: place.leader_port if place.address_of else port,
+    )
+    found = {name: str(value) for name, value in workload.job.variables(member).items()}
+    if place.address_of and found.get("PET_NPROC_PER_NODE") == "auto":
+        found["PET_NPROC_PER_NODE"] = str(replica.role.chips or 1)  # its devices may be virtual
+    return {name: place.stand_ins.get(name, value) for name, value in found.items()}
 
 
 def expand(text: str, variables: Mapping[str, str]) -> str:

@@ -1,6 +1,6 @@
 """Fills a workload kind's struct from a manifest, and remembers where each part came from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,11 @@ from msgspec import inspect
 from clusterd.workloads.documents import Field, ManifestError, either, read_documents
 from clusterd.workloads.kinds import KINDS, JobObject
 from clusterd.workloads.kinds.ascend_job import LEADERS, AscendJob
+from clusterd.workloads.kinds.train_job import TrainJob
 from clusterd.workloads.model import Restart, RunnableRole, Workload
 from clusterd.workloads.policy import LEAST_PODS, opts_in, value_in, whole_number
 from clusterd.workloads.roles import Role, template_settings
+from clusterd.workloads.runtimes import with_runtime
 from clusterd.workloads.templates import (
     MAX_REPLICAS,
     ConfigMaps,
@@ -35,10 +37,15 @@ class Manifest:
     A field that cannot be read keeps its default and adds to `errors`, so that lint can go on.
     """
 
-    def __init__(self, kind: type[JobObject], document: Field) -> None:
+    def __init__(self, kind: type[JobObject], document: Field, file: Sequence[Field]) -> None:
+        self.errors: list[ManifestError] = []
+        if kind is TrainJob:
+            try:
+                document = with_runtime(document, file)
+            except ManifestError as error:
+                self.errors.append(error)
         self.kind, self.document = kind, document
         self.metadata, self.spec = document["metadata"], document["spec"]
-        self.errors: list[ManifestError] = []
         self._fields: dict[int, tuple[object, Field]] = {}  # by the id of the struct, kept alive
         self.job: JobObject = self._read(_type_of(kind), document)
         self.roles = self.job.roles()
@@ -86,6 +93,8 @@ class Manifest:
                 return {key: self._read(kind.value_type, one) for key, one in field.entries.items()}
             case inspect.VarTupleType() | inspect.ListType():
                 return tuple(self._read(kind.item_type, one) for one in field.items)
+            case inspect.AnyType():
+                return field.spelling
             case inspect.IntType():
                 return field.integer()
         return field.flag() if isinstance(kind, inspect.BoolType) else field.rendered()
@@ -95,7 +104,8 @@ class Manifest:
             nowhere = Field(None, field.line)
             try:
                 # A saved job's status is left out, since it describes an earlier run.
-                found = nowhere if member.name == "status" else field[member.encode_name]
+                is_status = member.name == "status" and kind.cls is self.kind
+                found = nowhere if is_status else field[member.encode_name]
                 if found.present or isinstance(member.type, inspect.StructType):
                     yield member.name, self._read(member.type, found)
             except ManifestError as error:
@@ -112,7 +122,7 @@ class Manifest:
         if isinstance(job, AscendJob):
             read_choice(metadata["labels"]["framework"], list(LEADERS), "")
             read_choice(spec["successPolicy"], ["AllWorkers", ""], "")
-        for struct, key, cause, _ in job.objections():
+        for struct, key, cause, _ in job.validation_errors():
             raise ManifestError(cause, self.field_of(struct).at(key).line)
         maps = {
             one["metadata"]["name"].text(): one["data"]
@@ -137,13 +147,14 @@ class Manifest:
 
     def _runnable(self, role: Role, maps: ConfigMaps) -> RunnableRole:
         declared, choices = self.field_of(role.spec), self.job.restart_policies
+        default = self.job.default_restart_policy(role)
         if not 0 <= role.replicas <= MAX_REPLICAS:
             limit = f"must be from 0 to {MAX_REPLICAS:,}, not {role.replicas}"
             raise declared["replicas"].error(limit)
         read_name(declared["name"], role.name or self.name)
         if role is not next(one for one in self.roles if one.name == role.name):
             raise declared["name"].error(f"repeats {role.name!r}")
-        restart = Restart(read_choice(self.restart_policy(role), list(choices), choices[0]))
+        restart = Restart(read_choice(self.restart_policy(role), list(choices), default))
         return read_role(role, self.field_of(role.template), restart, maps)
 
     def _pods_needed(self, roles: list[RunnableRole]) -> int:
@@ -158,7 +169,7 @@ class Manifest:
         return job.pods_needed(max(asked), has_group)
 
 
-def manifests_in(documents: Iterable[Field]) -> list[Manifest]:
+def manifests_in(documents: Sequence[Field]) -> list[Manifest]:
     """Parses each document that is a job. The API group tells apart two kinds of one name."""
     found = []
     for document in documents:
@@ -167,7 +178,7 @@ def manifests_in(documents: Iterable[Field]) -> list[Manifest]:
         if len(kinds) > 1:
             group = document["apiVersion"].rendered().partition("/")[0]
             kinds = [kind for kind in kinds if kind.resource.group == group]
-        found += [Manifest(kind, document) for kind in kinds]
+        found += [Manifest(kind, document, documents) for kind in kinds]
     return found
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from clusterd.core.model.pods import JobSpec, Pod
+from clusterd.core.model.pods import Controller, JobSpec, Pod
 from clusterd.core.model.policy import Policy
 from clusterd.core.model.ranks import RankMap
 from clusterd.workloads.kinds import JobObject
@@ -71,6 +71,7 @@ class Replica:
     name: str
     role: RunnableRole
     rank: int | None
+    index: int  # in its role
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,13 @@ class Workload:
     def ranks(self) -> RankMap:
         return RankMap(role_sizes(self.roles), {})
 
+    @cached_property
+    def controller(self) -> Controller:
+        return self.job.controller_behaviour()
+
+    def only_hosts(self, role: Role) -> bool:
+        return role.name.lower() in self.controller.host_roles
+
     def spec(self, uid: str, size: int) -> JobSpec:
         spec = JobSpec(uid, self.namespace, self.name, self.job.resource.kind, size, self.policy)
         return replace(spec, shares_memory=False, roles=role_sizes(self.roles))
@@ -126,8 +134,8 @@ class Workload:
         replicas = []
         for role in self.roles:
             first = pod_rank(self.roles, role.name, 0)
-            stem = f"{self.name}-{role.name.lower()}" if role.name else self.name
             for index in range(role.replicas):
                 rank = None if first is None else first + index
-                replicas.append(Replica(f"{stem}-{index}", role, rank))
+                name = self.job.pod_name(self.name, role, index)
+                replicas.append(Replica(name, role, rank, index))
         return replicas

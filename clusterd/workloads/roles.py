@@ -1,5 +1,6 @@
 """A job's roles and their ranks, and the fields that most workload kinds share."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -14,6 +15,9 @@ from clusterd.vendors import ascend, owner_of
 from clusterd.workloads.policy import Layer, consensus, layer_of, quantity, whole_number
 
 MAX_CHIPS = 1024  # in one pod
+
+_TORCHRUN = re.compile(r"\btorchrun\b|\btorch\.distributed\.(?:run|launch)\b")
+_TRAINS = re.compile(r"MASTER_ADDR\b|\bclusterd\s+launch\b")
 
 vendor_of = lru_cache(maxsize=256)(owner_of)  # asked of each resource of each pod
 
@@ -30,16 +34,27 @@ class _Resources(Slim):
     requests: dict[str, Any] | None = None
 
 
+class _Variable(Slim):
+    name: Any = ""
+
+
 class _Container(Slim):
+    command: tuple[Any, ...] | None = None
+    args: tuple[Any, ...] | None = None
+    env: tuple[_Variable, ...] | None = None
     resources: _Resources = field(default_factory=_Resources)
 
 
 class _PodSpec(Slim):
-    """The server keeps one for each role, so its containers are reduced to their accelerators."""
+    """The server keeps one for each role, so its containers are reduced to a few facts."""
 
     containers: tuple[_Container, ...] = ()
     chips: int = field(default=0, name="(derived chips)")
     resource: str = field(default="", name="(derived resource)")
+    runs_torchrun: bool = field(default=False, name="(derived torchrun)")
+    trains: bool = field(default=False, name="(derived training)")
+    runs_sshd: bool = field(default=False, name="(derived sshd)")
+    discovers_hosts: bool = field(default=False, name="(derived discovery)")  # elastic Horovod
 
     def __post_init__(self) -> None:
         for container in self.containers:
@@ -48,7 +63,17 @@ class _PodSpec(Slim):
                 if vendor_of(name) and (count := quantity(amount)):
                     self.chips += count
                     self.resource = self.resource or shared_name(name)
+            self._note_program(container)
         self.containers = ()
+
+    def _note_program(self, container: _Container) -> None:
+        words = [str(word) for word in (*(container.command or ()), *(container.args or ()))]
+        line = " ".join([*words, *(str(one.name) for one in container.env or ())])
+        self.runs_torchrun |= "torch" in line and bool(_TORCHRUN.search(line))
+        self.trains |= self.runs_torchrun or bool(_TRAINS.search(line))
+        self.discovers_hosts |= "--host-discovery-script" in line
+        if container is self.containers[0] and words:
+            self.runs_sshd = words[0].rpartition("/")[2] == "sshd"
 
 
 class Template(Slim):

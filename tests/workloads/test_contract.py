@@ -1,6 +1,7 @@
 """What every workload kind in the folder must do. Each has a sample named after its module."""
 
 import json
+import re
 from pathlib import Path
 
 import msgspec
@@ -28,7 +29,11 @@ def decoded(kind, value):
 
 def test_a_file_gives_the_struct_that_the_server_decodes(kind):
     (manifest,) = manifests_in(read_documents(sample(kind)))
-    assert manifest.job == decoded(kind, yaml.safe_load(sample(kind).read_text()))
+    job, *runtime = yaml.safe_load_all(sample(kind).read_text())
+    if runtime:  # the server reads the roles from the JobSet instead
+        assert manifest.job.metadata == decoded(kind, job).metadata
+    else:
+        assert manifest.job == decoded(kind, job)
     assert all(manifest.field_of(role.template)["spec"].present for role in manifest.roles)
 
 
@@ -56,7 +61,9 @@ def test_env_and_run_read_it_and_its_ranks_have_no_gap(kind):
 
 def test_lint_gives_the_line_of_a_count_that_is_no_number(kind):
     lines = sample(kind).read_text().splitlines()
-    at = next(n for n, line in enumerate(lines) if "replicas:" in line or "parallelism:" in line)
+    at = next(
+        n for n, line in enumerate(lines) if re.search("(replicas|parallelism|numNodes):", line)
+    )
     lines[at] = f"{lines[at].partition(':')[0]}: many"
     found = check(parse_documents("\n".join(lines).encode()))
     assert [one.line for one in found if one.rule == 0] == [at + 1]

@@ -85,7 +85,7 @@ def job_set(restarts):
         (BatchJob, {"backoffLimit": 6}, {"failed": 4}, 2),
         (BatchJob, {"backoffLimit": 2**31 - 1, "backoffLimitPerIndex": 0}, {}, 0),
         (JobSet, job_set(1), {}, None),
-        (JobSet, job_set(1), {"restarts": 1}, 0),
+        (JobSet, job_set(1), {"restartsCountTowardsMax": 1}, 0),
     ],
 )
 def test_how_many_deletions_a_job_survives(kind, spec, status, left):

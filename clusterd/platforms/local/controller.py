@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from clusterd.core.model.effects import DeletePod
 from clusterd.core.model.events import Event, JobSeen, PodGone, PodSeen
 from clusterd.core.model.nodes import NodeView
-from clusterd.core.model.pods import Advice, JobSpec, Pod, PodPhase
+from clusterd.core.model.pods import Advice, Controller, Halt, JobSpec, Pod, PodPhase
 from clusterd.core.model.policy import SubHealth
 from clusterd.platforms.local.kubelet import LocalPod
 from clusterd.platforms.local.launcher import Launcher
@@ -76,7 +76,19 @@ class JobController:
 
     def _spec(self) -> JobSpec:
         spec = self._workload.spec(self.id, self._workload.size)
+        if self._launcher_has_succeeded():
+            ended = Controller(halt=Halt.SUCCEEDED, reason="its launcher succeeded")
+            spec = replace(spec, controller=ended)
         return replace(spec, scheduled=bool(self._homes), advice=self.advice)
+
+    def _launcher_has_succeeded(self) -> bool:
+        """Pods that only host a launcher's processes never end by themselves."""
+        workload = self._workload
+        others = [one.name for one in workload.replicas if not workload.only_hosts(one.role)]
+        return len(others) < workload.size and all(
+            name in self.pods and self.pods[name].state.phase is PodPhase.SUCCEEDED
+            for name in others
+        )
 
     def _create(self, replica: Replica) -> None:
         state = replace(
@@ -92,6 +104,8 @@ class JobController:
     def _changed(self, pod: LocalPod) -> None:
         if pod.state.phase is not PodPhase.GONE:
             self.post(PodSeen(pod.state))
+            if pod.state.phase is PodPhase.SUCCEEDED and self._launcher_has_succeeded():
+                self.post(JobSeen(self._spec()))
             return
         del self.pods[pod.state.name]
         self._past_runs[pod.state.name] += pod.runs

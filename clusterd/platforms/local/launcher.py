@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from clusterd.access.credentials import without_credentials
@@ -21,6 +22,9 @@ from clusterd.workloads.policy import whole_number
 MAX_PODS = 64  # each has an agent, which is a Python process
 MAX_CHIPS = 64
 
+# In place of the sshd of an MPI worker, which would open this machine to logins.
+_IDLE = (sys.executable, "-IS", "-c", "import signal; signal.pause()")
+
 
 def check_runnable(workload: Workload, command: Sequence[str]) -> None:
     """Raises `ManifestError` if this machine cannot run the job."""
@@ -34,7 +38,8 @@ def check_runnable(workload: Workload, command: Sequence[str]) -> None:
         raise ManifestError("has more completions than parallelism; make them equal")
     if command:
         return
-    for container in (one for role in workload.roles for one in role.containers):
+    roles = (role for role in workload.roles if not workload.only_hosts(role))
+    for container in (one for role in roles for one in role.containers):
         if not container.command:
             problem = "has no `command`, and images are not run"
         elif not _may_exist(container):
@@ -83,8 +88,9 @@ class Launcher:
             leader_port=network.leader_port,
             server_ip=network.server,
         )
-        inherited = without_credentials(os.environ)
-        defaults = {"PYTHONUNBUFFERED": "1", **inherited, **self._defaults(replica, place)}
+        stand_ins = self._defaults(replica, place)
+        place = replace(place, address_of=network.pod_address, stand_ins=stand_ins)
+        defaults = {"PYTHONUNBUFFERED": "1", **without_credentials(os.environ), **stand_ins}
         launches = []
         for container in replica.role.containers:
             own = environment.container_variables(workload, replica, container, place)
@@ -93,7 +99,9 @@ class Launcher:
             several = len(replica.role.containers) > 1
             launches.append(
                 Launch(
-                    argv=list(self.command) or words,
+                    argv=list(_IDLE)
+                    if workload.only_hosts(replica.role)
+                    else list(self.command) or words,
                     variables=variables,
                     folder=str(Path.cwd() if self.command else _folder(container)),
                     label=f"{replica.name}/{container.name}" if several else replica.name,

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 from collections.abc import Iterator
 
-from clusterd.workloads.kinds._base import JobObject
+from clusterd.workloads.kinds._base import JobObject, Member
 
 
 def _found() -> Iterator[type[JobObject]]:
@@ -19,4 +19,4 @@ def _found() -> Iterator[type[JobObject]]:
 
 KINDS = tuple(_found())
 
-__all__ = ["KINDS", "JobObject"]
+__all__ = ["KINDS", "JobObject", "Member"]

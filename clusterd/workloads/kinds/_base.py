@@ -1,6 +1,7 @@
 """The base class of the workload kinds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from msgspec import field
@@ -19,9 +20,13 @@ from clusterd.workloads.policy import (
     opts_in,
     parse_policy,
     resolve_policy,
+    value_in,
 )
-from clusterd.workloads.roles import MAX_CHIPS, Gang, Role, Status, pod_rank
+from clusterd.workloads.roles import MAX_CHIPS, Gang, Role, Status, pod_rank, template_settings
 
+STOPPED = (143, 137)  # the exit codes of a container that SIGTERM or SIGKILL has ended
+
+_QUEUE = "kueue.x-k8s.io/queue-name"
 _ENDS = {
     "Failed": Halt.FAILED,
     "FailureTarget": Halt.FAILED,
@@ -29,13 +34,30 @@ _ENDS = {
 }
 
 
-class Objection(NamedTuple):
+class Invalid(NamedTuple):
     """A reason why the controller would refuse a job. It is about the field `key` of `struct`."""
 
     struct: Slim
     key: str  # empty for the whole struct
     cause: str
     fix: str
+
+
+@dataclass(frozen=True)
+class Member:
+    """A container of one of a job's pods, as its controller sees it when it sets variables."""
+
+    job: str
+    namespace: str
+    name: str  # the pod's
+    role: Role
+    index: int  # in its role
+    container: str
+    is_first: bool  # among the pod's containers
+    ports: Mapping[str, int]  # the named ones of the job's first role
+    # `run` has no DNS and shares one machine's ports, so it puts its own in place of these.
+    host: Callable[[str, int], str]  # takes the DNS name and the rank of a pod
+    port: Callable[[int], int]
 
 
 class JobObject(Object):
@@ -94,6 +116,10 @@ class JobObject(Object):
         """Returns the name of the job of this kind that a pod's labels say it is part of."""
         return ""
 
+    def is_member(self, pod: Meta) -> bool:
+        """Returns False for a pod that runs before or after the job's own, as an initializer."""
+        return True
+
     def is_gang(self, has_group: bool, labelled: bool) -> bool:
         """Returns whether a pod's peers must restart with it. Replicas and elastic jobs need not.
 
@@ -125,11 +151,18 @@ class JobObject(Object):
         """Returns whether the controller ignores the failure of a pod with DisruptionTarget."""
         return False
 
-    def controller_behaviour(self) -> Controller:
-        """Returns what the controller does about pods that fail or are deleted."""
-        return Controller(
-            judges_failures=True, replaces_failed=self.keeps_failed_pods, serves=self.is_service
-        )
+    def controller_behaviour(
+        self, children: Sequence["JobObject"] = (), owner: "JobObject | None" = None
+    ) -> Controller:
+        """Returns what the controller does about pods that fail or are deleted.
+
+        `children` are the objects that it owns, and `owner` its own, as far as they are known.
+        """
+        return Controller(judges_failures=True, replaces_failed=True, serves=self.is_service)
+
+    def starts_over(self) -> bool:
+        """Returns whether an owner would make a new job if the present one failed."""
+        return False
 
     def is_suspended(self) -> bool:
         return False
@@ -147,9 +180,13 @@ class JobObject(Object):
                 return _ENDS[condition.type], f"the {kind}'s controller says: {why}"
         if self.metadata.deletion_timestamp:
             return Halt.SUSPENDED, f"the {kind} is being deleted"
-        return (Halt.SUSPENDED, f"the {kind} is suspended") if self.is_suspended() else (None, "")
+        if not self.is_suspended():
+            return None, ""
+        if queue := self.metadata.labels.get(_QUEUE):
+            return Halt.SUSPENDED, f"the {kind} waits for Kueue to admit it from queue {queue}"
+        return Halt.SUSPENDED, f"the {kind} is suspended"
 
-    def objections(self) -> Iterator[Objection]:
+    def validation_errors(self) -> Iterator[Invalid]:
         """Yields what is wrong with the roles. `lint` reports it, and `env` and `run` refuse."""
         return iter(())
 
@@ -160,6 +197,23 @@ class JobObject(Object):
     def takes_rank(self, role: Role, job_has_chips: bool) -> bool:
         """Returns whether a role's pods get pod ranks. MindCluster ranks only pods with chips."""
         return bool(role.chips) or not (job_has_chips and self.from_mindcluster)
+
+    # What only `lint`, `env` and `run` need.
+
+    def default_restart_policy(self, role: Role) -> str:
+        return self.restart_policies[0]
+
+    def pod_name(self, job: str, role: Role, index: int) -> str:
+        """Returns a name for the pod. The controller's own may end in random letters instead."""
+        return f"{job}-{role.name.lower()}-{index}" if role.name else f"{job}-{index}"
+
+    def group_of(self, role: Role, index: int) -> int:
+        """Numbers the pods that restart together, if the controller `restarts_peers`."""
+        return 0
+
+    def variables(self, pod: Member) -> dict[str, object]:
+        """Returns the variables that the controller sets in one of a pod's containers."""
+        return {}
 
     # What follows from the above, in the same way for every kind.
 
@@ -177,6 +231,11 @@ class JobObject(Object):
 
     def wants_ascend(self) -> bool:
         return any(role.is_ascend for role in self.declared_roles())
+
+    def is_deleted_by_force(self) -> bool:
+        """Returns whether its pods vanish when we delete them, before any is seen to fail."""
+        settings = self.settings(template_settings(self.declared_roles()))
+        return value_in(settings, "fault-scheduling") == "force"
 
     def settings(self, pods: Layer, owner: Layer = NOTHING, group: Layer = NOTHING) -> Layer:
         """Resolves the job's settings. This is the one place that says which source wins."""

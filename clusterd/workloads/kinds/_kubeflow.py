@@ -9,7 +9,7 @@ from clusterd.workloads.kinds._base import JobObject
 from clusterd.workloads.policy import whole_number
 from clusterd.workloads.roles import Gang, Replicas, Role
 
-_LABELS = "training.kubeflow.org/"
+LABELS = "training.kubeflow.org/"
 
 
 class _RunPolicy(Slim):
@@ -18,8 +18,12 @@ class _RunPolicy(Slim):
     scheduling_policy: Gang | None = None
 
 
+class ReplicaSpec(Replicas):
+    restart_policy: str = ""
+
+
 class KubeflowSpec(Slim):
-    roles: dict[str, Replicas] = field(default_factory=dict, name="replicaSpecs")
+    roles: dict[str, ReplicaSpec] = field(default_factory=dict, name="replicaSpecs")
     run_policy: _RunPolicy = field(default_factory=_RunPolicy)
 
 
@@ -37,8 +41,8 @@ class KubeflowJob(JobObject):
         return sorted(roles, key=lambda role: (role.name == "Worker", role.name))
 
     def locate(self, pod: Meta) -> tuple[str, int | None]:
-        index = whole_number(pod.labels.get(f"{_LABELS}replica-index"))
-        return pod.labels.get(f"{_LABELS}replica-type", ""), index
+        index = whole_number(pod.labels.get(f"{LABELS}replica-index"))
+        return pod.labels.get(f"{LABELS}replica-type", ""), index
 
     def never_leads(self, role: str) -> bool:
         return role.lower() == "worker"

@@ -1,11 +1,11 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import field
 
 from clusterd.core.model.pods import Controller
 from clusterd.core.model.policy import Success
 from clusterd.kubeclient.objects import Resource
-from clusterd.workloads.kinds._base import Objection
+from clusterd.workloads.kinds._base import Invalid, JobObject
 from clusterd.workloads.kinds._kubeflow import KubeflowJob, KubeflowSpec
 from clusterd.workloads.roles import Role
 
@@ -30,24 +30,24 @@ class AscendJob(KubeflowJob):
     def success(self) -> Success:
         return Success.ALL_PODS if self.spec.success_policy else Success.ANY_POD
 
-    def controller_behaviour(self) -> Controller:
+    def controller_behaviour(
+        self, children: Sequence[JobObject] = (), owner: JobObject | None = None
+    ) -> Controller:
         return Controller()
 
-    def objections(self) -> Iterator[Objection]:
+    def validation_errors(self) -> Iterator[Invalid]:
         framework, roles = self.metadata.labels.get("framework", "").lower(), self.declared_roles()
         if (leader := LEADERS.get(framework)) is None:
             return
         for role in roles:
             if role.name not in (leader, "Worker"):
                 cause = f"A {framework} job has no role {role.name[:60]!r}"
-                yield Objection(role.spec, "", cause, f"Use {leader} and Worker")
+                yield Invalid(role.spec, "", cause, f"Use {leader} and Worker")
             elif role.name == leader and role.replicas != 1:
                 cause = f"The leader, {leader}, has {role.replicas} replicas"
-                yield Objection(
-                    role.spec, "replicas", cause, "Give it 1, and make the rest Workers"
-                )
+                yield Invalid(role.spec, "replicas", cause, "Give it 1, and make the rest Workers")
         needs_leader = framework != "mindspore" or sum(r.replicas * r.chips for r in roles) > 1
         if needs_leader and all(role.name != leader for role in roles):
             cause = f"This {framework} job has no leader, so the operator fails it"
             fix = f"Add the role {leader}, with one replica"
-            yield Objection(self.spec, "replicaSpecs", cause, fix)
+            yield Invalid(self.spec, "replicaSpecs", cause, fix)

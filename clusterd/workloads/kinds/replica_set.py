@@ -18,3 +18,7 @@ class ReplicaSet(JobObject):
 
     def locate(self, pod: Meta) -> tuple[str, int | None]:
         return "", None
+
+    def is_gang(self, has_group: bool, labelled: bool) -> bool:
+        """Replicas are independent, but MindCluster also trains with a Deployment."""
+        return has_group and self.wants_ascend()

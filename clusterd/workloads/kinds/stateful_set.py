@@ -1,5 +1,8 @@
+from collections.abc import Sequence
+
 from msgspec import field
 
+from clusterd.core.model.pods import Controller
 from clusterd.kubeclient.objects import Meta, Resource, Slim
 from clusterd.workloads.kinds._base import JobObject
 from clusterd.workloads.roles import Replicas, Role, number_at_end
@@ -26,3 +29,12 @@ class StatefulSet(JobObject):
     def locate(self, pod: Meta) -> tuple[str, int | None]:
         ordinal = number_at_end(pod.name)
         return "", None if ordinal is None else ordinal - self.spec.ordinals.start
+
+    def is_gang(self, has_group: bool, labelled: bool) -> bool:
+        return labelled or has_group or self.spec.template.spec.trains
+
+    def controller_behaviour(
+        self, children: Sequence[JobObject] = (), owner: JobObject | None = None
+    ) -> Controller:
+        serves = not self.spec.template.spec.trains
+        return Controller(judges_failures=True, replaces_failed=True, serves=serves)
