@@ -62,7 +62,9 @@ def open_incident(cx: Context, first: Evidence, job: Job | None = None) -> int:
     )
     if job:
         name = f"{job.spec.namespace}/{job.spec.name}"
-        incident = replace(incident, job=job.id, job_name=name, devices=job.roster.devices)
+        # The other replicas of a job that is no gang go on working.
+        idle = job.roster.devices // (1 if job.policy.is_gang else max(job.roster.members, 1))
+        incident = replace(incident, job=job.id, job_name=name, devices=idle)
     save(cx, incident)
     cx.log(EntryKind.EVIDENCE, first.text + from_origin(first.origin), job, first.node, incident.id)
     return incident.id
@@ -81,10 +83,17 @@ def add_evidence(cx: Context, number: int, evidence: Evidence, job: Job | None =
     )
 
 
+def is_owners(job: Job, incident: Incident) -> bool:
+    """Returns whether only its owner need care: it has no labels, and no node is at fault."""
+    return job.policy.protected is not None and not any(one.fault for one in incident.evidence)
+
+
 def close(cx: Context, number: int, outcome: Outcome, text: str, job: Job | None = None) -> None:
     incident = cx.world.incidents[number]
     resumed = incident.resumed or (cx.now if outcome is Outcome.RECOVERED else None)
-    failed = outcome in (Outcome.FAILED, Outcome.UNKNOWN)
+    failed = outcome is Outcome.UNKNOWN or (
+        outcome is Outcome.FAILED and not (job and is_owners(job, incident))
+    )
     cx.log(EntryKind.OUTCOME, text, job, "" if job else incident.node, number)
     amend(
         cx,

@@ -6,7 +6,7 @@ from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.driver import drivers_of
 from clusterd.core.health import inventory, presence, repeats
-from clusterd.core.jobs import views
+from clusterd.core.jobs import lost_workers, views
 from clusterd.core.jobs.rescheduling import recheck
 from clusterd.core.model import events
 from clusterd.core.model.effects import DeletePod, JobChanged, JobForgotten
@@ -179,6 +179,8 @@ def pod_seen(cx: Context, event: events.PodSeen) -> None:
     old = cx.world.pods.get(pod.uid)
     if pod == old:
         return
+    if old:
+        lost_workers.note_change(cx, old, pod)
     place(cx, pod)
     cx.changes.pods[pod.uid] = pod
     if old and old.is_live and pod.phase is PodPhase.FAILED and not pod.terminating:
@@ -193,6 +195,7 @@ def pod_gone(cx: Context, event: events.PodGone) -> None:
     if pod is None:
         return
     cx.changes.pods[pod.uid] = None
+    lost_workers.note_change(cx, pod, None)
     _update_roster(cx, pod.job, pod, None)
     job = world.jobs.get(pod.job)
     successor = job.roster.at(pod.rank) if job and pod.rank is not None else None

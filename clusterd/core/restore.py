@@ -8,6 +8,7 @@ from clusterd.core import observations
 from clusterd.core.context import Context
 from clusterd.core.driver import driver_status, drivers_of
 from clusterd.core.health import damping, presence
+from clusterd.core.jobs import lost_workers
 from clusterd.core.model import events
 from clusterd.core.model.effects import PauseChanged
 from clusterd.core.model.faults import AGENT, Part, Suppression
@@ -89,6 +90,8 @@ def restore(cx: Context, snapshot: Snapshot) -> None:
         observations.place(cx, pod)
         if not _is_reported_by_driver(cx, pod.job):
             unconfirmed.add(("pod", pod.uid))
+    for job in world.jobs.values():
+        lost_workers.restore(job)
     for problem in snapshot.problems:
         world.problems[problem.subject] = problem
         unconfirmed.add(("problem", problem.subject))

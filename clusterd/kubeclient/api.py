@@ -83,7 +83,7 @@ class Api:
     async def request(
         self, method: str, path: str, body: object = None, query: Mapping[str, str] | None = None
     ) -> bytes:
-        """Raises ApiError. A PATCH is a JSON merge patch, or a strategic one on `/status`."""
+        """Raises ApiError. A PATCH is a JSON merge patch, but strategic on a pod or a status."""
         timeout = aiohttp.ClientTimeout(total=_REQUEST_TIMEOUT, connect=_CONNECT_TIMEOUT)
         async with self._exchange(method, path, body, query, timeout) as response:
             return await response.read()
@@ -115,7 +115,8 @@ class Api:
         timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         credentials = self._credentials
-        patch = "strategic-merge-patch" if path.endswith("/status") else "merge-patch"
+        is_strategic = path.endswith("/status") or path.rpartition("/")[0].endswith("/pods")
+        patch = "strategic-merge-patch" if is_strategic else "merge-patch"
         media = f"application/{patch}+json" if method == "PATCH" else "application/json"
         try:
             async with self._session.request(

@@ -6,7 +6,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: [] # names of Secrets
 
-reschedule: "off" # off, auto or on. Only the last two may delete pods
+reschedule: "off" # `all` protects every job; `on` and `auto` only those that ask
 rankTables: "off" # off, v1 or v2
 podLogs: true # may read a failed pod's log, to say why it failed
 

@@ -154,6 +154,10 @@ rules:
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [list, watch, patch]
+  # A namespace's label can ask for protection, or refuse it.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
   # Which pods have accelerators through DRA.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]

@@ -54,7 +54,7 @@ def test_a_deadline_that_fell_in_a_spell_of_errors_is_kept(story):
     assert job.writes(DeletePod)[-1].force
     assert (job.incident.needs_person, story.core.world.problems) == ("", {})
     story.wait(86400)
-    assert job.view.status == "failed"
+    assert "not replaced" in job.incident.needs_person
 
 
 @pytest.mark.parametrize(("module", "name"), [(node_pass, "assess"), (history, "record")])

@@ -55,15 +55,16 @@ def test_pods_that_are_forced_late_get_time_to_be_replaced(story, outage):
 
 
 @pytest.mark.parametrize("outage", [be_paused, be_down])
-def test_a_job_that_is_widened_late_is_not_failed_in_the_same_breath(story, outage):
+def test_a_job_that_is_widened_late_gets_time_before_a_person_is_asked(story, outage):
     job = start(story, pod_rescheduling=True)
     story.fault("node-1", "1")
     job.replace(1, node="")
     job.deleted()
     outage(story)
     assert (len(job.deleted()), job.view.status) == (3, "recovering")
+    assert "not replaced" not in job.incident.needs_person
     story.wait(301)
-    assert job.view.status == "failed"
+    assert "not replaced" in job.incident.needs_person
 
 
 def test_a_job_that_has_its_successor_does_not_fail_for_a_pod_that_never_goes(story):

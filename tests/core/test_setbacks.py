@@ -48,11 +48,11 @@ def test_a_refused_deletion_asks_for_a_person_and_is_tried_until_it_works(story,
     assert (job.incident.outcome, job.view.reschedulings) == ("recovered", 1)
 
 
-def test_a_job_whose_pods_never_go_fails_with_the_platforms_reason(story):
+def test_a_job_whose_pods_never_go_asks_for_a_person_with_the_platforms_reason(story):
     job = refused_job(story)
     story.wait(1300)
-    assert job.view.status == "failed"
-    assert FORBIDDEN in job.view.reason
+    assert job.view.status == "recovering"
+    assert FORBIDDEN in job.incident.needs_person
 
 
 def test_nothing_is_tried_again_during_a_pause(story):
@@ -89,7 +89,7 @@ def crash_in_place(story, job, rank, runs_for):
 
 
 def test_a_crash_loop_is_one_incident_until_the_container_stays_up(story):
-    job = story.job()
+    job = story.job(is_gang=False)
     for _ in range(5):
         crash_in_place(story, job, 1, runs_for=400)
     last_start = story.now - 400
@@ -102,7 +102,7 @@ def test_a_crash_loop_is_one_incident_until_the_container_stays_up(story):
 
 @pytest.mark.parametrize(("ranks", "runs_for"), [((1, 1), 700), ((1, 0), 20)])
 def test_crashes_that_are_far_apart_or_of_other_pods_are_no_loop(story, ranks, runs_for):
-    job = story.job()
+    job = story.job(is_gang=False)
     for rank in ranks:
         crash_in_place(story, job, rank, runs_for)
     assert [incident.outcome for incident in job.incidents] == ["recovered", "recovered"]

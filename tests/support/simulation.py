@@ -146,6 +146,8 @@ class Simulation:
             pod_rescheduling=rng.random() < 0.5,
             retries=rng.choice((0, 2, 100, 100, 100, 100)) if ours else 100,
         )
+        if not role and ours and self.config.platform.has_controllers and rng.random() < 0.6:
+            policy = Policy(protected=True, eviction=Eviction.GRACE, is_gang=rng.random() < 0.7)
         name, steering = f"job{number}", Steering(Strategy.RECOVER if steered else None)
         spec = JobSpec(
             name, "default", name, "AscendJob", rng.choice((2, 3, 4)), policy, steering=steering
@@ -371,7 +373,10 @@ class Simulation:
                 assert (before, entry.text) != ("idle", "idle"), "a flow ends twice"
                 self.seen[entry.text] += 1
         for incident in rows.incidents.values():
-            assert incident.id not in self._closed, "an incident changes after its end"
+            is_revived = incident.outcome is Outcome.FAILED and not incident.needs_person
+            assert is_revived or incident.id not in self._closed, (
+                "an incident changes after its end"
+            )
             if incident.outcome is not Outcome.OPEN:
                 assert incident.reason, "an incident ends without a reason"
                 self._closed.add(incident.id)
@@ -415,9 +420,11 @@ class Simulation:
                 for pod in world.jobs[job.id].roster.pods.values()
                 if pod.uid in job.hurt or (pod.node and world.nodes[pod.node].record.isolations)
             ]
-            assert causes, "a deletion without a cause"
-            job.rounds = record.reschedulings
-        assert job.rounds <= (job.spec.policy.retries or math.inf), "over its budget"
+            assert causes or job.has_lost_a_pod, "a deletion without a cause"
+            job.rounds, job.has_lost_a_pod = record.reschedulings, False
+        assert job.rounds - record.free_reschedulings <= (job.spec.policy.retries or math.inf), (
+            "over its budget"
+        )
 
     def _check_restart(self):
         is_calm = (
@@ -530,6 +537,7 @@ class Simulation:
         elif what == "node":
             self._kill_machine(job, pod)
         elif what == "deletion":
+            job.has_lost_a_pod = True
             job.delete(pod.uid, force=rng.random() < 0.5)
         elif what == "upkeep":
             self._ask_for_upkeep(job, pod)

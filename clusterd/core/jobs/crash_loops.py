@@ -18,12 +18,17 @@ def restarted_lately(cx: Context, job: Job) -> bool:
     record = job.record
     if not job.roster.crashed or driver_status(cx, job).attached:
         return False
+    lost = record.lost_worker
+    again = job.roster.crashed.get(lost.pod.uid) if lost else None
+    if lost and again and again.restarts > lost.pod.restarts:
+        return True
     earlier = (record.restarted.get(pod.name, 0) for pod in job.roster.crashed.values())
     return cx.now < max(earlier) + PROVEN_AFTER
 
 
 def note_recovered(cx: Context, job: Job, incident: Incident) -> None:
-    pods = (piece.pod for piece in incident.evidence if incident.rule == _RESTART)
+    in_place = incident.action is Action.NONE and incident.rule != _LOOP
+    pods = (piece.pod for piece in incident.evidence if in_place and not piece.fault)
     job.record.restarted = dict.fromkeys(pods, cx.now)
 
 
@@ -34,13 +39,16 @@ def explain(cx: Context, job: Job, looping: bool, has_faults: bool) -> None:
     if incident.rule == _LOOP and (has_faults or not job.is_running):
         incident_log.amend(cx, incident.id, resumed=None)
     waiting = any(pod.backing_off for pod in job.roster.crashed.values())
-    if not waiting or incident.reason or job.policy.retries:
+    is_news = incident.rule != _LOOP if looping else not incident.reason
+    if not (waiting and is_news) or incident.action is not Action.NONE or job.policy.retries:
         return
     reason = "The container restarts in its pod, as its restartPolicy asks."
     if looping:
         reason += f" It keeps crashing, so it must run for {duration(PROVEN_AFTER)} to count."
         incident_log.decide(cx, job, Action.NONE, _LOOP, reason)
-        incident_log.ask_for_person(cx, job, "a container keeps crashing, and is only restarted")
+        if not incident_log.is_owners(job, incident):
+            why = "a container keeps crashing, and is only restarted"
+            incident_log.ask_for_person(cx, job, why)
     else:
         incident_log.decide(cx, job, Action.NONE, _RESTART, reason)
 

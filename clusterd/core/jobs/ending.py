@@ -1,5 +1,7 @@
 """Ends a job, as succeeded or failed."""
 
+from msgspec.structs import replace
+
 from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.driver import drivers_of
@@ -22,6 +24,15 @@ def end(cx: Context, job: Job, *, succeeded: bool, reason: str) -> None:
         cx.log(EntryKind.JOB, text, job)
     if not cx.config.platform.has_controllers:
         cx.write(EndJob(job.ref, succeeded, reason))
+
+
+def revive(cx: Context, job: Job) -> None:
+    """Takes back an ending, since the job's controller has brought it back."""
+    job.record.ending = None
+    cx.log(EntryKind.JOB, "the job runs again after all", job)
+    incident = incident_log.recall(cx, job.record.last_incident or 0)
+    if incident and incident.outcome is Outcome.FAILED:
+        incident_log.save(cx, replace(incident, needs_person=""))
 
 
 def end_if_succeeded(cx: Context, job: Job) -> None:

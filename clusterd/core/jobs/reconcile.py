@@ -4,9 +4,8 @@ from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.driver import DriverStatus, driver_status, drivers_of
 from clusterd.core.health import damping, related, repeats
-from clusterd.core.jobs import crash_loops, ending
+from clusterd.core.jobs import crash_loops, ending, lost_workers, views
 from clusterd.core.jobs.rescheduling.attempt import reschedule
-from clusterd.core.jobs.rescheduling.causes import crash_of
 from clusterd.core.model.faults import Finding, Level, Suppression
 from clusterd.core.model.incidents import Action, EntryKind, Evidence, Outcome
 from clusterd.core.model.pods import Pod, PodPhase
@@ -39,7 +38,7 @@ def _evidence(cx: Context, job: Job, status: DriverStatus) -> list[Evidence]:
             if retried or (finding.known_to_job and (finding.stops_jobs or is_sub_healthy)):
                 found.append(_fault_evidence(cx, pod, finding))
     for pod in job.roster.crashed.values():
-        found.append(Evidence(cx.now, crash_of(pod), pod.node, pod.name))
+        found.append(Evidence(cx.now, lost_workers.crash_of(pod), pod.node, pod.name))
     return found
 
 
@@ -71,9 +70,11 @@ def _close_incident_if_over(cx: Context, job: Job, has_faults: bool) -> None:
             cx.enqueue(job)
         return
     status = driver_status(cx, job)
-    if has_faults or status.recovering or record.attempt or not job.is_running:
+    busy = status.recovering or record.attempt or record.lost_worker
+    if has_faults or busy or not views.is_back(job):
         limit = waits.grace_over_time + waits.replacement_wait
-        if not (incident.resumed or incident.needs_person) and cx.reached(incident.opened + limit):
+        seen_to = incident.resumed or incident.needs_person or incident_log.is_owners(job, incident)
+        if not seen_to and cx.reached(incident.opened + limit):
             incident_log.ask_for_person(cx, job, f"not resolved after {duration(limit)}")
         return
     if crash_loops.is_on_trial(cx, job, incident):
@@ -116,28 +117,34 @@ def _advance(cx: Context, job: Job) -> None:
     repeats.count_strikes(cx, job)
     related.judge(cx, job)
     if job.spec.controller.halt:
+        lost_workers.forget(job)
         ending.follow_controller(cx, job)
         return
     status = driver_status(cx, job)
     evidence = _evidence(cx, job, status)
+    has_faults = bool(evidence)
     if record.ending:
         # Where the job has a controller of its own, that one has the last word.
         revived = job.is_running and not evidence and job.roster.succeeded < job.roster.members
         if not cx.config.platform.has_controllers or status.supervises or not revived:
             return
-        record.ending = None
-        cx.log(EntryKind.JOB, "the job runs again after all", job)
+        ending.revive(cx, job)
     if record.started is None and job.is_running:
         record.started = cx.now
         cx.log(EntryKind.JOB, "the job is running", job)
+    if lost := lost_workers.settled(cx, job):
+        evidence.append(Evidence(lost.at, lost.text, lost.pod.node, lost.pod.name))
+        lost_workers.forget_if_over(cx, job, lost)
+    elif not (evidence or record.incident or record.lost_worker):
+        job.roster.up_when_well = job.roster.up
     looping = crash_loops.restarted_lately(cx, job)
     for piece in evidence:
         incident_log.attach_evidence(cx, job, piece)
-    crash_loops.explain(cx, job, looping, bool(evidence))
+    crash_loops.explain(cx, job, looping, has_faults)
     for driver in drivers_of(cx, job):
         driver.reconcile(cx, job)
     if not driver_status(cx, job).keeps_pods:
         reschedule(cx, job)
     if record.ending is None and job.id not in cx.dirty_jobs:
-        _close_incident_if_over(cx, job, bool(evidence))
+        _close_incident_if_over(cx, job, has_faults)
         ending.end_if_succeeded(cx, job)

@@ -9,21 +9,36 @@ from clusterd.core.model.state import Job
 from clusterd.core.model.views import JobFaults, JobStatus, JobView
 
 
+def pods_needed(job: Job) -> int:
+    """Returns how many pods make a job whole again. Some replicas may never have had a place."""
+    size, before = job.spec.size, job.roster.up_when_well
+    return size if job.policy.is_gang or not before else min(size or before, before)
+
+
+def is_back(job: Job) -> bool:
+    return job.is_running if job.policy.is_gang else job.roster.up >= max(pods_needed(job), 1)
+
+
+def _progress(job: Job) -> str:
+    roster, size = job.roster, max(job.spec.size, 1)
+    if roster.members < size:
+        return f"{roster.members} of its {size} pods exist"
+    if roster.placed < roster.members:
+        return f"{roster.placed} of its {roster.members} pods have a node"
+    return f"{roster.up} of its {roster.members} pods are running"
+
+
 def _status(cx: Context, job: Job, caveat: str) -> tuple[JobStatus, str]:
     if ended := job.record.ending:
         return JobStatus.SUCCEEDED if ended.succeeded else JobStatus.FAILED, ended.reason
     if job.spec.controller.halt:
         return JobStatus.PENDING, job.spec.controller.reason
     if incident := incident_log.incident_of(cx, job):
+        attempt = job.record.attempt
+        if attempt and not attempt.to_delete:
+            return JobStatus.RECOVERING, f"{incident.cause}; {_progress(job)}"
         return JobStatus.RECOVERING, incident.cause
-    if job.is_running:
-        return JobStatus.RUNNING, caveat
-    roster, size = job.roster, job.spec.size
-    if roster.members < size:
-        return JobStatus.PENDING, f"{roster.members} of its {size} pods exist"
-    if roster.placed < roster.members:
-        return JobStatus.PENDING, f"{roster.placed} of its {roster.members} pods have a node"
-    return JobStatus.PENDING, f"{roster.up} of its {roster.members} pods are running"
+    return (JobStatus.RUNNING, caveat) if job.is_running else (JobStatus.PENDING, _progress(job))
 
 
 def view(cx: Context, job: Job) -> JobView:
@@ -40,7 +55,7 @@ def view(cx: Context, job: Job) -> JobView:
         job.roster.up,
         job.roster.devices,
         record.reschedulings,
-        limit[0] if limit else None,
+        limit[0] + record.free_reschedulings if limit else None,
         driver.client,
         record.incident,
     )

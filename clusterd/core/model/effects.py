@@ -146,6 +146,8 @@ class DeletePod(PodWrite, frozen=True, tag="DeletePod"):
     force: bool
     reason: str
     grounds: Grounds | None = None  # None if it only goes with the others
+    uncounted: bool = False  # the controller is not to count it as a failure, or to back off
+    within_budget: bool = False  # it is refused if the job's disruption budget has no room
 
 
 class EndJob(Write, frozen=True, tag="EndJob"):

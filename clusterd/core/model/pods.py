@@ -40,6 +40,7 @@ class Pod(Value, frozen=True):
     super_pod: int | None = None
     client_patience: float | None = None  # how long its training client waits for a signal
     role: str = ""  # in lower case
+    disruption: str = ""  # `evicted` or `preempted`, if the platform says so
 
     @property
     def size(self) -> int:
@@ -96,7 +97,7 @@ class Controller(Value, frozen=True):
     replaces_failed: bool = False  # nobody needs to delete a failed pod for it to get a successor
     restarts_peers: bool = False  # when a pod fails or is deleted, it restarts the others itself
     serves: bool = False  # a healthy pod goes only within its disruption budget
-    # Why deleting a live pod would end the job, or bring no successor. By role; "" is every pod.
+    # Why deleting a pod would end the job, or bring no successor. By role; "" is every pod.
     objections: dict[str, str] = {}
     host_roles: frozenset[str] = frozenset()  # their pods only host what another pod starts
 

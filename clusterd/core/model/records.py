@@ -29,6 +29,17 @@ class PendingStrike(State):
     excused: bool = False
 
 
+class LostWorker(Value, frozen=True):
+    """The first pod that a running job lost."""
+
+    at: Instant
+    pod: Pod  # as it was while it ran
+    text: str
+    crashed: bool
+    is_unplanned: bool  # false for a plain deletion
+    size: int  # of the job then
+
+
 class RescheduleAttempt(State):
     """One rescheduling, from its first deletion until the job is placed again."""
 
@@ -49,6 +60,9 @@ class RescheduleAttempt(State):
     retry_at: Instant = 0
     has_deleted: bool = False
     ignores_pause: bool = field(default=False, name="ordered")  # as one of its causes does
+    asked_for_person: bool = False  # because successors are late
+    is_free: bool = False  # it does not count against the job's budget
+    healthy: set[str] = set()  # a service's pods that go only within its disruption budget
 
 
 class DriverState(State):
@@ -82,6 +96,9 @@ class JobRecord(State):
     # Of rescheduling:
     attempt: RescheduleAttempt | None = field(default=None, name="episode")
     reschedulings: int = 0
+    free_reschedulings: int = 0  # those of them that did not count against the budget
+    crash_rounds: tuple[Instant, ...] = ()  # when the latest began that only a crash called for
+    lost_worker: LostWorker | None = None
     failing_since: Instant | None = None
     refusal: str = ""  # the last one, so that it is recorded once
     restart_file: RestartFile | None = None

@@ -21,6 +21,8 @@ class Roster:
     predecessors: dict[int, Predecessor] = field(default_factory=dict)
     backups: dict[str, Pod] = field(default_factory=dict)
     crashed: dict[str, Pod] = field(default_factory=dict)  # failed, or about to restart a container
+    waiting: set[str] = field(default_factory=set)  # they ran beside a lost pod, and still run
+    up_when_well: int = 0  # `up`, when last nothing was wrong
 
     # Counts, which leave backup pods out:
     devices: int = 0

@@ -94,9 +94,14 @@ def _obstacles(
     return found
 
 
+def _configured(job: Job, group: WorkerGroup) -> frozenset[Strategy]:
+    if job.policy.protected is not None:
+        return group.strategies
+    return job.policy.strategies if job.policy.process_recovery else frozenset()
+
+
 def choose(cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex) -> Choice:
-    configured = job.policy.strategies if job.policy.process_recovery else frozenset()
-    obstacles = _obstacles(cx, job, group, stop, index)
+    configured, obstacles = _configured(job, group), _obstacles(cx, job, group, stop, index)
     return strategy.choose(job, "cheapest-available", configured, _OFFERS, obstacles)
 
 
@@ -126,7 +131,7 @@ def explain(
     choice: Choice,
 ) -> None:
     what = _what_happens(job, group, stop, index, choice.strategy)
-    group.reason = strategy.record(cx, job, choice, job.policy.strategies, what)
+    group.reason = strategy.record(cx, job, choice, _configured(job, group), what)
 
 
 def charge(

@@ -144,7 +144,7 @@ def _admit(cx: Context, job: Job, group: WorkerGroup, request: protocol.Launcher
         index.quiet_since = cx.now
     elif not status.halted:
         waiting.note_return(cx, index, pod_rank)
-    group.launcher_ids[pod_rank] = launcher.id
+    group.launcher_ids[pod_rank], group.strategies = launcher.id, launcher.strategies
     connections(job).launchers[pod_rank] = ConnectedLauncher(
         launcher, status, request.stream, cx.now, request.origin
     )

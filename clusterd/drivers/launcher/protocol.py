@@ -15,7 +15,7 @@ class Launcher(Value, frozen=True):
     ranks_per_pod: int
     address: str
     max_restarts: int | None = None
-    # For a job that no platform describes:
+    # For a job that no platform describes, or whose labels do not:
     job_name: str = ""
     node: str = ""
     devices: tuple[str, ...] = ()

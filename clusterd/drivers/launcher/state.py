@@ -65,6 +65,7 @@ class WorkerGroup(DriverState):
     # there is no platform, so only its launchers report the job
     standalone: bool = field(default=False, name="announced")
     max_restarts: int | None = None
+    strategies: frozenset[Strategy] = frozenset()  # its launchers', for a job with no labels
     phase: GroupPhase = GroupPhase.GATHERING
     entered: Instant = 0
     # the newest launcher of each pod rank

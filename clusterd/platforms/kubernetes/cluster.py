@@ -6,11 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from clusterd.engine.port import Port
 from clusterd.kubeclient.api import CONFIG_MAPS, NODES, PODS, Api
 from clusterd.kubeclient.credentials import Credentials, CredentialsError, load_credentials
 from clusterd.kubeclient.informer import Informer, Selection, T
-from clusterd.kubeclient.objects import Resource
+from clusterd.kubeclient.objects import Meta, Object, Owner, Resource
 from clusterd.kubeclient.problems import Problems
 from clusterd.kubeclient.writer import Writer
 from clusterd.mindcluster.allocations import CHIPS_IN_USE
@@ -30,12 +32,14 @@ MINDX_DL = "mindx-dl"
 CLUSTER_SYSTEM = "cluster-system"
 VOLCANO_SYSTEM = "volcano-system"
 POD_GROUPS = Resource("PodGroup", "/apis/scheduling.volcano.sh/v1beta1", "podgroups")
+NAMESPACES = Resource("Namespace", "/api/v1", "namespaces")
 CLAIMS = Resource("ResourceClaim", "/apis/resource.k8s.io/v1", "resourceclaims")
 
 # Nodes and reports are rewritten every few minutes, and are seconds old when they arrive.
 _NODE_LAG, _REPORT_LAG = 1, 0.2
 _JOB_APIS = tuple(f"{kind.resource.group}/" for kind in KINDS if kind.from_mindcluster)
 _OWNERS = {(kind.resource.group, kind.resource.kind) for kind in KINDS}
+_NAMED_KINDS = tuple(kind for kind in KINDS if "job_named_by" in vars(kind))
 
 
 async def credentials_of(settings: Settings) -> Credentials:
@@ -54,7 +58,7 @@ class Cluster:
         self._informers: list[Informer[Any]] = []
 
         self.nodes = self.watch(Selection(NODES, may_lag=_NODE_LAG), Node)
-        self.pods = self.watch(Selection(PODS), Pod, keep=_may_concern_us)
+        self.pods = self.watch(Selection(PODS), Pod, keep=self._keeps)
         self.groups = self.watch(Selection(POD_GROUPS), PodGroup)
         self.reports = self.watch(
             Selection(CONFIG_MAPS, labels="mx-consumer-cim=true", may_lag=_REPORT_LAG), ConfigMap
@@ -68,12 +72,20 @@ class Cluster:
         self.claims = self.watch(
             Selection(CLAIMS, optional=True), ResourceClaim, keep=lambda c: bool(c.accelerators)
         )
-        self.optional: tuple[Informer[Any], ...] = (*self.kinds.values(), self.claims)
+        self.namespaces = self.watch(Selection(NAMESPACES, optional=True), Object)
+        self.optional: tuple[Informer[Any], ...] = (
+            *self.kinds.values(),
+            self.claims,
+            self.namespaces,
+        )
 
         self.workloads: dict[str, JobObject] = {}  # by UID
         for informer in self.kinds.values():
             informer.listen(self._on_workload)
         self._pods_by_job = self.pods.index(lambda pod: [pod.job])
+        self._pods_by_name = self.pods.index(
+            lambda pod: (_name_key(kind, key) for kind, key in jobs_named_by(pod.metadata))
+        )
         self._groups_by_job = self.groups.index(lambda group: [group.job])
         self._claims_by_pod = self.claims.index(lambda c: [p.uid for p in c.status.reserved_for])
 
@@ -118,6 +130,10 @@ class Cluster:
         claims = self._claims_by_pod.get(pod.metadata.uid, {}).values()
         return [resource for claim in claims for resource in claim.accelerators]
 
+    def users_of(self, claim: ResourceClaim) -> list[Pod]:
+        keys = (f"{claim.metadata.namespace}/{user.name}" for user in claim.status.reserved_for)
+        return [self.pods.objects[key] for key in keys if key in self.pods.objects]
+
     def group_of(self, job: str) -> PodGroup | None:
         """Returns the job's PodGroup, or the oldest if it has several."""
         groups = self._groups_by_job.get(job, {}).values()
@@ -146,13 +162,39 @@ class Cluster:
             self.workloads[new.metadata.uid] = new
         elif old:
             del self.workloads[old.metadata.uid]
+        if new and not old:  # its pods may have come first
+            named = self._pods_by_name.get(_name_key(type(new), new.metadata.key), {})
+            for pod in [pod for pod in named.values() if not pod.named_job]:
+                self.pods.amend(replace(pod, named_job=new.metadata.uid))
+
+    def _keeps(self, pod: Pod) -> bool:
+        """Finds the job that a pod names. It stays that job's, even if another takes the name."""
+        for kind, key in jobs_named_by(pod.metadata):
+            cached, job = self.pods.objects.get(pod.metadata.key), self.kinds[kind].objects.get(key)
+            is_same = cached and cached.metadata.uid == pod.metadata.uid
+            known = cached.named_job if cached and is_same else ""
+            pod.named_job = known or (job.metadata.uid if job else "")
+        return _may_concern_us(pod)
+
+
+def jobs_named_by(meta: Meta) -> list[tuple[type[JobObject], str]]:
+    """Returns the kind and the key of each job that an object's labels say it is part of."""
+    names = ((kind, kind.job_named_by(meta)) for kind in _NAMED_KINDS)
+    return [(kind, f"{meta.namespace}/{name}") for kind, name in names if name]
+
+
+def _name_key(kind: type[JobObject], key: str) -> str:
+    return f"{kind.resource.kind}/{key}"
+
+
+def is_known_kind(owner: Owner) -> bool:
+    return (owner.api_version.split("/")[0], owner.kind) in _OWNERS
 
 
 def _may_concern_us(pod: Pod) -> bool:
     """Returns whether to cache a pod. Most belong to DaemonSets, and would only fill the memory."""
     owner = pod.metadata.controller
-    could_opt_in = owner is not None and (owner.api_version.split("/")[0], owner.kind) in _OWNERS
-    return could_opt_in or concerns_us(pod)
+    return (owner is not None and is_known_kind(owner)) or concerns_us(pod)
 
 
 def concerns_us(pod: Pod) -> bool:

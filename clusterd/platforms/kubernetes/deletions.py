@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
 
@@ -13,11 +14,15 @@ from clusterd.engine.port import UnavailableError
 from clusterd.kubeclient.api import PODS, ApiError
 from clusterd.kubeclient.objects import DISRUPTION_TARGET, Object
 from clusterd.kubeclient.queue import Done, NotYetError, Priority, RefusedError
-from clusterd.kubeclient.writer import is_gone
+from clusterd.kubeclient.writer import Json, is_gone
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.events import record_event
 from clusterd.platforms.kubernetes.jobs import JobWatch
+from clusterd.platforms.kubernetes.objects import Pod
 from clusterd.platforms.kubernetes.taints import Taints
+
+# A Job counts only the pods that have it, and takes it off those that it deletes itself.
+_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 
 
 class Deletions:
@@ -27,6 +32,7 @@ class Deletions:
         self.on_settled: list[Callable[[str], None]] = []  # each gets a job with no deletion left
         self._cluster, self._jobs, self._taints, self._mode = cluster, jobs, taints, mode
         self._unanswered: set[str] = set()  # pods whose deletion was sent, and not answered
+        self._untracked: set[str] = set()  # pods without their Job's finalizer, and not deleted
         self._asked: dict[str, list[tuple[DeletePod, Done]]] = {}
         self._pending: Counter[str] = Counter()
 
@@ -58,6 +64,10 @@ class Deletions:
     def _end(self, write: DeletePod, done: Done, error: str) -> None:
         job = write.job.id
         self._unanswered.discard(write.pod.uid)
+        if write.pod.uid in self._untracked:  # its Job would not learn that it has succeeded
+            self._untracked.remove(write.pod.uid)
+            track = partial(self._patch, write, "", {"finalizers": [_JOB_TRACKING]})
+            self._cluster.writer.submit(f"{write.key}#finalizer", track, Priority.RECOVERY)
         done(error)
         self._pending[job] -= 1
         if not self._pending[job]:
@@ -72,7 +82,8 @@ class Deletions:
         if spec is None or spec.controller.halt or pod is None:
             return False
         meta = pod.metadata
-        if meta.deletion_timestamp and not (write.force and meta.deletion_grace_period_seconds):
+        lingers = meta.deletion_grace_period_seconds or _is_tracked(write, pod)
+        if meta.deletion_timestamp and not (write.force and lingers):
             return False
         is_off = self._mode is Rescheduling.OFF
         if why := "the server runs with --reschedule off" if is_off else spec.other_rescheduler:
@@ -102,36 +113,77 @@ class Deletions:
         )
 
     async def _delete(self, write: DeletePod) -> None:
-        pod, api = write.pod, self._cluster.api
-        path = PODS.path(pod.namespace, pod.name)
+        pod = write.pod
         if pod.uid in self._unanswered and await self._was_deleted(write):
+            self._untracked.discard(pod.uid)
             return
         if not await self._may_delete(write):
             return
-        if await self._mark_disrupted(write, path) and not await self._may_delete(write):
+        if await self._excuse(write) and not await self._may_delete(write):
             return
-        grace = {"gracePeriodSeconds": 0} if write.force else {}
         self._unanswered.add(pod.uid)
-        try:
-            await api.request("DELETE", path, {"preconditions": {"uid": pod.uid}, **grace})
-        except ApiError as error:
-            if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
-                return
-            raise
-        about = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
-        record_event(self._cluster, about, "ForceEvict" if write.force else "Evict", write.reason)
+        was_there = await self._send(write)
+        self._untracked.discard(pod.uid)
+        if was_there:
+            about = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+            reason = "ForceEvict" if write.force else "Evict"
+            record_event(self._cluster, about, reason, write.reason)
 
-    async def _mark_disrupted(self, write: DeletePod, path: str) -> bool:
-        """Marks the pod as disrupted, or its Job might count a failure. Returns whether it did."""
+    async def _send(self, write: DeletePod) -> bool:
+        """Returns False if the pod has gone, or its name has passed to another."""
+        pod, api = write.pod, self._cluster.api
+        path = PODS.path(pod.namespace, pod.name)
+        grace = {"gracePeriodSeconds": 0} if write.force else {}
+        options = {"preconditions": {"uid": pod.uid}, **grace}
+        try:
+            if write.within_budget:
+                eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "deleteOptions": options}
+                await api.request(
+                    "POST", f"{path}/eviction", eviction | {"metadata": {"name": pod.name}}
+                )
+            else:
+                await api.request("DELETE", path, options)
+        except ApiError as error:
+            if write.within_budget and error.status == HTTPStatus.TOO_MANY_REQUESTS:
+                raise RefusedError(str(error)) from None
+            if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                return False
+            raise
+        return True
+
+    async def _excuse(self, write: DeletePod) -> bool:
+        """Keeps the pod's Job from counting a failure. Returns whether that took a request."""
         workload = self._cluster.workloads.get(write.job.id)
         pod = self._cluster.pods_of(write.job.id)[write.pod.uid]
-        if not (workload and workload.excuses_disruptions()) or pod.status.phase == "Failed":
-            return False
-        condition = {"type": DISRUPTION_TARGET, "status": "True", "reason": "DeletionByClusterd"}
-        patch = {"metadata": {"uid": write.pod.uid}, "status": {"conditions": [condition]}}
+        # A Job holds every failed pod against its `podFailurePolicy`, tracked or not.
+        marks = workload and workload.excuses_disruptions() and pod.status.phase != "Failed"
+        if marks:
+            # The disruption controller takes an undated condition for stale, and resets it.
+            now = datetime.now(UTC).isoformat(timespec="seconds")
+            condition = {"type": DISRUPTION_TARGET, "status": "True", "lastTransitionTime": now}
+            conditions = [condition | {"reason": "DeletionByClusterd"}]
+            await self._patch(write, "/status", {}, status={"conditions": conditions})
+        if untracks := _is_tracked(write, pod):
+            if not pod.metadata.deletion_timestamp:
+                self._untracked.add(write.pod.uid)
+            await self._patch(write, "", {"$deleteFromPrimitiveList/finalizers": [_JOB_TRACKING]})
+        return bool(marks or untracks)
+
+    async def _patch(self, write: DeletePod, part: str, metadata: Json, **rest: Json) -> None:
+        pod = write.pod
+        patch = {"metadata": {"uid": pod.uid, **metadata}, **rest}
         try:
-            await self._cluster.api.request("PATCH", f"{path}/status", patch)
+            await self._cluster.api.request(
+                "PATCH", PODS.path(pod.namespace, pod.name) + part, patch
+            )
         except ApiError as error:
             if not is_gone(error):
                 raise
-        return True
+
+
+def _is_tracked(write: DeletePod, pod: Pod) -> bool:
+    """Returns whether a Job would count the deletion, or hold up the pod, and is not to."""
+    owner = pod.metadata.controller
+    of_job = owner is not None and (owner.api_version, owner.kind) == ("batch/v1", "Job")
+    is_live = pod.status.phase not in ("Failed", "Succeeded")
+    return of_job and is_live and (write.uncounted or write.force)

@@ -6,8 +6,9 @@ from functools import lru_cache
 from msgspec import Struct, field
 
 from clusterd.bounds import clean_name
-from clusterd.kubeclient.objects import Condition, Object, Slim
+from clusterd.kubeclient.objects import DISRUPTION_TARGET, Condition, Object, Slim
 from clusterd.mindcluster import profiling
+from clusterd.sharing import shared_name
 from clusterd.vendors import ascend
 from clusterd.vendors.dra import resource_of
 from clusterd.workloads.kinds import KINDS
@@ -107,11 +108,13 @@ class Resources(Slim):
 
 
 class Container(Slim):
+    name: str = ""
     env: tuple[Variable, ...] = ()
     volume_mounts: tuple[Mount, ...] = ()
     resources: Resources = field(default_factory=Resources)
 
     def __post_init__(self) -> None:
+        self.name = shared_name(self.name)
         self.env = tuple(v for v in self.env if v.name in _WANTED_VARIABLES)
         self.volume_mounts = tuple(m for m in self.volume_mounts if m.mount_path in _WANTED_MOUNTS)
 
@@ -146,6 +149,12 @@ class PodIp(Slim):
     ip: str = ""
 
 
+class PodCondition(Slim):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+
+
 class PodStatus(Slim):
     phase: str = "Pending"
     message: str = ""
@@ -153,21 +162,37 @@ class PodStatus(Slim):
     pod_ip: str = field(default="", name="podIP")
     pod_ips: tuple[PodIp, ...] = field(default=(), name="podIPs")
     container_statuses: tuple[ContainerStatus, ...] = ()
+    conditions: tuple[PodCondition, ...] = ()  # only a true DisruptionTarget is kept
+
+    def __post_init__(self) -> None:
+        wanted = DISRUPTION_TARGET, "True"
+        self.conditions = tuple(c for c in self.conditions if (c.type, c.status) == wanted)
 
 
 class Pod(Object):
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
+    named_job: str = field(default="", name="(derived job)")  # the UID of the job that it names
 
     @property
     def job(self) -> str:
-        """The id of its job. Volcano makes a bare pod the owner of its own PodGroup."""
+        """The id of its job. A bare pod is a job by itself, if it may hold accelerators."""
+        if self.named_job:
+            return self.named_job
         if owner := self.metadata.controller:
             for label in UID_LABELS:
                 if (uid := self.metadata.labels.get(label)) and not self.is_volcanos_ascend_pod:
                     return uid
             return owner.uid
-        return self.metadata.uid if GROUP_NAME in self.metadata.annotations else ""
+        is_job = GROUP_NAME in self.metadata.annotations or self.spec.resource_claims
+        return self.metadata.uid if is_job or self.accelerator_limits else ""
+
+    @property
+    def main_statuses(self) -> list[ContainerStatus]:
+        """The statuses of the containers with accelerators, if any has some. Sidecars may fail."""
+        containers, statuses = self.spec.containers, self.status.container_statuses
+        main = {one.name for one in containers if any(map(vendor_of, one.resources.limits))}
+        return [one for one in statuses if one.name in main] or list(statuses)
 
     @property
     def device_limits(self) -> list[tuple[str, str]]:

@@ -65,7 +65,7 @@ class Kubernetes(Platform):
         self._isolations = IsolationRecord(cluster)
         self._plugin = PluginWatch(cluster) if mode.yields_to_plugin else None
         self._pods = PodWatch(cluster)
-        self._jobs = JobWatch(cluster, self._pods, self._plugin)
+        self._jobs = JobWatch(cluster, self._pods, self._plugin, mode)
         taints = Taints(cluster)
         self._deletions = Deletions(cluster, self._jobs, taints, mode)
         self._writes = Writes(cluster)

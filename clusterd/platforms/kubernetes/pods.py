@@ -12,6 +12,7 @@ from clusterd.mindcluster.hccl.building import RANK_INDEX
 from clusterd.mindcluster.levels import MAX_DEVICES, chip_ids
 from clusterd.platforms.kubernetes.cluster import Cluster, concerns_us
 from clusterd.platforms.kubernetes.objects import GROUP_NAME, Pod, ResourceClaim
+from clusterd.sharing import shared_name
 from clusterd.vendors import ascend
 from clusterd.workloads.kinds import JobObject
 from clusterd.workloads.policy import SCHEDULE_POLICY, whole_number
@@ -49,7 +50,9 @@ class PodWatch:
 
     def on_job(self, job: str, spec: model.JobSpec | None) -> None:
         has_workload = job in self._cluster.workloads
-        basis = (spec.namespace, (has_workload, spec.size, spec.roles)) if spec else None
+        basis = (
+            (spec.namespace, (has_workload, spec.group, spec.size, spec.roles)) if spec else None
+        )
         if basis == self._jobs.get(job):
             return
         if basis:
@@ -60,11 +63,8 @@ class PodWatch:
             self._on_pod(pod, pod)
 
     def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
-        if new is None:
-            return
-        for user in new.status.reserved_for:
-            if pod := self._cluster.pods.objects.get(f"{new.metadata.namespace}/{user.name}"):
-                self._on_pod(pod, pod)
+        for pod in self._cluster.users_of(new) if new else ():
+            self._on_pod(pod, pod)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new is None:
@@ -85,10 +85,12 @@ class PodWatch:
 
     def _report(self, found: Pod) -> None:
         workload, meta = self._cluster.workloads.get(found.job), found.metadata
-        if workload and self._is_leftover(found, workload):
+        known, is_leftover = self._pods.get(meta.uid), self._is_leftover(found, workload)
+        if is_leftover and not (
+            known and known.is_live
+        ):  # else the core is first told how it ended
             self._withdraw(found)
             return
-        known = self._pods.get(meta.uid)
         problems: list[str] = []
         pod = _translate(found, known, problems)
         if found.spec.resource_claims and not pod.wants:
@@ -96,7 +98,8 @@ class PodWatch:
         if pod.rank is None and workload:
             pod = replace(pod, rank=_rank_by_convention(found, workload))
         if workload:
-            pod = replace(pod, never_leads=workload.never_leads(workload.locate(meta)[0]))
+            role = shared_name(workload.locate(meta)[0].lower())
+            pod = replace(pod, never_leads=workload.never_leads(role), role=role)
         # A label can name any job, but must not reach into another namespace.
         if pod.job in self._jobs and self._jobs[pod.job][0] != meta.namespace:
             pod = replace(pod, job="")
@@ -104,9 +107,16 @@ class PodWatch:
         if pod != known:
             self._pods[pod.uid] = pod
             self._cluster.post(PodSeen(pod))
+        if is_leftover:
+            self._withdraw(found)
 
-    def _is_leftover(self, pod: Pod, workload: JobObject) -> bool:
+    def _is_leftover(self, pod: Pod, workload: JobObject | None) -> bool:
         """Returns whether the pod has ended, and its controller has moved on and left it."""
+        if workload is None:
+            has_owner = pod.metadata.controller is not None
+            return (
+                pod.status.phase == "Failed" and has_owner and not self._cluster.group_of(pod.job)
+            )
         if pod.status.phase == "Failed" and workload.keeps_failed_pods:
             return pod.metadata.uid in self._superseded or workload.rank(pod.metadata) is None
         return pod.status.phase == "Succeeded" and workload.runs_in_waves()
@@ -151,7 +161,7 @@ def _rank_by_convention(pod: Pod, workload: JobObject) -> int | None:
 
 def _translate(pod: Pod, known: model.Pod | None, problems: list[str]) -> model.Pod:
     meta, limits = pod.metadata, pod.accelerator_limits
-    containers = pod.status.container_statuses
+    containers = pod.main_statuses
     ends = [end for c in containers if (end := c.state.terminated or c.last_state.terminated)]
     # By now the scheduler, the job's controller and the device plugin have all annotated it.
     trains = GROUP_NAME in meta.annotations and any(name in _TRAINING_CHIPS for name, _ in limits)
@@ -179,7 +189,12 @@ def _translate(pod: Pod, known: model.Pod | None, problems: list[str]) -> model.
         returned_in_place=meta.annotations.get("reschedule-in-place") == "true",
         super_pod=super_pod,
         client_patience=patience and clamp_count(patience),
+        disruption=next((_disruption(one.reason) for one in pod.status.conditions), ""),
     )
+
+
+def _disruption(reason: str) -> str:
+    return "preempted" if reason.startswith("Preemption") else "evicted"
 
 
 def _with_claims(pod: model.Pod, known: model.Pod | None, claimed: list[str]) -> model.Pod:

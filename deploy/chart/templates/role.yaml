@@ -26,6 +26,10 @@ rules:
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [list, watch, patch]
+  # A namespace's label can ask for protection, or refuse it.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
   # Which pods have accelerators through DRA.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
@@ -52,6 +56,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # A service's healthy pods go only within their PodDisruptionBudget.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
   {{- end }}
   {{- if .Values.podLogs }}
   # Diagnosis.

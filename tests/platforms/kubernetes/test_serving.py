@@ -151,7 +151,7 @@ async def test_our_agents_fault_reaches_the_scheduler_and_only_it_clears_it(
     with noded(*flags, "--virtual-devices", 4, "--kernel-log", log):
 
         def host_is_out():
-            append(log, "[Hardware Error]: event severity: fatal")
+            append(log, "{1}[Hardware Error]: event severity: fatal")
             return (published(plane, "node", node) or {}).get("NodeStatus") == "UnHealthy"
 
         await eventually(host_is_out)

@@ -1,10 +1,12 @@
 """Finds a job's faulty pods, and says why each is faulty."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from clusterd.core.context import Context
 from clusterd.core.driver import driver_status
+from clusterd.core.jobs import lost_workers
 from clusterd.core.model.effects import Grounds
 from clusterd.core.model.faults import AGENT, OPERATOR, SERVER, Finding, Level, Part, Suppression
 from clusterd.core.model.pods import Pod, PodPhase
@@ -18,6 +20,7 @@ class Kind(Enum):
     HARDWARE = auto()
     OWN_FAILURE = auto()
     SUB_HEALTH = auto()
+    DISRUPTION = auto()  # it was drained, preempted or deleted by someone else
 
 
 @dataclass(frozen=True)
@@ -28,19 +31,25 @@ class Cause:
     held_back: str = ""  # why a limit on harm keeps the pod from being deleted
     of_device: bool = False
     ignores_pause: bool = False  # an operator ordered it, or training has stopped for it
+    by_operator: bool = False
 
     @property
-    def grounds(self) -> Grounds:
+    def pod_is_healthy(self) -> bool:
+        return self.by_operator or self.kind is Kind.SUB_HEALTH
+
+    @property
+    def grounds(self) -> Grounds | None:
+        if self.kind is Kind.DISRUPTION:
+            return None
         if self.kind is Kind.HARDWARE:
             return Grounds.DEVICE if self.of_device else Grounds.NODE
         return Grounds.OWN_FAILURE if self.kind is Kind.OWN_FAILURE else Grounds.SUB_HEALTH
 
 
-def crash_of(pod: Pod) -> str:
-    code = "" if pod.exit_code is None else f" with exit code {pod.exit_code}"
-    if pod.phase is PodPhase.FAILED:
-        return f"pod {pod.name} failed{code}"
-    return f"a container of pod {pod.name} ended{code}"
+def summary(causes: Collection[Cause]) -> str:
+    first, *others = sorted(causes, key=lambda cause: (cause.kind.value, cause.pod.name))
+    more = f" (and {len(others)} more of its pods)" if others else ""
+    return f"{first.text}{more}"
 
 
 def _why_held_back(cx: Context, pod: Pod, finding: Finding) -> str:
@@ -80,7 +89,8 @@ def _of_hardware(cx: Context, job: Job, affected: PodFaults) -> Cause | None:
             describe_for(cx.world.nodes[pod.node], pod, finding.fault),
             _why_held_back(cx, pod, finding),
             finding.fault.device is not None,
-            finding.source == OPERATOR,
+            ignores_pause=finding.source == OPERATOR,
+            by_operator=finding.source == OPERATOR,
         )
         for finding in findings
         if _evicts(finding) or (evicts_sub_healthy and finding.fault.level is Level.SUB_HEALTH)
@@ -106,8 +116,13 @@ def faulty_pods(cx: Context, job: Job) -> dict[str, Cause]:
         finished = affected.pod.phase is PodPhase.SUCCEEDED
         if not finished and (cause := _of_hardware(cx, job, affected)):
             causes[affected.pod.uid] = cause
+    # Protection leaves a crashed pod to whoever restarts it, and sees only to its peers.
+    is_mended = job.policy.protected is not None and job.spec.controller.replaces_failed
     for uid, pod in job.roster.crashed.items():
-        counts = pod.phase is PodPhase.FAILED or job.policy.retries > 0
+        counts = (pod.phase is PodPhase.FAILED and not is_mended) or job.policy.retries > 0
         if counts and (uid not in causes or causes[uid].kind is Kind.SUB_HEALTH):
-            causes[uid] = Cause(pod, Kind.OWN_FAILURE, crash_of(pod), paused)
+            causes[uid] = Cause(pod, Kind.OWN_FAILURE, lost_workers.crash_of(pod), paused)
+    if lost_workers.peers_wait(job) and (lost := lost_workers.settled(cx, job)):
+        kind = Kind.OWN_FAILURE if lost.crashed else Kind.DISRUPTION
+        causes.setdefault(lost.pod.uid, Cause(lost.pod, kind, lost.text, paused))
     return causes

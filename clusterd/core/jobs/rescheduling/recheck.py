@@ -6,9 +6,10 @@ from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.driver import driver_status
 from clusterd.core.jobs.rescheduling.causes import faulty_pods
-from clusterd.core.model.effects import DeletePod
+from clusterd.core.model.effects import DeletePod, Grounds
 from clusterd.core.model.events import Reply, Status
 from clusterd.core.model.incidents import EntryKind
+from clusterd.core.model.pods import Pod
 from clusterd.core.model.records import RescheduleAttempt
 from clusterd.core.model.state import Job, ref
 from clusterd.core.safety import limits
@@ -16,6 +17,15 @@ from clusterd.core.safety import limits
 RETRY_WAIT = 30
 # A large job's refusals must not crowd out the writes of other jobs.
 AT_ONCE = 16
+
+
+def deletion(
+    job: Job, attempt: RescheduleAttempt, pod: Pod, reason: str, grounds: Grounds | None = None
+) -> DeletePod:
+    # A job that lets its controller count deletions keeps that limit, unless it is protected.
+    uncounted = bool(job.policy.protected) or job.spec.controller.deletions_left is None
+    force, healthy = attempt.to_delete[pod.uid], pod.uid in attempt.healthy
+    return DeletePod(job.ref, ref(pod), force, reason, grounds, uncounted, healthy)
 
 
 def _has_begun(job: Job, attempt: RescheduleAttempt) -> bool:
@@ -92,5 +102,4 @@ def try_again(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
     if attempt.refused and cx.reached(attempt.retry_at):
         attempt.retry_at = cx.now + RETRY_WAIT
         for uid in islice(attempt.refused, AT_ONCE):
-            pod, force = ref(job.roster.pods[uid]), attempt.to_delete[uid]
-            cx.write(DeletePod(job.ref, pod, force, attempt.reason))
+            cx.write(deletion(job, attempt, job.roster.pods[uid], attempt.reason))

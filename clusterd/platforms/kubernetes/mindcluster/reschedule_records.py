@@ -56,7 +56,9 @@ class RescheduleRecords:
     def on_effect(self, effect: effects.Effect) -> None:
         match effect:
             case effects.JobChanged(job=job):
-                if job.spec.policy.eviction is not Eviction.OFF and not job.spec.other_rescheduler:
+                policy = job.spec.policy
+                has_asked = policy.eviction is not Eviction.OFF and not policy.protected
+                if has_asked and not job.spec.other_rescheduler:
                     self._jobs[job.spec.id] = job
                     self._enqueue_job(job.spec.id)
                 else:

@@ -1,0 +1,68 @@
+"""Forces out the pods that a graceful deletion has not ended, such as those on a dead node."""
+
+from clusterd.core import incident_log
+from clusterd.core.context import Context
+from clusterd.core.jobs.rescheduling import recheck
+from clusterd.core.model.faults import SERVER, Level, Part
+from clusterd.core.model.incidents import EntryKind
+from clusterd.core.model.nodes import AgentState
+from clusterd.core.model.records import RescheduleAttempt
+from clusterd.core.model.state import Job
+from clusterd.core.prose import duration, listing
+
+# A node that is not ready may still stop its pods if its agent is alive. They get the usual grace.
+LIVE_NODE_GRACE = 30
+# Some controllers make a successor without waiting for the old pod.
+SUCCESSOR_WAIT = 5
+
+
+def _on_dead_nodes(job: Job, patient: list[str]) -> list[str]:
+    return [
+        uid
+        for uid in patient
+        if uid in job.pod_faults
+        and any(
+            (f.source, f.fault.part, f.fault.level) == (SERVER, Part.NODE, Level.SEPARATE_NODE)
+            and f.stops_jobs
+            for f in job.pod_faults[uid].findings
+        )
+    ]
+
+
+def _force(cx: Context, job: Job, attempt: RescheduleAttempt, uids: list[str], why: str) -> None:
+    reason = f"{listing('pod', (job.roster.pods[uid].name for uid in uids))}: {why}"
+    cx.log(EntryKind.DECISION, f"{reason}, so force is used", job)
+    for uid in uids:
+        attempt.to_delete[uid], attempt.last_deletion = True, cx.now
+        pod = job.roster.pods[uid]
+        cx.write(recheck.deletion(job, attempt, pod, f"{reason}, so force is used"))
+
+
+def _ask_to_free(cx: Context, job: Job, attempt: RescheduleAttempt, uid: str) -> None:
+    pod, attempt.asked_for_person = job.roster.pods[uid], True
+    why = (
+        f"pod {pod.name} cannot stop on its dead node, and `grace` allows force only after "
+        f"{duration(cx.waits.grace_over_time)}. If the machine is off, run `kubectl taint node "
+        f"{pod.node} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute`"
+    )
+    incident_log.ask_for_person(cx, job, why)
+
+
+def force(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
+    patient = [uid for uid, forced in attempt.to_delete.items() if not forced]
+    if patient and cx.overdue(attempt.began + cx.waits.grace_over_time):
+        _force(cx, job, attempt, patient, f"still there after {duration(cx.waits.grace_over_time)}")
+    elif not (stuck := _on_dead_nodes(job, patient)):
+        return
+    elif job.policy.protected or attempt.force:
+        nodes = (cx.world.nodes[job.roster.pods[uid].node] for uid in stuck)
+        is_alive = any(node.agent is AgentState.REPORTING for node in nodes)
+        if not is_alive or cx.overdue(attempt.last_deletion + LIVE_NODE_GRACE):
+            _force(cx, job, attempt, stuck, "no kubelet is there to stop it")
+    elif (
+        cx.config.platform.has_controllers
+        and not attempt.asked_for_person
+        and job.roster.live < job.spec.size
+        and cx.reached(attempt.last_deletion + SUCCESSOR_WAIT)
+    ):
+        _ask_to_free(cx, job, attempt, stuck[0])
