@@ -9,13 +9,16 @@ STUBS_INTO ?= .
 GENERATOR_VERSION := 1.62.3
 GENERATOR := .venv/grpcio-tools-$(GENERATOR_VERSION)
 
-.PHONY: run test conformance lint stubs manifests docs lock
+.PHONY: run test protection conformance lint stubs manifests docs lock
 
 run: $(INSTALLED)
 	$(BIN)/clusterd demo
 
 test: $(READY)
 	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
+
+protection: $(READY)
+	$(BIN)/pytest -q -m protection tests/protection
 
 conformance: $(READY)
 	$(BIN)/python -m tests.conformance

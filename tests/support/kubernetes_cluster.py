@@ -2,23 +2,31 @@
 
 import json
 import queue
-import threading
-from contextlib import suppress
 
 import grpc
-import httpx
 
 from clusterd.wire.agent_pb2 import AgentMessage, AgentReport
 from clusterd.wire.agent_pb2_grpc import NodeAgentsStub
 from tests.support.chart import collection
+from tests.support.control_loops import Cache
+from tests.support.kubelet import Kubelet
 from tests.support.kubernetes import ControlPlane
-from tests.support.kubernetes_admin import Admin
 
 GPU = "nvidia.com/gpu"
 MORE_CRDS = [
     ("jobset.x-k8s.io", "v1alpha2", "jobsets", "JobSet", True),
     ("kubeflow.org", "v1", "pytorchjobs", "PyTorchJob", True),
 ]
+CONTROLLERS = (
+    "job",
+    "deployment",
+    "replicaset",
+    "statefulset",
+    "disruption",
+    "taint-eviction-controller",
+    "garbagecollector",
+    "podgc",
+)
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -27,8 +35,8 @@ _AUDIT_POLICY = {
         {
             "level": "Request",
             "userGroups": ["system:serviceaccounts"],
-            "verbs": ["delete", "patch"],
-            "resources": [{"group": "", "resources": ["pods", "nodes"]}],
+            "verbs": ["create", "delete", "patch"],
+            "resources": [{"group": "", "resources": ["pods", "pods/eviction", "nodes"]}],
         }
     ],
 }
@@ -58,65 +66,39 @@ class AuditedPlane(ControlPlane):
 
 
 class WholeCluster(AuditedPlane):
-    kubelet = None
+    """`operators` are played too, and `crds` are those of their kinds."""
+
+    cache = None
+
+    def __init__(self, home, operators=(), crds=()):
+        super().__init__(home)
+        self._played, self._more_crds, self.loops = (Kubelet, *operators), crds, {}
 
     def _start(self):
         super()._start()
-        self.install_crds(MORE_CRDS)
+        self.install_crds([*MORE_CRDS, *self._more_crds])
         common = (f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0")
-        controllers = "job,deployment,replicaset,statefulset,garbagecollector"
+        common += ("--kube-api-qps=500", "--kube-api-burst=500")  # or jobs wait for one another
         self._spawn("kube-scheduler", *common)
-        self._spawn("kube-controller-manager", *common, f"--controllers={controllers}")
-        self.kubelet = Kubelet(self.kubeconfig)
+        self._spawn("kube-controller-manager", *common, f"--controllers={','.join(CONTROLLERS)}")
+        self.cache = Cache(self.kubeconfig)
+        for played in self._played:
+            self.loops[played] = played(self)
+            self.loops[played].start()
+
+    @property
+    def kubelet(self):
+        return self.loops[Kubelet]
 
     def __exit__(self, *_):
+        for loop in self.loops.values():
+            loop.stop()
         super().__exit__()
-        if self.kubelet:
-            self.kubelet.join()
-
-
-class Kubelet(threading.Thread):
-    """Of every node. It starts and stops pods at once, and ends with the API server."""
-
-    def __init__(self, kubeconfig):
-        super().__init__(daemon=True)
-        self.hung = set()  # nodes whose pods do not stop
-        self._admin = Admin(kubeconfig)
-        self.start()
-
-    def run(self):
-        query = {"watch": "true", "resourceVersion": "0", "fieldSelector": "spec.nodeName!="}
-        http = self._admin.http
-        with suppress(httpx.TransportError), http:
-            while True:
-                with http.stream("GET", "/api/v1/pods", params=query, timeout=None) as watch:
-                    for change in map(json.loads, watch.iter_lines()):
-                        if change.get("type") in ("ADDED", "MODIFIED"):
-                            with suppress(RuntimeError):  # the pod has gone meanwhile
-                                self._sync(change["object"])
-
-    def _sync(self, pod):
-        meta, phase = pod["metadata"], pod["status"]["phase"]
-        if "deletionTimestamp" not in meta:
-            if phase == "Pending":
-                self.set_phase(pod, "Running")
-        elif pod["spec"]["nodeName"] not in self.hung:
-            if phase in ("Pending", "Running"):
-                self.set_phase(pod, "Failed", 143)
-            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta["uid"]}}
-            url = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}"
-            self._admin.http.request("DELETE", url, json=options)
-
-    def set_phase(self, pod, phase, exit_code=0):
-        meta = pod["metadata"]
-        state = {"running": {}} if phase == "Running" else {"terminated": {"exitCode": exit_code}}
-        container = {"name": "train", "image": "train", "imageID": "", "restartCount": 0}
-        status = {
-            "phase": phase,
-            "containerStatuses": [container | {"state": state, "ready": phase == "Running"}],
-        }
-        change = {"metadata": {"uid": meta["uid"]}, "status": status}
-        self._admin.patch("Pod", meta["namespace"], f"{meta['name']}/status", change)
+        if self.cache:
+            self.cache.join()
+        for loop in self.loops.values():
+            if loop.error:
+                raise loop.error
 
 
 class Agent:
@@ -207,4 +189,4 @@ def pod_of(owner, name, pod, labels=None, annotations=None):
 def owned_by(owner):
     identity = {key: owner["metadata"][key] for key in ("name", "uid")}
     kind = {key: owner[key] for key in ("apiVersion", "kind")}
-    return [{**kind, **identity, "controller": True}]
+    return [{**kind, **identity, "controller": True, "blockOwnerDeletion": True}]
