@@ -2,8 +2,10 @@
 
 The server runs as the chart would run it, against a real kube-apiserver. Each node has one pod and
 an agent's open stream. A DELETE's time is when the API server's audit log says that it arrived.
+With --unlabelled the jobs are plain Indexed Jobs under `reschedule=all`: all five pods of each go,
+and the faulty one is timed.
 
-python -m benchmarks.reschedule [--nodes 1000] [--samples 100] [--burst 100] [--json]
+python -m benchmarks.reschedule [--nodes 1000] [--samples 100] [--burst 100] [--unlabelled] [--json]
 """
 
 import argparse
@@ -33,13 +35,23 @@ STREAMS_PER_CONNECTION = 50
 SPACING = 0.25  # between single faults
 
 
-def add_job(plane, number):
+def add_job(plane, number, unlabelled=False):
     """Pod `job<n>-<rank>` runs on the node of the same name."""
-    job = plane.submit(make.replicated("StatefulSet", SPACE, PODS_PER_JOB, LABELS, f"job{number}"))
+    if unlabelled:
+        job = plane.submit(make.indexed_job(SPACE, PODS_PER_JOB, {}, f"job{number}"))
+    else:
+        job = plane.submit(
+            make.replicated("StatefulSet", SPACE, PODS_PER_JOB, LABELS, f"job{number}")
+        )
     for rank in range(PODS_PER_JOB):
         name = f"job{number}-{rank}"
         plane.admin.create(make.gpu_node(name, SPACE))
-        plane.submit(make.pod_of(job, name, make.template(SPACE, nodeName=name)))
+        pod = make.pod_of(job, name, make.template(SPACE, nodeName=name))
+        if unlabelled:
+            index = {"batch.kubernetes.io/job-completion-index": str(rank)}
+            pod["metadata"] |= {"labels": index, "annotations": index}
+            pod["metadata"]["finalizers"] = ["batch.kubernetes.io/job-tracking"]
+        plane.submit(pod)
         plane.admin.patch("Pod", SPACE, f"{name}/status", {"status": {"phase": "Running"}})
 
 
@@ -81,7 +93,7 @@ def server_cpu(server):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-async def measure(plane, server, jobs, samples, burst):
+async def measure(plane, server, jobs, samples, burst, pods_per_fault):
     nodes = [f"job{job}-{rank}" for job in range(jobs) for rank in range(PODS_PER_JOB)]
     victims = nodes[1::PODS_PER_JOB]
     async with AsyncExitStack() as stack:
@@ -91,7 +103,7 @@ async def measure(plane, server, jobs, samples, burst):
         before = server_cpu(server)
         together = await break_nodes(plane, streams, victims[samples : samples + burst], 0)
         used = server_cpu(server) - before
-    assert len(plane.audit("delete", "pods")) == samples + burst
+    until(lambda: len(plane.audit("delete", "pods")) == (samples + burst) * pods_per_fault)
     return {
         "nodes": len(nodes),
         "samples": samples,
@@ -107,6 +119,7 @@ def main():
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--samples", type=int, default=100)
     parser.add_argument("--burst", type=int, default=100)
+    parser.add_argument("--unlabelled", action="store_true")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     jobs, faults = args.nodes // PODS_PER_JOB, args.samples + args.burst
@@ -115,11 +128,12 @@ def main():
     with tempfile.TemporaryDirectory() as home, make.AuditedPlane(Path(home)) as plane:
         plane.admin.create(namespace(SPACE))
         with ThreadPoolExecutor(4) as pool:
-            list(pool.map(lambda number: add_job(plane, number), range(jobs)))
+            list(pool.map(lambda number: add_job(plane, number, args.unlabelled), range(jobs)))
         server = ChartServer(Path(home), plane)
         try:
-            server.use("on", isolation_cap=faults, heartbeat_loss=600)
-            result = asyncio.run(measure(plane, server, jobs, args.samples, args.burst))
+            mode, lost = ("all", PODS_PER_JOB) if args.unlabelled else ("on", 1)
+            server.use(mode, isolation_cap=faults, heartbeat_loss=600)
+            result = asyncio.run(measure(plane, server, jobs, args.samples, args.burst, lost))
         finally:
             server.stop()
     result["load"] = round(os.getloadavg()[0], 2)

@@ -1,8 +1,9 @@
 """The cost of a large cluster, and how fast the server decides in one.
 
-python -m benchmarks.scale [--nodes 16000] [--agents N] [--cost-only] [--postgres] [--json]
+python -m benchmarks.scale [--nodes 16000] [--agents N] [--unlabelled] [--cost-only] [--postgres]
 
-Without --agents, only the nodes whose faults are timed have one.
+Without --agents, only the nodes whose faults are timed have one. With --unlabelled, every job is a
+plain Indexed Job on GPUs under `--reschedule all`, and none has a client.
 """
 
 import argparse
@@ -22,23 +23,26 @@ def measure(rig, args):
     layout, server = rig.layout, rig.server
     timed = layout.small[: min(args.samples, len(layout.small) // 2)]
     storm = layout.small[len(timed) :][: args.nodes // 10 if args.nodes < 10_000 else 1000]
-    attended = dict.fromkeys([job.nodes[-1] for job in timed + storm * bool(args.agents)])
+    by_agents = bool(args.agents) or args.unlabelled
+    attended = dict.fromkeys([job.nodes[-1] for job in timed + storm * by_agents])
     attended = list(attended | dict.fromkeys(layout.nodes))[: args.agents or len(attended)]
     yield "load", {"nodes": args.nodes, "jobs": len(layout.jobs), "agents": len(attended)}
     yield "objects", rig.api.stock() | {"bytes": rig.specimens.sizes()}
     server.start()
     rig.add_agents(attended)
-    yield "first_start", {"deciding_s": server.time_to_decide(layout.probes[0])}
+    yield "first_start", {"deciding_s": rig.time_to_decide(layout.probes[0])}
     until(rig.agents.last_greeted, "the agents")
     rig.settle()
     yield "settled", {"after_s": round(time.time() - server.started), "cpu_s": round(server.cpu())}
     yield "idle", rows.idle(server, args.idle) | {"mib": server.mib()}
     if args.cost_only:
         return
-    yield "signals", rows.signals(rig, args.samples)
+    if not args.unlabelled:
+        yield "signals", rows.signals(rig, args.samples)
     yield "agent_faults", rows.agent_faults(rig, timed)
-    yield "large_job", rows.large_job(rig, 5)
-    yield "storm", rows.storm(rig, storm, by_agents=bool(args.agents))
+    if not args.unlabelled:
+        yield "large_job", rows.large_job(rig, 5)
+    yield "storm", rows.storm(rig, storm, by_agents)
     yield "peak", {"mib": server.mib("VmHWM")}
     yield "restart", rows.restart(rig, Waits().heartbeat_loss + 5 if args.agents else 5)
     yield "machine", {"load": round(os.getloadavg()[0], 2)}
@@ -51,13 +55,14 @@ def main():
     parser.add_argument("--samples", type=int, default=200)
     parser.add_argument("--idle", type=int, default=60, help="seconds")
     parser.add_argument("--cost-only", action="store_true", help="stop after the idle cost")
+    parser.add_argument("--unlabelled", action="store_true")
     parser.add_argument("--postgres", action="store_true")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     if args.nodes < 100:
         parser.error("--nodes must be 100 or more")
     # The limits on harm would hold back most of the storm, and make it cheaper.
-    with assembled(args.nodes, args.postgres, isolation_cap="100%") as rig:
+    with assembled(args.nodes, args.postgres, args.unlabelled, isolation_cap="100%") as rig:
         gc.freeze()  # a collection here would count as the server's delay
         figures = {}
         for name, row in measure(rig, args):

@@ -9,6 +9,7 @@ import ipaddress
 import random
 import time
 from contextlib import suppress
+from typing import NamedTuple
 from uuid import NAMESPACE_DNS, uuid5
 
 from clusterd.noded.link import FIRST_RETRY, LAST_RETRY, REFRESH_PERIOD
@@ -44,15 +45,16 @@ _OPENING = (
     + _frame(_HEADERS, _LITERALS, _END_HEADERS, stream=1)
 )
 _HEARTBEAT = _message(AgentMessage())
-_DEVICES = [
-    {
-        "id": str(n),
-        "model": "Ascend910",
-        "bus": f"0000:{n}1:00.0",
-        "resource": "huawei.com/Ascend910",
-    }
-    for n in range(8)
-]
+
+
+class Hardware(NamedTuple):
+    model: str
+    resource: str
+    fault_code: str
+
+
+ASCEND = Hardware("Ascend910", "huawei.com/Ascend910", "8C084E00")
+NVIDIA = Hardware("NVIDIA H100", "nvidia.com/gpu", "79")
 
 
 class _Stream(asyncio.Protocol):
@@ -97,12 +99,14 @@ class _Stream(asyncio.Protocol):
 
 
 class _Agent:
-    def __init__(self, node, address):
+    def __init__(self, node, address, hardware):
         self.faults, self.stream, self.greeted = [], None, 0
-        self._node, self._address = node, address
+        self._node, self._address, self._hardware = node, address, hardware
 
     def report(self):
-        report = AgentReport(devices=_DEVICES, faults=self.faults, boot=self._node, ports=_PORTS)
+        kind = {"model": self._hardware.model, "resource": self._hardware.resource}
+        devices = [{"id": str(n), "bus": f"0000:{n}1:00.0", **kind} for n in range(8)]
+        report = AgentReport(devices=devices, faults=self.faults, boot=self._node, ports=_PORTS)
         for device in report.devices:
             device.uuid = f"GPU-{uuid5(NAMESPACE_DNS, self._node + device.id)}"
         return _message(AgentMessage(node=self._node, report=report))
@@ -124,9 +128,12 @@ class _Agent:
 
 
 class Agents:
-    def __init__(self, nodes, port):
+    def __init__(self, nodes, port, hardware):
+        self._code = hardware.fault_code
         first = ipaddress.ip_address("127.1.0.1")
-        self._agents = {node: _Agent(node, str(first + n)) for n, node in enumerate(nodes)}
+        self._agents = {
+            node: _Agent(node, str(first + n), hardware) for n, node in enumerate(nodes)
+        }
         self._tasks = [asyncio.create_task(agent.run(port)) for agent in self._agents.values()]
 
     def last_greeted(self):
@@ -137,7 +144,7 @@ class Agents:
     def report(self, nodes, level):
         """A fault of that level on each node, or none. Returns when the first was sent."""
         began = time.time()
-        fault = {"code": "8C084E00", "level": level, "part": "device", "unit": "0", "since": began}
+        fault = {"code": self._code, "level": level, "part": "device", "unit": "0", "since": began}
         for agent in map(self._agents.get, nodes):
             agent.faults = [fault] if level else []
             if agent.stream:

@@ -9,13 +9,15 @@ from datetime import datetime
 from pathlib import Path
 
 import grpc
+import httpx
 import psutil
 
-from benchmarks.scale.agents import Agents
+from benchmarks.scale.agents import ASCEND, NVIDIA, Agents
 from benchmarks.scale.layout import Layout
 from benchmarks.scale.remote import Remote
 from benchmarks.scale.specimens import Specimens
 from benchmarks.scale.stand_in import StandIn
+from benchmarks.scale.unlabelled import Unlabelled
 from clusterd.wire.recover_pb2 import ClientInfo
 from clusterd.wire.recover_pb2_grpc import RecoverStub
 from tests.support import postgres
@@ -27,8 +29,8 @@ _EAGER = [(f"grpc.{bound}_reconnect_backoff_ms", 100) for bound in ("initial", "
 
 
 class Server(ServerProcess):
-    def __init__(self, folder, kubeconfig, **settings):
-        arguments = ["serve", "--platform=kubernetes", "--profile=default", "--reschedule=on"]
+    def __init__(self, folder, kubeconfig, mode="on", **settings):
+        arguments = ["serve", "--platform=kubernetes", "--profile=default", f"--reschedule={mode}"]
         super().__init__(folder, arguments, {"log_format": "json", **settings})
         self.env["KUBECONFIG"], self._read = str(kubeconfig), 0
 
@@ -71,11 +73,35 @@ class Server(ServerProcess):
             until(is_registered, "a registration", 600)
         return round(time.time() - self.started, 1)
 
+    def time_to_obey(self):
+        """The same where no job has a client: until it has loaded, and has committed an order."""
+        with httpx.Client(base_url=self.url, trust_env=False, verify=False, timeout=600) as http:
+
+            def has_loaded():
+                assert self.process.poll() is None, self.log[-2000:]
+                with suppress(httpx.TransportError):
+                    return http.get("/healthz").is_success
+
+            until(has_loaded, "the server", 600)
+            http.post("/api/v1/pause", json={}).raise_for_status()
+            seconds = round(time.time() - self.started, 1)
+            http.post("/api/v1/resume", json={}).raise_for_status()
+        return seconds
+
 
 class Rig:
     def __init__(self, layout, specimens, api, server):
         self.layout, self.specimens, self.api, self.server = layout, specimens, api, server
-        self.agents = None
+        self.agents, self.is_unlabelled = None, isinstance(specimens, Unlabelled)
+
+    def time_to_decide(self, job):
+        return self.server.time_to_obey() if self.is_unlabelled else self.server.time_to_decide(job)
+
+    def _jobs_written(self):
+        if not self.is_unlabelled:
+            return self.api.summaries()
+        time.sleep(1)
+        return self.server.get("/api/v1/summary")["jobs"].get("running", 0)
 
     def replace_pod(self, job, rank, node):
         self.api.remove([self.specimens.pod(job, rank)])
@@ -83,30 +109,30 @@ class Rig:
         self.api.put([self.specimens.pod(job, rank)])
 
     def settle(self):
-        """Waits until every job's summary has been written."""
-        until(lambda: self.api.summaries() >= len(self.layout.jobs), "the summaries", 600)
+        """Waits until every job's summary has been written, or else its row."""
+        until(lambda: self._jobs_written() >= len(self.layout.jobs), "the jobs", 600)
         time.sleep(5)
 
 
 @contextmanager
-def assembled(size, with_postgres=False, **settings):
+def assembled(size, with_postgres=False, unlabelled=False, **settings):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         with ControlPlane(folder) as plane:
-            specimens = Specimens(plane.admin)
+            specimens = (Unlabelled if unlabelled else Specimens)(plane.admin)
         if with_postgres:
             settings["database"] = stack.enter_context(postgres.running(fsync=True)).new_database()
         api = stack.enter_context(Remote(StandIn, specimens, size))
         port = api.start(plane.ca, plane.ca.with_suffix(".key"))
-        server = Server(
-            folder, plane.write_kubeconfig("stand-in", {"token": "any"}, port), **settings
-        )
+        kubeconfig = plane.write_kubeconfig("stand-in", {"token": "any"}, port)
+        server = Server(folder, kubeconfig, "all" if unlabelled else "on", **settings)
         stack.callback(lambda: server.process and server.kill())
         rig = Rig(Layout(size), specimens, api, server)
 
         def add_agents(nodes):
             names = [node.name for node in nodes]
-            rig.agents = stack.enter_context(Remote(Agents, names, server.settings["grpc_port"]))
+            port, hardware = server.settings["grpc_port"], NVIDIA if unlabelled else ASCEND
+            rig.agents = stack.enter_context(Remote(Agents, names, port, hardware))
 
         rig.add_agents = add_agents
         yield rig

@@ -78,16 +78,31 @@ def _job_is_deleted(rig, job):
     rig.layout.small.remove(job)
 
 
+def _deletions(rig, jobs):
+    """When the DELETE of each job's last pod arrived."""
+    names, deleted = {job.pod_name(len(job.nodes) - 1) for job in jobs}, {}
+
+    def have_come():
+        for at, method, path in rig.api.writes():
+            if method == "DELETE" and (name := path.rpartition("/")[2]) in names:
+                deleted.setdefault(name, at)
+        return len(deleted) == len(names)
+
+    until(have_come, "the deletions")
+    return list(deleted.values())
+
+
 def agent_faults(rig, jobs):
-    """From an agent's report to the commit of the decision to replace the node's pod."""
-    samples = []
+    """From an agent's report to the committed decision to replace a pod, and to its DELETE."""
+    samples, deletions = [], []
     for job in jobs:
         began = rig.agents.report([job.nodes[-1].name], "SeparateNPU")
         samples.append(_decisions(rig, [job])[0] - began)
+        deletions.append(_deletions(rig, [job])[0] - began)
         rig.agents.report([job.nodes[-1].name], "")
         _job_is_deleted(rig, job)
         time.sleep(SPACING)
-    return percentiles(samples)
+    return percentiles(samples) | {"to_delete": percentiles(deletions)}
 
 
 def large_job(rig, count):
@@ -120,9 +135,12 @@ def large_job(rig, count):
 def storm(rig, jobs, by_agents):
     """A node of each job fails, all at once, while other jobs go through recoveries."""
     nodes, over, others = [job.nodes[-1] for job in jobs], threading.Event(), []
-    bystanders = threading.Thread(
-        target=lambda: others.extend(_signal_times(rig, lambda _: over.is_set()))
-    )
+
+    def stand_by():
+        if not rig.is_unlabelled:  # or no job has a client
+            others.extend(_signal_times(rig, lambda _: over.is_set()))
+
+    bystanders = threading.Thread(target=stand_by)
     rig.server.news()
     rig.api.writes()
     bystanders.start()
@@ -139,21 +157,13 @@ def storm(rig, jobs, by_agents):
         bystanders.join()
     decided = max(_decisions(rig, jobs))
     assert decided < began + STORM_WATCH, "the storm outlasted the watch on other jobs"
-    names, deleted = {job.pod_name(len(job.nodes) - 1) for job in jobs}, {}
-
-    def are_deleted():
-        for at, method, path in rig.api.writes():
-            if method == "DELETE" and (name := path.rpartition("/")[2]) in names:
-                deleted.setdefault(name, at)
-        return len(deleted) == len(names)
-
-    until(are_deleted, "the deletions")
+    deleted = max(_deletions(rig, jobs))
     meanwhile = [took for at, took in others if began < at + took and at < decided]
     return {
         "nodes": len(nodes),
         "decided_s": round(decided - began, 2),
-        "deleted_s": round(max(deleted.values()) - began, 1),
-        "others": {"samples": len(meanwhile), **percentiles(meanwhile)},
+        "deleted_s": round(deleted - began, 1),
+        "others": {"samples": len(meanwhile), **(percentiles(meanwhile) if meanwhile else {})},
     }
 
 
@@ -163,7 +173,7 @@ def restart(rig, linger):
     server.kill()
     server.news()
     server.start()
-    figures = {"deciding_s": server.time_to_decide(rig.layout.latecomer)}
+    figures = {"deciding_s": rig.time_to_decide(rig.layout.latecomer)}
     greeted = until(rig.agents.last_greeted, "the agents")
     time.sleep(linger)
     suspected = [line for line in server.news() if "silent" in line["message"]]

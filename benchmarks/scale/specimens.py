@@ -9,7 +9,7 @@ import json
 import uuid
 
 from tests.support import kubernetes_objects as make
-from tests.support.kubernetes_admin import path
+from tests.support.chart import collection
 
 STAMP = "2026-01-01T00:00:00Z"
 DAEMONS = ("kube-proxy", "network-plugin", "device-plugin")
@@ -58,7 +58,7 @@ def _node(node):
     return found
 
 
-def _filled(spec):
+def filled(spec):
     container = spec["containers"][0]
     folders = [f"folder-{number}" for number in range(8)]
     container["command"] = ["bash", "-c", "cd /job && exec ./start.sh " + "--option value " * 12]
@@ -68,18 +68,18 @@ def _filled(spec):
     return spec
 
 
-def _running(pod, node):
+def running(pod, node):
     status = make.pod_status(node)["status"]
     status["conditions"] = [_condition(kind, "True") for kind in _POD_CONDITIONS]
     status["containerStatuses"][0] |= {
         "state": {"running": {"startedAt": STAMP}},
         "imageID": f"images.example.com/team/training@sha256:{_digest('training')}",
     }
-    return pod | {"spec": _filled(pod["spec"]), "status": status}
+    return pod | {"spec": filled(pod["spec"]), "status": status}
 
 
 def ascend_job(job):
-    spec = _filled(make.pod(job, 0, bound=False)["spec"])
+    spec = filled(make.pod(job, 0, bound=False)["spec"])
     role = {
         "restartPolicy": "Never",
         "template": {"metadata": {"labels": job.labels}, "spec": spec},
@@ -113,18 +113,17 @@ def _daemon_marks(daemon, node):
 def _daemon_pod(node):
     container = {"name": "ascend", "image": "daemon"}
     bare = {"apiVersion": "v1", "kind": "Pod", "spec": {"containers": [container]}}
-    return _running(merged(bare, _daemon_marks(DAEMONS[0], node)), node)
+    return running(merged(bare, _daemon_marks(DAEMONS[0], node)), node)
 
 
 def write(admin, body):
     """Creates the object and reports its status. Returns it as it is stored."""
-    meta, kind = body["metadata"], body["kind"]
-    where = path(kind, meta.get("namespace"), meta["name"])
+    where = f"{collection(body)}/{body['metadata']['name']}"
     unmanaged = merged(body, {"metadata": {"managedFields": None, "uid": None}})
     made = admin.http.post(
         where.rpartition("/")[0], json=unmanaged, params={"fieldManager": "maker"}
     )
-    if kind in ("Pod", "AscendJob"):
+    if body["kind"] in ("Pod", "AscendJob"):
         made = admin.http.patch(
             f"{where}/status",
             json={"status": body["status"]},
@@ -136,7 +135,7 @@ def write(admin, body):
 
 def _recorded(admin, body):
     pattern, meta = write(admin, body), body["metadata"]
-    admin.delete(body["kind"], meta.get("namespace"), meta["name"])
+    admin.http.delete(f"{collection(body)}/{meta['name']}", params={"gracePeriodSeconds": 0})
     del pattern["metadata"]["uid"], pattern["metadata"]["resourceVersion"]
     return pattern
 
@@ -144,16 +143,18 @@ def _recorded(admin, body):
 class Specimens:
     def __init__(self, admin):
         node = make.Node("specimen", "10.0.0.1")
-        job = make.Job("default", "specimen", [node])
-        samples = {
+        samples = self._samples(node, make.Job("default", "specimen", [node]))
+        self._patterns = {name: _recorded(admin, body) for name, body in samples.items()}
+
+    def _samples(self, node, job):
+        return {
             "node": _node(node),
             "devices": make.device_info(node),
             "daemon": _daemon_pod(node),
             "job": ascend_job(job),
             "group": make.pod_group(job),
-            "pod": _running(make.pod(job, 0), node),
+            "pod": running(make.pod(job, 0), node),
         }
-        self._patterns = {name: _recorded(admin, body) for name, body in samples.items()}
 
     def sizes(self):
         return {name: len(make.compact(found)) for name, found in self._patterns.items()}
@@ -167,6 +168,9 @@ class Specimens:
     def devices(self, node, faults=()):
         return merged(self._patterns["devices"], make.device_info(node, faults))
 
+    def reports(self, node):
+        return [self.devices(node)]
+
     def pod(self, job, rank):
         own = make.pod(job, rank) | make.pod_status(job.nodes[rank])
         del own["spec"]["volumes"], own["spec"]["containers"]
@@ -174,7 +178,7 @@ class Specimens:
 
     def of_node(self, node):
         daemons = [merged(self._patterns["daemon"], _daemon_marks(one, node)) for one in DAEMONS]
-        return [self.node(node), self.devices(node), *daemons]
+        return [self.node(node), *self.reports(node), *daemons]
 
     def of_job(self, job):
         return [

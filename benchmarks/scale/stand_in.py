@@ -20,7 +20,8 @@ from benchmarks.scale.specimens import merged
 from tests.support.kubernetes_admin import KINDS
 
 REWRITE_PERIOD = 300
-_SERVED = {f"{prefix}/{plural}" for prefix, plural in KINDS.values()} | {"/api/v1/events"}
+_SERVED = {f"{prefix}/{plural}" for prefix, plural in KINDS.values()}
+_SERVED |= {"/api/v1/events", "/apis/batch/v1/jobs"}
 _HISTORY = 20_000
 
 
@@ -49,6 +50,22 @@ def _address(url):
     if rest[0] == "namespaces" and len(rest) > 2:
         _, namespace, *rest = rest
     return "/".join([*prefix, rest[0]]), namespace, rest[1] if len(rest) > 1 else ""
+
+
+def _collection(body):
+    is_batch = body.get("apiVersion") == "batch/v1"
+    return "/apis/batch/v1/jobs" if is_batch else "/".join(KINDS[body["kind"]])
+
+
+def _spelled_out(body, change):
+    """Turns a strategic patch of finalizers or conditions into whole lists."""
+    if dropped := change.get("metadata", {}).pop("$deleteFromPrimitiveList/finalizers", None):
+        kept = [one for one in body["metadata"].get("finalizers", ()) if one not in dropped]
+        change["metadata"]["finalizers"] = kept
+    if changed := change.get("status", {}).get("conditions"):
+        by_type = {one["type"]: one for one in (*body["status"].pop("conditions", ()), *changed)}
+        change["status"]["conditions"] = [one for one in by_type.values() if "$patch" not in one]
+    return change
 
 
 def _reply(body, status=200):
@@ -87,12 +104,12 @@ class StandIn:
 
     def put(self, bodies):
         for body in bodies:
-            self._store("/".join(KINDS[body["kind"]]), body)
+            self._store(_collection(body), body)
 
     def remove(self, bodies):
         for body in bodies:
             meta = body["metadata"]
-            self._remove("/".join(KINDS[body["kind"]]), meta.get("namespace", ""), meta["name"])
+            self._remove(_collection(body), meta.get("namespace", ""), meta["name"])
 
     def report(self, nodes, faults):
         """The device plugin's word on those nodes. Returns when the first was written."""
@@ -119,7 +136,7 @@ class StandIn:
             if found := self._objects["/api/v1/nodes"].get(("", node.name)):
                 self.put([msgspec.json.decode(found.body)])
                 if node not in self._broken:
-                    self.put([self._specimens.devices(node)])
+                    self.put(self._specimens.reports(node))
 
     def _store(self, collection, body):
         meta = body["metadata"] = dict(body["metadata"])
@@ -179,6 +196,7 @@ class StandIn:
         meta, wanted = body["metadata"], change.get("metadata", {})
         if any(wanted.get(key, meta[key]) != meta[key] for key in ("uid", "resourceVersion")):
             return _reply(b'{"message": "UID in precondition, or the version, differs"}', 409)
+        change = _spelled_out(body, change)
         return _reply(self._store(collection, merged(body, change)))
 
     async def _list(self, request, collection, selection):
