@@ -127,6 +127,7 @@ def test_the_gpu_is_listed(text):
         ("Blacklist", "Yes", "gpu-remap-pending"),
         ("  Pending", "Yes", "gpu-remap-pending"),
         ("Occurred", "Yes", "gpu-remap-failed"),
+        ("Exceeded", "Yes", "gpu-sram-worn"),
         ("Current Temp", "GPU is lost", "gpu-lost"),
         ("Current Temp", "GPU requires reset", "gpu-reset-required"),
     ],
@@ -194,7 +195,6 @@ def test_a_gpu_without_a_handle(end, rest):
     [
         (with_value("Recovery Action", "Dance"), "Dance"),
         (with_value("Current Temp", "Unknown Error"), "Unknown Error"),
-        (with_value("Exceeded", "Yes"), "SRAM Threshold"),
         (TEXT[: TEXT.index("    GPU Reset")], "nothing of its health"),
         (TEXT[: TEXT.index("GPU 0000")], "lists no GPU"),
         ("Failed to initialize NVML: Driver/library version mismatch\n", "version mismatch"),

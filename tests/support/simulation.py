@@ -421,7 +421,8 @@ class Simulation:
                 if pod.uid in job.hurt or (pod.node and world.nodes[pod.node].record.isolations)
             ]
             assert causes or job.has_lost_a_pod, "a deletion without a cause"
-            job.rounds, job.has_lost_a_pod = record.reschedulings, False
+            job.rounds = record.reschedulings
+            job.peers_wait, job.has_lost_a_pod = job.has_lost_a_pod and not causes, False
         assert job.rounds - record.free_reschedulings <= (job.spec.policy.retries or math.inf), (
             "over its budget"
         )
@@ -449,7 +450,7 @@ class Simulation:
             seen.pod_faults or seen.roster.crashed or seen.record.related_findings or _flow(seen)
         )
         is_whole = job.is_up() and {p.uid for p in job.pods.values()} >= job.round_began_with
-        assert has_cause or seen.record.switched_out or not is_whole, (
+        assert has_cause or job.peers_wait or seen.record.switched_out or not is_whole, (
             "a deletion lands when its cause has gone"
         )
 

@@ -34,6 +34,7 @@ RECOVER_IMEX = 5
 AMBIGUOUS = 109
 
 _ACTIONS = {1: "", 2: "xid-reboot", 3: "", 4: "xid-drain-and-reset", 6: "", 7: "xid-reboot"}
+REBOOT_ACTIONS = {action for action, code in _ACTIONS.items() if code == "xid-reboot"}
 _SWITCH_STOPPED = (10006, 26006)  # by heat, and by a halt of its processor; neither says Fatal
 _SWITCH_HOT = 10004  # a slowdown, and also one of the two thermal shutdowns
 _CALLERS_TROUBLE = ("0x51", "0x64")  # the host had no memory left, or the process got a signal

@@ -56,7 +56,7 @@ def force(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
         return
     elif job.policy.protected or attempt.force:
         nodes = (cx.world.nodes[job.roster.pods[uid].node] for uid in stuck)
-        is_alive = any(node.agent is AgentState.REPORTING for node in nodes)
+        is_alive = any(node.agent in (AgentState.REPORTING, AgentState.AWAITED) for node in nodes)
         if not is_alive or cx.overdue(attempt.last_deletion + LIVE_NODE_GRACE):
             _force(cx, job, attempt, stuck, "no kubelet is there to stop it")
     elif (

@@ -40,7 +40,8 @@ def judge(gpu: str, health: Health, baseline: ProbeState, reading: Reading) -> N
         events.append(Ended(kernel_log.init_failed(gpu)))
     if (action := health.action) is not None:
         if action:
-            faults.append(kernel_log.recovery_action(gpu, action, f"recovery action {action:#x}"))
+            wish = "a reboot" if action in kernel_log.REBOOT_ACTIONS else f"action {action:#x}"
+            faults.append(kernel_log.recovery_action(gpu, action, f"the driver asks for {wish}"))
         elif baseline.get("action") in kernel_log.RESET_ACTIONS:
             events.append(WasReset(gpu))
         if not action and baseline.get("action") == kernel_log.RECOVER_IMEX:

@@ -140,7 +140,7 @@ def _examine(gpu: str, fields: list[Field], reading: Reading) -> None:
     if facts.get("reset"):
         reading.conditions.append(fault(RESET_REQUIRED, gpu, "Reset Required: Yes"))
     if facts.get("worn"):
-        reading.errors.append(f"GPU {gpu}: SRAM Threshold Exceeded is 'Yes'; ask its vendor")
+        reading.conditions.append(fault("gpu-sram-worn", gpu, "SRAM Threshold Exceeded: Yes"))
     bits = {"hardware": 0x08, "thermal": 0x40, "brake": 0x80}
     health = Health(
         action=facts.get("action") or facts.get("drain", 0) * _ACTIONS["drain and reset"],
