@@ -141,6 +141,8 @@ class JobWatch:
             self._owned.setdefault(owner.uid, set()).add(uid)
         for job in (uid, *self._owned.get(uid, ())):
             self._update(job)
+        if (owner := found.metadata.controller) and owner.uid in self._specs:
+            self._update(owner.uid)
 
     def _on_pod(self, old: Pod | None, pod: Pod | None) -> None:
         job = pod.job if pod else ""
@@ -226,11 +228,13 @@ class JobWatch:
             of_owner = layer_of(parent.metadata) if parent else NOTHING
             written = workload.settings(template_settings(roles), of_owner, of_group)
             settings = policy.resolve_policy(settings, written)
-            if not (group or chips or pods.has_accelerators or policy.opts_in(settings)):
+            is_helper = parent and any(role.chips for role in parent.declared_roles())
+            has_asked = policy.opts_in(settings) and not is_helper  # as a RayJob's submitter is
+            if not (group or chips or pods.has_accelerators or has_asked):
                 return None
             size = workload.pods_needed(least, group is not None)
             wanted = workload.policy(settings, chips, has_group=bool(group) and least > 1)
-            controller = _controller(workload, parent)
+            controller = self._controller(workload, parent)
         else:
             settings = policy.resolve_policy(settings, of_group)
             is_gang = bool(group) and (least > 1 or policy.opts_in(settings))
@@ -295,6 +299,14 @@ class JobWatch:
         parent = self._cluster.workloads.get(owner.uid) if owner else None
         return parent if parent and parent.is_only_an_owner else None
 
+    def _controller(self, workload: JobObject, parent: JobObject | None) -> Controller:
+        halt, reason = parent.halt() if parent and parent.halt()[0] else workload.halt()
+        owned = self._owned.get(workload.metadata.uid, ())
+        children = [child for uid in owned if (child := self._cluster.workloads.get(uid))]
+        behaviour = workload.controller_behaviour(children, parent)
+        left = behaviour.deletions_left and clamp_count(behaviour.deletions_left)
+        return replace(behaviour, halt=halt, reason=reason, deletions_left=left)
+
     def _other_rescheduler(self, pods: _FromPods) -> str:
         if self._plugin is None:
             return ""
@@ -326,13 +338,6 @@ def _identity(
         return pods.namespace, pods.owner
     meta = workload.metadata
     return meta.namespace, Owner(kind=workload.resource.kind, name=meta.name)
-
-
-def _controller(workload: JobObject, parent: JobObject | None) -> Controller:
-    halt, reason = parent.halt() if parent and parent.halt()[0] else workload.halt()
-    behaviour = workload.controller_behaviour()
-    left = behaviour.deletions_left and clamp_count(behaviour.deletions_left)
-    return replace(behaviour, halt=halt, reason=reason, deletions_left=left)
 
 
 def _unread_controller(owner: Owner, wanted: Policy, has_group: bool) -> Controller:

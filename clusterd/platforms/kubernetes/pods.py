@@ -85,6 +85,9 @@ class PodWatch:
 
     def _report(self, found: Pod) -> None:
         workload, meta = self._cluster.workloads.get(found.job), found.metadata
+        if workload and not workload.is_member(meta):
+            self._withdraw(found)
+            return
         known, is_leftover = self._pods.get(meta.uid), self._is_leftover(found, workload)
         if is_leftover and not (
             known and known.is_live
