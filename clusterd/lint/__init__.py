@@ -6,13 +6,14 @@ from dataclasses import replace
 from clusterd.bounds import clean_text
 from clusterd.core.model.config import Waits
 from clusterd.core.model.pods import Advice
-from clusterd.lint import companions, placement, recovery, shape, spelling
+from clusterd.lint import companions, controllers, placement, recovery, shape, spelling
 from clusterd.lint.findings import UNREADABLE, Finding, Level
 from clusterd.lint.subject import Job
 from clusterd.workloads.documents import Field, ManifestError
 from clusterd.workloads.manifests import manifests_in
 
 RULES = shape.RULES | placement.RULES | recovery.RULES | companions.RULES | spelling.RULES
+RULES |= controllers.RULES
 GRACE_OVER_TIME = Waits().grace_over_time
 MAX_ADVICE = 50
 

@@ -97,7 +97,7 @@ def _deploy_name(job: Job) -> Complaints:
 
 
 def _deployment_size(job: Job) -> Complaints:
-    if job.kind is Deployment and (role := job.roles[0]).replicas > 1:
+    if job.kind is Deployment and job.uses_mindcluster and (role := job.roles[0]).replicas > 1:
         if role.metadata["annotations"][LEAST_PODS].present:
             return
         cause = f"The server takes this job of {role.replicas} replicas for a job of one pod"

@@ -1,6 +1,6 @@
 """Forecasts what will happen to a job on each kind of fault, by rehearsing it on the core."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -10,10 +10,22 @@ from clusterd.core.model.incidents import Action, Outcome
 from clusterd.core.prose import duration
 from clusterd.lint.clients import Client, Launchers, TaskD
 from clusterd.lint.rehearsal import Rehearsal
+from clusterd.workloads.documents import Field
 from clusterd.workloads.kinds.ascend_job import AscendJob
 from clusterd.workloads.kinds.deployment import Deployment
+from clusterd.workloads.kinds.train_job import TrainJob
+from clusterd.workloads.manifests import Manifest
 from clusterd.workloads.model import Workload
-from clusterd.workloads.policy import POLICY_ANNOTATIONS, POLICY_LABELS
+from clusterd.workloads.policy import (
+    NOTHING,
+    POLICY_ANNOTATIONS,
+    POLICY_LABELS,
+    PROTECT,
+    Layer,
+    cluster_default,
+    opts_in,
+)
+from clusterd.workloads.runtimes import runtime_of
 
 # A larger job is rehearsed with fewer pods, as no decision depends on how many there are.
 MAX_ROLES, MAX_PODS = 8, 16
@@ -47,10 +59,21 @@ def _client(workload: Workload) -> type[Client]:
     return TaskD if prepared and policy.process_recovery and policy.strategies else Client
 
 
-def assumptions(workload: Workload) -> list[str]:
+def cluster_settings(job: Manifest) -> Layer:
+    """A job that owes nothing to MindCluster is forecast on a cluster that protects every job."""
+    return NOTHING if job.kind.from_mindcluster or opts_in(job.settings) else cluster_default(True)
+
+
+def assumptions(workload: Workload, document: Field, file: Sequence[Field]) -> list[str]:
     found = ["a spare node is free", *filter(None, [_client(workload).assumption])]
+    if workload.policy.protected:
+        found.insert(0, "the server runs with reschedule=all")
+    if isinstance(workload.job, TrainJob) and runtime_of(document, file) is None:
+        found.append("its runtime, which is not in the file, makes one Job with default settings")
     own = {key for key, one in workload.settings.items() if one.source is workload.job.metadata}
-    if isinstance(workload.job, Deployment) and own & {*POLICY_LABELS, *POLICY_ANNOTATIONS}:
+    if isinstance(workload.job, Deployment) and own & {*POLICY_LABELS, *POLICY_ANNOTATIONS} - {
+        PROTECT
+    }:
         found.append("the settings on the Deployment itself are moved to its pods")
     return found
 
@@ -62,6 +85,8 @@ def forecast(workload: Workload, waits: Waits) -> list[Forecast]:
     roles = tuple(structs.replace(role, replicas=min(role.replicas, MAX_PODS)) for role in kept)
     small = replace(workload, roles=roles)
     victims = [one for rank in (1, 0) for one in small.replicas if one.rank == rank]
+    if not any(one.role.chips for one in victims):
+        victims = [one for one in small.replicas if one.role.chips][:1] + victims
     found = []
     for fault, (situation, strike) in _FAULTS.items():
         for victim in (one for one in victims if fault != "device-fault" or one.role.chips):
@@ -72,6 +97,10 @@ def forecast(workload: Workload, waits: Waits) -> list[Forecast]:
     return found
 
 
+def _several(names: list[str]) -> str:
+    return " and ".join(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1} more pods"
+
+
 def _describe(rehearsal: Rehearsal, fault: str, pod: str, situation: str, size: int) -> Forecast:
     incidents = list(rehearsal.incidents.values())
     outcome = incidents[-1].outcome if incidents else Outcome.CLEARED
@@ -79,13 +108,13 @@ def _describe(rehearsal: Rehearsal, fault: str, pod: str, situation: str, size: 
     replaced = "none" if not count else "all" if count == size else "some"
     pods = {
         "none": "with no pod replaced",
-        "some": f"with {' and '.join(sorted(rehearsal.replaced))} replaced",
+        "some": f"with {_several(sorted(rehearsal.replaced))} replaced",
         "all": "with every pod replaced",
     }[replaced]
     if rehearsal.has_ended:
         outcome, summary = Outcome.FAILED, "the job fails"
     elif outcome is Outcome.RECOVERED:
-        waited = (incidents[-1].resumed or 0) - incidents[0].opened
+        waited = (rehearsal.overtaken_at or incidents[-1].resumed or 0) - incidents[0].opened
         delay = f", after a wait of {duration(waited)}" if waited >= 10 else ""
         summary = f"the job runs again {pods}{delay}"
     elif incidents and incidents[-1].resumed:

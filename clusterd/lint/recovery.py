@@ -27,13 +27,20 @@ def _known_values(job: Job) -> Complaints:
             if (value := field.rendered()) not in values:
                 cause = f"{key} is {shown(value)}, which leaves it off"
                 yield warning(field, cause, use_one_of(value, values))
+    for field in job.everywhere(policy.PROTECT):
+        if (value := field.rendered()).lower() not in (*policy.PROTECTIONS, "off", "false"):
+            cause = f"{policy.PROTECT} is {shown(value)}, which leaves the job unprotected"
+            yield warning(field, cause, use_one_of(value, ("on", "off", "job", "pods")))
+        elif policy.opts_in(job.manifest.settings):
+            cause = f"{policy.PROTECT} has no effect beside MindCluster's recovery settings"
+            yield warning(field, cause, "Remove either")
 
 
 def _settings_agree(job: Job) -> Complaints:
     for key in (*policy.POLICY_LABELS, *policy.POLICY_ANNOTATIONS):
         places = job.everywhere(key)
         # The Ascend plugin joins the labels of the job and its pods. We compare only the roles.
-        joins = job.kind.from_mindcluster and key in policy.POLICY_LABELS
+        joins = job.kind.from_mindcluster and key in policy.POLICY_LABELS and key != policy.PROTECT
         if not joins and job.metadata[section_of(key)][key].present:
             places = [] if job.kind.from_mindcluster else places[1:]
         for field in places[1:]:
@@ -59,6 +66,8 @@ def _misplaced(job: Job) -> Complaints:
             for metadata in job.metadatas if section != due else ():
                 if (field := metadata[section][key]).present:
                     yield warning(field, f"{key} has no effect among the {section}", fix)
+        if key == policy.PROTECT:  # only this server reads it, and it knows a pod's Deployment
+            continue
         own = job.metadata[due][key]
         if deployment and own.present and own.text() != job.roles[0].metadata[due][key].text():
             yield warning(own, f"{key} does not reach the pods from a Deployment's metadata", fix)

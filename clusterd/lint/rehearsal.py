@@ -31,6 +31,7 @@ class Rehearsal:
         self.decisions: list[Entry] = []
         self.replaced: set[str] = set()
         self.has_ended = False
+        self.overtaken_at: float | None = None  # when a lingering pod got its successor
         self._client = client(self, workload)
         self._replicas = {replica.name: replica for replica in workload.replicas}
         self.pods: dict[str, Pod] = {}
@@ -44,7 +45,7 @@ class Rehearsal:
         )
         self._core = Core(config, drivers.find(), Snapshot(), self._now)
         self._workload = workload
-        self._behaviour = workload.job.controller_behaviour()
+        self._behaviour = workload.controller
         spec = workload.spec(JOB, min(workload.pods_needed, workload.size))
         self.post(events.JobSeen(replace(spec, controller=self._behaviour)))
         for name in self._replicas:
@@ -139,38 +140,66 @@ class Rehearsal:
 
     def _delete(self, order: effects.DeletePod) -> None:
         pod = self.pods[order.pod.name]
+        if pod.uid != order.pod.uid and order.force:  # it lingered beside its successor
+            self.post(events.PodGone(order.pod.uid))
         if pod.uid != order.pod.uid or pod.phase is PodPhase.GONE:
             return
-        if pod.uid in self._lost and not order.force:  # no kubelet is there to confirm it
+        self._stop(pod, order.force)
+        if not (self._behaviour.backs_off and (order.uncounted or order.force)):
+            self._restart_peers(pod.name)
+
+    def _stop(self, pod: Pod, force: bool = False) -> None:
+        if force or pod.uid not in self._lost:
+            self._remove(pod)
+        elif not pod.terminating:  # no kubelet is there to confirm it
             self._update(replace(pod, terminating=True))
-            return
-        self._remove(pod)
+            if self._workload.job.replaces_terminating():
+                self.overtaken_at = self._now
+                self._client.deleted(pod.name)
+                self._successors.append(pod.name)
 
     def _remove(self, pod: Pod) -> None:
         self.pods[pod.name] = replace(pod, phase=PodPhase.GONE)
         self.post(events.PodGone(pod.uid))
         self._client.deleted(pod.name)
-        self._successors.append(pod.name)
+        if pod.name not in self._successors:
+            self._successors.append(pod.name)
+
+    def _restart_peers(self, name: str) -> None:
+        """Plays a controller that does so. The core itself plays Volcano's policies."""
+        if not (self._behaviour.restarts_peers and self._behaviour.judges_failures):
+            return
+        job = self._workload.job
+        groups = {key: job.group_of(one.role, one.index) for key, one in self._replicas.items()}
+        for peer in (key for key, group in groups.items() if group == groups[name]):
+            if self.pods[peer].phase is not PodPhase.GONE and peer not in self.replaced:
+                self._stop(self.pods[peer])
 
     def exit(self, name: str) -> None:
-        pod = self.pods[name]
+        if self._workload.only_hosts(self._replicas[name].role):  # its process was the launcher's
+            replicas = self._replicas.values()
+            name = next((o.name for o in replicas if not self._workload.only_hosts(o.role)), name)
+        pod, role = self.pods[name], self._replicas[name].role
         if not self.is_alive(name) or name in self.replaced:
             return
-        if self._replicas[name].role.restart in (Restart.NEVER, Restart.EXIT_CODE):
+        stays_down = role.restart in (Restart.NEVER, Restart.EXIT_CODE)
+        if stays_down:
             self._update(replace(pod, phase=PodPhase.FAILED, exit_code=1))
-            if self._behaviour.judges_failures:
-                self._judge_failure(name)
-            return
-        self._update(replace(pod, exit_code=1, backing_off=True))
-        self._step()
-        if self.pods[name].backing_off and self.pods[name].is_live:
-            self._update(replace(pod, exit_code=1, restarts=pod.restarts + 1))
-
-    def _judge_failure(self, name: str) -> None:
-        """Plays a controller that replaces a failed pod by itself, or else fails the job."""
-        if not self._workload.job.keeps_failed_pods or self._behaviour.deletions_left == 0:
+        else:
+            self._update(replace(pod, exit_code=1, backing_off=True))
+        if self._workload.job.fails_on_crash(role):
             self.has_ended = True
+        elif not stays_down or self._behaviour.judges_failures:
+            self._step()
+            self._mend(pod)
+
+    def _mend(self, crashed: Pod) -> None:
+        """Plays the kubelet that restarts a container, or the controller that replaces a pod."""
+        pod = self.pods[crashed.name]
+        if pod.phase is PodPhase.GONE:
             return
-        self._step()
-        if self.pods[name].phase is PodPhase.FAILED:
-            self._remove(self.pods[name])
+        if pod.is_live:
+            self._update(replace(crashed, exit_code=1, restarts=crashed.restarts + 1))
+        else:
+            self._remove(pod)
+        self._restart_peers(pod.name)

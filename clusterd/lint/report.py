@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from clusterd.core.model.config import Waits
 from clusterd.lint import check, unreadable
 from clusterd.lint.findings import UNREADABLE, Finding, Level
-from clusterd.lint.forecast import Forecast, assumptions, forecast
+from clusterd.lint.forecast import Forecast, assumptions, cluster_settings, forecast
 from clusterd.workloads.documents import MalformedError, ManifestError, parse_documents
 from clusterd.workloads.manifests import KNOWN_KINDS, manifests_in
 
@@ -48,7 +48,7 @@ def _review(name: str, data: bytes, grace_over_time: float) -> Report:
     outlooks = []
     for job in jobs:
         try:
-            workload = job.workload(documents)
+            workload = job.workload(documents, cluster_settings(job))
         except ManifestError as error:
             outlooks.append(Outlook("", job.document.line, [], [], str(error)))
             told = any(one.line == error.line and one.level is Level.ERROR for one in findings)
@@ -56,5 +56,6 @@ def _review(name: str, data: bytes, grace_over_time: float) -> Report:
                 findings = sorted([*findings, unreadable(error)])
         else:
             title, outcomes = f"{workload.namespace}/{workload.name}", forecast(workload, waits)
-            outlooks.append(Outlook(title, job.document.line, assumptions(workload), outcomes))
+            assumes = assumptions(workload, job.document, documents)
+            outlooks.append(Outlook(title, job.document.line, assumes, outcomes))
     return Report(name, findings, outlooks)

@@ -54,7 +54,7 @@ def _replicas(job: Job) -> Complaints:
 
 
 def _containers(job: Job) -> Complaints:
-    if not job.roles:
+    if not job.roles and not job.spec["clusterSelector"].present:  # a RayJob's, for another's pods
         yield error(job.spec, "The job describes no pods", "Add a role with a pod template")
     for role in job.roles:
         for container in (*role.containers, *role.pod["initContainers"].items):

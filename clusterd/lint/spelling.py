@@ -6,7 +6,7 @@ from itertools import islice
 
 from clusterd.lint.findings import Complaints, Rules, shown, warning
 from clusterd.lint.subject import Job
-from clusterd.workloads.policy import LEAST_PODS, POLICY_ANNOTATIONS, POLICY_LABELS
+from clusterd.workloads.policy import LEAST_PODS, POLICY_ANNOTATIONS, POLICY_LABELS, PROTECT
 
 _KNOWN = (*POLICY_LABELS, *POLICY_ANNOTATIONS, "ring-controller.atlas", LEAST_PODS)
 _MOST_KEYS = 1000
@@ -19,11 +19,13 @@ def _parts(key: str) -> tuple[str, str]:
     return prefix, name.replace("ing", "e")  # `schedule` for `scheduling` is the likeliest slip
 
 
-_BY_NAME = {_parts(key)[1]: key for key in _KNOWN}
+_BY_NAME = {_parts(key)[1]: key for key in _KNOWN if key != PROTECT}
 
 
 def _meant(key: str) -> str | None:
     prefix, name = _parts(key)
+    if difflib.get_close_matches(prefix + name, ["".join(_parts(PROTECT))], cutoff=_LIKENESS):
+        return PROTECT
     for close in difflib.get_close_matches(name, _BY_NAME, n=1, cutoff=_LIKENESS):
         # A key with another project's prefix is not a misspelling.
         if not prefix or difflib.get_close_matches(prefix, ["huaweicom"], cutoff=0.8):

@@ -5,9 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from clusterd.workloads.documents import Field
+from clusterd.workloads.kinds.deployment import Deployment
 from clusterd.workloads.manifests import Manifest
 from clusterd.workloads.model import runs_launcher
-from clusterd.workloads.policy import POLICY_ANNOTATIONS, value_in, whole_number
+from clusterd.workloads.policy import (
+    POLICY_ANNOTATIONS,
+    PROTECT,
+    PROTECTIONS,
+    opts_in,
+    value_in,
+    whole_number,
+)
 from clusterd.workloads.roles import Role as ParsedRole
 from clusterd.workloads.templates import accelerators_of
 
@@ -100,9 +108,10 @@ class Job:
 
     @property
     def uses_mindcluster(self) -> bool:
-        """Whether the job is of a kind that MindCluster documents, or asks for Ascend chips."""
-        kind = self.kind
-        return kind.from_mindcluster or kind.is_only_an_owner or self.manifest.job.wants_ascend()
+        """Whether it asks for Ascend chips, or is a job of the sort that MindCluster documents."""
+        manifest = self.manifest
+        is_labelled = self.kind is Deployment and opts_in(manifest.settings)
+        return self.kind.from_mindcluster or is_labelled or manifest.job.wants_ascend()
 
     @cached_property
     def metadatas(self) -> list[Field]:
@@ -135,6 +144,15 @@ class Job:
     @property
     def reschedules(self) -> bool:
         return self.value("fault-scheduling") in ("grace", "force")
+
+    @property
+    def is_acted_on(self) -> bool:
+        """Whether a server with `reschedule=all` would delete its faulty pods."""
+        if self.manifest.errors:
+            return False
+        if opts_in(self.manifest.settings):
+            return self.reschedules
+        return (self.value(PROTECT) or "on").lower() in PROTECTIONS
 
     def config_map(self, name: str) -> Field | None:
         """Returns the ConfigMap of that name, preferring one in the job's namespace."""

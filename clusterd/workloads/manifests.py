@@ -12,7 +12,15 @@ from clusterd.workloads.kinds import KINDS, JobObject
 from clusterd.workloads.kinds.ascend_job import LEADERS, AscendJob
 from clusterd.workloads.kinds.train_job import TrainJob
 from clusterd.workloads.model import Restart, RunnableRole, Workload
-from clusterd.workloads.policy import LEAST_PODS, opts_in, value_in, whole_number
+from clusterd.workloads.policy import (
+    LEAST_PODS,
+    NOTHING,
+    Layer,
+    opts_in,
+    resolve_policy,
+    value_in,
+    whole_number,
+)
 from clusterd.workloads.roles import Role, template_settings
 from clusterd.workloads.runtimes import with_runtime
 from clusterd.workloads.templates import (
@@ -113,8 +121,11 @@ class Manifest:
                 if isinstance(member.type, inspect.StructType):
                     yield member.name, self._read(member.type, nowhere)
 
-    def workload(self, neighbours: Iterable[Field] = ()) -> Workload:
-        """Raises `ManifestError` if the job cannot run. `neighbours` may hold its ConfigMaps."""
+    def workload(self, neighbours: Iterable[Field] = (), defaults: Layer = NOTHING) -> Workload:
+        """Raises `ManifestError` if the job cannot run.
+
+        `neighbours` may hold its ConfigMaps, and `defaults` are the cluster's settings.
+        """
         job, metadata, spec = self.job, self.metadata, self.spec
         if self.errors:
             raise self.errors[0]
@@ -133,15 +144,17 @@ class Manifest:
         if not roles:
             raise spec.error("describes no pods")
         ports = (container.ports.get("ascendjob-port") for container in roles[0].containers)
+        settings, least = resolve_policy(defaults, self.settings), self._least_pods(roles)
+        has_group, chips = self._has_group(roles), max(role.chips for role in self.roles)
         return Workload(
             job=job,
             namespace=read_name(metadata["namespace"], "default"),
             name=self.name,
-            settings=self.settings,
-            policy=job.policy(self.settings, max(role.chips for role in self.roles)),
+            settings=settings,
+            policy=job.policy(settings, chips, has_group and least > 1),
             framework=self.framework,
             roles=tuple(roles),
-            pods_needed=self._pods_needed(roles),
+            pods_needed=job.pods_needed(least, has_group),
             leader_port=next(filter(None, ports), DEFAULT_LEADER_PORT),
         )
 
@@ -157,16 +170,17 @@ class Manifest:
         restart = Restart(read_choice(self.restart_policy(role), list(choices), default))
         return read_role(role, self.field_of(role.template), restart, maps)
 
-    def _pods_needed(self, roles: list[RunnableRole]) -> int:
-        """Works out the PodGroup that the job would get, and from that its size."""
+    def _has_group(self, roles: list[RunnableRole]) -> bool:
+        schedulers = (self.field_of(role.template)["spec"]["schedulerName"] for role in roles)
+        return self.job.from_mindcluster or any(one.text() == "volcano" for one in schedulers)
+
+    def _least_pods(self, roles: list[RunnableRole]) -> int:
+        """Returns how many pods its annotations, or the PodGroup that it would get, ask for."""
         job, gang = self.job, self.job.gang()
-        pods = (self.field_of(role.template)["spec"] for role in roles)
-        has_group = job.from_mindcluster or any(
-            p["schedulerName"].text() == "volcano" for p in pods
-        )
         asked = [whole_number(role.annotations.get(LEAST_PODS)) or 0 for role in roles]
-        asked += [(gang.min_available or job.size()) if gang else 1] if has_group else []
-        return job.pods_needed(max(asked), has_group)
+        if self._has_group(roles):
+            asked.append((gang.min_available or job.size()) if gang else 1)
+        return max(asked)
 
 
 def manifests_in(documents: Sequence[Field]) -> list[Manifest]:

@@ -338,7 +338,7 @@ def test_rule(rule, kind, changes, expected):
 def test_every_rule_has_a_case_that_trips_it_and_one_that_does_not():
     covered = {(rule, bool(expected)) for rule, _, _, expected in CASES}
     assert covered == {(rule, trips) for rule in range(1, 42) for trips in (True, False)}
-    assert sorted(RULES) == list(range(1, 42))
+    assert sorted(RULES) == list(range(1, 46))  # test_kinds.py has the cases of the last four
 
 
 def test_grace_over_time_is_the_clusters():

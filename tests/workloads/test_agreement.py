@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from clusterd.core.model import events
+from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.pods import RoleSize
 from clusterd.core.model.policy import Eviction, FaultFilter
 from clusterd.lint import check
@@ -19,7 +20,8 @@ from clusterd.platforms.kubernetes.jobs import JobWatch
 from clusterd.platforms.kubernetes.pods import PodWatch
 from clusterd.workloads.documents import read_documents
 from clusterd.workloads.kinds import KINDS
-from clusterd.workloads.manifests import load_workload
+from clusterd.workloads.manifests import load_workload, manifests_in
+from clusterd.workloads.policy import cluster_default
 from tests.support.controllers import created_for
 from tests.support.recording_engine import RecordingEngine
 
@@ -27,8 +29,6 @@ ROOT = Path(__file__).parents[2]
 SAMPLES = Path(__file__).with_name("samples")
 OWN = [*SAMPLES.iterdir(), *ROOT.glob("examples/*.yaml"), ROOT / "clusterd/client/example/job.yaml"]
 OWN += [ROOT / "clusterd/platforms/local/showcase.yaml"]
-# The server does not find the pods of these kinds yet.
-OWN = [one for one in OWN if not one.stem.startswith(("leader_", "mpi_", "ray_", "train_"))]
 
 
 async def watched(objects):
@@ -42,12 +42,13 @@ async def watched(objects):
     for kind, informer in cluster.kinds.items():
         informers[kind.resource.prefix.removeprefix("/apis/"), kind.resource.kind] = informer
     pods = PodWatch(cluster)
-    jobs = JobWatch(cluster, pods, None)
+    jobs = JobWatch(cluster, pods, None, Rescheduling.OFF)  # it judges as under `all`
     await jobs.start()
     await pods.start()
     for one in objects:
         informers[one["apiVersion"], one["kind"]]._take(msgspec.Raw(json.dumps(one).encode()))
-    seen = {one.pod.name: one.pod for one in engine.events if isinstance(one, events.PodSeen)}
+    told = (pods.told(one.pod.uid) for one in engine.events if isinstance(one, events.PodSeen))
+    seen = {pod.name: pod for pod in told if pod}
     known = {one.spec.id for one in engine.events if isinstance(one, events.JobSeen)}
     (spec,) = filter(None, map(jobs.spec_of, known))
     return spec, seen
@@ -61,28 +62,35 @@ def created(path):
 
 def orders(made):
     """Every order of the job, its PodGroup and its pods, with the pods both ways, and some more."""
-    for pods in (made.pods, made.pods[::-1]):
+    every = made.pods + made.others
+    for pods in (every, every[::-1]):
         for parts in itertools.permutations([made.owners, made.groups, pods]):
             yield [one for part in parts for one in part]
-    everything = [*made.owners, *made.groups, *made.pods]
+    everything = [*made.owners, *made.groups, *every]
     for seed in range(10):
         yield Random(seed).sample(everything, len(everything))
 
 
 async def assert_agreement(path):
-    workload, made = load_workload(path), created(path)
+    documents, made = read_documents(path), created(path)
+    workload = manifests_in(documents)[0].workload(documents, cluster_default(True))
     linted = workload.spec("", workload.pods_needed)
     expected = {one.name: workload.new_pod(one, "", "") for one in workload.replicas}
     for order in orders(made):
         spec, pods = await watched(order)
         assert (spec.policy, spec.size, spec.roles) == (linted.policy, linted.size, linted.roles)
-        assert pods.keys() == expected.keys()
-        for name, pod in pods.items():
+        assert (spec.kind, spec.name) == (linted.kind, linted.name) or made.groups
+        assert spec.controller == workload.controller
+        members = {name: pod for name, pod in pods.items() if pod.job == spec.id}
+        assert members.keys() == expected.keys()
+        for name, pod in members.items():
             assert (pod.wants, pod.resource) == (expected[name].wants, expected[name].resource)
-            assert pod.never_leads == expected[name].never_leads
+            assert (pod.never_leads, pod.role) == (expected[name].never_leads, expected[name].role)
             assert pod.rank == (expected[name].rank if made.pods_are_numbered else None)
     if made.groups:
-        assert (await watched([*made.owners, *made.groups]))[0].policy == linted.policy
+        early = (await watched([*made.owners, *made.groups]))[0].policy
+        # Only its pods say how many of a Deployment's replicas must start together.
+        assert msgspec.structs.replace(early, is_gang=linted.policy.is_gang) == linted.policy
 
 
 @pytest.mark.parametrize("path", sorted(OWN), ids=lambda path: path.stem)
@@ -104,6 +112,9 @@ async def test_real_manifests(shared):
         ("ascend_job", Eviction.GRACE, [(2, 8)], [None, 0, 1]),
         ("batch_job", Eviction.GRACE, [(3, 2)], [0, 1, 2]),
         ("job_set", Eviction.FORCE, [(1, 1), (4, 4)], [0, 1, 2, 3, 4]),
+        ("leader_worker_set", Eviction.OFF, [(2, 8), (4, 8)], [0, 1, 2, 3, 4, 5]),
+        ("mpi_job", Eviction.OFF, [(1, 0), (2, 8)], [0, 1, 2]),
+        ("train_job", Eviction.OFF, [(4, 8)], [0, 1, 2, 3]),
         ("pytorch_job", Eviction.FORCE, [(1, 0), (2, 8)], [0, 1, 2]),
         ("replica_set", Eviction.FORCE, [(2, 1)], [0, 1]),
         ("roles_disagree", Eviction.OFF, [(1, 1), (1, 1)], [0, 1]),

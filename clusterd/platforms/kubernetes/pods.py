@@ -98,7 +98,9 @@ class PodWatch:
         pod = _translate(found, known, problems)
         if found.spec.resource_claims and not pod.wants:
             pod = _with_claims(pod, known, self._cluster.claimed_by(found))
-        if pod.rank is None and workload:
+        # A rank by convention changes with the pod's job, and as that job is scaled.
+        is_numbered = RANK_INDEX not in meta.annotations
+        if workload and (pod.rank is None or (is_numbered and not workload.wants_ascend())):
             pod = replace(pod, rank=_rank_by_convention(found, workload))
         if workload:
             role = shared_name(workload.locate(meta)[0].lower())

@@ -207,6 +207,14 @@ class JobObject(Object):
         """Returns a name for the pod. The controller's own may end in random letters instead."""
         return f"{job}-{role.name.lower()}-{index}" if role.name else f"{job}-{index}"
 
+    def fails_on_crash(self, role: Role) -> bool:
+        """Returns whether the controller fails the job when a container first exits with 1."""
+        return False
+
+    def replaces_terminating(self) -> bool:
+        """Returns whether a deleted pod gets its successor before it has stopped."""
+        return False
+
     def group_of(self, role: Role, index: int) -> int:
         """Numbers the pods that restart together, if the controller `restarts_peers`."""
         return 0

@@ -8,6 +8,8 @@ from clusterd.workloads.kinds._base import STOPPED, JobObject, Member
 from clusterd.workloads.policy import whole_number
 from clusterd.workloads.roles import Role, Status, Template
 
+PAST_LIMIT, BY_RULE = "BackoffLimitExceeded", "PodFailurePolicy"  # why a Job has failed
+
 
 class _ExitCodes(Slim):
     operator: str = "In"
@@ -41,6 +43,7 @@ class BatchSpec(Slim):
     parallelism: int = 1
     completions: int | None = None
     completion_mode: str = ""
+    pod_replacement_policy: str = ""
     suspend: bool = False
     backoff_limit: int = 6
     backoff_limit_per_index: int | None = None
@@ -63,6 +66,19 @@ class BatchSpec(Slim):
     def excuses_disruptions(self) -> bool:
         rules = (rule for rule in self.pod_failure_policy.rules if rule.is_for_disruptions)
         return next(rules, _FailureRule()).action == "Ignore"
+
+    @property
+    def replaces_terminating(self) -> bool:
+        return not self.pod_failure_policy.rules and self.pod_replacement_policy != "Failed"
+
+    def failure_on_crash(self) -> str:
+        """Returns the reason with which the Job fails when a container first exits with 1."""
+        action = self.action_on(1)[1]
+        if action == "FailJob":
+            return BY_RULE
+        if action == "FailIndex" or (action == "Count" and self.backoff_limit_per_index == 0):
+            return "FailedIndexes"
+        return PAST_LIMIT if action == "Count" and self.backoff_limit == 0 else ""
 
     def action_on(self, exit_code: int, is_disrupted: bool = False) -> tuple[int, str]:
         """Returns the number and action of the first rule that matches a failed pod, or 0."""
@@ -99,15 +115,13 @@ class _Status(Status):
 def batch_behaviour(
     job: JobObject, deletions_left: int | None, objections: dict[str, str]
 ) -> Controller:
-    # Without the Job's finalizer, a pod that is deleted by force is never seen to fail.
-    vanishes = objections and deletions_left is None and job.is_deleted_by_force()
     return Controller(
         judges_failures=True,
         replaces_failed=True,
         reruns_succeeded=False,
         backs_off=True,
         deletions_left=deletions_left,
-        objections={} if vanishes else objections,
+        objections={} if objections and job.is_deleted_by_force() else objections,
     )
 
 
@@ -153,6 +167,12 @@ class BatchJob(JobObject):
     ) -> Controller:
         left, why = self.spec.deletions_left(self.status.failed), self.spec.objection()
         return batch_behaviour(self, left, {"": why} if why else {})
+
+    def fails_on_crash(self, role: Role) -> bool:
+        return bool(self.spec.failure_on_crash())
+
+    def replaces_terminating(self) -> bool:
+        return self.spec.replaces_terminating
 
     def variables(self, pod: Member) -> dict[str, object]:
         return {"JOB_COMPLETION_INDEX": pod.index} if self.spec.completion_mode == "Indexed" else {}

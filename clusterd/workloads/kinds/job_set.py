@@ -8,6 +8,8 @@ from clusterd.core.model.pods import Controller
 from clusterd.kubeclient.objects import Meta, Resource, Slim
 from clusterd.workloads.kinds._base import JobObject, Member
 from clusterd.workloads.kinds.batch_job import (
+    BY_RULE,
+    PAST_LIMIT,
     BatchJob,
     BatchSpec,
     batch_behaviour,
@@ -19,7 +21,6 @@ from clusterd.workloads.roles import Role, Status
 _LABELS = "jobset.sigs.k8s.io/"
 _ROLE = f"{_LABELS}replicatedjob-name"
 _FAIL = "FailJobSet"
-_PAST_LIMIT, _BY_RULE = "BackoffLimitExceeded", "PodFailurePolicy"  # why a Job has failed
 
 
 class _JobTemplate(Slim):
@@ -176,10 +177,10 @@ class JobSet(JobObject):
         tight, objections, restarts_peers = [], {}, bool(members)
         for jobs in members:
             left = jobs.child.deletions_left(failed.get(jobs.name, 0))
-            action = self._action_on(jobs.name, _PAST_LIMIT)
+            action = self._action_on(jobs.name, PAST_LIMIT)
             if action == _FAIL and left is not None and left < jobs.child.width:
                 tight.append(left)
-            if (why := jobs.child.objection()) and self._action_on(jobs.name, _BY_RULE) == _FAIL:
+            if (why := jobs.child.objection()) and self._action_on(jobs.name, BY_RULE) == _FAIL:
                 objections[jobs.name.lower()] = why
             is_only_job = action == "RestartJob" and len(members) == jobs.replicas == 1
             is_strict = jobs.child.backoff_limit == 0 and left == 0
@@ -191,8 +192,18 @@ class JobSet(JobObject):
             host_roles=frozenset(hosts if len(hosts) < len(members) else ()),
         )
 
+    def _jobs_of(self, role: Role) -> _ReplicatedJob:
+        return next(one for one in self.spec.replicated_jobs if one.name == role.name)
+
+    def fails_on_crash(self, role: Role) -> bool:
+        reason = self._jobs_of(role).child.failure_on_crash()
+        return bool(reason) and self._action_on(role.name, reason) == _FAIL
+
+    def replaces_terminating(self) -> bool:
+        return all(jobs.child.replaces_terminating for jobs in self._members())
+
     def variables(self, pod: Member) -> dict[str, object]:
-        jobs = next(one for one in self.spec.replicated_jobs if one.name == pod.role.name)
+        jobs = self._jobs_of(pod.role)
         is_indexed = jobs.child.completion_mode != "NonIndexed"
         return {"JOB_COMPLETION_INDEX": pod.index % jobs.indexes} if is_indexed else {}
 

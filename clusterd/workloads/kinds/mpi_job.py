@@ -58,6 +58,9 @@ class MpiJob(KubeflowJob):
     def default_restart_policy(self, role: Role) -> str:
         return "OnFailure" if role.name == "Launcher" else "Never"
 
+    def fails_on_crash(self, role: Role) -> bool:
+        return role.name == "Launcher" and self.restart_limit() == 0
+
     def pod_name(self, job: str, role: Role, index: int) -> str:
         return f"{job}-launcher" if role.name == "Launcher" else f"{job}-worker-{index}"
 

@@ -8,6 +8,7 @@ from clusterd.kubeclient.objects import Resource, Slim
 from clusterd.workloads.kinds._base import JobObject, Member
 from clusterd.workloads.kinds._kubeflow import KubeflowJob, KubeflowSpec, ReplicaSpec
 from clusterd.workloads.policy import whole_number
+from clusterd.workloads.roles import Role
 
 _FIX = "set restartPolicy: OnFailure"
 
@@ -59,6 +60,10 @@ class PyTorchJob(KubeflowJob):
             replaces_failed=policies.isdisjoint(("Never", "ExitCode")),
             objections={} if objections and self.is_deleted_by_force() else objections,
         )
+
+    def fails_on_crash(self, role: Role) -> bool:
+        assert isinstance(role.spec, ReplicaSpec)
+        return role.spec.restart_policy in ("Never", "ExitCode") or self.restart_limit() == 0
 
     def variables(self, pod: Member) -> dict[str, object]:
         pods, processes = self.size(), str(self.spec.nproc_per_node or "auto")

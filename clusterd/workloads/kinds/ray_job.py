@@ -45,7 +45,7 @@ class RayJob(RayObject):
     def controller_behaviour(
         self, children: Sequence[JobObject] = (), owner: JobObject | None = None
     ) -> Controller:
-        objections = {} if self.starts_over() else {HEAD: HEAD_RUNS_DRIVER}
+        objections = {} if self.starts_over() or not self.size() else {HEAD: HEAD_RUNS_DRIVER}
         return replace(super().controller_behaviour(), objections=objections)
 
     def phase(self) -> str:

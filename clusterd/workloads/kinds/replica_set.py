@@ -22,3 +22,6 @@ class ReplicaSet(JobObject):
     def is_gang(self, has_group: bool, labelled: bool) -> bool:
         """Replicas are independent, but MindCluster also trains with a Deployment."""
         return has_group and self.wants_ascend()
+
+    def replaces_terminating(self) -> bool:
+        return True

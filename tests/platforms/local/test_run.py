@@ -1,5 +1,6 @@
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.support.runs import Run, is_gone, lines_of
 from tests.support.waiting import until
 
 RESCHEDULE = {"fault-scheduling": "force", "fault-retry-times": "2"}
+SAMPLES = Path(__file__).parents[2] / "workloads/samples"
 WAIT = "until [ -e end ]; do sleep 0.1; done"
 
 
@@ -23,6 +25,23 @@ def test_a_spent_budget_fails_the_job_and_not_the_next_one(tmp_path):
     with Run.of(tmp_path, job, "true", *database) as run:
         status, result = run.finish()
     assert (status, result["reschedulings"], result["incidents"]) == (0, 0, [])
+
+
+def test_an_mpi_job_ends_with_its_launcher(tmp_path):
+    with Run.of(tmp_path, SAMPLES / "mpi_job.yaml", "echo $K_MPI_JOB_ROLE >> runs") as run:
+        status, result = run.finish()
+    assert (status, result["reason"], result["incidents"]) == (0, "its launcher succeeded", [])
+    assert lines_of(tmp_path / "runs") == ["launcher"]
+
+
+def test_a_train_jobs_pods_find_their_leader_on_this_machine(tmp_path):
+    script = "echo $PET_NODE_RANK/$PET_NNODES/$PET_NPROC_PER_NODE $PET_MASTER_ADDR >> runs"
+    with Run.of(tmp_path, SAMPLES / "train_job.yaml", script) as run:
+        assert run.finish()[0] == 0
+    ranks, leaders = zip(*map(str.split, sorted(lines_of(tmp_path / "runs"))), strict=True)
+    assert ranks == ("0/4/8", "1/4/8", "2/4/8", "3/4/8")
+    assert len(set(leaders)) == 1
+    assert leaders[0].startswith("127.")
 
 
 def test_pods_outlive_the_server_and_a_later_fault_moves_one(tmp_path):
