@@ -37,7 +37,8 @@ groups:
           description: "`clusterd incidents --outcome open` lists the outages."
       - alert: ClusterdManyNodesUnknown
         expr: >-
-          sum by (job) (clusterd_nodes{health="unknown"}) / sum by (job) (clusterd_nodes) > 0.1
+          sum by (job) (clusterd_nodes{health="unknown"} - clusterd_nodes_in_planned_work)
+          / sum by (job) (clusterd_nodes) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -15,7 +15,7 @@ from msgspec import msgpack
 from clusterd.core import clock, errors, observations, restore
 from clusterd.core.context import Context
 from clusterd.core.driver import Driver, Handler, drivers_of
-from clusterd.core.health import presence, public
+from clusterd.core.health import not_ready, presence, public
 from clusterd.core.jobs import views
 from clusterd.core.jobs.reconcile import reconcile_job
 from clusterd.core.jobs.rescheduling import recheck
@@ -34,7 +34,7 @@ from clusterd.core.model.nodes import NodeRecord, NodeView
 from clusterd.core.model.records import Changes, Snapshot, StoredJob
 from clusterd.core.model.state import Job, Node, World
 from clusterd.core.model.views import JobStatus, JobView
-from clusterd.core.nodes import absence, history, operators
+from clusterd.core.nodes import absence, history, hold_report, operators
 from clusterd.core.nodes.reconcile import reconcile_node
 from clusterd.core.safety import limits
 
@@ -50,6 +50,7 @@ _HANDLERS: dict[type[Event], Handler] = {
     events.ReportUnreadable: observations.report_unreadable,
     events.AgentReported: observations.agent_reported,
     events.AgentBeat: observations.agent_beat,
+    events.AgentDisconnected: presence.agent_disconnected,
     events.ProblemSeen: observations.problem_seen,
     events.IsolationsAdopted: observations.isolations_adopted,
     events.IsolationReleased: observations.isolation_released,
@@ -170,6 +171,8 @@ class Core:
             with errors.Savepoint(self._cx, self._subject_of(event)):
                 reply = self._handle(event)
             self._drain_queue()
+            if isinstance(event, events.Isolate) and reply == Reply():
+                reply = hold_report.reply_to(self._cx, event)
         except Exception as error:
             self._errors.append(error)
             return Reply(events.Status.INVALID, "the server could not handle this request")
@@ -295,6 +298,7 @@ class Core:
             reconcile_job(self._cx, job)
         for driver in drivers_of(self._cx, job):
             driver.after_reconcile(self._cx, job)
+        not_ready.end_waits_if_recovering(self._cx, job)
 
     def _publish(self) -> None:
         cx, first = self._cx, self.world.synced and not self._caught_up

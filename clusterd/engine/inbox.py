@@ -14,7 +14,13 @@ MAX_QUEUED = 64
 FLOOD_MEMORY = 0.1
 
 # These come by other ways than a job's requests do, so nothing can count on their order.
-_PASSABLE = (events.FaultsReported, events.AgentReported, events.AgentBeat, events.Written)
+_PASSABLE = (
+    events.FaultsReported,
+    events.AgentReported,
+    events.AgentBeat,
+    events.AgentDisconnected,
+    events.Written,
+)
 
 Queued = tuple[events.Event, "asyncio.Future[events.Reply] | None"]
 

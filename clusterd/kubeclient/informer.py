@@ -92,6 +92,7 @@ class Informer(Generic[T]):
         self._decode_page = msgspec.json.Decoder(_Page[kind]).decode  # type: ignore[valid-type]
         self._version = ""
         self._settled = False  # the latest watch stayed open for a while
+        self._in_doubt = False  # the latest watch was cut off, or brought not even a bookmark
         self._unreadable: set[str] = set()
         self._listeners: list[Listener[T]] = []
         self._status_listeners: list[Callable[[], None]] = []
@@ -164,16 +165,34 @@ class Informer(Generic[T]):
     async def _attempt(self) -> ApiError | None:
         self._settled = False
         try:
-            if not self._version:
+            if not self._version or (self._in_doubt and await self._is_ahead()):
                 await self._list()
                 self._set_current(True)
+            self._in_doubt, start = True, self._version
             await self._watch()
+            self._in_doubt = self._version == start
         except ApiError as error:
             return error
         except msgspec.DecodeError as error:
             self._version = ""  # resuming would only bring the same line again
             return ApiError(HTTPStatus.BAD_GATEWAY, f"the answer is not an API server's: {error}")
         return None
+
+    async def _is_ahead(self) -> bool:
+        """After etcd is restored from a backup, a watch from our version would only stay silent."""
+        # With our labels, the API server might have to read every object to find the one.
+        query = self._selection.query | {"labelSelector": "", "limit": "1"}
+        body = await self._api.request("GET", self._path, query=query)
+        ours, theirs = (
+            self._version,
+            msgspec.json.decode(body, type=_Stub).metadata.resource_version,
+        )
+        if not (ours.isdecimal() and theirs.isdecimal()) or int(ours) <= int(theirs):
+            return False
+        log.warning("the cluster's %s have gone back in time; listing them again", self._selection)
+        self._version = ""
+        self._set_current(False)
+        return True
 
     def _settle(self) -> None:
         self._settled = True

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from clusterd.bounds import clean_text
 from clusterd.core.model.effects import Effect, FaultsReleased, ReadingAsked
-from clusterd.core.model.events import AgentBeat, AgentReported
+from clusterd.core.model.events import AgentBeat, AgentDisconnected, AgentReported
 from clusterd.core.model.faults import Device, Fault, Level, Part, ReleasedFault, Report
 from clusterd.engine.port import Port
 from clusterd.rpc.callers import address_of
@@ -108,6 +108,7 @@ class AgentService:
         finally:
             if self._newest.get(node) is stream:
                 del self._newest[node]
+                self._engine.post(AgentDisconnected(node))
 
 
 def _decode(report: agent_pb2.AgentReport) -> Report:

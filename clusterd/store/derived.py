@@ -55,8 +55,8 @@ def category(incident: Incident) -> str:
 
 
 def withheld(node: NodeView) -> bool:
-    """Returns whether new pods are kept off the node, or off some of its devices."""
-    return not node.takes_pods or bool(node.withheld_devices)
+    """Returns whether new pods are kept off the node or some of its devices, or would be."""
+    return not node.takes_pods or bool(node.withheld_devices or node.unenforced)
 
 
 def needs_person(node: NodeView) -> str:
@@ -66,9 +66,10 @@ def needs_person(node: NodeView) -> str:
         return ""
     if node.refusal:
         return f"it is broken but not isolated, because {node.refusal}"
+    remains = f"it {'would stay' if node.unenforced else 'stays'} out until it is released"
     if node.lifecycle.phase is NodePhase.NEEDS_OPERATOR:
-        return f"it keeps failing, so it stays out until it is released: {node.lifecycle.reason}"
+        return f"it keeps failing, so {remains}: {node.lifecycle.reason}"
     for isolation in node.isolations:
         if isolation.device not in held:
-            return f"device {isolation.device} keeps failing, so it stays out until it is released"
+            return f"device {isolation.device} keeps failing, so {remains}"
     return ""

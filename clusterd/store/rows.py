@@ -79,6 +79,7 @@ def _incident_row(incident: Incident) -> Row:
         "began": times.began,
         "decided": times.decided or tables.NOT_YET,
         "ended": times.ended or tables.NOT_YET,
+        "would_replace": clamp_count(incident.would_replace),
     }
 
 
@@ -89,6 +90,8 @@ def _node_row(node: NodeView) -> Row:
         "needs_person": bool(derived.needs_person(node)),
         "health": node.health.value,
         "view": _json(node),
+        "unenforced": bool(node.unenforced),
+        "planned_work": node.planned_work,
     }
 
 

@@ -91,6 +91,7 @@ incidents = _table(
     decided=Double,
     ended=Double,
     incident=Text,
+    would_replace=Integer,
     nullable=("closed",),
 )
 _index(incidents, "incidents_by_job", "job id")
@@ -98,6 +99,7 @@ _index(incidents, "incidents_by_node", "node id")
 _index(incidents, "incidents_by_end", "closed")
 _index(incidents, "incidents_by_time", "opened")
 _index(incidents, "incidents_by_need", "needs_person id")
+_index(incidents, "incidents_not_acted_on", "would_replace ended job")
 _index(incidents, "incidents_by_outcome", "outcome id")
 _index(incidents, "incidents_by_outage", "stopped_job ended began opened decided devices outcome")
 _COSTS = "ended began stopped_job devices opened decided"
@@ -129,9 +131,11 @@ nodes = _table(
     needs_person=Boolean,
     health=Text,
     view=Text,
+    unenforced=Boolean,
+    planned_work=Boolean,
 )
 _index(nodes, "nodes_by_health", "health name")
-_index(nodes, "nodes_in_brief", "name health withheld needs_person devices")
+_index(nodes, "nodes_in_brief", "name health withheld needs_person devices unenforced planned_work")
 
 pods = _table("pods", uid=AnyText, job=AnyText, node=AnyText, rank=Integer, pod=Text)
 _index(pods, "pods_by_job", "job rank uid")

@@ -17,6 +17,7 @@ class Nodes(NamedTuple):
     last: str
     by_health: dict[Health, int]
     withheld: int
+    unenforced: int  # of those
     needing_person: int
     devices: int
 
@@ -34,6 +35,7 @@ def _node_sums(c: Any) -> list[ColumnElement[Any]]:
         func.min(c.name),
         func.max(c.name),
         _how_many(c.withheld),
+        _how_many(c.unenforced),
         _how_many(c.needs_person),
         func.sum(c.devices),
         *(_how_many(c.health == health) for health in Health),
@@ -41,9 +43,9 @@ def _node_sums(c: Any) -> list[ColumnElement[Any]]:
 
 
 def _nodes(row: Any) -> Nodes:
-    first, last, withheld, needing_person, devices, *counts = row
+    first, last, withheld, unenforced, waiting, devices, *counts = row
     by_health = dict(zip(Health, counts, strict=True))
-    return Nodes(first or "", last or "", by_health, withheld, needing_person, devices or 0)
+    return Nodes(first or "", last or "", by_health, withheld, unenforced, waiting, devices or 0)
 
 
 def fleet(connection: Connection) -> Nodes:
@@ -53,9 +55,25 @@ def fleet(connection: Connection) -> Nodes:
 def fleet_in_groups(connection: Connection, size: int) -> list[Nodes]:
     c = tables.nodes.c
     group = ((func.row_number(type_=Integer).over(order_by=c.name) - 1) // size).label("number")
-    rows = select(c.name, c.health, c.withheld, c.needs_person, c.devices, group).subquery().c
+    brief = c.name, c.health, c.withheld, c.unenforced, c.needs_person, c.devices
+    rows = select(*brief, group).subquery().c
     query = select(*_node_sums(rows)).group_by(rows.number).order_by(rows.number)
     return [_nodes(row) for row in connection.execute(query)]
+
+
+def in_planned_work(connection: Connection) -> dict[Health, int]:
+    c = tables.nodes.c
+    counts = (_how_many(c.health == health) for health in Health)
+    row = connection.execute(select(*counts).where(c.planned_work)).one()
+    return dict(zip(Health, row, strict=True))
+
+
+def would_replace(connection: Connection, since: float) -> tuple[int, int]:
+    """Counts the jobs and pods that would have been replaced, in outages that lasted till then."""
+    c = tables.incidents.c
+    sums = select(func.count(c.job.distinct()), func.sum(c.would_replace))
+    jobs, pods = connection.execute(sums.where(c.would_replace > 0, c.ended >= since)).one()
+    return jobs, pods or 0
 
 
 def jobs_by_status(connection: Connection) -> dict[JobStatus, int]:

@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 
 from clusterd import __version__
 from clusterd.access.http_auth import HttpAuthConfig
+from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.effects import Effect
 from clusterd.engine.port import StoreError, UnavailableError
 from clusterd.web import models, reads, writes
@@ -89,9 +90,15 @@ def make_app(backend: Backend, feed: Feed, metrics: Metrics, auth: HttpAuthConfi
 class StatusView:
     """The whole HTTP side. It may be built on any thread, and is then used on the loop."""
 
-    def __init__(self, engine: Server, database: Engine, auth: HttpAuthConfig) -> None:
+    def __init__(
+        self,
+        engine: Server,
+        database: Engine,
+        auth: HttpAuthConfig,
+        mode: Rescheduling = Rescheduling.OFF,
+    ) -> None:
         self._auth = auth
-        self.backend = Backend(engine, database)
+        self.backend = Backend(engine, database, mode)
         self.metrics, self._feed = Metrics(self.backend), Feed(self.backend)
         self._app = make_app(self.backend, self._feed, self.metrics, auth)
 

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Protocol, TypeVar
 
 from sqlalchemy import Connection, Engine
 
 from clusterd import __version__
+from clusterd.core.model.config import Rescheduling
 from clusterd.engine.port import Port
 from clusterd.store.reading import reading
 from clusterd.web.errors import ApiError, Code
@@ -32,8 +34,10 @@ class Server(Port, Protocol):
 
 
 class Backend:
-    def __init__(self, engine: Server, database: Engine) -> None:
-        self.engine, self.database = engine, database
+    def __init__(
+        self, engine: Server, database: Engine, mode: Rescheduling = Rescheduling.OFF
+    ) -> None:
+        self.engine, self.database, self.mode = engine, database, mode
         self._threads = ThreadPoolExecutor(READERS, thread_name_prefix="web")
         self._waiting = 0
 
@@ -53,12 +57,13 @@ class Backend:
             self._waiting -= 1
 
     def state(self) -> ServerState:
+        state = partial(ServerState, version=__version__, reschedule=self.mode)
         if self.engine.store_error:
             reason = f"no job is recovered for now: {self.engine.store_error}"
-            return ServerState(status="database-lost", reason=reason, version=__version__)
+            return state(status="database-lost", reason=reason)
         if self.engine.standing_by:
-            return ServerState(status="standby", reason="", version=__version__)
+            return state(status="standby", reason="")
         if not self.engine.synced:
             reason = "the server has not yet heard of every node and pod"
-            return ServerState(status="loading", reason=reason, version=__version__)
-        return ServerState(status="ok", reason="", version=__version__)
+            return state(status="loading", reason=reason)
+        return state(status="ok", reason="")

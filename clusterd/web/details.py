@@ -4,6 +4,7 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.incidents import Incident
 from clusterd.core.model.views import JobView
 from clusterd.store import queries
@@ -35,10 +36,10 @@ def stored_job(connection: Connection, name: str) -> JobView:
     return view
 
 
-def job(connection: Connection, name: str) -> models.JobDetail:
+def job(connection: Connection, name: str, mode: Rescheduling) -> models.JobDetail:
     view = stored_job(connection, name)
     pods = filters.Pods.model_construct(job=view.spec.id).page(connection, PODS_SHOWN)
-    return present.job_detail(view, pods)
+    return present.job_detail(view, pods, mode)
 
 
 def stored_incident(connection: Connection, number: int) -> Incident:

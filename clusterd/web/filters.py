@@ -82,7 +82,7 @@ class Nodes(Filter):
     search: Name | None = Field(default=None, description="A part of the name, in any letter case.")
     health: Health | None = None
     withheld: Flag | None = Field(
-        default=None, description="New pods are kept off it, or off some of its devices."
+        default=None, description="New pods are kept off it or some of its devices, or would be."
     )
     needs_person: Flag | None = None
     first: Name | None = Field(default=None, description="The first of a range of names.")

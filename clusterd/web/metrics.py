@@ -41,8 +41,17 @@ def _of_store(connection: Connection, server: ServerState) -> Iterator[Metric]:
     yield _gauges("jobs", "Jobs.", "status", {k.value: n for k, n in now.jobs.items()})
     yield _gauges("needs_person", "What waits for a person.", "kind", waiting)
     yield _gauge(
-        "nodes_withheld", "Nodes kept from new pods, in whole or part.", now.nodes_withheld
+        "nodes_withheld",
+        "Nodes that are kept from new pods in whole or part, or would be isolated.",
+        now.nodes_withheld,
     )
+    yield _gauge(
+        "nodes_unenforced",
+        "Nodes that would be isolated, and that nothing keeps new pods off.",
+        now.would_have.nodes,
+    )
+    planned = {health.value: number for health, number in now.nodes_in_planned_work.items()}
+    yield _gauges("nodes_in_planned_work", "Nodes that someone has cordoned.", "health", planned)
     yield _gauge("devices", "Accelerators.", now.device_count)
     yield _gauge("open_incidents", "Incidents that have not ended.", now.open_incidents)
     yield _gauge("open_faults", "Faults that have not cleared.", now.open_faults)

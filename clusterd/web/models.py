@@ -5,6 +5,7 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
+from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.faults import Health, Level, Part, Suppression
 from clusterd.core.model.incidents import Action, EntryKind, Outcome
 from clusterd.core.model.nodes import AgentState
@@ -89,7 +90,9 @@ class Device(BaseModel):
     virtual: bool
     health: Health
     in_use: bool
-    withheld: bool = Field(description="New pods are kept off it, or off its whole node.")
+    withheld: bool = Field(
+        description="New pods are kept off it or its whole node, unless the node is `unenforced`."
+    )
 
 
 class ProbeError(BaseModel):
@@ -123,6 +126,11 @@ class Node(BaseModel):
     withheld_devices: list[str] = Field(
         description="For their own sake. Unless `takes_pods`, the others get no pods either."
     )
+    unenforced: str | None = Field(
+        description="Why it only would be isolated. Nothing then keeps new pods off it, and "
+        "`takes_pods`, `withheld_devices`, holds and isolations say what should."
+    )
+    planned_work: bool = Field(description="Someone has cordoned it, or it is not yet back.")
     needs_person: str | None = Field(description="Why, if it does.")
     agent: AgentState
     ready: bool | None = Field(
@@ -176,6 +184,11 @@ class Job(BaseModel):
 
 
 class Policy(BaseModel):
+    protected: bool | None = Field(
+        description="Whether protection covers it, or would if the server did not only watch. "
+        "Null if MindCluster's recovery labels decide instead."
+    )
+    is_gang: bool = Field(description="Its pods cannot go on without one another.")
     framework: str
     process_recovery: bool
     strategies: list[Strategy] = Field(description="Cheapest first.")
@@ -197,6 +210,7 @@ class Finding(BaseModel):
 
 
 class JobDetail(Job):
+    protection: str = Field(description="In words, what is done for it after a fault.")
     policy: Policy
     findings: list[Finding]
     pods: list[Pod] = Field(description="The first ones by rank.")
@@ -238,6 +252,7 @@ class Incident(BaseModel):
     outcome: Outcome
     needs_person: str | None = Field(description="Why, if it does.")
     acknowledged_by: str | None
+    would_replace: int = Field(description="Pods, if the server did not only watch.")
     began: datetime
     opened: datetime
     decided: datetime | None
@@ -291,3 +306,4 @@ class ServerState(BaseModel):
     status: Literal["ok", "loading", "standby", "database-lost"]
     reason: str = Field(description="Empty when all is well.")
     version: str
+    reschedule: Rescheduling = Field(description="The setting. With `off` it only watches.")

@@ -11,13 +11,14 @@ from sqlalchemy import Connection
 
 from clusterd.codes import Explanation, explain
 from clusterd.core.model import faults, incidents, nodes, pods
+from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.faults import Health, Level
 from clusterd.core.model.policy import Strategy
 from clusterd.core.model.ranks import RankMap
 from clusterd.core.model.views import JobView
 from clusterd.store import derived, queries
 from clusterd.times import moment
-from clusterd.web import models
+from clusterd.web import models, protection
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -171,12 +172,15 @@ def job(view: JobView) -> models.Job:
     )
 
 
-def job_detail(view: JobView, its_pods: models.Page[models.Pod]) -> models.JobDetail:
+def job_detail(
+    view: JobView, its_pods: models.Page[models.Pod], mode: Rescheduling
+) -> models.JobDetail:
     policy = view.spec.policy
     strategies = [strategy for strategy in Strategy if policy.uses(strategy)]
     timeout = policy.replacement_timeout
     return models.JobDetail(
         **dict(job(view)),
+        protection=protection.of_job(view.spec, mode),
         policy=_model(
             models.Policy, policy, strategies=strategies, replacement_timeout_seconds=timeout
         ),

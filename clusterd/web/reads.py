@@ -76,7 +76,7 @@ def routes(backend: Backend) -> APIRouter:
     @router.get("/why", response_model=why.Explanation, responses=missing, summary="Explain")
     async def explain(asked: Annotated[why.Question, Query()]) -> Response:
         """A node, job or incident in a few sentences."""
-        return await _answer(backend, lambda db: why.answer(db, asked))
+        return await _answer(backend, lambda db: why.answer(db, asked, backend.mode))
 
     @router.get("/costs", response_model=costs.Costs, responses=missing)
     async def get_costs(asked: Annotated[costs.CostsQuery, Query()]) -> Response:
@@ -94,7 +94,7 @@ def routes(backend: Backend) -> APIRouter:
     @router.get("/jobs/{job:text}", response_model=models.JobDetail, responses=missing)
     async def get_job(job: str) -> Response:
         """Returns a job by id, or the newest with this `namespace/name` or name."""
-        return await _answer(backend, lambda db: details.job(db, job))
+        return await _answer(backend, lambda db: details.job(db, job, backend.mode))
 
     @router.get("/incidents/{id}", response_model=models.IncidentDetail, responses=missing)
     async def get_incident(id: Number) -> Response:

@@ -12,7 +12,7 @@ from clusterd.core.model.incidents import Outcome
 from clusterd.core.model.views import JobStatus
 from clusterd.store import queries, totals
 from clusterd.times import moment
-from clusterd.web import models, present
+from clusterd.web import models, present, protection
 from clusterd.web.words import count
 
 LISTED = 10
@@ -44,7 +44,9 @@ class Summary(BaseModel):
     server: models.ServerState
     pause: models.StandingOrder | None
     nodes: dict[Health, int]
-    nodes_withheld: int
+    nodes_withheld: int = Field(description="With those that only would be: `would_have.nodes`.")
+    nodes_in_planned_work: dict[Health, int]
+    would_have: protection.WouldHave
     device_count: int
     jobs: dict[JobStatus, int]
     open_incidents: int
@@ -95,6 +97,8 @@ def summarise(connection: Connection, server: models.ServerState) -> Summary:
         pause=present.operator_order(pause) if pause else None,
         nodes=fleet.by_health,
         nodes_withheld=fleet.withheld,
+        nodes_in_planned_work=totals.in_planned_work(connection),
+        would_have=protection.would_have(connection, server.reschedule, fleet.unenforced, now),
         device_count=fleet.devices,
         jobs=totals.jobs_by_status(connection),
         open_incidents=queries.incidents(outcome=Outcome.OPEN).count(connection, MAX_COUNTED),

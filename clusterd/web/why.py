@@ -7,11 +7,12 @@ from typing import Literal
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
+from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.faults import OPERATOR
 from clusterd.core.model.incidents import Action, Outcome
 from clusterd.core.model.views import JobStatus
 from clusterd.store import queries
-from clusterd.web import details, filters, models
+from clusterd.web import details, filters, models, protection
 from clusterd.web.errors import ApiError, Code
 from clusterd.web.words import BLAMES, amount, count, duration, sentence, utc
 
@@ -46,7 +47,20 @@ def _by(order: models.StandingOrder) -> str:
     return f"by {order.who}{until}: {order.reason}"
 
 
-def _of_node(node: models.NodeDetail) -> Iterator[str]:
+def _of_new_pods(node: models.NodeDetail, mode: Rescheduling) -> Iterator[str]:
+    if node.unenforced:
+        yield f"It would be isolated, but {node.unenforced}"
+        if node.ready and not node.planned_work:
+            yield "New pods can still get all of its devices"
+        if mode is Rescheduling.OFF:
+            yield protection.SWITCH
+    elif not node.takes_pods:
+        yield "It gets no new pods"
+    elif node.withheld_devices:
+        yield f"New pods do not get device {', '.join(node.withheld_devices)}"
+
+
+def _of_node(node: models.NodeDetail, mode: Rescheduling) -> Iterator[str]:
     health = "of unknown health" if node.health == "unknown" else node.health
     worst = next((fault for fault in node.faults if fault.source != OPERATOR), None)
     told_below = node.holds and not worst
@@ -55,15 +69,15 @@ def _of_node(node: models.NodeDetail) -> Iterator[str]:
     )
     if worst:
         yield from _fault(worst)
-    if not node.takes_pods:
-        yield "It gets no new pods"
-    elif node.withheld_devices:
-        yield f"New pods do not get device {', '.join(node.withheld_devices)}"
+    if node.planned_work:
+        yield "It is in planned work, so a new fault counts only if it outlasts that, or hits a job"
+    yield from _of_new_pods(node, mode)
     for hold in node.holds:
-        yield f"{f'Device {hold.device}' if hold.device else 'It'} was isolated {_by(hold)}"
+        state = "is held" if node.unenforced else "was isolated"
+        yield f"{f'Device {hold.device}' if hold.device else 'It'} {state} {_by(hold)}"
     for override in node.releases:
         yield f"It was released in spite of open faults {_by(override)}"
-    if isolation := node.isolation:
+    if (isolation := node.isolation) and not node.unenforced:
         ends = isolation.probation_ends
         probation = f"on probation until {utc(ends)}" if ends else "isolated"
         yield f"It is {probation}: {isolation.reason}"
@@ -124,7 +138,9 @@ def _of_job(connection: Connection, job: models.JobDetail) -> Iterator[str]:
         job.status, f"is {job.status}"
     )
     yield f"Job {job.namespace}/{job.name} {state}" + (f": {job.reason}" if job.reason else "")
-    if job.budget_left is not None and job.reschedulings:
+    if job.finished is None:
+        yield job.protection
+    if job.budget_left is not None and job.reschedulings and job.policy.protected is None:
         done = count(job.reschedulings, "rescheduling")
         yield f"It has had {done}, and may have {job.budget_left or 'no'} more"
     if latest := queries.incidents(job=job.id).first(connection):
@@ -145,12 +161,12 @@ def identify(connection: Connection, subject: str, kind: Kind | None = None) -> 
     raise ApiError(Code.NOT_FOUND, f"there is no {kind or 'node, job or incident'} {subject!r}")
 
 
-def answer(connection: Connection, asked: Question) -> Explanation:
+def answer(connection: Connection, asked: Question, mode: Rescheduling) -> Explanation:
     kind, name = identify(connection, asked.subject, asked.kind)
     if kind == "node":
-        parts = _of_node(details.node(connection, name))
+        parts = _of_node(details.node(connection, name), mode)
     elif kind == "job":
-        parts = _of_job(connection, details.job(connection, name))
+        parts = _of_job(connection, details.job(connection, name, mode))
     else:
         parts = _of_incident(details.incident(connection, int(name)))
     return Explanation(kind=kind, id=name, sentences=[sentence(part) for part in parts if part])

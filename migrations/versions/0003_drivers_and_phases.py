@@ -1,4 +1,7 @@
-"""A job's record keeps each driver's state apart, and a node's has a phase."""
+"""A job's record keeps each driver's state apart, and a node's has a phase.
+
+Summaries also count what is only watched, and planned work.
+"""
 
 import json
 
@@ -69,7 +72,21 @@ def _rewrite(table_name: str, key_name: str, column_name: str, change, mark: str
         connection.execute(update.values({column: sa.bindparam("text")}), rows)
 
 
+def _add_columns() -> None:
+    for table, name, kind, default in (
+        ("incidents", "would_replace", sa.Integer, sa.text("0")),
+        ("nodes", "unenforced", sa.Boolean, sa.false()),
+        ("nodes", "planned_work", sa.Boolean, sa.false()),
+    ):
+        op.add_column(table, sa.Column(name, kind, nullable=False, server_default=default))
+    op.create_index("incidents_not_acted_on", "incidents", ["would_replace", "ended", "job"])
+    op.drop_index("nodes_in_brief", "nodes")
+    brief = "name health withheld needs_person devices unenforced planned_work"
+    op.create_index("nodes_in_brief", "nodes", brief.split())
+
+
 def upgrade() -> None:
+    _add_columns()
     _rewrite("jobs", "id", "record", upgrade_job, "{")
     _rewrite("node_memories", "name", "memory", upgrade_node, '"quarantine"')
     _rewrite("nodes", "name", "view", upgrade_node, '"quarantine"')

@@ -70,6 +70,7 @@ def test_a_job_that_is_widened_late_gets_time_before_a_person_is_asked(story, ou
 def test_a_job_that_has_its_successor_does_not_fail_for_a_pod_that_never_goes(story):
     job = start(story, never_widen=True)
     story.node("node-1", ready=False)
+    story.wait(30)
     job.update(1, terminating=True)
     job.create(1, "spare")
     story.wait(7200)
@@ -81,6 +82,7 @@ def test_a_pod_that_was_replaced_meanwhile_takes_no_healthy_job_with_it(story):
     job = start(story)
     story.post(PAUSE)
     story.node("node-1", ready=False)
+    story.wait(30)
     job.update(1, terminating=True)
     job.create(1, "spare")
     story.post(RESUME)
@@ -135,11 +137,13 @@ def test_a_refusal_that_lasts_keeps_its_reason_and_its_acknowledgement(story):
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_node_that_joins_is_not_isolated_for_starting_up(story, restarts):
     story.node("new", ready=False)
+    story.wait(60)
     if restarts:
         story.restart()
     story.node("new")
     assert (story.view("new").closed, story.view("new").lifecycle.phase) == ("", "in-service")
     story.node("new", ready=False)
+    story.wait(30)
     assert story.view("new").closed
 
 

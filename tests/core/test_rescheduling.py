@@ -99,6 +99,7 @@ def test_a_broken_node_loses_its_pod(story, how):
         story.post(events.NodeGone("node-1"))
     elif how == "not ready":
         story.node("node-1", ready=False)
+        story.wait(30)
     else:
         story.fault("node-1")
     assert [(w.pod.name, w.force) for w in job.writes(DeletePod)] == [("train-1", how == "gone")]

@@ -7,8 +7,14 @@ from clusterd.cli import options, output
 
 
 def _withheld(node: Any) -> str:
+    if node["unenforced"]:
+        return "would be"
     devices = ",".join(node["withheld_devices"])
     return (devices and f"device {devices}") if node["takes_pods"] else "all"
+
+
+def _reason(node: Any) -> str:
+    return ": ".join(filter(None, ("in planned work" * node["planned_work"], node["reason"])))
 
 
 _COLUMNS: output.Columns = {
@@ -16,7 +22,7 @@ _COLUMNS: output.Columns = {
     "HEALTH": itemgetter("health"),
     "DEVICES": itemgetter("device_count"),
     "WITHHELD": _withheld,
-    "REASON": itemgetter("reason"),
+    "REASON": _reason,
 }
 
 
@@ -24,7 +30,9 @@ def nodes(
     health: Annotated[
         str | None, Option(metavar="STATE", help="One of healthy, unknown, degraded and faulty.")
     ] = None,
-    withheld: Annotated[bool, Option("--withheld", help="Only those kept from new pods.")] = False,
+    withheld: Annotated[
+        bool, Option("--withheld", help="Only those that are, or would be, isolated.")
+    ] = False,
     search: options.Search = None,
     limit: options.Limit = 1000,
     url: options.Url = None,

@@ -25,9 +25,14 @@ def _lines(summary: Any) -> Iterator[str]:
     if pause := summary["pause"]:
         until = f" until {output.utc(pause['until'])}" if pause["until"] else ""
         yield f"Paused by {pause['who']}{until}: {pause['reason']}"
+    if would_have := summary["would_have"]["text"]:
+        yield would_have
     yield ""
     yield f"Nodes      {_counts(summary['nodes'])}"
-    yield f"Withheld   {summary['nodes_withheld']:,} of them, in whole or part"
+    withheld = summary["nodes_withheld"] - summary["would_have"]["nodes"]
+    yield f"Withheld   {withheld:,} of them, in whole or part"
+    if planned := sum(summary["nodes_in_planned_work"].values()):
+        yield f"Cordoned   {planned:,} of them, in planned work"
     yield f"Jobs       {_counts(summary['jobs'])}"
     yield f"Incidents  {summary['open_incidents']:,} open"
     yield f"Faults     {summary['open_faults']:,} open"

@@ -41,7 +41,8 @@ def attach(
     def load() -> "StatusView":
         from clusterd.web.app import StatusView
 
-        return StatusView(engine, with_retention(database, retention_of(settings)), auth)
+        retained = with_retention(database, retention_of(settings))
+        return StatusView(engine, retained, auth, settings.reschedule)
 
     async def serve() -> None:
         view = await asyncio.to_thread(load)

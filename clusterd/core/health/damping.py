@@ -40,7 +40,8 @@ def _returned(cx: Context, node: Node, known: Recurrence, finding: Finding) -> R
 
 
 def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
-    present = {identity(f): f for f in findings if f.source not in (OPERATOR, SERVER)}
+    reported = (f for f in findings if f.source not in (OPERATOR, SERVER))
+    present = {identity(f): f for f in reported if not f.excused}
     recurrences = {}
     for key, known in node.recurrences.items() if not node.gone else ():
         cleared = known.cleared or cx.now

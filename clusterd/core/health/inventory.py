@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from clusterd.core.context import Context
 from clusterd.core.model.faults import AGENT, DEVICE_MISSING, Fault, Health, Level, Part, Report
 from clusterd.core.model.incidents import EntryKind
-from clusterd.core.model.nodes import Inventory, NodeRecord
+from clusterd.core.model.nodes import Inventory, NodePhase, NodeRecord
 from clusterd.core.model.state import Node
 
 DRIVER_MISSING, PORT_MISSING = "driver-missing", "port-missing"
@@ -70,8 +70,11 @@ def note_boot(cx: Context, node: Node, boot: str) -> None:
     record, before = node.record, node.record.inventory
     if before is None or boot in ("", before.boot):
         return
-    was_faulty = node.view is not None and node.view.health is Health.FAULTY
-    was_faulty |= not record.lifecycle.in_service
+    if record.planned_work:  # which may itself have taken the devices away
+        was_faulty = record.lifecycle.phase in (NodePhase.ISOLATED, NodePhase.NEEDS_OPERATOR)
+    else:
+        was_faulty = node.view is not None and node.view.health is Health.FAULTY
+        was_faulty |= not record.lifecycle.in_service
     missing = before.missing | before.present
     record.inventory = Inventory(boot, cx.now, missing=missing, was_faulty=was_faulty)
     record.blamed = {}

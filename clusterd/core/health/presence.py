@@ -6,7 +6,8 @@ Silence alone is no fault: a pod or a client on the node must have been lost too
 from collections.abc import Iterator
 
 from clusterd.core.context import Context
-from clusterd.core.model.faults import AGENT, SERVER, Fault, Level, Part
+from clusterd.core.model.events import AgentDisconnected
+from clusterd.core.model.faults import AGENT, SERVER, Fault, Finding, Level, Part
 from clusterd.core.model.incidents import EntryKind
 from clusterd.core.model.nodes import AgentState
 from clusterd.core.model.state import Node
@@ -28,6 +29,7 @@ def client_of(job_id: str) -> str:
 
 def hear(cx: Context, node: Node) -> None:
     node.heard = cx.now
+    node.signs_of_loss.clear()
     if node.record.losses:
         node.record.losses.clear()
     if node.agent is not AgentState.REPORTING:
@@ -40,7 +42,7 @@ def hear(cx: Context, node: Node) -> None:
 
 def hear_again(node: Node, now: float) -> bool:
     """Notes a heartbeat that changes only the time. Returns False for any other."""
-    if node.agent is not AgentState.REPORTING or node.record.losses:
+    if node.agent is not AgentState.REPORTING or node.record.losses or node.signs_of_loss:
         return False
     node.heard = now
     return True
@@ -53,17 +55,45 @@ def _may_have_gone_with_it(cx: Context, node: Node) -> bool:
     return max(cx.world.awake_since, cx.now - COINCIDENCE * cx.waits.heartbeat_loss) < node.heard
 
 
+def _recent_signs(cx: Context, node: Node) -> dict[str, float]:
+    since = cx.now - cx.waits.heartbeat_loss
+    return {what: at for what, at in node.signs_of_loss.items() if at > since}
+
+
+def _note_sign(cx: Context, node: Node, what: str) -> None:
+    node.signs_of_loss = _recent_signs(cx, node) | {what: cx.now}
+    if node.facts and not node.facts.ready:
+        cx.enqueue_node(node.name)
+
+
+def has_sign_of_loss(cx: Context, node: Node) -> bool:
+    """Returns whether anything but the platform's word says that the node is down."""
+    silent = node.agent is AgentState.SILENT and _may_have_gone_with_it(cx, node)
+    return bool(_recent_signs(cx, node)) or (silent and not is_one_of_many(cx, node))
+
+
+def agent_disconnected(cx: Context, event: AgentDisconnected) -> None:
+    if node := cx.world.nodes.get(event.node):
+        _note_sign(cx, node, AGENT)
+
+
 def note_loss(cx: Context, name: str, what: str, text: str, delay: float = 0) -> None:
     """Notes that a pod or client on the node was lost. The agent's next heartbeat clears it."""
     node = cx.world.nodes.get(name)
-    if node and _may_have_gone_with_it(cx, node):
+    if node is None:
+        return
+    _note_sign(cx, node, what)
+    if _may_have_gone_with_it(cx, node):
         node.record.losses[what] = cx.now + delay, text
         cx.enqueue_node(name)
 
 
 def withdraw_loss(cx: Context, name: str, what: str) -> None:
     node = cx.world.nodes.get(name)
-    if node and node.record.losses.pop(what, None):
+    if node is None:
+        return
+    node.signs_of_loss.pop(what, None)
+    if node.record.losses.pop(what, None):
         cx.enqueue_node(name)
 
 
@@ -71,7 +101,13 @@ def _fault(message: str, unit: str = "") -> tuple[str, Fault]:
     return SERVER, Fault("", Level.SEPARATE_NODE, Part.NODE, unit, message=message)
 
 
-def faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
+def is_down(finding: Finding) -> bool:
+    """Returns whether the finding is one of this module's."""
+    fault = finding.fault
+    return finding.source == SERVER and fault.part is Part.NODE and fault.unit in ("", LOST)
+
+
+def watch_agent(cx: Context, node: Node) -> None:
     loss = cx.waits.heartbeat_loss
     listening = node.agent in (AgentState.REPORTING, AgentState.AWAITED)
     if listening and cx.reached(max(node.heard, cx.world.awake_since) + loss):
@@ -81,6 +117,9 @@ def faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
     if stray and cx.reached(node.heard + STRAY_AGENT):
         node.agent = AgentState.ABSENT
         cx.enqueue_node(node.name).reports.pop(AGENT, None)
+
+
+def faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
     if node.gone:
         yield _fault("the node is gone")
     elif node.facts and not node.facts.ready:

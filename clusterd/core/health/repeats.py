@@ -9,6 +9,7 @@ from clusterd.core.model.nodes import DeviceIsolation, NodeView
 from clusterd.core.model.records import PendingStrike
 from clusterd.core.model.state import Job, Node
 from clusterd.core.prose import duration
+from clusterd.core.safety.enforcement import verb
 from clusterd.core.tenancy import holders
 
 # The same code on another device of the job within this time points at software.
@@ -70,9 +71,8 @@ def _strike(cx: Context, node: Node, pending: PendingStrike) -> None:
     others = [i for i in node.record.isolations if (i.device, i.code) != (device, code)]
     node.record.isolations = (*others, DeviceIsolation(device, code, cx.now))
     times = f"{policy.threshold} times within {duration(policy.window)}"
-    cx.log(
-        EntryKind.NODE, f"device {device} is isolated: it had fault {code} {times}", node=node.name
-    )
+    text = f"device {device} {verb(cx, node)} isolated: it had fault {code} {times}"
+    cx.log(EntryKind.NODE, text, node=node.name)
 
 
 def release(cx: Context, node: Node, device: str) -> None:
@@ -93,7 +93,8 @@ def isolation_faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
             text = f"device {served.device} has served its time for fault {served.code}"
             cx.log(EntryKind.NODE, text, node=node.name)
     for isolation in {i.device: i for i in node.record.isolations}.values():
-        message = f"device {isolation.device} is isolated for repeating fault {isolation.code}"
+        state = f"{verb(cx, node)} isolated"
+        message = f"device {isolation.device} {state} for repeating fault {isolation.code}"
         level = Level.MANUALLY_SEPARATE
         yield (
             SERVER,

@@ -36,6 +36,7 @@ class Waits(Value, frozen=True):
     grace_over_time: float = 900
     replacement_wait: float = 300
     heartbeat_loss: float = 60
+    not_ready_wait: float = 30
     boot_wait: float = 600
     client_return_wait: float = 30
 

@@ -109,6 +109,10 @@ class AgentBeat(Event, frozen=True):
     node: str
 
 
+class AgentDisconnected(Event, frozen=True):
+    node: str
+
+
 class Assertion(StrEnum):
     OCCUR = "occur"
     ONCE = "once"

@@ -171,6 +171,8 @@ class Finding(Value, frozen=True):
     suppression: Suppression | None = field(default=None, name="veil")
     unusable: bool = False  # a scheduler should take the device or node for broken
     flapping: bool = False  # it keeps coming back, so it counts as open in between
+    # It may be a blip, or part of planned work. It costs the node no isolation and no incident.
+    excused: bool = False
 
     def suppressed(self, by: Suppression) -> "Finding":
         return replace(self, suppression=by)

@@ -125,6 +125,12 @@ class Inventory(Value, frozen=True):
     reported: bool = False  # the agent has spoken in this boot
 
 
+class PlannedWork(Value, frozen=True):
+    """It begins with a cordon, and ends when the node is uncordoned and back."""
+
+    uncordoned: Instant | None = None
+
+
 class NodeRecord(State):
     """Node state that cannot be observed again. It is committed before any effect."""
 
@@ -142,6 +148,7 @@ class NodeRecord(State):
     absence: Absence | None = None
     inventory: Inventory | None = None
     blamed: dict[str, Fault] = {}  # by device: an ambiguous fault that kept to that device
+    planned_work: PlannedWork | None = None
 
 
 class NodeView(Value, frozen=True):
@@ -162,6 +169,8 @@ class NodeView(Value, frozen=True):
     lifecycle: Lifecycle = Lifecycle()
     refusal: str = ""  # why a limit keeps a broken node from being isolated
     closed: str = ""  # why the platform must keep new pods off the whole node (a taint)
+    planned_work: bool = False
+    unenforced: str = ""  # why it only would be isolated, and new pods still get all of it
 
     @property
     def devices(self) -> list[Device]:

@@ -37,6 +37,8 @@ class Node:
     reports: dict[str, Report] = field(default_factory=dict)
     agent: AgentState = AgentState.ABSENT
     heard: Instant = 0
+    # When its agent's connection, a pod or a client was lost, of those since the last heartbeat.
+    signs_of_loss: dict[str, Instant] = field(default_factory=dict)
     report_is_stored: bool = False  # its agent's report is from before this server started
     has_joined: bool = False  # it has been ready
     pods: dict[str, Pod] = field(default_factory=dict)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
-from clusterd.core.health import damping, inventory
+from clusterd.core.health import damping, inventory, presence
 from clusterd.core.model.faults import OPERATOR, Finding, Suppression
 from clusterd.core.model.incidents import Evidence, FaultSpan, Outcome
 from clusterd.core.model.state import Node
@@ -16,11 +16,13 @@ Findings = tuple[Finding, ...]
 
 
 def spans(node: Node, findings: Findings) -> dict[tuple[str, str, str, float], FaultSpan]:
+    """Leaves out blips and planned reboots, which a replay would take for faults."""
     return {
         (node.name, f.source, f.fault.key, f.received): FaultSpan(
             node.name, f.source, f.fault, f.received
         )
         for f in findings
+        if not (f.excused and presence.is_down(f))
     }
 
 
@@ -49,7 +51,8 @@ def _why_it_needs_a_person(cx: Context, node: Node, serious: list[Finding]) -> s
 
 
 def _note_incident(cx: Context, node: Node, before: Findings, after: Findings) -> None:
-    known, serious = {finding.fault.key for finding in _serious(before)}, _serious(after)
+    known = {finding.fault.key for finding in _serious(before) if not finding.excused}
+    serious = [finding for finding in _serious(after) if not finding.excused]
     for finding in serious:
         fault = finding.fault
         if (
@@ -71,6 +74,8 @@ def _note_incident(cx: Context, node: Node, before: Findings, after: Findings) -
         seen_to = any(hold.device is None for hold in node.record.holds)
         need = "" if seen_to else _why_it_needs_a_person(cx, node, serious)
         incident_log.amend(cx, node.record.incident, needs_person=need)
+    elif node.record.incident and _serious(after):  # it is being repaired, or reboots
+        incident_log.amend(cx, node.record.incident, needs_person="")
     elif node.record.incident and damping.is_quiet(cx, node):
         outcome = Outcome.CANCELLED if node.gone else Outcome.CLEARED
         text = (
@@ -80,9 +85,13 @@ def _note_incident(cx: Context, node: Node, before: Findings, after: Findings) -
         node.record.incident = None
 
 
+def _excused(findings: Findings) -> list[Finding]:
+    return [finding for finding in findings if finding.excused]
+
+
 def record(cx: Context, node: Node, before: Findings, after: Findings) -> None:
     old, new = spans(node, before), spans(node, after)
-    if old != new:
+    if old != new or _excused(before) != _excused(after):
         cx.changes.evidence.add(node.name)
     for key, span in new.items():
         if old.get(key) != span:

@@ -13,7 +13,7 @@ from clusterd.core.model.policy import SubHealth
 from clusterd.core.model.state import Node
 from clusterd.core.nodes.phases import Trigger, fire
 from clusterd.core.prose import describe, duration
-from clusterd.core.safety import limits
+from clusterd.core.safety import enforcement, limits
 from clusterd.core.tenancy import SHORTFALL, holders
 
 FLAPPING = "flapping"
@@ -32,6 +32,22 @@ def flapping_fault(node: Node) -> Iterator[tuple[str, faults.Fault]]:
         )
 
 
+def _is_only_joining(node: Node, fault: faults.Fault) -> bool:
+    """Every new node starts out not ready."""
+    is_new = node.record.lifecycle.in_service and not (node.has_joined or node.pods)
+    return is_new and fault.part is faults.Part.NODE
+
+
+def should_be_out(node: Node, findings: list[faults.Finding]) -> bool:
+    """Returns whether new pods should be kept off the node, or off some of its devices."""
+    return not node.record.lifecycle.in_service or any(
+        f.fault.level.withholds
+        and not (f.excused or _is_only_joining(node, f.fault))
+        and f.suppression is not faults.Suppression.OVERRIDE
+        for f in findings
+    )
+
+
 def _calls_for_isolation(cx: Context, node: Node, finding: faults.Finding) -> bool:
     fault, in_service = finding.fault, node.record.lifecycle.in_service
     if finding.suppression or finding.source == faults.OPERATOR or fault.unit == FLAPPING:
@@ -39,8 +55,8 @@ def _calls_for_isolation(cx: Context, node: Node, finding: faults.Finding) -> bo
     if not limits.acts_on(cx, node):
         # All that we then do about a node is to publish what our own agent found.
         return finding.source == faults.AGENT and fault.level.withholds
-    if fault.part is faults.Part.NODE and in_service and not (node.has_joined or node.pods):
-        return False  # every new node starts out not ready
+    if _is_only_joining(node, fault):
+        return False
     if fault.code == SHORTFALL:
         return False  # it outlasts the fault behind it, and the scheduler avoids those devices
     if fault.level is faults.Level.SUB_HEALTH:
@@ -51,7 +67,8 @@ def _calls_for_isolation(cx: Context, node: Node, finding: faults.Finding) -> bo
 
 
 def _is_lasting(causes: list[faults.Finding]) -> bool:
-    return any(f.fault.level.withholds and not f.fault.level.is_transient for f in causes)
+    levels = (finding.fault.level for finding in causes if not finding.excused)
+    return any(level.withholds and not level.is_transient for level in levels)
 
 
 def _note(cx: Context, node: Node, text: str, kind: EntryKind = EntryKind.NODE) -> None:
@@ -117,20 +134,20 @@ def _in_service(cx: Context, node: Node, causes: list[faults.Finding]) -> None:
     relapses = returned[1] + 1 if lasting and returned and limits.acts_on(cx, node) else 0
     _isolate(cx, node, relapses, reason=reason, since=cx.now, lasting=lasting)
     limits.count_isolation(cx, node)
-    _note(cx, node, f"it is isolated: {reason}")
+    _note(cx, node, f"it {enforcement.verb(cx, node)} isolated: {reason}")
 
 
 def _return_to_service(cx: Context, node: Node, trigger: Trigger, why: str = "") -> None:
-    before = node.record.lifecycle
+    before, verb = node.record.lifecycle, enforcement.verb(cx, node)
     fire(cx, node, trigger)
     if before.lasting:
         node.record.returned = cx.now, before.relapses
         cx.enqueue_node(node.name)
-    _note(cx, node, f"it is back in service{why}")
+    _note(cx, node, f"it {verb} back in service{why}")
 
 
 def _is_well(node: Node, causes: list[faults.Finding]) -> bool:
-    """A node whose agent is not heard is not known to be well."""
+    """A node whose agent is not heard is not known to be well. Nor is one with excused faults."""
     return not causes and node.agent not in (AgentState.AWAITED, AgentState.SILENT)
 
 
@@ -153,7 +170,8 @@ def _on_probation(cx: Context, node: Node, causes: list[faults.Finding]) -> None
     lifecycle = node.record.lifecycle
     if _is_lasting(causes):
         _isolate(cx, node, lifecycle.relapses + 1)
-        _note(cx, node, f"it has relapsed on probation: {describe(node.name, causes[0].fault)}")
+        cause = next(finding.fault for finding in causes if not finding.excused)
+        _note(cx, node, f"it has relapsed on probation: {describe(node.name, cause)}")
     elif _is_well(node, causes) and cx.reached(lifecycle.deadline or 0):
         _return_to_service(cx, node, Trigger.DEADLINE)
     elif _is_well(node, causes) and limits.room_is_needed(cx):
@@ -176,6 +194,8 @@ def apply(cx: Context, node: Node, findings: list[faults.Finding]) -> list[fault
         record.returned = None
     exists = cx.config.platform.runs_pods and node.facts is not None
     causes = [f for f in findings if _calls_for_isolation(cx, node, f)] if exists else []
+    if record.lifecycle.in_service:
+        causes = [finding for finding in causes if not finding.excused]
     if not causes:
         _set_refusal(cx, node, "")
     if exists:
@@ -188,12 +208,3 @@ def apply(cx: Context, node: Node, findings: list[faults.Finding]) -> list[fault
         f.suppressed(faults.Suppression.LIMIT) if f in causes and f.source == faults.AGENT else f
         for f in findings
     ]
-
-
-def closed_because(cx: Context, node: Node) -> str:
-    """Returns why the platform must keep new pods off the whole node, or nothing."""
-    acts = limits.acts_on(cx, node)
-    for hold in node.record.holds:
-        if acts or hold.device is None:
-            return ": ".join(filter(None, (f"held by {hold.order.who}", hold.order.why)))
-    return node.record.lifecycle.reason if acts else ""

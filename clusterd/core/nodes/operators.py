@@ -27,6 +27,7 @@ from clusterd.core.model.state import Node
 from clusterd.core.nodes.phases import Trigger, fire
 from clusterd.core.prose import duration
 from clusterd.core.safety import limits
+from clusterd.core.safety.enforcement import why_unenforced
 
 
 def _order(cx: Context, request: events.Isolate | events.Release | events.Pause) -> OperatorOrder:
@@ -48,10 +49,15 @@ def _identity(fault: Fault) -> str:
     return f"{fault.key}|{fault.level}"
 
 
+def _what_was_done(cx: Context, node: Node, hold: OperatorHold) -> str:
+    verb = "asked to isolate" if why_unenforced(cx, node) else "isolated"
+    return f"{verb} {_subject(hold.device)}"
+
+
 def _isolate(cx: Context, node: Node, request: events.Isolate) -> None:
     hold = OperatorHold(_order(cx, request), request.device, request.evict)
     node.record.holds = (*(h for h in node.record.holds if h.device != hold.device), hold)
-    what = f"{'isolated and emptied' if hold.evicts else 'isolated'} {_subject(hold.device)}"
+    what = _what_was_done(cx, node, hold) + " and asked to empty it" * hold.evicts
     cx.log(EntryKind.OPERATOR, _describe(hold.order, what), node=node.name)
 
 
@@ -168,7 +174,7 @@ def held_faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
     record.holds = tuple(h for h in record.holds if not _has_expired(cx, node, h.order, "hold"))
     for hold in record.holds:
         since = hold.order.since
-        message = _describe(hold.order, f"isolated {_subject(hold.device)}")
+        message = _describe(hold.order, _what_was_done(cx, node, hold))
         if hold.device is None:
             level = Level.SEPARATE_NODE if hold.evicts else Level.PRE_SEPARATE_NODE
             yield OPERATOR, Fault("", level, Part.HOST, "", "System", since, message)

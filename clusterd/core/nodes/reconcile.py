@@ -7,6 +7,8 @@ from clusterd.core.health import (
     ambiguous,
     damping,
     inventory,
+    not_ready,
+    planned_work,
     pre_separation,
     presence,
     public,
@@ -27,6 +29,7 @@ from clusterd.core.model.pods import Pod
 from clusterd.core.model.state import Node, PodFaults
 from clusterd.core.nodes import history, lifecycle, operators
 from clusterd.core.prose import describe
+from clusterd.core.safety import enforcement
 from clusterd.core.tenancy import affects, devices_in_use
 
 # An operator's release comes before any rule, and the limits on harm have the last word.
@@ -67,6 +70,10 @@ def _findings(cx: Context, node: Node, public_faults: tuple[PublicFault, ...]) -
         Finding(fault, source, received.get((source, fault.key), cx.now), _stops_jobs(node, fault))
         for source, fault in (ambiguous.with_blame(node, found) if node.record.blamed else found)
     ]
+    if node.facts and not node.facts.ready:
+        findings = not_ready.apply(cx, node, findings)
+    if node.record.planned_work:
+        findings = planned_work.apply(cx, node, findings)
     if findings or node.recurrences:
         findings = damping.apply(cx, node, findings)
     record = node.record
@@ -89,10 +96,14 @@ def _describe(node: Node, finding: Finding) -> str:
 
 
 def _health(cx: Context, node: Node, findings: list[Finding]) -> tuple[Health, str]:
-    counted = (finding for finding in findings if finding.suppression is not Suppression.OVERRIDE)
+    counted = [finding for finding in findings if finding.suppression is not Suppression.OVERRIDE]
+    down = next((f for f in counted if f.excused and presence.is_down(f)), None)
+    counted = [finding for finding in counted if finding is not down]
     worst = max(counted, key=lambda f: (f.stops_jobs, f.fault.level.severity), default=None)
     if worst and worst.stops_jobs:
         return Health.FAULTY, _describe(node, worst)
+    if down:
+        return Health.UNKNOWN, down.fault.message
     if node.agent is AgentState.SILENT:
         return Health.UNKNOWN, "its agent is silent"
     if worst and worst.fault.level is not Level.NOT_HANDLE:
@@ -127,6 +138,8 @@ def set_pod_faults(cx: Context, pod: Pod, findings: tuple[Finding, ...]) -> None
 
 
 def assess(cx: Context, node: Node) -> NodeView:
+    presence.watch_agent(cx, node)
+    planned_work.follow(cx, node)
     public_faults = public.open_faults(cx, node)
     findings = _findings(cx, node, public_faults)
     health, reason = _health(cx, node, findings)
@@ -145,7 +158,9 @@ def assess(cx: Context, node: Node) -> NodeView:
         node.record.overrides,
         node.record.lifecycle,
         node.refusal,
-        lifecycle.closed_because(cx, node),
+        enforcement.closed_because(cx, node),
+        node.record.planned_work is not None,
+        enforcement.why_unenforced(cx, node) if lifecycle.should_be_out(node, findings) else "",
     )
 
 

@@ -7,6 +7,7 @@ from clusterd.core.model.events import FaultsReported
 from clusterd.core.model.faults import NODE_STATUS, Fault, Level, Part, Report
 from clusterd.core.tenancy import SHORTFALL
 from clusterd.platforms.kubernetes.cluster import Cluster
+from clusterd.platforms.kubernetes.node_condition import ISOLATED
 from clusterd.platforms.kubernetes.objects import Node, NodeCondition
 from clusterd.settings.node_conditions import ConditionLevels
 
@@ -49,7 +50,7 @@ class NodeFaultWatch:
         kind, status = condition.type.lower(), condition.status.lower()
         for_any_reason = self._levels.get((kind, status, ""))
         level = self._levels.get((kind, status, condition.reason.lower()), for_any_reason)
-        if level is None:
+        if level is None or condition.type == ISOLATED:
             return None
         message = clean_text(": ".join(filter(None, (condition.reason, condition.message))))
         return Fault(condition.type, level, Part.HOST, component="NodeCondition", message=message)

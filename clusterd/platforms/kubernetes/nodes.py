@@ -41,6 +41,7 @@ class NodeWatch:
             machine=machine,
             boot=clean_name(node.status.node_info.boot_id),
             offers_devices=node.status.offers_devices,
+            cordoned=node.spec.unschedulable,
         )
         if facts != known:
             self._facts[name] = facts

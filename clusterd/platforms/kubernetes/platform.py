@@ -26,6 +26,7 @@ from clusterd.platforms.kubernetes.mindcluster.memory_release import sweep_relea
 from clusterd.platforms.kubernetes.mindcluster.node_reports import ReportWatch
 from clusterd.platforms.kubernetes.mindcluster.reschedule_records import RescheduleRecords
 from clusterd.platforms.kubernetes.mindcluster.writes import Writes
+from clusterd.platforms.kubernetes.node_condition import IsolatedCondition
 from clusterd.platforms.kubernetes.node_faults import NodeFaultWatch
 from clusterd.platforms.kubernetes.nodes import NodeWatch
 from clusterd.platforms.kubernetes.objects import Pod
@@ -66,7 +67,7 @@ class Kubernetes(Platform):
         self._plugin = PluginWatch(cluster) if mode.yields_to_plugin else None
         self._pods = PodWatch(cluster)
         self._jobs = JobWatch(cluster, self._pods, self._plugin, mode)
-        taints = Taints(cluster)
+        taints, condition = Taints(cluster), IsolatedCondition(cluster)
         self._deletions = Deletions(cluster, self._jobs, taints, mode)
         self._writes = Writes(cluster)
         self._held: dict[str, Write] | None = {}  # by key, until the pods are listed
@@ -77,7 +78,7 @@ class Kubernetes(Platform):
         self._logs = PodLogs(cluster, context.diagnoser)
         cluster.pods.listen(self._read_logs)
         self._in_sync = True
-        for writer in (taints, self._writes, self._info, self._isolations):
+        for writer in (taints, condition, self._writes, self._info, self._isolations):
             engine.listen(writer.on_effect)
 
     async def watch(self) -> None:

@@ -19,6 +19,10 @@ def _is_ours(taint: dict[str, str | None]) -> bool:
     return TAINT.items() <= taint.items()
 
 
+def is_tainted(node: Node) -> bool:
+    return any(map(_is_ours, node.spec.taints))
+
+
 class Taints:
     """Must be created before the cluster runs. It skips nodes that the core has not published."""
 
@@ -80,7 +84,7 @@ class Taints:
         reason = self._closed.get(name)
         if reason is None or (reason and self._paused and name not in self._held):
             return False
-        return any(map(_is_ours, node.spec.taints)) != bool(reason)
+        return is_tainted(node) != bool(reason)
 
     def _submit(self, name: str, done: Done | None = None) -> None:
         writer, action = self._cluster.writer, partial(self._write, name)

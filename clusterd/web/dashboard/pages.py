@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection
 
+from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.faults import Health, Level
 from clusterd.core.model.incidents import Action, EntryKind, Outcome
 from clusterd.core.model.views import JobStatus
@@ -97,8 +98,8 @@ def node(connection: Connection, name: str) -> Values:
     }
 
 
-def job(connection: Connection, name: str) -> Values:
-    found = details.job(connection, name)
+def job(connection: Connection, name: str, mode: Rescheduling) -> Values:
+    found = details.job(connection, name, mode)
     incidents = filters.Incidents.model_construct(job=found.id).page(connection, SOME_ROWS)
     latest = details.incident(connection, incidents.items[0].id) if incidents.items else None
     return {

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from clusterd import __version__
-from clusterd.web import words
+from clusterd.web import protection, words
 
 _TONES = {
     "good": "healthy running succeeded recovered cleared Running Succeeded",
@@ -51,6 +51,7 @@ _templates.globals |= {
     "version": __version__,
     "ACTIONS": words.ACTIONS,
     "BLAMES": words.BLAMES,
+    "SWITCH": protection.SWITCH,
 }
 _templates.filters |= {
     "ago": _ago,

@@ -122,7 +122,7 @@ def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None
 
     @router.get("/jobs/{name:text}")
     async def job(request: Request, name: str) -> Response:
-        return await shown.show(request, "job", lambda db: pages.job(db, name))
+        return await shown.show(request, "job", lambda db: pages.job(db, name, backend.mode))
 
     @router.get("/incidents/{id}")
     async def incident(request: Request, id: Number) -> Response:

@@ -12,10 +12,13 @@ metadata:
   name: clusterd-server
   labels: {{- include "clusterd.selector" "server" | nindent 4 }}
 rules:
-  # Even with rescheduling off, an operator's hold taints a node, and an Event says why.
+  # Even with rescheduling off, an operator's hold taints a node, and a condition and an Event say why.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -55,8 +55,9 @@ def play(tmp_path, monkeypatch):
         queries, deleted, engine, finished = [], [], RecordingEngine(), asyncio.Event()
 
         async def answer(request):
+            kind = "check" if request.query.get("limit") == "1" else "list"
             queries.append(
-                request.query.get("resourceVersion") or request.query.get("continue", "list")
+                request.query.get("resourceVersion") or request.query.get("continue", kind)
             )
             if len(queries) <= len(answers):
                 return answers[len(queries) - 1]
@@ -88,9 +89,21 @@ async def test_a_watch_resumes_from_its_last_bookmark_also_after_a_429(play):
         page(5, "a"),
         changes(("ADDED", item("b", 6)), ("BOOKMARK", {"metadata": {"resourceVersion": "9"}})),
         refusal(429, **{"Retry-After": "1"}),
+        page(9),
     )
-    assert (names, queries) == (["a", "b"], ["list", "5", "9", "9"])
+    assert (names, queries) == (["a", "b"], ["list", "5", "9", "check", "9"])
     assert problems == ["refused with 429", ""]
+
+
+@pytest.mark.parametrize("end", [changes, lambda: refusal(503)], ids=["silent", "cut off"])
+async def test_it_lists_again_if_the_cluster_has_gone_back_in_time(play, end):
+    names, queries, _ = await play(page(100, "a", "b"), end(), page(99, "a"), page(99, "a", "c"))
+    assert (names, queries) == (["a", "c", "-b"], ["list", "100", "check", "list", "99"])
+
+
+async def test_a_quiet_watch_is_resumed_without_a_list(play):
+    names, queries, _ = await play(page(99, "a", "b"), changes(), page(100, "a"))
+    assert (names, queries) == (["a", "b"], ["list", "99", "check", "99"])
 
 
 async def test_after_a_410_it_lists_again_and_finds_what_was_deleted(play):

@@ -69,6 +69,7 @@ class Watched:
         ("NetworkingReady=off", "NetworkingReady False InterfaceNotUp", None),
         ("example.com/Cooled:False=PreSeparateFault", "example.com/Cooled False", CLOSES),
         ("off", "GPUMissing True", None),
+        ("ClusterdIsolated=SeparateFault", "ClusterdIsolated True Faulty", None),
         (f"off,{EKS}=PreSeparateFault", f"{EKS} True", None),
     ],
 )

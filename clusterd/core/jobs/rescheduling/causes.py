@@ -58,7 +58,8 @@ def _why_held_back(cx: Context, pod: Pod, finding: Finding) -> str:
         return ""
     if finding.source == AGENT and node.report_is_stored:
         return "its node's agent has yet to confirm the fault"
-    if node.gone or not node.record.lifecycle.in_service or not limits.acts_on(cx, node):
+    needs_no_room = node.gone or finding.excused or not node.record.lifecycle.in_service
+    if needs_no_room or not limits.acts_on(cx, node):
         return limits.why_paused(cx)
     if node.refusal:
         return node.refusal  # its jobs are requeued when this changes
