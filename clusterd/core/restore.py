@@ -29,7 +29,7 @@ def _restore_node(cx: Context, view: NodeView, unconfirmed: set[tuple[str, ...]]
     }
     node.heard, node.refusal = cx.now, view.refusal
     node.report_is_stored = AGENT in view.reports
-    node.has_joined = bool(view.facts and (view.facts.ready or view.refusal))
+    node.has_joined = view.has_joined or bool(view.facts and (view.facts.ready or view.refusal))
     if view.refusal:
         cx.world.refused_nodes[view.name] = None
     if view.facts:

@@ -140,10 +140,13 @@ metadata:
     app.kubernetes.io/name: clusterd
     app.kubernetes.io/component: server
 rules:
-  # Even with rescheduling off, an operator's hold taints a node, and an Event says why.
+  # Even with rescheduling off, an operator's hold taints a node, and a condition and an Event say why.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -29,7 +29,7 @@ async def greet(server, node="n1", **report):
     return call, await call.read()
 
 
-async def test_reports_and_beats_are_posted_and_a_close_is_not(server):
+async def test_reports_and_beats_are_posted_and_so_is_a_close(server):
     call, orders = await greet(server, devices=[{"id": "0", "virtual": True}])
     await call.write(AgentMessage())
     await call.write(AgentMessage(report={"faults": [FAULT | {"message": "a\x1b\nb"}]}))

@@ -1,12 +1,15 @@
 feed state:
   properties:
     reason: {type: string}
+    reschedule:
+      enum: [all, auto, 'off', 'on']
+      type: string
     revision: {type: integer}
     status:
       enum: [database-lost, loading, ok, standby]
       type: string
     version: {type: string}
-  required: [status, reason, version, revision]
+  required: [status, reason, version, reschedule, revision]
   type: object
 webhook:
   properties:
@@ -72,7 +75,8 @@ webhook:
             repair: {type: number}
           required: [detect, decide, repair]
           type: object
-      required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, acknowledged_by, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
+        would_replace: {type: integer}
+      required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
       type: object
     text: {type: string}
   required: [id, event, at, text, incident]

@@ -27,6 +27,11 @@ clusterd_nodes:
   labels:
     health: [degraded, faulty, healthy, unknown]
   type: gauge
+clusterd_nodes_in_planned_work:
+  labels:
+    health: [degraded, faulty, healthy, unknown]
+  type: gauge
+clusterd_nodes_unenforced: {type: gauge}
 clusterd_nodes_withheld: {type: gauge}
 clusterd_open_faults: {type: gauge}
 clusterd_open_incidents: {type: gauge}

@@ -1,5 +1,6 @@
 labels, annotations and taints:
 - clusterd/leader
+- clusterd/protect
 - clusterd/restarts
 - clusterd/shown-until
 - clusterd/unhealthy

@@ -1513,7 +1513,8 @@ schemas:
         - {type: 'null'}
       rule: {type: string}
       seconds: {$ref: '#/components/schemas/Phases'}
-    required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, acknowledged_by, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
+      would_replace: {type: integer}
+    required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
     type: object
   IncidentDetail:
     properties:
@@ -1579,7 +1580,8 @@ schemas:
         items: {$ref: '#/components/schemas/Entry'}
         type: array
       timeline_complete: {type: boolean}
-    required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, acknowledged_by, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost, evidence, passed_over, diagnoses, timeline, timeline_complete]
+      would_replace: {type: integer}
+    required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost, evidence, passed_over, diagnoses, timeline, timeline_complete]
     type: object
   IncidentPage:
     properties:
@@ -1718,6 +1720,7 @@ schemas:
         - {type: 'null'}
       pods_up: {type: integer}
       policy: {$ref: '#/components/schemas/Policy'}
+      protection: {type: string}
       reason: {type: string}
       reschedulings: {type: integer}
       started:
@@ -1727,7 +1730,7 @@ schemas:
       status:
         enum: [deleted, failed, pending, recovering, running, succeeded]
         type: string
-    required: [id, namespace, name, kind, status, reason, phase, created, started, finished, pod_count, pods_up, device_count, reschedulings, budget_left, client, incident, policy, findings, pods, pods_next]
+    required: [id, namespace, name, kind, status, reason, phase, created, started, finished, pod_count, pods_up, device_count, reschedulings, budget_left, client, incident, protection, policy, findings, pods, pods_next]
     type: object
   JobPage:
     properties:
@@ -1767,17 +1770,22 @@ schemas:
         anyOf:
         - {type: string}
         - {type: 'null'}
+      planned_work: {type: boolean}
       ready:
         anyOf:
         - {type: boolean}
         - {type: 'null'}
       reason: {type: string}
       takes_pods: {type: boolean}
+      unenforced:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
       virtual: {type: boolean}
       withheld_devices:
         items: {type: string}
         type: array
-    required: [name, health, reason, takes_pods, withheld_devices, needs_person, agent, ready, address, virtual, device_count, fault_count]
+    required: [name, health, reason, takes_pods, withheld_devices, unenforced, planned_work, needs_person, agent, ready, address, virtual, device_count, fault_count]
     type: object
   NodeDetail:
     properties:
@@ -1814,6 +1822,7 @@ schemas:
         anyOf:
         - {type: string}
         - {type: 'null'}
+      planned_work: {type: boolean}
       pods:
         items: {$ref: '#/components/schemas/Pod'}
         type: array
@@ -1829,11 +1838,15 @@ schemas:
         items: {$ref: '#/components/schemas/StandingOrder'}
         type: array
       takes_pods: {type: boolean}
+      unenforced:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
       virtual: {type: boolean}
       withheld_devices:
         items: {type: string}
         type: array
-    required: [name, health, reason, takes_pods, withheld_devices, needs_person, agent, ready, address, virtual, device_count, fault_count, devices, faults, probe_errors, holds, releases, device_isolations, isolation, pods]
+    required: [name, health, reason, takes_pods, withheld_devices, unenforced, planned_work, needs_person, agent, ready, address, virtual, device_count, fault_count, devices, faults, probe_errors, holds, releases, device_isolations, isolation, pods]
     type: object
   NodeOrder:
     additionalProperties: false
@@ -1963,9 +1976,14 @@ schemas:
         enum: [force, grace, 'off']
         type: string
       framework: {type: string}
+      is_gang: {type: boolean}
       platform_driven: {type: boolean}
       pod_rescheduling: {type: boolean}
       process_recovery: {type: boolean}
+      protected:
+        anyOf:
+        - {type: boolean}
+        - {type: 'null'}
       replacement_timeout_seconds: {type: number}
       restart_limit:
         anyOf:
@@ -1980,7 +1998,7 @@ schemas:
       sub_health:
         enum: [forceExit, graceExit, hotSwitch, ignore]
         type: string
-    required: [framework, process_recovery, strategies, replacement_timeout_seconds, sub_health, platform_driven, eviction, pod_rescheduling, retries, restart_limit]
+    required: [protected, is_gang, framework, process_recovery, strategies, replacement_timeout_seconds, sub_health, platform_driven, eviction, pod_rescheduling, retries, restart_limit]
     type: object
   ProbeError:
     properties:
@@ -2011,11 +2029,14 @@ schemas:
   ServerState:
     properties:
       reason: {type: string}
+      reschedule:
+        enum: [all, auto, 'off', 'on']
+        type: string
       status:
         enum: [database-lost, loading, ok, standby]
         type: string
       version: {type: string}
-    required: [status, reason, version]
+    required: [status, reason, version, reschedule]
     type: object
   StandingOrder:
     properties:
@@ -2047,6 +2068,12 @@ schemas:
           enum: [degraded, faulty, healthy, unknown]
           type: string
         type: object
+      nodes_in_planned_work:
+        additionalProperties: {type: integer}
+        propertyNames:
+          enum: [degraded, faulty, healthy, unknown]
+          type: string
+        type: object
       nodes_withheld: {type: integer}
       open_faults: {type: integer}
       open_incidents: {type: integer}
@@ -2059,7 +2086,8 @@ schemas:
         items: {$ref: '#/components/schemas/Problem'}
         type: array
       server: {$ref: '#/components/schemas/ServerState'}
-    required: [at, headline, needs_person, attention, server, pause, nodes, nodes_withheld, device_count, jobs, open_incidents, open_faults, problem_count, problems]
+      would_have: {$ref: '#/components/schemas/WouldHave'}
+    required: [at, headline, needs_person, attention, server, pause, nodes, nodes_withheld, nodes_in_planned_work, would_have, device_count, jobs, open_incidents, open_faults, problem_count, problems]
     type: object
   TimedOrder:
     additionalProperties: false
@@ -2070,4 +2098,12 @@ schemas:
         - {exclusiveMinimum: 0.0, maximum: 31622400.0, type: number}
         - {type: 'null'}
       who: {default: '', maxLength: 100, type: string}
+    type: object
+  WouldHave:
+    properties:
+      jobs: {type: integer}
+      nodes: {type: integer}
+      pods: {type: integer}
+      text: {type: string}
+    required: [nodes, jobs, pods, text]
     type: object

@@ -95,6 +95,7 @@ node_conditions:
   - {type: string}
   - {type: 'null'}
   default: null
+not_ready_wait: {default: 30, maximum: 316224000, minimum: 0, type: number}
 operator_token:
   anyOf:
   - {format: password, type: string, writeOnly: true}
@@ -126,7 +127,7 @@ report_namespaces:
 report_timeout: {default: 900, maximum: 316224000, minimum: 0, type: number}
 reschedule:
   default: 'off'
-  enum: [auto, 'off', 'on']
+  enum: [all, auto, 'off', 'on']
   type: string
 reschedule_wait: {default: 135, maximum: 316224000, minimum: 0, type: number}
 restart_wait: {default: 20, maximum: 316224000, minimum: 0, type: number}

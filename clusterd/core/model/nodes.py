@@ -171,6 +171,7 @@ class NodeView(Value, frozen=True):
     closed: str = ""  # why the platform must keep new pods off the whole node (a taint)
     planned_work: bool = False
     unenforced: str = ""  # why it only would be isolated, and new pods still get all of it
+    has_joined: bool = False  # it has been ready
 
     @property
     def devices(self) -> list[Device]:

@@ -161,6 +161,7 @@ def assess(cx: Context, node: Node) -> NodeView:
         enforcement.closed_because(cx, node),
         node.record.planned_work is not None,
         enforcement.why_unenforced(cx, node) if lifecycle.should_be_out(node, findings) else "",
+        node.has_joined,
     )
 
 
