@@ -4,7 +4,7 @@ import math
 import grpc
 import pytest
 
-from clusterd.core.model.events import AgentBeat, AgentReported
+from clusterd.core.model.events import AgentBeat, AgentDisconnected, AgentReported
 from clusterd.core.model.faults import Device, Fault, Level, Part, Report
 from clusterd.wire.agent_pb2 import AgentMessage, AgentReport
 from clusterd.wire.agent_pb2_grpc import NodeAgentsStub
@@ -43,6 +43,7 @@ async def test_reports_and_beats_are_posted_and_so_is_a_close(server):
         AgentBeat("n1"),
         AgentReported("n1", Report(faults=(fault,)), "127.0.0.1"),
         AgentReported("n1", Report(), "127.0.0.1"),
+        AgentDisconnected("n1"),
     ]
 
 
