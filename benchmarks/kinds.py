@@ -22,7 +22,7 @@ HEADINGS = ("Kind", "Xid 79", "Dead node", "Drained worker", "Crash")
 
 def started(new_scene, kind):
     scene = new_scene()
-    scene.start(kind.manifest(scene.space), kind.pods, kind.jobs)
+    scene.start(kind.manifest(scene.space), kind.pods)
     return scene
 
 

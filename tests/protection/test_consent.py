@@ -94,7 +94,7 @@ def test_a_job_that_kueue_preempts_is_left_to_kueue(scene):
     kueue = scene.cluster.loops[Kueue]
     scene.start(kueue_job(scene.space), 3)
     kueue.set_quota(scene.space, False)
-    scene.until(lambda: "suspended" in scene.jobs()[0]["reason"], "the suspension")
+    scene.until(lambda: "waits for Kueue" in scene.jobs()[0]["reason"], "the suspension")
     time.sleep(QUIET)
     assert scene.ready() == []
     kueue.set_quota(scene.space, True)

@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.parametrize("fault", FAULTS), pytest.mark.parametrize(
 
 
 def start(scene, kind, fault):
-    scene.start(kind.manifest(scene.space), kind.pods, kind.jobs)
+    scene.start(kind.manifest(scene.space), kind.pods)
     scene.meet(fault, kind.victim)
 
 
@@ -50,6 +50,6 @@ def test_with_one_switch_the_job_runs_again(scene, name, fault):
     assert scene.budget_spent() <= (0 if is_hardware else kind.unavoidable)
     assert scene.tainted() == [node_of(scene.victim)] * is_hardware
 
-    scene.until(lambda: scene.statuses() == ["running"] * kind.jobs, "the server to see it run")
+    scene.until(lambda: scene.statuses() == ["running"], "the server to see it run")
     incidents = [(one["outcome"], one["needs_person"]) for one in scene.incidents()]
     assert incidents == [("recovered", None)] or not (incidents or is_hardware or kind.peers)

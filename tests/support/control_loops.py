@@ -1,6 +1,7 @@
 """What a played controller stands on: a watched copy of the cluster, and a loop that follows it."""
 
 import json
+import math
 import threading
 import time
 from collections import defaultdict
@@ -147,19 +148,21 @@ class Cache:
         self._send("DELETE", f"{collection(body)}/{name_of(body)}", options)
 
 
-class Loop(threading.Thread):
+class Loop:
     """Reconciles the objects of one kind, soon after a change in their namespace.
 
     It sees how things are by then, so like a real controller it can miss what is soon over.
     """
 
-    kind, also_watches, lag = None, (), 0.05
+    kind, also_watches, lag, workers = None, (), 0.05, 4
 
     def __init__(self, cluster):
-        super().__init__(daemon=True)
         self.cluster, self.cache, self.error = cluster, cluster.cache, None
         self._due, self._asked, self._changed = {}, {}, threading.Condition()
-        self._is_stopped = False
+        self._busy, self._is_stopped = set(), False
+        self._threads = [
+            threading.Thread(target=self._work, daemon=True) for _ in range(self.workers)
+        ]
         for kind in (self.kind, *self.also_watches):
             self.cache.watch(kind, self.wake)
 
@@ -167,10 +170,13 @@ class Loop(threading.Thread):
         raise NotImplementedError
 
     def wake(self, space, delay=None):
+        if not self.cache.last_seen.get((self.kind, space)):
+            return
         due = time.monotonic() + (self.lag if delay is None else delay)
         with self._changed:
-            self._due[space] = min(due, self._due.get(space, due))
-            self._changed.notify()
+            if due < self._due.get(space, math.inf):
+                self._due[space] = due
+                self._changed.notify()
 
     def has_waited(self, body, what, seconds):
         """Since this was first asked. If not, the object is reconciled again then."""
@@ -180,24 +186,35 @@ class Loop(threading.Thread):
             self.wake(space_of(body), left)
         return left <= 0
 
-    def stop(self):
-        self._is_stopped = True
-        self.wake("")
-        self.join()
+    def start(self):
+        for thread in self._threads:
+            thread.start()
 
-    def _next(self):
+    def stop(self):
         with self._changed:
-            while True:
-                space = min(self._due, key=self._due.get, default=None)
+            self._is_stopped = True
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join()
+
+    def _next(self, finished):
+        """Returns a namespace that no other worker has, or None once the loop is stopped."""
+        with self._changed:
+            self._busy.discard(finished)
+            while not self._is_stopped:
+                space = min(self._due.keys() - self._busy, key=self._due.get, default=None)
                 left = None if space is None else self._due[space] - time.monotonic()
                 if left is not None and left <= 0:
                     del self._due[space]
+                    self._busy.add(space)
+                    self._changed.notify()
                     return space
                 self._changed.wait(left)
+        return None
 
-    def run(self):
-        while not self._is_stopped:
-            space = self._next()
+    def _work(self):
+        space = None
+        while (space := self._next(space)) is not None:
             for body in self.cache.items(self.kind, space):
                 try:
                     self.reconcile(body)

@@ -27,7 +27,7 @@ def _container(pod):
 
 
 class Kubelet(Loop):
-    kind, lag = POD, 0.01
+    kind, lag, workers = POD, 0.01, 16
 
     def __init__(self, cluster):
         super().__init__(cluster)

@@ -75,7 +75,6 @@ class Kind:
     victim: str  # a pattern for the name of the pod that meets the fault
     peers: str = ""  # one for the pods that cannot go on without it
     unavoidable: int = 0  # what a drain or a crash takes of the controller's budget
-    jobs: int = 1  # as the server counts them
 
 
 KINDS = {
@@ -85,7 +84,7 @@ KINDS = {
     "StatefulSet": Kind(lambda space: replicated("StatefulSet", space, 3, {}), 3, "train-1"),
     "PyTorchJob": Kind(pytorch_job, 3, "train-worker-0", "."),
     "JobSet": Kind(job_set, 3, "train-workers-0-1-", ".", 1),
-    "LeaderWorkerSet": Kind(leader_worker_set, 4, "train-0-1", "train-0", jobs=2),
+    "LeaderWorkerSet": Kind(leader_worker_set, 4, "train-0-1", "train-0"),
     "MPIJob": Kind(mpi_job, 3, "train-worker-1", "train-launcher", 1),
     "RayJob": Kind(ray_job, 4, ".*-gpu-worker-"),
     "Deployment": Kind(lambda space: replicated("Deployment", space, 3, {}), 3, "train-"),

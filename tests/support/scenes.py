@@ -75,16 +75,16 @@ class Scene:
     def label_namespace(self, labels):
         self.cluster.admin.patch("Namespace", None, self.space, {"metadata": {"labels": labels}})
 
-    def start(self, manifest, pods, jobs=1, spares=1):
+    def start(self, manifest, pods, spares=1):
         """Returns once its pods are ready, and the server sees it run."""
         self.add_nodes(pods + spares)
         self.job = self.cluster.submit(manifest)
-        self.watch(pods, jobs)
+        self.watch(pods)
 
-    def watch(self, pods, jobs=1):
+    def watch(self, pods):
         until(lambda: len(self.ready()) == pods, "the job's pods")
         self.before = self.ready()
-        self.until(lambda: self.statuses() == ["running"] * jobs, "the server to see the job run")
+        self.until(lambda: self.statuses() == ["running"], "the server to see the job run")
 
     def meet(self, fault, victim):
         """`victim` is a pattern for a pod's name."""
