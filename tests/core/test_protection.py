@@ -5,7 +5,6 @@ import pytest
 from clusterd.core.model import events
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.effects import DeletePod
-from clusterd.core.model.faults import AGENT, Report
 from clusterd.core.model.pods import Controller, Halt
 from clusterd.core.model.policy import Eviction
 from tests.support.story import Story
@@ -238,10 +237,7 @@ def test_no_deletion_that_would_end_the_job(role, deleted):
 
 def kill_node(story, job):
     story.node("node-1", ready=False)
-    for _ in range(30):
-        if not job.writes(DeletePod):
-            story.post(events.AgentBeat("node-1"))
-            story.wait(1)
+    story.wait(30)
     for rank in (0, 2):
         job.replace(rank, f"node-{rank}")
     job.update(1, terminating=True)
@@ -257,12 +253,10 @@ def test_a_protected_pod_on_a_dead_node_is_forced():
     assert forced(job) == ["train-1"]
 
 
-def test_it_first_gets_time_to_stop_if_the_nodes_agent_is_alive():
-    story, job = start()
-    story.post(events.AgentReported("node-1", Report()))
-    assert AGENT in story.view("node-1").reports
-    kill_node(story, job)
-    assert forced(job) == []
+def test_so_is_one_that_someone_else_has_deleted_there():
+    story, job = start(is_gang=False)
+    job.update(1, terminating=True)
+    story.node("node-1", ready=False)
     story.wait(30)
     assert forced(job) == ["train-1"]
 

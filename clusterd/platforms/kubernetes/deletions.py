@@ -54,12 +54,24 @@ class Deletions:
             self._taints.after(nodes, partial(self._submit, deletions))
 
     def _submit(self, deletions: list[tuple[DeletePod, Done]], taint_error: str) -> None:
-        for write, done in deletions:
-            if taint_error:
+        if taint_error:
+            for write, done in deletions:
                 done(f"pod {write.pod.name} is not deleted, because {taint_error}")
-            else:
-                action = partial(self._delete, write)
-                self._cluster.writer.submit(write.key, action, Priority.EVICTION, done)
+            return
+        # A disruption budget must be charged for the faulty pods before it is asked for more.
+        later = [one for one in deletions if one[0].within_budget]
+        first = {write.key for write, _ in deletions if not write.within_budget}
+
+        def answered(write: DeletePod, done: Done, error: str) -> None:
+            done(error)
+            if write.key in first:
+                first.remove(write.key)
+                if later and not first:
+                    self._submit(later, "")
+
+        for write, done in [one for one in deletions if not one[0].within_budget] or later:
+            action, then = partial(self._delete, write, bool(later)), partial(answered, write, done)
+            self._cluster.writer.submit(write.key, action, Priority.EVICTION, then)
 
     def _end(self, write: DeletePod, done: Done, error: str) -> None:
         job = write.job.id
@@ -112,7 +124,7 @@ class Deletions:
             for one in found
         )
 
-    async def _delete(self, write: DeletePod) -> None:
+    async def _delete(self, write: DeletePod, evicts: bool) -> None:
         pod = write.pod
         if pod.uid in self._unanswered and await self._was_deleted(write):
             self._untracked.discard(pod.uid)
@@ -122,21 +134,21 @@ class Deletions:
         if await self._excuse(write) and not await self._may_delete(write):
             return
         self._unanswered.add(pod.uid)
-        was_there = await self._send(write)
+        was_there = await self._send(write, evicts)
         self._untracked.discard(pod.uid)
         if was_there:
             about = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
             reason = "ForceEvict" if write.force else "Evict"
             record_event(self._cluster, about, reason, write.reason)
 
-    async def _send(self, write: DeletePod) -> bool:
+    async def _send(self, write: DeletePod, evicts: bool) -> bool:
         """Returns False if the pod has gone, or its name has passed to another."""
         pod, api = write.pod, self._cluster.api
         path = PODS.path(pod.namespace, pod.name)
         grace = {"gracePeriodSeconds": 0} if write.force else {}
         options = {"preconditions": {"uid": pod.uid}, **grace}
         try:
-            if write.within_budget:
+            if evicts:
                 eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "deleteOptions": options}
                 await api.request(
                     "POST", f"{path}/eviction", eviction | {"metadata": {"name": pod.name}}
@@ -144,7 +156,9 @@ class Deletions:
             else:
                 await api.request("DELETE", path, options)
         except ApiError as error:
-            if write.within_budget and error.status == HTTPStatus.TOO_MANY_REQUESTS:
+            if evicts and not write.within_budget:
+                return await self._send(write, evicts=False)
+            if evicts and error.status == HTTPStatus.TOO_MANY_REQUESTS:
                 raise RefusedError(str(error)) from None
             if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
                 return False

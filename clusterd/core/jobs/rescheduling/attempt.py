@@ -33,6 +33,7 @@ def _delete(
             continue
         node, cause = cx.world.nodes.get(pod.node), cause_of.get(pod.uid)
         force = attempt.force or (node is not None and node.gone)
+        force |= bool(job.policy.protected) and stragglers.is_on_dead_node(job, pod.uid)
         attempt.to_delete[pod.uid], attempt.emptied = force and not pod.terminating, None
         if job.spec.controller.serves and (cause is None or cause.pod_is_healthy):
             attempt.healthy.add(pod.uid)

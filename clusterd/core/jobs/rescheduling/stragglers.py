@@ -5,28 +5,18 @@ from clusterd.core.context import Context
 from clusterd.core.jobs.rescheduling import recheck
 from clusterd.core.model.faults import SERVER, Level, Part
 from clusterd.core.model.incidents import EntryKind
-from clusterd.core.model.nodes import AgentState
 from clusterd.core.model.records import RescheduleAttempt
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, listing
 
-# A node that is not ready may still stop its pods if its agent is alive. They get the usual grace.
-LIVE_NODE_GRACE = 30
 # Some controllers make a successor without waiting for the old pod.
 SUCCESSOR_WAIT = 5
 
 
-def _on_dead_nodes(job: Job, patient: list[str]) -> list[str]:
-    return [
-        uid
-        for uid in patient
-        if uid in job.pod_faults
-        and any(
-            (f.source, f.fault.part, f.fault.level) == (SERVER, Part.NODE, Level.SEPARATE_NODE)
-            and f.stops_jobs
-            for f in job.pod_faults[uid].findings
-        )
-    ]
+def is_on_dead_node(job: Job, uid: str) -> bool:
+    findings = job.pod_faults[uid].findings if uid in job.pod_faults else ()
+    lost = SERVER, Part.NODE, Level.SEPARATE_NODE
+    return any(f.stops_jobs and (f.source, f.fault.part, f.fault.level) == lost for f in findings)
 
 
 def _force(cx: Context, job: Job, attempt: RescheduleAttempt, uids: list[str], why: str) -> None:
@@ -49,16 +39,14 @@ def _ask_to_free(cx: Context, job: Job, attempt: RescheduleAttempt, uid: str) ->
 
 
 def force(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
-    patient = [uid for uid, forced in attempt.to_delete.items() if not forced]
+    kept = attempt.healthy & attempt.refused.keys()  # by a disruption budget
+    patient = [uid for uid, forced in attempt.to_delete.items() if not (forced or uid in kept)]
     if patient and cx.overdue(attempt.began + cx.waits.grace_over_time):
         _force(cx, job, attempt, patient, f"still there after {duration(cx.waits.grace_over_time)}")
-    elif not (stuck := _on_dead_nodes(job, patient)):
+    elif not (stuck := [uid for uid in patient if is_on_dead_node(job, uid)]):
         return
     elif job.policy.protected or attempt.force:
-        nodes = (cx.world.nodes[job.roster.pods[uid].node] for uid in stuck)
-        is_alive = any(node.agent in (AgentState.REPORTING, AgentState.AWAITED) for node in nodes)
-        if not is_alive or cx.overdue(attempt.last_deletion + LIVE_NODE_GRACE):
-            _force(cx, job, attempt, stuck, "no kubelet is there to stop it")
+        _force(cx, job, attempt, stuck, "no kubelet is there to stop it")
     elif (
         cx.config.platform.has_controllers
         and not attempt.asked_for_person
