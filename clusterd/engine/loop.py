@@ -44,7 +44,7 @@ class Engine:
         leadership: Leadership | None = None,
         forwarded: relay.ForwardedRequests | None = None,
     ) -> None:
-        self._config, self._store, self._clock = config, store, clock or Clock()
+        self.config, self._store, self._clock = config, store, clock or Clock()
         self._leadership, self._forwarded = leadership or Leadership(), forwarded
         self._core = Core(
             config, drivers.find(), Snapshot(), self._clock()
@@ -120,7 +120,7 @@ class Engine:
                 self._thread, self._store.load
             )
             self._clock.follow_system()
-            self._core = Core(self._config, drivers.find(), snapshot, self._clock())
+            self._core = Core(self.config, drivers.find(), snapshot, self._clock())
             self._inbox.add_in_front(self._problems.values())
             await self._turn()
             self.started.set()

@@ -306,4 +306,4 @@ class ServerState(BaseModel):
     status: Literal["ok", "loading", "standby", "database-lost"]
     reason: str = Field(description="Empty when all is well.")
     version: str
-    reschedule: Rescheduling = Field(description="The setting. With `off` it only watches.")
+    reschedule: Rescheduling = Field(description="As in effect. With `off` it only watches.")

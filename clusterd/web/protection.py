@@ -35,12 +35,12 @@ def would_have(connection: Connection, mode: Rescheduling, nodes: int, now: floa
 
 def of_job(spec: JobSpec, mode: Rescheduling) -> str:
     policy = spec.policy
+    if objection := spec.controller.objections.get(""):
+        return f"It is watched, and its pods are not deleted, because {objection}."
     if policy.protected is False:
         if mode in (Rescheduling.ALL, Rescheduling.OFF):
-            return "It is not protected, so its pods are never deleted."
-        return f"It is not protected, so its pods are never deleted. {SWITCH}"
-    if objection := spec.controller.objections.get(""):
-        return f"It is only watched, because {objection}."
+            return "It is not protected, because the label clusterd/protect turns that off."
+        return "It is not protected. That takes reschedule=all, or the label clusterd/protect=on."
     if policy.protected is None:
         if policy.eviction is Eviction.OFF:
             return "Its recovery labels allow no eviction, so its pods are never deleted."
@@ -51,5 +51,6 @@ def of_job(spec: JobSpec, mode: Rescheduling) -> str:
         return f"It is not protected, because this server only watches. {SWITCH}"
     if mode.yields_to_plugin and spec.other_rescheduler:
         return f"This server deletes none of its pods, because {spec.other_rescheduler}."
-    goes = "all its pods are replaced" if policy.is_gang else "only its faulty pods are replaced"
-    return f"It is protected: after a fault, {goes}."
+    if not policy.is_gang:
+        return "It is protected: after a fault, only its faulty pods are replaced."
+    return "It is protected as a gang: after a fault, all its workers start again."

@@ -119,6 +119,16 @@ class ControlPlane:
         self._stop("kube-apiserver")
 
     @contextmanager
+    def etcd_stopped(self):
+        """Yields etcd's data folder. The API server is down meanwhile too."""
+        flags = self._children["etcd"].args[1:]
+        self.kill_api_server()
+        self._stop("etcd")
+        yield self.home / "etcd"
+        self._spawn("etcd", *flags)
+        self.start_api_server()
+
+    @contextmanager
     def frozen(self):
         """The API server keeps its connections, and answers nothing."""
         child = self._children["kube-apiserver"]

@@ -42,7 +42,7 @@ def attach(
         from clusterd.web.app import StatusView
 
         retained = with_retention(database, retention_of(settings))
-        return StatusView(engine, retained, auth, settings.reschedule)
+        return StatusView(engine, retained, auth, engine.config.rescheduling)
 
     async def serve() -> None:
         view = await asyncio.to_thread(load)

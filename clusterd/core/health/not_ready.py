@@ -22,9 +22,14 @@ def _has_waited(cx: Context, finding: Finding) -> bool:
     return cx.reached(max(finding.received + wait, watched))
 
 
+def _stands_still(cx: Context, job: Job) -> bool:
+    status = driver_status(cx, job)
+    return status.recovering and not status.scaled_in
+
+
 def _holds_up_a_recovery(cx: Context, node: Node) -> bool:
     jobs = (cx.world.jobs.get(pod.job) for pod in node.pods.values() if pod.is_live)
-    return any(driver_status(cx, job).recovering for job in jobs if job)
+    return any(_stands_still(cx, job) for job in jobs if job)
 
 
 def _is_lost(cx: Context, node: Node, finding: Finding) -> bool:
@@ -51,5 +56,5 @@ def end_waits_if_recovering(cx: Context, job: Job) -> None:
     """A client has reported, so its job stands still and must not wait for a node."""
     for affected in job.pod_faults.values():
         waits = any(presence.is_down(f) and not f.stops_jobs for f in affected.findings)
-        if waits and affected.pod.is_live and driver_status(cx, job).recovering:
+        if waits and affected.pod.is_live and _stands_still(cx, job):
             cx.enqueue_node(affected.pod.node)
