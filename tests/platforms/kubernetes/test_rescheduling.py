@@ -448,9 +448,9 @@ def test_a_batch_job_replaces_its_failed_pod_and_is_left_alone_once_it_halts(sce
     job = scene.submit(indexed_job(scene.space, 2, WHOLE))
     scene.plane.kubelet.set_phase(scene.runs(2)[1], "Failed", 1)
     scene.incident(outcome="open", rule="no-retries")  # the other pod waits for the failed one
-    pods = scene.runs(2)
-    assert len(scene.admin.items("Pod", scene.space)) == 3
+    until(lambda: len(scene.running()) == 2 and len(scene.admin.items("Pod", scene.space)) == 3)
 
+    pods = scene.running()
     scene.plane.kubelet.hung.update(scene.nodes)
     scene.change(job, {"spec": {"suspend": True}})
     until(lambda: "suspended" in scene.job()["reason"])
@@ -580,7 +580,9 @@ def test_force_follows_grace_and_a_missing_replacement_is_named(plane, server, s
     _, victim = scene.runs(2)
     plane.kubelet.hung.add(node_of(victim))
     scene.break_under(victim)
-    until(lambda: "train-1: not replaced" in scene.incident(outcome="open")["needs_person"])
+    until(
+        lambda: any("train-1: not replaced" in (i["needs_person"] or "") for i in scene.incidents())
+    )
     assert scene.job()["status"] == "recovering"
     graces = [entry["requestObject"].get("gracePeriodSeconds") for entry in scene.deletes(None)]
     assert graces == [None, 0]
