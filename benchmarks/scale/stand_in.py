@@ -17,6 +17,7 @@ from aiohttp import web
 
 from benchmarks.scale.layout import Layout
 from benchmarks.scale.specimens import merged
+from tests.support import kubernetes_objects as make
 from tests.support.kubernetes_admin import KINDS
 
 REWRITE_PERIOD = 300
@@ -80,6 +81,7 @@ class StandIn:
         self._pages, self._tokens = {}, itertools.count()
         self._writes, self._summaries = deque(maxlen=100_000), 0
         self._broken = set()
+        self.put([make.namespace("default")])
         for node in self._layout.nodes:
             self.put(specimens.of_node(node))
         for job in self._layout.jobs:

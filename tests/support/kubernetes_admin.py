@@ -1,6 +1,8 @@
 """Changes a test's cluster from outside."""
 
 import ssl
+import threading
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +42,20 @@ def path(kind: str, space: str | None = None, name: str | None = None) -> str:
     return "/".join(filter(None, [prefix, space and f"namespaces/{space}", plural, name]))
 
 
+class _PoolPerThread(httpx.BaseTransport):
+    """In a shared pool, one thread may close as idle a connection that another has just taken."""
+
+    def __init__(self, tls: ssl.SSLContext) -> None:
+        self._pools = defaultdict(lambda: httpx.HTTPTransport(verify=tls))
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        return self._pools[threading.get_ident()].handle_request(request)
+
+    def close(self) -> None:
+        for pool in list(self._pools.values()):
+            pool.close()
+
+
 class Admin:
     """A blocking client with every right. It plays the job controller, scheduler and kubelet."""
 
@@ -48,9 +64,10 @@ class Admin:
         cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
         self.http = httpx.Client(
             base_url=cluster["server"],
-            verify=ssl.create_default_context(cafile=cluster["certificate-authority"]),
+            transport=_PoolPerThread(
+                ssl.create_default_context(cafile=cluster["certificate-authority"])
+            ),
             headers={"Authorization": f"Bearer {user['token']}"},
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=64),
             timeout=60,
             trust_env=False,
         )
