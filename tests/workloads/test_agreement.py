@@ -165,3 +165,13 @@ async def test_a_label_that_only_the_pods_carry_opts_the_job_in():
         pod["metadata"]["labels"]["fault-scheduling"] = "grace"
     for order in orders(made):
         assert (await watched(order))[0].policy.eviction is Eviction.GRACE
+
+
+async def test_no_two_pods_share_a_rank_after_a_leader_worker_set_has_grown():
+    job = yaml.safe_load((SAMPLES / "leader_worker_set.yaml").read_text())
+    before = created_for(job)
+    job["spec"]["replicas"] = 3
+    after = created_for(job)
+    after.owners[0]["metadata"]["resourceVersion"] = "2"
+    spec, pods = await watched([*before.owners, *before.pods, *after.owners, *after.pods[6:]])
+    assert sorted(pod.rank for pod in pods.values()) == list(range(spec.size)) == list(range(9))
