@@ -16,7 +16,6 @@ from clusterd.platforms.kubernetes.taints import is_tainted
 
 ISOLATED = "ClusterdIsolated"
 _REASONS = {
-    NodePhase.ISOLATED: "Faulty",
     NodePhase.PROBATION: "OnProbation",
     NodePhase.NEEDS_OPERATOR: "KeepsFailing",
 }
@@ -25,7 +24,7 @@ _REASONS = {
 def _condition(view: NodeView) -> NodeCondition | None:
     if not view.closed:
         return None
-    reason = "Held" if view.holds else _REASONS[view.lifecycle.phase]
+    reason = "Held" if view.holds else _REASONS.get(view.lifecycle.phase, "Faulty")
     return NodeCondition(ISOLATED, "True", reason, clean_text(view.closed))
 
 
