@@ -11,10 +11,11 @@ from typing import Any
 
 from clusterd import vendors
 from clusterd.core.model.faults import Fault, Level, Part
+from clusterd.core.model.repairs import Step
 from clusterd.core.model.values import Value
 from clusterd.probing.readings import Family
 
-__all__ = ["Code", "Explanation", "Family", "explain", "lookup", "table"]
+__all__ = ["Code", "Explanation", "Family", "explain", "first_steps", "lookup", "table"]
 
 
 class Code(Value, frozen=True):
@@ -81,6 +82,12 @@ def explain(fault: Fault) -> Explanation:
             remedy = known.remedy if fault.level is not Level.MANUALLY_SEPARATE else ""
             return Explanation(known.meaning, remedy or _REMEDIES[fault.level])
     return Explanation("", _REMEDIES[fault.level])
+
+
+def first_steps() -> dict[str, Step]:
+    """Returns the step that a repair starts with, for each code whose level does not say."""
+    rows = (row for sections in _load("repairs.toml") for row in sections.items())
+    return {code: Step(step) for step, codes in rows for code in codes.split()}
 
 
 @cache

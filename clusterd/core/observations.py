@@ -20,6 +20,7 @@ from clusterd.core.model.state import Job
 from clusterd.core.model.views import JobStatus
 from clusterd.core.nodes import absence, operators
 from clusterd.core.nodes.reconcile import set_pod_faults
+from clusterd.core.nodes.repair import steps as repair_steps
 from clusterd.core.safety import limits
 
 MAX_PROBLEMS = 1000
@@ -81,12 +82,14 @@ def agent_reported(cx: Context, event: events.AgentReported) -> None:
     inventory.update(cx, node, event.report)
     operators.tell_agent(cx, node)  # again, in case it was away
     presence.hear(cx, node)
+    repair_steps.repeat_order(cx, node)
 
 
 def agent_beat(cx: Context, event: events.AgentBeat) -> None:
     node = cx.world.nodes.get(event.node)
     if node and AGENT in node.reports:
         presence.hear(cx, node)
+        repair_steps.repeat_order(cx, node)
 
 
 def job_seen(cx: Context, event: events.JobSeen) -> None:

@@ -16,6 +16,7 @@ from clusterd.core.model.nodes import AgentState, NodeView
 from clusterd.core.model.records import Snapshot
 from clusterd.core.model.roster import Predecessor, Roster
 from clusterd.core.model.state import Job, Recurrence
+from clusterd.core.nodes import phases
 
 
 def _restore_node(cx: Context, view: NodeView, unconfirmed: set[tuple[str, ...]]) -> None:
@@ -51,8 +52,7 @@ def _restore_nodes(cx: Context, snapshot: Snapshot, unconfirmed: set[tuple[str, 
         for what in [what for what in record.losses if what.startswith(presence.client_of(""))]:
             del record.losses[what]
         world.public_faults += len(record.public)
-        if not record.lifecycle.in_service:
-            world.isolated.add(name)
+        phases.index(cx, world.nodes[name])
     world.absent = {name: snapshot.node_records[name] for _, name in sorted(absent)}
     for view in snapshot.nodes:
         if any(f.fault.part is Part.NODE and f.fault.unit == presence.LOST for f in view.findings):

@@ -36,6 +36,7 @@ from clusterd.core.model.state import Job, Node, World
 from clusterd.core.model.views import JobStatus, JobView
 from clusterd.core.nodes import absence, history, hold_report, operators
 from clusterd.core.nodes.reconcile import reconcile_node
+from clusterd.core.nodes.repair import steps as repair_steps
 from clusterd.core.safety import limits
 
 _HANDLERS: dict[type[Event], Handler] = {
@@ -59,6 +60,7 @@ _HANDLERS: dict[type[Event], Handler] = {
     events.ServiceWatched: observations.service_watched,
     events.PodDiagnosed: observations.pod_diagnosed,
     events.PluginSeen: observations.plugin_seen,
+    events.RepairAnswered: repair_steps.answered,
     events.Written: observations.written,
     events.Synced: restore.synced,
     events.PlatformLost: restore.platform_lost,
@@ -188,7 +190,7 @@ class Core:
         return reply
 
     def _subject_of(self, request: events.Request) -> Node | Job | None:
-        if isinstance(request, events.Isolate | events.Release):
+        if isinstance(request, events.Isolate | events.Release | events.RepairNode):
             return self.world.nodes.get(request.node)
         return self.world.jobs.get(request.job) if isinstance(request, events.JobRequest) else None
 

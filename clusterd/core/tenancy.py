@@ -8,6 +8,7 @@ from clusterd.core.model.faults import (
     AGENT,
     DEVICE_MISSING,
     OPERATOR,
+    REPAIR,
     SERVER,
     Fault,
     Finding,
@@ -118,7 +119,7 @@ def origin_of(node: Node, finding: Finding) -> str:
         return (
             f"the node's agent at {node.agent_origin}" if node.agent_origin else "the node's agent"
         )
-    return "" if finding.source in (OPERATOR, SERVER) else finding.source
+    return "" if finding.source in (OPERATOR, REPAIR, SERVER) else finding.source
 
 
 def holders(cx: Context, node: Node, fault: Fault) -> Iterator[tuple[Job, Pod]]:

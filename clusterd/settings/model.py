@@ -13,10 +13,11 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from yarl import URL
 
+from clusterd import codes
 from clusterd.access.addresses import is_loopback, read_networks
 from clusterd.access.identity import read_accounts, read_namespaces
 from clusterd.core.model import config
-from clusterd.core.model.config import Limits, NodeCount, Rescheduling, Waits
+from clusterd.core.model.config import Limits, NodeCount, RepairMode, Repairs, Rescheduling, Waits
 from clusterd.mindcluster.code_rules import BUILT_IN
 from clusterd.settings.node_conditions import read_conditions
 from clusterd.settings.profiles import PROFILES
@@ -26,7 +27,15 @@ _LIMITS = Limits()
 # Platforms import the settings, so their folders are listed without importing them.
 _FOLDERS = pkgutil.iter_modules([str(Path(__file__).parents[1] / "platforms")])
 PLATFORMS = tuple(folder.name for folder in _FOLDERS if folder.ispkg)
-_CHOICES = ("platform", "cleartext", "reschedule", "rank_tables", "log_level", "log_format")
+_CHOICES = (
+    "platform",
+    "cleartext",
+    "reschedule",
+    "repair",
+    "rank_tables",
+    "log_level",
+    "log_format",
+)
 
 Cleartext = Literal["open", "pods", "off"]
 Port = Annotated[int, Field(ge=0, le=65535)]
@@ -95,6 +104,8 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     probation: Seconds = _LIMITS.probation
     relapse_window: Seconds = _LIMITS.relapse_window
     flap_limit: int = Field(_LIMITS.flap_limit, ge=1, le=20)
+    repair: RepairMode = RepairMode.OFF
+    repair_cap: str = "1%"
     kubeconfig: Path | None = None
     tls_cert_file: Path | None = None
     tls_key_file: Path | None = None
@@ -118,7 +129,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     rank_table_job_parallelism: int = Field(1, ge=1, le=32)
     rank_table_pod_parallelism: int = Field(1, ge=1, le=32)
 
-    @pydantic.field_validator("isolation_cap", "isolation_rate", mode="before")
+    @pydantic.field_validator("isolation_cap", "isolation_rate", "repair_cap", mode="before")
     @classmethod
     def _count_or_share(cls, value: object) -> str | None:
         text = str(value).replace(" ", "")
@@ -231,6 +242,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
                 self.relapse_window,
                 self.flap_limit,
             ),
+            repairs=Repairs(self.repair, _node_count(self.repair_cap), codes.first_steps()),
         )
 
 

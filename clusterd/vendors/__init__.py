@@ -4,7 +4,7 @@ The rest of a folder is optional, and is loaded only by whoever needs it:
 
 - `probes/`: probe modules, as in `clusterd.noded.probes`;
 - `kernel_log.py`: `MESSAGES`, the driver's lines in the kernel log;
-- `agent.toml`, `levels.toml` and `meanings.toml`: fault codes, as in `clusterd.codes`;
+- `agent.toml`, `levels.toml`, `meanings.toml` and `repairs.toml`: as in `clusterd.codes`;
 - `meanings.py`: `compose`, for codes whose meaning follows from their parts;
 - `escalation.yaml`: rules for faults that last or repeat;
 - `diagnosis.toml`: causes and rules, as in `clusterd.diagnosis`.

@@ -107,7 +107,8 @@ def _isolation(lifecycle: nodes.Lifecycle) -> models.Isolation | None:
     if lifecycle.in_service:
         return None
     flapping = lifecycle.phase is nodes.NodePhase.NEEDS_OPERATOR
-    return _model(models.Isolation, lifecycle, flapping=flapping, probation_ends=lifecycle.deadline)
+    ends = lifecycle.deadline if lifecycle.phase is nodes.NodePhase.PROBATION else None
+    return _model(models.Isolation, lifecycle, flapping=flapping, probation_ends=ends)
 
 
 def node_detail(view: nodes.NodeView, its_pods: list[models.Pod]) -> models.NodeDetail:

@@ -3,12 +3,15 @@
 from unittest import mock
 
 import pytest
+from msgspec.structs import replace
 
 from clusterd.core.model import events
 from clusterd.core.model.config import Limits, NodeCount, Rescheduling
 from clusterd.core.model.faults import Level
+from clusterd.core.model.repairs import Step
 from clusterd.core.nodes import phases
 from tests.support.story import Story
+from tests.support.story_repairs import OFF_THE_BUS, Machine, repairing
 
 STEPS = {
     "break": lambda story: story.fault("n", "0"),
@@ -61,6 +64,55 @@ def test_the_phase_is_stored_with_its_reason_and_deadline(path, phase):
     assert story.core.world.nodes["n"].record.lifecycle == lifecycle
 
 
+def played_with_repair(path):
+    story = repairing(executors={} if "alone" in path else None)
+    node = Machine(story, "n")
+    steps = STEPS | {
+        "alone": lambda _: None,  # there is no step after a reboot
+        "break": lambda _: node.fail(OFF_THE_BUS),
+        "wear": lambda _: node.fail(replace(OFF_THE_BUS, code="64")),
+        "heal": lambda _: node.fail(),
+        "reboot": lambda _: (story.wait(1), node.reboot()),
+        "obey": lambda _: node.obey(),
+        "fail": lambda _: node.answer(node.order.step, "no"),
+        "forbid": lambda _: (setattr(node, "steps", frozenset()), node.report()),
+        "order": lambda _: story.post(events.RepairNode("ops", "", "n")),
+        "check": lambda _: story.post(events.RepairNode("ops", "", "n", Step.CHECK)),
+    }
+    for step in path.split():
+        steps[step](story)
+    return story
+
+
+IN_REPAIR = {"break": "draining", "break obey": "repairing", "break obey obey": "verifying"}
+REPAIRS = IN_REPAIR | {
+    "break obey obey obey": "in-service",
+    "break heal": "probation",
+    "break heal order": "draining",
+    "break release": "in-service",
+    "break forbid obey": "draining",
+    "break fail": "needs-operator",
+    "break fail order": "draining",
+    "break obey fail": "draining",
+    "break obey obey fail": "draining",
+    "break obey obey release": "in-service",
+    "alone break obey fail": "needs-operator",
+    "alone break obey obey fail": "needs-operator",
+    "wear reboot": "verifying",
+    "check obey": "verifying",
+}
+
+
+@pytest.mark.parametrize(("path", "phase"), REPAIRS.items())
+def test_a_repairs_phase_is_stored_with_its_deadline(path, phase):
+    story = played_with_repair(path)
+    lifecycle = story.view("n").lifecycle
+    assert lifecycle.phase == phase
+    assert (lifecycle.deadline is not None) == (phase in (*IN_REPAIR.values(), "probation"))
+    story.restart()
+    assert story.core.world.nodes["n"].record.lifecycle == lifecycle
+
+
 def test_every_transition_is_taken():
     table = mock.MagicMock()
     table.__getitem__.side_effect = phases.NEXT.__getitem__
@@ -69,4 +121,8 @@ def test_every_transition_is_taken():
             played(path)
         for path in OUT_OF_SERVICE:
             assert played(f"{path} remove").core.world.isolated == set()
+        for path in REPAIRS:
+            played_with_repair(path)
+        for path in IN_REPAIR:
+            assert played_with_repair(f"{path} remove").core.world.repairing == {}
     assert {call.args[0] for call in table.__getitem__.call_args_list} == phases.NEXT.keys()

@@ -44,6 +44,8 @@ def hear_again(node: Node, now: float) -> bool:
     """Notes a heartbeat that changes only the time. Returns False for any other."""
     if node.agent is not AgentState.REPORTING or node.record.losses or node.signs_of_loss:
         return False
+    if node.record.repair:  # its order may have to be repeated
+        return False
     node.heard = now
     return True
 

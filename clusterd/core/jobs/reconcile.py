@@ -4,7 +4,7 @@ from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.driver import DriverStatus, driver_status, drivers_of
 from clusterd.core.health import damping, related, repeats
-from clusterd.core.jobs import crash_loops, ending, lost_workers, views
+from clusterd.core.jobs import crash_loops, ending, lost_workers
 from clusterd.core.jobs.rescheduling.attempt import reschedule
 from clusterd.core.model.faults import Finding, Level, Suppression
 from clusterd.core.model.incidents import Action, EntryKind, Evidence, Outcome
@@ -71,7 +71,7 @@ def _close_incident_if_over(cx: Context, job: Job, has_faults: bool) -> None:
         return
     status = driver_status(cx, job)
     busy = status.recovering or record.attempt or record.lost_worker
-    if has_faults or busy or not views.is_back(job):
+    if has_faults or busy or not job.is_back:
         limit = waits.grace_over_time + waits.replacement_wait
         seen_to = incident.resumed or incident.needs_person or incident_log.is_owners(job, incident)
         if not seen_to and cx.reached(incident.opened + limit):

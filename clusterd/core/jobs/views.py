@@ -9,16 +9,6 @@ from clusterd.core.model.state import Job
 from clusterd.core.model.views import JobFaults, JobStatus, JobView
 
 
-def pods_needed(job: Job) -> int:
-    """Returns how many pods make a job whole again. Some replicas may never have had a place."""
-    size, before = job.spec.size, job.roster.up_when_well
-    return size if job.policy.is_gang or not before else min(size or before, before)
-
-
-def is_back(job: Job) -> bool:
-    return job.is_running if job.policy.is_gang else job.roster.up >= max(pods_needed(job), 1)
-
-
 def _progress(job: Job) -> str:
     roster, size = job.roster, max(job.spec.size, 1)
     if roster.members < size:

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from clusterd.core.model.faults import FaultType
+from clusterd.core.model.repairs import Executor, Step
 from clusterd.core.model.values import Value
 
 
@@ -39,6 +40,11 @@ class Waits(Value, frozen=True):
     not_ready_wait: float = 30
     boot_wait: float = 600
     client_return_wait: float = 30
+    drain_wait: float = 3600
+    reset_wait: float = 300
+    reboot_wait: float = 1500
+    verify_wait: float = 1800
+    ticket_wait: float = 3600
 
 
 class Relation(Value, frozen=True):
@@ -99,6 +105,20 @@ class Limits(Value, frozen=True):
     flap_limit: int = 4
 
 
+class RepairMode(StrEnum):
+    OFF = "off"
+    DRY_RUN = "dry-run"  # record what would be done
+    ON = "on"
+
+
+class Repairs(Value, frozen=True):
+    mode: RepairMode = RepairMode.OFF
+    at_once: NodeCount = NodeCount(1, percent=True)
+    # By code, or by `<code>/<level>`. Of the other faults, only one that needs a reset is repaired.
+    first_steps: dict[str, Step] = {}
+    executors: dict[Step, Executor] = {}  # in place of the node's agent
+
+
 class Capabilities(Value, frozen=True):
     """What a platform does. The core makes up for what it does not."""
 
@@ -115,3 +135,4 @@ class Config(Value, frozen=True):
     rescheduling: Rescheduling = Rescheduling.OFF
     platform: Capabilities = Capabilities()
     limits: Limits = Limits()
+    repairs: Repairs = Repairs()

@@ -6,6 +6,7 @@ from typing import ClassVar
 from clusterd.core.model.faults import ReleasedFault
 from clusterd.core.model.incidents import Entry, Incident
 from clusterd.core.model.nodes import NodeView
+from clusterd.core.model.repairs import RepairOrder
 from clusterd.core.model.values import Value
 from clusterd.core.model.views import JobFaults, JobView
 
@@ -70,6 +71,16 @@ class FaultsReleased(Effect, frozen=True):
 
     node: str
     faults: tuple[ReleasedFault, ...]
+
+
+class RepairOrdered(Effect, frozen=True):
+    """Issued once for each order, and again only for an agent.
+
+    The order stays in the node's view while it stands, for an executor that can safely repeat it.
+    """
+
+    node: str
+    order: RepairOrder
 
 
 class JobRef(Value, frozen=True):

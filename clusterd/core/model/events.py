@@ -12,6 +12,7 @@ from clusterd.core.model.faults import PublicFault, Report
 from clusterd.core.model.incidents import Diagnosis, Incident
 from clusterd.core.model.nodes import DeviceIsolation, NodeFacts
 from clusterd.core.model.pods import Advice, JobSpec, Pod
+from clusterd.core.model.repairs import Step
 from clusterd.core.model.values import Value
 
 
@@ -111,6 +112,16 @@ class AgentBeat(Event, frozen=True):
 
 class AgentDisconnected(Event, frozen=True):
     node: str
+
+
+class RepairAnswered(Event, frozen=True):
+    """An executor has carried out an order, or failed to. For a reboot that means only begun."""
+
+    free_texts = ("error", "waits_for")
+    node: str
+    order: str  # its id
+    error: str = ""
+    waits_for: str = ""  # if set, this is only news of progress
 
 
 class Assertion(StrEnum):
@@ -220,6 +231,15 @@ class Release(OperatorRequest, frozen=True, tag="Release"):
     node: str
     device: str | None = None
     seconds: float | None = None
+
+
+class RepairNode(OperatorRequest, frozen=True, tag="RepairNode"):
+    """The reply's text says what will be done. A release calls it off."""
+
+    node: str
+    step: Step | None = None
+    evict: bool = False
+    dry_run: bool = False
 
 
 class Pause(OperatorRequest, frozen=True, tag="Pause"):

@@ -6,12 +6,14 @@ from enum import IntEnum, StrEnum
 from msgspec import field
 from msgspec.structs import replace
 
+from clusterd.core.model.repairs import Step
 from clusterd.core.model.values import Instant, Value
 
 # Sources of faults. A public sender's source is `public/<sender>`.
 AGENT = "agent"
 SERVER = "server"
 OPERATOR = "operator"
+REPAIR = "repair"  # a drain, which only the jobs that are to move are told of
 NODE_STATUS = "node-status"  # what other monitors tell the platform. It shows no node healthy
 
 DEVICE_MISSING = "device-missing"  # a fault's code
@@ -122,6 +124,7 @@ class Device(Value, frozen=True):
     resource: str = ""  # the resource that a pod requests to get it
     virtual: bool = False
     uuid: str = ""
+    serial: str = ""
 
 
 class Report(Value, frozen=True):
@@ -137,6 +140,8 @@ class Report(Value, frozen=True):
     instances: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
     boot: str = ""  # the node's boot ID, if the source keeps an inventory
     ports: tuple[tuple[Part, str], ...] = ()  # the units of those that have worked in this boot
+    steps: frozenset[Step] = frozenset()  # of a repair, that the node's own file permits
+    serial: str = ""  # the machine's
 
 
 class ReleasedFault(Value, frozen=True):

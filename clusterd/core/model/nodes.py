@@ -13,6 +13,7 @@ from clusterd.core.model.faults import (
     Report,
     Suppression,
 )
+from clusterd.core.model.repairs import Repair, RepairRequest, RepairStatus
 from clusterd.core.model.values import Instant, State, Value
 
 
@@ -28,6 +29,8 @@ class NodeFacts(Value, frozen=True):
     boot: str = ""  # the kernel's boot ID
     offers_devices: bool = False  # it can give accelerators to pods, so their driver has loaded
     cordoned: bool = False  # by someone else, for planned work
+    plugin_resets: bool = False  # its device plugin may reset an idle, faulty device unasked
+    plugin_gave_up: tuple[str, ...] = ()  # the devices that it has left to others
 
 
 class AgentState(StrEnum):
@@ -83,7 +86,14 @@ class NodePhase(StrEnum):
     IN_SERVICE = "in-service"
     ISOLATED = "isolated"  # it is broken, and gets no new pods
     PROBATION = "probation"  # it has healed, and must stay well until the deadline
-    NEEDS_OPERATOR = "needs-operator"  # it keeps relapsing, so only an operator lets it back
+    DRAINING = "draining"
+    REPAIRING = "repairing"  # it is being reset, rebooted or power-cycled
+    VERIFYING = "verifying"
+    NEEDS_OPERATOR = "needs-operator"  # it keeps relapsing, or its repair has failed
+
+    @property
+    def is_in_repair(self) -> bool:
+        return self in (NodePhase.DRAINING, NodePhase.REPAIRING, NodePhase.VERIFYING)
 
 
 class Lifecycle(Value, frozen=True):
@@ -95,6 +105,8 @@ class Lifecycle(Value, frozen=True):
     since: Instant = 0  # when it left service
     lasting: bool = True  # False if a process restart mends its fault, which earns no probation
     relapses: int = 0
+    planned: bool = False  # it left service for an operator's repair, and counts against no cap
+    stays_because: str = ""  # why its repair was given up
 
     @property
     def in_service(self) -> bool:
@@ -149,6 +161,9 @@ class NodeRecord(State):
     inventory: Inventory | None = None
     blamed: dict[str, Fault] = {}  # by device: an ambiguous fault that kept to that device
     planned_work: PlannedWork | None = None
+    repair: Repair | None = None  # the one under way
+    repair_request: RepairRequest | None = None
+    repairs: tuple[Repair, ...] = ()  # the latest that have ended, oldest first
 
 
 class NodeView(Value, frozen=True):
@@ -172,6 +187,9 @@ class NodeView(Value, frozen=True):
     planned_work: bool = False
     unenforced: str = ""  # why it only would be isolated, and new pods still get all of it
     has_joined: bool = False  # it has been ready
+    repair: Repair | None = None
+    repairs: tuple[Repair, ...] = ()
+    repair_status: RepairStatus | None = None
 
     @property
     def devices(self) -> list[Device]:

@@ -40,6 +40,7 @@ class Pod(Value, frozen=True):
     super_pod: int | None = None
     client_patience: float | None = None  # how long its training client waits for a signal
     role: str = ""  # in lower case
+    tied_to_node: bool = False  # a DaemonSet's or a static pod, which stays through a reboot
     disruption: str = ""  # `evicted` or `preempted`, if the platform says so
 
     @property

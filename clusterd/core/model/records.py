@@ -144,6 +144,7 @@ class ClusterRecord(Value, frozen=True):
     admissions: list[Instant] = []  # when nodes were isolated lately
     admitted: dict[str, Instant] = {}  # and which, since a node counts once
     ambiguous_faults: tuple[AmbiguousFault, ...] = ()  # the latest
+    failed_repairs: int = 0  # in a row
 
 
 class Changes(State):

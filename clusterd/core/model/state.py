@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from clusterd.core.model.effects import JobRef, PodRef
-from clusterd.core.model.faults import Finding, Report
+from clusterd.core.model.faults import AGENT, Finding, Report
 from clusterd.core.model.incidents import Diagnosis, Incident
 from clusterd.core.model.nodes import AgentState, NodeFacts, NodeRecord, NodeView
 from clusterd.core.model.pods import JobSpec, Pod
 from clusterd.core.model.policy import Policy
 from clusterd.core.model.ranks import RankMap
 from clusterd.core.model.records import ClusterRecord, JobRecord, PendingWrite, Problem
+from clusterd.core.model.repairs import RepairStatus, Step
 from clusterd.core.model.roster import Roster
 from clusterd.core.model.values import Instant, Value
 from clusterd.core.model.views import JobView
@@ -52,6 +53,11 @@ class Node:
     stored_record: int = 0  # a digest
     wake_at: Instant = math.inf
     failures: int = 0  # passes in a row that raised
+    repair_status: RepairStatus | None = None
+
+    @property
+    def permitted_steps(self) -> frozenset[Step]:
+        return self.reports[AGENT].steps if AGENT in self.reports else frozenset()
 
 
 class PodFaults(Value, frozen=True):
@@ -104,6 +110,18 @@ class Job:
     def is_running(self) -> bool:
         return self.roster.up == self.roster.members >= max(self.spec.size, 1)
 
+    @property
+    def pods_needed(self) -> int:
+        """How many pods make it whole again. Some replicas may never have had a place."""
+        size, before = self.spec.size, self.roster.up_when_well
+        return size if self.policy.is_gang or not before else min(size or before, before)
+
+    @property
+    def is_back(self) -> bool:
+        return (
+            self.is_running if self.policy.is_gang else self.roster.up >= max(self.pods_needed, 1)
+        )
+
     def live_pod_faults(self) -> list[PodFaults]:
         """Returns the findings of the pods that still exist, those on related faults included."""
         found = []
@@ -139,6 +157,8 @@ class World:
     fleet: set[str] = field(default_factory=set)  # the nodes that the platform knows
     isolated: set[str] = field(default_factory=set)
     refused_nodes: dict[str, None] = field(default_factory=dict)  # a queue, oldest first
+    repairing: dict[str, bool] = field(default_factory=dict)  # and whether on an operator's order
+    awaiting_repair: dict[str, None] = field(default_factory=dict)  # a slot, or the pause's end
     refused_jobs: set[str] = field(default_factory=set)
     jobs_awaiting_room: set[str] = field(default_factory=set)  # with no node in that queue
     quiet_agents: tuple[float, list[float], int] | None = None  # a cache

@@ -12,7 +12,8 @@ MAX_KEPT = 10_000
 
 
 def _is_worth_keeping(record: NodeRecord) -> bool:
-    return bool(record.holds or record.strikes or record.isolations or record.returned)
+    kept = record.holds, record.strikes, record.isolations, record.returned, record.repairs
+    return any(kept)
 
 
 def begin(cx: Context, node: Node) -> None:
@@ -27,7 +28,7 @@ def end(cx: Context, node: Node, facts: NodeFacts) -> None:
     absence, node.record.absence = node.record.absence, None
     if absence and absence.machine and facts.machine and absence.machine != facts.machine:
         node.record = replace(node.record, holds=(), strikes={}, isolations=(), returned=None)
-        node.record.inventory, node.record.blamed = None, {}
+        node.record.inventory, node.record.blamed, node.record.repairs = None, {}, ()
         text = "another machine has its name now, so the holds and strikes of the last are dropped"
         cx.log(EntryKind.NODE, text, node=node.name)
 
@@ -44,6 +45,7 @@ def set_aside(cx: Context, node: Node) -> None:
             returned=record.returned,
             absence=record.absence,
             inventory=record.inventory,
+            repairs=record.repairs,
         )
     while absent:
         name, oldest = next(iter(absent.items()))

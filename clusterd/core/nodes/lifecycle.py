@@ -7,11 +7,14 @@ from msgspec.structs import replace
 
 from clusterd.core.context import Context
 from clusterd.core.model import faults
+from clusterd.core.model.config import RepairMode
 from clusterd.core.model.incidents import EntryKind
 from clusterd.core.model.nodes import AgentState, NodePhase
 from clusterd.core.model.policy import SubHealth
 from clusterd.core.model.state import Node
+from clusterd.core.nodes import phases
 from clusterd.core.nodes.phases import Trigger, fire
+from clusterd.core.nodes.repair import start, steps
 from clusterd.core.prose import describe, duration
 from clusterd.core.safety import enforcement, limits
 from clusterd.core.tenancy import SHORTFALL, holders
@@ -23,7 +26,8 @@ _UNCONFIRMED = "its agent has yet to confirm the fault"
 def flapping_fault(node: Node) -> Iterator[tuple[str, faults.Fault]]:
     lifecycle = node.record.lifecycle
     if lifecycle.phase is NodePhase.NEEDS_OPERATOR:
-        message = f"it has relapsed {lifecycle.relapses} times, so only an operator can release it"
+        why = lifecycle.stays_because or f"it has relapsed {lifecycle.relapses} times"
+        message = f"{why}, so only an operator can release it"
         yield (
             faults.SERVER,
             faults.Fault(
@@ -52,7 +56,7 @@ def _calls_for_isolation(cx: Context, node: Node, finding: faults.Finding) -> bo
     fault, in_service = finding.fault, node.record.lifecycle.in_service
     if finding.suppression or finding.source == faults.OPERATOR or fault.unit == FLAPPING:
         return False
-    if not limits.acts_on(cx, node):
+    if not (node.record.repair or limits.acts_on(cx, node)):
         # All that we then do about a node is to publish what our own agent found.
         return finding.source == faults.AGENT and fault.level.withholds
     if _is_only_joining(node, fault):
@@ -87,8 +91,7 @@ def _set_refusal(cx: Context, node: Node, refusal: str) -> None:
 
 def index(cx: Context, node: Node) -> None:
     """Rebuilds the node's entries in the world's indexes, after a pass on it was undone."""
-    isolated = cx.world.isolated
-    (isolated.discard if node.record.lifecycle.in_service else isolated.add)(node.name)
+    phases.index(cx, node)
     if node.refusal in ("", _UNCONFIRMED):
         cx.world.refused_nodes.pop(node.name, None)
     else:
@@ -135,6 +138,8 @@ def _in_service(cx: Context, node: Node, causes: list[faults.Finding]) -> None:
     _isolate(cx, node, relapses, reason=reason, since=cx.now, lasting=lasting)
     limits.count_isolation(cx, node)
     _note(cx, node, f"it {enforcement.verb(cx, node)} isolated: {reason}")
+    if cx.config.repairs.mode is not RepairMode.OFF:
+        cx.enqueue_node(node.name)
 
 
 def _return_to_service(cx: Context, node: Node, trigger: Trigger, why: str = "") -> None:
@@ -154,8 +159,10 @@ def _is_well(node: Node, causes: list[faults.Finding]) -> bool:
 def _isolated(cx: Context, node: Node, causes: list[faults.Finding]) -> None:
     lifecycle = node.record.lifecycle
     if _is_lasting(causes):
-        node.record.lifecycle = replace(lifecycle, lasting=True)
-    if not _is_well(node, causes):
+        node.record.lifecycle = replace(lifecycle, lasting=True, planned=False)
+        phases.index(cx, node)
+        node.repair_status = node.repair_status or start.for_faults(cx, node, causes)
+    if not _is_well(node, causes) or (lifecycle.lasting and start.to_verify(cx, node)):
         return
     length = cx.config.limits.probation * 2**lifecycle.relapses
     if length and lifecycle.lasting and limits.acts_on(cx, node):
@@ -172,6 +179,7 @@ def _on_probation(cx: Context, node: Node, causes: list[faults.Finding]) -> None
         _isolate(cx, node, lifecycle.relapses + 1)
         cause = next(finding.fault for finding in causes if not finding.excused)
         _note(cx, node, f"it has relapsed on probation: {describe(node.name, cause)}")
+        cx.enqueue_node(node.name)
     elif _is_well(node, causes) and cx.reached(lifecycle.deadline or 0):
         _return_to_service(cx, node, Trigger.DEADLINE)
     elif _is_well(node, causes) and limits.room_is_needed(cx):
@@ -198,7 +206,12 @@ def apply(cx: Context, node: Node, findings: list[faults.Finding]) -> list[fault
         causes = [finding for finding in causes if not finding.excused]
     if not causes:
         _set_refusal(cx, node, "")
-    if exists:
+    if exists and record.repair_request and not record.repair:
+        node.repair_status = start.on_request(cx, node, causes)
+    if exists and record.repair:
+        _set_refusal(cx, node, "")
+        node.repair_status = steps.advance(cx, node, causes, findings)
+    elif exists:
         _HANDLERS[record.lifecycle.phase](cx, node, causes)
     elif not record.lifecycle.in_service:
         fire(cx, node, Trigger.GONE)

@@ -22,9 +22,10 @@ from clusterd.core.model.faults import (
     Suppression,
 )
 from clusterd.core.model.incidents import EntryKind, Outcome
-from clusterd.core.model.nodes import FaultOverride, OperatorHold, OperatorOrder
+from clusterd.core.model.nodes import FaultOverride, NodePhase, OperatorHold, OperatorOrder
 from clusterd.core.model.state import Node
 from clusterd.core.nodes.phases import Trigger, fire
+from clusterd.core.nodes.repair import ladder, slots, start
 from clusterd.core.prose import duration
 from clusterd.core.safety import limits
 from clusterd.core.safety.enforcement import why_unenforced
@@ -85,6 +86,9 @@ def tell_agent(cx: Context, node: Node) -> None:
 
 def _release(cx: Context, node: Node, request: events.Release) -> Reply:
     record, device, order = node.record, request.device, _order(cx, request)
+    if record.repair and record.lifecycle.phase is NodePhase.REPAIRING:
+        step = ladder.NOUNS[record.repair.step]
+        return Reply(Status.BUSY, f"the {step} of {node.name} is under way; release it after that")
     findings = node.view.findings if node.view else ()
     reported = [f for f in findings if f.source not in (OPERATOR, SERVER)]
     overridden = [
@@ -94,6 +98,7 @@ def _release(cx: Context, node: Node, request: events.Release) -> Reply:
     ]
     if order.until is not None and (why := _why_it_cannot_lapse(node, device, overridden)):
         return Reply(Status.INVALID, f"{node.name} cannot be released for a time, since {why}")
+    record.repair_request = None
     record.holds = tuple(h for h in record.holds if device not in (None, h.device))
     record.isolations = tuple(i for i in record.isolations if device not in (None, i.device))
     record.strikes = {d: times for d, times in record.strikes.items() if device not in (None, d)}
@@ -118,10 +123,14 @@ def _release(cx: Context, node: Node, request: events.Release) -> Reply:
     return Reply()
 
 
-def _answer_for_node(cx: Context, request: events.Isolate | events.Release) -> Reply:
+def _answer_for_node(
+    cx: Context, request: events.Isolate | events.Release | events.RepairNode
+) -> Reply:
     node = cx.world.nodes.get(request.node)
     if node is None or node.view is None:
         return Reply(Status.UNKNOWN_NODE, f"there is no node {request.node!r}")
+    if isinstance(request, events.RepairNode):
+        return start.answer(cx, cx.enqueue_node(node.name), request)
     known = {device.id for device in node.view.devices}
     known |= node.view.in_use | {finding.fault.device or "" for finding in node.view.findings}
     if request.device is not None and request.device not in known - {""}:
@@ -149,13 +158,16 @@ def answer(cx: Context, request: events.OperatorRequest) -> Reply:
         case events.Pause():
             limits.set_pause(cx, pause := _order(cx, request))
             cx.log(EntryKind.OPERATOR, _describe(pause, "paused the server"))
-        case events.Resume() if cluster.operator_pause:
-            limits.end_pause(
-                cx, _describe(OperatorOrder(request.who, request.why, cx.now), "ended the pause")
-            )
+        case events.Resume():
+            order = OperatorOrder(request.who, request.why, cx.now)
+            if cluster.operator_pause:
+                limits.end_pause(cx, _describe(order, "ended the pause"))
+            if cluster.failed_repairs >= slots.FAILURES_IN_A_ROW:
+                slots.count(cx, failed=False)
+                cx.log(EntryKind.OPERATOR, _describe(order, "let repairs go on"))
         case events.Acknowledge():
             return _acknowledge(cx, request)
-        case events.Isolate() | events.Release():
+        case events.Isolate() | events.Release() | events.RepairNode():
             if not cx.world.synced:
                 return Reply(Status.LOADING, "the server is still loading its nodes")
             return _answer_for_node(cx, request)

@@ -24,10 +24,12 @@ from clusterd.core.model.faults import (
     PublicFault,
     Suppression,
 )
-from clusterd.core.model.nodes import AgentState, NodeView
+from clusterd.core.model.incidents import EntryKind
+from clusterd.core.model.nodes import AgentState, NodePhase, NodeView
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.state import Node, PodFaults
 from clusterd.core.nodes import history, lifecycle, operators
+from clusterd.core.nodes.repair import drain
 from clusterd.core.prose import describe
 from clusterd.core.safety import enforcement
 from clusterd.core.tenancy import affects, devices_in_use
@@ -61,6 +63,11 @@ def _stops_jobs(node: Node, fault: Fault) -> bool:
     return fault.level.withholds and not fault.level.waits_for_idle
 
 
+def _is_in_our_hands(node: Node) -> bool:
+    """What a reset or reboot of ours does to a node is no new fault."""
+    return node.record.lifecycle.phase in (NodePhase.REPAIRING, NodePhase.VERIFYING)
+
+
 def _findings(cx: Context, node: Node, public_faults: tuple[PublicFault, ...]) -> list[Finding]:
     received = (
         {(f.source, f.fault.key): f.received for f in node.view.findings} if node.view else {}
@@ -72,7 +79,7 @@ def _findings(cx: Context, node: Node, public_faults: tuple[PublicFault, ...]) -
     ]
     if node.facts and not node.facts.ready:
         findings = not_ready.apply(cx, node, findings)
-    if node.record.planned_work:
+    if node.record.planned_work or _is_in_our_hands(node):
         findings = planned_work.apply(cx, node, findings)
     if findings or node.recurrences:
         findings = damping.apply(cx, node, findings)
@@ -85,6 +92,7 @@ def _findings(cx: Context, node: Node, public_faults: tuple[PublicFault, ...]) -
         or not record.lifecycle.in_service
         or record.overrides
         or record.returned
+        or record.repair_request
     ):
         for rule in RULES:
             findings = rule(cx, node, findings)
@@ -110,6 +118,8 @@ def _health(cx: Context, node: Node, findings: list[Finding]) -> tuple[Health, s
         return Health.DEGRADED, _describe(node, worst)
     if doubt := inventory.doubt(cx, node):
         return Health.UNKNOWN, doubt
+    if node.record.repair:
+        return Health.UNKNOWN, "it has yet to be verified"
     if not node.record.lifecycle.in_service:
         return Health.DEGRADED, "it has healed, and is on probation"
     if node.agent is AgentState.AWAITED:
@@ -138,6 +148,7 @@ def set_pod_faults(cx: Context, pod: Pod, findings: tuple[Finding, ...]) -> None
 
 
 def assess(cx: Context, node: Node) -> NodeView:
+    node.repair_status = None
     presence.watch_agent(cx, node)
     planned_work.follow(cx, node)
     public_faults = public.open_faults(cx, node)
@@ -159,9 +170,12 @@ def assess(cx: Context, node: Node) -> NodeView:
         node.record.lifecycle,
         node.refusal,
         enforcement.closed_because(cx, node),
-        node.record.planned_work is not None,
+        node.record.planned_work is not None or node.record.lifecycle.planned,
         enforcement.why_unenforced(cx, node) if lifecycle.should_be_out(node, findings) else "",
         node.has_joined,
+        node.record.repair,
+        node.record.repairs,
+        node.repair_status,
     )
 
 
@@ -172,5 +186,12 @@ def reconcile_node(cx: Context, node: Node) -> None:
         history.record(cx, node, before.findings if before else (), view.findings)
     repeats.note_new_faults(cx, node, before, view)
     ambiguous.note_new_faults(cx, node, before, view)
+    status = view.repair_status
+    if status and not view.repair and status != (before.repair_status if before else None):
+        cx.log(EntryKind.NODE, status.text, node=node.name, incident=node.record.incident)
+    notices = drain.notices(cx, node)
     for pod in node.pods.values():
-        set_pod_faults(cx, pod, tuple(f for f in view.findings if affects(node, pod, f.fault)))
+        findings = tuple(f for f in view.findings if affects(node, pod, f.fault))
+        if pod.uid in notices and not any(finding.stops_jobs for finding in findings):
+            findings += (notices[pod.uid],)
+        set_pod_faults(cx, pod, findings)

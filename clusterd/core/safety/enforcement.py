@@ -12,7 +12,7 @@ def closed_because(cx: Context, node: Node) -> str:
     for hold in node.record.holds:
         if acts or hold.device is None:
             return ": ".join(filter(None, (f"held by {hold.order.who}", hold.order.why)))
-    return node.record.lifecycle.reason if acts else ""
+    return node.record.lifecycle.reason if acts or node.record.repair else ""
 
 
 def why_unenforced(cx: Context, node: Node) -> str:

@@ -50,6 +50,13 @@ def offer_room(cx: Context) -> None:
     _reconsider(cx, islice(world.refused_nodes, room), world.jobs_awaiting_room)
 
 
+def offer_repair(cx: Context) -> None:
+    waiting, cx.world.awaiting_repair = cx.world.awaiting_repair, {}
+    for name in waiting:
+        if name in cx.world.nodes:
+            cx.enqueue_node(name)
+
+
 def _reconsider(cx: Context, nodes: Iterable[str], jobs: set[str]) -> None:
     for name in nodes:
         cx.enqueue_node(name)
@@ -68,12 +75,15 @@ def room_is_needed(cx: Context) -> bool:
 def set_pause(cx: Context, pause: OperatorOrder | None) -> None:
     cx.set_cluster(replace(cx.world.cluster, operator_pause=pause))
     cx.effects.append(PauseChanged(pause is not None))
+    for name in cx.world.repairing:
+        cx.enqueue_node(name)
 
 
 def end_pause(cx: Context, text: str) -> None:
     set_pause(cx, None)
     cx.log(EntryKind.OPERATOR, text)
     _reconsider(cx, cx.world.refused_nodes, cx.world.refused_jobs)
+    offer_repair(cx)
 
 
 def end_pause_if_expired(cx: Context) -> None:

@@ -17,6 +17,9 @@ from clusterd.platforms.kubernetes.taints import is_tainted
 ISOLATED = "ClusterdIsolated"
 _REASONS = {
     NodePhase.PROBATION: "OnProbation",
+    NodePhase.DRAINING: "Draining",
+    NodePhase.REPAIRING: "Repairing",
+    NodePhase.VERIFYING: "Verifying",
     NodePhase.NEEDS_OPERATOR: "KeepsFailing",
 }
 

@@ -194,6 +194,7 @@ def _translate(pod: Pod, known: model.Pod | None, problems: list[str]) -> model.
         returned_in_place=meta.annotations.get("reschedule-in-place") == "true",
         super_pod=super_pod,
         client_patience=patience and clamp_count(patience),
+        tied_to_node=bool(meta.controller and meta.controller.kind in ("DaemonSet", "Node")),
         disruption=next((_disruption(one.reason) for one in pod.status.conditions), ""),
     )
 

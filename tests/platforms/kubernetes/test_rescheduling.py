@@ -450,7 +450,7 @@ def test_a_batch_job_replaces_its_failed_pod_and_is_left_alone_once_it_halts(sce
     scene.incident(outcome="open", rule="no-retries")  # the other pod waits for the failed one
     until(lambda: len(scene.running()) == 2 and len(scene.admin.items("Pod", scene.space)) == 3)
 
-    pods = scene.running()
+    pods = list(scene.running().values())
     scene.plane.kubelet.hung.update(scene.nodes)
     scene.change(job, {"spec": {"suspend": True}})
     until(lambda: "suspended" in scene.job()["reason"])

@@ -10,7 +10,6 @@ from clusterd.core.jobs import ending, lost_workers, restart_file
 from clusterd.core.jobs.rescheduling import decision, recheck, refusals, stragglers
 from clusterd.core.jobs.rescheduling.causes import Cause, Kind, faulty_pods, summary
 from clusterd.core.jobs.rescheduling.decision import Refusal, Scope
-from clusterd.core.jobs.views import pods_needed
 from clusterd.core.model.incidents import Action, EntryKind, Outcome, PassedOver
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.policy import Eviction, SubHealth
@@ -227,7 +226,7 @@ def _continue(cx: Context, job: Job, attempt: RescheduleAttempt, causes: dict[st
         # A replacement that fails is a new round, or it could fail for free without end.
         relapse = any(_is_replacement(attempt, cause.pod) for cause in fresh)
         survivor_failed = fresh and not relapse
-        if relapse or (job.roster.placed >= pods_needed(job) and not survivor_failed):
+        if relapse or (job.roster.placed >= job.pods_needed and not survivor_failed):
             if relapse and not driver_status(cx, job).in_flow:
                 incident_log.conclude(cx, job, Outcome.RELAPSED, "the replacement failed too")
             _close(cx, job, attempt)

@@ -8,7 +8,16 @@ from clusterd.core.context import Context
 from clusterd.core.driver import driver_status
 from clusterd.core.jobs import lost_workers
 from clusterd.core.model.effects import Grounds
-from clusterd.core.model.faults import AGENT, OPERATOR, SERVER, Finding, Level, Part, Suppression
+from clusterd.core.model.faults import (
+    AGENT,
+    OPERATOR,
+    REPAIR,
+    SERVER,
+    Finding,
+    Level,
+    Part,
+    Suppression,
+)
 from clusterd.core.model.pods import Pod, PodPhase
 from clusterd.core.model.policy import SubHealth
 from clusterd.core.model.state import Job, PodFaults
@@ -20,7 +29,7 @@ class Kind(Enum):
     HARDWARE = auto()
     OWN_FAILURE = auto()
     SUB_HEALTH = auto()
-    DISRUPTION = auto()  # it was drained, preempted or deleted by someone else
+    DISRUPTION = auto()  # it was drained, preempted or deleted
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ class Cause:
 
     @property
     def pod_is_healthy(self) -> bool:
-        return self.by_operator or self.kind is Kind.SUB_HEALTH
+        return self.by_operator or self.kind in (Kind.SUB_HEALTH, Kind.DISRUPTION)
 
     @property
     def grounds(self) -> Grounds | None:
@@ -75,6 +84,12 @@ def _evicts(finding: Finding) -> bool:
     )
 
 
+def _kind_of(finding: Finding) -> Kind:
+    if finding.source == REPAIR:
+        return Kind.DISRUPTION
+    return Kind.HARDWARE if _evicts(finding) else Kind.SUB_HEALTH
+
+
 def _of_hardware(cx: Context, job: Job, affected: PodFaults) -> Cause | None:
     pod = affected.pod
     evicts_sub_healthy = job.policy.sub_health in (SubHealth.GRACE_EXIT, SubHealth.FORCE_EXIT)
@@ -86,7 +101,7 @@ def _of_hardware(cx: Context, job: Job, affected: PodFaults) -> Cause | None:
     causes = [
         Cause(
             pod,
-            Kind.HARDWARE if _evicts(finding) else Kind.SUB_HEALTH,
+            _kind_of(finding),
             describe_for(cx.world.nodes[pod.node], pod, finding.fault),
             _why_held_back(cx, pod, finding),
             finding.fault.device is not None,

@@ -1,0 +1,138 @@
+"""Decides whether a node's repair begins, for its faults or on an operator's order."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from clusterd.core.context import Context
+from clusterd.core.health import presence
+from clusterd.core.model.config import RepairMode
+from clusterd.core.model.events import RepairNode, Reply, Status
+from clusterd.core.model.faults import Finding
+from clusterd.core.model.incidents import EntryKind
+from clusterd.core.model.nodes import AgentState
+from clusterd.core.model.repairs import Repair, RepairRequest, RepairStatus, Step
+from clusterd.core.model.state import Node
+from clusterd.core.nodes.phases import Trigger, fire
+from clusterd.core.nodes.repair import drain, ladder, slots
+from clusterd.core.prose import listing
+from clusterd.core.safety import limits
+
+
+def _is_on(cx: Context, node: Node) -> bool:
+    return cx.config.repairs.mode is RepairMode.ON and limits.acts_on(cx, node)
+
+
+def _begin(cx: Context, node: Node, repair: Repair) -> None:
+    record, request = node.record, repair.request
+    record.repair, record.repair_request = repair, None
+    if record.lifecycle.in_service:
+        fields = {"reason": repair.reason, "since": cx.now, "lasting": False, "planned": True}
+        record.lifecycle = replace(record.lifecycle, **fields)
+    waits_for_jobs = request and not request.evicts
+    fire(cx, node, Trigger.REPAIR_BEGUN, None if waits_for_jobs else cx.now + cx.waits.drain_wait)
+    text = f"its repair begins, with a {ladder.NOUNS[repair.step]}: {repair.reason}"
+    cx.log(EntryKind.NODE, text, node=node.name, incident=record.incident)
+    cx.enqueue_node(node.name)
+
+
+def _why_not_yet(cx: Context, node: Node, repair: Repair, causes: Sequence[Finding]) -> str:
+    if node.record.planned_work or any(hold.device is None for hold in node.record.holds):
+        return "someone has cordoned or held it"
+    if node.agent is AgentState.AWAITED:
+        return "its agent has yet to confirm the fault"
+    down = [finding.received for finding in causes if presence.is_down(finding)]
+    if down and node.agent is AgentState.REPORTING and node.heard < min(down):
+        cx.reached(cx.now + 5)  # a heartbeat takes no pass
+        return "it is not yet known whether its agent is alive"
+    pods = drain.in_the_way(node, repair.step, repair.devices)
+    if any(finding.stops_jobs for finding in causes):
+        pods = [pod for pod in pods if not drain.will_leave(cx, pod)]
+    return f"{listing('pod', (pod.name for pod in pods))} must end first" if pods else ""
+
+
+def for_faults(cx: Context, node: Node, causes: Sequence[Finding]) -> RepairStatus | None:
+    """Begins the repair of an isolated node, or returns why it does not."""
+    if cx.config.repairs.mode is RepairMode.OFF:
+        return None
+    devices = ladder.devices_to_reset(causes)
+    step, why = ladder.needed(cx, node, causes)
+    if node.record.inventory is None:
+        step, why = None, "no agent of ours could verify a repair"
+    if step:
+        steps = ladder.steps_from(node, step, devices)
+        step, why = ladder.first_possible(cx, node, steps, devices)
+    if step is None:
+        is_seen_to = node.record.planned_work is not None or node.agent is AgentState.AWAITED
+        return RepairStatus(f"it cannot be repaired: {why}", _is_on(cx, node) and not is_seen_to)
+    if not _is_on(cx, node):
+        return RepairStatus(f"it would be drained, and repaired by a {ladder.NOUNS[step]}")
+    repair = Repair(cx.now, node.record.lifecycle.reason, step, devices)
+    if why := _why_not_yet(cx, node, repair, causes):
+        return RepairStatus(f"its {ladder.NOUNS[step]} waits, because {why}")
+    if refusal := slots.refusal(cx, node, planned=False):
+        return refusal
+    _begin(cx, node, repair)
+    return None
+
+
+def to_verify(cx: Context, node: Node) -> bool:
+    """Has a node checked, in place of its probation, if someone else's reboot has healed it."""
+    record, inventory = node.record, node.record.inventory
+    rebooted = inventory is not None and inventory.booted > record.lifecycle.since
+    if not (rebooted and _is_on(cx, node)) or limits.why_paused(cx) or record.planned_work:
+        return False
+    if drain.in_the_way(node, Step.CHECK, ()):
+        return False
+    record.repair = Repair(cx.now, record.lifecycle.reason, Step.CHECK)
+    fire(cx, node, Trigger.STEP_DONE, cx.now + cx.waits.verify_wait)
+    cx.enqueue_node(node.name)
+    return True
+
+
+def _plan(
+    cx: Context, node: Node, request: RepairRequest, causes: Sequence[Finding]
+) -> Repair | str:
+    devices, step = ladder.devices_to_reset(causes), request.step
+    if node.record.inventory is None:
+        return "no agent of ours could verify a repair"
+    if step is Step.RESET and not devices and node.view:
+        devices = tuple(device.id for device in node.view.devices)
+    if step is not Step.CHECK:
+        lowest = (ladder.needed(cx, node, causes)[0] if devices else None) or Step.REBOOT
+        steps = (step,) if step else ladder.steps_from(node, lowest, devices)
+        step, why = ladder.first_possible(cx, node, steps, devices, planned=True)
+        if step is None:
+            return why
+    reason = ": ".join(filter(None, (f"a repair was ordered by {request.who}", request.why)))
+    return Repair(cx.now, reason, step, devices, request)
+
+
+def on_request(cx: Context, node: Node, causes: Sequence[Finding]) -> RepairStatus | None:
+    request = node.record.repair_request
+    assert request
+    planned = _plan(cx, node, request, causes)
+    if isinstance(planned, str) or cx.config.repairs.mode is not RepairMode.ON:
+        why = planned if isinstance(planned, str) else "repair is not turned on"
+        return RepairStatus(f"the repair that {request.who} ordered waits: {why}")
+    if refusal := slots.refusal(cx, node, planned=True):
+        return refusal
+    _begin(cx, node, planned)
+    return None
+
+
+def answer(cx: Context, node: Node, order: RepairNode) -> Reply:
+    request = RepairRequest(order.who, order.why, order.step, order.evict)
+    findings = node.view.findings if node.view else ()
+    planned = _plan(cx, node, request, [finding for finding in findings if not finding.suppression])
+    if isinstance(planned, str):
+        return Reply(Status.INVALID, f"{node.name} cannot be repaired: {planned}")
+    if node.record.repair:
+        return Reply(Status.BUSY, f"{node.name} is being repaired already")
+    what = f"drained, and given a {ladder.NOUNS[planned.step]}"
+    if cx.config.repairs.mode is not RepairMode.ON:
+        return Reply(Status.DISABLED, f"repair is not turned on; {node.name} would be {what}")
+    if not order.dry_run:
+        node.record.repair_request = request
+        cx.log(EntryKind.OPERATOR, planned.reason, node=node.name, incident=node.record.incident)
+    return Reply(text=f"{node.name} {'would' if order.dry_run else 'will'} be {what}")

@@ -1,0 +1,36 @@
+"""Judges whether a repaired node is known to be well. Silence proves nothing."""
+
+from collections.abc import Sequence
+
+from clusterd.core.model.faults import AGENT, OPERATOR, Finding, Level, Suppression
+from clusterd.core.model.nodes import AgentState
+from clusterd.core.model.repairs import Repair
+from clusterd.core.model.state import Node
+from clusterd.core.prose import describe
+from clusterd.core.tenancy import SHORTFALL
+
+
+def _counts(finding: Finding, repair: Repair) -> bool:
+    """Sub-health that is older than the repair is not what it was for."""
+    fault = finding.fault
+    if finding.source == OPERATOR or finding.suppression is Suppression.OVERRIDE:
+        return False
+    is_new = finding.received > repair.began or fault.code == SHORTFALL
+    return fault.level.withholds or (fault.level is Level.SUB_HEALTH and is_new)
+
+
+def doubt(node: Node, repair: Repair, findings: Sequence[Finding]) -> str:
+    """Returns why the node cannot be called well, or nothing."""
+    inventory, report = node.record.inventory, node.reports.get(AGENT)
+    if not (node.facts and node.facts.ready):
+        return "the node is not ready"
+    if node.agent is not AgentState.REPORTING or not (report and inventory and inventory.reported):
+        return "its agent has not reported"
+    for finding in findings:
+        if _counts(finding, repair):
+            return describe(node.name, finding.fault)
+    if inventory.missing:
+        return f"{len(inventory.missing)} of its devices and ports are not back"
+    for probe, error in report.probe_errors:
+        return f"probe {probe} cannot look: {error}"
+    return ""
