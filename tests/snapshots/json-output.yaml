@@ -352,6 +352,7 @@ probe:
           id: {type: string}
           model: {default: '', type: string}
           resource: {default: '', type: string}
+          serial: {default: '', type: string}
           uuid: {default: '', type: string}
           virtual: {default: false, type: boolean}
         required: [id]

@@ -13,6 +13,7 @@ diagnosis_rules_file:
   - {format: path, type: string}
   - {type: 'null'}
   default: null
+drain_wait: {default: 3600, maximum: 316224000, minimum: 0, type: number}
 failure_settle: {default: 1, maximum: 316224000, minimum: 0, type: number}
 finished_job_retention: {default: 3600, exclusiveMinimum: 0, maximum: 316224000, type: number}
 flap_limit: {default: 4, maximum: 20, minimum: 1, type: integer}
@@ -117,7 +118,13 @@ rank_tables:
   default: 'off'
   enum: ['off', v1, v2]
   type: string
+reboot_wait: {default: 1500, maximum: 316224000, minimum: 0, type: number}
 relapse_window: {default: 86400, maximum: 316224000, minimum: 0, type: number}
+repair:
+  default: 'off'
+  enum: [dry-run, 'off', 'on']
+  type: string
+repair_cap: {default: 1%, type: string}
 replacement_wait: {default: 300, maximum: 316224000, minimum: 0, type: number}
 report_namespaces:
   anyOf:
@@ -130,6 +137,7 @@ reschedule:
   enum: [all, auto, 'off', 'on']
   type: string
 reschedule_wait: {default: 135, maximum: 316224000, minimum: 0, type: number}
+reset_wait: {default: 300, maximum: 316224000, minimum: 0, type: number}
 restart_wait: {default: 20, maximum: 316224000, minimum: 0, type: number}
 resumed_report_timeout: {default: 60, maximum: 316224000, minimum: 0, type: number}
 retry_hiding: {default: 30, maximum: 316224000, minimum: 0, type: number}
@@ -145,6 +153,7 @@ signal_spacing: {default: 2.2, maximum: 316224000, minimum: 0, type: number}
 site_config_dir: {default: /user1/mindx-dl/clusterd, format: path, type: string}
 straggler_wait: {default: 20, maximum: 316224000, minimum: 0, type: number}
 succeeded_job_retention: {default: 3600, exclusiveMinimum: 0, maximum: 316224000, type: number}
+ticket_wait: {default: 3600, maximum: 316224000, minimum: 0, type: number}
 tls_cert_file:
   anyOf:
   - {format: path, type: string}
@@ -170,6 +179,7 @@ trusted_callers:
   - {type: string}
   - {type: 'null'}
   default: null
+verify_wait: {default: 1800, maximum: 316224000, minimum: 0, type: number}
 webhook_url:
   anyOf:
   - {format: password, type: string, writeOnly: true}
