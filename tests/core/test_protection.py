@@ -175,6 +175,14 @@ def test_a_pod_that_its_controller_meant_to_go_is_no_loss(change):
     assert (job.deleted(), job.incidents) == ([], [])
 
 
+def test_a_job_that_has_shrunk_first_loses_no_worker():
+    story, job = start()
+    job.change(size=2)
+    job.remove(2)
+    story.wait(100)
+    assert (job.deleted(), job.incidents) == ([], [])
+
+
 def test_a_gang_whose_ranks_all_crash_is_left_to_its_controller():
     story, job = start()
     for rank in range(3):
@@ -267,6 +275,15 @@ def test_a_job_that_allows_no_force_asks_at_once_with_the_command():
     story.wait(5)
     assert forced(job) == []
     assert "taint node node-1 node.kubernetes.io/out-of-service" in job.incident.needs_person
+
+
+def test_an_old_pod_that_lingers_on_a_dead_node_costs_nothing():
+    story, job = start(controller=Controller(), **LABELLED)
+    kill_node(story, job)
+    job.create(1, "spare")
+    back = story.now
+    story.wait(100)
+    assert (job.incident.resumed, job.incident.needs_person) == (back, "")
 
 
 def test_a_job_that_waits_for_a_place_has_not_failed():

@@ -71,7 +71,7 @@ def note_change(cx: Context, old: Pod, new: Pod | None) -> None:
     else:
         counts = is_unplanned  # not a rollout or an autoscaler
     if counts:
-        record.lost_worker = LostWorker(cx.now, old, text, crashed, is_unplanned, job.spec.size)
+        record.lost_worker = LostWorker(cx.now, old, text, crashed, is_unplanned)
         if cx.world.synced:
             roster.waiting = _running(job) - {old.uid}
 
@@ -104,7 +104,8 @@ def settled(cx: Context, job: Job) -> LostWorker | None:
     lost = job.record.lost_worker
     if lost and not cx.reached(lost.at + cx.waits.failure_settle):
         return None
-    if lost and job.spec.size >= lost.size and (lost.is_unplanned or peers_wait(job)):
+    is_short = len(job.roster.waiting) < job.spec.size
+    if lost and (lost.is_unplanned or (is_short and peers_wait(job))):
         return lost
     forget(job)
     return None

@@ -37,7 +37,6 @@ class LostWorker(Value, frozen=True):
     text: str
     crashed: bool
     is_unplanned: bool  # false for a plain deletion
-    size: int  # of the job then
 
 
 class RescheduleAttempt(State):

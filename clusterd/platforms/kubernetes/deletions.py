@@ -200,4 +200,4 @@ def _is_tracked(write: DeletePod, pod: Pod) -> bool:
     owner = pod.metadata.controller
     of_job = owner is not None and (owner.api_version, owner.kind) == ("batch/v1", "Job")
     is_live = pod.status.phase not in ("Failed", "Succeeded")
-    return of_job and is_live and (write.uncounted or write.force)
+    return of_job and is_live and write.uncounted

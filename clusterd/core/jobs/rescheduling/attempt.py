@@ -8,7 +8,13 @@ from clusterd.core.context import Context
 from clusterd.core.driver import driver_status
 from clusterd.core.jobs import ending, lost_workers, restart_file
 from clusterd.core.jobs.rescheduling import decision, recheck, refusals, stragglers
-from clusterd.core.jobs.rescheduling.causes import Cause, Kind, faulty_pods, summary
+from clusterd.core.jobs.rescheduling.causes import (
+    Cause,
+    Kind,
+    faulty_pods,
+    is_on_dead_node,
+    summary,
+)
 from clusterd.core.jobs.rescheduling.decision import Refusal, Scope
 from clusterd.core.model.incidents import Action, EntryKind, Outcome, PassedOver
 from clusterd.core.model.pods import Pod
@@ -32,7 +38,7 @@ def _delete(
             continue
         node, cause = cx.world.nodes.get(pod.node), cause_of.get(pod.uid)
         force = attempt.force or (node is not None and node.gone)
-        force |= bool(job.policy.protected) and stragglers.is_on_dead_node(job, pod.uid)
+        force |= bool(job.policy.protected) and is_on_dead_node(job, pod.uid)
         attempt.to_delete[pod.uid], attempt.emptied = force and not pod.terminating, None
         if job.spec.controller.serves and (cause is None or cause.pod_is_healthy):
             attempt.healthy.add(pod.uid)
@@ -207,6 +213,15 @@ def _is_replacement(attempt: RescheduleAttempt, pod: Pod) -> bool:
     return pod.uid not in attempt.unranked if pod.rank is None else pod.rank in attempt.ranks
 
 
+def _note_if_back(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
+    """Stops the cost of an outage once only old pods linger, as on a dead node."""
+    incident, roster = incident_log.incident_of(cx, job), job.roster
+    if incident and not incident.resumed and roster.up == roster.live >= max(job.pods_needed, 1):
+        linger = all(roster.pods[uid].terminating for uid in attempt.to_delete)
+        if attempt.to_delete and linger and not driver_status(cx, job).attached:
+            incident_log.note_resumed(cx, job)
+
+
 def _continue(cx: Context, job: Job, attempt: RescheduleAttempt, causes: dict[str, Cause]) -> None:
     attempt.to_delete = {
         uid: used for uid, used in attempt.to_delete.items() if uid in job.roster.pods
@@ -231,6 +246,7 @@ def _continue(cx: Context, job: Job, attempt: RescheduleAttempt, causes: dict[st
                 incident_log.conclude(cx, job, Outcome.RELAPSED, "the replacement failed too")
             _close(cx, job, attempt)
             return
+    _note_if_back(cx, job, attempt)
     joining = [c for c in fresh if not _is_replacement(attempt, c.pod)]
     if limits.why_paused(cx) or cx.world.platform_lost or refusals.left_to_others(cx, job):
         cx.world.refused_jobs.add(job.id)

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from clusterd.core.context import Context
 from clusterd.core.driver import driver_status
+from clusterd.core.health import presence
 from clusterd.core.jobs import lost_workers
 from clusterd.core.model.effects import Grounds
 from clusterd.core.model.faults import (
@@ -59,6 +60,11 @@ def summary(causes: Collection[Cause]) -> str:
     first, *others = sorted(causes, key=lambda cause: (cause.kind.value, cause.pod.name))
     more = f" (and {len(others)} more of its pods)" if others else ""
     return f"{first.text}{more}"
+
+
+def is_on_dead_node(job: Job, uid: str) -> bool:
+    findings = job.pod_faults[uid].findings if uid in job.pod_faults else ()
+    return any(finding.stops_jobs and presence.is_down(finding) for finding in findings)
 
 
 def _why_held_back(cx: Context, pod: Pod, finding: Finding) -> str:

@@ -5,7 +5,7 @@ from itertools import islice
 from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.driver import driver_status
-from clusterd.core.jobs.rescheduling.causes import faulty_pods
+from clusterd.core.jobs.rescheduling.causes import faulty_pods, is_on_dead_node
 from clusterd.core.model.effects import DeletePod, Grounds
 from clusterd.core.model.events import Reply, Status
 from clusterd.core.model.incidents import EntryKind
@@ -25,6 +25,8 @@ def deletion(
     # A job that lets its controller count deletions keeps that limit, unless it is protected.
     uncounted = bool(job.policy.protected) or job.spec.controller.deletions_left is None
     force, healthy = attempt.to_delete[pod.uid], pod.uid in attempt.healthy
+    # The count would also hold up the successor of a pod that cannot stop.
+    uncounted |= force and (pod.terminating or is_on_dead_node(job, pod.uid))
     return DeletePod(job.ref, ref(pod), force, reason, grounds, uncounted, healthy)
 
 

@@ -3,7 +3,7 @@
 from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.jobs.rescheduling import recheck
-from clusterd.core.model.faults import SERVER, Level, Part
+from clusterd.core.jobs.rescheduling.causes import is_on_dead_node
 from clusterd.core.model.incidents import EntryKind
 from clusterd.core.model.records import RescheduleAttempt
 from clusterd.core.model.state import Job
@@ -11,12 +11,6 @@ from clusterd.core.prose import duration, listing
 
 # Some controllers make a successor without waiting for the old pod.
 SUCCESSOR_WAIT = 5
-
-
-def is_on_dead_node(job: Job, uid: str) -> bool:
-    findings = job.pod_faults[uid].findings if uid in job.pod_faults else ()
-    lost = SERVER, Part.NODE, Level.SEPARATE_NODE
-    return any(f.stops_jobs and (f.source, f.fault.part, f.fault.level) == lost for f in findings)
 
 
 def _force(cx: Context, job: Job, attempt: RescheduleAttempt, uids: list[str], why: str) -> None:
