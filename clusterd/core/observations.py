@@ -15,6 +15,7 @@ from clusterd.core.model.incidents import EntryKind, Outcome
 from clusterd.core.model.nodes import AgentState
 from clusterd.core.model.pods import Pod, PodPhase
 from clusterd.core.model.records import JobRecord, Problem, StoredJob
+from clusterd.core.model.repairs import Executor
 from clusterd.core.model.roster import Roster
 from clusterd.core.model.state import Job
 from clusterd.core.model.views import JobStatus
@@ -82,14 +83,14 @@ def agent_reported(cx: Context, event: events.AgentReported) -> None:
     inventory.update(cx, node, event.report)
     operators.tell_agent(cx, node)  # again, in case it was away
     presence.hear(cx, node)
-    repair_steps.repeat_order(cx, node)
+    repair_steps.repeat_order(cx, node, Executor.AGENT)
 
 
 def agent_beat(cx: Context, event: events.AgentBeat) -> None:
     node = cx.world.nodes.get(event.node)
     if node and AGENT in node.reports:
         presence.hear(cx, node)
-        repair_steps.repeat_order(cx, node)
+        repair_steps.repeat_order(cx, node, Executor.AGENT)
 
 
 def job_seen(cx: Context, event: events.JobSeen) -> None:

@@ -14,9 +14,11 @@ from clusterd.core.model.effects import PauseChanged
 from clusterd.core.model.faults import AGENT, Part, Suppression
 from clusterd.core.model.nodes import AgentState, NodeView
 from clusterd.core.model.records import Snapshot
+from clusterd.core.model.repairs import Executor
 from clusterd.core.model.roster import Predecessor, Roster
 from clusterd.core.model.state import Job, Recurrence
 from clusterd.core.nodes import phases
+from clusterd.core.nodes.repair.steps import repeat_order
 
 
 def _restore_node(cx: Context, view: NodeView, unconfirmed: set[tuple[str, ...]]) -> None:
@@ -136,6 +138,7 @@ def synced(cx: Context, event: events.Synced) -> None:
     cx.dirty_nodes, cx.dirty_jobs = dict(world.nodes), dict(world.jobs)
     for node in world.nodes.values():
         node.gone |= cx.config.platform.runs_pods and node.facts is None and bool(node.pods)
+        repeat_order(cx, node, Executor.PLATFORM, Executor.REBOOT_NODE)
 
 
 def platform_lost(cx: Context, event: events.PlatformLost) -> None:

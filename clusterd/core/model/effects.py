@@ -74,9 +74,10 @@ class FaultsReleased(Effect, frozen=True):
 
 
 class RepairOrdered(Effect, frozen=True):
-    """Issued once for each order, and again only for an agent.
+    """Issued once. It is repeated for an agent, and at a start for a drain or a `RebootNode`.
 
-    The order stays in the node's view while it stands, for an executor that can safely repeat it.
+    The order stays in the node's view while it stands. A view may come before its commit, so it
+    can call a step off, but must start none.
     """
 
     node: str

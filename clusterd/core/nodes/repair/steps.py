@@ -59,13 +59,15 @@ def _order(cx: Context, node: Node, repair: Repair, step: Step, executor: Execut
     cx.effects.append(RepairOrdered(node.name, order))
 
 
-def repeat_order(cx: Context, node: Node) -> None:
-    """An agent may have been away. It carries out an order only once, and only in its boot."""
+def repeat_order(cx: Context, node: Node, *executors: Executor) -> None:
+    """Only for executors that carry out an order once, however often they get it."""
     repair = node.record.repair
     order = repair.order if repair and repair.answer is None else None
-    if repair and order and order.executor is Executor.AGENT and order.boot == _boot(node):
-        is_idle = not drain.in_the_way(node, repair.step, repair.devices)
-        if cx.world.synced and is_idle and not limits.why_paused(cx):
+    if repair and order and order.executor in executors and cx.world.synced:
+        is_idle = order.boot == _boot(node) and not drain.in_the_way(
+            node, repair.step, repair.devices
+        )
+        if (is_idle or order.step is Step.DRAIN) and not limits.why_paused(cx):
             cx.effects.append(RepairOrdered(node.name, order))
 
 
