@@ -7,7 +7,7 @@ import pytest
 from tests.support.control_loops import name_of
 from tests.support.kubernetes_cluster import indexed_job, pod_of, template, workload
 from tests.support.operators import Kueue
-from tests.support.ordinary_jobs import XID, kueue_job
+from tests.support.ordinary_jobs import KINDS, XID, kueue_job, pytorch_job, ray_job
 from tests.support.scenes import QUIET
 from tests.support.waiting import until
 
@@ -67,6 +67,40 @@ def test_a_bare_pod_is_a_job_and_is_never_deleted(scene):
     scene.start(workload("v1", "Pod", scene.space, "train", {}, template(scene.space)["spec"]), 1)
     scene.meet(XID, "train")
     assert is_left_to_a_person(scene)
+
+
+@pytest.mark.protection("all")
+def test_a_pytorch_job_that_any_stopped_pod_would_fail_is_left_to_a_person(scene):
+    scene.start(pytorch_job(scene.space, "Never"), 3)
+    scene.meet(XID, "train-worker-0")
+    assert is_left_to_a_person(scene)
+
+
+@pytest.mark.protection("all")
+def test_a_job_that_exit_code_143_would_fail_is_left_to_a_person(scene):
+    rule = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [42]}}
+    scene.start(indexed_job(scene.space, 2, {}, podFailurePolicy={"rules": [rule]}), 2)
+    scene.meet(XID, "train-1")
+    assert is_left_to_a_person(scene)
+
+
+@pytest.mark.protection("all")
+def test_a_ray_jobs_head_is_left_to_a_person(scene):
+    job = ray_job(scene.space)
+    job["spec"]["rayClusterSpec"]["headGroupSpec"]["template"] = template(scene.space)
+    scene.start(job, 4)
+    scene.meet(XID, ".*-head-")
+    assert is_left_to_a_person(scene)
+
+
+@pytest.mark.protection("all")
+@pytest.mark.parametrize("name", ["TrainJob", "PyTorchJob", "MPIJob"])
+def test_a_gang_that_its_owner_deletes_has_lost_no_worker(scene, name):
+    scene.start(KINDS[name].manifest(scene.space), KINDS[name].pods)
+    scene.cache.delete(scene.job)
+    scene.until(lambda: scene.statuses() == ["deleted"], "the job's end")
+    time.sleep(QUIET)
+    assert (scene.writes_to_pods(), scene.incidents()) == ([], [])
 
 
 @pytest.mark.protection("all")
