@@ -18,7 +18,7 @@ test: $(READY)
 	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
 
 protection: $(READY)
-	$(BIN)/pytest -q -m protection tests/protection
+	$(BIN)/pytest -q --timeout 600 -m protection tests/protection
 
 conformance: $(READY)
 	$(BIN)/python -m tests.conformance

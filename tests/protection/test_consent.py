@@ -9,7 +9,6 @@ from tests.support.kubernetes_cluster import indexed_job, pod_of, template, work
 from tests.support.operators import Kueue
 from tests.support.ordinary_jobs import KINDS, XID, kueue_job, pytorch_job, ray_job
 from tests.support.scenes import QUIET
-from tests.support.waiting import until
 
 PROTECT = "clusterd/protect"
 
@@ -33,7 +32,7 @@ def test_a_namespace_can_ask_for_protection(scene):
     scene.label_namespace({PROTECT: "on"})
     scene.start(indexed_job(scene.space, 2, {}), 2)
     scene.meet(XID, "train-1")
-    until(lambda: scene.runs_again("."), "the job to run again")
+    scene.until(lambda: scene.runs_again("."), "the job to run again")
 
 
 @pytest.mark.protection("all")
@@ -57,7 +56,7 @@ def test_a_job_overrides_its_namespaces_refusal(scene, value, peers):
     scene.label_namespace({PROTECT: "off"})
     scene.start(indexed_job(scene.space, 2, {PROTECT: value}), 2)
     scene.meet(XID, "train-1")
-    until(lambda: scene.runs_again(peers), "the job to run again")
+    scene.until(lambda: scene.runs_again(peers), "the job to run again")
     time.sleep(QUIET)
     assert scene.replaced() == list(map(name_of, scene.among(peers)))
 
@@ -115,7 +114,7 @@ def test_the_pods_of_an_unknown_owner_are_one_job_that_loses_only_its_faulty_pod
     assert [job["kind"] for job in scene.jobs()] == ["Experiment"]
 
     scene.meet(XID, "train-1")
-    until(scene.replaced, "the deletion")
+    scene.until(scene.replaced, "the deletion")
     scene.cluster.submit(pod_of(owner, "train-2", template(scene.space)))
     time.sleep(QUIET)
     assert scene.runs_again()
@@ -129,8 +128,8 @@ def test_a_job_that_kueue_preempts_is_left_to_kueue(scene):
     scene.start(kueue_job(scene.space), 3)
     kueue.set_quota(scene.space, False)
     scene.until(lambda: "waits for Kueue" in scene.jobs()[0]["reason"], "the suspension")
+    scene.until(lambda: not scene.ready(), "the pods to stop")
     time.sleep(QUIET)
-    assert scene.ready() == []
     kueue.set_quota(scene.space, True)
     scene.watch(3)
     assert scene.writes_to_pods() == []

@@ -7,7 +7,6 @@ import pytest
 from tests.support.control_loops import name_of, node_of, restarts_of
 from tests.support.ordinary_jobs import CRASH, DEAD, FAULTS, KINDS, XID
 from tests.support.scenes import QUIET
-from tests.support.waiting import until
 
 pytestmark = [pytest.mark.parametrize("fault", FAULTS), pytest.mark.parametrize("name", KINDS)]
 
@@ -35,7 +34,7 @@ def test_by_default_the_job_is_named_and_nothing_is_touched(scene, name, fault):
 def test_with_one_switch_the_job_runs_again(scene, name, fault):
     kind, is_hardware = KINDS[name], fault in (XID, DEAD)
     start(scene, kind, fault)
-    until(lambda: scene.runs_again(kind.peers), "the job to run again")
+    scene.until(lambda: scene.runs_again(kind.peers), "the job to run again")
     time.sleep(QUIET)
     assert scene.runs_again(kind.peers)
     assert not scene.has_failed()
@@ -46,7 +45,8 @@ def test_with_one_switch_the_job_runs_again(scene, name, fault):
     in_place = {name_of(pod) for pod in scene.ready() if restarts_of(pod) and not is_hardware}
     assert needed - in_place <= set(scene.replaced()) <= needed
     # A successor that came before its peers were restarted may have joined the old ones.
-    assert scene.successors() <= len(needed) + (len(needed) > 1 and not is_hardware)
+    may_be_early = not is_hardware or name == "LeaderWorkerSet"  # two controllers race there
+    assert scene.successors() <= len(needed) + (len(needed) > 1 and may_be_early)
     assert scene.budget_spent() <= (0 if is_hardware else kind.unavoidable)
     assert scene.tainted() == [node_of(scene.victim)] * is_hardware
 

@@ -40,6 +40,10 @@ def is_deleted(body):
     return "deletionTimestamp" in body["metadata"]
 
 
+def is_owned(body, owner):
+    return any(one["uid"] == uid_of(owner) for one in body["metadata"].get("ownerReferences", ()))
+
+
 def holds(body, condition):
     conditions = body.get("status", {}).get("conditions", ())
     return any((one["type"], one["status"]) == (condition, "True") for one in conditions)
@@ -106,15 +110,15 @@ class Cache:
         return version
 
     def items(self, kind, space):
-        with self._lock:
-            return [b for uid, b in self.last_seen[kind, space].items() if uid not in self._gone]
+        known = self.last_seen[kind, space].copy()
+        return [body for uid, body in known.items() if uid not in self._gone]
 
     def owned(self, kind, owner):
         """By name."""
         return {
             name_of(body): body
             for body in self.items(kind, space_of(owner))
-            if any(o["uid"] == uid_of(owner) for o in body["metadata"].get("ownerReferences", ()))
+            if is_owned(body, owner)
         }
 
     def _send(self, method, url, body, content_type="application/json"):
@@ -218,7 +222,7 @@ class Loop:
             for body in self.cache.items(self.kind, space):
                 try:
                     self.reconcile(body)
-                except StaleError:
+                except (StaleError, httpx.TransportError):
                     self.wake(space, 0.2)
                 except Exception as error:
                     self.error = self.error or error

@@ -46,7 +46,8 @@ class _PoolPerThread(httpx.BaseTransport):
     """In a shared pool, one thread may close as idle a connection that another has just taken."""
 
     def __init__(self, tls: ssl.SSLContext) -> None:
-        self._pools = defaultdict(lambda: httpx.HTTPTransport(verify=tls))
+        limits = httpx.Limits(keepalive_expiry=60)
+        self._pools = defaultdict(lambda: httpx.HTTPTransport(verify=tls, limits=limits))
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         return self._pools[threading.get_ident()].handle_request(request)

@@ -9,7 +9,7 @@ from clusterd.wire.agent_pb2 import AgentMessage
 from clusterd.wire.agent_pb2_grpc import NodeAgentsStub
 from tests.support.kubernetes_cluster import agent_message
 
-BEAT = 2
+BEAT = 10
 
 
 class LiveAgents:

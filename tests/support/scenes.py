@@ -2,8 +2,11 @@
 
 import itertools
 import re
+import threading
 import time
 from contextlib import ExitStack, contextmanager
+
+import httpx
 
 from clusterd.platforms.kubernetes.taints import TAINT
 from tests.support.chart import collection
@@ -27,6 +30,7 @@ from tests.support.waiting import until
 
 QUIET = 15  # seconds in which a wrong second step would show: longer than `widen_to_job`
 _numbers = itertools.count()
+_starting = threading.Semaphore(16)  # more would hold up the recoveries that have begun
 
 
 @contextmanager
@@ -39,7 +43,7 @@ def staged(home, mode, **settings):
 
         def new_scene():
             scene = Scene(cluster, server, f"case-{next(_numbers)}")
-            stack.callback(scene.agents.close)
+            stack.callback(scene.close)
             return scene
 
         yield new_scene
@@ -53,11 +57,17 @@ class Scene:
     """`before` has the pods that ran before the fault, and `victim` the one that met it."""
 
     def __init__(self, cluster, server, space):
-        self.cluster, self.cache, self.server, self.space = cluster, cluster.cache, server, space
+        self.cluster, self.cache, self.space = cluster, cluster.cache, space
+        plain = {"trust_env": False, "verify": False, "headers": {"Connection": "close"}}
+        self._api = httpx.Client(base_url=f"{server.url}/api/v1", timeout=60, **plain)
         self.agents = LiveAgents(server.grpc, self._holders)
         self.nodes, self.before, self.job, self.victim, self.fault = [], [], None, None, None
         cluster.admin.create(namespace(space))
         cluster.admin.create(gpu_node(f"{space}-cpu", f"{space}-cpu", gpus=0))
+
+    def close(self):
+        self.agents.close()
+        self._api.close()
 
     def _holders(self, node):
         return [
@@ -77,12 +87,13 @@ class Scene:
 
     def start(self, manifest, pods, spares=1):
         """Returns once its pods are ready, and the server sees it run."""
-        self.add_nodes(pods + spares)
-        self.job = self.cluster.submit(manifest)
-        self.watch(pods)
+        with _starting:
+            self.add_nodes(pods + spares)
+            self.job = self.cluster.submit(manifest)
+            self.watch(pods)
 
     def watch(self, pods):
-        until(lambda: len(self.ready()) == pods, "the job's pods")
+        self.until(lambda: len(self.ready()) == pods, "the job's pods")
         self.before = self.ready()
         self.until(lambda: self.statuses() == ["running"], "the server to see the job run")
 
@@ -180,26 +191,31 @@ class Scene:
     # What the server says
 
     def until(self, condition, what):
-        """For a question to the server, which fifty scenes must not ask ten times a second."""
-        return until(lambda: condition() or time.sleep(1), what)
+        """A hundred scenes that each asked ten times a second would starve the controllers."""
+        return until(lambda: condition() or time.sleep(1), what, within=120)
+
+    def _list(self, path, **query):
+        def answer():
+            response = self._api.get(path, params=query)
+            return response.status_code != 503 and response.raise_for_status().json()
+
+        return self.until(answer, "the server's answer")["items"]
 
     def jobs(self):
-        return self.server.get(f"/api/v1/jobs?namespace={self.space}").get("items", [])
+        return self._list("jobs", namespace=self.space)
 
     def statuses(self):
         return [job["status"] for job in self.jobs()]
 
     def incidents(self):
         """Those that name the job."""
-        lists = (self.server.get(f"/api/v1/incidents?job={job['id']}") for job in self.jobs())
-        found = (one for listed in lists for one in listed.get("items", ()))
+        found = (one for job in self.jobs() for one in self._list("incidents", job=job["id"]))
         return [one for one in found if one["job_name"].startswith(f"{self.space}/train")]
 
     def story(self):
         """For a person who looks into a failure."""
-        subjects = [f"job={job['id']}" for job in self.jobs()]
-        subjects += [f"node={node_of(self.victim)}"] if self.victim else []
-        journals = (self.server.get(f"/api/v1/journal?{one}").get("items", ()) for one in subjects)
+        journals = [self._list("journal", job=job["id"]) for job in self.jobs()]
+        journals += [self._list("journal", node=node_of(self.victim))] if self.victim else []
         entries = sorted({entry["id"]: entry for entry in itertools.chain(*journals)}.items())
         lines = [f"{e['at'][11:23]} {e['kind']}: {e['text']}" for _, e in entries]
         lines += [f"{j['kind']} {j['name']} is {j['status']} {j['reason']}" for j in self.jobs()]

@@ -12,6 +12,7 @@ from tests.support.control_loops import (
     STATEFUL_SET,
     Loop,
     is_deleted,
+    is_owned,
     labels_of,
     name_of,
     restarts_of,
@@ -98,7 +99,7 @@ class LeaderWorkerSets(Loop):
             return
         for leader in self.cache.owned(POD, leaders).values():
             workers = self.cache.owned(STATEFUL_SET, leader).get(name_of(leader))
-            pods = [leader, *(self.cache.owned(POD, workers).values() if workers else ())]
+            pods = [leader, *(self._noticed(workers) if workers else ())]
             if is_deleted(leader):
                 continue
             if group.get("restartPolicy") != "None" and any(map(_was_interrupted, pods)):
@@ -111,6 +112,12 @@ class LeaderWorkerSets(Loop):
                 spec["ordinals"] = {"start": 1}
                 labels = labels_of(lws) | selector | REVISION
                 self.cache.create(child(leader, STATEFUL_SET, name_of(leader), spec, labels))
+
+    def _noticed(self, workers):
+        """A pod that had to be stopped stayed long enough. One that was forced may be missed."""
+        pods = self.cache.last_seen[POD, space_of(workers)].copy().values()
+        ended = [p for p in pods if is_owned(p, workers) and p["status"]["phase"] == "Failed"]
+        return [*self.cache.owned(POD, workers).values(), *ended]
 
 
 def _was_interrupted(pod):
