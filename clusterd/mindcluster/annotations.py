@@ -29,6 +29,25 @@ def read_super_device_ids(text: str) -> tuple[str, ...]:
     return tuple(map(str, sorted(chip.super_device_id for chip in chips)))
 
 
+class _ResetDevice(gojson.Record):
+    physical_id: int = field(default=0, name="PhyID")
+
+
+class _ResetInfo(gojson.Record):
+    manual: list[_ResetDevice] | None = field(default=None, name="ManualResetDevs")
+    third_party: list[_ResetDevice] | None = field(default=None, name="ThirdPartyResetDevs")
+
+
+def read_failed_resets(text: str) -> tuple[str, ...]:
+    """Parses a node's `ResetInfo`, and returns the chips that the plugin has left to others."""
+    if not text.strip():
+        return ()
+    info = gojson.decode(text, _ResetInfo)
+    chips = {chip.physical_id for chip in (*(info.manual or ()), *(info.third_party or ()))}
+    check_devices(chips)
+    return tuple(map(str, sorted(chips)))
+
+
 def read_steering(annotations: Mapping[str, str], faults: RankFaults | None) -> Steering:
     """`faults` is `ProcessResultFault`. The caller parses it separately, since that may fail."""
     ready = annotations.get("RankTableReady", "").strip()

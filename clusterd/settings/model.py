@@ -106,6 +106,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     flap_limit: int = Field(_LIMITS.flap_limit, ge=1, le=20)
     repair: RepairMode = RepairMode.OFF
     repair_cap: str = "1%"
+    ascend_hot_reset: bool = True
     kubeconfig: Path | None = None
     tls_cert_file: Path | None = None
     tls_key_file: Path | None = None

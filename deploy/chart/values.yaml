@@ -7,6 +7,7 @@ image:
   pullSecrets: [] # names of Secrets
 
 reschedule: "off" # `all` protects every job; `on` and `auto` only those that ask
+repair: "off" # `on` drains, resets and reboots broken nodes, and needs reschedule; `dry-run` only says so
 rankTables: "off" # off, v1 or v2
 podLogs: true # may read a failed pod's log, to say why it failed
 

@@ -273,6 +273,8 @@ spec:
               value: "kubernetes"
             - name: CLUSTERD_RANK_TABLES
               value: "off"
+            - name: CLUSTERD_REPAIR
+              value: "off"
             - name: CLUSTERD_RESCHEDULE
               value: "off"
             - name: CLUSTERD_SERVICE_ACCOUNTS

@@ -50,6 +50,7 @@ def test_lint(case):
     [
         ("reschedul: on", "reschedul"),
         ("reschedule: always", "'off', 'auto', 'on'"),
+        ("repair: on", "repair=on needs reschedule"),
         ("server: {replica: 2}", "replica"),
         ("settings: {probatoin: 1h}", "probatoin"),
         ("settings: {operator_token: in-plain-sight}", "operator_token"),
@@ -110,7 +111,7 @@ def test_values_arrive_as_they_were_meant(tmp_path):
 
 def test_each_mode_has_only_its_own_rights():
     default = rights(release("default"))
-    rescheduling = {("delete", "pods"), ("patch", "pods/status")}
+    rescheduling = {("delete", "pods"), ("patch", "pods/status"), ("create", "pods/eviction")}
     replicas = {("get", "pods"), ("get", "podgroups")}
     assert {resource for verb, resource in default if verb == "delete"} == {"configmaps"}
     assert not {word for right in default for word in right} & {"*", "secrets", "update"}

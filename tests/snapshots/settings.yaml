@@ -1,5 +1,6 @@
 address: {default: 127.0.0.1, type: string}
 anonymous_view: {default: false, type: boolean}
+ascend_hot_reset: {default: true, type: boolean}
 backup_pod_wait: {default: 60, maximum: 316224000, minimum: 0, type: number}
 boot_wait: {default: 600, maximum: 316224000, minimum: 0, type: number}
 call_rate: {default: 200, maximum: 1000000, minimum: 1, type: number}

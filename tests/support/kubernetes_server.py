@@ -30,8 +30,9 @@ class ChartServer(ServerProcess):
         super().__init__(folder, (), {})
         self._plane, self._values, self.release = plane, None, None
 
-    def use(self, mode, **settings):
-        values = {"reschedule": mode, "settings": settings}
+    def use(self, mode, values=(), **settings):
+        """`values` are the chart's."""
+        values = {"reschedule": mode, "settings": settings, **dict(values)}
         if values != self._values:
             self.stop()
             self._values, self.release = values, render(values)

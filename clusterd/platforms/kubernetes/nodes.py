@@ -13,7 +13,8 @@ def is_ascend_950(node: Node) -> bool:
 
 
 class NodeWatch:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, ascend_hot_reset: bool = True) -> None:
+        self._ascend_hot_reset = ascend_hot_reset
         self._problems, self._post = cluster.problems, cluster.post
         self._facts: dict[str, NodeFacts] = {}
 
@@ -22,14 +23,19 @@ class NodeWatch:
             assert old
             self._facts.pop(old.metadata.name, None)
             self._problems.set(f"Node {old.metadata.name} baseDeviceInfos", "")
+            self._problems.set(f"Node {old.metadata.name} ResetInfo", "")
             self._post(NodeGone(old.metadata.name))
             return
         name, notes = node.metadata.name, node.metadata.annotations
         known = self._facts.get(name)
         shared = known.shared_memory_ids if known else ()
+        gave_up = known.plugin_gave_up if known else ()
         if not (known and old and old.metadata.annotations == notes):
             with self._problems.reading(f"Node {name} baseDeviceInfos"):
                 shared = _shared_memory_ids(node)
+            with self._problems.reading(f"Node {name} ResetInfo"):
+                gave_up = ()  # if it is unreadable, the plugin may still be at work
+                gave_up = annotations.read_failed_resets(notes.get("ResetInfo", ""))
         serial = clean_name(notes.get("product-serial-number", ""))
         # Kernels differ in the UUID's letter case, which must not look like another machine.
         machine = clean_name(node.status.node_info.system_uuid.lower())
@@ -42,6 +48,8 @@ class NodeWatch:
             boot=clean_name(node.status.node_info.boot_id),
             offers_devices=node.status.offers_devices,
             cordoned=node.spec.unschedulable,
+            plugin_resets=self._ascend_hot_reset and node.status.has_ascend_chips,
+            plugin_gave_up=gave_up,
         )
         if facts != known:
             self._facts[name] = facts

@@ -56,6 +56,7 @@ class NodeStatus(Slim):
     # An accelerator resource, how many its plugin offers, and how many it has.
     shortfalls: tuple[tuple[str, int, int], ...] = field(default=(), name="(derived shortfalls)")
     offers_devices: bool = field(default=False, name="(derived offer)")
+    has_ascend_chips: bool = field(default=False, name="(derived chips)")
     addresses: tuple[Address, ...] = ()
     node_info: NodeInfo = field(default_factory=NodeInfo)
 
@@ -64,6 +65,8 @@ class NodeStatus(Slim):
         self.shortfalls = tuple(self._shortfalls())
         offered = (self.allocatable or {}).items()
         self.offers_devices = any(amount != "0" and vendor_of(name) for name, amount in offered)
+        # Even with none left: the plugin may have lost them all, or be restarting.
+        self.has_ascend_chips = ascend.VENDOR in map(vendor_of, self.capacity or ())
         self.capacity = self.allocatable = None
 
     def _shortfalls(self) -> Iterator[tuple[str, int, int]]:

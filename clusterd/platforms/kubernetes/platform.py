@@ -18,6 +18,8 @@ from clusterd.platforms.base import Context, Platform, PlatformError
 from clusterd.platforms.kubernetes.advice import Adviser
 from clusterd.platforms.kubernetes.cluster import Cluster, credentials_of
 from clusterd.platforms.kubernetes.deletions import Deletions
+from clusterd.platforms.kubernetes.drain import Drains
+from clusterd.platforms.kubernetes.gpu_operator import GpuClients
 from clusterd.platforms.kubernetes.jobs import JobWatch
 from clusterd.platforms.kubernetes.mindcluster.cluster_info import ClusterInfo
 from clusterd.platforms.kubernetes.mindcluster.code_rules import watch_code_rules
@@ -69,6 +71,9 @@ class Kubernetes(Platform):
         self._jobs = JobWatch(cluster, self._pods, self._plugin, mode)
         taints, condition = Taints(cluster), IsolatedCondition(cluster)
         self._deletions = Deletions(cluster, self._jobs, taints, mode)
+        clients = GpuClients(cluster)
+        drains = Drains(cluster, self._pods, taints, clients)
+        self._loops.append(drains.run)
         self._writes = Writes(cluster)
         self._held: dict[str, Write] | None = {}  # by key, until the pods are listed
         if mode is not Rescheduling.OFF:
@@ -80,6 +85,8 @@ class Kubernetes(Platform):
         self._in_sync = True
         for writer in (taints, condition, self._writes, self._info, self._isolations):
             engine.listen(writer.on_effect)
+        engine.listen(clients.on_effect)
+        engine.listen(drains.on_effect)
 
     async def watch(self) -> None:
         await self.cluster.run()
@@ -121,7 +128,9 @@ class Kubernetes(Platform):
     async def _report_all(self) -> None:
         cluster = self.cluster
         await cluster.reports.follow(ReportWatch(cluster, self._info.heard).on_report)
-        await cluster.nodes.follow(NodeWatch(cluster).on_node)
+        await cluster.nodes.follow(
+            NodeWatch(cluster, self.context.settings.ascend_hot_reset).on_node
+        )
         levels = read_conditions(self.context.settings.node_conditions or "")
         await cluster.nodes.follow(NodeFaultWatch(cluster, levels).on_node)
         if self._plugin:

@@ -64,6 +64,7 @@ tolerations:
 {{- define "clusterd.settings" -}}
 platform: kubernetes
 reschedule: {{ include "clusterd.mode" .Values.reschedule | quote }}
+repair: {{ include "clusterd.mode" .Values.repair | quote }}
 rank_tables: {{ include "clusterd.mode" .Values.rankTables | quote }}
 job_dir: /var/lib/clusterd/info
 cleartext: {{ include "clusterd.cleartext" . | quote }}
@@ -106,6 +107,9 @@ token_secrets_file: /etc/clusterd/tokens/secrets
 {{- end }}
 {{- if and (eq $v.storage.kind "hostPath") (not $v.postgres.secret) (not $v.server.nodeSelector) }}
 {{- fail "a SQLite file in a hostPath stays on one node: name it in server.nodeSelector" }}
+{{- end }}
+{{- if and (eq (include "clusterd.mode" $v.repair) "on") (eq (include "clusterd.mode" $v.reschedule) "off") }}
+{{- fail "repair=on needs reschedule: a node is repaired only once it is tainted and its jobs have moved" }}
 {{- end }}
 {{- if and $v.tls.clientSecret (not $v.tls.secret) }}
 {{- fail "tls.clientSecret needs tls.secret" }}

@@ -59,7 +59,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
-  # A service's healthy pods go only within their PodDisruptionBudget.
+  # A service's healthy pods, and those that a repair drains, go only within their PodDisruptionBudget.
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
