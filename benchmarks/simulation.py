@@ -15,8 +15,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.support.simulation import BrokenInvariantError, Simulation, run
-from tests.support.simulation_bugs import BUGS, first_catch
+from tests.support.simulation_bugs import BUGS, REPAIR_BUGS, first_catch
 from tests.support.simulation_launchers import LaunchedSimulation
+from tests.support.simulation_repairs import RepairSimulation
 
 
 def many(seeds, kind):
@@ -46,14 +47,16 @@ def main():
     parser.add_argument("--replay", type=int, metavar="SEED")
     parser.add_argument("--plant-bugs", action="store_true")
     parser.add_argument("--launchers", action="store_true", help="jobs under `clusterd launch`")
+    parser.add_argument("--repairs", action="store_true", help="nodes are repaired")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     kind = LaunchedSimulation if options.launchers else Simulation
+    kind = RepairSimulation if options.repairs else kind
     if options.replay is not None:
         return replay(options.replay, kind)
     seeds = range(options.first, options.first + options.seeds)
     if options.plant_bugs:
-        result = {bug: first_catch(bug, seeds) for bug in BUGS}
+        result = {bug: first_catch(bug, seeds) for bug in BUGS | REPAIR_BUGS}
         failed = not all(result.values())
         lines = [f"{bug}: {catch or 'NOT CAUGHT'}" for bug, catch in result.items()]
     else:

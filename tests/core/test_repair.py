@@ -363,6 +363,16 @@ def test_a_planned_repair_waits_for_jobs_and_is_no_fault():
     assert story.core.world.nodes[node.name].record.returned is None
 
 
+def test_a_daemon_sets_pod_stays_and_gets_no_incident(story, node):
+    daemon = neighbour(story, **PROTECTED)
+    daemon.update(0, tied_to_node=True)
+    story.post(events.RepairNode("ops", "", node.name, evict=True))
+    node.obey_until("repairing")
+    story.node(node.name, ready=False)
+    story.wait(300)
+    assert (daemon.deleted(), story.incidents) == ([], [])
+
+
 def test_a_planned_repair_moves_jobs_if_asked(story, node):
     other = neighbour(story, **PROTECTED)
     story.post(events.RepairNode("ops", "", node.name, Step.REBOOT, evict=True))

@@ -8,9 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from clusterd.core.model.nodes import NodePhase
+from clusterd.core.model.repairs import LADDER
 from clusterd.drivers.mindcluster.state import Phase
 from tests.support.simulation import run
-from tests.support.simulation_bugs import BUGS, first_catch
+from tests.support.simulation_bugs import BUGS, REPAIR_BUGS, first_catch
+from tests.support.simulation_repairs import RepairSimulation
 
 SEEDS = range(400)
 
@@ -37,6 +40,21 @@ COMPLAINTS = (
 @pytest.mark.parametrize(("bug", "complaint"), list(zip(BUGS, COMPLAINTS, strict=True)))
 def test_a_planted_bug_is_caught(bug, complaint):
     assert complaint in first_catch(bug, range(3000))
+
+
+def test_every_invariant_of_repair_holds():
+    seen = sum((run(seed, RepairSimulation).seen for seed in range(100)), Counter())
+    assert {*LADDER, "crash", "failover", *(f"node {phase}" for phase in NodePhase)} <= seen.keys()
+
+
+REPAIR_COMPLAINTS = ("hits a running job", "returns unverified", "cap on repairs", "out twice")
+
+
+@pytest.mark.parametrize(
+    ("bug", "complaint"), list(zip(REPAIR_BUGS, REPAIR_COMPLAINTS, strict=True))
+)
+def test_a_planted_bug_in_repair_is_caught(bug, complaint):
+    assert complaint in first_catch(bug, range(1000))
 
 
 def test_a_seed_replays_exactly_whatever_the_hash_seed():

@@ -107,13 +107,7 @@ class Simulation:
         self._phases, self._closed, self._deletions = {}, set(), {}
         self._writes_at = self._stored_at = 0
         self._left_to_people, self._stored_again = set(), set()
-        ours = rng.random() < 0.6
-        self.config = Config(
-            codes=BUILT_IN,
-            rescheduling=Rescheduling.ON if ours else Rescheduling.OFF,
-            platform=Capabilities(has_controllers=not (ours and rng.random() < 0.3)),
-            limits=Limits(cap=NodeCount(rng.choice((1, 2, 100))), probation=rng.choice((5, 600))),
-        )
+        self.config = self._configure()
         self._store = JsonStore()
         self.core, self.api = None, ApiServer(self)
         self.offset = self._bugs_until = 0  # of the server's clock; the end of a spell of errors
@@ -122,6 +116,16 @@ class Simulation:
         self.jobs = {job.id: job for job in map(self._make_job, range(rng.choice((1, 1, 1, 2))))}
         for _ in range(sum(job.spec.size for job in self.jobs.values()) + rng.choice((0, 1, 3))):
             self._add_machine()
+
+    def _configure(self):
+        rng = self.rng
+        ours = rng.random() < 0.6
+        return Config(
+            codes=BUILT_IN,
+            rescheduling=Rescheduling.ON if ours else Rescheduling.OFF,
+            platform=Capabilities(has_controllers=not (ours and rng.random() < 0.3)),
+            limits=Limits(cap=NodeCount(rng.choice((1, 2, 100))), probation=rng.choice((5, 600))),
+        )
 
     def _add_machine(self):
         name = f"node-{len(self.machines)}"
@@ -422,7 +426,7 @@ class Simulation:
             ]
             assert causes or job.has_lost_a_pod, "a deletion without a cause"
             job.rounds = record.reschedulings
-            job.peers_wait, job.has_lost_a_pod = job.has_lost_a_pod and not causes, False
+            job.peers_wait, job.has_lost_a_pod = job.has_lost_a_pod, False
         assert job.rounds - record.free_reschedulings <= (job.spec.policy.retries or math.inf), (
             "over its budget"
         )

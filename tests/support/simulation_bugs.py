@@ -3,12 +3,16 @@
 from contextlib import contextmanager
 from unittest import mock
 
+from clusterd.core import restore
 from clusterd.core.jobs import strategy
 from clusterd.core.jobs.rescheduling import decision
+from clusterd.core.model.repairs import Executor
+from clusterd.core.nodes.repair import drain, slots, verification
 from clusterd.core.safety import limits
 from clusterd.drivers.mindcluster import lost_reports, mailbox, plan, steps
 from clusterd.drivers.mindcluster.state import state_of
-from tests.support.simulation import BrokenInvariantError, run
+from tests.support.simulation import BrokenInvariantError, Simulation, run
+from tests.support.simulation_repairs import RepairSimulation
 
 
 def _ignore_offers(unavailable):
@@ -32,7 +36,7 @@ def _no_blank(send):
 
 
 def _always(result):
-    return lambda _: lambda *arguments: result
+    return lambda _: lambda *arguments, **named: result
 
 
 # What goes wrong, the function to replace, and how to make the replacement from the original.
@@ -47,11 +51,21 @@ BUGS = {
     "kills straight after a stop": (mailbox, "_send", _no_blank),
     "crowds its signals": (mailbox, "_is_due", _always(True)),
 }
+REPAIR_BUGS = {
+    "repairs under a job": (drain, "in_the_way", _always([])),
+    "trusts a repair": (verification, "doubt", _always("")),
+    "ignores the cap on repairs": (slots, "refusal", _always(None)),
+    "repeats any order": (
+        restore,
+        "repeat_order",
+        lambda it: lambda cx, n, *_: it(cx, n, *Executor),
+    ),
+}
 
 
 @contextmanager
 def planted(bug):
-    module, name, spoil = BUGS[bug]
+    module, name, spoil = (BUGS | REPAIR_BUGS)[bug]
     with mock.patch.object(module, name, spoil(getattr(module, name))):
         yield
 
@@ -61,7 +75,7 @@ def first_catch(bug, seeds):
     with planted(bug):
         for seed in seeds:
             try:
-                run(seed)
+                run(seed, RepairSimulation if bug in REPAIR_BUGS else Simulation)
             except BrokenInvariantError as broken:
                 return str(broken)
     return None

@@ -56,7 +56,7 @@ class Workload:
         self.hurt = set()  # pods that something has really happened to
         self.marked = set()  # for eviction
         self.has_lost_a_pod = False  # to someone else, since the last round
-        self.peers_wait = False  # that loss is the cause of the present round
+        self.peers_wait = False  # that loss came before the present round
         self.left_at = {}
         self.rounds = 0  # of rescheduling by the server
         self.was_ordered, self.round_began_with = False, set()

@@ -192,6 +192,8 @@ def reconcile_node(cx: Context, node: Node) -> None:
     notices = drain.notices(cx, node)
     for pod in node.pods.values():
         findings = tuple(f for f in view.findings if affects(node, pod, f.fault))
+        if pod.tied_to_node:  # it stays through a drain, and a planned reboot is no fault of its
+            findings = tuple(finding for finding in findings if not finding.excused)
         if pod.uid in notices and not any(finding.stops_jobs for finding in findings):
             findings += (notices[pod.uid],)
         set_pod_faults(cx, pod, findings)
