@@ -9,6 +9,7 @@ import pytest
 from clusterd.bounds import MAX_TEXT, clean_name
 from clusterd.core.model import events
 from clusterd.core.model.config import Rescheduling
+from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.faults import Report
 from clusterd.drivers.launcher import protocol
 from clusterd.drivers.mindcluster import messages
@@ -112,7 +113,7 @@ class Adapters:
         cluster.nodes.listen(NodeWatch(cluster).on_node)
         cluster.reports.listen(ReportWatch(cluster, lambda *_: None).on_report)
         pods = PodWatch(cluster)
-        await JobWatch(cluster, pods, None).start()
+        await JobWatch(cluster, pods, None, Rescheduling.OFF).start()
         await pods.start()
         return self
 
