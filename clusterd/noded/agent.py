@@ -9,19 +9,25 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from clusterd.core.model.faults import Device, ReleasedFault, Report
 from clusterd.noded.folder import Folder, FolderError, InUseError
 from clusterd.noded.link import Link
+from clusterd.noded.repair.orders import Orders
+from clusterd.noded.repair.steps import Steps
 from clusterd.noded.rules import Rules
 from clusterd.noded.runner import ProbeRunner, in_thread
 from clusterd.noded.state import SavedState
 from clusterd.noded.tracker import FaultTracker
+from clusterd.probing.commands import RepairError
 from clusterd.probing.machine import Machine
 from clusterd.probing.readings import ProbedDevice
+from clusterd.wire.agent_pb2 import AgentOrders
 
 FIRST_ROUND_WAIT = 5
 SAVE_SPACING = 1
+SAVE_WAIT = 10  # an order is not run long after it came
 QUIET_SAVE_SPACING = 30  # for counters and the log's position, which are safe to read again
 STATE = "state"  # the name under which the folder's errors are reported
 FIRST_VIRTUAL_BUS = 0x10
@@ -54,6 +60,9 @@ class Agent:
         self._tracker = FaultTracker(Rules(machine.config), state, virtual)
         self._tracker.set_error(STATE, self._lost_state)
         self._runner = ProbeRunner(machine, self._tracker, kinds, self._changed)
+        self._steps = Steps(machine, self._tracker, self._runner, self._save_for_repair)
+        self._orders = Orders(self._steps, self._tracker, self._save_for_repair, self._repaired)
+        self._serial = machine.serial
         self._report = Report()
         self._expiry: asyncio.TimerHandle | None = None
         self._unsaved = asyncio.Event()
@@ -79,8 +88,8 @@ class Agent:
         except OSError as error:
             raise FolderError(f"cannot write to the state folder: {error.strerror}") from None
         async with releases, asyncio.TaskGroup() as group:
-            jobs = (self._runner.run(), self._keep_saving(), self._keep_reporting())
-            tasks = [group.create_task(job) for job in jobs]
+            jobs = (self._runner.run, self._keep_saving, self._keep_reporting, self._orders.run)
+            tasks = [group.create_task(job()) for job in jobs]
             await stop.wait()
             for task in tasks:
                 task.cancel()
@@ -95,9 +104,19 @@ class Agent:
             self._tracker.set_error(name, "no answer yet")
         self._changed()
         self._unsaved.set()
-        await self._link.run(self._obey)
+        await self._link.run(self)
 
-    def _obey(self, releases: list[ReleasedFault]) -> None:
+    def repair(self, order: AgentOrders.Repair) -> None:
+        self._orders.take(order)
+
+    def withdraw(self, order: str) -> None:
+        self._orders.withdraw(order)
+
+    def _repaired(self, order: str, error: str) -> None:
+        self._changed()
+        self._link.answer_repair(order, error)
+
+    def release_and_read(self, releases: list[ReleasedFault]) -> None:
         if releases:
             self._tracker.take_releases(releases, time.time())
             self._unsaved.set()
@@ -113,6 +132,7 @@ class Agent:
         if (expiry := self._tracker.next_expiry) is not None:
             self._expiry = asyncio.get_running_loop().call_later(expiry - now, self._changed)
         report = self._tracker.report()
+        report = replace(report, steps=self._steps.permitted(report.devices), serial=self._serial)
         if report != self._report:
             self._link.offer(report)
             _log_changes(self._report, report)
@@ -131,22 +151,36 @@ class Agent:
             await self._save()
             await asyncio.sleep(SAVE_SPACING)
 
-    async def _save(self) -> None:
-        """The log's position is saved with the faults read up to it, so a crash loses neither."""
-        if self._saving:
+    async def _save_for_repair(self) -> None:
+        try:
+            problem = await asyncio.wait_for(self._save(), SAVE_WAIT)
+        except TimeoutError:
+            problem = f"no answer within {SAVE_WAIT} s"
+        if problem:
+            raise RepairError(f"the agent cannot store the order: {problem}")
+
+    async def _save(self) -> str:
+        """Returns the error, if any.
+
+        The log's position is saved with the faults read up to it, so a crash loses neither.
+        """
+        while self._saving and not self._saving.done():
             await asyncio.wait([self._saving])
         state = msgspec.json.encode(self._tracker.state)
         if state == self._saved:
-            return
+            return ""
+        self._saved, problem = b"", ""  # the file may change even if this call is cancelled
         self._saving = in_thread(lambda: self._folder.save(state))
         try:
             await asyncio.shield(self._saving)
         except OSError as error:
+            problem = str(error)
             self._tracker.set_error(STATE, f"cannot save, so a restart may forget faults: {error}")
         else:
             self._saved = state
             self._tracker.set_error(STATE, self._lost_state)
         self._changed()
+        return problem
 
     async def _serve_release(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter

@@ -11,6 +11,7 @@ import yaml
 
 from clusterd import vendors
 from clusterd.core.model.faults import Level
+from clusterd.core.model.repairs import Step
 from clusterd.probing.config import Config
 from clusterd.times import seconds_in
 from clusterd.workloads.documents import ManifestError, parse_documents
@@ -61,6 +62,7 @@ def _parse(content: bytes) -> Config:
                 _read_durations(item, ("after", "recover_after", "window", "release_after"))
                 _read_durations(item, ("period", "timeout"))
         _read_durations(document, ("event_hold",))
+        _read_durations(document.get("repair"), [f"{step}_timeout" for step in Step])
         for section in ("periods", "timeouts"):
             _read_durations(document.get(section), _as(dict, document.get(section)))
     return msgspec.convert(document, Config, strict=False)

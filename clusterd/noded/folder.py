@@ -63,3 +63,5 @@ class Folder:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._file)
+        if self._descriptor >= 0:
+            os.fsync(self._descriptor)

@@ -6,14 +6,14 @@ import logging
 import random
 import re
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import grpc
 from msgspec.structs import asdict
 
 from clusterd.access import channels
+from clusterd.access.addresses import is_loopback
 from clusterd.access.credentials import Credentials
 from clusterd.core.model.faults import ReleasedFault, Report
 from clusterd.wire import agent_pb2, agent_pb2_grpc
@@ -24,7 +24,12 @@ REFRESH_PERIOD = 300  # the whole report is sent again, in case the server dropp
 REPORT_SPACING = 0.02  # a flood of changes becomes at most 50 reports a second
 
 log = logging.getLogger(__name__)
-Obey = Callable[[list[ReleasedFault]], None]  # carries out the releases, and takes a reading
+
+
+class Obeyer(Protocol):
+    def release_and_read(self, releases: list[ReleasedFault]) -> None: ...
+    def repair(self, order: agent_pb2.AgentOrders.Repair) -> None: ...
+    def withdraw(self, order: str) -> None: ...
 
 
 def target(server: str, default_port: int = 8899) -> str:
@@ -48,6 +53,16 @@ class Link:
         self._changed = asyncio.Event()
         self._problem = ""
         self._asked = self._answered = 0  # serial numbers of the server's requests
+        self._repaired: agent_pb2.AgentMessage.RepairAnswer | None = None  # the latest
+        self._is_repair_sent = False
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether the network cannot pose as the server. A token proves only who the agent is."""
+        host = self._address.rpartition(":")[0]
+        with suppress(ValueError):
+            return self._credentials.uses_tls or host == "localhost" or is_loopback(host)
+        return False
 
     def offer(self, report: Report) -> None:
         self._report = report
@@ -59,16 +74,22 @@ class Link:
             self._asked, self._answered = 0, self._asked
             self._changed.set()
 
+    def answer_repair(self, order: str, error: str) -> None:
+        """The answer goes with the latest report, and again on each new stream."""
+        self._repaired = agent_pb2.AgentMessage.RepairAnswer(order=order, error=error)
+        self._is_repair_sent = False
+        self._changed.set()
+
     def decline(self) -> None:
         self._asked = self._answered = 0
 
-    async def run(self, obey: Obey) -> None:
+    async def run(self, obeyer: Obeyer) -> None:
         address, retry = f"dns:///{self._address}", FIRST_RETRY
         while True:
             began = time.monotonic()
             try:
                 async with channels.connect(address, self._credentials, grpc.aio) as channel:
-                    problem = await self._stream(channel, obey)
+                    problem = await self._stream(channel, obeyer)
             except ValueError as error:  # a file of its credentials is being replaced
                 problem = str(error)
             if problem != self._problem:
@@ -79,7 +100,7 @@ class Link:
             await asyncio.sleep(random.uniform(retry / 4, retry))
             retry = min(2 * retry, LAST_RETRY)
 
-    async def _stream(self, channel: grpc.aio.Channel, obey: Obey) -> str:
+    async def _stream(self, channel: grpc.aio.Channel, obeyer: Obeyer) -> str:
         """Returns why the stream ended."""
         metadata = channels.metadata(self._credentials)
         call = agent_pb2_grpc.NodeAgentsStub(channel).Attend(metadata=metadata)
@@ -94,7 +115,7 @@ class Link:
                 log.info("reporting %s to %s", self._node, self._address)
                 async with asyncio.TaskGroup() as group:
                     sending = group.create_task(self._send(call, orders.heartbeat_seconds))
-                    await self._listen(call, obey)
+                    await self._listen(call, obeyer)
                     sending.cancel()
             return await call.details() or "the server closed it"
         except grpc.aio.AioRpcError as error:
@@ -104,12 +125,20 @@ class Link:
         finally:
             call.cancel()
             self.decline()  # the next server counts its requests anew
+            self._is_repair_sent = False
 
-    async def _listen(self, call: Any, obey: Obey) -> None:
+    async def _listen(self, call: Any, obeyer: Obeyer) -> None:
         with suppress(grpc.aio.AioRpcError):  # the call's status tells why
             while isinstance(orders := await call.read(), agent_pb2.AgentOrders):
                 self._asked = orders.reading or self._asked
-                obey([ReleasedFault(r.key, r.since, r.age, r.timed) for r in orders.releases])
+                if orders.reading or orders.releases:
+                    obeyer.release_and_read(
+                        [ReleasedFault(r.key, r.since, r.age, r.timed) for r in orders.releases]
+                    )
+                if orders.withdrawn:
+                    obeyer.withdraw(orders.withdrawn)
+                if orders.repair.id:
+                    obeyer.repair(orders.repair)
 
     async def _send(self, call: Any, period: float) -> None:
         period = min(period, REFRESH_PERIOD) if period >= 0.01 else 1
@@ -136,9 +165,12 @@ class Link:
             instances=[wire.Holder(namespace=n, pod=p, devices=d) for n, p, d in report.instances],
             boot=report.boot,
             ports=[wire.Port(part=part, unit=unit) for part, unit in report.ports],
+            steps=sorted(report.steps),
+            serial=report.serial,
         )
         answers, self._answered = self._answered, 0
-        return agent_pb2.AgentMessage(report=message, answers=answers)
+        repaired, self._is_repair_sent = None if self._is_repair_sent else self._repaired, True
+        return agent_pb2.AgentMessage(report=message, answers=answers, repair=repaired)
 
 
 async def _write(call: Any, message: agent_pb2.AgentMessage) -> None:

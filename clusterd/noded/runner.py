@@ -5,14 +5,15 @@ import copy
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
 from clusterd.noded import probes
 from clusterd.noded.tracker import FaultTracker
+from clusterd.probing.commands import RepairError
 from clusterd.probing.machine import Machine
 from clusterd.probing.probe import Probe
 from clusterd.probing.readings import AbsentError, ProbeError
@@ -59,6 +60,11 @@ class ProbeRunner:
         self._devices_listed = asyncio.Event()
         self._due: dict[str, asyncio.Event] = {}  # of each running probe
         self._pending: set[str] = set()
+        self._running: dict[str, Probe] = {}
+        self._next_reading: dict[str, asyncio.Future[None]] = {}  # done once that has ended
+        self._may_open_devices = asyncio.Event()
+        self._may_open_devices.set()
+        self._at_devices: dict[str, asyncio.Future[None]] = {}  # the calls under way
 
     @property
     def is_fresh(self) -> bool:
@@ -69,6 +75,51 @@ class ProbeRunner:
         self._pending = set(self._due)
         for due in self._due.values():
             due.set()
+
+    async def read_afresh(self, kind: str = "") -> list[str]:
+        """Has every probe, or those of a kind, read now. Returns the ones that do not answer."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.first_round.wait(), Probe.timeout + GRACE)
+        wanted = [name for name in self._running if kind in ("", _kind(name))]
+        readings = {name: asyncio.Future[None]() for name in wanted}
+        self._next_reading |= readings
+        for name in wanted:
+            self._due[name].set()
+        if readings:  # one that is under way must end first
+            await asyncio.wait(readings.values(), timeout=2 * self._longest_call(wanted))
+        return sorted({name for name in wanted if not readings[name].done()} | self.unanswered)
+
+    @asynccontextmanager
+    async def devices_closed(self) -> AsyncIterator[None]:
+        """Keeps the probes away from the devices. Those of the host go on."""
+        self._may_open_devices.clear()
+        try:
+            if calls := self._at_devices:
+                await asyncio.wait(calls.values(), timeout=self._longest_call(calls))
+            if calls:
+                raise RepairError(f"probe {min(calls)} is stuck, and may hold the device")
+            for name, probe in list(self._running.items()):
+                if probes.may_open_devices(_kind(name)):
+                    await in_thread(probe.close)
+            yield
+        finally:
+            self._may_open_devices.set()
+
+    def _longest_call(self, names: Iterable[str]) -> float:
+        return max(self._running.get(name, Probe).timeout for name in names) + GRACE
+
+    @asynccontextmanager
+    async def _turn(self, name: str) -> AsyncIterator[None]:
+        if not probes.may_open_devices(_kind(name)):
+            yield
+            return
+        while not self._may_open_devices.is_set():
+            await self._may_open_devices.wait()
+        self._at_devices[name] = asyncio.Future()
+        try:
+            yield
+        finally:
+            self._at_devices.pop(name).set_result(None)
 
     async def run(self, once: bool = False) -> None:
         self._forget_other_than(lambda name: _kind(name) in self._kinds)
@@ -84,7 +135,8 @@ class ProbeRunner:
         find = partial(probes.find, kind, self._machine)
         while True:
             try:
-                found = await self._call(kind, find, Probe.timeout, once)
+                async with self._turn(kind):
+                    found = await self._call(kind, find, Probe.timeout, once)
             except Exception as error:
                 self._failed(kind, error)
             else:
@@ -109,6 +161,7 @@ class ProbeRunner:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._devices_listed.wait(), probe.timeout)
         due = self._due[probe.name] = asyncio.Event()
+        self._running[probe.name] = probe
         waiting: asyncio.Task[None] | None = None
         try:
             while await self._read(probe, once) and not once:
@@ -120,7 +173,9 @@ class ProbeRunner:
         finally:
             if waiting:
                 waiting.cancel()
-            del self._due[probe.name]
+            del self._due[probe.name], self._running[probe.name]
+            if awaited := self._next_reading.pop(probe.name, None):
+                awaited.set_result(None)
             self._pending.discard(probe.name)
         self._changed()
 
@@ -134,6 +189,11 @@ class ProbeRunner:
 
     async def _read(self, probe: Probe, once: bool) -> bool:
         """Takes one reading. Returns False if the probe's source turns out to be absent."""
+        async with self._turn(probe.name):
+            return await self._read_in_turn(probe, once)
+
+    async def _read_in_turn(self, probe: Probe, once: bool) -> bool:
+        awaited, is_whole = self._next_reading.get(probe.name), True
         probe_states = self._tracker.state.probe_states
         before = dict(probe_states.setdefault(probe.name, {}))
         state = copy.deepcopy(before)
@@ -147,10 +207,13 @@ class ProbeRunner:
             probe_states[probe.name] = {k: v for k, v in state.items() if k not in released}
             self._tracker.take(probe.name, reading, time.time())
             self.working.add(probe.name)
+            is_whole = not reading.partial
             if not (reading.partial or self._due[probe.name].is_set()):
                 self._pending.discard(probe.name)
             return True
         finally:
+            if awaited and is_whole and self._next_reading[probe.name] is awaited:
+                self._next_reading.pop(probe.name).set_result(None)
             self.unanswered.discard(probe.name)
             self._note_progress()
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from clusterd import codes, vendors
 from clusterd.noded import config, probes
+from clusterd.probing.config import BUILT_IN
 from clusterd.probing.machine import Machine
 
 
@@ -33,6 +34,17 @@ def _is_code(code: str) -> bool:
     numeric = re.fullmatch(r"[0-9A-Fa-f]{8,9}|[1-9]\d{0,2}", code)
     listed = codes.lookup(codes.Family.AGENT, code)
     return bool(numeric or listed) or code.lower() in probes.own_codes()
+
+
+def check_repair(machine: Machine, *, trusts_server: bool, virtual: bool) -> None:
+    repair = machine.config.repair
+    if (repair.reset or repair.reboot or repair.check) and not trusts_server:
+        raise config.ConfigError(
+            "`repair` needs TLS to a server beyond loopback, or anyone on the network could "
+            "order a reboot: set CLUSTERD_CA_FILE"
+        )
+    if virtual and BUILT_IN in (repair.reset, repair.reboot):
+        raise config.ConfigError(f"`repair`: a virtual node takes a command, and not `{BUILT_IN}`")
 
 
 def kinds(machine: Machine, virtual: bool = False) -> list[str]:

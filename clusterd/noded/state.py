@@ -45,6 +45,8 @@ class SavedState(State):
     devices: dict[str, dict[str, ProbedDevice]] = {}  # by probe, then by unit
     ports: dict[str, list[tuple[Part, str]]] = {}  # by probe
     probe_states: dict[str, ProbeState] = field(default={}, name="memories")
+    orders: dict[str, str] = {}  # of each reset and reboot that was begun: its error, or nothing
+    to_restore: list[tuple[str, str]] = []  # a vendor, and what its reset has turned off
 
     def on_boot(self, boot: str) -> "SavedState":
         if boot == self.boot:

@@ -1,7 +1,7 @@
 """Turns readings into the node's open faults. It has no clock and does no I/O."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from clusterd.probing.readings import ProbedDevice, RawFault, Reading, tidy
 MAX_FAULTS = 512
 MAX_COUNTED = 2048
 _MISSING = "missing"
+_ASK_FOR_RESET = (Level.RESTART, Level.FREE_RESTART)
 
 
 class FaultTracker:
@@ -61,6 +62,19 @@ class FaultTracker:
             self.state.ports[probe] = reading.ports
         _trim(self.state.events)
         _trim(self.state.repeated)
+
+    def take_reset(self, units: Container[str], began: float) -> None:
+        """Ends the devices' held faults, but for those that have occurred since `began`.
+
+        One that has repeated too often stays, unless a reset is what its level asks for.
+        """
+        state = self.state
+        for table in (state.events, state.repeated):
+            for key, held in list(table.items()):
+                is_old = held.raw.part is not Part.HOST and held.last < began
+                is_mended = table is state.events or held.level in _ASK_FOR_RESET
+                if held.raw.unit in units and is_old and is_mended:
+                    del table[key]
 
     def set_error(self, probe: str, cause: str) -> None:
         if cause:

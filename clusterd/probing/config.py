@@ -1,7 +1,7 @@
 """The contents of a site's file: levels, escalation, and what to watch."""
 
 import shlex
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
@@ -10,6 +10,7 @@ from clusterd.core.model.faults import Level
 from clusterd.times import DAY
 
 YEAR = 365 * DAY
+BUILT_IN = "built-in"
 
 Seconds = Annotated[float, Meta(ge=0, le=YEAR)]
 Period = Annotated[float, Meta(ge=0.05, le=DAY)]
@@ -51,6 +52,17 @@ class Check(_Section, frozen=True):
         return shlex.split(self.command) if isinstance(self.command, str) else list(self.command)
 
 
+class Repair(_Section, frozen=True):
+    """What each step runs. A reset or reboot that has no command is not permitted."""
+
+    reset: Literal["built-in"] | tuple[str, ...] = ()
+    reboot: Literal["built-in"] | tuple[str, ...] = ()
+    check: tuple[str, ...] = ()
+    reset_timeout: Period = 180
+    reboot_timeout: Period = 120
+    check_timeout: Period = 1500
+
+
 class Config(_Section, frozen=True):
     levels: dict[str, Level] = {}
     durations: tuple[Duration, ...] = ()
@@ -62,6 +74,7 @@ class Config(_Section, frozen=True):
     disable: tuple[str, ...] = ()
     periods: dict[str, Period] = {}
     timeouts: dict[str, Period] = {}
+    repair: Repair = Repair()
 
     def __post_init__(self) -> None:
         if len({check.name for check in self.checks}) < len(self.checks):

@@ -13,9 +13,12 @@ from pathlib import Path
 
 from clusterd import reaper
 from clusterd.probing.config import Config
-from clusterd.probing.readings import ProbedDevice, ProbeError
+from clusterd.probing.readings import ProbedDevice, ProbeError, tidy
 
 MAX_OUTPUT = 8 << 20
+_NO_SERIAL = re.compile(
+    r"not (specified|applicable)|to be filled.*|default string|system serial number|none|0+", re.I
+)
 _NOISE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\x00")
 
 
@@ -39,6 +42,14 @@ class Machine:
             return read_text(self.path("/proc/sys/kernel/random/boot_id"))
         except OSError:
             return ""
+
+    @property
+    def serial(self) -> str:
+        try:
+            serial = tidy(read_text(self.path("/sys/class/dmi/id/product_serial")), 200)
+        except OSError:  # only root may read it
+            return ""
+        return "" if _NO_SERIAL.fullmatch(serial) else serial
 
     def tool(self, name: str) -> str | None:
         folders = os.pathsep.join(str(self.path(folder)) for folder in self.tool_folders)

@@ -31,6 +31,9 @@ class Probe(ABC):
         """
         time.sleep(self.period)
 
+    def close(self) -> None:
+        """Lets go of what it keeps open between readings. The next one opens it again."""
+
 
 def increase(baseline: ProbeState, counter: str, value: int) -> int:
     """Returns how much a counter rose. Its first value is the baseline, and a fall is a reset."""

@@ -2,17 +2,24 @@
 
 import asyncio
 import re
-from collections.abc import Iterable, Sized
+from collections.abc import Container, Iterable, Sized
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import grpc
 from msgspec.structs import asdict, replace
 
 from clusterd.bounds import clean_text
-from clusterd.core.model.effects import Effect, FaultsReleased, ReadingAsked
-from clusterd.core.model.events import AgentBeat, AgentDisconnected, AgentReported
+from clusterd.core.model.effects import (
+    Effect,
+    FaultsReleased,
+    NodeChanged,
+    ReadingAsked,
+    RepairOrdered,
+)
+from clusterd.core.model.events import AgentBeat, AgentDisconnected, AgentReported, RepairAnswered
 from clusterd.core.model.faults import Device, Fault, Level, Part, ReleasedFault, Report
+from clusterd.core.model.repairs import Executor, RepairOrder, Step
 from clusterd.engine.port import Port
 from clusterd.rpc.callers import address_of
 from clusterd.wire import agent_pb2, agent_pb2_grpc
@@ -21,6 +28,7 @@ MAX_REPORT_BYTES = 1 << 20
 MAX_ITEMS = 1024  # of each list in a report
 MAX_NAME = 256
 
+_AGENTS_STEPS = (Step.RESET, Step.REBOOT, Step.CHECK)
 _NODE_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,252}", re.ASCII)
 
 _Context = grpc.aio.ServicerContext[agent_pb2.AgentMessage, agent_pb2.AgentOrders]
@@ -28,7 +36,8 @@ _Context = grpc.aio.ServicerContext[agent_pb2.AgentMessage, agent_pb2.AgentOrder
 
 class _Stream:
     def __init__(self, context: _Context) -> None:
-        self.reads_on_request = False
+        self.reads_on_request = self.takes_repairs = False
+        self._order = ""  # the id of the one that was last sent, while it stands
         self._context, self._unsent = context, agent_pb2.AgentOrders()
         self._sending: asyncio.Task[None] | None = None
 
@@ -40,6 +49,21 @@ class _Stream:
         del self._unsent.releases[:]
         self._unsent.releases.extend(agent_pb2.AgentOrders.Release(**asdict(f)) for f in faults)
         self._flush()
+
+    def repair(self, order: RepairOrder) -> None:
+        self._order = order.id
+        self._unsent.repair.CopyFrom(
+            agent_pb2.AgentOrders.Repair(
+                id=order.id, step=order.step, boot=order.boot, devices=order.devices
+            )
+        )
+        self._flush()
+
+    def withdraw_all_but(self, order: RepairOrder | None) -> None:
+        if self._order and not (order and order.id == self._order):
+            self._unsent.ClearField("repair")
+            self._unsent.withdrawn, self._order = self._order, ""
+            self._flush()
 
     def _flush(self) -> None:
         if self._sending is None or self._sending.done():  # gRPC takes one write at a time
@@ -60,8 +84,14 @@ class AgentService:
         engine.listen(self._hear)
 
     def _hear(self, effect: Effect) -> None:
-        """If no agent is connected, a reading times out, and a release is sent again later."""
-        if isinstance(effect, ReadingAsked | FaultsReleased):
+        """If no agent is connected, a reading times out, and the rest is sent again later."""
+        if isinstance(effect, RepairOrdered) and effect.order.executor is Executor.AGENT:
+            if (stream := self._newest.get(effect.node)) and stream.takes_repairs:
+                stream.repair(effect.order)
+        elif isinstance(effect, NodeChanged):
+            if stream := self._newest.get(effect.node.name):
+                stream.withdraw_all_but(effect.node.repair.order if effect.node.repair else None)
+        elif isinstance(effect, ReadingAsked | FaultsReleased):
             stream = self._newest.get(effect.node)
             if stream is None or not stream.reads_on_request:
                 return
@@ -94,17 +124,22 @@ class AgentService:
         try:
             await context.write(self._orders)
             stream.reads_on_request = first.reads_on_request
+            stream.takes_repairs, answer = bool(first.report.steps), first.repair
             while True:
                 await self._engine.room()
                 # A report delayed on an old connection must not undo a newer one.
                 if self._newest.get(node) is not stream:
                     await context.abort(grpc.StatusCode.ABORTED, f"another agent reports {node}")
                 self._engine.post(event)
+                if answer.order:
+                    order = _name(answer.order, "an order's id")
+                    self._engine.post(RepairAnswered(node, order, clean_text(answer.error)))
                 message = await context.read()
                 if not isinstance(message, agent_pb2.AgentMessage):
                     return
                 report = _decode(message.report) if message.HasField("report") else None
                 event = AgentReported(node, report, origin, message.answers) if report else beat
+                answer = message.repair
         finally:
             if self._newest.get(node) is stream:
                 del self._newest[node]
@@ -131,7 +166,19 @@ def _decode(report: agent_pb2.AgentReport) -> Report:
         instances=_decode_holders(report.instances),
         boot=clean_text(report.boot, MAX_NAME),
         ports=tuple(_decode_port(port.part, port.unit) for port in report.ports),
+        steps=_decode_steps(report.steps),
+        serial=clean_text(report.serial, MAX_NAME),
     )
+
+
+def _decode_steps(names: Container[str]) -> frozenset[Step]:
+    """A newer agent may know more steps."""
+    return _shared(frozenset(step for step in _AGENTS_STEPS if step in names))
+
+
+@cache  # most nodes are alike
+def _shared(steps: frozenset[Step]) -> frozenset[Step]:
+    return steps
 
 
 def _decode_holders(
@@ -156,7 +203,10 @@ def _decode_port(part: str, unit: str) -> tuple[Part, str]:
 
 def _decode_device(device: agent_pb2.AgentReport.Device) -> Device:
     alike = _decode_alike(device.id, device.model, device.bus, device.resource, device.virtual)
-    return replace(alike, uuid=clean_text(device.uuid, MAX_NAME)) if device.uuid else alike
+    if not (device.uuid or device.serial):
+        return alike
+    uuid, serial = clean_text(device.uuid, MAX_NAME), clean_text(device.serial, MAX_NAME)
+    return replace(alike, uuid=uuid, serial=serial)
 
 
 @lru_cache(maxsize=256)  # most nodes are alike

@@ -6,6 +6,9 @@ The rest of a folder is optional, and is loaded only by whoever needs it:
 - `kernel_log.py`: `MESSAGES`, the driver's lines in the kernel log;
 - `agent.toml`, `levels.toml`, `meanings.toml` and `repairs.toml`: as in `clusterd.codes`;
 - `meanings.py`: `compose`, for codes whose meaning follows from their parts;
+- `reset.py`: `reset(commands, devices, to_restore)`. Before it turns a setting off, it awaits
+  `to_restore(what)`; its `restore(commands, what)` is then called afterwards, even after a crash;
+- `check.py`: `failure(command, output)`, which reads the output of the vendor's diagnostic;
 - `escalation.yaml`: rules for faults that last or repeat;
 - `diagnosis.toml`: causes and rules, as in `clusterd.diagnosis`.
 """

@@ -14,31 +14,35 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x63lusterd/wire/agent.proto\x12\x0b\x63lusterd.v1\"q\n\x0c\x41gentMessage\x12\x0c\n\x04node\x18\x01 \x01(\t\x12(\n\x06report\x18\x02 \x01(\x0b\x32\x18.clusterd.v1.AgentReport\x12\x18\n\x10reads_on_request\x18\x03 \x01(\x08\x12\x0f\n\x07\x61nswers\x18\x04 \x01(\x04\"\xb0\x01\n\x0b\x41gentOrders\x12\x19\n\x11heartbeat_seconds\x18\x01 \x01(\x01\x12\x0f\n\x07reading\x18\x02 \x01(\x04\x12\x32\n\x08releases\x18\x03 \x03(\x0b\x32 .clusterd.v1.AgentOrders.Release\x1a\x41\n\x07Release\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05since\x18\x02 \x01(\x01\x12\x0b\n\x03\x61ge\x18\x03 \x01(\x01\x12\r\n\x05timed\x18\x04 \x01(\x08\"\xd5\x05\n\x0b\x41gentReport\x12\x30\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x1f.clusterd.v1.AgentReport.Device\x12.\n\x06\x66\x61ults\x18\x02 \x03(\x0b\x32\x1e.clusterd.v1.AgentReport.Fault\x12\x39\n\x0cprobe_errors\x18\x03 \x03(\x0b\x32#.clusterd.v1.AgentReport.ProbeError\x12\x30\n\x07holders\x18\x04 \x03(\x0b\x32\x1f.clusterd.v1.AgentReport.Holder\x12\x32\n\tinstances\x18\x05 \x03(\x0b\x32\x1f.clusterd.v1.AgentReport.Holder\x12\x0c\n\x04\x62oot\x18\x06 \x01(\t\x12,\n\x05ports\x18\x07 \x03(\x0b\x32\x1d.clusterd.v1.AgentReport.Port\x1a\x61\n\x06\x44\x65vice\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0b\n\x03\x62us\x18\x03 \x01(\t\x12\x10\n\x08resource\x18\x04 \x01(\t\x12\x0f\n\x07virtual\x18\x05 \x01(\x08\x12\x0c\n\x04uuid\x18\x06 \x01(\t\x1a\x98\x01\n\x05\x46\x61ult\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\r\n\x05level\x18\x02 \x01(\t\x12\x0c\n\x04part\x18\x03 \x01(\t\x12\x0c\n\x04unit\x18\x04 \x01(\t\x12\x11\n\tcomponent\x18\x05 \x01(\t\x12\r\n\x05since\x18\x06 \x01(\x01\x12\x0f\n\x07message\x18\x07 \x01(\t\x12\x10\n\x08instance\x18\x08 \x01(\t\x12\x11\n\tambiguous\x18\t \x01(\x08\x1a*\n\nProbeError\x12\r\n\x05probe\x18\x01 \x01(\t\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x1a\x39\n\x06Holder\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0b\n\x03pod\x18\x02 \x01(\t\x12\x0f\n\x07\x64\x65vices\x18\x03 \x03(\t\x1a\"\n\x04Port\x12\x0c\n\x04part\x18\x01 \x01(\t\x12\x0c\n\x04unit\x18\x02 \x01(\t2O\n\nNodeAgents\x12\x41\n\x06\x41ttend\x12\x19.clusterd.v1.AgentMessage\x1a\x18.clusterd.v1.AgentOrders(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x63lusterd/wire/agent.proto\x12\x0b\x63lusterd.v1\"\xd7\x01\n\x0c\x41gentMessage\x12\x0c\n\x04node\x18\x01 \x01(\t\x12(\n\x06report\x18\x02 \x01(\x0b\x32\x18.clusterd.v1.AgentReport\x12\x18\n\x10reads_on_request\x18\x03 \x01(\x08\x12\x0f\n\x07\x61nswers\x18\x04 \x01(\x04\x12\x36\n\x06repair\x18\x05 \x01(\x0b\x32&.clusterd.v1.AgentMessage.RepairAnswer\x1a,\n\x0cRepairAnswer\x12\r\n\x05order\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"\xb7\x02\n\x0b\x41gentOrders\x12\x19\n\x11heartbeat_seconds\x18\x01 \x01(\x01\x12\x0f\n\x07reading\x18\x02 \x01(\x04\x12\x32\n\x08releases\x18\x03 \x03(\x0b\x32 .clusterd.v1.AgentOrders.Release\x12/\n\x06repair\x18\x04 \x01(\x0b\x32\x1f.clusterd.v1.AgentOrders.Repair\x12\x11\n\twithdrawn\x18\x05 \x01(\t\x1a\x41\n\x07Release\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05since\x18\x02 \x01(\x01\x12\x0b\n\x03\x61ge\x18\x03 \x01(\x01\x12\r\n\x05timed\x18\x04 \x01(\x08\x1a\x41\n\x06Repair\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\x0c\n\x04\x62oot\x18\x03 \x01(\t\x12\x0f\n\x07\x64\x65vices\x18\x04 \x03(\t\"\x84\x06\n\x0b\x41gentReport\x12\x30\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x1f.clusterd.v1.AgentReport.Device\x12.\n\x06\x66\x61ults\x18\x02 \x03(\x0b\x32\x1e.clusterd.v1.AgentReport.Fault\x12\x39\n\x0cprobe_errors\x18\x03 \x03(\x0b\x32#.clusterd.v1.AgentReport.ProbeError\x12\x30\n\x07holders\x18\x04 \x03(\x0b\x32\x1f.clusterd.v1.AgentReport.Holder\x12\x32\n\tinstances\x18\x05 \x03(\x0b\x32\x1f.clusterd.v1.AgentReport.Holder\x12\x0c\n\x04\x62oot\x18\x06 \x01(\t\x12,\n\x05ports\x18\x07 \x03(\x0b\x32\x1d.clusterd.v1.AgentReport.Port\x12\r\n\x05steps\x18\x08 \x03(\t\x12\x0e\n\x06serial\x18\t \x01(\t\x1aq\n\x06\x44\x65vice\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0b\n\x03\x62us\x18\x03 \x01(\t\x12\x10\n\x08resource\x18\x04 \x01(\t\x12\x0f\n\x07virtual\x18\x05 \x01(\x08\x12\x0c\n\x04uuid\x18\x06 \x01(\t\x12\x0e\n\x06serial\x18\x07 \x01(\t\x1a\x98\x01\n\x05\x46\x61ult\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\r\n\x05level\x18\x02 \x01(\t\x12\x0c\n\x04part\x18\x03 \x01(\t\x12\x0c\n\x04unit\x18\x04 \x01(\t\x12\x11\n\tcomponent\x18\x05 \x01(\t\x12\r\n\x05since\x18\x06 \x01(\x01\x12\x0f\n\x07message\x18\x07 \x01(\t\x12\x10\n\x08instance\x18\x08 \x01(\t\x12\x11\n\tambiguous\x18\t \x01(\x08\x1a*\n\nProbeError\x12\r\n\x05probe\x18\x01 \x01(\t\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x1a\x39\n\x06Holder\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0b\n\x03pod\x18\x02 \x01(\t\x12\x0f\n\x07\x64\x65vices\x18\x03 \x03(\t\x1a\"\n\x04Port\x12\x0c\n\x04part\x18\x01 \x01(\t\x12\x0c\n\x04unit\x18\x02 \x01(\t2O\n\nNodeAgents\x12\x41\n\x06\x41ttend\x12\x19.clusterd.v1.AgentMessage\x1a\x18.clusterd.v1.AgentOrders(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'clusterd.wire.agent_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_AGENTMESSAGE']._serialized_start=42
-  _globals['_AGENTMESSAGE']._serialized_end=155
-  _globals['_AGENTORDERS']._serialized_start=158
-  _globals['_AGENTORDERS']._serialized_end=334
-  _globals['_AGENTORDERS_RELEASE']._serialized_start=269
-  _globals['_AGENTORDERS_RELEASE']._serialized_end=334
-  _globals['_AGENTREPORT']._serialized_start=337
-  _globals['_AGENTREPORT']._serialized_end=1062
-  _globals['_AGENTREPORT_DEVICE']._serialized_start=671
-  _globals['_AGENTREPORT_DEVICE']._serialized_end=768
-  _globals['_AGENTREPORT_FAULT']._serialized_start=771
-  _globals['_AGENTREPORT_FAULT']._serialized_end=923
-  _globals['_AGENTREPORT_PROBEERROR']._serialized_start=925
-  _globals['_AGENTREPORT_PROBEERROR']._serialized_end=967
-  _globals['_AGENTREPORT_HOLDER']._serialized_start=969
-  _globals['_AGENTREPORT_HOLDER']._serialized_end=1026
-  _globals['_AGENTREPORT_PORT']._serialized_start=1028
-  _globals['_AGENTREPORT_PORT']._serialized_end=1062
-  _globals['_NODEAGENTS']._serialized_start=1064
-  _globals['_NODEAGENTS']._serialized_end=1143
+  _globals['_AGENTMESSAGE']._serialized_start=43
+  _globals['_AGENTMESSAGE']._serialized_end=258
+  _globals['_AGENTMESSAGE_REPAIRANSWER']._serialized_start=214
+  _globals['_AGENTMESSAGE_REPAIRANSWER']._serialized_end=258
+  _globals['_AGENTORDERS']._serialized_start=261
+  _globals['_AGENTORDERS']._serialized_end=572
+  _globals['_AGENTORDERS_RELEASE']._serialized_start=440
+  _globals['_AGENTORDERS_RELEASE']._serialized_end=505
+  _globals['_AGENTORDERS_REPAIR']._serialized_start=507
+  _globals['_AGENTORDERS_REPAIR']._serialized_end=572
+  _globals['_AGENTREPORT']._serialized_start=575
+  _globals['_AGENTREPORT']._serialized_end=1347
+  _globals['_AGENTREPORT_DEVICE']._serialized_start=940
+  _globals['_AGENTREPORT_DEVICE']._serialized_end=1053
+  _globals['_AGENTREPORT_FAULT']._serialized_start=1056
+  _globals['_AGENTREPORT_FAULT']._serialized_end=1208
+  _globals['_AGENTREPORT_PROBEERROR']._serialized_start=1210
+  _globals['_AGENTREPORT_PROBEERROR']._serialized_end=1252
+  _globals['_AGENTREPORT_HOLDER']._serialized_start=1254
+  _globals['_AGENTREPORT_HOLDER']._serialized_end=1311
+  _globals['_AGENTREPORT_PORT']._serialized_start=1313
+  _globals['_AGENTREPORT_PORT']._serialized_end=1347
+  _globals['_NODEAGENTS']._serialized_start=1349
+  _globals['_NODEAGENTS']._serialized_end=1428
 # @@protoc_insertion_point(module_scope)

@@ -24,10 +24,34 @@ class AgentMessage(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class RepairAnswer(_message.Message):
+        """For a reboot, success means only that it has been set off."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ORDER_FIELD_NUMBER: _builtins.int
+        ERROR_FIELD_NUMBER: _builtins.int
+        order: _builtins.str
+        """its id"""
+        error: _builtins.str
+        def __init__(
+            self,
+            *,
+            order: _builtins.str = ...,
+            error: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "order", b"order"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NODE_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
     READS_ON_REQUEST_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
+    REPAIR_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     reads_on_request: _builtins.bool
     """Set in the first message if the agent can be asked for a reading."""
@@ -35,6 +59,10 @@ class AgentMessage(_message.Message):
     """The `reading` that this report answers. Every probe has succeeded since that request came."""
     @_builtins.property
     def report(self) -> Global___AgentReport: ...
+    @_builtins.property
+    def repair(self) -> Global___AgentMessage.RepairAnswer:
+        """It comes with a report that shows the step's result, and may come again."""
+
     def __init__(
         self,
         *,
@@ -42,10 +70,11 @@ class AgentMessage(_message.Message):
         report: Global___AgentReport | None = ...,
         reads_on_request: _builtins.bool = ...,
         answers: _builtins.int = ...,
+        repair: Global___AgentMessage.RepairAnswer | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["repair", b"repair", "report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "node", b"node", "reads_on_request", b"reads_on_request", "report", b"report"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "node", b"node", "reads_on_request", b"reads_on_request", "repair", b"repair", "report", b"report"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -53,7 +82,9 @@ Global___AgentMessage: _TypeAlias = AgentMessage  # noqa: Y015
 
 @_typing.final
 class AgentOrders(_message.Message):
-    """The first of these sets the heartbeat period. Later ones ask for a reading, or release faults."""
+    """The first of these sets the heartbeat period. Later ones ask for a reading, release faults, or
+    order a step of a repair.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -89,24 +120,65 @@ class AgentOrders(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class Repair(_message.Message):
+        """The node's own file says what a step runs. The same order may come again, and is run once."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ID_FIELD_NUMBER: _builtins.int
+        STEP_FIELD_NUMBER: _builtins.int
+        BOOT_FIELD_NUMBER: _builtins.int
+        DEVICES_FIELD_NUMBER: _builtins.int
+        id: _builtins.str
+        step: _builtins.str
+        """`reset`, `reboot` or `check`"""
+        boot: _builtins.str
+        """the boot ID that it is meant for"""
+        @_builtins.property
+        def devices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """the ids of those to reset"""
+
+        def __init__(
+            self,
+            *,
+            id: _builtins.str = ...,
+            step: _builtins.str = ...,
+            boot: _builtins.str = ...,
+            devices: _abc.Iterable[_builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["boot", b"boot", "devices", b"devices", "id", b"id", "step", b"step"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     HEARTBEAT_SECONDS_FIELD_NUMBER: _builtins.int
     READING_FIELD_NUMBER: _builtins.int
     RELEASES_FIELD_NUMBER: _builtins.int
+    REPAIR_FIELD_NUMBER: _builtins.int
+    WITHDRAWN_FIELD_NUMBER: _builtins.int
     heartbeat_seconds: _builtins.float
     reading: _builtins.int
     """a serial, never 0. It replaces a request that is still open"""
+    withdrawn: _builtins.str
+    """the id of an order that no longer stands"""
     @_builtins.property
     def releases(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentOrders.Release]: ...
+    @_builtins.property
+    def repair(self) -> Global___AgentOrders.Repair: ...
     def __init__(
         self,
         *,
         heartbeat_seconds: _builtins.float = ...,
         reading: _builtins.int = ...,
         releases: _abc.Iterable[Global___AgentOrders.Release] | None = ...,
+        repair: Global___AgentOrders.Repair | None = ...,
+        withdrawn: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["repair", b"repair"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat_seconds", b"heartbeat_seconds", "reading", b"reading", "releases", b"releases"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat_seconds", b"heartbeat_seconds", "reading", b"reading", "releases", b"releases", "repair", b"repair", "withdrawn", b"withdrawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -128,12 +200,14 @@ class AgentReport(_message.Message):
         RESOURCE_FIELD_NUMBER: _builtins.int
         VIRTUAL_FIELD_NUMBER: _builtins.int
         UUID_FIELD_NUMBER: _builtins.int
+        SERIAL_FIELD_NUMBER: _builtins.int
         id: _builtins.str
         model: _builtins.str
         bus: _builtins.str
         resource: _builtins.str
         virtual: _builtins.bool
         uuid: _builtins.str
+        serial: _builtins.str
         def __init__(
             self,
             *,
@@ -143,10 +217,11 @@ class AgentReport(_message.Message):
             resource: _builtins.str = ...,
             virtual: _builtins.bool = ...,
             uuid: _builtins.str = ...,
+            serial: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["bus", b"bus", "id", b"id", "model", b"model", "resource", b"resource", "uuid", b"uuid", "virtual", b"virtual"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["bus", b"bus", "id", b"id", "model", b"model", "resource", b"resource", "serial", b"serial", "uuid", b"uuid", "virtual", b"virtual"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -268,8 +343,12 @@ class AgentReport(_message.Message):
     INSTANCES_FIELD_NUMBER: _builtins.int
     BOOT_FIELD_NUMBER: _builtins.int
     PORTS_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    SERIAL_FIELD_NUMBER: _builtins.int
     boot: _builtins.str
     """the kernel's boot ID"""
+    serial: _builtins.str
+    """the machine's"""
     @_builtins.property
     def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentReport.Device]: ...
     @_builtins.property
@@ -286,6 +365,10 @@ class AgentReport(_message.Message):
     def ports(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentReport.Port]:
         """those that have worked in this boot"""
 
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """of a repair, that the agent would carry out"""
+
     def __init__(
         self,
         *,
@@ -296,10 +379,12 @@ class AgentReport(_message.Message):
         instances: _abc.Iterable[Global___AgentReport.Holder] | None = ...,
         boot: _builtins.str = ...,
         ports: _abc.Iterable[Global___AgentReport.Port] | None = ...,
+        steps: _abc.Iterable[_builtins.str] | None = ...,
+        serial: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot", b"boot", "devices", b"devices", "faults", b"faults", "holders", b"holders", "instances", b"instances", "ports", b"ports", "probe_errors", b"probe_errors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot", b"boot", "devices", b"devices", "faults", b"faults", "holders", b"holders", "instances", b"instances", "ports", b"ports", "probe_errors", b"probe_errors", "serial", b"serial", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

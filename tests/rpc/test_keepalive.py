@@ -85,7 +85,7 @@ async def test_an_agent_disconnects_from_a_frozen_server(caplog):
     async with (
         listening() as listener,
         freezing_relay(int(listener.address.rpartition(":")[2]), frozen) as target,
-        running(Link(target, "n1", Credentials()).run(lambda: None)),
+        running(Link(target, "n1", Credentials()).run(None)),
     ):
         await listener.until(lambda: listener.beats)
         frozen.set()

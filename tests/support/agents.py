@@ -5,8 +5,9 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager, contextmanager
 
-from clusterd.core.model.effects import ReadingAsked
-from clusterd.core.model.events import AgentBeat, AgentReported
+from clusterd.core.model.effects import ReadingAsked, RepairOrdered
+from clusterd.core.model.events import AgentBeat, AgentReported, RepairAnswered
+from clusterd.core.model.repairs import Executor, RepairOrder, Step
 from clusterd.rpc.agents import AgentService
 from clusterd.rpc.server import make_server
 
@@ -35,6 +36,28 @@ class Listener:
     async def answer(self, serial):
         await self.until(lambda: serial in self.answers)
         return self.answers[serial]
+
+    def order(self, name, step, *devices, boot=None):
+        boot = self.reports[-1].boot if boot is None else boot
+        order = RepairOrder(name, Step(step), Executor.AGENT, boot, devices)
+        self.tell(RepairOrdered(self.events[0].node, order))
+
+    async def result(self, name, since=0):
+        """Returns an order's error, and the report that came with it."""
+
+        def found():
+            for at, event in list(enumerate(self.events))[since:]:
+                if isinstance(event, RepairAnswered) and event.order == name:
+                    return event.error, self.events[at - 1].report
+            return None
+
+        await self.until(found)
+        return found()
+
+    async def carry_out(self, name, step, *devices, boot=None):
+        since = len(self.events)
+        self.order(name, step, *devices, boot=boot)
+        return await self.result(name, since)
 
     def post(self, event):
         self.events.append(event)

@@ -12,7 +12,7 @@ ConfigFile = Annotated[
     typer.Option(
         envvar="CLUSTERD_NODED_CONFIG",
         metavar="FILE",
-        help="The site's levels, escalation, mounts and checks.",
+        help="The site's levels, escalation, mounts, checks and repairs.",
     ),
 ]
 HostRoot = Annotated[
@@ -109,8 +109,10 @@ def noded(
         with failing_on(ValueError, status=WRONG_USE, prefix="the server "):
             address = link.target(server, credentials.default_grpc_port)
             stream = link.Link(address, node, credentials)
+        is_virtual = virtual_devices is not None
+        setup.check_repair(machine, trusts_server=stream.is_trusted, virtual=is_virtual)
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-        kinds = setup.kinds(machine, virtual=virtual_devices is not None)
+        kinds = setup.kinds(machine, virtual=is_virtual)
         virtual = agent.virtual_devices(virtual_devices or 0, virtual_resource)
         asyncio.run(agent.Agent(machine, folder, stream, kinds, virtual).run())
     except ConfigError as error:

@@ -28,6 +28,10 @@ def modules() -> dict[str, ModuleType]:
     return {name: importlib.import_module(found[name]) for name in sorted(found)}
 
 
+def may_open_devices(kind: str) -> bool:
+    return kind == "checks" or modules()[kind].__name__.startswith(vendors.__name__)
+
+
 def own_codes() -> set[str]:
     """Returns the codes of module-level faults with `if_unlisted`. They need no table row."""
     values = (value for module in modules().values() for value in vars(module).values())

@@ -56,10 +56,14 @@ class Kubelet(Probe):
         try:
             response = stub.List(podresources_pb2.ListPodResourcesRequest(), timeout=self.timeout)
         except grpc.RpcError as error:
-            self._channel.close()  # a new one does not wait out gRPC's back-off
-            self._channel = None
+            self.close()  # a new channel does not wait out gRPC's back-off
             raise ProbeError(f"{self._socket}: {error.code().name}: {error.details()}") from None
         return Reading(allocations=parse(response))
+
+    def close(self) -> None:
+        if self._channel:
+            self._channel.close()
+        self._channel = None
 
 
 def find(machine: Machine) -> list[Probe]:

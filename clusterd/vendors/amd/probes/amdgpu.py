@@ -97,10 +97,12 @@ class Amdgpu(Probe):
         found = []
         for gpu, folder in bound.items():
             before = known.get(gpu, Device(""))
-            serial = sysfs.optional(folder / "unique_id")
-            uuid = f"GPU-{serial}" if serial else before.uuid  # as ROCm spells it
+            unique = sysfs.optional(folder / "unique_id")
+            uuid = f"GPU-{unique}" if unique else before.uuid  # as ROCm spells it
             model = sysfs.optional(folder / "product_name") or before.model
-            device = Device(str(order.index(gpu)), model, gpu, VENDOR.resource, uuid=uuid)
+            serial = sysfs.optional(folder / "serial_number") or before.serial
+            index = str(order.index(gpu))
+            device = Device(index, model, gpu, VENDOR.resource, uuid=uuid, serial=serial)
             found.append(ProbedDevice(device, gpu, dict.fromkeys(names[gpu], "")))
         return sorted(found, key=lambda seen: int(seen.device.id))
 

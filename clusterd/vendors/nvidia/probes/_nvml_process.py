@@ -48,6 +48,13 @@ def _bus(gpu: Any) -> str:
     return f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}"
 
 
+def _serial(gpu: Any) -> Any:
+    try:
+        return nvml.nvmlDeviceGetSerial(gpu)
+    except (nvml.NVMLError, UnicodeError):  # a damaged InfoROM must not hide the GPU's health
+        return None
+
+
 def _names(gpu: Any) -> dict[str, str]:
     minor, uuid = _ask(nvml.nvmlDeviceGetMinorNumber, gpu), nvml.nvmlDeviceGetUUID(gpu)
     names = {} if minor is None else {f"gpu-{minor}": "", f"nvidia{minor}": ""}  # DRA's, and GKE's
@@ -108,6 +115,7 @@ _IDENTITY: dict[str, Callable[[Any], Any]] = {
     "bus": _bus,
     "model": nvml.nvmlDeviceGetName,
     "uuid": nvml.nvmlDeviceGetUUID,
+    "serial": _serial,
     "names": _names,
 }
 

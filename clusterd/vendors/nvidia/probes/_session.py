@@ -39,6 +39,7 @@ class Gpu(Struct, tag=True):
     bus: str = ""
     model: str = ""
     uuid: str = ""
+    serial: str = ""
     names: dict[str, str] | None = None
     health: Health = field(default_factory=Health)
     failures: dict[int, str] = {}  # NVML's error codes, with their texts

@@ -73,6 +73,9 @@ class Nvml(Probe):
         self.awaits_reset = any(g.health.awaits_reset or MUST_RESET in g.failures for g in gpus)
         return _evaluate(gpus, _known(self.machine), state)
 
+    def close(self) -> None:
+        self._links_due = 0  # a reset takes the links down, and they must be seen to return
+
     def _query(self) -> Session:
         self._stuck = [(session, gpus) for session, gpus in self._stuck if session.is_alive]
         if not all(gpus for _, gpus in self._stuck):
@@ -126,6 +129,7 @@ def _identify(gpu: Gpu, before: ProbedDevice | None) -> ProbedDevice:
     if before and gpu.names is None:
         return replace(before, device=replace(before.device, id=str(gpu.index)))
     device = Device(str(gpu.index), gpu.model, gpu.bus, VENDOR.resource, uuid=gpu.uuid)
+    device = replace(device, serial=gpu.serial or (before.device.serial if before else ""))
     return ProbedDevice(device, gpu.bus, gpu.names or {}, alias=gpu.uuid)
 
 
@@ -170,10 +174,13 @@ class Events(Probe):
             self._listen(state, reading)
         except ProbeError as error:
             reading.errors.append(str(error))
-            if self._session:
-                self._session.close()
-                self._session, self._closed = None, self._session
+            self.close()
         return reading
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()
+            self._session, self._closed = None, self._session
 
     def _listen(self, state: ProbeState, reading: Reading) -> None:
         if session := self._session:

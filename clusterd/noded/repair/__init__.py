@@ -1,0 +1,1 @@
+"""Carries out the server's orders to reset devices, to reboot the node and to check it."""
