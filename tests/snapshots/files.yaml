@@ -84,6 +84,37 @@ agent:
       additionalProperties: {maximum: 86400, minimum: 0.05, type: number}
       default: {}
       type: object
+    repair:
+      additionalProperties: false
+      default:
+        check: []
+        check_timeout: 1500
+        reboot: []
+        reboot_timeout: 120
+        reset: []
+        reset_timeout: 180
+      properties:
+        check:
+          default: []
+          items: {type: string}
+          type: array
+        check_timeout: {default: 1500, maximum: 86400, minimum: 0.05, type: number}
+        reboot:
+          anyOf:
+          - enum: [built-in]
+          - items: {type: string}
+            type: array
+          default: []
+        reboot_timeout: {default: 120, maximum: 86400, minimum: 0.05, type: number}
+        reset:
+          anyOf:
+          - enum: [built-in]
+          - items: {type: string}
+            type: array
+          default: []
+        reset_timeout: {default: 180, maximum: 86400, minimum: 0.05, type: number}
+      required: []
+      type: object
     required_ports:
       default: []
       items: {type: string}
