@@ -62,7 +62,10 @@ def _parse(content: bytes) -> Config:
                 _read_durations(item, ("after", "recover_after", "window", "release_after"))
                 _read_durations(item, ("period", "timeout"))
         _read_durations(document, ("event_hold",))
-        _read_durations(document.get("repair"), [f"{step}_timeout" for step in Step])
+        repair = _as(dict, document.get("repair"))
+        _read_durations(repair, [f"{step}_timeout" for step in Step])
+        # Helm writes `off` as `false`.
+        repair |= {step: [] for step in repair if repair[step] in ("off", "false")}
         for section in ("periods", "timeouts"):
             _read_durations(document.get(section), _as(dict, document.get(section)))
     return msgspec.convert(document, Config, strict=False)

@@ -37,6 +37,7 @@ def node(story):
         ([NEEDS_RESET], "reset"),
         ([Fault("gpu-remap-pending", Level.PRE_SEPARATE, unit="0")], "reset"),
         ([OFF_THE_BUS], "reboot"),
+        ([Fault("20034", Level.SEPARATE_NODE, Part.HOST, "0000:05:00", "NVSwitch")], "reboot"),
         ([NEEDS_RESET, Fault("154", Level.SEPARATE, unit="1")], "reboot"),
     ],
 )

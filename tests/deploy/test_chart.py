@@ -109,6 +109,28 @@ def test_values_arrive_as_they_were_meant(tmp_path):
     assert len({each["clusterd/config"] for each in annotations}) == 2
 
 
+@pytest.mark.parametrize(
+    ("mode", "section", "reset", "reboot"),
+    [
+        ("off", "{}", (), ()),
+        ("on", "{}", "built-in", "built-in"),
+        ("dry-run", "{check: [test]}", "built-in", "built-in"),
+        ("on", "{reset: off, reboot: [touch, /a]}", (), ("touch", "/a")),
+        ("on", "{reboot: []}", "built-in", ()),
+    ],
+)
+def test_what_the_agents_may_repair(mode, section, reset, reboot, tmp_path):
+    config = "{}" if section == "{}" else f"{{repair: {section}}}"
+    made = render(f"{{reschedule: on, repair: {mode}, agent: {{config: {config}}}}}")
+    (tmp_path / "site.yaml").write_text(made.find("ConfigMap")["data"]["site.yaml"])
+    repair = agent_config.load(tmp_path / "site.yaml").repair
+    assert (repair.reset, repair.reboot) == (reset, reboot)
+    assert (made.agent.template == release("default").agent.template) == (mode == "off")
+    # What `nsenter` needs.
+    assert made.agent.pod["hostPID"]
+    assert made.agent.container["securityContext"]["privileged"]
+
+
 def test_each_mode_has_only_its_own_rights():
     default = rights(release("default"))
     rescheduling = {("delete", "pods"), ("patch", "pods/status"), ("create", "pods/eviction")}

@@ -9,7 +9,6 @@ import pytest
 from clusterd.bounds import MAX_TEXT, clean_name
 from clusterd.core.model import events
 from clusterd.core.model.config import Rescheduling
-from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.faults import Report
 from clusterd.drivers.launcher import protocol
 from clusterd.drivers.mindcluster import messages

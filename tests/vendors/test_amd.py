@@ -145,6 +145,12 @@ def test_gpus_are_listed_and_old_errors_are_history(node):
     assert (report.faults, report.probe_errors) == ((), ())
 
 
+def test_a_serial_number_is_kept_while_it_cannot_be_read(node):
+    for text in ("6922\n", ""):
+        node.set(B, "serial_number", text)
+        assert [device.serial for device in node.read().devices] == ["6922", ""]
+
+
 def test_partitions_belong_to_their_gpu(node):
     for number in (1, 2):  # the second is not in use, so it has no compute node
         for name in (f"card{number}", f"renderD{128 + number}"):

@@ -1,5 +1,6 @@
 """What every vendor must satisfy, and that a new one needs no edit outside its folder."""
 
+import inspect
 import json
 import os
 import re
@@ -14,11 +15,14 @@ import pytest
 
 import clusterd
 from clusterd import codes, vendors
+from clusterd.core.model.faults import Level
+from clusterd.core.model.repairs import LADDER
 from clusterd.diagnosis.rules import load_rules
 from clusterd.noded import config, probes
 from clusterd.probing.config import Config
 from clusterd.probing.machine import Machine
 from clusterd.probing.readings import AbsentError
+from clusterd.settings.node_conditions import read_conditions
 from tests.support.process import clean_environment
 
 PACKAGE = Path(clusterd.__file__).parent
@@ -37,6 +41,28 @@ def defined_in(folder):
     for file in ("diagnosis.toml", "rules.toml", "causes.toml"):
         names += [name for key in ("rule", "cause") for name in toml(folder / file).get(key, ())]
     return names
+
+
+def check_first_steps(folder):
+    conditions = {name for name, _, _ in read_conditions("")}
+    components = toml(folder / "meanings.toml").get("components", {})
+    for step, listed in toml(folder / "repairs.toml").items():
+        assert step in LADDER
+        for entry in listed.split():
+            assert codes.first_steps()[entry] == step
+            name, _, level = entry.partition("/")
+            known = [code for family in codes.Family if (code := codes.lookup(family, name))]
+            assert known or name.lower() in conditions or (name in components and level), entry
+            levels = [Level(level)] if level else [code.level for code in known]
+            assert all(one.withholds and not one.is_transient for one in levels), entry
+
+
+def test_the_hosts_own_first_steps():
+    check_first_steps(PACKAGE / "codes")
+
+
+def test_ascend_chips_are_left_to_their_device_plugin():
+    assert not (PACKAGE / "vendors/ascend/reset.py").exists()
 
 
 @pytest.mark.parametrize("vendor", vendors.ALL, ids=lambda vendor: vendor.name)
@@ -68,6 +94,18 @@ class TestVendor:
             assert config.load(escalation) in config.built_in()
         rules = {rule.name for rule in load_rules().precedence}
         assert toml(folder / "diagnosis.toml").get("rule", {}).keys() <= rules
+
+    def test_its_first_steps_are_loaded_and_name_faults_that_take_a_node_out(self, folder):
+        check_first_steps(folder)
+
+    def test_its_reset_and_check_take_what_the_agent_gives(self, folder):
+        for module in (*vendors.modules("reset"), *vendors.modules("check")):
+            if module.__file__ == str(folder / "reset.py"):
+                assert inspect.iscoroutinefunction(module.reset)
+                assert len(inspect.signature(module.reset).parameters) == 3
+                assert hasattr(module, "restore") == ("to_restore(" in inspect.getsource(module))
+            elif module.__file__ == str(folder / "check.py"):
+                assert [module.failure(["true"], text) for text in ("", "{", "{}")] == [""] * 3
 
     def test_its_probes_claim_no_foreign_text(self, folder):
         for path in folder.glob("probes/[!_]*.py"):

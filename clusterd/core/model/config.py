@@ -114,7 +114,7 @@ class RepairMode(StrEnum):
 class Repairs(Value, frozen=True):
     mode: RepairMode = RepairMode.OFF
     at_once: NodeCount = NodeCount(1, percent=True)
-    # By code, or by `<code>/<level>`. Of the other faults, only one that needs a reset is repaired.
+    # By code, `<code>/<level>` or `<component>/<level>`. Others get a reset if their level asks.
     first_steps: dict[str, Step] = {}
     executors: dict[Step, Executor] = {}  # in place of the node's agent
 

@@ -14,8 +14,12 @@ _CUT_SHORT = "the diagnostic's output is cut short"
 def failure(command: Sequence[str], output: str) -> str:
     """Returns why the run has not passed. That is nothing for the output of another program."""
     if not _ROOT_KEY.search(output):
-        is_expected = _COMMAND.search(" ".join(command)) and output.strip() in ("", "{")
-        return _CUT_SHORT if is_expected else ""
+        if not _COMMAND.search(" ".join(command)):
+            return ""
+        text = output.strip()
+        return (
+            _CUT_SHORT if text[:1] in ("", "{") else f"the diagnostic gave no result: {text[-300:]}"
+        )
     try:
         return next(filter(None, map(_judge, _documents(output))), "")
     except (ValueError, RecursionError):

@@ -1,5 +1,14 @@
 {{- if .Values.agent.enabled }}
 {{- $v := .Values -}}
+{{- $config := deepCopy $v.agent.config -}}
+{{- /* In a dry run too, since the server goes by what each node permits. */ -}}
+{{- if ne (include "clusterd.mode" $v.repair) "off" -}}
+{{- $repair := $config.repair | default dict -}}
+{{- range list "reset" "reboot" -}}
+{{- if not (hasKey $repair .) }}{{ $_ := set $repair . "built-in" }}{{ end -}}
+{{- end -}}
+{{- $_ := set $config "repair" $repair -}}
+{{- end -}}
 # It has no role: the agent never calls the API server.
 apiVersion: v1
 kind: ServiceAccount
@@ -16,7 +25,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "clusterd.selector" "agent" | nindent 4 }}
 data:
-  site.yaml: | {{- toYaml $v.agent.config | nindent 4 }}
+  site.yaml: | {{- toYaml $config | nindent 4 }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -34,7 +43,7 @@ spec:
       labels: {{- include "clusterd.selector" "agent" | nindent 8 }}
       annotations:
         # The file is read at start, so a change must replace the pods.
-        clusterd/config: {{ toYaml $v.agent.config | sha256sum | trunc 16 | quote }}
+        clusterd/config: {{ toYaml $config | sha256sum | trunc 16 | quote }}
         {{- with $v.agent.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       serviceAccountName: clusterd-noded

@@ -14,6 +14,7 @@
  *   status (0)    what asking for its handle returns, and every query: 15 is lost, 999 unknown
  *   queries (0)   what the health queries return, although it has a handle
  *   rows (0)      what the query for remapped rows alone returns
+ *   inforom (0)   what the query for its serial number returns
  *   hang (0)      1 blocks that query
  *   gone (0)      1 takes it off the list, which shifts the indexes of the others
  *   xid           sends one event, for the GPU instance `instance` (none). The agent listens only
@@ -79,6 +80,10 @@ int nvmlDeviceGetName(long handle, char *name, unsigned size) {
 
 int nvmlDeviceGetUUID(long handle, char *uuid, unsigned size) {
     return snprintf(uuid, size, SLOT < 0 ? "GPU-aaaa-%ld" : "MIG-bbbb-%ld-%ld", GPU, SLOT), 0;
+}
+
+int nvmlDeviceGetSerial(long handle, char *serial, unsigned size) {
+    return snprintf(serial, size, "1650%ld", GPU), knob("inforom", GPU, 0);
 }
 
 int nvmlDeviceGetMigMode(long handle, unsigned *current, unsigned *pending) {

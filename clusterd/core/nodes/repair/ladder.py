@@ -30,6 +30,7 @@ def _step_for(cx: Context, finding: Finding) -> Step | None:
     if presence.is_down(finding):
         return Step.REBOOT
     step = listed.get(f"{fault.code}/{fault.level}") or listed.get(fault.code)
+    step = step or listed.get(f"{fault.component}/{fault.level}")
     if fault.level is Level.MANUALLY_SEPARATE:
         return None
     needs_reset = fault.level in (Level.RESTART, Level.FREE_RESTART)

@@ -74,6 +74,7 @@ class Nvml(Probe):
         return _evaluate(gpus, _known(self.machine), state)
 
     def close(self) -> None:
+        self.awaits_reset = False
         self._links_due = 0  # a reset takes the links down, and they must be seen to return
 
     def _query(self) -> Session:
