@@ -18,7 +18,7 @@ RESERVED = {
     *("address", "grpc_port", "grpc_tls_port", "http_port"),
     *("tls_cert_file", "tls_key_file", "tls_client_ca_file", "http_tls"),
     *("service_accounts", "token_secrets_file", "operator_token", "webhook_url"),
-    *("managed_secret", "repair"),
+    *("managed_secret", "repair", "redfish_credentials_file", "redfish_ca_file"),
 }
 
 

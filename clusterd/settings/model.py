@@ -18,7 +18,9 @@ from clusterd.access.addresses import is_loopback, read_networks
 from clusterd.access.identity import read_accounts, read_namespaces
 from clusterd.core.model import config
 from clusterd.core.model.config import Limits, NodeCount, RepairMode, Repairs, Rescheduling, Waits
+from clusterd.core.model.repairs import Executor, Step
 from clusterd.mindcluster.code_rules import BUILT_IN
+from clusterd.settings.executors import check_bmc_template, read_command
 from clusterd.settings.node_conditions import read_conditions
 from clusterd.settings.profiles import PROFILES
 from clusterd.times import DAY, seconds_in
@@ -106,6 +108,14 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     flap_limit: int = Field(_LIMITS.flap_limit, ge=1, le=20)
     repair: RepairMode = RepairMode.OFF
     repair_cap: str = "1%"
+    reboot_command: Annotated[str, _checked_by(read_command)] | None = None
+    reboot_by_janitor: bool = False
+    power_command: Annotated[str, _checked_by(read_command)] | None = None
+    redfish_url: Annotated[str, _checked_by(check_bmc_template)] | None = None
+    redfish_networks: Annotated[str, _checked_by(read_networks)] | None = None
+    redfish_credentials_file: Path | None = None
+    redfish_ca_file: Path | None = None
+    redfish_verify: bool = True
     ascend_hot_reset: bool = True
     kubeconfig: Path | None = None
     tls_cert_file: Path | None = None
@@ -201,6 +211,29 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
             raise ValueError("operator_token is blank")
         return self
 
+    @pydantic.model_validator(mode="after")
+    def _one_executor_a_step(self) -> Self:
+        if self.reboot_command and self.reboot_by_janitor:
+            raise ValueError("choose reboot_command or reboot_by_janitor")
+        if bool(self.redfish_url or self.redfish_networks) != bool(self.redfish_credentials_file):
+            raise ValueError("redfish_credentials_file goes with redfish_url or redfish_networks")
+        if self.power_command and self.redfish_credentials_file:
+            raise ValueError("choose power_command or Redfish")
+        if self.redfish_ca_file and not self.redfish_verify:
+            raise ValueError("redfish_ca_file has no use without redfish_verify")
+        return self
+
+    @property
+    def executors(self) -> dict[Step, Executor]:
+        """Returns what carries out a step of a repair in the agent's place."""
+        given = (
+            (self.reboot_command, Step.REBOOT, Executor.COMMAND),
+            (self.reboot_by_janitor, Step.REBOOT, Executor.REBOOT_NODE),
+            (self.power_command, Step.POWER_CYCLE, Executor.COMMAND),
+            (self.redfish_credentials_file, Step.POWER_CYCLE, Executor.REDFISH),
+        )
+        return {step: executor for value, step, executor in given if value}
+
     @property
     def waits(self) -> Waits:
         return msgspec.convert(self.model_dump(), Waits)
@@ -243,7 +276,9 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
                 self.relapse_window,
                 self.flap_limit,
             ),
-            repairs=Repairs(self.repair, _node_count(self.repair_cap), codes.first_steps()),
+            repairs=Repairs(
+                self.repair, _node_count(self.repair_cap), codes.first_steps(), self.executors
+            ),
         )
 
 

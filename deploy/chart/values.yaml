@@ -16,6 +16,11 @@ settings: {}
 # operator_token and webhook_url, each as {name: SECRET, key: KEY}.
 secretSettings: {}
 
+# For power cycles. Goes with settings.redfish_url or settings.redfish_networks.
+redfish:
+  secret: "" # a Secret whose key `credentials` is USER:PASSWORD
+  caSecret: "" # a Secret whose ca.crt signs the BMCs' certificates
+
 postgres:
   secret: "" # a Secret with a postgresql:// URL. Without one, the database is SQLite
   key: url

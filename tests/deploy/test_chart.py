@@ -51,6 +51,8 @@ def test_lint(case):
         ("reschedul: on", "reschedul"),
         ("reschedule: always", "'off', 'auto', 'on'"),
         ("repair: on", "repair=on needs reschedule"),
+        ("redfish: {secret: bmc}", "goes with settings.redfish_url"),
+        ("settings: {redfish_networks: 127.0.0.0/8}", "redfish.secret goes with"),
         ("server: {replica: 2}", "replica"),
         ("settings: {probatoin: 1h}", "probatoin"),
         ("settings: {operator_token: in-plain-sight}", "operator_token"),
@@ -140,6 +142,10 @@ def test_each_mode_has_only_its_own_rights():
     assert rights(release("replicas")) ^ default == replicas
     assert rights(release("unusual")) ^ default == rescheduling | {("get", "pods/log")}
     assert rights(release("secure")) ^ default == rescheduling | replicas
+    janitor = {(verb, "rebootnodes") for verb in ("get", "create", "delete")}
+    assert rights(release("repair")) ^ default == rescheduling | janitor
+    dry_run = render("{repair: dry-run, settings: {reboot_by_janitor: true}}")
+    assert rights(dry_run) == default
     (rule,) = release("default").find("Role")["rules"]
     assert rule["resourceNames"] == [release("default").find("Secret")["metadata"]["name"]]
     assert not release("secure").find("Role")

@@ -1,4 +1,5 @@
 labels, annotations and taints:
+- clusterd/bmc
 - clusterd/leader
 - clusterd/protect
 - clusterd/restarts

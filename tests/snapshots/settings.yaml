@@ -109,6 +109,11 @@ platform:
   enum: [kubernetes, local, none]
   type: string
 platform_wait: {default: 300, maximum: 316224000, minimum: 0, type: number}
+power_command:
+  anyOf:
+  - {type: string}
+  - {type: 'null'}
+  default: null
 pre_exit_wait: {default: 10, maximum: 316224000, minimum: 0, type: number}
 probation: {default: 7200, maximum: 316224000, minimum: 0, type: number}
 profile: {default: none, type: string}
@@ -119,7 +124,34 @@ rank_tables:
   default: 'off'
   enum: ['off', v1, v2]
   type: string
+reboot_by_janitor: {default: false, type: boolean}
+reboot_command:
+  anyOf:
+  - {type: string}
+  - {type: 'null'}
+  default: null
 reboot_wait: {default: 1500, maximum: 316224000, minimum: 0, type: number}
+redfish_ca_file:
+  anyOf:
+  - {format: path, type: string}
+  - {type: 'null'}
+  default: null
+redfish_credentials_file:
+  anyOf:
+  - {format: path, type: string}
+  - {type: 'null'}
+  default: null
+redfish_networks:
+  anyOf:
+  - {type: string}
+  - {type: 'null'}
+  default: null
+redfish_url:
+  anyOf:
+  - {type: string}
+  - {type: 'null'}
+  default: null
+redfish_verify: {default: true, type: boolean}
 relapse_window: {default: 86400, maximum: 316224000, minimum: 0, type: number}
 repair:
   default: 'off'

@@ -41,6 +41,12 @@ networkPolicy:
   grpcFrom: [{ipBlock: {cidr: 10.0.0.0/8}}]
   httpFrom: [{namespaceSelector: {matchLabels: {team: ops}}}]
 """
+REPAIR = """
+reschedule: on
+repair: on
+redfish: {secret: bmc, caSecret: bmc-authority}
+settings: {reboot_by_janitor: true, redfish_url: "https://127.0.0.1:1/redfish/v1/Systems/{node}"}
+"""
 CASES = {
     "default": (None, ()),
     "mindcluster": (None, ("mindcluster",)),
@@ -51,6 +57,7 @@ CASES = {
         ("mindcluster",),
     ),
     "secure": (SECURE, ()),
+    "repair": (REPAIR, ()),
     "unusual": (UNUSUAL, ()),
     "bare": ("{storage: {kind: none}, networkPolicy: {enabled: false}}", ("replicas",)),
 }

@@ -138,14 +138,14 @@ class ControlPlane:
         finally:
             child.send_signal(signal.SIGCONT)
 
-    def install_crds(self, crds=CRDS):
+    def install_crds(self, crds=CRDS, scope="Namespaced"):
         schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
         for group, version, plural, kind, status in crds:
             served = {"name": version, "served": True, "storage": True}
             served["schema"] = {"openAPIV3Schema": schema}
             served["subresources"] = {"status": {}} if status else {}
             names = {"plural": plural, "kind": kind}
-            spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [served]}
+            spec = {"group": group, "scope": scope, "names": names, "versions": [served]}
             metadata = {"name": f"{plural}.{group}"}
             self.admin.create(
                 {"kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec}

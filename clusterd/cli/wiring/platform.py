@@ -5,7 +5,7 @@ import logging
 
 import sqlalchemy
 
-from clusterd.cli.wiring import StartError, Wiring, services
+from clusterd.cli.wiring import StartError, Wiring, repair, services
 from clusterd.cli.wiring.security import Security
 from clusterd.diagnosis.live import Diagnoser
 from clusterd.diagnosis.rules import RulesError, load_rules
@@ -25,7 +25,9 @@ async def attach(wiring: Wiring, database: sqlalchemy.Engine, security: Security
     except RulesError as error:
         raise StartError(str(error)) from None
     context = Context(engine, settings, diagnoser, wiring.leadership)
-    platform = await load_platform(settings.platform).create(context)
+    kind = load_platform(settings.platform)
+    repair.check(settings, kind.capabilities)
+    platform = await kind.create(context)
 
     async def lead() -> None:
         await _claim_database(platform, database)
@@ -34,6 +36,7 @@ async def attach(wiring: Wiring, database: sqlalchemy.Engine, security: Security
     wiring.spawn(diagnoser.run())
     wiring.spawn(lead())
     wiring.standby_work.append(platform.watch())
+    repair.attach(wiring, platform)
     if settings.platform == "kubernetes":
         from clusterd.cli.wiring import kubernetes
 

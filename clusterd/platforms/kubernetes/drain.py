@@ -8,7 +8,7 @@ from http import HTTPStatus
 
 from msgspec import field
 
-from clusterd.core.model.effects import Effect, NodeChanged, NodeForgotten
+from clusterd.core.model.effects import Effect, NodeChanged, NodeForgotten, RepairOrdered
 from clusterd.core.model.events import RepairAnswered
 from clusterd.core.model.repairs import Repair, RepairOrder, Step
 from clusterd.core.prose import listing
@@ -65,10 +65,16 @@ class Drains:
         self, cluster: Cluster, pods: PodWatch, taints: Taints, clients: GpuClients
     ) -> None:
         self._cluster, self._pods, self._taints, self._clients = cluster, pods, taints, clients
+        self._repairs: dict[str, Repair] = {}
+        self._committed: dict[str, RepairOrder] = {}
         self._running: dict[str, tuple[RepairOrder, asyncio.Task[None]]] = {}  # by node
 
     def on_effect(self, effect: Effect) -> None:
-        if isinstance(effect, NodeChanged):
+        if isinstance(effect, RepairOrdered) and effect.order.step is Step.DRAIN:
+            self._committed[effect.node] = effect.order
+            if repair := self._repairs.get(effect.node):
+                self._follow(effect.node, repair)
+        elif isinstance(effect, NodeChanged):
             self._follow(effect.node.name, effect.node.repair)
         elif isinstance(effect, NodeForgotten):
             self._follow(effect.name, None)
@@ -82,10 +88,16 @@ class Drains:
                 self._follow(name, None)
 
     def _follow(self, name: str, repair: Repair | None) -> None:
+        """A view may come before its commit, so by itself it can only end a drain."""
+        if repair:
+            self._repairs[name] = repair
+        else:
+            self._repairs.pop(name, None)
+            self._committed.pop(name, None)
         order = repair.order if repair and repair.answer is None else None
         if name in self._running and self._running[name][0] != order:
             self._running.pop(name)[1].cancel()
-        if repair and order and order.step is Step.DRAIN and name not in self._running:
+        if repair and order and order == self._committed.get(name) and name not in self._running:
             self._running[name] = order, asyncio.create_task(self._drain(name, order, repair.began))
 
     async def _drain(self, name: str, order: RepairOrder, began: float) -> None:

@@ -83,6 +83,12 @@ tls_key_file: /etc/clusterd/tls/tls.key
 {{- if .Values.tls.clientSecret }}
 tls_client_ca_file: /etc/clusterd/callers/ca.crt
 {{- end }}
+{{- if .Values.redfish.secret }}
+redfish_credentials_file: /etc/clusterd/redfish/credentials
+{{- end }}
+{{- if .Values.redfish.caSecret }}
+redfish_ca_file: /etc/clusterd/redfish-authority/ca.crt
+{{- end }}
 {{- $accounts := list (printf "agent=%s/clusterd-noded" .Release.Namespace) }}
 {{- range $role := list "viewer" "operator" "job" }}
 {{- range get $.Values.tokens $role }}{{ $accounts = append $accounts (printf "%s=%s" $role .) }}{{ end }}
@@ -110,6 +116,9 @@ token_secrets_file: /etc/clusterd/tokens/secrets
 {{- end }}
 {{- if and (eq (include "clusterd.mode" $v.repair) "on") (eq (include "clusterd.mode" $v.reschedule) "off") }}
 {{- fail "repair=on needs reschedule: a node is repaired only once it is tainted and its jobs have moved" }}
+{{- end }}
+{{- if ne (empty $v.redfish.secret) (empty (or $v.settings.redfish_url $v.settings.redfish_networks)) }}
+{{- fail "redfish.secret goes with settings.redfish_url or settings.redfish_networks" }}
 {{- end }}
 {{- if and $v.tls.clientSecret (not $v.tls.secret) }}
 {{- fail "tls.clientSecret needs tls.secret" }}

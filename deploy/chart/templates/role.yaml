@@ -64,6 +64,13 @@ rules:
     resources: [pods/eviction]
     verbs: [create]
   {{- end }}
+  {{- $janitor := has (toString .Values.settings.reboot_by_janitor | lower) (list "true" "t" "yes" "y" "on" "1") }}
+  {{- if and $janitor (eq (include "clusterd.mode" .Values.repair) "on") }}
+  # One that the janitor has not acted on is deleted if the repair is called off.
+  - apiGroups: [janitor.dgxc.nvidia.com]
+    resources: [rebootnodes]
+    verbs: [get, create, delete]
+  {{- end }}
   {{- if .Values.podLogs }}
   # Diagnosis.
   - apiGroups: [""]

@@ -111,6 +111,12 @@ spec:
             {{- if $v.tokens.secret }}
             - {name: tokens, mountPath: /etc/clusterd/tokens, readOnly: true}
             {{- end }}
+            {{- if $v.redfish.secret }}
+            - {name: redfish, mountPath: /etc/clusterd/redfish, readOnly: true}
+            {{- end }}
+            {{- if $v.redfish.caSecret }}
+            - {name: redfish-authority, mountPath: /etc/clusterd/redfish-authority, readOnly: true}
+            {{- end }}
             {{- with $v.server.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: data
@@ -136,6 +142,14 @@ spec:
         {{- with $v.tokens.secret }}
         - name: tokens
           secret: {secretName: {{ quote . }}, defaultMode: 288} # 0440
+        {{- end }}
+        {{- with $v.redfish.secret }}
+        - name: redfish
+          secret: {secretName: {{ quote . }}, items: [{key: credentials, path: credentials}], defaultMode: 288} # 0440
+        {{- end }}
+        {{- with $v.redfish.caSecret }}
+        - name: redfish-authority
+          secret: {secretName: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}
         {{- end }}
         {{- with $v.server.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
 {{- if and (eq $v.storage.kind "claim") (not $v.storage.existingClaim) }}

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from clusterd.core.model.effects import NodeChanged
+from clusterd.core.model.effects import NodeChanged, RepairOrdered
 from clusterd.core.model.events import NodeSeen, ProblemSeen, RepairAnswered, Synced
 from clusterd.core.model.faults import Health
 from clusterd.core.model.nodes import NodeView
@@ -68,7 +68,7 @@ class Case:
         order = step and RepairOrder("a-0", step, Executor.PLATFORM, "boot", devices)
         repair = Repair(began or time.time() + 60, closed, Step.REBOOT, order=order)
         view = NodeView(self.name, Health.FAULTY, closed=closed, repair=repair)
-        self.engine.issue(NodeChanged(view))
+        self.engine.issue(*[RepairOrdered(self.name, order)] * bool(order), NodeChanged(view))
 
     async def says(self, *parts):
         """With no parts, that it is done."""
