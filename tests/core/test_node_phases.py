@@ -75,7 +75,7 @@ def played_with_repair(path):
         "reboot": lambda _: (story.wait(1), node.reboot()),
         "obey": lambda _: node.obey(),
         "fail": lambda _: node.answer(node.order.step, "no"),
-        "forbid": lambda _: (setattr(node, "steps", frozenset()), node.report()),
+        "forbid": lambda _: (setattr(node, "steps", frozenset({Step.CHECK})), node.report()),
         "order": lambda _: story.post(events.RepairNode("ops", "", "n")),
         "check": lambda _: story.post(events.RepairNode("ops", "", "n", Step.CHECK)),
     }

@@ -261,7 +261,17 @@ def test_a_protected_pod_on_a_dead_node_is_forced():
     assert forced(job) == ["train-1"]
 
 
-def test_so_is_one_that_someone_else_has_deleted_there():
+def test_a_controller_that_restarts_its_peers_first_sees_it_terminate():
+    story, job = start(is_gang=False, controller=Controller(restarts_peers=True))
+    story.node("node-1", ready=False)
+    story.wait(30)
+    job.update(1, terminating=True)
+    assert (job.deleted(), forced(job)) == (["train-1"], [])
+    story.wait(3)
+    assert forced(job) == ["train-1"]
+
+
+def test_a_pod_that_someone_else_has_deleted_on_a_dead_node_is_forced():
     story, job = start(is_gang=False)
     job.update(1, terminating=True)
     story.node("node-1", ready=False)

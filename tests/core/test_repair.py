@@ -155,7 +155,7 @@ def test_a_restart_in_any_phase_costs_no_second_reboot(story, node, phase):
 
 
 def test_a_power_order_is_never_repeated(story):
-    node = Machine(story, steps=frozenset())
+    node = Machine(story, steps=frozenset({Step.CHECK}))
     node.fail(OFF_THE_BUS)
     node.obey_until("repairing")
     story.take(effects.RepairOrdered)
@@ -163,6 +163,12 @@ def test_a_power_order_is_never_repeated(story):
     node.report()
     story.wait(2000)
     assert (story.take(effects.RepairOrdered), node.phase) == ([], "needs-operator")
+
+
+def test_no_repair_begins_that_the_agent_could_not_verify(story):
+    node = Machine(story, steps=frozenset())
+    node.fail(OFF_THE_BUS)
+    assert (node.phase, node.view.repair_status.needs_person) == ("isolated", True)
 
 
 def test_a_fault_that_heals_while_it_waits_gets_no_action(story, node):

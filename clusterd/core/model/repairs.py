@@ -28,7 +28,7 @@ class Executor(StrEnum):
 
 
 class RepairOrder(Value, frozen=True):
-    id: str  # no other order has it. It is a valid part of an object's name
+    id: str  # no other order for the node has it. It is a valid part of an object's name
     step: Step
     executor: Executor
     boot: str  # the boot ID that it is meant for, and that a reboot is to end

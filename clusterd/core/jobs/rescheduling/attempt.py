@@ -38,7 +38,8 @@ def _delete(
             continue
         node, cause = cx.world.nodes.get(pod.node), cause_of.get(pod.uid)
         force = attempt.force or (node is not None and node.gone)
-        force |= bool(job.policy.protected) and is_on_dead_node(job, pod.uid)
+        if job.policy.protected and not job.spec.controller.restarts_peers:
+            force |= is_on_dead_node(job, pod.uid)
         attempt.to_delete[pod.uid], attempt.emptied = force and not pod.terminating, None
         if job.spec.controller.serves and (cause is None or cause.pod_is_healthy):
             attempt.healthy.add(pod.uid)

@@ -9,6 +9,8 @@ from clusterd.core.model.records import RescheduleAttempt
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, listing
 
+# A controller that restarts a pod's peers must see that pod terminate, and not just vanish.
+NOTICE = 3
 # Some controllers make a successor without waiting for the old pod.
 SUCCESSOR_WAIT = 5
 
@@ -40,7 +42,9 @@ def force(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
     elif not (stuck := [uid for uid in patient if is_on_dead_node(job, uid)]):
         return
     elif job.policy.protected or attempt.force:
-        _force(cx, job, attempt, stuck, "no kubelet is there to stop it")
+        wait = NOTICE if job.spec.controller.restarts_peers else 0
+        if cx.reached(attempt.last_deletion + wait):
+            _force(cx, job, attempt, stuck, "no kubelet is there to stop it")
     elif (
         cx.config.platform.has_controllers
         and not attempt.asked_for_person

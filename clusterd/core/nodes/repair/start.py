@@ -18,9 +18,15 @@ from clusterd.core.nodes.repair import drain, ladder, slots
 from clusterd.core.prose import listing
 from clusterd.core.safety import limits
 
+_NO_CHECK = "it has no agent that could verify a repair"
+
 
 def _is_on(cx: Context, node: Node) -> bool:
     return cx.config.repairs.mode is RepairMode.ON and limits.acts_on(cx, node)
+
+
+def _can_be_verified(node: Node) -> bool:
+    return node.record.inventory is not None and Step.CHECK in node.permitted_steps
 
 
 def _begin(cx: Context, node: Node, repair: Repair) -> None:
@@ -57,8 +63,8 @@ def for_faults(cx: Context, node: Node, causes: Sequence[Finding]) -> RepairStat
         return None
     devices = ladder.devices_to_reset(causes)
     step, why = ladder.needed(cx, node, causes)
-    if node.record.inventory is None:
-        step, why = None, "no agent of ours could verify a repair"
+    if not _can_be_verified(node):
+        step, why = None, _NO_CHECK
     if step:
         steps = ladder.steps_from(node, step, devices)
         step, why = ladder.first_possible(cx, node, steps, devices)
@@ -82,7 +88,7 @@ def to_verify(cx: Context, node: Node) -> bool:
     rebooted = inventory is not None and inventory.booted > record.lifecycle.since
     if not (rebooted and _is_on(cx, node)) or limits.why_paused(cx) or record.planned_work:
         return False
-    if drain.in_the_way(node, Step.CHECK, ()):
+    if drain.in_the_way(node, Step.CHECK, ()) or not _can_be_verified(node):
         return False
     record.repair = Repair(cx.now, record.lifecycle.reason, Step.CHECK)
     fire(cx, node, Trigger.STEP_DONE, cx.now + cx.waits.verify_wait)
@@ -94,8 +100,8 @@ def _plan(
     cx: Context, node: Node, request: RepairRequest, causes: Sequence[Finding]
 ) -> Repair | str:
     devices, step = ladder.devices_to_reset(causes), request.step
-    if node.record.inventory is None:
-        return "no agent of ours could verify a repair"
+    if not _can_be_verified(node):
+        return _NO_CHECK
     if step is Step.RESET and not devices and node.view:
         devices = tuple(device.id for device in node.view.devices)
     if step is not Step.CHECK:

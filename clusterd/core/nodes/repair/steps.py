@@ -174,16 +174,18 @@ def draining(cx: Context, node: Node, repair: Repair, causes: Sequence[Finding])
         node.record.lifecycle = replace(
             node.record.lifecycle, deadline=cx.now + cx.waits.drain_wait
         )
-    if pods and repair.order and repair.answer is not None:
-        _withdraw_order(node)  # one has come since
-    elif repair.order is None and not any(pod.job for pod in pods):
-        _order(cx, node, repair, Step.DRAIN, Executor.PLATFORM)
-    elif repair.answer:
+    has_jobs = any(pod.job for pod in pods)
+    can_act = not (pods or node.agent is AgentState.AWAITED or cx.world.platform_lost)
+    if repair.answer:
         _give_up(cx, node, f"it cannot be drained: {repair.answer}")
         return ""
-    elif repair.answer == "" and not (node.agent is AgentState.AWAITED or cx.world.platform_lost):
+    if repair.answer == "" and can_act:
         _act(cx, node, repair)
         return ""
+    if repair.answer == "" and has_jobs:
+        _withdraw_order(node)  # one has come since
+    elif repair.order is None and not has_jobs:
+        _order(cx, node, repair, Step.DRAIN, Executor.PLATFORM)
     what = repair.progress or "the platform to drain it"
     if pods and not repair.progress:
         what = f"{listing('pod', (pod.name for pod in pods))} to leave"
@@ -200,7 +202,7 @@ def repairing(cx: Context, node: Node, repair: Repair, causes: Sequence[Finding]
         is_done |= not any(finding.fault.device in repair.devices for finding in causes)
     elif order.step is Step.RESET:
         is_done |= repair.answer == ""
-    what = f"the {NOUNS[order.step]} by the {order.executor}"
+    what = repair.progress or f"the {NOUNS[order.step]} by the {order.executor}"
     if order.step is not Step.RESET and repair.answer == "":
         what = "a new boot ID"
     if is_done:
