@@ -9,13 +9,22 @@ import psutil
 import pytest
 import yaml
 
+from clusterd import codes
 from clusterd.access.credentials import Credentials
-from clusterd.core.model.effects import RepairOrdered
+from clusterd.core.model import events
+from clusterd.core.model.config import Config, RepairMode, Repairs, Rescheduling
+from clusterd.core.model.effects import NodeChanged, RepairOrdered
+from clusterd.core.model.nodes import NodeFacts
 from clusterd.core.model.repairs import Executor, RepairOrder, Step
+from clusterd.engine.loop import Engine
 from clusterd.noded.link import Link, target
 from clusterd.noded.repair.orders import CUT_OFF
+from clusterd.rpc.agents import AgentService
+from clusterd.rpc.server import make_server
 from tests.support.agents import append, listening, noded
+from tests.support.json_store import JsonStore
 from tests.support.process import clean_environment
+from tests.support.waiting import eventually, running
 
 # Notes its call, waits while `hold` exists, and then does what `<step>.sh` says.
 STAND_IN = """#!/bin/sh
@@ -231,6 +240,70 @@ async def test_commands_that_misbehave(node):
         assert error == f"stand-in exited with 3: {'x' * 199}…"
         node.host.write("reboot.sh", "kill -TERM $$")
         assert (await server.carry_out("e", "reboot"))[0] == ""
+
+
+class Served:
+    """The server's engine and its agent service. The platform has one node, which is empty."""
+
+    def __init__(self):
+        repairs = Repairs(RepairMode.ON, first_steps=codes.first_steps())
+        self.engine = Engine(Config(rescheduling=Rescheduling.ON, repairs=repairs), JsonStore())
+        self.engine.listen(self._hear)
+        self.view = None
+
+    def _hear(self, effect):
+        if isinstance(effect, NodeChanged):
+            self.view = effect.node
+        elif isinstance(effect, RepairOrdered) and effect.order.step is Step.DRAIN:
+            self.engine.post(events.RepairAnswered("n1", effect.order.id))
+
+    async def repaired(self, times):
+        await eventually(lambda: len(self.view.repairs) == times and self.view.lifecycle.in_service)
+        repair = self.view.repairs[-1]
+        return repair.outcome, [(taken.step, taken.error) for taken in repair.steps]
+
+
+@pytest.fixture
+async def served(node):
+    made, server = Served(), make_server()
+    # No heartbeat comes, so nothing may wait for one.
+    AgentService(made.engine, 3600).add_to(server)
+    node.flags += ["--server", f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"]
+    node.host.write("site.yaml", yaml.dump({"repair": node.repair}))
+    await server.start()
+    async with running(made.engine.run()):
+        made.engine.post(events.NodeSeen("n1", NodeFacts()))
+        made.engine.post(events.Synced())
+        yield made
+        await server.stop(None)
+
+
+async def test_from_a_fault_back_into_service(node, served):
+    with noded(*node.flags, env=node.host.env):
+        await eventually(lambda: served.view and served.view.devices)
+        append(node.log, xid(11, 119))
+        assert await served.repaired(1) == ("verified", [("reset", "")])
+        node.host.write("reset.sh", "echo busy; exit 255")
+        append(node.log, xid(10, 119))
+        await eventually(lambda: served.view.repair and "reboot" in node.calls)
+        await eventually(lambda: served.view.repair.answer == "")
+    node.host.write("proc/sys/kernel/random/boot_id", "boot-2")
+    with noded(*node.flags, env=node.host.env):
+        steps = [("reset", "stand-in exited with 255: busy"), ("reboot", "")]
+        assert await served.repaired(2) == ("verified", steps)
+    assert " ".join(call.split()[0] for call in node.calls) == "reset check reset reboot check"
+
+
+async def test_a_release_stops_the_check(node, served):
+    node.host.write("check.sh", "touch checking; sleep 600")
+    with noded(*node.flags, env=node.host.env):
+        await eventually(lambda: served.view and served.view.devices)
+        append(node.log, xid(11, 119))
+        await eventually((node.host.root / "checking").exists)
+        command = node.command
+        await served.engine.ask(events.Release("ann", "it is needed", "n1"))
+        await eventually(lambda: not command.is_running())
+    assert served.view.lifecycle.in_service
 
 
 async def test_a_diagnostic_that_skips_everything_has_not_passed(node):

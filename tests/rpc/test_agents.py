@@ -6,7 +6,7 @@ import pytest
 
 from clusterd.core.model.events import AgentBeat, AgentDisconnected, AgentReported
 from clusterd.core.model.faults import Device, Fault, Level, Part, Report
-from clusterd.wire.agent_pb2 import AgentMessage, AgentReport
+from clusterd.wire.agent_pb2 import AgentMessage, AgentOrders, AgentReport
 from clusterd.wire.agent_pb2_grpc import NodeAgentsStub
 from tests.support.agents import listening
 
@@ -73,6 +73,28 @@ async def test_a_bad_report_is_refused_whole(server, message, cause):
     assert await call.code() is grpc.StatusCode.INVALID_ARGUMENT
     assert cause in await call.details()
     assert server.events == []
+
+
+async def test_an_agent_that_lists_no_step_gets_no_order(server):
+    call, _ = await greet(server, boot="b")
+    await server.report()
+    server.order("a", "check")
+    await call.write(AgentMessage())
+    await server.until(lambda: server.beats)
+    await call.done_writing()
+    assert await call.read() is grpc.aio.EOF
+
+
+async def test_an_answer_follows_its_report_and_unknown_steps_are_dropped(server):
+    report = {"steps": ["check", "reflash", "power-cycle"], "serial": "a\nb", "boot": "b"}
+    call, _ = await greet(server, **report)
+    assert (await server.report()) == Report(boot="b", steps=frozenset({"check"}), serial="a b")
+    server.order("a", "reset", "0")
+    assert (await call.read()).repair == AgentOrders.Repair(
+        id="a", step="reset", boot="b", devices=["0"]
+    )
+    await call.write(AgentMessage(report={"boot": "c"}, repair={"order": "a", "error": "no"}))
+    assert await server.result("a") == ("no", Report(boot="c"))
 
 
 async def test_an_old_stream_cannot_undo_a_newer_report(server):
