@@ -186,6 +186,7 @@ EXAMPLES = {
     ("pytorch.md", "from clusterd"): excerpt_of("examples/train.py"),
     ("pytorch.md", "metadata:"): excerpt_of("examples/kubernetes.yaml"),
     ("reference/agent.md", "levels:"): agent_config.load,
+    ("reference/agent.md", "repair:"): agent_config.load,
     ("reference/api.md", '{"error"'): is_error,
     ("reference/client.md", "from clusterd"): None,
     ("reference/diagnosis.md", "harmless"): load_rules,
