@@ -116,7 +116,10 @@ def _release(cx: Context, node: Node, request: events.Release) -> Reply:
     if not any(
         f.fault.level.withholds and not f.suppression and f not in overridden for f in reported
     ):
-        record.returned = None
+        lifecycle = record.lifecycle
+        # A fault that counts again after a timed release is no relapse.
+        if not lifecycle.in_service and lifecycle.lasting and order.until is None:
+            record.returned = cx.now, lifecycle.relapses
         fire(cx, node, Trigger.RELEASED)
     text = _describe(order, f"released {_subject(device)}")
     cx.log(EntryKind.OPERATOR, text, node=node.name, incident=record.incident)
