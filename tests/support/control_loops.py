@@ -145,10 +145,7 @@ class Cache:
             self.patch(body, {"status": status}, "/status")
 
     def delete(self, body, **options):
-        options = {
-            "preconditions": {"uid": uid_of(body)},
-            "propagationPolicy": "Background",
-        } | options
+        options |= {"preconditions": {"uid": uid_of(body)}}
         self._send("DELETE", f"{collection(body)}/{name_of(body)}", options)
 
 
