@@ -22,7 +22,7 @@ TOKEN_VARIABLE = "CLUSTERD_OPERATOR_TOKEN"
 _TOKEN_HINT = "; set CLUSTERD_TOKEN, or run this on the server's machine as the server's user"
 _OWN_TOKEN_LIFE = 600
 _PAGE = 500
-_KEYS = {"items", "headline", "sentences", "message"}  # each answer that we ask for has one
+_KEYS = {"items", "headline", "sentences", "message", "phase"}  # each answer that we ask for has one
 
 
 def _default_place() -> str:
@@ -110,6 +110,10 @@ class Api:
         if self.local_server and not token:
             token = self.own_token(Role.OPERATOR, int(time.time()) + _OWN_TOKEN_LIFE)
         return {"Authorization": f"Bearer {token.encode().decode('latin-1')}"} if token else {}
+
+    def close(self) -> None:
+        """The next request connects again."""
+        self._connection.close()
 
     def asks_for_token(self) -> bool:
         return self._exchange("GET", "summary", None, {})[0] == http.client.UNAUTHORIZED

@@ -74,12 +74,12 @@ class _Server:
         AgentService(engine, wiring.settings.heartbeat_period).add_to(wiring.grpc)
         LauncherService(engine).add_to(wiring.grpc)
         self._security.attach(wiring)
-        await platform.attach(wiring, self._database, self._security)
+        attached = await platform.attach(wiring, self._database, self._security)
         serve_liveness(wiring)
         database_files.attach(wiring, self._database)
         retention.attach(wiring, self._database)
         web.attach(
-            wiring, engine, self._database, self._listeners.http_sockets, self._security.http_auth
+            wiring, engine, self._database, self._listeners.http_sockets, self._security.http_auth, attached
         )
 
     def _start(self, work: list[Work]) -> None:

@@ -60,13 +60,13 @@ def shift(cx: Context, step: float) -> None:
     world = cx.world
     for node in world.nodes.values():
         # An open fault's row has its time in its key.
-        cx.changes.spans |= dict.fromkeys(spans(node, node.view.findings) if node.view else ())
+        cx.changes.spans |= dict.fromkeys(spans(node.view))
     _shifted(world, type(world), step, set())
     world.quiet_agents = None
     for node in world.nodes.values():
         cx.enqueue_node(node.name)
         if node.view and (node.view.findings or not node.view.lifecycle.in_service):
-            cx.changes.spans |= spans(node, node.view.findings)
+            cx.changes.spans |= spans(node.view)
             cx.changes.nodes[node.name] = node.view
             cx.changes.evidence.add(node.name)
     for job in world.jobs.values():

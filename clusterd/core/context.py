@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from clusterd.core.model.config import Config, Waits
 from clusterd.core.model.effects import Effect, Journaled, Write
-from clusterd.core.model.incidents import Entry, EntryKind
+from clusterd.core.model.incidents import Entry, EntryKind, Outcome
 from clusterd.core.model.records import Changes, ClusterRecord, PendingWrite
 from clusterd.core.model.state import Job, Node, World
 
@@ -26,6 +26,7 @@ class Context:
         self.effects: list[Effect] = []
         self.dirty_nodes: dict[str, Node] = {}
         self.dirty_jobs: dict[str, Job] = {}
+        self.dirty_incidents: dict[int, Outcome] = {}  # shared ones, and how a node left each
         self.wake_at = math.inf  # for the node or job that is being reconciled
         self.delayed_writes: list[tuple[float, str]] = []  # a heap
         self.undo: list[Callable[[], object]] | None = None  # within a savepoint

@@ -56,7 +56,8 @@ def amend(cx: Context, number: int, **fields: Any) -> None:
 
 def open_incident(cx: Context, first: Evidence, job: Job | None = None) -> int:
     cx.world.last_incident += 1
-    began = min(first.fault.since, cx.now) if first.fault and first.fault.since else None
+    # Only a job's outage starts before its incident does.
+    began = min(first.fault.since, cx.now) if job and first.fault and first.fault.since else None
     incident = Incident(
         cx.world.last_incident, cx.now, first.text, node=first.node, began=began, evidence=(first,)
     )
@@ -103,6 +104,7 @@ def close(cx: Context, number: int, outcome: Outcome, text: str, job: Job | None
         resumed=resumed,
         reason=incident.reason or text,
         needs_person=text if failed else "",
+        ticket=(),
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from clusterd.core.model.faults import Fault
 
 _LISTED = 8
+_VAGUE = ("NodeCondition", "Resource")  # the codes of these say little without their message
 
 
 def listing(noun: str, items: Iterable[int] | Iterable[str]) -> str:
@@ -27,7 +28,8 @@ def describe(node: str, fault: Fault) -> str:
     if not fault.code and fault.message:
         return f"{node}: {fault.message}"
     code = f"fault {fault.code}" if fault.code else "a fault"
-    return f"{fault.subject} of {node} has {code} ({fault.level.meaning})"
+    text = f"{fault.subject} of {node} has {code} ({fault.level.meaning})"
+    return f"{text}: {fault.message}" if fault.message and fault.component in _VAGUE else text
 
 
 def from_origin(origin: str) -> str:

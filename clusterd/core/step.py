@@ -35,6 +35,8 @@ from clusterd.core.model.records import Changes, Snapshot, StoredJob
 from clusterd.core.model.state import Job, Node, World
 from clusterd.core.model.views import JobStatus, JobView
 from clusterd.core.nodes import absence, history, hold_report, operators
+from clusterd.core.nodes.incidents import shared
+from clusterd.core.nodes.incidents.follow import follow
 from clusterd.core.nodes.reconcile import reconcile_node
 from clusterd.core.nodes.repair import steps as repair_steps
 from clusterd.core.safety import limits
@@ -318,6 +320,10 @@ class Core:
             self._guarded(node, partial(self._publish_node, before=before, first=first))
             self._store_node(node)
         self._seen_nodes = {}
+        try:
+            shared.summarise(cx)
+        except Exception as error:
+            self._errors.append(error)
         if first:
             self._caught_up = True
             cx.effects.append(CaughtUp())
@@ -360,7 +366,8 @@ class Core:
         unheard_of = node.facts is None and not (node.reports or node.pods)
         if unheard_of and view and not (node.record.public or node.record.isolations):
             node.gone, node.recurrences = True, {}
-            history.record(cx, node, view.findings, ())
+            history.record(cx, node.name, view, None)
+            follow(cx, node, view, ())
             absence.set_aside(cx, node)
             del self.world.nodes[node.name]
             self._reset_failures(node)

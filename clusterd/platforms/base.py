@@ -52,6 +52,10 @@ class Platform(ABC):
         """Returns ids that tell this cluster from others. After a PlatformError it is retried."""
         return {}
 
+    async def select_nodes(self, selector: str) -> list[str]:
+        """Returns the names of the nodes that match a label selector. May raise PlatformError."""
+        raise PlatformError("this server's nodes have no labels; name them instead")
+
     @abstractmethod
     async def run(self) -> None:
         """Posts all that exists, then `Synced`, then each change. Only the leader runs it."""

@@ -60,15 +60,19 @@ def withheld(node: NodeView) -> bool:
 
 
 def needs_person(node: NodeView) -> str:
-    """Returns why nothing will change until someone acts. A hold means that someone has."""
+    """Returns why nothing will change until someone acts. Planned work means that one has."""
     held = {hold.device for hold in node.holds}
-    if None in held:
+    if None in held or node.planned_work:
         return ""
     if node.refusal:
         return f"it is broken but not isolated, because {node.refusal}"
     remains = f"it {'would stay' if node.unenforced else 'stays'} out until it is released"
     if node.lifecycle.phase is NodePhase.NEEDS_OPERATOR:
+        if why := node.lifecycle.stays_because:
+            return f"its repair was given up, so {remains}: {why}"
         return f"it keeps failing, so {remains}: {node.lifecycle.reason}"
+    if node.repair_status and node.repair_status.needs_person:
+        return node.repair_status.text
     for isolation in node.isolations:
         if isolation.device not in held:
             return f"device {isolation.device} keeps failing, so {remains}"

@@ -1,7 +1,7 @@
 """Queries for the status view's lists. A filter that is None matches everything."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
@@ -78,7 +78,9 @@ def nodes(
 def nodes_waiting_without_incident() -> Listing[NodeView]:
     """Lists nodes that need a person, but for those whose own incident already asks for one."""
     c, waiting = tables.incidents.c, nodes(needs_person=True)
-    asking = select(c.node).where(c.needs_person, unindexed(c.job) == "")
+    lines, asks = tables.journal.c, (c.needs_person, unindexed(c.job) == "")
+    sharing = select(lines.node).where(lines.incident.in_(select(c.id).where(*asks)))
+    asking = union(select(c.node).where(*asks), sharing)
     return replace(waiting, where=[*waiting.where, tables.nodes.c.name.not_in(asking)])
 
 
@@ -162,6 +164,25 @@ def incidents(
         named = select(lines.incident).where(lines.node == node)
         where.append(c.id.in_(union(select(c.id).where(c.node == node), named)))
     return Listing([c.incident], [c.id], _decoder(Incident), where, descending=True)
+
+
+def node_incidents(*, node: str | None = None, job: str | None = None) -> Listing[Incident]:
+    """Lists the incidents of nodes whose timelines name that node, or that job."""
+    c, lines = tables.incidents.c, tables.journal.c
+    named = select(lines.incident).where(*_equal(lines, node=node, job=job))
+    where = [c.id.in_(named), unindexed(c.job) == ""]
+    return Listing([c.incident], [c.id], _decoder(Incident), where, descending=True)
+
+
+def jobs_on(connection: Connection, nodes: Sequence[str]) -> dict[str, list[str]]:
+    """Returns `namespace/name` of the jobs with unfinished pods on each node, daemons aside."""
+    c, found = tables.pods.c, {node: set[str]() for node in nodes}
+    query = select(c.pod, tables.jobs.c.name).where(c.node.in_(nodes))
+    for row in connection.execute(query.join_from(tables.pods, tables.jobs, c.job == tables.jobs.c.id)):
+        pod: Pod = _decoder(Pod)(row)
+        if pod.is_live and not pod.tied_to_node:
+            found[pod.node].add(f"{pod.namespace}/{row.name}")
+    return {node: sorted(names) for node, names in found.items()}
 
 
 def faults(

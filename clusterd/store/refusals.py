@@ -98,8 +98,11 @@ def mend(snapshot: Snapshot) -> Changes:
             record.incident, job = None, record.spec.id
             view = views.get(job) or JobView(record.spec, JobStatus.PENDING, record.created)
             repairs.jobs[job] = StoredJob(view, record)
+    of_nodes = set(unclaimed)  # several nodes may share one
     for name, memory in snapshot.node_records.items():
-        if memory.incident and unclaimed.pop(memory.incident, None) is None:
+        if memory.incident in of_nodes:
+            unclaimed.pop(memory.incident, None)
+        elif memory.incident:
             memory.incident, repairs.node_records[name] = None, memory
     snapshot.open_incidents = [one for one in snapshot.open_incidents if one.id not in unclaimed]
     for one in unclaimed.values():

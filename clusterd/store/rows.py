@@ -92,6 +92,7 @@ def _node_row(node: NodeView) -> Row:
         "view": _json(node),
         "unenforced": bool(node.unenforced),
         "planned_work": node.planned_work,
+        "in_repair": node.lifecycle.phase.is_in_repair,
     }
 
 

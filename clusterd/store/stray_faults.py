@@ -22,7 +22,7 @@ def close_strays(database: Engine, now: float) -> int:
             for record in page:
                 span = msgspec.json.decode(record.data, type=FaultSpan)
                 node = queries.nodes(name=span.node).first(connection)
-                known = {(f.source, f.fault.key, f.received) for f in node.findings} if node else ()
+                known = {(f.source, f.fault.key, f.received) for f in node.faults} if node else ()
                 if (span.source, span.fault.key, span.opened) not in known:
                     strays[record.id] = msgspec.structs.replace(span, closed=max(now, span.opened))
         for key, span in strays.items():

@@ -54,7 +54,7 @@ node_memories = _table("node_memories", name=AnyText, memory=Text)
 pending_writes = _table("owed_writes", key=AnyText, due=Double, write=Text)
 problems = _table("problems", subject=AnyText, cause=AnyText, since=Double)
 # What the webhook has been told. The row of the newest incident stays, to mark the place.
-announcements = _table("announcements", incident=Id, needs_person=Boolean, ended=Boolean)
+announcements = _table("announcements", incident=Id, needs_person=Boolean, ended=Boolean, held=Boolean)
 
 jobs = _table(
     "jobs",
@@ -133,8 +133,10 @@ nodes = _table(
     view=Text,
     unenforced=Boolean,
     planned_work=Boolean,
+    in_repair=Boolean,
 )
 _index(nodes, "nodes_by_health", "health name")
+_index(nodes, "nodes_in_repair", "in_repair")
 _index(nodes, "nodes_in_brief", "name health withheld needs_person devices unenforced planned_work")
 
 pods = _table("pods", uid=AnyText, job=AnyText, node=AnyText, rank=Integer, pod=Text)

@@ -68,6 +68,10 @@ def in_planned_work(connection: Connection) -> dict[Health, int]:
     return dict(zip(Health, row, strict=True))
 
 
+def in_repair(connection: Connection) -> int:
+    return connection.scalar(select(func.count()).where(tables.nodes.c.in_repair)) or 0
+
+
 def would_replace(connection: Connection, since: float) -> tuple[int, int]:
     """Counts the jobs and pods that would have been replaced, in outages that lasted till then."""
     c = tables.incidents.c

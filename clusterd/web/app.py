@@ -14,6 +14,7 @@ from clusterd.access.http_auth import HttpAuthConfig
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.effects import Effect
 from clusterd.engine.port import StoreError, UnavailableError
+from clusterd.platforms.base import Platform
 from clusterd.web import models, reads, writes
 from clusterd.web.backend import Backend, Server
 from clusterd.web.dashboard import routes as dashboard
@@ -96,9 +97,10 @@ class StatusView:
         database: Engine,
         auth: HttpAuthConfig,
         mode: Rescheduling = Rescheduling.OFF,
+        platform: Platform | None = None,
     ) -> None:
         self._auth = auth
-        self.backend = Backend(engine, database, mode)
+        self.backend = Backend(engine, database, mode, platform)
         self.metrics, self._feed = Metrics(self.backend), Feed(self.backend)
         self._app = make_app(self.backend, self._feed, self.metrics, auth)
 

@@ -1,4 +1,4 @@
-"""Gives the status view all that it may use: the store to read, and the engine to ask."""
+"""Gives the status view all that it may use: the store, the engine and the nodes' labels."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Engine
 from clusterd import __version__
 from clusterd.core.model.config import Rescheduling
 from clusterd.engine.port import Port
+from clusterd.platforms.base import Platform
 from clusterd.store.reading import reading
 from clusterd.web.errors import ApiError, Code
 from clusterd.web.models import ServerState
@@ -35,11 +36,14 @@ class Server(Port, Protocol):
 
 class Backend:
     def __init__(
-        self, engine: Server, database: Engine, mode: Rescheduling = Rescheduling.OFF
+        self, engine: Server, database: Engine, mode: Rescheduling = Rescheduling.OFF, platform: Platform | None = None
     ) -> None:
         self.engine, self.database, self.mode = engine, database, mode
         self._threads = ThreadPoolExecutor(READERS, thread_name_prefix="web")
-        self._waiting = 0
+        self._waiting, self._platform = 0, platform
+
+    async def select_nodes(self, selector: str) -> list[str]:
+        return await self._platform.select_nodes(selector) if self._platform else []
 
     async def read(self, query: Callable[[Connection], T]) -> T:
         """Runs `query` on a thread. It should format its result there too."""

@@ -8,9 +8,10 @@ from pydantic import BaseModel, Field
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.faults import Health, Level, Part, Suppression
 from clusterd.core.model.incidents import Action, EntryKind, Outcome
-from clusterd.core.model.nodes import AgentState
+from clusterd.core.model.nodes import AgentState, NodePhase
 from clusterd.core.model.pods import PodPhase
 from clusterd.core.model.policy import Eviction, Strategy, SubHealth
+from clusterd.core.model.repairs import RepairOutcome, Step
 from clusterd.core.model.views import JobStatus
 
 T = TypeVar("T")
@@ -82,10 +83,30 @@ class Isolation(BaseModel):
     flapping: bool
 
 
+class RepairStep(BaseModel):
+    step: Step
+    began: datetime
+    ended: datetime | None
+    error: str | None = Field(description="Why it did not mend the node.")
+
+
+class Repair(BaseModel):
+    began: datetime
+    ended: datetime | None
+    reason: str
+    step: Step = Field(description="The latest, or the next while the node is drained.")
+    devices: list[str]
+    ordered_by: str | None = Field(description="Null if it began by itself.")
+    steps: list[RepairStep] = Field(description="The resets, reboots and power cycles so far.")
+    outcome: RepairOutcome
+
+
 class Device(BaseModel):
     id: str
     model: str
     bus: str
+    uuid: str
+    serial: str
     resource: str
     virtual: bool
     health: Health
@@ -130,7 +151,10 @@ class Node(BaseModel):
         description="Why it only would be isolated. Nothing then keeps new pods off it, and "
         "`takes_pods`, `withheld_devices`, holds and isolations say what should."
     )
-    planned_work: bool = Field(description="Someone has cordoned it, or it is not yet back.")
+    planned_work: bool = Field(description="Someone has cordoned it or ordered its repair, or it is not yet back.")
+    phase: NodePhase
+    deadline: datetime | None = Field(description="Of the phase.")
+    repair_status: str | None = Field(description="What its repair waits for, or why there is none.")
     needs_person: str | None = Field(description="Why, if it does.")
     agent: AgentState
     ready: bool | None = Field(
@@ -152,6 +176,13 @@ class NodeDetail(Node):
     )
     device_isolations: list[DeviceIsolation]
     isolation: Isolation | None
+    serial: str | None
+    repair: Repair | None = Field(description="The one under way.")
+    repair_ordered_by: str | None = Field(description="Whose order waits for its turn.")
+    repairs: list[Repair] = Field(description="The latest that have ended, newest first.")
+    incident: int | None = Field(description="The open one, of its own or shared with other nodes.")
+    ticket: list[str] = Field(description="That incident's.")
+    jobs: list[str] = Field(description="Those that run on it, as `namespace/name`.")
     pods: list[Pod]
 
 
@@ -251,6 +282,13 @@ class Incident(BaseModel):
     reason: str
     outcome: Outcome
     needs_person: str | None = Field(description="Why, if it does.")
+    ticket: list[str] = Field(
+        description="While nodes need a person: serial numbers, evidence, what was tried, and the "
+        "command to run next."
+    )
+    nodes: list[str] = Field(description="All of them, if many nodes share this incident.")
+    shared_labels: list[str] = Field(description="Their common topology labels, narrowest first.")
+    jobs_touched: list[str] = Field(description="By the nodes' faults, as `namespace/name`.")
     acknowledged_by: str | None
     would_replace: int = Field(description="Pods, if the server did not only watch.")
     began: datetime

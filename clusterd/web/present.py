@@ -9,8 +9,8 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from clusterd.codes import Explanation, explain
-from clusterd.core.model import faults, incidents, nodes, pods
+from clusterd.codes import explain
+from clusterd.core.model import faults, incidents, nodes, pods, repairs
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.faults import Health, Level
 from clusterd.core.model.policy import Strategy
@@ -19,11 +19,11 @@ from clusterd.core.model.views import JobView
 from clusterd.store import derived, queries
 from clusterd.times import moment
 from clusterd.web import models, protection
+from clusterd.web.words import sentence
 
 M = TypeVar("M", bound=BaseModel)
 
 _MAX_PODS = 100_000
-_HELD = Explanation("", "Release it when the work on it is done.")
 
 
 def _model(kind: type[M], *records: object, **given: Any) -> M:
@@ -47,8 +47,7 @@ def _field_types(kind: type[BaseModel]) -> dict[str, tuple[Any, ...]]:
 
 
 def _fault(kind: type[M], fault: faults.Fault, *records: object, **given: Any) -> M:
-    is_held = any(getattr(one, "source", "") == faults.OPERATOR for one in records)
-    return _model(kind, fault, _HELD if is_held else explain(fault), *records, **given)
+    return _model(kind, fault, explain(fault), *records, **given)
 
 
 def fault_record(span: incidents.FaultSpan) -> models.FaultRecord:
@@ -63,24 +62,34 @@ def _by_number(text: str) -> tuple[int, str]:
     return len(text), text
 
 
+def _reason(view: nodes.NodeView) -> str:
+    holds = [f.fault.message for f in view.findings if f.source == faults.OPERATOR]
+    is_broken = view.health in (Health.FAULTY, Health.DEGRADED)
+    reasons = [view.reason.removeprefix(f"{view.name}: "), *(() if is_broken else holds[:1])]
+    return "; ".join(filter(None, reasons))
+
+
 def node(view: nodes.NodeView) -> models.Node:
     facts, devices = view.facts, view.devices
     return _model(
         models.Node,
         view,
-        reason=view.reason.removeprefix(f"{view.name}: "),
+        reason=_reason(view),
+        phase=view.lifecycle.phase,
+        deadline=view.lifecycle.deadline,
+        repair_status=view.repair_status and view.repair_status.text,
         withheld_devices=sorted(view.withheld_devices, key=_by_number),
         needs_person=derived.needs_person(view),
         ready=facts and facts.ready,
         address=facts and facts.address,
         virtual=bool(facts and facts.virtual) or any(device.virtual for device in devices),
         device_count=len(devices),
-        fault_count=len(view.findings),
+        fault_count=len(view.faults),
     )
 
 
 def _device_health(view: nodes.NodeView, device: str) -> Health:
-    own = [f for f in view.findings if f.fault.device == device and f.source != faults.OPERATOR]
+    own = [f for f in view.faults if f.fault.device == device]
     if any(finding.stops_jobs for finding in own):
         return Health.FAULTY
     if any(finding.fault.level is not Level.NOT_HANDLE for finding in own):
@@ -104,18 +113,42 @@ def _devices(view: nodes.NodeView) -> list[models.Device]:
 
 
 def _isolation(lifecycle: nodes.Lifecycle) -> models.Isolation | None:
-    if lifecycle.in_service:
+    if lifecycle.in_service or lifecycle.planned:
         return None
-    flapping = lifecycle.phase is nodes.NodePhase.NEEDS_OPERATOR
+    flapping = lifecycle.phase is nodes.NodePhase.NEEDS_OPERATOR and not lifecycle.stays_because
     ends = lifecycle.deadline if lifecycle.phase is nodes.NodePhase.PROBATION else None
     return _model(models.Isolation, lifecycle, flapping=flapping, probation_ends=ends)
 
 
-def node_detail(view: nodes.NodeView, its_pods: list[models.Pod]) -> models.NodeDetail:
-    worst_first = sorted(view.findings, key=lambda f: -f.fault.level.severity)
+def _repair(repair: repairs.Repair) -> models.Repair:
+    return _model(
+        models.Repair,
+        repair,
+        ordered_by=repair.request and repair.request.who,
+        steps=[_model(models.RepairStep, step) for step in repair.steps],
+    )
+
+
+def node_detail(
+    view: nodes.NodeView,
+    its_pods: list[models.Pod],
+    jobs: list[str],
+    case: incidents.Incident | None,
+) -> models.NodeDetail:
+    told = incident(case) if case else None
+    asks = told.needs_person if told and not told.acknowledged_by else None
+    brief = node(view)
+    worst_first = sorted(view.faults, key=lambda f: -f.fault.level.severity)
     errors = (error for report in view.reports.values() for error in report.probe_errors)
     return models.NodeDetail(
-        **dict(node(view)),
+        **dict(brief) | {"needs_person": asks or brief.needs_person},
+        serial=view.serial or None,
+        repair=_repair(view.repair) if view.repair else None,
+        repair_ordered_by=view.repair_request.who if view.repair_request else None,
+        repairs=[_repair(repair) for repair in reversed(view.repairs)],
+        incident=told.id if told else None,
+        ticket=told.ticket if told else [],
+        jobs=jobs,
         devices=_devices(view),
         faults=[
             _fault(
@@ -214,6 +247,9 @@ def incident(case: incidents.Incident) -> models.Incident:
         category=derived.category(case),
         began=derived.outage(case).began,
         seconds=seconds,
+        ticket=[sentence(line) for line in case.ticket],
+        shared_labels=case.shared,
+        jobs_touched=sorted(case.jobs.values()),
         device_count=case.devices,
         accelerator_hours_lost=round(idle * seconds.total / 3600, 6),
     )

@@ -46,6 +46,7 @@ class Summary(BaseModel):
     nodes: dict[Health, int]
     nodes_withheld: int = Field(description="With those that only would be: `would_have.nodes`.")
     nodes_in_planned_work: dict[Health, int]
+    nodes_in_repair: int
     would_have: protection.WouldHave
     device_count: int
     jobs: dict[JobStatus, int]
@@ -98,6 +99,7 @@ def summarise(connection: Connection, server: models.ServerState) -> Summary:
         nodes=fleet.by_health,
         nodes_withheld=fleet.withheld,
         nodes_in_planned_work=totals.in_planned_work(connection),
+        nodes_in_repair=totals.in_repair(connection),
         would_have=protection.would_have(connection, server.reschedule, fleet.unenforced, now),
         device_count=fleet.devices,
         jobs=totals.jobs_by_status(connection),

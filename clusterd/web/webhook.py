@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 from datetime import datetime
 
 import aiohttp
@@ -50,9 +51,9 @@ class _UndeliveredError(Exception):
 
 def _text(news: News, incident: models.Incident) -> str:
     where = f"job {incident.job_name}" if incident.job else f"node {incident.node}"
-    start = f"Incident {incident.id} ({where})"
+    start = f"Incident {incident.id} ({incident.cause if incident.nodes else where})"
     if news is News.OPENED:
-        return sentence(f"{start} opened: {incident.cause}")
+        return sentence(f"{start} opened" + ("" if incident.nodes else f": {incident.cause}"))
     if news is News.NEEDS_PERSON:
         return sentence(f"{start} needs a person: {incident.needs_person}")
     action = "" if incident.action is Action.NONE else f" The action was {incident.action}."
@@ -61,11 +62,12 @@ def _text(news: News, incident: models.Incident) -> str:
 
 def message(news: News, due: Due) -> Message:
     incident = present.incident(due.incident)
+    parts = [_text(news, incident), *(incident.ticket if news is News.NEEDS_PERSON else ())]
     return Message(
         id=f"{incident.id}-{news}",
         event=news,
         at=moment(time.time()),
-        text=clean_text(_text(news, incident)).translate(_PLAIN),
+        text=" ".join(map(clean_text, parts)).translate(_PLAIN),
         incident=incident,
     )
 
@@ -111,15 +113,17 @@ class Webhook:
                         database = self._backend.database
                         await asyncio.to_thread(announcements.begin, database, self._started)
                         begun = True
-                    while batch := await self._backend.read(announcements.due):
+                    while batch := await self._backend.read(lambda db: announcements.due(db, time.time())):
                         for due in batch:
                             await self._announce(session, due)
+                    is_holding = await self._backend.read(announcements.holds_any)
                 except (_UndeliveredError, StoreError, ApiError) as error:
                     log.warning("webhook: %s; trying again in %d s", error, self._retry)
                     await asyncio.sleep(self._retry)
                     self._retry = min(2 * self._retry, LONGEST_RETRY)
                 else:
-                    await self._changed.wait()
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(self._changed.wait(), 1 if is_holding else None)
 
     async def _announce(self, session: aiohttp.ClientSession, due: Due) -> None:
         incident, too_old = due.incident, False
@@ -131,13 +135,13 @@ class Webhook:
                 await self._send(session, message(news, due))
             told_need = due.needs_person and news is not News.OPENED
             await self._record(incident.id, told_need, news is News.ENDED)
-        if not due.news:  # it no longer needs a person, and may ask again
-            await self._record(incident.id, False, False)
+        if not due.news:  # it is held, or no longer needs a person and may ask again
+            await self._record(incident.id, False, False, due.held)
 
-    async def _record(self, incident: int, needs_person: bool, ended: bool) -> None:
+    async def _record(self, incident: int, needs_person: bool, ended: bool, held: bool = False) -> None:
         database = self._backend.database
         await asyncio.to_thread(
-            announcements.record, database, incident, needs_person=needs_person, ended=ended
+            announcements.record, database, incident, needs_person=needs_person, ended=ended, held=held
         )
 
     async def _send(self, session: aiohttp.ClientSession, payload: Message) -> None:

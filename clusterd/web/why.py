@@ -8,13 +8,16 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
 from clusterd.core.model.config import Rescheduling
-from clusterd.core.model.faults import OPERATOR
+from clusterd.core.model.faults import Health, Suppression
 from clusterd.core.model.incidents import Action, Outcome
 from clusterd.core.model.views import JobStatus
+from clusterd.core.prose import listing
 from clusterd.store import queries
 from clusterd.web import details, filters, models, protection
 from clusterd.web.errors import ApiError, Code
 from clusterd.web.words import BLAMES, amount, count, duration, sentence, utc
+
+REPAIRS_TOLD = 3
 
 Kind = Literal["node", "job", "incident"]
 
@@ -60,15 +63,41 @@ def _of_new_pods(node: models.NodeDetail, mode: Rescheduling) -> Iterator[str]:
         yield f"New pods do not get device {', '.join(node.withheld_devices)}"
 
 
-def _of_node(node: models.NodeDetail, mode: Rescheduling) -> Iterator[str]:
+def _of_health(node: models.NodeDetail) -> Iterator[str]:
     health = "of unknown health" if node.health == "unknown" else node.health
-    worst = next((fault for fault in node.faults if fault.source != OPERATOR), None)
-    told_below = node.holds and not worst
+    is_broken = node.health in (Health.FAULTY, Health.DEGRADED)
+    told_below = node.holds and node.health is Health.HEALTHY
     yield f"Node {node.name} is {health}" + (
         f": {node.reason}" if node.reason and not told_below else ""
     )
-    if worst:
+    counted = [fault for fault in node.faults if fault.hidden_by is not Suppression.OVERRIDE]
+    # The same choice as the core's for the reason.
+    worst = max(counted, key=lambda fault: (fault.stops_jobs, fault.level.severity), default=None)
+    if worst and not is_broken and worst.code:
+        yield f"Since {utc(worst.opened)}, {worst.subject} has fault {worst.code} ({worst.level.meaning})"
+    if worst and (is_broken or worst.code):
         yield from _fault(worst)
+
+
+def _of_repair(repair: models.Repair) -> str:
+    steps = (step.step + (f" ({step.error})" if step.error else "") for step in repair.steps)
+    after = f", after a {', then a '.join(steps)}" if repair.steps else ""
+    return f"The repair of {utc(repair.began)} ended as {repair.outcome}{after}: {repair.reason}"
+
+
+def _of_repairs(node: models.NodeDetail) -> Iterator[str]:
+    if node.repair:
+        until = f", until {utc(node.deadline)} at the latest" if node.deadline else ""
+        yield f"It is {node.phase} (step {node.repair.step}){until}: {node.repair.reason}"
+    if node.repair_status and node.repair_status != node.needs_person:
+        yield node.repair_status
+    if len(node.repairs) > REPAIRS_TOLD:
+        yield f"It has {count(len(node.repairs), 'repair')} on record"
+    yield from map(_of_repair, node.repairs[:REPAIRS_TOLD])
+
+
+def _of_node(node: models.NodeDetail, mode: Rescheduling) -> Iterator[str]:
+    yield from _of_health(node)
     if node.planned_work:
         yield "It is in planned work, so a new fault counts only if it outlasts that, or hits a job"
     yield from _of_new_pods(node, mode)
@@ -77,12 +106,16 @@ def _of_node(node: models.NodeDetail, mode: Rescheduling) -> Iterator[str]:
         yield f"{f'Device {hold.device}' if hold.device else 'It'} {state} {_by(hold)}"
     for override in node.releases:
         yield f"It was released in spite of open faults {_by(override)}"
-    if (isolation := node.isolation) and not node.unenforced:
+    if (isolation := node.isolation) and not (node.unenforced or node.repair):
         ends = isolation.probation_ends
         probation = f"on probation until {utc(ends)}" if ends else "isolated"
         yield f"It is {probation}: {isolation.reason}"
+    yield from _of_repairs(node)
+    if node.incident:
+        yield f"It is in incident {node.incident}"
     if node.needs_person:
         yield f"It needs a person: {node.needs_person}"
+    yield from node.ticket
 
 
 def blame(incident: models.IncidentDetail) -> str:
@@ -107,7 +140,12 @@ def _of_incident(incident: models.IncidentDetail) -> Iterator[str]:
     yield f"Incident {incident.id} opened at {utc(incident.opened)}{where}: {incident.cause}"
     if incident.job:
         yield blame(incident)
-    if fault := next((piece.fault for piece in incident.evidence if piece.fault), None):
+    faults = [piece for piece in incident.evidence if piece.fault]
+    if not (incident.job or incident.nodes):  # its cause is the fault that is open now
+        if faults and faults[0].text != incident.cause:
+            yield f"It began with another fault: {faults[0].text}"
+        faults = [piece for piece in faults if piece.text == incident.cause]
+    if fault := faults[0].fault if faults else None:
         yield from _fault(fault)
     elif remedies := next((found.remedies for found in incident.diagnoses), None):
         yield f"Remedy: {remedies[0]}"
@@ -117,6 +155,8 @@ def _of_incident(incident: models.IncidentDetail) -> Iterator[str]:
     if passed := "; ".join(f"{p.option} ({p.reason})" for p in incident.passed_over):
         yield f"Passed over: {passed}"
     lasted = duration(incident.seconds.total)
+    if incident.seconds.detect >= 1:
+        lasted += f" (counted from the fault at {utc(incident.began)})"
     hours = incident.accelerator_hours_lost
     cost = f", at a cost of {amount(hours)} accelerator-hours" if hours else ""
     if incident.outcome is Outcome.OPEN:
@@ -131,6 +171,9 @@ def _of_incident(incident: models.IncidentDetail) -> Iterator[str]:
         yield "It waits for a person to acknowledge it"
     elif incident.needs_person:
         yield f"It needs a person: {incident.needs_person}"
+    yield from incident.ticket
+    if incident.jobs_touched and not (incident.nodes and incident.ticket):
+        yield f"It touches {listing('job', incident.jobs_touched)}"
 
 
 def _of_job(connection: Connection, job: models.JobDetail) -> Iterator[str]:
@@ -143,8 +186,14 @@ def _of_job(connection: Connection, job: models.JobDetail) -> Iterator[str]:
     if job.budget_left is not None and job.reschedulings and job.policy.protected is None:
         done = count(job.reschedulings, "rescheduling")
         yield f"It has had {done}, and may have {job.budget_left or 'no'} more"
+    touching = queries.node_incidents(job=job.id).first(connection)
+    if touching:
+        verb = "touched" if touching.closed else "touches"
+        yield f"Incident {touching.id} {verb} it: {touching.cause}"
     if latest := queries.incidents(job=job.id).first(connection):
         yield from _of_incident(details.incident(connection, latest.id))
+    elif touching:
+        yield "The server has not stopped it for that"
     else:
         yield "No fault has stopped it"
 

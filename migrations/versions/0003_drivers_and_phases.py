@@ -77,9 +77,12 @@ def _add_columns() -> None:
         ("incidents", "would_replace", sa.Integer, sa.text("0")),
         ("nodes", "unenforced", sa.Boolean, sa.false()),
         ("nodes", "planned_work", sa.Boolean, sa.false()),
+        ("nodes", "in_repair", sa.Boolean, sa.false()),
+        ("announcements", "held", sa.Boolean, sa.false()),
     ):
         op.add_column(table, sa.Column(name, kind, nullable=False, server_default=default))
     op.create_index("incidents_not_acted_on", "incidents", ["would_replace", "ended", "job"])
+    op.create_index("nodes_in_repair", "nodes", ["in_repair"])
     op.drop_index("nodes_in_brief", "nodes")
     brief = "name health withheld needs_person devices unenforced planned_work"
     op.create_index("nodes_in_brief", "nodes", brief.split())

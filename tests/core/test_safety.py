@@ -141,7 +141,7 @@ def test_probation_doubles_with_each_relapse_until_a_person_is_needed():
     assert fleet.closed == ["node-0"]
     assert "only an operator can release it" in fleet.incidents[-1].needs_person
     fleet.post(events.Release("ops", "board swapped", "node-0"))
-    assert (fleet.closed, fleet.incidents[-1].outcome) == ([], "cleared")
+    assert (fleet.closed, fleet.incidents[-1].outcome) == ([], "released")
 
 
 def test_a_fault_that_a_restart_mends_earns_no_probation():

@@ -14,7 +14,9 @@ def _withheld(node: Any) -> str:
 
 
 def _reason(node: Any) -> str:
-    return ": ".join(filter(None, ("in planned work" * node["planned_work"], node["reason"])))
+    reason = ": ".join(filter(None, ("in planned work" * node["planned_work"], node["reason"])))
+    until = f" (until {output.utc(node['deadline'])})" if node["deadline"] else ""
+    return "; ".join(filter(None, (reason, node["repair_status"]))) + until
 
 
 _COLUMNS: output.Columns = {
@@ -22,6 +24,7 @@ _COLUMNS: output.Columns = {
     "HEALTH": itemgetter("health"),
     "DEVICES": itemgetter("device_count"),
     "WITHHELD": _withheld,
+    "PHASE": itemgetter("phase"),
     "REASON": _reason,
 }
 

@@ -17,6 +17,7 @@ def _lines(summary: Any) -> Iterator[str]:
         yield f"  server: {summary['server']['reason']}"
     for incident in summary["attention"]["incidents"]:
         where = incident["job_name"] or incident["node"]
+        where = f"{len(incident['nodes']):,} nodes" if incident["nodes"] else where
         cause, need = incident["cause"], incident["needs_person"]
         told = need if cause in need else f"{cause}; {need}"
         yield f"  incident {incident['id']} ({where}): {told}"
@@ -32,7 +33,9 @@ def _lines(summary: Any) -> Iterator[str]:
     withheld = summary["nodes_withheld"] - summary["would_have"]["nodes"]
     yield f"Withheld   {withheld:,} of them, in whole or part"
     if planned := sum(summary["nodes_in_planned_work"].values()):
-        yield f"Cordoned   {planned:,} of them, in planned work"
+        yield f"Planned    {planned:,} of them, cordoned or in an ordered repair"
+    if repairing := summary["nodes_in_repair"]:
+        yield f"In repair  {repairing:,} of them"
     yield f"Jobs       {_counts(summary['jobs'])}"
     yield f"Incidents  {summary['open_incidents']:,} open"
     yield f"Faults     {summary['open_faults']:,} open"

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _RETRY_WAIT = 1
 
 
-async def attach(wiring: Wiring, database: sqlalchemy.Engine, security: Security) -> None:
+async def attach(wiring: Wiring, database: sqlalchemy.Engine, security: Security) -> Platform:
     engine, settings = wiring.engine, wiring.settings
     try:
         diagnoser = Diagnoser(load_rules(settings.diagnosis_rules_file), engine.post)
@@ -43,6 +43,7 @@ async def attach(wiring: Wiring, database: sqlalchemy.Engine, security: Security
         kubernetes.attach(wiring, platform, security)
     else:
         services.attach_without_cluster(wiring)
+    return platform
 
 
 async def _claim_database(platform: Platform, database: sqlalchemy.Engine) -> None:

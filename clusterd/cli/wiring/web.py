@@ -14,6 +14,7 @@ from clusterd.cli.wiring import Wiring
 from clusterd.cli.wiring.retention import retention_of
 from clusterd.core.model.effects import Effect, IncidentChanged, Journaled
 from clusterd.engine.loop import Engine
+from clusterd.platforms.base import Platform
 from clusterd.store.queries import with_retention
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ def attach(
     database: sqlalchemy.Engine,
     listeners: list[socket.socket],
     auth: HttpAuthConfig,
+    platform: Platform,
 ) -> None:
     """Serves HTTP on `listeners`. Until the view has loaded, callers wait in their backlog."""
     settings, started = wiring.settings, time.time()
@@ -42,7 +44,7 @@ def attach(
         from clusterd.web.app import StatusView
 
         retained = with_retention(database, retention_of(settings))
-        return StatusView(engine, retained, auth, engine.config.rescheduling)
+        return StatusView(engine, retained, auth, engine.config.rescheduling, platform)
 
     async def serve() -> None:
         view = await asyncio.to_thread(load)

@@ -74,7 +74,7 @@ def note_boot(cx: Context, node: Node, boot: str) -> None:
         was_faulty = record.lifecycle.phase in (NodePhase.ISOLATED, NodePhase.NEEDS_OPERATOR)
     else:
         was_faulty = node.view is not None and node.view.health is Health.FAULTY
-        was_faulty |= not record.lifecycle.in_service
+        was_faulty |= not (record.lifecycle.in_service or record.lifecycle.planned)
     missing = before.missing | before.present
     record.inventory = Inventory(boot, cx.now, missing=missing, was_faulty=was_faulty)
     record.blamed = {}
@@ -102,12 +102,29 @@ def update(cx: Context, node: Node, report: Report) -> None:
     record.inventory = inventory
 
 
-def accept(cx: Context, node: Node, device: str | None) -> None:
-    """Stops expecting a missing device, or all that is missing."""
+def accept(cx: Context, node: Node, device: str | None) -> list[str]:
+    """Stops expecting what is overdue, and names it. What may still come up is still expected."""
     inventory = node.record.inventory
-    if inventory and inventory.missing:
-        kept = {key: unit for key, unit in inventory.missing.items() if device not in (None, unit)}
-        node.record.inventory = replace(inventory, missing=kept)
+    if not (inventory and inventory.missing):
+        return []
+    accepted = acceptable(cx, node, device)
+    kept = {key: unit for key, unit in inventory.missing.items() if key not in accepted}
+    was_faulty = inventory.was_faulty and device is not None
+    node.record.inventory = replace(inventory, missing=kept, was_faulty=was_faulty)
+    return list(accepted.values())
+
+
+def acceptable(cx: Context, node: Node, device: str | None) -> dict[str, str]:
+    inventory = node.record.inventory
+    nouns = {Part.DEVICE: "the device at", Part.NETWORK: "the port of the device at"}
+    missing = inventory.missing if inventory else {}
+    late = {key for key in missing if inventory and _is_overdue(cx, inventory, key)}
+    return {
+        key: f"{nouns.get(_part(key), 'port')} {_identity(key)}"
+        for key, unit in missing.items()
+        # A device's own port goes with it.
+        if device in (None, unit) and late & {key, f"{Part.DEVICE}|{_identity(key)}"}
+    }
 
 
 def _is_overdue(cx: Context, inventory: Inventory, key: str) -> bool:
@@ -159,6 +176,13 @@ def overdue(cx: Context, node: Node) -> set[str]:
     inventory = node.record.inventory
     found = _faults(node, inventory) if inventory else ()
     return {fault.key for key, fault in found if inventory and _is_overdue(cx, inventory, key)}
+
+
+def premature(cx: Context, node: Node) -> set[str]:
+    """Returns the keys of the faults for what may still come up."""
+    inventory = node.record.inventory
+    found = _faults(node, inventory) if inventory else ()
+    return {fault.key for _, fault in found} - overdue(cx, node)
 
 
 def doubt(cx: Context, node: Node) -> str:

@@ -223,6 +223,7 @@ class Isolate(OperatorRequest, frozen=True, tag="Isolate"):
     device: str | None = None
     evict: bool = False
     seconds: float | None = None
+    dry_run: bool = False
 
 
 class Release(OperatorRequest, frozen=True, tag="Release"):
@@ -231,6 +232,8 @@ class Release(OperatorRequest, frozen=True, tag="Release"):
     node: str
     device: str | None = None
     seconds: float | None = None
+    dry_run: bool = False
+    kinds: tuple[str, ...] = ()  # if given, a node with a serious fault of another kind is refused
 
 
 class RepairNode(OperatorRequest, frozen=True, tag="RepairNode"):

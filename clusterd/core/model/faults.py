@@ -111,6 +111,11 @@ class Fault(Value, frozen=True):
         return f"{key}|{self.instance}" if self.instance else key
 
     @property
+    def kind(self) -> str:
+        """What is the same for this fault on any node and device."""
+        return f"{self.part}|{self.component}|{self.code or self.unit}"
+
+    @property
     def subject(self) -> str:
         if self.part is Part.NETWORK:
             return f"the network port of device {self.unit}"

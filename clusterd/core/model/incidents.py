@@ -7,6 +7,9 @@ from msgspec import field
 from clusterd.core.model.faults import Fault
 from clusterd.core.model.values import Instant, Value
 
+# Faults that begin within this many seconds may share an incident.
+TOGETHER = 10
+
 
 class Action(StrEnum):
     NONE = "none"
@@ -25,6 +28,7 @@ class Outcome(StrEnum):
     OPEN = "open"
     RECOVERED = "recovered"  # the job runs again
     CLEARED = "cleared"  # the fault went away, and no job was stopped
+    RELEASED = "released"  # an operator overruled the fault of a node
     RELAPSED = "relapsed"  # it failed again before it ran, and a new incident took over
     FAILED = "failed"  # the job did not get going
     UNKNOWN = "unknown"  # the report on whether it got going was lost
@@ -84,6 +88,13 @@ class Incident(Value, frozen=True):
     would_replace: int = 0  # pods, if this server only watches and would otherwise have acted
     outcome: Outcome = Outcome.OPEN
     closed: Instant | None = None
+    # The rest is for the incidents of nodes.
+    ticket: tuple[str, ...] = ()  # sentences for the person that it needs
+    jobs: dict[str, str] = {}  # the names of those that it touches, by id
+    kind: str = ""  # of the fault, if many nodes share it
+    nodes: tuple[str, ...] = ()  # those nodes, with the ones that have cleared
+    shared: tuple[str, ...] = ()  # the topology labels that they all have
+    joined: Instant = 0  # when the last of them did
 
 
 class EntryKind(StrEnum):

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import field
 
 from clusterd.core.model.faults import (
+    OPERATOR,
     Device,
     Fault,
     Finding,
@@ -31,6 +32,7 @@ class NodeFacts(Value, frozen=True):
     cordoned: bool = False  # by someone else, for planned work
     plugin_resets: bool = False  # its device plugin may reset an idle, faulty device unasked
     plugin_gave_up: tuple[str, ...] = ()  # the devices that it has left to others
+    topology: tuple[str, ...] = ()  # its labels that say where it is, as `key=value`, narrowest first
 
 
 class AgentState(StrEnum):
@@ -153,7 +155,8 @@ class NodeRecord(State):
     overrides: tuple[FaultOverride, ...] = field(default=(), name="pardons")
     lifecycle: Lifecycle = Lifecycle()
     returned: tuple[Instant, int] | None = None  # when it came back to service, and its relapses
-    incident: int | None = None  # the open one, for faults that stopped no job
+    incident: int | None = None  # the open one, which it may share with other nodes
+    faulty_devices: dict[str, Device] = {}  # by address, as last seen, for its ticket
     delayed: dict[str, DelayedFinding] = field(default={}, name="echoes")
     memory_faults: dict[str, Finding] = {}  # the last one of each device
     losses: dict[str, tuple[Instant, str]] = {}  # pods and clients lost since a heartbeat
@@ -190,11 +193,23 @@ class NodeView(Value, frozen=True):
     repair: Repair | None = None
     repairs: tuple[Repair, ...] = ()
     repair_status: RepairStatus | None = None
+    repair_request: RepairRequest | None = None
 
     @property
     def devices(self) -> list[Device]:
         merged = {d.id: d for report in self.reports.values() for d in report.devices}
         return list(merged.values())
+
+    @property
+    def serial(self) -> str:
+        reported = (report.serial for report in self.reports.values() if report.serial)
+        return next(reported, self.facts.serial if self.facts else "")
+
+    @property
+    def faults(self) -> list[Finding]:
+        """The findings that people are shown as faults, which planned work is not."""
+        planned = self.lifecycle.planned
+        return [f for f in self.findings if f.source != OPERATOR and not (planned and f.excused)]
 
     @property
     def visible(self) -> list[Finding]:

@@ -78,3 +78,4 @@ class RepairStatus(Value, frozen=True):
 
     text: str
     needs_person: bool = False  # nothing will mend it otherwise
+    is_coming: bool = False  # it only waits for its turn, or for a job that may run on

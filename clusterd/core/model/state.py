@@ -54,6 +54,8 @@ class Node:
     wake_at: Instant = math.inf
     failures: int = 0  # passes in a row that raised
     repair_status: RepairStatus | None = None
+    awaits_incident: bool = False  # it opens one, unless enough other nodes get the same fault
+    was_released: bool = False  # by an operator, since its last pass
 
     @property
     def permitted_steps(self) -> frozenset[Step]:
@@ -159,6 +161,7 @@ class World:
     refused_nodes: dict[str, None] = field(default_factory=dict)  # a queue, oldest first
     repairing: dict[str, bool] = field(default_factory=dict)  # and whether on an operator's order
     awaiting_repair: dict[str, None] = field(default_factory=dict)  # a slot, or the pause's end
+    onsets: dict[tuple[str, str], Instant] = field(default_factory=dict)  # by kind and node, in order
     refused_jobs: set[str] = field(default_factory=set)
     jobs_awaiting_room: set[str] = field(default_factory=set)  # with no node in that queue
     quiet_agents: tuple[float, list[float], int] | None = None  # a cache

@@ -156,10 +156,18 @@ def _is_well(node: Node, causes: list[faults.Finding]) -> bool:
     return not causes and node.agent not in (AgentState.AWAITED, AgentState.SILENT)
 
 
+def _reason(node: Node, causes: list[faults.Finding]) -> str:
+    """Keeps the reason for an isolation as long as it is true."""
+    worst_first = sorted(causes, key=lambda finding: -finding.fault.level.severity)
+    reasons = [describe(node.name, finding.fault) for finding in worst_first]
+    return node.record.lifecycle.reason if node.record.lifecycle.reason in reasons else reasons[0]
+
+
 def _isolated(cx: Context, node: Node, causes: list[faults.Finding]) -> None:
     lifecycle = node.record.lifecycle
     if _is_lasting(causes):
-        node.record.lifecycle = replace(lifecycle, lasting=True, planned=False)
+        reason = _reason(node, causes)
+        node.record.lifecycle = replace(lifecycle, reason=reason, lasting=True, planned=False)
         phases.index(cx, node)
         node.repair_status = node.repair_status or start.for_faults(cx, node, causes)
     if not _is_well(node, causes) or (lifecycle.lasting and start.to_verify(cx, node)):

@@ -26,7 +26,7 @@ from clusterd.core.model.nodes import FaultOverride, NodePhase, OperatorHold, Op
 from clusterd.core.model.state import Node
 from clusterd.core.nodes.phases import Trigger, fire
 from clusterd.core.nodes.repair import ladder, slots, start
-from clusterd.core.prose import duration
+from clusterd.core.prose import describe, duration
 from clusterd.core.safety import limits
 from clusterd.core.safety.enforcement import why_unenforced
 
@@ -84,26 +84,74 @@ def tell_agent(cx: Context, node: Node) -> None:
         cx.effects.append(FaultsReleased(node.name, released))
 
 
+def _title(node: Node, device: str | None) -> str:
+    return f"Node {node.name}" if device is None else f"Device {device} of {node.name}"
+
+
+def _is_kept_out(cx: Context, node: Node, device: str) -> bool:
+    record = node.record
+    kept = {hold.device for hold in record.holds} | {one.device for one in record.isolations}
+    return device in {*kept, *record.strikes, *record.blamed} or bool(
+        inventory.acceptable(cx, node, device)
+    )
+
+
 def _release(cx: Context, node: Node, request: events.Release) -> Reply:
-    record, device, order = node.record, request.device, _order(cx, request)
+    record, device = node.record, request.device
     if record.repair and record.lifecycle.phase is NodePhase.REPAIRING:
         step = ladder.NOUNS[record.repair.step]
         return Reply(Status.BUSY, f"the {step} of {node.name} is under way; release it after that")
-    findings = node.view.findings if node.view else ()
-    reported = [f for f in findings if f.source not in (OPERATOR, SERVER)]
+    findings, early = node.view.findings if node.view else (), inventory.premature(cx, node)
+    reported = [
+        f
+        for f in findings
+        if f.source not in (OPERATOR, SERVER) and f.suppression is not Suppression.OVERRIDE
+    ]
     overridden = [
+        f for f in reported if device in (None, f.fault.device) and f.fault.key not in early
+    ]
+    others = [f for f in overridden if f.fault.level.withholds and f.fault.kind not in request.kinds]
+    if request.kinds and others:
+        return Reply(Status.BUSY, f"it has another fault: {describe(node.name, others[0].fault)}")
+    if request.seconds is not None and (why := _why_it_cannot_lapse(node, device, overridden)):
+        return Reply(Status.INVALID, f"{node.name} cannot be released for a time, since {why}")
+    is_for_good = device is None and request.seconds is None
+    left = [
         f
         for f in reported
-        if device in (None, f.fault.device) and f.suppression is not Suppression.OVERRIDE
+        if f.fault.level.withholds and not f.suppression and f not in overridden and not is_for_good
     ]
-    if order.until is not None and (why := _why_it_cannot_lapse(node, device, overridden)):
-        return Reply(Status.INVALID, f"{node.name} cannot be released for a time, since {why}")
+    stays = describe(node.name, left[0].fault) if left else ""
+    frees_node = not (left or record.lifecycle.in_service)
+    if device is not None and not (overridden or frees_node or _is_kept_out(cx, node, device)):
+        why = stays or ("the whole node is held" * any(h.device is None for h in record.holds))
+        text = f"device {device} of {node.name} has nothing to release"
+        return Reply(Status.INVALID, f"{text}: {why}" if why else text)
+    missing = inventory.acceptable(cx, node, device) if request.seconds is None else {}
+    verb = "would be" if request.dry_run else "is"
+    length = "" if request.seconds is None else f" for {duration(request.seconds)}"
+    notes = [f"It {verb} accepted without {', '.join(missing.values())}."] * bool(missing)
+    if device is None and record.inventory and record.inventory.missing.keys() - missing.keys():
+        notes += ["What has not come up since its reboot is still expected."]
+    notes += [f"The node stays out: {stays}."] * bool(stays)
+    if not request.dry_run:
+        _lift(cx, node, request, overridden, frees_node=not left)
+    text = " ".join([f"{_title(node, device)} {verb} released{length}.", *notes])
+    return Reply(text=text if notes or request.dry_run else "")
+
+
+def _lift(
+    cx: Context, node: Node, request: events.Release, overridden: list[Finding], frees_node: bool
+) -> None:
+    record, device, order = node.record, request.device, _order(cx, request)
+    accepted = []
+    node.was_released = True
     record.repair_request = None
     record.holds = tuple(h for h in record.holds if device not in (None, h.device))
     record.isolations = tuple(i for i in record.isolations if device not in (None, i.device))
     record.strikes = {d: times for d, times in record.strikes.items() if device not in (None, d)}
     if order.until is None:
-        inventory.accept(cx, node, device)
+        accepted = inventory.accept(cx, node, device)
         record.blamed = {d: fault for d, fault in record.blamed.items() if device not in (None, d)}
         # Else a fault that was flapping would stay open, and hide its next occurrence.
         logged = {damping.identity(f) for f in overridden if f.source == AGENT}
@@ -113,17 +161,15 @@ def _release(cx: Context, node: Node, request: events.Release) -> Reply:
         began = {_identity(f.fault): f.fault.since for f in overridden if f.source == AGENT}
         record.overrides = (*record.overrides, FaultOverride(order, keys, began))
         tell_agent(cx, node)
-    if not any(
-        f.fault.level.withholds and not f.suppression and f not in overridden for f in reported
-    ):
+    if frees_node:
         lifecycle = record.lifecycle
         # A fault that counts again after a timed release is no relapse.
         if not lifecycle.in_service and lifecycle.lasting and order.until is None:
             record.returned = cx.now, lifecycle.relapses
         fire(cx, node, Trigger.RELEASED)
-    text = _describe(order, f"released {_subject(device)}")
+    without = f" without {', '.join(accepted)}" if accepted else ""
+    text = _describe(order, f"released {_subject(device)}{without}")
     cx.log(EntryKind.OPERATOR, text, node=node.name, incident=record.incident)
-    return Reply()
 
 
 def _answer_for_node(
@@ -132,6 +178,7 @@ def _answer_for_node(
     node = cx.world.nodes.get(request.node)
     if node is None or node.view is None:
         return Reply(Status.UNKNOWN_NODE, f"there is no node {request.node!r}")
+    cx.changes.evidence.add(node.name)  # so that whoever waits for the order reads of it at once
     if isinstance(request, events.RepairNode):
         return start.answer(cx, cx.enqueue_node(node.name), request)
     known = {device.id for device in node.view.devices}
@@ -140,6 +187,8 @@ def _answer_for_node(
         return Reply(Status.UNKNOWN_NODE, f"{node.name} has no device {request.device!r}")
     if isinstance(request, events.Release):
         return _release(cx, cx.enqueue_node(node.name), request)
+    if request.dry_run:
+        return Reply(text=f"{_title(node, request.device)} would be isolated.")
     _isolate(cx, cx.enqueue_node(node.name), request)
     return Reply()
 

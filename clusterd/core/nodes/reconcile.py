@@ -17,6 +17,7 @@ from clusterd.core.health import (
 )
 from clusterd.core.model.faults import (
     NODE_STATUS,
+    OPERATOR,
     Fault,
     Finding,
     Health,
@@ -29,6 +30,7 @@ from clusterd.core.model.nodes import AgentState, NodePhase, NodeView
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.state import Node, PodFaults
 from clusterd.core.nodes import history, lifecycle, operators
+from clusterd.core.nodes.incidents.follow import follow
 from clusterd.core.nodes.repair import drain
 from clusterd.core.prose import describe
 from clusterd.core.safety import enforcement
@@ -104,7 +106,14 @@ def _describe(node: Node, finding: Finding) -> str:
 
 
 def _health(cx: Context, node: Node, findings: list[Finding]) -> tuple[Health, str]:
-    counted = [finding for finding in findings if finding.suppression is not Suppression.OVERRIDE]
+    planned = node.record.lifecycle.planned
+    counted = [
+        f
+        for f in findings
+        if f.suppression is not Suppression.OVERRIDE
+        and f.source != OPERATOR
+        and not (planned and f.excused)
+    ]
     down = next((f for f in counted if f.excused and presence.is_down(f)), None)
     counted = [finding for finding in counted if finding is not down]
     worst = max(counted, key=lambda f: (f.stops_jobs, f.fault.level.severity), default=None)
@@ -118,9 +127,9 @@ def _health(cx: Context, node: Node, findings: list[Finding]) -> tuple[Health, s
         return Health.DEGRADED, _describe(node, worst)
     if doubt := inventory.doubt(cx, node):
         return Health.UNKNOWN, doubt
-    if node.record.repair:
+    if node.record.repair and (not planned or _is_in_our_hands(node)):
         return Health.UNKNOWN, "it has yet to be verified"
-    if not node.record.lifecycle.in_service:
+    if not (node.record.lifecycle.in_service or planned):
         return Health.DEGRADED, "it has healed, and is on probation"
     if node.agent is AgentState.AWAITED:
         return Health.UNKNOWN, "its agent has not reported since the server started"
@@ -176,14 +185,18 @@ def assess(cx: Context, node: Node) -> NodeView:
         node.record.repair,
         node.record.repairs,
         node.repair_status,
+        repair_request=node.record.repair_request,
     )
 
 
 def reconcile_node(cx: Context, node: Node) -> None:
     before, view = node.view, assess(cx, node)
-    if view != before or node.record.incident:
+    is_changed = view != before
+    if is_changed:
         node.view = view
-        history.record(cx, node, before.findings if before else (), view.findings)
+        history.record(cx, node.name, before, view)
+    if is_changed or view.findings or node.record.incident or node.was_released:
+        follow(cx, node, before, view.findings)
     repeats.note_new_faults(cx, node, before, view)
     ambiguous.note_new_faults(cx, node, before, view)
     status = view.repair_status

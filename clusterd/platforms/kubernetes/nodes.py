@@ -6,6 +6,7 @@ from clusterd.core.model.nodes import NodeFacts
 from clusterd.mindcluster import annotations
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.objects import Node
+from clusterd.platforms.kubernetes.topology import topology_of
 
 
 def is_ascend_950(node: Node) -> bool:
@@ -50,6 +51,7 @@ class NodeWatch:
             cordoned=node.spec.unschedulable,
             plugin_resets=self._ascend_hot_reset and node.status.has_ascend_chips,
             plugin_gave_up=gave_up,
+            topology=topology_of(node.metadata.labels),
         )
         if facts != known:
             self._facts[name] = facts

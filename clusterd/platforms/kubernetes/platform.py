@@ -12,7 +12,7 @@ import msgspec
 from clusterd.core.model.config import Capabilities, Rescheduling
 from clusterd.core.model.effects import DeletePod, Write
 from clusterd.core.model.events import PlatformLost, Synced
-from clusterd.kubeclient.api import CONFIG_MAPS, Api, ApiError
+from clusterd.kubeclient.api import CONFIG_MAPS, NODES, Api, ApiError
 from clusterd.kubeclient.objects import Object
 from clusterd.platforms.base import Context, Platform, PlatformError
 from clusterd.platforms.kubernetes.advice import Adviser
@@ -103,6 +103,13 @@ class Kubernetes(Platform):
                 if isinstance(error, ApiError) and error.may_pass:
                     raise PlatformError(str(error)) from None
         return ids
+
+    async def select_nodes(self, selector: str) -> list[str]:
+        try:
+            found = await self.cluster.api.select(NODES.path(), Object, labelSelector=selector)
+        except (ApiError, msgspec.DecodeError) as error:
+            raise PlatformError(f"cannot select nodes: {error}") from None
+        return [node.metadata.name for node in found]
 
     async def run(self) -> None:
         if (pod := os.environ.get("POD_NAME")) and (space := os.environ.get("POD_NAMESPACE")):

@@ -106,6 +106,10 @@ def job(connection: Connection, name: str, mode: Rescheduling) -> Values:
         "job": found,
         "cost": job_cost(connection, found.id),
         "incidents": incidents,
+        "touching": [
+            present.incident(one)
+            for one in queries.node_incidents(job=found.id).page(connection, SOME_ROWS).items
+        ],
         "latest": latest,
         "blame": why.blame(latest) if latest else "",
     }

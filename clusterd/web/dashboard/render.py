@@ -10,11 +10,11 @@ from clusterd import __version__
 from clusterd.web import protection, words
 
 _TONES = {
-    "good": "healthy running succeeded recovered cleared Running Succeeded",
+    "good": "healthy running succeeded recovered cleared verified Running Succeeded",
     "warn": "degraded relapsed unknown",
     "bad": "faulty failed Failed",
     "busy": "open recovering pending Pending",
-    "off": "cancelled deleted Gone",
+    "off": "cancelled released called-off deleted Gone",
 }
 _TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}
 

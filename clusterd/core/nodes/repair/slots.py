@@ -15,12 +15,13 @@ def refusal(cx: Context, node: Node, planned: bool) -> RepairStatus | None:
     world, status = cx.world, None
     most = cx.config.repairs.at_once.of(len(world.fleet))
     if paused := limits.why_paused(cx):
-        status = RepairStatus(f"its repair waits, because {paused}")
+        status = RepairStatus(f"its repair waits, because {paused}", is_coming=True)
     elif world.cluster.failed_repairs >= FAILURES_IN_A_ROW:
         text = f"{FAILURES_IN_A_ROW} repairs in a row have failed, so none starts until"
         status = RepairStatus(f"{text} `clusterd resume`", needs_person=True)
     elif sum(one == planned for one in world.repairing.values()) >= most:
-        status = RepairStatus(f"its repair waits, because the cap on repairs ({most}) is reached")
+        text = f"its repair waits, because the cap on repairs ({most}) is reached"
+        status = RepairStatus(text, is_coming=True)
     if status:
         world.awaiting_repair[node.name] = None
     return status

@@ -75,7 +75,10 @@ def for_faults(cx: Context, node: Node, causes: Sequence[Finding]) -> RepairStat
         return RepairStatus(f"it would be drained, and repaired by a {ladder.NOUNS[step]}")
     repair = Repair(cx.now, node.record.lifecycle.reason, step, devices)
     if why := _why_not_yet(cx, node, repair, causes):
-        return RepairStatus(f"its {ladder.NOUNS[step]} waits, because {why}")
+        stays = any(not drain.will_leave(cx, pod) for pod in drain.in_the_way(node, step, devices))
+        is_stuck = stays and any(finding.stops_jobs for finding in causes)
+        text = f"its {ladder.NOUNS[step]} waits, because {why}"
+        return RepairStatus(text, is_coming=not is_stuck)
     if refusal := slots.refusal(cx, node, planned=False):
         return refusal
     _begin(cx, node, repair)
