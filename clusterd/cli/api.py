@@ -22,7 +22,8 @@ TOKEN_VARIABLE = "CLUSTERD_OPERATOR_TOKEN"
 _TOKEN_HINT = "; set CLUSTERD_TOKEN, or run this on the server's machine as the server's user"
 _OWN_TOKEN_LIFE = 600
 _PAGE = 500
-_KEYS = {"items", "headline", "sentences", "message", "phase"}  # each answer that we ask for has one
+# Each answer that we ask for has one of these.
+_KEYS = {"items", "headline", "sentences", "message", "phase"}
 
 
 def _default_place() -> str:

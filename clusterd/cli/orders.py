@@ -19,7 +19,9 @@ POLL = 2
 Nodes = Annotated[list[str] | None, Argument(metavar="[NODE]...", help="Their names.")]
 Selector = Annotated[
     str | None,
-    Option("--selector", "-l", metavar="LABELS", help="The nodes with these labels, as in kubectl."),
+    Option(
+        "--selector", "-l", metavar="LABELS", help="The nodes with these labels, as in kubectl."
+    ),
 ]
 Incident = Annotated[int | None, Option(min=1, metavar="N", help="The nodes of this incident.")]
 DryRun = Annotated[

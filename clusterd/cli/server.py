@@ -79,7 +79,12 @@ class _Server:
         database_files.attach(wiring, self._database)
         retention.attach(wiring, self._database)
         web.attach(
-            wiring, engine, self._database, self._listeners.http_sockets, self._security.http_auth, attached
+            wiring,
+            engine,
+            self._database,
+            self._listeners.http_sockets,
+            self._security.http_auth,
+            attached,
         )
 
     def _start(self, work: list[Work]) -> None:

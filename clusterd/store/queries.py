@@ -178,7 +178,9 @@ def jobs_on(connection: Connection, nodes: Sequence[str]) -> dict[str, list[str]
     """Returns `namespace/name` of the jobs with unfinished pods on each node, daemons aside."""
     c, found = tables.pods.c, {node: set[str]() for node in nodes}
     query = select(c.pod, tables.jobs.c.name).where(c.node.in_(nodes))
-    for row in connection.execute(query.join_from(tables.pods, tables.jobs, c.job == tables.jobs.c.id)):
+    for row in connection.execute(
+        query.join_from(tables.pods, tables.jobs, c.job == tables.jobs.c.id)
+    ):
         pod: Pod = _decoder(Pod)(row)
         if pod.is_live and not pod.tied_to_node:
             found[pod.node].add(f"{pod.namespace}/{row.name}")

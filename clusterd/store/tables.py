@@ -54,7 +54,9 @@ node_memories = _table("node_memories", name=AnyText, memory=Text)
 pending_writes = _table("owed_writes", key=AnyText, due=Double, write=Text)
 problems = _table("problems", subject=AnyText, cause=AnyText, since=Double)
 # What the webhook has been told. The row of the newest incident stays, to mark the place.
-announcements = _table("announcements", incident=Id, needs_person=Boolean, ended=Boolean, held=Boolean)
+announcements = _table(
+    "announcements", incident=Id, needs_person=Boolean, ended=Boolean, held=Boolean
+)
 
 jobs = _table(
     "jobs",

@@ -36,7 +36,11 @@ class Server(Port, Protocol):
 
 class Backend:
     def __init__(
-        self, engine: Server, database: Engine, mode: Rescheduling = Rescheduling.OFF, platform: Platform | None = None
+        self,
+        engine: Server,
+        database: Engine,
+        mode: Rescheduling = Rescheduling.OFF,
+        platform: Platform | None = None,
     ) -> None:
         self.engine, self.database, self.mode = engine, database, mode
         self._threads = ThreadPoolExecutor(READERS, thread_name_prefix="web")

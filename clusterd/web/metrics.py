@@ -51,8 +51,15 @@ def _of_store(connection: Connection, server: ServerState) -> Iterator[Metric]:
         now.would_have.nodes,
     )
     planned = {health.value: number for health, number in now.nodes_in_planned_work.items()}
-    yield _gauges("nodes_in_planned_work", "Nodes that are cordoned, or in an ordered repair.", "health", planned)
-    yield _gauge("nodes_in_repair", "Nodes being drained, repaired or verified.", now.nodes_in_repair)
+    yield _gauges(
+        "nodes_in_planned_work",
+        "Nodes that are cordoned, or in an ordered repair.",
+        "health",
+        planned,
+    )
+    yield _gauge(
+        "nodes_in_repair", "Nodes being drained, repaired or verified.", now.nodes_in_repair
+    )
     yield _gauge("devices", "Accelerators.", now.device_count)
     yield _gauge("open_incidents", "Incidents that have not ended.", now.open_incidents)
     yield _gauge("open_faults", "Faults that have not cleared.", now.open_faults)

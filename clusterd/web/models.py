@@ -151,10 +151,14 @@ class Node(BaseModel):
         description="Why it only would be isolated. Nothing then keeps new pods off it, and "
         "`takes_pods`, `withheld_devices`, holds and isolations say what should."
     )
-    planned_work: bool = Field(description="Someone has cordoned it or ordered its repair, or it is not yet back.")
+    planned_work: bool = Field(
+        description="Someone has cordoned it or ordered its repair, or it is not yet back."
+    )
     phase: NodePhase
     deadline: datetime | None = Field(description="Of the phase.")
-    repair_status: str | None = Field(description="What its repair waits for, or why there is none.")
+    repair_status: str | None = Field(
+        description="What its repair waits for, or why there is none."
+    )
     needs_person: str | None = Field(description="Why, if it does.")
     agent: AgentState
     ready: bool | None = Field(

@@ -138,10 +138,11 @@ def node_detail(
     told = incident(case) if case else None
     asks = told.needs_person if told and not told.acknowledged_by else None
     brief = node(view)
+    brief.needs_person = asks or brief.needs_person
     worst_first = sorted(view.faults, key=lambda f: -f.fault.level.severity)
     errors = (error for report in view.reports.values() for error in report.probe_errors)
     return models.NodeDetail(
-        **dict(brief) | {"needs_person": asks or brief.needs_person},
+        **dict(brief),
         serial=view.serial or None,
         repair=_repair(view.repair) if view.repair else None,
         repair_ordered_by=view.repair_request.who if view.repair_request else None,

@@ -113,7 +113,9 @@ class Webhook:
                         database = self._backend.database
                         await asyncio.to_thread(announcements.begin, database, self._started)
                         begun = True
-                    while batch := await self._backend.read(lambda db: announcements.due(db, time.time())):
+                    while batch := await self._backend.read(
+                        lambda db: announcements.due(db, time.time())
+                    ):
                         for due in batch:
                             await self._announce(session, due)
                     is_holding = await self._backend.read(announcements.holds_any)
@@ -138,10 +140,17 @@ class Webhook:
         if not due.news:  # it is held, or no longer needs a person and may ask again
             await self._record(incident.id, False, False, due.held)
 
-    async def _record(self, incident: int, needs_person: bool, ended: bool, held: bool = False) -> None:
+    async def _record(
+        self, incident: int, needs_person: bool, ended: bool, held: bool = False
+    ) -> None:
         database = self._backend.database
         await asyncio.to_thread(
-            announcements.record, database, incident, needs_person=needs_person, ended=ended, held=held
+            announcements.record,
+            database,
+            incident,
+            needs_person=needs_person,
+            ended=ended,
+            held=held,
         )
 
     async def _send(self, session: aiohttp.ClientSession, payload: Message) -> None:

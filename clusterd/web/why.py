@@ -74,7 +74,8 @@ def _of_health(node: models.NodeDetail) -> Iterator[str]:
     # The same choice as the core's for the reason.
     worst = max(counted, key=lambda fault: (fault.stops_jobs, fault.level.severity), default=None)
     if worst and not is_broken and worst.code:
-        yield f"Since {utc(worst.opened)}, {worst.subject} has fault {worst.code} ({worst.level.meaning})"
+        what = f"{worst.subject} has fault {worst.code} ({worst.level.meaning})"
+        yield f"Since {utc(worst.opened)}, {what}"
     if worst and (is_broken or worst.code):
         yield from _fault(worst)
 

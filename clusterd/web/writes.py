@@ -170,27 +170,34 @@ def routes(backend: Backend, asks_token: bool) -> APIRouter:
     @router.post("/isolate")
     async def isolate(order: IsolateOrder, request: Request) -> NodesDone:
         """Keeps new pods off nodes, or off a device."""
-        signed = _signed(order, request)
+        who, why = _signed(order, request)
         how = order.device_id, order.evict, order.seconds, order.dry_run
         return await _order_nodes(
-            backend, order, "isolated", lambda node, _: events.Isolate(*signed, node, *how)
+            backend, order, "isolated", lambda node, _: events.Isolate(who, why, node, *how)
         )
 
     @router.post("/release")
     async def release(order: NodeOrder, request: Request) -> NodesDone:
         """Lifts holds, isolations and probation, and overrules the faults that are open now."""
-        signed, how = _signed(order, request), (order.device_id, order.seconds, order.dry_run)
+        who, why = _signed(order, request)
+        how = order.device_id, order.seconds, order.dry_run
         return await _order_nodes(
-            backend, order, "released", lambda node, kinds: events.Release(*signed, node, *how, kinds)
+            backend,
+            order,
+            "released",
+            lambda node, kinds: events.Release(who, why, node, *how, kinds),
         )
 
     @router.post("/repair")
     async def repair(order: RepairOrder, request: Request) -> NodesDone:
         """Has nodes drained, repaired and verified, a few at a time. A release calls it off."""
-        signed = _signed(order, request)
+        who, why = _signed(order, request)
         how = Step(order.step) if order.step else None, order.evict, order.dry_run
         return await _order_nodes(
-            backend, order, "queued for repair", lambda node, _: events.RepairNode(*signed, node, *how)
+            backend,
+            order,
+            "queued for repair",
+            lambda node, _: events.RepairNode(who, why, node, *how),
         )
 
     @router.post("/pause")

@@ -1,3 +1,4 @@
+import math
 import time
 
 import pytest
@@ -202,7 +203,7 @@ def test_a_hot_switch_costs_only_its_pause(database):
 def test_announcements_are_what_the_webhook_has_not_heard(database):
     def tell():
         with reading(database) as connection:
-            batch = announcements.due(connection)
+            batch = announcements.due(connection, math.inf)
         for incident, _, needs_person in batch:
             ended = incident.closed is not None
             announcements.record(database, incident.id, needs_person=needs_person, ended=ended)

@@ -33,7 +33,9 @@ class Machine:
         self.report()
 
     def report(self):
-        devices = tuple(Device(str(n), bus=f"0000:1{n}:00") for n in range(self.gpus))
+        devices = tuple(
+            Device(str(n), bus=f"0000:1{n}:00", serial=f"GPU-{n}") for n in range(self.gpus)
+        )
         fields = {"probe_errors": self.errors, "boot": self.boot, "steps": self.steps}
         self.story.post(events.AgentReported(self.name, Report(self.faults, devices, **fields)))
 

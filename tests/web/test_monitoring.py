@@ -11,11 +11,15 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from clusterd.core.model import events
+from clusterd.core.model.faults import Fault, Level, Part, Report
+from clusterd.core.model.nodes import NodeFacts
+from clusterd.core.model.policy import Policy
 from tests.support import loopback
 from tests.support.ports import free_port
 from tests.support.process import clean_environment
 from tests.support.server import Server
-from tests.support.status_view import SETTINGS, api, fail_job, reschedule
+from tests.support.status_view import SETTINGS, api, fail_job, items, reschedule
 from tests.support.tools import programs
 from tests.support.waiting import until
 
@@ -110,6 +114,39 @@ def test_the_webhook_hears_everything_once_in_spite_of_an_outage_and_a_restart(t
         until(lambda: len(taken(400)) >= 3, "each message to be tried")
         assert [m["event"] for m in taken(400)] == ["opened", "needs-person", "ended"]
         assert {m["incident"]["id"] for m in taken(400)} == {second}
+
+
+def test_forty_ports_are_one_incident_one_message_and_one_release(tmp_path, receiver):
+    url, receiver.status = f"http://127.0.0.1:{receiver.server_port}/hook", 200
+    down = Report((Fault("port-down", Level.PRE_SEPARATE_NODE, Part.HOST, "mlx5_0/1", "NIC"),))
+    with Server(tmp_path, webhook_url=url, reschedule="on", **SETTINGS) as server:
+        server.add_job("train", Policy(), pods=8)
+        names = [*server.nodes, *(f"idle-{number}" for number in range(32))]
+        for name in names:
+            server.nodes[name] = events.NodeSeen(name, NodeFacts(topology=("leaf=s1",)))
+        server.tell(*server.nodes.values())
+        for some in (names[:1], names[1:20], names[20:]):
+            server.tell(*(events.AgentReported(name, down) for name in some))
+            until(lambda some=some: items(server, "faults", node=some[-1]))
+        [(_, message)] = until(lambda: list(receiver.heard), "the message")
+        assert (message["event"], len(message["incident"]["nodes"])) == ("needs-person", 40)
+        for part in ("40 nodes have fault port-down", "leaf=s1", "job default/train"):
+            assert part in message["text"]
+        server.kill()
+        server.start()
+        assert server.get("/api/v1/summary")["headline"] == "1 incident needs a person"
+        told = " ".join(server.get("/api/v1/why", subject="train")["sentences"])
+        assert "Incident 1 touches it" in told and "No fault has stopped it" not in told
+        assert "Incidents of its nodes" in loopback.get(f"{server.url}/jobs/train").text
+        assert "They share leaf=s1" in loopback.get(f"{server.url}/incidents/1").text
+
+        with api(server) as client:
+            done = client.post("/release", json={"incident": 1}).json()
+        assert done["message"] == "40 of 40 nodes are released."
+        until(lambda: len(receiver.heard) > 1, "the end")
+        assert [message["id"] for _, message in receiver.heard] == ["1-needs-person", "1-ended"]
+        assert [one["outcome"] for one in items(server, "incidents")] == ["released"]
+        assert items(server, "nodes", withheld=True) == []
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,11 @@ from clusterd.cli import options, orders, output
 def _is_verified(node: Any, ordered: datetime) -> bool:
     """A repair that is called off before it begins leaves no record."""
     last = node["repairs"][0] if node["repairs"] else None
-    outcome = last["outcome"] if last and datetime.fromisoformat(last["ended"]) >= ordered else "called-off"
+    outcome = (
+        last["outcome"]
+        if last and datetime.fromisoformat(last["ended"]) >= ordered
+        else "called-off"
+    )
     text = f"{node['name']}: its repair has ended as {outcome}"
     typer.echo(output.plain(text), err=True)
     return bool(outcome == "verified")
@@ -32,7 +36,8 @@ def repair(
     ] = False,
     dry_run: orders.DryRun = False,
     wait: Annotated[
-        bool, Option("--wait", help="Return when the repairs end, and fail unless all are verified.")
+        bool,
+        Option("--wait", help="Return when the repairs end, and fail unless all are verified."),
     ] = False,
     reason: options.Reason = "",
     url: options.Url = None,
@@ -44,6 +49,8 @@ def repair(
     chosen, api = orders.targets(nodes, selector, incident), Api(url)
     answer = api.order("repair", reason, **chosen, step=step, evict=evict, dry_run=dry_run)
     orders.show(answer, as_json)
-    waited = orders.wait(api, orders.taken(answer), orders.its_repair) if wait and not dry_run else []
+    waited = (
+        orders.wait(api, orders.taken(answer), orders.its_repair) if wait and not dry_run else []
+    )
     verified = [_is_verified(node, datetime.fromisoformat(answer["at"])) for node in waited]
     orders.end(answer, failed=not all(verified))

@@ -32,7 +32,7 @@ class NodeFacts(Value, frozen=True):
     cordoned: bool = False  # by someone else, for planned work
     plugin_resets: bool = False  # its device plugin may reset an idle, faulty device unasked
     plugin_gave_up: tuple[str, ...] = ()  # the devices that it has left to others
-    topology: tuple[str, ...] = ()  # its labels that say where it is, as `key=value`, narrowest first
+    topology: tuple[str, ...] = ()  # labels that say where it is: `key=value`, narrowest first
 
 
 class AgentState(StrEnum):

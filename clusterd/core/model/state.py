@@ -161,7 +161,8 @@ class World:
     refused_nodes: dict[str, None] = field(default_factory=dict)  # a queue, oldest first
     repairing: dict[str, bool] = field(default_factory=dict)  # and whether on an operator's order
     awaiting_repair: dict[str, None] = field(default_factory=dict)  # a slot, or the pause's end
-    onsets: dict[tuple[str, str], Instant] = field(default_factory=dict)  # by kind and node, in order
+    # When each kind of fault began on each node, for a few seconds; oldest first.
+    onsets: dict[tuple[str, str], Instant] = field(default_factory=dict)
     refused_jobs: set[str] = field(default_factory=set)
     jobs_awaiting_room: set[str] = field(default_factory=set)  # with no node in that queue
     quiet_agents: tuple[float, list[float], int] | None = None  # a cache

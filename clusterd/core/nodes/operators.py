@@ -110,7 +110,9 @@ def _release(cx: Context, node: Node, request: events.Release) -> Reply:
     overridden = [
         f for f in reported if device in (None, f.fault.device) and f.fault.key not in early
     ]
-    others = [f for f in overridden if f.fault.level.withholds and f.fault.kind not in request.kinds]
+    others = [
+        f for f in overridden if f.fault.level.withholds and f.fault.kind not in request.kinds
+    ]
     if request.kinds and others:
         return Reply(Status.BUSY, f"it has another fault: {describe(node.name, others[0].fault)}")
     if request.seconds is not None and (why := _why_it_cannot_lapse(node, device, overridden)):

@@ -14,7 +14,7 @@ from clusterd.core.model.incidents import Action, EntryKind, Outcome
 from clusterd.core.model.views import JobStatus
 from clusterd.store import queries, totals
 from clusterd.times import moment
-from clusterd.web import details, filters, models, why
+from clusterd.web import details, filters, models, present, why
 from clusterd.web.costs import CostsQuery, job_cost, report, total_cost
 from clusterd.web.errors import ApiError
 from clusterd.web.summary import summarise

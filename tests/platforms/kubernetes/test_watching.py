@@ -55,7 +55,7 @@ def test_status_and_the_front_page_sum_what_protection_would_have_done(server):
     lines = status.stdout.splitlines()
     assert SUM in lines
     assert "Withheld   1 of them, in whole or part" in lines  # the one that is not ready
-    assert "Cordoned   1 of them, in planned work" in lines
+    assert "Planned    1 of them, cordoned or in an ordered repair" in lines
     assert SUM in page(server, "/")
     assert server.get("/api/v1/summary")["would_have"] == {
         "nodes": 1,

@@ -31,7 +31,9 @@ def _is_used(cx: Context, node: Node, finding: Finding) -> bool:
 
 
 def _worst(findings: Sequence[Finding]) -> Finding:
-    return max(findings, key=lambda f: (f.fault.unit != FLAPPING, f.stops_jobs, f.fault.level.severity))
+    return max(
+        findings, key=lambda f: (f.fault.unit != FLAPPING, f.stops_jobs, f.fault.level.severity)
+    )
 
 
 def _open(cx: Context, node: Node, serious: list[Finding], fresh: list[Finding]) -> None:

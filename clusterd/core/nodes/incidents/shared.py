@@ -40,7 +40,9 @@ def _beside(cx: Context, node: Node, kind: str) -> list[Node]:
 
 
 def _findings(node: Node, kind: str) -> list[Finding]:
-    return [f for f in needs.serious(node.view.findings if node.view else ()) if f.fault.kind == kind]
+    return [
+        f for f in needs.serious(node.view.findings if node.view else ()) if f.fault.kind == kind
+    ]
 
 
 def _takes(cx: Context, incident: Incident, node: Node, kind: str) -> bool:
@@ -53,7 +55,9 @@ def find(cx: Context, node: Node, finding: Finding, evidence: Evidence) -> int |
     world, kind = cx.world, finding.fault.kind
     if (kind, node.name) not in world.onsets:
         return None
-    if found := next((one for one in world.incidents.values() if _takes(cx, one, node, kind)), None):
+    if found := next(
+        (one for one in world.incidents.values() if _takes(cx, one, node, kind)), None
+    ):
         return found.id
     others = _beside(cx, node, kind)
     if len(others) + 1 < MANY:

@@ -30,7 +30,9 @@ def remember_devices(node: Node, before: NodeView | None, findings: Sequence[Fin
     earlier = {device.bus or device.id: device for device in before.devices} if before else {}
     # After a reboot all are gone until the driver has loaded, so one that returns well is dropped.
     known = {
-        key: device for key, device in record.faulty_devices.items() if key in earlier or key not in now
+        key: device
+        for key, device in record.faulty_devices.items()
+        if key in earlier or key not in now
     }
     known |= {key: device for key, device in earlier.items() if key not in now}
     record.faulty_devices = known | {key: one for key, one in now.items() if one.id in faulty}
