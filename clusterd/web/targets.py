@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from sqlalchemy import Connection
 
 from clusterd.platforms.base import PlatformError
@@ -19,8 +19,17 @@ _CHOICES = ("node", "nodes", "selector", "incident")
 class Targets(BaseModel):
     """Give one of `node`, `nodes`, `selector` and `incident`."""
 
+    model_config = ConfigDict(
+        json_schema_extra={
+            "oneOf": [
+                {"required": [name], "properties": {name: {"not": {"type": "null"}}}}
+                for name in _CHOICES
+            ]
+        }
+    )
+
     node: filters.Name | None = None
-    nodes: Annotated[list[filters.Name], Field(min_length=1, max_length=10_000)] | None = None
+    nodes: Annotated[list[filters.Name], Field(min_length=1, max_length=1000)] | None = None
     # A blank selector would match every node.
     selector: Annotated[str, Field(pattern=r"\S", max_length=4096)] | None = Field(
         default=None, description="A Kubernetes label selector."

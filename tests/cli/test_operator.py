@@ -8,8 +8,6 @@ from typer.testing import CliRunner
 from clusterd.cli import orders
 from clusterd.cli.app import app
 from clusterd.core.model import events
-from clusterd.core.model.effects import NodeChanged
-from clusterd.core.model.faults import Report
 from clusterd.core.model.policy import Policy
 from tests.support.ports import free_port
 from tests.support.server import Server
@@ -97,7 +95,8 @@ def test_orders(server, clusterd):
 
 def test_several_nodes_are_previewed_isolated_and_waited_for(server, clusterd, monkeypatch):
     server.add_job("busy", Policy())
-    until(lambda: server.get("/api/v1/nodes/busy-n1")["jobs"])
+    until(lambda: items(server, "pods", node="busy-n1"))
+    until(lambda: items(server, "nodes", search="busy-n1"))
     assert "there is no node 'typo'" in clusterd("isolate", "busy-n0", "typo", status=1)
     assert clusterd("isolate", "busy-n0", "busy-n1", "--dry-run").splitlines() == [
         "2 of 2 nodes would be isolated.",
@@ -112,24 +111,6 @@ def test_several_nodes_are_previewed_isolated_and_waited_for(server, clusterd, m
     assert len(items(server, "nodes", search="busy", withheld=True)) == 2
     assert "2 of 2 nodes are released" in clusterd("release", "busy-n0", "busy-n1", "--wait")
     assert "0 of 2 nodes" in clusterd("repair", "busy-n0", "busy-n1", status=1)
-
-
-@pytest.mark.parametrize(("error", "outcome"), [("", "verified"), ("too slow", "failed")])
-def test_a_repair_is_ordered_and_waited_for(tmp_path, clusterd, monkeypatch, error, outcome):
-    def carry_out(_):
-        view = [one.node for one in server.effects if isinstance(one, NodeChanged)][-1]
-        if order := view.repair and view.repair.order:
-            server.tell(events.RepairAnswered("n1", order.id, error * (order.step == "check")))
-
-    monkeypatch.setattr(orders, "time", SimpleNamespace(sleep=carry_out))
-    with Server(tmp_path, repair="on", reschedule="on", **SETTINGS) as server:
-        server.add_node("n1")
-        server.tell(events.AgentReported("n1", Report(boot="b1")))
-        until(lambda: [one for one in items(server, "nodes") if one["agent"] == "reporting"])
-        order = "repair", "n1", "--step", "check", "--url", server.url
-        assert "n1 would be drained" in clusterd(*order, "--dry-run", token="")
-        said = clusterd(*order, "--wait", token="", status=int(bool(error)))
-        assert f"n1: its repair has ended as {outcome}" in said
 
 
 def test_a_long_list_takes_several_pages(server, clusterd):

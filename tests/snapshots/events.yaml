@@ -49,6 +49,9 @@ webhook:
           anyOf:
           - {type: string}
           - {type: 'null'}
+        jobs_touched:
+          items: {type: string}
+          type: array
         needs_person:
           anyOf:
           - {type: string}
@@ -57,9 +60,12 @@ webhook:
           anyOf:
           - {type: string}
           - {type: 'null'}
+        nodes:
+          items: {type: string}
+          type: array
         opened: {format: date-time, type: string}
         outcome:
-          enum: [cancelled, cleared, failed, open, recovered, relapsed, unknown]
+          enum: [cancelled, cleared, failed, open, recovered, relapsed, released, unknown]
           type: string
         reason: {type: string}
         redone_steps: {type: integer}
@@ -75,8 +81,14 @@ webhook:
             repair: {type: number}
           required: [detect, decide, repair]
           type: object
+        shared_labels:
+          items: {type: string}
+          type: array
+        ticket:
+          items: {type: string}
+          type: array
         would_replace: {type: integer}
-      required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
+      required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
       type: object
     text: {type: string}
   required: [id, event, at, text, incident]

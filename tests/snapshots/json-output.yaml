@@ -87,7 +87,7 @@ demo:
             - {type: 'null'}
           opened: {type: string}
           outcome:
-            enum: [cancelled, cleared, failed, open, recovered, relapsed, unknown]
+            enum: [cancelled, cleared, failed, open, recovered, relapsed, released, unknown]
           reason: {type: string}
           redone_steps: {type: integer}
           resumed:
@@ -318,7 +318,7 @@ lint:
                   type: array
                 fault: {type: string}
                 outcome:
-                  enum: [cancelled, cleared, failed, open, recovered, relapsed, unknown]
+                  enum: [cancelled, cleared, failed, open, recovered, relapsed, released, unknown]
                 pod: {type: string}
                 replaced: {type: string}
                 situation: {type: string}
@@ -485,7 +485,7 @@ run:
             - {type: 'null'}
           opened: {type: string}
           outcome:
-            enum: [cancelled, cleared, failed, open, recovered, relapsed, unknown]
+            enum: [cancelled, cleared, failed, open, recovered, relapsed, released, unknown]
           reason: {type: string}
           redone_steps: {type: integer}
           resumed:

@@ -7,7 +7,7 @@ clusterd_devices: {type: gauge}
 clusterd_incidents_ended_total:
   labels:
     action: [downgrade, dump, exit, hot-switch, none, recover, recover-in-place, reschedule-job, reschedule-pod, retry]
-    outcome: [cancelled, cleared, failed, recovered, relapsed, unknown]
+    outcome: [cancelled, cleared, failed, recovered, relapsed, released, unknown]
   type: counter
 clusterd_jobs:
   labels:
@@ -31,6 +31,7 @@ clusterd_nodes_in_planned_work:
   labels:
     health: [degraded, faulty, healthy, unknown]
   type: gauge
+clusterd_nodes_in_repair: {type: gauge}
 clusterd_nodes_unenforced: {type: gauge}
 clusterd_nodes_withheld: {type: gauge}
 clusterd_open_faults: {type: gauge}

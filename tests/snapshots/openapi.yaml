@@ -307,7 +307,7 @@ paths:
         required: false
         schema:
           anyOf:
-          - enum: [cancelled, cleared, failed, open, recovered, relapsed, unknown]
+          - enum: [cancelled, cleared, failed, open, recovered, relapsed, released, unknown]
             type: string
       - in: query
         name: category
@@ -389,7 +389,7 @@ paths:
         required: false
         schema:
           anyOf:
-          - enum: [cancelled, cleared, failed, open, recovered, relapsed, unknown]
+          - enum: [cancelled, cleared, failed, open, recovered, relapsed, released, unknown]
             type: string
       - in: query
         name: category
@@ -458,7 +458,7 @@ paths:
         '200':
           content:
             application/json:
-              schema: {$ref: '#/components/schemas/Done'}
+              schema: {$ref: '#/components/schemas/NodesDone'}
         '400':
           content:
             application/json:
@@ -1052,7 +1052,55 @@ paths:
         '200':
           content:
             application/json:
-              schema: {$ref: '#/components/schemas/Done'}
+              schema: {$ref: '#/components/schemas/NodesDone'}
+        '400':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '401':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '403':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '409':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '413':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      security:
+      - HTTPBearer: []
+      tags: [Orders]
+  /api/v1/repair:
+    post:
+      operationId: repair
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/RepairOrder'}
+        required: true
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/NodesDone'}
         '400':
           content:
             application/json:
@@ -1273,9 +1321,11 @@ schemas:
       in_use: {type: boolean}
       model: {type: string}
       resource: {type: string}
+      serial: {type: string}
+      uuid: {type: string}
       virtual: {type: boolean}
       withheld: {type: boolean}
-    required: [id, model, bus, resource, virtual, health, in_use, withheld]
+    required: [id, model, bus, uuid, serial, resource, virtual, health, in_use, withheld]
     type: object
   DeviceIsolation:
     properties:
@@ -1493,6 +1543,9 @@ schemas:
         anyOf:
         - {type: string}
         - {type: 'null'}
+      jobs_touched:
+        items: {type: string}
+        type: array
       needs_person:
         anyOf:
         - {type: string}
@@ -1501,9 +1554,12 @@ schemas:
         anyOf:
         - {type: string}
         - {type: 'null'}
+      nodes:
+        items: {type: string}
+        type: array
       opened: {format: date-time, type: string}
       outcome:
-        enum: [cancelled, cleared, failed, open, recovered, relapsed, unknown]
+        enum: [cancelled, cleared, failed, open, recovered, relapsed, released, unknown]
         type: string
       reason: {type: string}
       redone_steps: {type: integer}
@@ -1513,8 +1569,14 @@ schemas:
         - {type: 'null'}
       rule: {type: string}
       seconds: {$ref: '#/components/schemas/Phases'}
+      shared_labels:
+        items: {type: string}
+        type: array
+      ticket:
+        items: {type: string}
+        type: array
       would_replace: {type: integer}
-    required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
+    required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
     type: object
   IncidentDetail:
     properties:
@@ -1553,6 +1615,9 @@ schemas:
         anyOf:
         - {type: string}
         - {type: 'null'}
+      jobs_touched:
+        items: {type: string}
+        type: array
       needs_person:
         anyOf:
         - {type: string}
@@ -1561,9 +1626,12 @@ schemas:
         anyOf:
         - {type: string}
         - {type: 'null'}
+      nodes:
+        items: {type: string}
+        type: array
       opened: {format: date-time, type: string}
       outcome:
-        enum: [cancelled, cleared, failed, open, recovered, relapsed, unknown]
+        enum: [cancelled, cleared, failed, open, recovered, relapsed, released, unknown]
         type: string
       passed_over:
         items: {$ref: '#/components/schemas/PassedOver'}
@@ -1576,12 +1644,18 @@ schemas:
         - {type: 'null'}
       rule: {type: string}
       seconds: {$ref: '#/components/schemas/Phases'}
+      shared_labels:
+        items: {type: string}
+        type: array
+      ticket:
+        items: {type: string}
+        type: array
       timeline:
         items: {$ref: '#/components/schemas/Entry'}
         type: array
       timeline_complete: {type: boolean}
       would_replace: {type: integer}
-    required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost, evidence, passed_over, diagnoses, timeline, timeline_complete]
+    required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost, evidence, passed_over, diagnoses, timeline, timeline_complete]
     type: object
   IncidentPage:
     properties:
@@ -1602,15 +1676,33 @@ schemas:
         - {maxLength: 256, minLength: 1, type: string}
         - {maximum: 1000000.0, minimum: 0.0, type: integer}
         - {type: 'null'}
+      dry_run: {default: false, type: boolean}
       evict: {default: false, type: boolean}
-      node: {maxLength: 1024, type: string}
+      incident:
+        anyOf:
+        - {maximum: 1000000000000000.0, minimum: 1.0, type: integer}
+        - {type: 'null'}
+      node:
+        anyOf:
+        - {maxLength: 1024, type: string}
+        - {type: 'null'}
+      nodes:
+        anyOf:
+        - items: {maxLength: 1024, type: string}
+          maxItems: 10000
+          minItems: 1
+          type: array
+        - {type: 'null'}
       reason: {default: '', maxLength: 1000, type: string}
       seconds:
         anyOf:
         - {exclusiveMinimum: 0.0, maximum: 31622400.0, type: number}
         - {type: 'null'}
+      selector:
+        anyOf:
+        - {maxLength: 4096, pattern: \S, type: string}
+        - {type: 'null'}
       who: {default: '', maxLength: 100, type: string}
-    required: [node]
     type: object
   Isolation:
     properties:
@@ -1760,6 +1852,10 @@ schemas:
       agent:
         enum: [absent, awaited, reporting, silent]
         type: string
+      deadline:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
       device_count: {type: integer}
       fault_count: {type: integer}
       health:
@@ -1770,12 +1866,19 @@ schemas:
         anyOf:
         - {type: string}
         - {type: 'null'}
+      phase:
+        enum: [draining, in-service, isolated, needs-operator, probation, repairing, verifying]
+        type: string
       planned_work: {type: boolean}
       ready:
         anyOf:
         - {type: boolean}
         - {type: 'null'}
       reason: {type: string}
+      repair_status:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
       takes_pods: {type: boolean}
       unenforced:
         anyOf:
@@ -1785,7 +1888,7 @@ schemas:
       withheld_devices:
         items: {type: string}
         type: array
-    required: [name, health, reason, takes_pods, withheld_devices, unenforced, planned_work, needs_person, agent, ready, address, virtual, device_count, fault_count]
+    required: [name, health, reason, takes_pods, withheld_devices, unenforced, planned_work, phase, deadline, repair_status, needs_person, agent, ready, address, virtual, device_count, fault_count]
     type: object
   NodeDetail:
     properties:
@@ -1796,6 +1899,10 @@ schemas:
       agent:
         enum: [absent, awaited, reporting, silent]
         type: string
+      deadline:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
       device_count: {type: integer}
       device_isolations:
         items: {$ref: '#/components/schemas/DeviceIsolation'}
@@ -1813,15 +1920,25 @@ schemas:
       holds:
         items: {$ref: '#/components/schemas/Hold'}
         type: array
+      incident:
+        anyOf:
+        - {type: integer}
+        - {type: 'null'}
       isolation:
         anyOf:
         - {$ref: '#/components/schemas/Isolation'}
         - {type: 'null'}
+      jobs:
+        items: {type: string}
+        type: array
       name: {type: string}
       needs_person:
         anyOf:
         - {type: string}
         - {type: 'null'}
+      phase:
+        enum: [draining, in-service, isolated, needs-operator, probation, repairing, verifying]
+        type: string
       planned_work: {type: boolean}
       pods:
         items: {$ref: '#/components/schemas/Pod'}
@@ -1837,7 +1954,29 @@ schemas:
       releases:
         items: {$ref: '#/components/schemas/StandingOrder'}
         type: array
+      repair:
+        anyOf:
+        - {$ref: '#/components/schemas/Repair'}
+        - {type: 'null'}
+      repair_ordered_by:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      repair_status:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      repairs:
+        items: {$ref: '#/components/schemas/Repair'}
+        type: array
+      serial:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
       takes_pods: {type: boolean}
+      ticket:
+        items: {type: string}
+        type: array
       unenforced:
         anyOf:
         - {type: string}
@@ -1846,7 +1985,17 @@ schemas:
       withheld_devices:
         items: {type: string}
         type: array
-    required: [name, health, reason, takes_pods, withheld_devices, unenforced, planned_work, needs_person, agent, ready, address, virtual, device_count, fault_count, devices, faults, probe_errors, holds, releases, device_isolations, isolation, pods]
+    required: [name, health, reason, takes_pods, withheld_devices, unenforced, planned_work, phase, deadline, repair_status, needs_person, agent, ready, address, virtual, device_count, fault_count, devices, faults, probe_errors, holds, releases, device_isolations, isolation, serial, repair, repair_ordered_by, repairs, incident, ticket, jobs, pods]
+    type: object
+  NodeDone:
+    properties:
+      jobs:
+        items: {type: string}
+        type: array
+      message: {type: string}
+      name: {type: string}
+      refused: {type: boolean}
+    required: [name, refused, message, jobs]
     type: object
   NodeOrder:
     additionalProperties: false
@@ -1856,14 +2005,32 @@ schemas:
         - {maxLength: 256, minLength: 1, type: string}
         - {maximum: 1000000.0, minimum: 0.0, type: integer}
         - {type: 'null'}
-      node: {maxLength: 1024, type: string}
+      dry_run: {default: false, type: boolean}
+      incident:
+        anyOf:
+        - {maximum: 1000000000000000.0, minimum: 1.0, type: integer}
+        - {type: 'null'}
+      node:
+        anyOf:
+        - {maxLength: 1024, type: string}
+        - {type: 'null'}
+      nodes:
+        anyOf:
+        - items: {maxLength: 1024, type: string}
+          maxItems: 10000
+          minItems: 1
+          type: array
+        - {type: 'null'}
       reason: {default: '', maxLength: 1000, type: string}
       seconds:
         anyOf:
         - {exclusiveMinimum: 0.0, maximum: 31622400.0, type: number}
         - {type: 'null'}
+      selector:
+        anyOf:
+        - {maxLength: 4096, pattern: \S, type: string}
+        - {type: 'null'}
       who: {default: '', maxLength: 100, type: string}
-    required: [node]
     type: object
   NodePage:
     properties:
@@ -1875,6 +2042,15 @@ schemas:
         - {type: string}
         - {type: 'null'}
     required: [items, next]
+    type: object
+  NodesDone:
+    properties:
+      at: {format: date-time, type: string}
+      message: {type: string}
+      nodes:
+        items: {$ref: '#/components/schemas/NodeDone'}
+        type: array
+    required: [message, at, nodes]
     type: object
   OpenFault:
     properties:
@@ -2026,6 +2202,80 @@ schemas:
         - {type: 'null'}
     required: [count, median_seconds, p95_seconds]
     type: object
+  Repair:
+    properties:
+      began: {format: date-time, type: string}
+      devices:
+        items: {type: string}
+        type: array
+      ended:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      ordered_by:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      outcome:
+        enum: [called-off, failed, open, verified]
+        type: string
+      reason: {type: string}
+      step:
+        enum: [check, drain, power-cycle, reboot, reset]
+        type: string
+      steps:
+        items: {$ref: '#/components/schemas/RepairStep'}
+        type: array
+    required: [began, ended, reason, step, devices, ordered_by, steps, outcome]
+    type: object
+  RepairOrder:
+    additionalProperties: false
+    properties:
+      dry_run: {default: false, type: boolean}
+      evict: {default: false, type: boolean}
+      incident:
+        anyOf:
+        - {maximum: 1000000000000000.0, minimum: 1.0, type: integer}
+        - {type: 'null'}
+      node:
+        anyOf:
+        - {maxLength: 1024, type: string}
+        - {type: 'null'}
+      nodes:
+        anyOf:
+        - items: {maxLength: 1024, type: string}
+          maxItems: 10000
+          minItems: 1
+          type: array
+        - {type: 'null'}
+      reason: {default: '', maxLength: 1000, type: string}
+      selector:
+        anyOf:
+        - {maxLength: 4096, pattern: \S, type: string}
+        - {type: 'null'}
+      step:
+        anyOf:
+        - enum: [check, power-cycle, reboot, reset]
+          type: string
+        - {type: 'null'}
+      who: {default: '', maxLength: 100, type: string}
+    type: object
+  RepairStep:
+    properties:
+      began: {format: date-time, type: string}
+      ended:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      error:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      step:
+        enum: [check, drain, power-cycle, reboot, reset]
+        type: string
+    required: [step, began, ended, error]
+    type: object
   ServerState:
     properties:
       reason: {type: string}
@@ -2074,6 +2324,7 @@ schemas:
           enum: [degraded, faulty, healthy, unknown]
           type: string
         type: object
+      nodes_in_repair: {type: integer}
       nodes_withheld: {type: integer}
       open_faults: {type: integer}
       open_incidents: {type: integer}
@@ -2087,7 +2338,7 @@ schemas:
         type: array
       server: {$ref: '#/components/schemas/ServerState'}
       would_have: {$ref: '#/components/schemas/WouldHave'}
-    required: [at, headline, needs_person, attention, server, pause, nodes, nodes_withheld, nodes_in_planned_work, would_have, device_count, jobs, open_incidents, open_faults, problem_count, problems]
+    required: [at, headline, needs_person, attention, server, pause, nodes, nodes_withheld, nodes_in_planned_work, nodes_in_repair, would_have, device_count, jobs, open_incidents, open_faults, problem_count, problems]
     type: object
   TimedOrder:
     additionalProperties: false

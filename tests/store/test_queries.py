@@ -204,7 +204,7 @@ def test_announcements_are_what_the_webhook_has_not_heard(database):
     def tell():
         with reading(database) as connection:
             batch = announcements.due(connection, math.inf)
-        for incident, _, needs_person in batch:
+        for incident, _, needs_person, _ in batch:
             ended = incident.closed is not None
             announcements.record(database, incident.id, needs_person=needs_person, ended=ended)
         return [(due.incident.id, *due.news) for due in batch]

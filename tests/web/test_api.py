@@ -101,9 +101,7 @@ def test_a_failed_job_needs_a_person_until_acknowledged(server, client):
 def test_orders_take_effect_and_are_audited(server, client):
     report(server, "idle")
     order = {"node": "idle", "device": 2, "who": "sre", "reason": "fan noise"}
-    assert client.post("/isolate", json=order).json() == {
-        "message": "Device 2 of idle is isolated."
-    }
+    assert client.post("/isolate", json=order).json()["message"] == "Device 2 of idle is isolated."
     until(lambda: server.get("/api/v1/nodes/idle")["withheld_devices"] == ["2"])
     client.post("/release", json={"node": "idle"}).raise_for_status()
     until(lambda: not server.get("/api/v1/nodes/idle")["holds"])

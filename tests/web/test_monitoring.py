@@ -12,14 +12,22 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from clusterd.core.model import events
-from clusterd.core.model.faults import Fault, Level, Part, Report
+from clusterd.core.model.faults import Fault, Level, Part
 from clusterd.core.model.nodes import NodeFacts
 from clusterd.core.model.policy import Policy
 from tests.support import loopback
 from tests.support.ports import free_port
 from tests.support.process import clean_environment
 from tests.support.server import Server
-from tests.support.status_view import SETTINGS, api, fail_job, items, reschedule
+from tests.support.status_view import (
+    SETTINGS,
+    api,
+    channel_to,
+    fail_job,
+    items,
+    reschedule,
+    send_report,
+)
 from tests.support.tools import programs
 from tests.support.waiting import until
 
@@ -118,16 +126,16 @@ def test_the_webhook_hears_everything_once_in_spite_of_an_outage_and_a_restart(t
 
 def test_forty_ports_are_one_incident_one_message_and_one_release(tmp_path, receiver):
     url, receiver.status = f"http://127.0.0.1:{receiver.server_port}/hook", 200
-    down = Report((Fault("port-down", Level.PRE_SEPARATE_NODE, Part.HOST, "mlx5_0/1", "NIC"),))
+    down = Fault("port-down", Level.PRE_SEPARATE_NODE, Part.HOST, "mlx5_0/1")
     with Server(tmp_path, webhook_url=url, reschedule="on", **SETTINGS) as server:
         server.add_job("train", Policy(), pods=8)
         names = [*server.nodes, *(f"idle-{number}" for number in range(32))]
         for name in names:
             server.nodes[name] = events.NodeSeen(name, NodeFacts(topology=("leaf=s1",)))
         server.tell(*server.nodes.values())
-        for some in (names[:1], names[1:20], names[20:]):
-            server.tell(*(events.AgentReported(name, down) for name in some))
-            until(lambda some=some: items(server, "faults", node=some[-1]))
+        with channel_to(server) as channel:
+            for name in names:
+                send_report(channel, name, [down])
         [(_, message)] = until(lambda: list(receiver.heard), "the message")
         assert (message["event"], len(message["incident"]["nodes"])) == ("needs-person", 40)
         for part in ("40 nodes have fault port-down", "leaf=s1", "job default/train"):

@@ -7,16 +7,16 @@ INSERT INTO "alembic_version" VALUES('0003');
 CREATE TABLE announcements (
 	incident INTEGER NOT NULL, 
 	needs_person BOOLEAN NOT NULL, 
-	ended BOOLEAN NOT NULL, 
+	ended BOOLEAN NOT NULL, held BOOLEAN DEFAULT 0 NOT NULL, 
 	PRIMARY KEY (incident)
 );
-INSERT INTO "announcements" VALUES(2731,0,1);
+INSERT INTO "announcements" VALUES(2752,0,1,0);
 CREATE TABLE cluster (
 	id INTEGER NOT NULL, 
 	record TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "cluster" VALUES(1,'{"repeat_policy":{"threshold":2822,"window":2823.5,"release_after":2825.5},"pause":{"who":"t2828","why":"t2829","since":2830.5,"until":2832.5},"admissions":[2834.5],"admitted":{"t2836":2837.5},"ambiguous_faults":[{"code":"t2840","job":"t2841","node":"t2842","device":"t2843","received":2844.5}],"failed_repairs":2845}');
+INSERT INTO "cluster" VALUES(1,'{"repeat_policy":{"threshold":2854,"window":2855.5,"release_after":2857.5},"pause":{"who":"t2860","why":"t2861","since":2862.5,"until":2864.5},"admissions":[2866.5],"admitted":{"t2868":2869.5},"ambiguous_faults":[{"code":"t2872","job":"t2873","node":"t2874","device":"t2875","received":2876.5}],"failed_repairs":2877}');
 CREATE TABLE faults (
 	id TEXT NOT NULL, 
 	node TEXT NOT NULL, 
@@ -27,7 +27,7 @@ CREATE TABLE faults (
 	span TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "faults" VALUES('3441ee6d588ac9bce4e61d47','t2640','t2643','FreeRestartNPU',2652.5,2654.5,'{"node":"t2640","source":"t2641","fault":{"code":"t2643","level":"FreeRestartNPU","part":"switch","unit":"t2646","component":"t2647","since":2648.5,"message":"t2649","instance":"t2650","ambiguous":true},"opened":2652.5,"closed":2654.5}');
+INSERT INTO "faults" VALUES('a5463a52f7c6fcbcf87d436f','t2650','t2653','RestartBusiness',2662.5,2664.5,'{"node":"t2650","source":"t2651","fault":{"code":"t2653","level":"RestartBusiness","part":"node","unit":"t2656","component":"t2657","since":2658.5,"message":"t2659","instance":"t2660","ambiguous":true},"opened":2662.5,"closed":2664.5}');
 CREATE TABLE incidents (
 	id INTEGER NOT NULL, 
 	job TEXT NOT NULL, 
@@ -47,8 +47,8 @@ CREATE TABLE incidents (
 	incident TEXT NOT NULL, would_replace INTEGER DEFAULT 0 NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "incidents" VALUES(2660,'t2663','t2665',2661.5,2729.5,'retry','failed',0,1,2666,'node fault t2677','t2673',2719.5,2719.5,5445.0,'{"id":2660,"opened":2661.5,"cause":"t2662","job":"t2663","job_name":"t2664","node":"t2665","devices":2666,"began":2668.5,"evidence":[{"at":2671.5,"text":"t2672","node":"t2673","pod":"t2674","fault":{"code":"t2677","level":"RestartNPU","part":"node","unit":"t2680","component":"t2681","since":2682.5,"message":"t2683","instance":"t2684","ambiguous":true},"origin":"t2686"}],"diagnoses":[{"pod":"t2689","node":"t2690","cause":"t2691","blames":"t2692","summary":"t2693","lines":["t2695"],"remedies":["t2697"],"node_faults":[{"code":"t2700","level":"PreSeparateNPU","part":"host","unit":"t2703","component":"t2704","since":2705.5,"message":"t2706","instance":"t2707","ambiguous":true}]}],"action":"retry","rule":"t2710","reason":"t2711","passed_over":[{"option":"t2714","why":"t2715"}],"decided":2717.5,"paused":2719.5,"resumed":2721.5,"redone_steps":2722,"redo_seconds":2723.5,"needs_person":"t2724","acknowledged_by":"t2725","would_replace":2726,"outcome":"failed","closed":2729.5}',2726);
-INSERT INTO "incidents" VALUES(2731,'t2734','t2736',2732.5,2800.5,'reschedule-job','relapsed',0,1,2737,'host fault t2748','t2744',2790.5,2790.5,5587.0,'{"id":2731,"opened":2732.5,"cause":"t2733","job":"t2734","job_name":"t2735","node":"t2736","devices":2737,"began":2739.5,"evidence":[{"at":2742.5,"text":"t2743","node":"t2744","pod":"t2745","fault":{"code":"t2748","level":"ManuallySeparateNPU","part":"host","unit":"t2751","component":"t2752","since":2753.5,"message":"t2754","instance":"t2755","ambiguous":true},"origin":"t2757"}],"diagnoses":[{"pod":"t2760","node":"t2761","cause":"t2762","blames":"t2763","summary":"t2764","lines":["t2766"],"remedies":["t2768"],"node_faults":[{"code":"t2771","level":"NotHandleFault","part":"switch","unit":"t2774","component":"t2775","since":2776.5,"message":"t2777","instance":"t2778","ambiguous":true}]}],"action":"reschedule-job","rule":"t2781","reason":"t2782","passed_over":[{"option":"t2785","why":"t2786"}],"decided":2788.5,"paused":2790.5,"resumed":2792.5,"redone_steps":2793,"redo_seconds":2794.5,"needs_person":"t2795","acknowledged_by":"t2796","would_replace":2797,"outcome":"relapsed","closed":2800.5}',2797);
+INSERT INTO "incidents" VALUES(2670,'t2673','t2675',2671.5,2739.5,'recover-in-place','recovered',0,1,2676,'switch fault t2687','t2683',2729.5,2729.5,5465.0,'{"id":2670,"opened":2671.5,"cause":"t2672","job":"t2673","job_name":"t2674","node":"t2675","devices":2676,"began":2678.5,"evidence":[{"at":2681.5,"text":"t2682","node":"t2683","pod":"t2684","fault":{"code":"t2687","level":"FreeRestartNPU","part":"switch","unit":"t2690","component":"t2691","since":2692.5,"message":"t2693","instance":"t2694","ambiguous":true},"origin":"t2696"}],"diagnoses":[{"pod":"t2699","node":"t2700","cause":"t2701","blames":"t2702","summary":"t2703","lines":["t2705"],"remedies":["t2707"],"node_faults":[{"code":"t2710","level":"RestartNPU","part":"network","unit":"t2713","component":"t2714","since":2715.5,"message":"t2716","instance":"t2717","ambiguous":true}]}],"action":"recover-in-place","rule":"t2720","reason":"t2721","passed_over":[{"option":"t2724","why":"t2725"}],"decided":2727.5,"paused":2729.5,"resumed":2731.5,"redone_steps":2732,"redo_seconds":2733.5,"needs_person":"t2734","acknowledged_by":"t2735","would_replace":2736,"outcome":"recovered","closed":2739.5,"ticket":["t2741"],"jobs":{"t2743":"t2744"},"kind":"t2745","nodes":["t2747"],"shared":["t2749"],"joined":2750.5}',2736);
+INSERT INTO "incidents" VALUES(2752,'t2755','t2757',2753.5,2821.5,'recover','unknown',0,1,2758,'node fault t2769','t2765',2811.5,2811.5,5629.0,'{"id":2752,"opened":2753.5,"cause":"t2754","job":"t2755","job_name":"t2756","node":"t2757","devices":2758,"began":2760.5,"evidence":[{"at":2763.5,"text":"t2764","node":"t2765","pod":"t2766","fault":{"code":"t2769","level":"SeparateFault","part":"node","unit":"t2772","component":"t2773","since":2774.5,"message":"t2775","instance":"t2776","ambiguous":true},"origin":"t2778"}],"diagnoses":[{"pod":"t2781","node":"t2782","cause":"t2783","blames":"t2784","summary":"t2785","lines":["t2787"],"remedies":["t2789"],"node_faults":[{"code":"t2792","level":"ManuallySeparateNPU","part":"host","unit":"t2795","component":"t2796","since":2797.5,"message":"t2798","instance":"t2799","ambiguous":true}]}],"action":"recover","rule":"t2802","reason":"t2803","passed_over":[{"option":"t2806","why":"t2807"}],"decided":2809.5,"paused":2811.5,"resumed":2813.5,"redone_steps":2814,"redo_seconds":2815.5,"needs_person":"t2816","acknowledged_by":"t2817","would_replace":2818,"outcome":"unknown","closed":2821.5,"ticket":["t2823"],"jobs":{"t2825":"t2826"},"kind":"t2827","nodes":["t2829"],"shared":["t2831"],"joined":2832.5}',2818);
 CREATE TABLE jobs (
 	id TEXT NOT NULL, 
 	namespace TEXT NOT NULL, 
@@ -74,8 +74,8 @@ CREATE TABLE journal (
 	node TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "journal" VALUES(2802,2803.5,'report','t2805',2807,'t2808','t2809');
-INSERT INTO "journal" VALUES(2811,2812.5,'signal','t2814',2816,'t2817','t2818');
+INSERT INTO "journal" VALUES(2834,2835.5,'outcome','t2837',2839,'t2840','t2841');
+INSERT INTO "journal" VALUES(2843,2844.5,'phase','t2846',2848,'t2849','t2850');
 CREATE TABLE lease (
 	id INTEGER NOT NULL, 
 	term BIGINT NOT NULL, 
@@ -89,33 +89,33 @@ CREATE TABLE node_memories (
 	memory TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "node_memories" VALUES('t2388','{"public":{"t2848":{"fault":{"sender":"t2851","id":"t2852","kind":"t2853","code":"t2854","level":"PreSeparateNPU","devices":["t2857"],"since":2858.5},"stored":2859.5,"ends":2861.5,"withdrawn_early":true}},"strikes":{"t2864":{"t2866":[2868.5]}},"isolations":[{"device":"t2871","code":"t2872","since":2873.5}],"holds":[{"word":{"who":"t2877","why":"t2878","since":2879.5,"until":2881.5},"device":"t2883","evicts":true}],"pardons":[{"word":{"who":"t2888","why":"t2889","since":2890.5,"until":2892.5},"faults":["t2894"],"began":{"t2896":2897.5}}],"lifecycle":{"phase":"probation","reason":"t2900","deadline":2902.5,"since":2903.5,"lasting":false,"relapses":2905,"planned":true,"stays_because":"t2907"},"returned":[2910.5,2911],"incident":2913,"echoes":{"t2915":{"finding":{"fault":{"code":"t2919","level":"RestartNPU","part":"switch","unit":"t2922","component":"t2923","since":2924.5,"message":"t2925","instance":"t2926","ambiguous":true},"source":"t2928","received":2929.5,"stops_jobs":true,"veil":"in-place","unusable":true,"flapping":true,"excused":true},"due":2936.5}},"memory_faults":{"t2938":{"fault":{"code":"t2941","level":"RestartNPU","part":"node","unit":"t2944","component":"t2945","since":2946.5,"message":"t2947","instance":"t2948","ambiguous":true},"source":"t2950","received":2951.5,"stops_jobs":true,"veil":"companion","unusable":true,"flapping":true,"excused":true}},"losses":{"t2959":[2961.5,"t2962"]},"absence":{"since":2965.5,"machine":"t2966"},"inventory":{"boot":"t2969","booted":2970.5,"present":{"t2972":"t2973"},"missing":{"t2975":"t2976"},"listed":2978.5,"was_faulty":true,"reported":true},"blamed":{"t2982":{"code":"t2984","level":"FreeRestartNPU","part":"host","unit":"t2987","component":"t2988","since":2989.5,"message":"t2990","instance":"t2991","ambiguous":true}},"planned_work":{"uncordoned":2996.5},"repair":{"began":2999.5,"reason":"t3000","step":"reset","devices":["t3003"],"request":{"who":"t3006","why":"t3007","step":"check","evicts":true},"steps":[{"step":"power-cycle","began":3014.5,"ended":3016.5,"error":"t3017"}],"order":{"id":"t3020","step":"reset","executor":"redfish","boot":"t3023","devices":["t3025"]},"orders":3026,"answer":"t3028","progress":"t3029","outcome":"verified","ended":3032.5},"repair_request":{"who":"t3035","why":"t3036","step":"power-cycle","evicts":true},"repairs":[{"began":3042.5,"reason":"t3043","step":"check","devices":["t3046"],"request":{"who":"t3049","why":"t3050","step":"reboot","evicts":true},"steps":[{"step":"reset","began":3057.5,"ended":3059.5,"error":"t3060"}],"order":{"id":"t3063","step":"check","executor":"RebootNode","boot":"t3066","devices":["t3068"]},"orders":3069,"answer":"t3071","progress":"t3072","outcome":"failed","ended":3075.5}]}');
+INSERT INTO "node_memories" VALUES('t2388','{"public":{"t2880":{"fault":{"sender":"t2883","id":"t2884","kind":"t2885","code":"t2886","level":"RestartNPU","devices":["t2889"],"since":2890.5},"stored":2891.5,"ends":2893.5,"withdrawn_early":true}},"strikes":{"t2896":{"t2898":[2900.5]}},"isolations":[{"device":"t2903","code":"t2904","since":2905.5}],"holds":[{"word":{"who":"t2909","why":"t2910","since":2911.5,"until":2913.5},"device":"t2915","evicts":true}],"pardons":[{"word":{"who":"t2920","why":"t2921","since":2922.5,"until":2924.5},"faults":["t2926"],"began":{"t2928":2929.5}}],"lifecycle":{"phase":"repairing","reason":"t2932","deadline":2934.5,"since":2935.5,"lasting":false,"relapses":2937,"planned":true,"stays_because":"t2939"},"returned":[2942.5,2943],"incident":2945,"faulty_devices":{"t2947":{"id":"t2949","model":"t2950","bus":"t2951","resource":"t2952","virtual":true,"uuid":"t2954","serial":"t2955"}},"echoes":{"t2957":{"finding":{"fault":{"code":"t2961","level":"RestartBusiness","part":"node","unit":"t2964","component":"t2965","since":2966.5,"message":"t2967","instance":"t2968","ambiguous":true},"source":"t2970","received":2971.5,"stops_jobs":true,"veil":"pardon","unusable":true,"flapping":true,"excused":true},"due":2978.5}},"memory_faults":{"t2980":{"fault":{"code":"t2983","level":"RestartBusiness","part":"switch","unit":"t2986","component":"t2987","since":2988.5,"message":"t2989","instance":"t2990","ambiguous":true},"source":"t2992","received":2993.5,"stops_jobs":true,"veil":"in-place","unusable":true,"flapping":true,"excused":true}},"losses":{"t3001":[3003.5,"t3004"]},"absence":{"since":3007.5,"machine":"t3008"},"inventory":{"boot":"t3011","booted":3012.5,"present":{"t3014":"t3015"},"missing":{"t3017":"t3018"},"listed":3020.5,"was_faulty":true,"reported":true},"blamed":{"t3024":{"code":"t3026","level":"RestartRequest","part":"network","unit":"t3029","component":"t3030","since":3031.5,"message":"t3032","instance":"t3033","ambiguous":true}},"planned_work":{"uncordoned":3038.5},"repair":{"began":3041.5,"reason":"t3042","step":"power-cycle","devices":["t3045"],"request":{"who":"t3048","why":"t3049","step":"reset","evicts":true},"steps":[{"step":"drain","began":3056.5,"ended":3058.5,"error":"t3059"}],"order":{"id":"t3062","step":"power-cycle","executor":"redfish","boot":"t3065","devices":["t3067"]},"orders":3068,"answer":"t3070","progress":"t3071","outcome":"verified","ended":3074.5},"repair_request":{"who":"t3077","why":"t3078","step":"drain","evicts":true},"repairs":[{"began":3084.5,"reason":"t3085","step":"reset","devices":["t3088"],"request":{"who":"t3091","why":"t3092","step":"check","evicts":true},"steps":[{"step":"power-cycle","began":3099.5,"ended":3101.5,"error":"t3102"}],"order":{"id":"t3105","step":"reset","executor":"RebootNode","boot":"t3108","devices":["t3110"]},"orders":3111,"answer":"t3113","progress":"t3114","outcome":"failed","ended":3117.5}]}');
 CREATE TABLE nodes (
 	name TEXT NOT NULL, 
 	devices INTEGER NOT NULL, 
 	withheld BOOLEAN NOT NULL, 
 	needs_person BOOLEAN NOT NULL, 
 	health TEXT NOT NULL, 
-	"view" TEXT NOT NULL, unenforced BOOLEAN DEFAULT 0 NOT NULL, planned_work BOOLEAN DEFAULT 0 NOT NULL, 
+	"view" TEXT NOT NULL, unenforced BOOLEAN DEFAULT 0 NOT NULL, planned_work BOOLEAN DEFAULT 0 NOT NULL, in_repair BOOLEAN DEFAULT 0 NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "nodes" VALUES('t2388',1,1,1,'unknown','{"name":"t2388","health":"unknown","reason":"t2390","facts":{"ready":false,"address":"t2394","serial":"t2395","virtual":true,"shared_memory_ids":["t2398"],"machine":"t2399","boot":"t2400","offers_devices":true,"cordoned":true,"plugin_resets":true,"plugin_gave_up":["t2405"]},"agent":"reporting","reports":{"t2408":{"faults":[{"code":"t2412","level":"FreeRestartNPU","part":"host","unit":"t2415","component":"t2416","since":2417.5,"message":"t2418","instance":"t2419","ambiguous":true}],"devices":[{"id":"t2423","model":"t2424","bus":"t2425","resource":"t2426","virtual":true,"uuid":"t2428","serial":"t2429"}],"broken":["t2431"],"probe_errors":[["t2434","t2435"]],"holders":[["t2438","t2439",["t2441"]]],"original":"t2442","instances":[["t2445","t2446",["t2448"]]],"boot":"t2449","ports":[["switch","t2453"]],"steps":["drain"],"serial":"t2456"}},"findings":[{"fault":{"code":"t2460","level":"SeparateNPU","part":"host","unit":"t2463","component":"t2464","since":2465.5,"message":"t2466","instance":"t2467","ambiguous":true},"source":"t2469","received":2470.5,"stops_jobs":true,"veil":"awaiting-cause","unusable":true,"flapping":true,"excused":true}],"in_use":["t2478"],"public":[{"sender":"t2481","id":"t2482","kind":"t2483","code":"t2484","level":"ManuallySeparateNPU","devices":["t2487"],"since":2488.5}],"isolations":[{"device":"t2491","code":"t2492","since":2493.5}],"holds":[{"word":{"who":"t2497","why":"t2498","since":2499.5,"until":2501.5},"device":"t2503","evicts":true}],"pardons":[{"word":{"who":"t2508","why":"t2509","since":2510.5,"until":2512.5},"faults":["t2514"],"began":{"t2516":2517.5}}],"lifecycle":{"phase":"needs-operator","reason":"t2520","deadline":2522.5,"since":2523.5,"lasting":false,"relapses":2525,"planned":true,"stays_because":"t2527"},"refusal":"t2528","closed":"t2529","planned_work":true,"unenforced":"t2531","has_joined":true,"repair":{"began":2535.5,"reason":"t2536","step":"reboot","devices":["t2539"],"request":{"who":"t2542","why":"t2543","step":"drain","evicts":true},"steps":[{"step":"check","began":2550.5,"ended":2552.5,"error":"t2553"}],"order":{"id":"t2556","step":"reboot","executor":"device-plugin","boot":"t2559","devices":["t2561"]},"orders":2562,"answer":"t2564","progress":"t2565","outcome":"failed","ended":2568.5},"repairs":[{"began":2571.5,"reason":"t2572","step":"power-cycle","devices":["t2575"],"request":{"who":"t2578","why":"t2579","step":"reset","evicts":true},"steps":[{"step":"drain","began":2586.5,"ended":2588.5,"error":"t2589"}],"order":{"id":"t2592","step":"power-cycle","executor":"device-plugin","boot":"t2595","devices":["t2597"]},"orders":2598,"answer":"t2600","progress":"t2601","outcome":"failed","ended":2604.5}],"repair_status":{"text":"t2607","needs_person":true}}',1,1);
+INSERT INTO "nodes" VALUES('t2388',1,1,0,'unknown','{"name":"t2388","health":"unknown","reason":"t2390","facts":{"ready":false,"address":"t2394","serial":"t2395","virtual":true,"shared_memory_ids":["t2398"],"machine":"t2399","boot":"t2400","offers_devices":true,"cordoned":true,"plugin_resets":true,"plugin_gave_up":["t2405"],"topology":["t2407"]},"agent":"silent","reports":{"t2410":{"faults":[{"code":"t2414","level":"PreSeparateNPU","part":"network","unit":"t2417","component":"t2418","since":2419.5,"message":"t2420","instance":"t2421","ambiguous":true}],"devices":[{"id":"t2425","model":"t2426","bus":"t2427","resource":"t2428","virtual":true,"uuid":"t2430","serial":"t2431"}],"broken":["t2433"],"probe_errors":[["t2436","t2437"]],"holders":[["t2440","t2441",["t2443"]]],"original":"t2444","instances":[["t2447","t2448",["t2450"]]],"boot":"t2451","ports":[["node","t2455"]],"steps":["reboot"],"serial":"t2458"}},"findings":[{"fault":{"code":"t2462","level":"ManuallySeparateNPU","part":"network","unit":"t2465","component":"t2466","since":2467.5,"message":"t2468","instance":"t2469","ambiguous":true},"source":"t2471","received":2472.5,"stops_jobs":true,"veil":"retry","unusable":true,"flapping":true,"excused":true}],"in_use":["t2480"],"public":[{"sender":"t2483","id":"t2484","kind":"t2485","code":"t2486","level":"SubHealthFault","devices":["t2489"],"since":2490.5}],"isolations":[{"device":"t2493","code":"t2494","since":2495.5}],"holds":[{"word":{"who":"t2499","why":"t2500","since":2501.5,"until":2503.5},"device":"t2505","evicts":true}],"pardons":[{"word":{"who":"t2510","why":"t2511","since":2512.5,"until":2514.5},"faults":["t2516"],"began":{"t2518":2519.5}}],"lifecycle":{"phase":"probation","reason":"t2522","deadline":2524.5,"since":2525.5,"lasting":false,"relapses":2527,"planned":true,"stays_because":"t2529"},"refusal":"t2530","closed":"t2531","planned_work":true,"unenforced":"t2533","has_joined":true,"repair":{"began":2537.5,"reason":"t2538","step":"check","devices":["t2541"],"request":{"who":"t2544","why":"t2545","step":"reboot","evicts":true},"steps":[{"step":"reset","began":2552.5,"ended":2554.5,"error":"t2555"}],"order":{"id":"t2558","step":"check","executor":"redfish","boot":"t2561","devices":["t2563"]},"orders":2564,"answer":"t2566","progress":"t2567","outcome":"verified","ended":2570.5},"repairs":[{"began":2573.5,"reason":"t2574","step":"drain","devices":["t2577"],"request":{"who":"t2580","why":"t2581","step":"power-cycle","evicts":true},"steps":[{"step":"reboot","began":2588.5,"ended":2590.5,"error":"t2591"}],"order":{"id":"t2594","step":"drain","executor":"redfish","boot":"t2597","devices":["t2599"]},"orders":2600,"answer":"t2602","progress":"t2603","outcome":"verified","ended":2606.5}],"repair_status":{"text":"t2609","needs_person":true,"is_coming":true},"repair_request":{"who":"t2614","why":"t2615","step":"reboot","evicts":true}}',1,1,0);
 CREATE TABLE owed_writes (
 	"key" TEXT NOT NULL, 
 	due DOUBLE NOT NULL, 
 	write TEXT NOT NULL, 
 	PRIMARY KEY ("key")
 );
-INSERT INTO "owed_writes" VALUES('RestartFile/t3078',3089.5,'{"type":"RestartFile","job":{"id":"t3078","namespace":"t3079","name":"t3080","group":"t3081"},"ranks":[3083],"flushing":true,"in_place":true,"restarts":3086,"after_rescheduling":true,"save_and_exit":true}');
-INSERT INTO "owed_writes" VALUES('BlamePod/t3097',3101.5,'{"type":"BlamePod","job":{"id":"t3092","namespace":"t3093","name":"t3094","group":"t3095"},"pod":{"uid":"t3097","namespace":"t3098","name":"t3099"},"blame":"software"}');
-INSERT INTO "owed_writes" VALUES('DeletePod/t3109',3118.5,'{"type":"DeletePod","job":{"id":"t3104","namespace":"t3105","name":"t3106","group":"t3107"},"pod":{"uid":"t3109","namespace":"t3110","name":"t3111"},"force":true,"reason":"t3113","grounds":"sub-health","uncounted":true,"within_budget":true}');
-INSERT INTO "owed_writes" VALUES('SwitchPod/t3126',3130.5,'{"type":"SwitchPod","job":{"id":"t3121","namespace":"t3122","name":"t3123","group":"t3124"},"pod":{"uid":"t3126","namespace":"t3127","name":"t3128"},"step":"discard"}');
-INSERT INTO "owed_writes" VALUES('EndJob/t3133',3139.5,'{"type":"EndJob","job":{"id":"t3133","namespace":"t3134","name":"t3135","group":"t3136"},"succeeded":true,"reason":"t3138"}');
-INSERT INTO "owed_writes" VALUES('RecoverySwitch/t3142',3147.5,'{"type":"RecoverySwitch","job":{"id":"t3142","namespace":"t3143","name":"t3144","group":"t3145"},"paused":true}');
-INSERT INTO "owed_writes" VALUES('RecoveryResult/t3150',3156.5,'{"type":"RecoveryResult","job":{"id":"t3150","namespace":"t3151","name":"t3152","group":"t3153"},"strategy":"dump","succeeded":true}');
-INSERT INTO "owed_writes" VALUES('ConfirmFaults/t3159',3167.5,'{"type":"ConfirmFaults","job":{"id":"t3159","namespace":"t3160","name":"t3161","group":"t3162"},"ranks":[[3165,1]]}');
-INSERT INTO "owed_writes" VALUES('ReleaseMemory/t3170',3184.5,'{"type":"ReleaseMemory","job":{"id":"t3170","namespace":"t3171","name":"t3172","group":"t3173"},"super_pods":[{"super_pod":3176,"memory_ids":["t3178"],"healthy_nodes":["t3180"]}],"faulty_nodes":["t3182"],"at":3183.5}');
-INSERT INTO "owed_writes" VALUES('CondemnNode/t3191',3192.5,'{"type":"CondemnNode","job":{"id":"t3187","namespace":"t3188","name":"t3189","group":"t3190"},"node":"t3191"}');
+INSERT INTO "owed_writes" VALUES('RestartFile/t3120',3131.5,'{"type":"RestartFile","job":{"id":"t3120","namespace":"t3121","name":"t3122","group":"t3123"},"ranks":[3125],"flushing":true,"in_place":true,"restarts":3128,"after_rescheduling":true,"save_and_exit":true}');
+INSERT INTO "owed_writes" VALUES('BlamePod/t3139',3143.5,'{"type":"BlamePod","job":{"id":"t3134","namespace":"t3135","name":"t3136","group":"t3137"},"pod":{"uid":"t3139","namespace":"t3140","name":"t3141"},"blame":"Separate"}');
+INSERT INTO "owed_writes" VALUES('DeletePod/t3151',3160.5,'{"type":"DeletePod","job":{"id":"t3146","namespace":"t3147","name":"t3148","group":"t3149"},"pod":{"uid":"t3151","namespace":"t3152","name":"t3153"},"force":true,"reason":"t3155","grounds":"device","uncounted":true,"within_budget":true}');
+INSERT INTO "owed_writes" VALUES('SwitchPod/t3168',3172.5,'{"type":"SwitchPod","job":{"id":"t3163","namespace":"t3164","name":"t3165","group":"t3166"},"pod":{"uid":"t3168","namespace":"t3169","name":"t3170"},"step":"evict"}');
+INSERT INTO "owed_writes" VALUES('EndJob/t3175',3181.5,'{"type":"EndJob","job":{"id":"t3175","namespace":"t3176","name":"t3177","group":"t3178"},"succeeded":true,"reason":"t3180"}');
+INSERT INTO "owed_writes" VALUES('RecoverySwitch/t3184',3189.5,'{"type":"RecoverySwitch","job":{"id":"t3184","namespace":"t3185","name":"t3186","group":"t3187"},"paused":true}');
+INSERT INTO "owed_writes" VALUES('RecoveryResult/t3192',3198.5,'{"type":"RecoveryResult","job":{"id":"t3192","namespace":"t3193","name":"t3194","group":"t3195"},"strategy":"recover-in-place","succeeded":true}');
+INSERT INTO "owed_writes" VALUES('ConfirmFaults/t3201',3209.5,'{"type":"ConfirmFaults","job":{"id":"t3201","namespace":"t3202","name":"t3203","group":"t3204"},"ranks":[[3207,1]]}');
+INSERT INTO "owed_writes" VALUES('ReleaseMemory/t3212',3226.5,'{"type":"ReleaseMemory","job":{"id":"t3212","namespace":"t3213","name":"t3214","group":"t3215"},"super_pods":[{"super_pod":3218,"memory_ids":["t3220"],"healthy_nodes":["t3222"]}],"faulty_nodes":["t3224"],"at":3225.5}');
+INSERT INTO "owed_writes" VALUES('CondemnNode/t3233',3234.5,'{"type":"CondemnNode","job":{"id":"t3229","namespace":"t3230","name":"t3231","group":"t3232"},"node":"t3233"}');
 CREATE TABLE owner (
 	id INTEGER NOT NULL, 
 	platform TEXT NOT NULL, 
@@ -138,28 +138,28 @@ CREATE TABLE pods (
 	pod TEXT NOT NULL, 
 	PRIMARY KEY (uid)
 );
-INSERT INTO "pods" VALUES('t2610','t2611','t2616',2615,'{"uid":"t2610","job":"t2611","namespace":"t2612","name":"t2613","rank":2615,"node":"t2616","phase":"Succeeded","devices":["t2619"],"wants":2620,"resource":"t2621","devices_unnamed":true,"restarts":2623,"exit_code":2625,"backing_off":true,"replaced_if_killed":true,"terminating":true,"plain_worker":true,"backup":true,"returned_in_place":true,"super_pod":2633,"client_patience":2635.5,"role":"t2636","tied_to_node":true,"disruption":"t2638"}');
+INSERT INTO "pods" VALUES('t2620','t2621','t2626',2625,'{"uid":"t2620","job":"t2621","namespace":"t2622","name":"t2623","rank":2625,"node":"t2626","phase":"Gone","devices":["t2629"],"wants":2630,"resource":"t2631","devices_unnamed":true,"restarts":2633,"exit_code":2635,"backing_off":true,"replaced_if_killed":true,"terminating":true,"plain_worker":true,"backup":true,"returned_in_place":true,"super_pod":2643,"client_patience":2645.5,"role":"t2646","tied_to_node":true,"disruption":"t2648"}');
 CREATE TABLE problems (
 	subject TEXT NOT NULL, 
 	cause TEXT NOT NULL, 
 	since DOUBLE NOT NULL, 
 	PRIMARY KEY (subject)
 );
-INSERT INTO "problems" VALUES('t2656','t2657',2658.5);
-CREATE INDEX jobs_by_age ON jobs (created, id);
-CREATE INDEX jobs_by_name ON jobs (name);
+INSERT INTO "problems" VALUES('t2666','t2667',2668.5);
 CREATE INDEX jobs_by_end ON jobs (finished);
+CREATE INDEX jobs_by_age ON jobs (created, id);
 CREATE INDEX jobs_by_status ON jobs (status, created, id);
-CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX jobs_by_name ON jobs (name);
+CREATE INDEX incidents_by_time ON incidents (opened);
 CREATE INDEX incidents_by_need ON incidents (needs_person, id);
-CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
 CREATE INDEX incidents_by_job ON incidents (job, id);
 CREATE INDEX incident_costs_by_category ON incidents (category, ended, began, stopped_job, devices, opened, decided);
 CREATE INDEX incidents_by_node ON incidents (node, id);
-CREATE INDEX incidents_by_time ON incidents (opened);
 CREATE INDEX incidents_by_end ON incidents (closed);
 CREATE INDEX incidents_by_outage ON incidents (stopped_job, ended, began, opened, decided, devices, outcome);
+CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
 CREATE INDEX journal_by_node ON journal (node, id);
 CREATE INDEX journal_by_time ON journal (at);
 CREATE INDEX journal_by_kind ON journal (kind, id);
@@ -168,10 +168,11 @@ CREATE INDEX journal_by_job ON journal (job, id);
 CREATE INDEX nodes_by_health ON nodes (health, name);
 CREATE INDEX pods_by_job ON pods (job, rank, uid);
 CREATE INDEX pods_by_node ON pods (node);
-CREATE INDEX faults_by_time ON faults (opened, id, level);
-CREATE INDEX faults_by_end ON faults (closed);
-CREATE INDEX faults_by_code ON faults (code, opened);
 CREATE INDEX faults_by_node ON faults (node, opened);
+CREATE INDEX faults_by_code ON faults (code, opened);
+CREATE INDEX faults_by_end ON faults (closed);
+CREATE INDEX faults_by_time ON faults (opened, id, level);
 CREATE INDEX incidents_not_acted_on ON incidents (would_replace, ended, job);
+CREATE INDEX nodes_in_repair ON nodes (in_repair);
 CREATE INDEX nodes_in_brief ON nodes (name, health, withheld, needs_person, devices, unenforced, planned_work);
 COMMIT;

@@ -7,7 +7,7 @@ INSERT INTO "alembic_version" VALUES('0003');
 CREATE TABLE announcements (
 	incident INTEGER NOT NULL, 
 	needs_person BOOLEAN NOT NULL, 
-	ended BOOLEAN NOT NULL, 
+	ended BOOLEAN NOT NULL, held BOOLEAN DEFAULT 0 NOT NULL, 
 	PRIMARY KEY (incident)
 );
 CREATE TABLE cluster (
@@ -26,7 +26,6 @@ CREATE TABLE faults (
 	span TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "faults" VALUES('4d2178bd4e351afcf4caa0ec','node-0','','PreSeparateFault',1800000000.0,NULL,'{"node":"node-0","source":"operator","fault":{"code":"","level":"PreSeparateFault","part":"host","component":"System","since":1800000000.0,"message":"ops isolated the node for 60 min: new firmware"},"opened":1800000000.0}');
 INSERT INTO "faults" VALUES('d32fc1ed35a207738ff80c75','node-1','E1','SeparateNPU',1800000000.0,NULL,'{"node":"node-1","source":"device-plugin","fault":{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0},"opened":1800000000.0}');
 CREATE TABLE incidents (
 	id INTEGER NOT NULL, 
@@ -120,11 +119,11 @@ CREATE TABLE nodes (
 	withheld BOOLEAN NOT NULL, 
 	needs_person BOOLEAN NOT NULL, 
 	health TEXT NOT NULL, 
-	"view" TEXT NOT NULL, unenforced BOOLEAN DEFAULT 0 NOT NULL, planned_work BOOLEAN DEFAULT 0 NOT NULL, 
+	"view" TEXT NOT NULL, unenforced BOOLEAN DEFAULT 0 NOT NULL, planned_work BOOLEAN DEFAULT 0 NOT NULL, in_repair BOOLEAN DEFAULT 0 NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "nodes" VALUES('node-0',0,1,0,'degraded','{"name":"node-0","health":"degraded","reason":"node-0: ops isolated the node for 60 min: new firmware","facts":{},"findings":[{"fault":{"code":"","level":"PreSeparateFault","part":"host","component":"System","since":1800000000.0,"message":"ops isolated the node for 60 min: new firmware"},"source":"operator","received":1800000000.0,"stops_jobs":false}],"in_use":["0","1"],"public":[{"sender":"CCAE","id":"fault-0001","kind":"NPU","code":"220001001","level":"SeparateNPU","devices":["7"],"since":1800000000.0}],"holds":[{"word":{"who":"ops","why":"new firmware","since":1800000000.0,"until":1800003600.0}}],"lifecycle":{},"closed":"held by ops: new firmware","has_joined":true}',0,0);
-INSERT INTO "nodes" VALUES('node-1',0,1,0,'faulty','{"name":"node-1","health":"faulty","reason":"device 1 of node-1 has fault E1 (needs repair)","facts":{},"reports":{"device-plugin":{"faults":[{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0}]}},"findings":[{"fault":{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0},"source":"device-plugin","received":1800000000.0,"stops_jobs":true,"unusable":true}],"in_use":["0","1"],"lifecycle":{"phase":"isolated","reason":"device 1 of node-1 has fault E1 (needs repair)","since":1800000000.0},"closed":"device 1 of node-1 has fault E1 (needs repair)","has_joined":true}',0,0);
+INSERT INTO "nodes" VALUES('node-0',0,1,0,'unknown','{"name":"node-0","health":"unknown","reason":"nothing reports on its devices","facts":{},"findings":[{"fault":{"code":"","level":"PreSeparateFault","part":"host","component":"System","since":1800000000.0,"message":"ops isolated the node for 60 min: new firmware"},"source":"operator","received":1800000000.0,"stops_jobs":false}],"in_use":["0","1"],"public":[{"sender":"CCAE","id":"fault-0001","kind":"NPU","code":"220001001","level":"SeparateNPU","devices":["7"],"since":1800000000.0}],"holds":[{"word":{"who":"ops","why":"new firmware","since":1800000000.0,"until":1800003600.0}}],"lifecycle":{},"closed":"held by ops: new firmware","has_joined":true}',0,0,0);
+INSERT INTO "nodes" VALUES('node-1',0,1,0,'faulty','{"name":"node-1","health":"faulty","reason":"device 1 of node-1 has fault E1 (needs repair)","facts":{},"reports":{"device-plugin":{"faults":[{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0}]}},"findings":[{"fault":{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0},"source":"device-plugin","received":1800000000.0,"stops_jobs":true,"unusable":true}],"in_use":["0","1"],"lifecycle":{"phase":"isolated","reason":"device 1 of node-1 has fault E1 (needs repair)","since":1800000000.0},"closed":"device 1 of node-1 has fault E1 (needs repair)","has_joined":true}',0,0,0);
 CREATE TABLE owed_writes (
 	"key" TEXT NOT NULL, 
 	due DOUBLE NOT NULL, 
@@ -165,31 +164,32 @@ CREATE TABLE problems (
 );
 INSERT INTO "problems" VALUES('ConfigMap kube-system/x','it is not JSON',1800000000.0);
 CREATE INDEX jobs_by_age ON jobs (created, id);
-CREATE INDEX jobs_by_end ON jobs (finished);
 CREATE INDEX jobs_by_name ON jobs (name);
+CREATE INDEX jobs_by_end ON jobs (finished);
 CREATE INDEX jobs_by_status ON jobs (status, created, id);
-CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
-CREATE INDEX incidents_by_job ON incidents (job, id);
-CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incidents_by_end ON incidents (closed);
-CREATE INDEX incidents_by_time ON incidents (opened);
-CREATE INDEX incident_costs_by_category ON incidents (category, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incidents_by_node ON incidents (node, id);
 CREATE INDEX incidents_by_need ON incidents (needs_person, id);
 CREATE INDEX incidents_by_outage ON incidents (stopped_job, ended, began, opened, decided, devices, outcome);
+CREATE INDEX incidents_by_node ON incidents (node, id);
 CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX journal_by_kind ON journal (kind, id);
-CREATE INDEX journal_by_incident ON journal (incident, id);
-CREATE INDEX journal_by_job ON journal (job, id);
+CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX incidents_by_end ON incidents (closed);
+CREATE INDEX incident_costs_by_category ON incidents (category, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX incidents_by_job ON incidents (job, id);
+CREATE INDEX incidents_by_time ON incidents (opened);
+CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
 CREATE INDEX journal_by_node ON journal (node, id);
+CREATE INDEX journal_by_incident ON journal (incident, id);
 CREATE INDEX journal_by_time ON journal (at);
+CREATE INDEX journal_by_job ON journal (job, id);
+CREATE INDEX journal_by_kind ON journal (kind, id);
 CREATE INDEX nodes_by_health ON nodes (health, name);
-CREATE INDEX pods_by_node ON pods (node);
 CREATE INDEX pods_by_job ON pods (job, rank, uid);
-CREATE INDEX faults_by_time ON faults (opened, id, level);
-CREATE INDEX faults_by_code ON faults (code, opened);
+CREATE INDEX pods_by_node ON pods (node);
 CREATE INDEX faults_by_node ON faults (node, opened);
 CREATE INDEX faults_by_end ON faults (closed);
+CREATE INDEX faults_by_code ON faults (code, opened);
+CREATE INDEX faults_by_time ON faults (opened, id, level);
 CREATE INDEX incidents_not_acted_on ON incidents (would_replace, ended, job);
+CREATE INDEX nodes_in_repair ON nodes (in_repair);
 CREATE INDEX nodes_in_brief ON nodes (name, health, withheld, needs_person, devices, unenforced, planned_work);
 COMMIT;
