@@ -166,10 +166,10 @@ def incidents(
     return Listing([c.incident], [c.id], _decoder(Incident), where, descending=True)
 
 
-def node_incidents(*, node: str | None = None, job: str | None = None) -> Listing[Incident]:
-    """Lists the incidents of nodes whose timelines name that node, or that job."""
+def incidents_touching(job: str) -> Listing[Incident]:
+    """Lists the incidents of nodes whose timelines name the job."""
     c, lines = tables.incidents.c, tables.journal.c
-    named = select(lines.incident).where(*_equal(lines, node=node, job=job))
+    named = select(lines.incident).where(lines.job == job)
     where = [c.id.in_(named), unindexed(c.job) == ""]
     return Listing([c.incident], [c.id], _decoder(Incident), where, descending=True)
 

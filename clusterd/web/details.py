@@ -26,11 +26,9 @@ def _found(thing: T | None, what: str) -> T:
 def node(connection: Connection, name: str) -> models.NodeDetail:
     view = _found(queries.nodes(name=name).first(connection), f"node {name!r}")
     pods = queries.pods(node=name).page(connection, PODS_SHOWN).items
-    latest = queries.node_incidents(node=name).first(connection)
-    is_its = latest and not latest.closed and (view.faults or view.repair)
+    case = queries.incidents(id=view.incident).first(connection) if view.incident else None
     jobs = queries.jobs_on(connection, [name])[name]
-    listed = present.pod_list(connection, pods)
-    return present.node_detail(view, listed, jobs, latest if is_its else None)
+    return present.node_detail(view, present.pod_list(connection, pods), jobs, case)
 
 
 def stored_job(connection: Connection, name: str) -> JobView:

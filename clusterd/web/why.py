@@ -187,7 +187,7 @@ def _of_job(connection: Connection, job: models.JobDetail) -> Iterator[str]:
     if job.budget_left is not None and job.reschedulings and job.policy.protected is None:
         done = count(job.reschedulings, "rescheduling")
         yield f"It has had {done}, and may have {job.budget_left or 'no'} more"
-    touching = queries.node_incidents(job=job.id).first(connection)
+    touching = queries.incidents_touching(job.id).first(connection)
     if touching:
         verb = "touched" if touching.closed else "touches"
         yield f"Incident {touching.id} {verb} it: {touching.cause}"

@@ -194,6 +194,7 @@ class NodeView(Value, frozen=True):
     repairs: tuple[Repair, ...] = ()
     repair_status: RepairStatus | None = None
     repair_request: RepairRequest | None = None
+    incident: int | None = None
 
     @property
     def devices(self) -> list[Device]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from clusterd.core.context import Context
 from clusterd.core.health import (
     ambiguous,
@@ -186,6 +188,7 @@ def assess(cx: Context, node: Node) -> NodeView:
         node.record.repairs,
         node.repair_status,
         repair_request=node.record.repair_request,
+        incident=node.record.incident,
     )
 
 
@@ -197,6 +200,8 @@ def reconcile_node(cx: Context, node: Node) -> None:
         history.record(cx, node.name, before, view)
     if is_changed or view.findings or node.record.incident or node.was_released:
         follow(cx, node, before, view.findings)
+        if node.record.incident != view.incident:
+            node.view = replace(view, incident=node.record.incident)
     repeats.note_new_faults(cx, node, before, view)
     ambiguous.note_new_faults(cx, node, before, view)
     status = view.repair_status

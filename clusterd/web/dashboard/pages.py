@@ -108,7 +108,7 @@ def job(connection: Connection, name: str, mode: Rescheduling) -> Values:
         "incidents": incidents,
         "touching": [
             present.incident(one)
-            for one in queries.node_incidents(job=found.id).page(connection, SOME_ROWS).items
+            for one in queries.incidents_touching(found.id).page(connection, SOME_ROWS).items
         ],
         "latest": latest,
         "blame": why.blame(latest) if latest else "",
