@@ -10,13 +10,13 @@ CREATE TABLE announcements (
 	ended BOOLEAN NOT NULL, held BOOLEAN DEFAULT 0 NOT NULL, 
 	PRIMARY KEY (incident)
 );
-INSERT INTO "announcements" VALUES(2752,0,1,0);
+INSERT INTO "announcements" VALUES(2754,0,1,0);
 CREATE TABLE cluster (
 	id INTEGER NOT NULL, 
 	record TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "cluster" VALUES(1,'{"repeat_policy":{"threshold":2854,"window":2855.5,"release_after":2857.5},"pause":{"who":"t2860","why":"t2861","since":2862.5,"until":2864.5},"admissions":[2866.5],"admitted":{"t2868":2869.5},"ambiguous_faults":[{"code":"t2872","job":"t2873","node":"t2874","device":"t2875","received":2876.5}],"failed_repairs":2877}');
+INSERT INTO "cluster" VALUES(1,'{"repeat_policy":{"threshold":2856,"window":2857.5,"release_after":2859.5},"pause":{"who":"t2862","why":"t2863","since":2864.5,"until":2866.5},"admissions":[2868.5],"admitted":{"t2870":2871.5},"ambiguous_faults":[{"code":"t2874","job":"t2875","node":"t2876","device":"t2877","received":2878.5}],"failed_repairs":2879}');
 CREATE TABLE faults (
 	id TEXT NOT NULL, 
 	node TEXT NOT NULL, 
@@ -27,7 +27,7 @@ CREATE TABLE faults (
 	span TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "faults" VALUES('a5463a52f7c6fcbcf87d436f','t2650','t2653','RestartBusiness',2662.5,2664.5,'{"node":"t2650","source":"t2651","fault":{"code":"t2653","level":"RestartBusiness","part":"node","unit":"t2656","component":"t2657","since":2658.5,"message":"t2659","instance":"t2660","ambiguous":true},"opened":2662.5,"closed":2664.5}');
+INSERT INTO "faults" VALUES('26d854fd0bfcef98d40db6e7','t2652','t2655','RestartNPU',2664.5,2666.5,'{"node":"t2652","source":"t2653","fault":{"code":"t2655","level":"RestartNPU","part":"switch","unit":"t2658","component":"t2659","since":2660.5,"message":"t2661","instance":"t2662","ambiguous":true},"opened":2664.5,"closed":2666.5}');
 CREATE TABLE incidents (
 	id INTEGER NOT NULL, 
 	job TEXT NOT NULL, 
@@ -47,8 +47,8 @@ CREATE TABLE incidents (
 	incident TEXT NOT NULL, would_replace INTEGER DEFAULT 0 NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "incidents" VALUES(2670,'t2673','t2675',2671.5,2739.5,'recover-in-place','recovered',0,1,2676,'switch fault t2687','t2683',2729.5,2729.5,5465.0,'{"id":2670,"opened":2671.5,"cause":"t2672","job":"t2673","job_name":"t2674","node":"t2675","devices":2676,"began":2678.5,"evidence":[{"at":2681.5,"text":"t2682","node":"t2683","pod":"t2684","fault":{"code":"t2687","level":"FreeRestartNPU","part":"switch","unit":"t2690","component":"t2691","since":2692.5,"message":"t2693","instance":"t2694","ambiguous":true},"origin":"t2696"}],"diagnoses":[{"pod":"t2699","node":"t2700","cause":"t2701","blames":"t2702","summary":"t2703","lines":["t2705"],"remedies":["t2707"],"node_faults":[{"code":"t2710","level":"RestartNPU","part":"network","unit":"t2713","component":"t2714","since":2715.5,"message":"t2716","instance":"t2717","ambiguous":true}]}],"action":"recover-in-place","rule":"t2720","reason":"t2721","passed_over":[{"option":"t2724","why":"t2725"}],"decided":2727.5,"paused":2729.5,"resumed":2731.5,"redone_steps":2732,"redo_seconds":2733.5,"needs_person":"t2734","acknowledged_by":"t2735","would_replace":2736,"outcome":"recovered","closed":2739.5,"ticket":["t2741"],"jobs":{"t2743":"t2744"},"kind":"t2745","nodes":["t2747"],"shared":["t2749"],"joined":2750.5}',2736);
-INSERT INTO "incidents" VALUES(2752,'t2755','t2757',2753.5,2821.5,'recover','unknown',0,1,2758,'node fault t2769','t2765',2811.5,2811.5,5629.0,'{"id":2752,"opened":2753.5,"cause":"t2754","job":"t2755","job_name":"t2756","node":"t2757","devices":2758,"began":2760.5,"evidence":[{"at":2763.5,"text":"t2764","node":"t2765","pod":"t2766","fault":{"code":"t2769","level":"SeparateFault","part":"node","unit":"t2772","component":"t2773","since":2774.5,"message":"t2775","instance":"t2776","ambiguous":true},"origin":"t2778"}],"diagnoses":[{"pod":"t2781","node":"t2782","cause":"t2783","blames":"t2784","summary":"t2785","lines":["t2787"],"remedies":["t2789"],"node_faults":[{"code":"t2792","level":"ManuallySeparateNPU","part":"host","unit":"t2795","component":"t2796","since":2797.5,"message":"t2798","instance":"t2799","ambiguous":true}]}],"action":"recover","rule":"t2802","reason":"t2803","passed_over":[{"option":"t2806","why":"t2807"}],"decided":2809.5,"paused":2811.5,"resumed":2813.5,"redone_steps":2814,"redo_seconds":2815.5,"needs_person":"t2816","acknowledged_by":"t2817","would_replace":2818,"outcome":"unknown","closed":2821.5,"ticket":["t2823"],"jobs":{"t2825":"t2826"},"kind":"t2827","nodes":["t2829"],"shared":["t2831"],"joined":2832.5}',2818);
+INSERT INTO "incidents" VALUES(2672,'t2675','t2677',2673.5,2741.5,'downgrade','released',0,1,2678,'node fault t2689','t2685',2731.5,2731.5,5469.0,'{"id":2672,"opened":2673.5,"cause":"t2674","job":"t2675","job_name":"t2676","node":"t2677","devices":2678,"began":2680.5,"evidence":[{"at":2683.5,"text":"t2684","node":"t2685","pod":"t2686","fault":{"code":"t2689","level":"PreSeparateNPU","part":"node","unit":"t2692","component":"t2693","since":2694.5,"message":"t2695","instance":"t2696","ambiguous":true},"origin":"t2698"}],"diagnoses":[{"pod":"t2701","node":"t2702","cause":"t2703","blames":"t2704","summary":"t2705","lines":["t2707"],"remedies":["t2709"],"node_faults":[{"code":"t2712","level":"PreSeparateFault","part":"host","unit":"t2715","component":"t2716","since":2717.5,"message":"t2718","instance":"t2719","ambiguous":true}]}],"action":"downgrade","rule":"t2722","reason":"t2723","passed_over":[{"option":"t2726","why":"t2727"}],"decided":2729.5,"paused":2731.5,"resumed":2733.5,"redone_steps":2734,"redo_seconds":2735.5,"needs_person":"t2736","acknowledged_by":"t2737","would_replace":2738,"outcome":"released","closed":2741.5,"ticket":["t2743"],"jobs":{"t2745":"t2746"},"kind":"t2747","nodes":["t2749"],"shared":["t2751"],"joined":2752.5}',2738);
+INSERT INTO "incidents" VALUES(2754,'t2757','t2759',2755.5,2823.5,'dump','recovered',0,1,2760,'switch fault t2771','t2767',2813.5,2813.5,5633.0,'{"id":2754,"opened":2755.5,"cause":"t2756","job":"t2757","job_name":"t2758","node":"t2759","devices":2760,"began":2762.5,"evidence":[{"at":2765.5,"text":"t2766","node":"t2767","pod":"t2768","fault":{"code":"t2771","level":"NotHandleFault","part":"switch","unit":"t2774","component":"t2775","since":2776.5,"message":"t2777","instance":"t2778","ambiguous":true},"origin":"t2780"}],"diagnoses":[{"pod":"t2783","node":"t2784","cause":"t2785","blames":"t2786","summary":"t2787","lines":["t2789"],"remedies":["t2791"],"node_faults":[{"code":"t2794","level":"SubHealthFault","part":"network","unit":"t2797","component":"t2798","since":2799.5,"message":"t2800","instance":"t2801","ambiguous":true}]}],"action":"dump","rule":"t2804","reason":"t2805","passed_over":[{"option":"t2808","why":"t2809"}],"decided":2811.5,"paused":2813.5,"resumed":2815.5,"redone_steps":2816,"redo_seconds":2817.5,"needs_person":"t2818","acknowledged_by":"t2819","would_replace":2820,"outcome":"recovered","closed":2823.5,"ticket":["t2825"],"jobs":{"t2827":"t2828"},"kind":"t2829","nodes":["t2831"],"shared":["t2833"],"joined":2834.5}',2820);
 CREATE TABLE jobs (
 	id TEXT NOT NULL, 
 	namespace TEXT NOT NULL, 
@@ -74,8 +74,8 @@ CREATE TABLE journal (
 	node TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "journal" VALUES(2834,2835.5,'outcome','t2837',2839,'t2840','t2841');
-INSERT INTO "journal" VALUES(2843,2844.5,'phase','t2846',2848,'t2849','t2850');
+INSERT INTO "journal" VALUES(2836,2837.5,'job','t2839',2841,'t2842','t2843');
+INSERT INTO "journal" VALUES(2845,2846.5,'node','t2848',2850,'t2851','t2852');
 CREATE TABLE lease (
 	id INTEGER NOT NULL, 
 	term BIGINT NOT NULL, 
@@ -89,7 +89,7 @@ CREATE TABLE node_memories (
 	memory TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "node_memories" VALUES('t2388','{"public":{"t2880":{"fault":{"sender":"t2883","id":"t2884","kind":"t2885","code":"t2886","level":"RestartNPU","devices":["t2889"],"since":2890.5},"stored":2891.5,"ends":2893.5,"withdrawn_early":true}},"strikes":{"t2896":{"t2898":[2900.5]}},"isolations":[{"device":"t2903","code":"t2904","since":2905.5}],"holds":[{"word":{"who":"t2909","why":"t2910","since":2911.5,"until":2913.5},"device":"t2915","evicts":true}],"pardons":[{"word":{"who":"t2920","why":"t2921","since":2922.5,"until":2924.5},"faults":["t2926"],"began":{"t2928":2929.5}}],"lifecycle":{"phase":"repairing","reason":"t2932","deadline":2934.5,"since":2935.5,"lasting":false,"relapses":2937,"planned":true,"stays_because":"t2939"},"returned":[2942.5,2943],"incident":2945,"faulty_devices":{"t2947":{"id":"t2949","model":"t2950","bus":"t2951","resource":"t2952","virtual":true,"uuid":"t2954","serial":"t2955"}},"echoes":{"t2957":{"finding":{"fault":{"code":"t2961","level":"RestartBusiness","part":"node","unit":"t2964","component":"t2965","since":2966.5,"message":"t2967","instance":"t2968","ambiguous":true},"source":"t2970","received":2971.5,"stops_jobs":true,"veil":"pardon","unusable":true,"flapping":true,"excused":true},"due":2978.5}},"memory_faults":{"t2980":{"fault":{"code":"t2983","level":"RestartBusiness","part":"switch","unit":"t2986","component":"t2987","since":2988.5,"message":"t2989","instance":"t2990","ambiguous":true},"source":"t2992","received":2993.5,"stops_jobs":true,"veil":"in-place","unusable":true,"flapping":true,"excused":true}},"losses":{"t3001":[3003.5,"t3004"]},"absence":{"since":3007.5,"machine":"t3008"},"inventory":{"boot":"t3011","booted":3012.5,"present":{"t3014":"t3015"},"missing":{"t3017":"t3018"},"listed":3020.5,"was_faulty":true,"reported":true},"blamed":{"t3024":{"code":"t3026","level":"RestartRequest","part":"network","unit":"t3029","component":"t3030","since":3031.5,"message":"t3032","instance":"t3033","ambiguous":true}},"planned_work":{"uncordoned":3038.5},"repair":{"began":3041.5,"reason":"t3042","step":"power-cycle","devices":["t3045"],"request":{"who":"t3048","why":"t3049","step":"reset","evicts":true},"steps":[{"step":"drain","began":3056.5,"ended":3058.5,"error":"t3059"}],"order":{"id":"t3062","step":"power-cycle","executor":"redfish","boot":"t3065","devices":["t3067"]},"orders":3068,"answer":"t3070","progress":"t3071","outcome":"verified","ended":3074.5},"repair_request":{"who":"t3077","why":"t3078","step":"drain","evicts":true},"repairs":[{"began":3084.5,"reason":"t3085","step":"reset","devices":["t3088"],"request":{"who":"t3091","why":"t3092","step":"check","evicts":true},"steps":[{"step":"power-cycle","began":3099.5,"ended":3101.5,"error":"t3102"}],"order":{"id":"t3105","step":"reset","executor":"RebootNode","boot":"t3108","devices":["t3110"]},"orders":3111,"answer":"t3113","progress":"t3114","outcome":"failed","ended":3117.5}]}');
+INSERT INTO "node_memories" VALUES('t2388','{"public":{"t2882":{"fault":{"sender":"t2885","id":"t2886","kind":"t2887","code":"t2888","level":"PreSeparateFault","devices":["t2891"],"since":2892.5},"stored":2893.5,"ends":2895.5,"withdrawn_early":true}},"strikes":{"t2898":{"t2900":[2902.5]}},"isolations":[{"device":"t2905","code":"t2906","since":2907.5}],"holds":[{"word":{"who":"t2911","why":"t2912","since":2913.5,"until":2915.5},"device":"t2917","evicts":true}],"pardons":[{"word":{"who":"t2922","why":"t2923","since":2924.5,"until":2926.5},"faults":["t2928"],"began":{"t2930":2931.5}}],"lifecycle":{"phase":"needs-operator","reason":"t2934","deadline":2936.5,"since":2937.5,"lasting":false,"relapses":2939,"planned":true,"stays_because":"t2941"},"returned":[2944.5,2945],"incident":2947,"faulty_devices":{"t2949":{"id":"t2951","model":"t2952","bus":"t2953","resource":"t2954","virtual":true,"uuid":"t2956","serial":"t2957"}},"echoes":{"t2959":{"finding":{"fault":{"code":"t2963","level":"RestartNPU","part":"switch","unit":"t2966","component":"t2967","since":2968.5,"message":"t2969","instance":"t2970","ambiguous":true},"source":"t2972","received":2973.5,"stops_jobs":true,"veil":"filter","unusable":true,"flapping":true,"excused":true},"due":2980.5}},"memory_faults":{"t2982":{"fault":{"code":"t2985","level":"RestartNPU","part":"node","unit":"t2988","component":"t2989","since":2990.5,"message":"t2991","instance":"t2992","ambiguous":true},"source":"t2994","received":2995.5,"stops_jobs":true,"veil":"pardon","unusable":true,"flapping":true,"excused":true}},"losses":{"t3003":[3005.5,"t3006"]},"absence":{"since":3009.5,"machine":"t3010"},"inventory":{"boot":"t3013","booted":3014.5,"present":{"t3016":"t3017"},"missing":{"t3019":"t3020"},"listed":3022.5,"was_faulty":true,"reported":true},"blamed":{"t3026":{"code":"t3028","level":"FreeRestartNPU","part":"host","unit":"t3031","component":"t3032","since":3033.5,"message":"t3034","instance":"t3035","ambiguous":true}},"planned_work":{"uncordoned":3040.5},"repair":{"began":3043.5,"reason":"t3044","step":"drain","devices":["t3047"],"request":{"who":"t3050","why":"t3051","step":"power-cycle","evicts":true},"steps":[{"step":"reboot","began":3058.5,"ended":3060.5,"error":"t3061"}],"order":{"id":"t3064","step":"drain","executor":"agent","boot":"t3067","devices":["t3069"]},"orders":3070,"answer":"t3072","progress":"t3073","outcome":"called-off","ended":3076.5},"repair_request":{"who":"t3079","why":"t3080","step":"reboot","evicts":true},"repairs":[{"began":3086.5,"reason":"t3087","step":"power-cycle","devices":["t3090"],"request":{"who":"t3093","why":"t3094","step":"reset","evicts":true},"steps":[{"step":"drain","began":3101.5,"ended":3103.5,"error":"t3104"}],"order":{"id":"t3107","step":"power-cycle","executor":"platform","boot":"t3110","devices":["t3112"]},"orders":3113,"answer":"t3115","progress":"t3116","outcome":"verified","ended":3119.5}]}');
 CREATE TABLE nodes (
 	name TEXT NOT NULL, 
 	devices INTEGER NOT NULL, 
@@ -99,23 +99,23 @@ CREATE TABLE nodes (
 	"view" TEXT NOT NULL, unenforced BOOLEAN DEFAULT 0 NOT NULL, planned_work BOOLEAN DEFAULT 0 NOT NULL, in_repair BOOLEAN DEFAULT 0 NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "nodes" VALUES('t2388',1,1,0,'unknown','{"name":"t2388","health":"unknown","reason":"t2390","facts":{"ready":false,"address":"t2394","serial":"t2395","virtual":true,"shared_memory_ids":["t2398"],"machine":"t2399","boot":"t2400","offers_devices":true,"cordoned":true,"plugin_resets":true,"plugin_gave_up":["t2405"],"topology":["t2407"]},"agent":"silent","reports":{"t2410":{"faults":[{"code":"t2414","level":"PreSeparateNPU","part":"network","unit":"t2417","component":"t2418","since":2419.5,"message":"t2420","instance":"t2421","ambiguous":true}],"devices":[{"id":"t2425","model":"t2426","bus":"t2427","resource":"t2428","virtual":true,"uuid":"t2430","serial":"t2431"}],"broken":["t2433"],"probe_errors":[["t2436","t2437"]],"holders":[["t2440","t2441",["t2443"]]],"original":"t2444","instances":[["t2447","t2448",["t2450"]]],"boot":"t2451","ports":[["node","t2455"]],"steps":["reboot"],"serial":"t2458"}},"findings":[{"fault":{"code":"t2462","level":"ManuallySeparateNPU","part":"network","unit":"t2465","component":"t2466","since":2467.5,"message":"t2468","instance":"t2469","ambiguous":true},"source":"t2471","received":2472.5,"stops_jobs":true,"veil":"retry","unusable":true,"flapping":true,"excused":true}],"in_use":["t2480"],"public":[{"sender":"t2483","id":"t2484","kind":"t2485","code":"t2486","level":"SubHealthFault","devices":["t2489"],"since":2490.5}],"isolations":[{"device":"t2493","code":"t2494","since":2495.5}],"holds":[{"word":{"who":"t2499","why":"t2500","since":2501.5,"until":2503.5},"device":"t2505","evicts":true}],"pardons":[{"word":{"who":"t2510","why":"t2511","since":2512.5,"until":2514.5},"faults":["t2516"],"began":{"t2518":2519.5}}],"lifecycle":{"phase":"probation","reason":"t2522","deadline":2524.5,"since":2525.5,"lasting":false,"relapses":2527,"planned":true,"stays_because":"t2529"},"refusal":"t2530","closed":"t2531","planned_work":true,"unenforced":"t2533","has_joined":true,"repair":{"began":2537.5,"reason":"t2538","step":"check","devices":["t2541"],"request":{"who":"t2544","why":"t2545","step":"reboot","evicts":true},"steps":[{"step":"reset","began":2552.5,"ended":2554.5,"error":"t2555"}],"order":{"id":"t2558","step":"check","executor":"redfish","boot":"t2561","devices":["t2563"]},"orders":2564,"answer":"t2566","progress":"t2567","outcome":"verified","ended":2570.5},"repairs":[{"began":2573.5,"reason":"t2574","step":"drain","devices":["t2577"],"request":{"who":"t2580","why":"t2581","step":"power-cycle","evicts":true},"steps":[{"step":"reboot","began":2588.5,"ended":2590.5,"error":"t2591"}],"order":{"id":"t2594","step":"drain","executor":"redfish","boot":"t2597","devices":["t2599"]},"orders":2600,"answer":"t2602","progress":"t2603","outcome":"verified","ended":2606.5}],"repair_status":{"text":"t2609","needs_person":true,"is_coming":true},"repair_request":{"who":"t2614","why":"t2615","step":"reboot","evicts":true}}',1,1,0);
+INSERT INTO "nodes" VALUES('t2388',1,1,0,'unknown','{"name":"t2388","health":"unknown","reason":"t2390","facts":{"ready":false,"address":"t2394","serial":"t2395","virtual":true,"shared_memory_ids":["t2398"],"machine":"t2399","boot":"t2400","offers_devices":true,"cordoned":true,"plugin_resets":true,"plugin_gave_up":["t2405"],"topology":["t2407"]},"agent":"silent","reports":{"t2410":{"faults":[{"code":"t2414","level":"PreSeparateNPU","part":"network","unit":"t2417","component":"t2418","since":2419.5,"message":"t2420","instance":"t2421","ambiguous":true}],"devices":[{"id":"t2425","model":"t2426","bus":"t2427","resource":"t2428","virtual":true,"uuid":"t2430","serial":"t2431"}],"broken":["t2433"],"probe_errors":[["t2436","t2437"]],"holders":[["t2440","t2441",["t2443"]]],"original":"t2444","instances":[["t2447","t2448",["t2450"]]],"boot":"t2451","ports":[["node","t2455"]],"steps":["reboot"],"serial":"t2458"}},"findings":[{"fault":{"code":"t2462","level":"ManuallySeparateNPU","part":"network","unit":"t2465","component":"t2466","since":2467.5,"message":"t2468","instance":"t2469","ambiguous":true},"source":"t2471","received":2472.5,"stops_jobs":true,"veil":"retry","unusable":true,"flapping":true,"excused":true}],"in_use":["t2480"],"public":[{"sender":"t2483","id":"t2484","kind":"t2485","code":"t2486","level":"SubHealthFault","devices":["t2489"],"since":2490.5}],"isolations":[{"device":"t2493","code":"t2494","since":2495.5}],"holds":[{"word":{"who":"t2499","why":"t2500","since":2501.5,"until":2503.5},"device":"t2505","evicts":true}],"pardons":[{"word":{"who":"t2510","why":"t2511","since":2512.5,"until":2514.5},"faults":["t2516"],"began":{"t2518":2519.5}}],"lifecycle":{"phase":"probation","reason":"t2522","deadline":2524.5,"since":2525.5,"lasting":false,"relapses":2527,"planned":true,"stays_because":"t2529"},"refusal":"t2530","closed":"t2531","planned_work":true,"unenforced":"t2533","has_joined":true,"repair":{"began":2537.5,"reason":"t2538","step":"check","devices":["t2541"],"request":{"who":"t2544","why":"t2545","step":"reboot","evicts":true},"steps":[{"step":"reset","began":2552.5,"ended":2554.5,"error":"t2555"}],"order":{"id":"t2558","step":"check","executor":"redfish","boot":"t2561","devices":["t2563"]},"orders":2564,"answer":"t2566","progress":"t2567","outcome":"verified","ended":2570.5},"repairs":[{"began":2573.5,"reason":"t2574","step":"drain","devices":["t2577"],"request":{"who":"t2580","why":"t2581","step":"power-cycle","evicts":true},"steps":[{"step":"reboot","began":2588.5,"ended":2590.5,"error":"t2591"}],"order":{"id":"t2594","step":"drain","executor":"redfish","boot":"t2597","devices":["t2599"]},"orders":2600,"answer":"t2602","progress":"t2603","outcome":"verified","ended":2606.5}],"repair_status":{"text":"t2609","needs_person":true,"is_coming":true},"repair_request":{"who":"t2614","why":"t2615","step":"reboot","evicts":true},"incident":2620}',1,1,0);
 CREATE TABLE owed_writes (
 	"key" TEXT NOT NULL, 
 	due DOUBLE NOT NULL, 
 	write TEXT NOT NULL, 
 	PRIMARY KEY ("key")
 );
-INSERT INTO "owed_writes" VALUES('RestartFile/t3120',3131.5,'{"type":"RestartFile","job":{"id":"t3120","namespace":"t3121","name":"t3122","group":"t3123"},"ranks":[3125],"flushing":true,"in_place":true,"restarts":3128,"after_rescheduling":true,"save_and_exit":true}');
-INSERT INTO "owed_writes" VALUES('BlamePod/t3139',3143.5,'{"type":"BlamePod","job":{"id":"t3134","namespace":"t3135","name":"t3136","group":"t3137"},"pod":{"uid":"t3139","namespace":"t3140","name":"t3141"},"blame":"Separate"}');
-INSERT INTO "owed_writes" VALUES('DeletePod/t3151',3160.5,'{"type":"DeletePod","job":{"id":"t3146","namespace":"t3147","name":"t3148","group":"t3149"},"pod":{"uid":"t3151","namespace":"t3152","name":"t3153"},"force":true,"reason":"t3155","grounds":"device","uncounted":true,"within_budget":true}');
-INSERT INTO "owed_writes" VALUES('SwitchPod/t3168',3172.5,'{"type":"SwitchPod","job":{"id":"t3163","namespace":"t3164","name":"t3165","group":"t3166"},"pod":{"uid":"t3168","namespace":"t3169","name":"t3170"},"step":"evict"}');
-INSERT INTO "owed_writes" VALUES('EndJob/t3175',3181.5,'{"type":"EndJob","job":{"id":"t3175","namespace":"t3176","name":"t3177","group":"t3178"},"succeeded":true,"reason":"t3180"}');
-INSERT INTO "owed_writes" VALUES('RecoverySwitch/t3184',3189.5,'{"type":"RecoverySwitch","job":{"id":"t3184","namespace":"t3185","name":"t3186","group":"t3187"},"paused":true}');
-INSERT INTO "owed_writes" VALUES('RecoveryResult/t3192',3198.5,'{"type":"RecoveryResult","job":{"id":"t3192","namespace":"t3193","name":"t3194","group":"t3195"},"strategy":"recover-in-place","succeeded":true}');
-INSERT INTO "owed_writes" VALUES('ConfirmFaults/t3201',3209.5,'{"type":"ConfirmFaults","job":{"id":"t3201","namespace":"t3202","name":"t3203","group":"t3204"},"ranks":[[3207,1]]}');
-INSERT INTO "owed_writes" VALUES('ReleaseMemory/t3212',3226.5,'{"type":"ReleaseMemory","job":{"id":"t3212","namespace":"t3213","name":"t3214","group":"t3215"},"super_pods":[{"super_pod":3218,"memory_ids":["t3220"],"healthy_nodes":["t3222"]}],"faulty_nodes":["t3224"],"at":3225.5}');
-INSERT INTO "owed_writes" VALUES('CondemnNode/t3233',3234.5,'{"type":"CondemnNode","job":{"id":"t3229","namespace":"t3230","name":"t3231","group":"t3232"},"node":"t3233"}');
+INSERT INTO "owed_writes" VALUES('RestartFile/t3122',3133.5,'{"type":"RestartFile","job":{"id":"t3122","namespace":"t3123","name":"t3124","group":"t3125"},"ranks":[3127],"flushing":true,"in_place":true,"restarts":3130,"after_rescheduling":true,"save_and_exit":true}');
+INSERT INTO "owed_writes" VALUES('BlamePod/t3141',3145.5,'{"type":"BlamePod","job":{"id":"t3136","namespace":"t3137","name":"t3138","group":"t3139"},"pod":{"uid":"t3141","namespace":"t3142","name":"t3143"},"blame":"software"}');
+INSERT INTO "owed_writes" VALUES('DeletePod/t3153',3162.5,'{"type":"DeletePod","job":{"id":"t3148","namespace":"t3149","name":"t3150","group":"t3151"},"pod":{"uid":"t3153","namespace":"t3154","name":"t3155"},"force":true,"reason":"t3157","grounds":"sub-health","uncounted":true,"within_budget":true}');
+INSERT INTO "owed_writes" VALUES('SwitchPod/t3170',3174.5,'{"type":"SwitchPod","job":{"id":"t3165","namespace":"t3166","name":"t3167","group":"t3168"},"pod":{"uid":"t3170","namespace":"t3171","name":"t3172"},"step":"keep"}');
+INSERT INTO "owed_writes" VALUES('EndJob/t3177',3183.5,'{"type":"EndJob","job":{"id":"t3177","namespace":"t3178","name":"t3179","group":"t3180"},"succeeded":true,"reason":"t3182"}');
+INSERT INTO "owed_writes" VALUES('RecoverySwitch/t3186',3191.5,'{"type":"RecoverySwitch","job":{"id":"t3186","namespace":"t3187","name":"t3188","group":"t3189"},"paused":true}');
+INSERT INTO "owed_writes" VALUES('RecoveryResult/t3194',3200.5,'{"type":"RecoveryResult","job":{"id":"t3194","namespace":"t3195","name":"t3196","group":"t3197"},"strategy":"downgrade","succeeded":true}');
+INSERT INTO "owed_writes" VALUES('ConfirmFaults/t3203',3211.5,'{"type":"ConfirmFaults","job":{"id":"t3203","namespace":"t3204","name":"t3205","group":"t3206"},"ranks":[[3209,0]]}');
+INSERT INTO "owed_writes" VALUES('ReleaseMemory/t3214',3228.5,'{"type":"ReleaseMemory","job":{"id":"t3214","namespace":"t3215","name":"t3216","group":"t3217"},"super_pods":[{"super_pod":3220,"memory_ids":["t3222"],"healthy_nodes":["t3224"]}],"faulty_nodes":["t3226"],"at":3227.5}');
+INSERT INTO "owed_writes" VALUES('CondemnNode/t3235',3236.5,'{"type":"CondemnNode","job":{"id":"t3231","namespace":"t3232","name":"t3233","group":"t3234"},"node":"t3235"}');
 CREATE TABLE owner (
 	id INTEGER NOT NULL, 
 	platform TEXT NOT NULL, 
@@ -138,18 +138,21 @@ CREATE TABLE pods (
 	pod TEXT NOT NULL, 
 	PRIMARY KEY (uid)
 );
-INSERT INTO "pods" VALUES('t2620','t2621','t2626',2625,'{"uid":"t2620","job":"t2621","namespace":"t2622","name":"t2623","rank":2625,"node":"t2626","phase":"Gone","devices":["t2629"],"wants":2630,"resource":"t2631","devices_unnamed":true,"restarts":2633,"exit_code":2635,"backing_off":true,"replaced_if_killed":true,"terminating":true,"plain_worker":true,"backup":true,"returned_in_place":true,"super_pod":2643,"client_patience":2645.5,"role":"t2646","tied_to_node":true,"disruption":"t2648"}');
+INSERT INTO "pods" VALUES('t2622','t2623','t2628',2627,'{"uid":"t2622","job":"t2623","namespace":"t2624","name":"t2625","rank":2627,"node":"t2628","phase":"Succeeded","devices":["t2631"],"wants":2632,"resource":"t2633","devices_unnamed":true,"restarts":2635,"exit_code":2637,"backing_off":true,"replaced_if_killed":true,"terminating":true,"plain_worker":true,"backup":true,"returned_in_place":true,"super_pod":2645,"client_patience":2647.5,"role":"t2648","tied_to_node":true,"disruption":"t2650"}');
 CREATE TABLE problems (
 	subject TEXT NOT NULL, 
 	cause TEXT NOT NULL, 
 	since DOUBLE NOT NULL, 
 	PRIMARY KEY (subject)
 );
-INSERT INTO "problems" VALUES('t2666','t2667',2668.5);
-CREATE INDEX jobs_by_end ON jobs (finished);
+INSERT INTO "problems" VALUES('t2668','t2669',2670.5);
 CREATE INDEX jobs_by_age ON jobs (created, id);
+CREATE INDEX jobs_by_end ON jobs (finished);
 CREATE INDEX jobs_by_status ON jobs (status, created, id);
 CREATE INDEX jobs_by_name ON jobs (name);
+CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
 CREATE INDEX incidents_by_time ON incidents (opened);
 CREATE INDEX incidents_by_need ON incidents (needs_person, id);
 CREATE INDEX incidents_by_job ON incidents (job, id);
@@ -157,20 +160,17 @@ CREATE INDEX incident_costs_by_category ON incidents (category, ended, began, st
 CREATE INDEX incidents_by_node ON incidents (node, id);
 CREATE INDEX incidents_by_end ON incidents (closed);
 CREATE INDEX incidents_by_outage ON incidents (stopped_job, ended, began, opened, decided, devices, outcome);
-CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
+CREATE INDEX journal_by_incident ON journal (incident, id);
+CREATE INDEX journal_by_job ON journal (job, id);
 CREATE INDEX journal_by_node ON journal (node, id);
 CREATE INDEX journal_by_time ON journal (at);
 CREATE INDEX journal_by_kind ON journal (kind, id);
-CREATE INDEX journal_by_incident ON journal (incident, id);
-CREATE INDEX journal_by_job ON journal (job, id);
 CREATE INDEX nodes_by_health ON nodes (health, name);
 CREATE INDEX pods_by_job ON pods (job, rank, uid);
 CREATE INDEX pods_by_node ON pods (node);
+CREATE INDEX faults_by_end ON faults (closed);
 CREATE INDEX faults_by_node ON faults (node, opened);
 CREATE INDEX faults_by_code ON faults (code, opened);
-CREATE INDEX faults_by_end ON faults (closed);
 CREATE INDEX faults_by_time ON faults (opened, id, level);
 CREATE INDEX incidents_not_acted_on ON incidents (would_replace, ended, job);
 CREATE INDEX nodes_in_repair ON nodes (in_repair);
