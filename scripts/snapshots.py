@@ -45,7 +45,7 @@ FOLDER = ROOT / "tests/snapshots"
 # A flag after the command's name selects another output.
 JSON_OUTPUT: dict[str, Any] = {
     **{name: f"POST /api/v1/{name}" for name in ("acknowledge", "isolate", "release")},
-    **{name: f"POST /api/v1/{name}" for name in ("pause", "resume")},
+    **{name: f"POST /api/v1/{name}" for name in ("pause", "repair", "resume")},
     **{name: f"GET /api/v1/{name}" for name in ("incidents", "jobs", "nodes", "why")},
     **dict.fromkeys(("db backup", "db copy", "db restore"), answers.Copied),
     **dict.fromkeys(("demo", "run"), Summary),

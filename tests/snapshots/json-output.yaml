@@ -413,6 +413,7 @@ ranktable check:
   type: object
 ranktable convert: hccl.json
 release: POST /api/v1/release
+repair: POST /api/v1/repair
 replay:
   properties:
     assumptions:

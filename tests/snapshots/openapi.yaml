@@ -1670,6 +1670,23 @@ schemas:
     type: object
   IsolateOrder:
     additionalProperties: false
+    oneOf:
+    - properties:
+        node:
+          not: {type: 'null'}
+      required: [node]
+    - properties:
+        nodes:
+          not: {type: 'null'}
+      required: [nodes]
+    - properties:
+        selector:
+          not: {type: 'null'}
+      required: [selector]
+    - properties:
+        incident:
+          not: {type: 'null'}
+      required: [incident]
     properties:
       device:
         anyOf:
@@ -1689,7 +1706,7 @@ schemas:
       nodes:
         anyOf:
         - items: {maxLength: 1024, type: string}
-          maxItems: 10000
+          maxItems: 1000
           minItems: 1
           type: array
         - {type: 'null'}
@@ -1999,6 +2016,23 @@ schemas:
     type: object
   NodeOrder:
     additionalProperties: false
+    oneOf:
+    - properties:
+        node:
+          not: {type: 'null'}
+      required: [node]
+    - properties:
+        nodes:
+          not: {type: 'null'}
+      required: [nodes]
+    - properties:
+        selector:
+          not: {type: 'null'}
+      required: [selector]
+    - properties:
+        incident:
+          not: {type: 'null'}
+      required: [incident]
     properties:
       device:
         anyOf:
@@ -2017,7 +2051,7 @@ schemas:
       nodes:
         anyOf:
         - items: {maxLength: 1024, type: string}
-          maxItems: 10000
+          maxItems: 1000
           minItems: 1
           type: array
         - {type: 'null'}
@@ -2230,6 +2264,23 @@ schemas:
     type: object
   RepairOrder:
     additionalProperties: false
+    oneOf:
+    - properties:
+        node:
+          not: {type: 'null'}
+      required: [node]
+    - properties:
+        nodes:
+          not: {type: 'null'}
+      required: [nodes]
+    - properties:
+        selector:
+          not: {type: 'null'}
+      required: [selector]
+    - properties:
+        incident:
+          not: {type: 'null'}
+      required: [incident]
     properties:
       dry_run: {default: false, type: boolean}
       evict: {default: false, type: boolean}
@@ -2244,7 +2295,7 @@ schemas:
       nodes:
         anyOf:
         - items: {maxLength: 1024, type: string}
-          maxItems: 10000
+          maxItems: 1000
           minItems: 1
           type: array
         - {type: 'null'}

@@ -28,6 +28,8 @@ def _condition(view: NodeView) -> NodeCondition | None:
     if not view.closed:
         return None
     reason = "Held" if view.holds else _REASONS.get(view.lifecycle.phase, "Faulty")
+    if view.lifecycle.stays_because and not view.holds:
+        reason = "NeedsOperator"
     return NodeCondition(ISOLATED, "True", reason, clean_text(view.closed))
 
 

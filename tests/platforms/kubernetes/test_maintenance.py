@@ -58,7 +58,7 @@ def test_a_selector_that_is_wrong_or_matches_nothing_is_explained(server):
     assert "cannot select nodes" in server.command_line("isolate", "-l", "pool in (").stderr
 
 
-def test_selected_nodes_are_repaired_and_waited_for(server):
+def test_selected_nodes_are_repaired_and_waited_for(server, plane):
     order = "repair", "-l", "pool in (checked)", "--step", "check"
     with grpc.insecure_channel(server.grpc) as channel:
         for node, error in (("checked-0", ""), ("checked-1", "too slow")):
@@ -70,3 +70,9 @@ def test_selected_nodes_are_repaired_and_waited_for(server):
     assert done.returncode == 1
     assert "checked-0: its repair has ended as verified" in done.stderr
     assert "checked-1: its repair has ended as failed" in done.stderr
+
+    def reasons():
+        conditions = plane.admin.get("Node", None, "checked-1")["status"]["conditions"]
+        return [condition.get("reason") for condition in conditions]
+
+    until(lambda: "NeedsOperator" in reasons())
