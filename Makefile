@@ -9,7 +9,7 @@ STUBS_INTO ?= .
 GENERATOR_VERSION := 1.62.3
 GENERATOR := .venv/grpcio-tools-$(GENERATOR_VERSION)
 
-.PHONY: run test protection conformance lint stubs manifests docs lock
+.PHONY: run test protection repair conformance lint stubs manifests docs lock
 
 run: $(INSTALLED)
 	$(BIN)/clusterd demo
@@ -19,6 +19,9 @@ test: $(READY)
 
 protection: $(READY)
 	$(BIN)/pytest -q --timeout 600 -m protection tests/protection
+
+repair: $(READY)
+	$(BIN)/pytest -q -m repair tests/repair
 
 conformance: $(READY)
 	$(BIN)/python -m tests.conformance

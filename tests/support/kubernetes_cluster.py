@@ -19,6 +19,7 @@ MORE_CRDS = [
 ]
 CONTROLLERS = (
     "job",
+    "daemonset",
     "deployment",
     "replicaset",
     "statefulset",
