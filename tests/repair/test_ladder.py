@@ -6,7 +6,7 @@ import pytest
 
 from clusterd.platforms.kubernetes.gpu_operator import PAUSED
 from tests.support.control_loops import condition, name_of, node_of, uid_of
-from tests.support.kubernetes_cluster import GPU, indexed_job
+from tests.support.kubernetes_cluster import GPU, indexed_job, replicated
 from tests.support.machines import xid
 from tests.support.waiting import until
 
@@ -215,6 +215,16 @@ def test_a_pod_that_a_budget_keeps_is_named_and_never_forced(scene):
     scene.returns(machine)
     assert not scene.requests("delete")
     assert list(map(uid_of, scene.ready("logs"))) == [uid_of(daemon)]
+
+
+def test_a_pod_that_the_server_knows_but_that_is_of_no_job_is_evicted(scene):
+    machine = scene.machine()
+    manifest = replicated("Deployment", scene.space, 1, {}, "web", gpus=0)
+    manifest["spec"]["template"]["metadata"]["labels"]["jobID"] = "web"
+    [pod] = scene.run(manifest)
+    machine.log(xid(79))
+    scene.returns(machine)
+    assert [entry["objectRef"]["name"] for entry in scene.requests("create")] == [name_of(pod)]
 
 
 @pytest.mark.parametrize("gives_up", [False, True])

@@ -17,6 +17,7 @@ from clusterd.kubeclient.objects import Slim
 from clusterd.platforms.kubernetes.cluster import Cluster, concerns_us
 from clusterd.platforms.kubernetes.events import record_event
 from clusterd.platforms.kubernetes.gpu_operator import CLIENT_LABELS, GpuClients
+from clusterd.platforms.kubernetes.jobs import JobWatch
 from clusterd.platforms.kubernetes.objects import Node, Pod, PodSpec
 from clusterd.platforms.kubernetes.pods import PodWatch
 from clusterd.platforms.kubernetes.taints import TAINT, Taints, is_tainted
@@ -48,10 +49,6 @@ class _Resident(Pod):
         is_static = "kubernetes.io/config.mirror" in self.metadata.annotations
         return is_static or bool(owner and owner.kind in ("DaemonSet", "Node"))
 
-    @property
-    def may_hold_devices(self) -> bool:
-        return bool(self.accelerator_limits or self.spec.resource_claims)
-
     def came_despite_taint(self, since: float) -> bool:
         made = datetime.fromisoformat(self.metadata.creation_timestamp or "").timestamp()
         return made >= int(since) and any(
@@ -62,9 +59,10 @@ class _Resident(Pod):
 
 class Drains:
     def __init__(
-        self, cluster: Cluster, pods: PodWatch, taints: Taints, clients: GpuClients
+        self, cluster: Cluster, pods: PodWatch, jobs: JobWatch, taints: Taints, clients: GpuClients
     ) -> None:
-        self._cluster, self._pods, self._taints, self._clients = cluster, pods, taints, clients
+        self._cluster, self._pods, self._jobs = cluster, pods, jobs
+        self._taints, self._clients = taints, clients
         self._repairs: dict[str, Repair] = {}
         self._committed: dict[str, RepairOrder] = {}
         self._running: dict[str, tuple[RepairOrder, asyncio.Task[None]]] = {}  # by node
@@ -143,18 +141,23 @@ class Drains:
         """The core knows which of its jobs' pods hold the devices. Any other pod with some may."""
         if pod.is_tied_to_node:
             return "to stop using the GPUs" if CLIENT_LABELS & pod.spec.node_selector.keys() else ""
+        return _LEAVING if self._has_devices(pod) and not self._is_tracked(pod) else ""
+
+    def _has_devices(self, pod: Pod) -> bool:
+        return bool(pod.accelerator_limits or self._cluster.claimed_by(pod))
+
+    def _is_tracked(self, pod: Pod) -> bool:
         told = self._pods.told(pod.metadata.uid)
-        return _LEAVING if pod.may_hold_devices and not (told and told.job) else ""
+        return bool(told and self._jobs.spec_of(told.job))
 
     def _is_of_a_job(self, pod: Pod) -> bool:
         cached = self._cluster.pods.objects.get(pod.metadata.key)
         if cached is None or cached.metadata.uid != pod.metadata.uid:
             return concerns_us(pod)  # then the cache is behind
-        told = self._pods.told(pod.metadata.uid)
-        return bool(told and told.job)
+        return self._is_tracked(pod)
 
     async def _clear(self, pod: _Resident, began: float) -> str:
-        """Evicts the pod if that is for us to do. Returns what it is waited for to do, if any."""
+        """Evicts the pod if that is for us to do. Returns what is awaited of it, if anything."""
         if pod.is_tied_to_node:
             return ""
         if pod.metadata.deletion_timestamp or self._is_of_a_job(pod):
@@ -163,7 +166,7 @@ class Drains:
             return "to end or be deleted, as no controller would replace it"
         # Its successor would come here too, so it stays, if its budget can spare it.
         stays = pod.came_despite_taint(began)
-        if stays and pod.may_hold_devices:
+        if stays and self._has_devices(pod):
             return "to leave, though it tolerates the taint"
         try:
             await self._evict(pod, dry_run=stays)

@@ -72,7 +72,7 @@ class Kubernetes(Platform):
         taints, condition = Taints(cluster), IsolatedCondition(cluster)
         self._deletions = Deletions(cluster, self._jobs, taints, mode)
         clients = GpuClients(cluster)
-        drains = Drains(cluster, self._pods, taints, clients)
+        drains = Drains(cluster, self._pods, self._jobs, taints, clients)
         self._loops.append(drains.run)
         self._writes = Writes(cluster)
         self._held: dict[str, Write] | None = {}  # by key, until the pods are listed

@@ -174,7 +174,7 @@ def draining(cx: Context, node: Node, repair: Repair, causes: Sequence[Finding])
         node.record.lifecycle = replace(
             node.record.lifecycle, deadline=cx.now + cx.waits.drain_wait
         )
-    has_jobs = any(pod.job for pod in pods)
+    has_jobs = any(pod.job in cx.world.jobs for pod in pods)
     can_act = not (pods or node.agent is AgentState.AWAITED or cx.world.platform_lost)
     if repair.answer:
         _give_up(cx, node, f"it cannot be drained: {repair.answer}")
