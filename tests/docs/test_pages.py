@@ -18,6 +18,7 @@ from clusterd.mindcluster import gojson, isolations, public_fault_config, public
 from clusterd.noded import config as agent_config
 from clusterd.platforms.kubernetes.accounts import AUDIENCE
 from clusterd.web import errors, webhook
+from tests.support.chart import render
 from tests.support.manual import FENCED, PAGES, ROOT, SHELLS, blocks, commands, first_missing, read
 
 every_page = pytest.mark.parametrize("page", [*PAGES, "CONTRIBUTING.md"])
@@ -166,6 +167,10 @@ def is_public_fault_config(file):
     assert public_fault_config.read_config(file.read_text()).levels
 
 
+def is_chart_values(file):
+    assert render(file.read_text()).objects
+
+
 def is_error(file):
     errors.Failure.model_validate_json(file.read_text())
 
@@ -188,6 +193,7 @@ EXAMPLES = {
     ("reference/agent.md", "levels:"): agent_config.load,
     ("reference/agent.md", "repair:"): agent_config.load,
     ("reference/api.md", '{"error"'): is_error,
+    ("reference/chart.md", "reschedule:"): is_chart_values,
     ("reference/client.md", "from clusterd"): None,
     ("reference/diagnosis.md", "harmless"): load_rules,
     ("reference/kubernetes.md", "enabled:"): is_isolation_policy,
