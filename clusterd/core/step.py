@@ -34,7 +34,7 @@ from clusterd.core.model.nodes import NodeRecord, NodeView
 from clusterd.core.model.records import Changes, Snapshot, StoredJob
 from clusterd.core.model.state import Job, Node, World
 from clusterd.core.model.views import JobStatus, JobView
-from clusterd.core.nodes import absence, history, hold_report, operators
+from clusterd.core.nodes import absence, history, hold_report, operators, spares
 from clusterd.core.nodes.incidents import shared
 from clusterd.core.nodes.incidents.follow import follow
 from clusterd.core.nodes.reconcile import reconcile_node
@@ -63,6 +63,7 @@ _HANDLERS: dict[type[Event], Handler] = {
     events.PodDiagnosed: observations.pod_diagnosed,
     events.PluginSeen: observations.plugin_seen,
     events.RepairAnswered: repair_steps.answered,
+    events.SpareRefused: spares.refused,
     events.Written: observations.written,
     events.Synced: restore.synced,
     events.PlatformLost: restore.platform_lost,

@@ -93,6 +93,7 @@ def _node_row(node: NodeView) -> Row:
         "unenforced": bool(node.unenforced),
         "planned_work": node.planned_work,
         "in_repair": node.lifecycle.phase.is_in_repair,
+        "spare": node.spare.state.value if node.spare else "",
     }
 
 

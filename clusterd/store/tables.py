@@ -136,9 +136,11 @@ nodes = _table(
     unenforced=Boolean,
     planned_work=Boolean,
     in_repair=Boolean,
+    spare=Text,  # its state, or empty
 )
 _index(nodes, "nodes_by_health", "health name")
 _index(nodes, "nodes_in_repair", "in_repair")
+_index(nodes, "nodes_by_spare", "spare")
 _index(nodes, "nodes_in_brief", "name health withheld needs_person devices unenforced planned_work")
 
 pods = _table("pods", uid=AnyText, job=AnyText, node=AnyText, rank=Integer, pod=Text)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Integer, bindparam, case, func, select
 
 from clusterd.core.model.faults import Health, Level
+from clusterd.core.model.spares import SpareState
 from clusterd.core.model.views import JobStatus
 from clusterd.store import tables
 from clusterd.store.queries import retained, unindexed
@@ -70,6 +71,12 @@ def in_planned_work(connection: Connection) -> dict[Health, int]:
 
 def in_repair(connection: Connection) -> int:
     return connection.scalar(select(func.count()).where(tables.nodes.c.in_repair)) or 0
+
+
+def spares(connection: Connection) -> dict[SpareState, int]:
+    state = tables.nodes.c.spare
+    rows = connection.execute(select(state, func.count()).where(state > "").group_by(state))
+    return dict.fromkeys(SpareState, 0) | {SpareState(name): count for name, count in rows}
 
 
 def would_replace(connection: Connection, since: float) -> tuple[int, int]:

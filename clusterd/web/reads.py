@@ -9,7 +9,7 @@ from pydantic import BaseModel, create_model
 from sqlalchemy import Connection
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from clusterd.web import costs, details, export, filters, models, summary, why
+from clusterd.web import costs, details, export, filters, lemons, models, summary, why
 from clusterd.web.backend import Backend
 from clusterd.web.errors import Code, documented
 
@@ -82,6 +82,11 @@ def routes(backend: Backend) -> APIRouter:
     async def get_costs(asked: Annotated[costs.CostsQuery, Query()]) -> Response:
         """Accelerator-hours lost by job, cause, node and phase; by default in the last week."""
         return await _answer(backend, lambda db: costs.report(db, asked))
+
+    @router.get("/lemons", response_model=lemons.Lemons)
+    async def get_lemons(asked: Annotated[lemons.LemonsQuery, Query()]) -> Response:
+        """Nodes by their faults, repairs and failed jobs; by default in the last 30 days."""
+        return await _answer(backend, lambda db: lemons.report(db, asked))
 
     for name in LISTS:
         _add_list(router, backend, name)

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from clusterd.access import refusals
 from clusterd.core.model.faults import Health
 from clusterd.core.model.incidents import Outcome
+from clusterd.core.model.spares import SpareState
 from clusterd.core.model.views import JobStatus
 from clusterd.store import queries, totals
 from clusterd.times import moment
@@ -47,6 +48,7 @@ class Summary(BaseModel):
     nodes_withheld: int = Field(description="With those that only would be: `would_have.nodes`.")
     nodes_in_planned_work: dict[Health, int]
     nodes_in_repair: int
+    spares: dict[SpareState, int]
     would_have: protection.WouldHave
     device_count: int
     jobs: dict[JobStatus, int]
@@ -100,6 +102,7 @@ def summarise(connection: Connection, server: models.ServerState) -> Summary:
         nodes_withheld=fleet.withheld,
         nodes_in_planned_work=totals.in_planned_work(connection),
         nodes_in_repair=totals.in_repair(connection),
+        spares=totals.spares(connection),
         would_have=protection.would_have(connection, server.reschedule, fleet.unenforced, now),
         device_count=fleet.devices,
         jobs=totals.jobs_by_status(connection),

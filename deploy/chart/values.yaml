@@ -16,6 +16,14 @@ settings: {}
 # operator_token and webhook_url, each as {name: SECRET, key: KEY}.
 secretSettings: {}
 
+# Whole nodes that only a protected job's replacement may take: docs/reference/spares.md.
+spares:
+  count: 0
+  resource: nvidia.com/gpu
+  devices: 8 # all that such a node has
+  nodeSelector: {}
+  tolerations: [] # besides one for a taint named after the resource
+
 # For power cycles. Goes with settings.redfish_url or settings.redfish_networks.
 redfish:
   secret: "" # a Secret whose key `credentials` is USER:PASSWORD

@@ -1,6 +1,6 @@
 """A job's record keeps each driver's state apart, and a node's has a phase.
 
-Summaries also count what is only watched, and planned work.
+Summaries also count what is only watched, planned work and spares.
 """
 
 import json
@@ -79,10 +79,12 @@ def _add_columns() -> None:
         ("nodes", "planned_work", sa.Boolean, sa.false()),
         ("nodes", "in_repair", sa.Boolean, sa.false()),
         ("announcements", "held", sa.Boolean, sa.false()),
+        ("nodes", "spare", sa.Text, ""),
     ):
         op.add_column(table, sa.Column(name, kind, nullable=False, server_default=default))
     op.create_index("incidents_not_acted_on", "incidents", ["would_replace", "ended", "job"])
     op.create_index("nodes_in_repair", "nodes", ["in_repair"])
+    op.create_index("nodes_by_spare", "nodes", ["spare"])
     op.drop_index("nodes_in_brief", "nodes")
     brief = "name health withheld needs_person devices unenforced planned_work"
     op.create_index("nodes_in_brief", "nodes", brief.split())

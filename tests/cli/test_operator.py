@@ -169,3 +169,11 @@ def test_a_bad_url_is_a_bad_setting_and_is_not_shown(clusterd, command, setting)
     said = clusterd(command, "--set", setting, status=2)
     assert f"{setting.partition('=')[0]} (from the command line): " in said
     assert "s3cret" not in said
+
+
+def test_lemons_lists_a_node_with_a_fault(server, clusterd):
+    report(server, "sour", "3")
+    until(lambda: "sour" in clusterd("lemons", "--since", "1h"))
+    [lemon] = [one for one in clusterd("lemons", "--json")["items"] if one["node"] == "sour"]
+    assert (lemon["faults"], lemon["repairs"], lemon["beyond_chance"]) == (1, 0, False)
+    clusterd("release", "sour")

@@ -56,7 +56,7 @@ def collection(body):
     version, kind = body["apiVersion"], body["kind"].lower()
     prefix = f"/apis/{version}" if "/" in version else f"/api/{version}"
     space = body["metadata"].get("namespace")
-    plural = re.sub("y$", "ie", kind) + "s"
+    plural = re.sub("ss$", "sse", re.sub("y$", "ie", kind)) + "s"
     return f"{prefix}/namespaces/{space}/{plural}" if space else f"{prefix}/{plural}"
 
 
@@ -128,7 +128,7 @@ class Release:
 
     @property
     def server(self):
-        return Workload(self.find("Deployment"))
+        return Workload(self.find("Deployment", "clusterd-server"))
 
     @property
     def agent(self):

@@ -36,6 +36,8 @@ def _lines(summary: Any) -> Iterator[str]:
         yield f"Planned    {planned:,} of them, cordoned or in an ordered repair"
     if repairing := summary["nodes_in_repair"]:
         yield f"In repair  {repairing:,} of them"
+    if any(summary["spares"].values()):
+        yield f"Spares     {_counts(summary['spares'])}"
     yield f"Jobs       {_counts(summary['jobs'])}"
     yield f"Incidents  {summary['open_incidents']:,} open"
     yield f"Faults     {summary['open_faults']:,} open"

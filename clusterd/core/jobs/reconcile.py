@@ -11,6 +11,7 @@ from clusterd.core.model.incidents import Action, EntryKind, Evidence, Outcome
 from clusterd.core.model.pods import Pod, PodPhase
 from clusterd.core.model.policy import SubHealth
 from clusterd.core.model.state import Job
+from clusterd.core.nodes import spares
 from clusterd.core.prose import duration
 from clusterd.core.tenancy import describe_for, origin_of
 
@@ -102,6 +103,7 @@ def _close_incident_if_over(cx: Context, job: Job, has_faults: bool) -> None:
 
 def reconcile_job(cx: Context, job: Job) -> None:
     _advance(cx, job)
+    spares.offer(cx, job)
     # Only a client's late report asks for them, and it does not outlive a restart of many pods.
     earlier = job.roster.predecessors
     is_worth_storing = 0 < len(earlier) <= MAX_STORED_PREDECESSORS and driver_status(cx, job).client

@@ -92,6 +92,15 @@ class ProblemSeen(Event, frozen=True):
     cause: str = ""
 
 
+class SpareRefused(Event, frozen=True):
+    """The platform cannot give the job the spare that it is offered."""
+
+    free_texts = ("why",)
+    node: str
+    job: str
+    why: str
+
+
 class PodDiagnosed(Event, frozen=True):
     """A failed pod's diagnosis, for the job's latest incident even if that has just closed."""
 

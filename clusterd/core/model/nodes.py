@@ -15,6 +15,7 @@ from clusterd.core.model.faults import (
     Suppression,
 )
 from clusterd.core.model.repairs import Repair, RepairRequest, RepairStatus
+from clusterd.core.model.spares import Offer, Placeholder, Spare
 from clusterd.core.model.values import Instant, State, Value
 
 
@@ -33,6 +34,7 @@ class NodeFacts(Value, frozen=True):
     plugin_resets: bool = False  # its device plugin may reset an idle, faulty device unasked
     plugin_gave_up: tuple[str, ...] = ()  # the devices that it has left to others
     topology: tuple[str, ...] = ()  # labels that say where it is: `key=value`, narrowest first
+    placeholder: Placeholder | None = None  # it holds the node as a spare
 
 
 class AgentState(StrEnum):
@@ -167,6 +169,7 @@ class NodeRecord(State):
     repair: Repair | None = None  # the one under way
     repair_request: RepairRequest | None = None
     repairs: tuple[Repair, ...] = ()  # the latest that have ended, oldest first
+    offer: Offer | None = None  # of the node, as a spare
 
 
 class NodeView(Value, frozen=True):
@@ -195,6 +198,7 @@ class NodeView(Value, frozen=True):
     repair_status: RepairStatus | None = None
     repair_request: RepairRequest | None = None
     incident: int | None = None
+    spare: Spare | None = None
 
     @property
     def devices(self) -> list[Device]:

@@ -42,6 +42,7 @@ class Pod(Value, frozen=True):
     role: str = ""  # in lower case
     tied_to_node: bool = False  # a DaemonSet's or a static pod, which stays through a reboot
     disruption: str = ""  # `evicted` or `preempted`, if the platform says so
+    unschedulable: bool = False  # the scheduler has tried it, and found no place
 
     @property
     def size(self) -> int:

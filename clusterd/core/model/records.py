@@ -62,6 +62,7 @@ class RescheduleAttempt(State):
     asked_for_person: bool = False  # because successors are late
     is_free: bool = False  # it does not count against the job's budget
     healthy: set[str] = set()  # a service's pods that go only within its disruption budget
+    passed_spares: dict[str, Instant] = {}  # offered in vain, and when they may be again
 
 
 class DriverState(State):

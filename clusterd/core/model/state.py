@@ -163,6 +163,7 @@ class World:
     awaiting_repair: dict[str, None] = field(default_factory=dict)  # a slot, or the pause's end
     # When each kind of fault began on each node, for a few seconds; oldest first.
     onsets: dict[tuple[str, str], Instant] = field(default_factory=dict)
+    spares: dict[str, None] = field(default_factory=dict)
     refused_jobs: set[str] = field(default_factory=set)
     jobs_awaiting_room: set[str] = field(default_factory=set)  # with no node in that queue
     quiet_agents: tuple[float, list[float], int] | None = None  # a cache

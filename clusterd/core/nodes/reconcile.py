@@ -31,7 +31,7 @@ from clusterd.core.model.incidents import EntryKind
 from clusterd.core.model.nodes import AgentState, NodePhase, NodeView
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.state import Node, PodFaults
-from clusterd.core.nodes import history, lifecycle, operators
+from clusterd.core.nodes import history, lifecycle, operators, spares
 from clusterd.core.nodes.incidents.follow import follow
 from clusterd.core.nodes.repair import drain
 from clusterd.core.prose import describe
@@ -194,6 +194,8 @@ def assess(cx: Context, node: Node) -> NodeView:
 
 def reconcile_node(cx: Context, node: Node) -> None:
     before, view = node.view, assess(cx, node)
+    if node.record.offer or node.name in cx.world.spares or (node.facts and node.facts.placeholder):
+        view = replace(view, spare=spares.assess(cx, node, view))
     is_changed = view != before
     if is_changed:
         node.view = view

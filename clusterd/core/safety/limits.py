@@ -75,7 +75,7 @@ def room_is_needed(cx: Context) -> bool:
 def set_pause(cx: Context, pause: OperatorOrder | None) -> None:
     cx.set_cluster(replace(cx.world.cluster, operator_pause=pause))
     cx.effects.append(PauseChanged(pause is not None))
-    for name in cx.world.repairing:
+    for name in (*cx.world.repairing, *cx.world.spares):
         cx.enqueue_node(name)
 
 

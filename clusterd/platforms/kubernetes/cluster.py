@@ -35,6 +35,8 @@ POD_GROUPS = Resource("PodGroup", "/apis/scheduling.volcano.sh/v1beta1", "podgro
 NAMESPACES = Resource("Namespace", "/api/v1", "namespaces")
 CLAIMS = Resource("ResourceClaim", "/apis/resource.k8s.io/v1", "resourceclaims")
 
+PLACEHOLDER = {"app.kubernetes.io/name": "clusterd", "app.kubernetes.io/component": "spare"}
+
 # Nodes and reports are rewritten every few minutes, and are seconds old when they arrive.
 _NODE_LAG, _REPORT_LAG = 1, 0.2
 _JOB_APIS = tuple(f"{kind.resource.group}/" for kind in KINDS if kind.from_mindcluster)
@@ -51,7 +53,9 @@ async def credentials_of(settings: Settings) -> Credentials:
 
 
 class Cluster:
-    def __init__(self, api: Api, engine: Port, write_rate: float) -> None:
+    def __init__(self, api: Api, engine: Port, write_rate: float, home: str = "") -> None:
+        """`home` is the server's namespace. Only there can a pod make its node a spare."""
+        self._home = home
         self.api, self.engine, self.post = api, engine, engine.post
         self.writer = Writer(api, write_rate, engine.is_flooded)
         self.problems = Problems(engine.post)
@@ -64,6 +68,13 @@ class Cluster:
             Selection(CONFIG_MAPS, labels="mx-consumer-cim=true", may_lag=_REPORT_LAG), ConfigMap
         )
         self.essential = (self.nodes, self.pods, self.groups, self.reports)
+
+        self.placeholders: Informer[Pod] | None = None
+        self._placeholders_by_node: dict[str, dict[str, Pod]] = {}
+        if home:
+            labels = ",".join(map("=".join, PLACEHOLDER.items()))
+            self.placeholders = self.watch(Selection(PODS, home, labels), Pod)
+            self._placeholders_by_node = self.placeholders.index(lambda pod: [pod.spec.node_name])
 
         self.kinds = {
             kind: self.watch(Selection(kind.resource, optional=not kind.from_mindcluster), kind)
@@ -125,6 +136,10 @@ class Cluster:
         """Returns the job's pods by UID."""
         return self._pods_by_job.get(job, {})
 
+    def placeholders_on(self, node: str) -> list[Pod]:
+        found = self._placeholders_by_node.get(node, {}).values()
+        return [pod for pod in found if pod.status.phase in ("Pending", "Running")]
+
     def claimed_by(self, pod: Pod) -> list[str]:
         """Returns the resource of each accelerator that the pod has through a claim."""
         claims = self._claims_by_pod.get(pod.metadata.uid, {}).values()
@@ -169,6 +184,9 @@ class Cluster:
 
     def _keeps(self, pod: Pod) -> bool:
         """Finds the job that a pod names. It stays that job's, even if another takes the name."""
+        meta = pod.metadata
+        if meta.namespace == self._home and PLACEHOLDER.items() <= meta.labels.items():
+            return False
         for kind, key in jobs_named_by(pod.metadata):
             cached, job = self.pods.objects.get(pod.metadata.key), self.kinds[kind].objects.get(key)
             is_same = cached and cached.metadata.uid == pod.metadata.uid

@@ -3,10 +3,12 @@
 from clusterd.bounds import clean_name
 from clusterd.core.model.events import NodeGone, NodeSeen
 from clusterd.core.model.nodes import NodeFacts
+from clusterd.core.model.spares import Placeholder
 from clusterd.mindcluster import annotations
 from clusterd.platforms.kubernetes.cluster import Cluster
-from clusterd.platforms.kubernetes.objects import Node
+from clusterd.platforms.kubernetes.objects import Node, Pod
 from clusterd.platforms.kubernetes.topology import topology_of
+from clusterd.workloads.policy import whole_number
 
 
 def is_ascend_950(node: Node) -> bool:
@@ -18,6 +20,19 @@ class NodeWatch:
         self._ascend_hot_reset = ascend_hot_reset
         self._problems, self._post = cluster.problems, cluster.post
         self._facts: dict[str, NodeFacts] = {}
+        self._cluster = cluster
+
+    def on_placeholder(self, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        if pod and (node := self._cluster.nodes.objects.get(pod.spec.node_name)):
+            self.on_node(node, node)
+
+    def _placeholder(self, name: str) -> Placeholder | None:
+        held = [
+            one for pod in self._cluster.placeholders_on(name) for one in pod.accelerator_limits
+        ]
+        devices = sum(whole_number(amount) or 0 for _, amount in held)
+        return Placeholder(held[0][0], devices) if held else None
 
     def on_node(self, old: Node | None, node: Node | None) -> None:
         if node is None:
@@ -52,6 +67,7 @@ class NodeWatch:
             plugin_resets=self._ascend_hot_reset and node.status.has_ascend_chips,
             plugin_gave_up=gave_up,
             topology=topology_of(node.metadata.labels),
+            placeholder=self._placeholder(name),
         )
         if facts != known:
             self._facts[name] = facts

@@ -166,8 +166,13 @@ class PodStatus(Slim):
     pod_ips: tuple[PodIp, ...] = field(default=(), name="podIPs")
     container_statuses: tuple[ContainerStatus, ...] = ()
     conditions: tuple[PodCondition, ...] = ()  # only a true DisruptionTarget is kept
+    found_no_place: bool = field(default=False, name="(derived unschedulable)")
 
     def __post_init__(self) -> None:
+        unscheduled = (
+            c for c in self.conditions if (c.type, c.status) == ("PodScheduled", "False")
+        )
+        self.found_no_place = any(c.reason != "SchedulingGated" for c in unscheduled)
         wanted = DISRUPTION_TARGET, "True"
         self.conditions = tuple(c for c in self.conditions if (c.type, c.status) == wanted)
 
@@ -189,6 +194,11 @@ class Pod(Object):
             return owner.uid
         is_job = GROUP_NAME in self.metadata.annotations or self.spec.resource_claims
         return self.metadata.uid if is_job or self.accelerator_limits else ""
+
+    @property
+    def is_unschedulable(self) -> bool:
+        is_over = self.spec.node_name or self.metadata.deletion_timestamp
+        return self.status.found_no_place and not is_over
 
     @property
     def main_statuses(self) -> list[ContainerStatus]:

@@ -36,6 +36,7 @@ from clusterd.platforms.kubernetes.plugin import PluginWatch
 from clusterd.platforms.kubernetes.pod_logs import PodLogs
 from clusterd.platforms.kubernetes.pods import PodWatch
 from clusterd.platforms.kubernetes.replicas import FencedApi, take_leader_label
+from clusterd.platforms.kubernetes.spares import Spares
 from clusterd.platforms.kubernetes.taints import Taints
 from clusterd.settings.node_conditions import read_conditions
 
@@ -60,7 +61,8 @@ class Kubernetes(Platform):
         super().__init__(context)
         engine, settings = context.engine, context.settings
         mode = settings.reschedule
-        self.cluster = cluster = Cluster(api, engine, settings.kubernetes_write_rate)
+        home = os.environ.get("POD_NAMESPACE", "")
+        self.cluster = cluster = Cluster(api, engine, settings.kubernetes_write_rate, home)
         adviser = Adviser(cluster, settings.waits.grace_over_time)
         self._loops: list[Callable[[], Awaitable[None]]] = [adviser.run]  # start after `Synced`
         self._info = ClusterInfo(cluster)
@@ -87,6 +89,7 @@ class Kubernetes(Platform):
             engine.listen(writer.on_effect)
         engine.listen(clients.on_effect)
         engine.listen(drains.on_effect)
+        engine.listen(Spares(cluster, taints).on_effect)
 
     async def watch(self) -> None:
         await self.cluster.run()
@@ -135,9 +138,11 @@ class Kubernetes(Platform):
     async def _report_all(self) -> None:
         cluster = self.cluster
         await cluster.reports.follow(ReportWatch(cluster, self._info.heard).on_report)
-        await cluster.nodes.follow(
-            NodeWatch(cluster, self.context.settings.ascend_hot_reset).on_node
-        )
+        nodes = NodeWatch(cluster, self.context.settings.ascend_hot_reset)
+        if cluster.placeholders:
+            await cluster.placeholders.listed.wait()
+            cluster.placeholders.listen(nodes.on_placeholder)
+        await cluster.nodes.follow(nodes.on_node)
         levels = read_conditions(self.context.settings.node_conditions or "")
         await cluster.nodes.follow(NodeFaultWatch(cluster, levels).on_node)
         if self._plugin:

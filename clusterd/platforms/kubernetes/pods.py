@@ -196,6 +196,7 @@ def _translate(pod: Pod, known: model.Pod | None, problems: list[str]) -> model.
         client_patience=patience and clamp_count(patience),
         tied_to_node=bool(meta.controller and meta.controller.kind in ("DaemonSet", "Node")),
         disruption=next((_disruption(one.reason) for one in pod.status.conditions), ""),
+        unschedulable=pod.is_unschedulable,
     )
 
 

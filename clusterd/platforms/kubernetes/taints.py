@@ -1,8 +1,9 @@
-"""Keeps our taint on exactly the nodes that the core has closed."""
+"""Keeps our taints on exactly the nodes that the core has closed, or holds as spares."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from hashlib import blake2b
 from http import HTTPStatus
 
 from clusterd.core.model.effects import Effect, NodeChanged, NodeForgotten, PauseChanged
@@ -13,9 +14,17 @@ from clusterd.platforms.kubernetes.events import record_event
 from clusterd.platforms.kubernetes.objects import Node
 
 TAINT = {"key": "clusterd/unhealthy", "effect": "NoSchedule"}
+SPARE = "clusterd/spare"
+_Taint = dict[str, str | None]
 
 
-def _is_ours(taint: dict[str, str | None]) -> bool:
+def spare_taint(job: str) -> _Taint:
+    """Its value names the job that the spare is offered to. Not every id is a valid value."""
+    value = {"value": blake2b(job.encode(), digest_size=8).hexdigest()} if job else {}
+    return {"key": SPARE, "effect": "NoSchedule", **value}
+
+
+def _is_ours(taint: _Taint) -> bool:
     return TAINT.items() <= taint.items()
 
 
@@ -30,6 +39,7 @@ class Taints:
         self._cluster = cluster
         self._closed: dict[str, str] = {}  # why, or empty for an open node
         self._held: set[str] = set()  # by an operator
+        self._spares: dict[str, _Taint] = {}
         self._paused = False
         self._answers: dict[str, Done] = {}  # by node, while its write is under way
         cluster.nodes.listen(self._on_node)
@@ -39,23 +49,28 @@ class Taints:
             name, reason = effect.node.name, effect.node.closed
             flipped = bool(reason) != bool(self._closed.get(name))
             self._closed[name] = reason
+            before = self._spares.pop(name, None)
+            if effect.node.spare:
+                self._spares[name] = spare_taint(effect.node.spare.job)
+            flipped |= before != self._spares.get(name)
             (self._held.add if effect.node.holds else self._held.discard)(name)
             if flipped if name in self._answers else self._differs(name):
                 self._submit(name)
         elif isinstance(effect, NodeForgotten):
             self._closed.pop(effect.name, None)
             self._held.discard(effect.name)
+            self._spares.pop(effect.name, None)
             self._cluster.problems.set(_subject(effect.name), "")
         elif isinstance(effect, PauseChanged):
             self._paused = effect.paused
             for name, reason in self._closed.items():
-                if reason and self._differs(name):
+                if (reason or name in self._spares) and self._differs(name):
                     self._submit(name)
 
     def after(self, nodes: Iterable[str], then: Done) -> None:
-        """Calls `then` once each closed node in `nodes` is tainted, or has failed to be."""
-        closed = filter(self._closed.get, nodes)
-        due = {name for name in closed if name in self._answers or self._differs(name)}
+        """Calls `then` once each closed or spare node of these is tainted, or has failed to be."""
+        ours = (name for name in nodes if self._closed.get(name) or name in self._spares)
+        due = {name for name in ours if name in self._answers or self._differs(name)}
         errors: list[str] = []
 
         def written(name: str, error: str) -> None:
@@ -79,6 +94,16 @@ class Taints:
         return node is not None and self._needs_write(node)
 
     def _needs_write(self, node: Node) -> bool:
+        return self._must_flip(node) or self._spare_differs(node)
+
+    def _spare_differs(self, node: Node) -> bool:
+        name = node.metadata.name
+        found = next((taint for taint in node.spec.taints if taint["key"] == SPARE), None)
+        if name not in self._closed or (self._paused and found is None):
+            return False
+        return found != self._spares.get(name)
+
+    def _must_flip(self, node: Node) -> bool:
         """In a pause only an operator's hold adds a taint, even if the core decided earlier."""
         name = node.metadata.name
         reason = self._closed.get(name)
@@ -110,11 +135,16 @@ class Taints:
         if not self._needs_write(node):
             return False
         name = node.metadata.name
-        reason = self._closed[name]
-        taints = [taint for taint in node.spec.taints if not _is_ours(taint)]
+        reason, flips, taints = self._closed[name], self._must_flip(node), [*node.spec.taints]
+        if flips:
+            taints = [taint for taint in taints if not _is_ours(taint)]
+            taints += [{**TAINT}] if reason else []
+        if self._spare_differs(node):
+            taints = [taint for taint in taints if taint["key"] != SPARE]
+            taints += [self._spares[name]] if name in self._spares else []
         patch = {
             "metadata": {"resourceVersion": node.metadata.resource_version},
-            "spec": {"taints": [*taints, TAINT] if reason else taints},
+            "spec": {"taints": taints},
         }
         try:
             await self._cluster.api.request("PATCH", NODES.path(name=name), patch)
@@ -123,9 +153,9 @@ class Taints:
                 return False
             raise
         about = {"kind": "Node", "name": name, "uid": name}  # as the kubelet refers to its node
-        if reason:
+        if flips and reason:
             record_event(self._cluster, about, "Isolated", f"It gets no new pods: {reason}")
-        else:
+        elif flips:
             message = "Nothing keeps it out of service any more."
             record_event(self._cluster, about, "Released", message, warning=False)
         return True

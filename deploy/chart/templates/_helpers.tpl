@@ -55,8 +55,9 @@ priorityClassName: {{ quote . }}
 nodeSelector: {{- toYaml . | nindent 2 }}
 {{- end }}
 tolerations:
-  # Our own taint must not keep out the pods that are needed to lift it.
+  # Our own taints must not keep out the pods that are needed to lift them.
   - {key: clusterd/unhealthy, operator: Exists}
+  - {key: clusterd/spare, operator: Exists}
   {{- with $part.tolerations }}{{ toYaml . | nindent 2 }}{{ end }}
 {{- end }}
 
@@ -116,6 +117,9 @@ token_secrets_file: /etc/clusterd/tokens/secrets
 {{- end }}
 {{- if and (eq (include "clusterd.mode" $v.repair) "on") (eq (include "clusterd.mode" $v.reschedule) "off") }}
 {{- fail "repair=on needs reschedule: a node is repaired only once it is tainted and its jobs have moved" }}
+{{- end }}
+{{- if and $v.spares.count (eq (include "clusterd.mode" $v.reschedule) "off") }}
+{{- fail "spares need reschedule: only the replacement of a pod that the server has deleted takes one" }}
 {{- end }}
 {{- if ne (empty $v.redfish.secret) (empty (or $v.settings.redfish_url $v.settings.redfish_networks)) }}
 {{- fail "redfish.secret goes with settings.redfish_url or settings.redfish_networks" }}
