@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from clusterd.cli import orders
 from clusterd.cli.app import app
 from clusterd.core.model import events
+from clusterd.core.model.faults import Fault, Level
 from clusterd.core.model.policy import Policy
 from tests.support.ports import free_port
 from tests.support.server import Server
@@ -172,7 +173,7 @@ def test_a_bad_url_is_a_bad_setting_and_is_not_shown(clusterd, command, setting)
 
 
 def test_lemons_lists_a_node_with_a_fault(server, clusterd):
-    report(server, "sour", "3")
+    report(server, "sour", Fault("79", Level.SEPARATE, unit="3"))
     until(lambda: "sour" in clusterd("lemons", "--since", "1h"))
     [lemon] = [one for one in clusterd("lemons", "--json")["items"] if one["node"] == "sour"]
     assert (lemon["faults"], lemon["repairs"], lemon["beyond_chance"]) == (1, 0, False)

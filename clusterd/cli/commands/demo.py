@@ -11,7 +11,7 @@ def demo(
     once: Annotated[bool, typer.Option("--once", help="Exit when the job ends.")] = False,
     as_json: options.JsonAtEnd = False,
 ) -> None:
-    """Run an example job, break it twice, and watch it recover."""
+    """Run an example job, break it twice, and watch it recover and its node be repaired."""
     import asyncio
     from pathlib import Path
 

@@ -7,6 +7,7 @@ import tempfile
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -15,7 +16,9 @@ from clusterd.core.model import effects, events
 from clusterd.core.model.incidents import Entry, Incident
 from clusterd.core.model.nodes import AgentState, NodeView
 from clusterd.core.model.pods import Advice
+from clusterd.core.model.repairs import Step
 from clusterd.core.model.views import JobView
+from clusterd.platforms.local import machines
 from clusterd.platforms.local.controller import JobController
 from clusterd.platforms.local.daemons import Daemon, RunError
 from clusterd.platforms.local.launcher import Launcher
@@ -161,18 +164,12 @@ class Cluster:
         )
 
     def _start_agent(self, node: LocalNode) -> None:
-        node.folder.mkdir()
-        if node.virtual:
-            node.kernel_log.touch()
+        machines.prepare(node)
         agent = Daemon(f"the agent of {node.name}", node.folder / "agent.log", self.say)
         self._agents[node.name] = agent
         server = f"{self.network.server}:{self.network.grpc_port}"
-
-        async def life() -> None:
-            async with agent.running(node.agent_arguments(server, self.workload), {}) as process:
-                await process.wait()
-
-        self._supervise(agent, life)
+        arguments = node.agent_arguments(server, self.workload)
+        self._supervise(agent, partial(machines.run_agent, node, agent, arguments, self.say))
 
     def _reports(self, name: str) -> bool:
         return name in self.views and self.views[name].agent is AgentState.REPORTING
@@ -250,6 +247,11 @@ class Cluster:
                     del self.incidents[min(self.incidents)]
             case effects.Journaled(entry=entry) if self._concerns_us(entry):
                 self.journal(entry)
+            case effects.RepairOrdered(node=name, order=order) if order.step is Step.DRAIN:
+                # The job has left by now, and there are no other pods. Every step needs a drain.
+                is_virtual = name in self.nodes and self.nodes[name].virtual
+                error = "" if is_virtual else "`clusterd run` resets and reboots no real machine"
+                self._post(events.RepairAnswered(name, order.id, error))
             case effects.DeletePod():
                 self.controller.delete(effect)
                 self._post(Applied(effect))

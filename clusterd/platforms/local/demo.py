@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from clusterd.core.model.incidents import Entry, Incident, Outcome
+from clusterd.core.model.incidents import Entry, EntryKind, Incident, Outcome
 from clusterd.platforms.local.cluster import Cluster, Options, local_cluster
 from clusterd.platforms.local.daemons import RunError
 from clusterd.platforms.local.running import Interruption, Narrator, print_json
@@ -29,7 +29,7 @@ async def run_demo(workload: Workload, once: bool, as_json: bool) -> int:
     status = None
 
     def journal(entry: Entry) -> None:
-        if entry.incident is not None:
+        if entry.incident is not None or entry.kind is EntryKind.NODE:
             narrator.say(f"  {entry.kind}: {entry.text}")
 
     narrator.say("no wait is shortened: these are the timings of the default settings")
@@ -37,6 +37,7 @@ async def run_demo(workload: Workload, once: bool, as_json: bool) -> int:
         options = Options(
             command=[sys.executable, "-P", *workload.roles[0].containers[0].args],
             variables={"EXAMPLE_FOLDER": work, "EXAMPLE_STEPS": str(10**9)},
+            settings=["repair=on"],
             real_devices=False,
             stdout=output,
         )
@@ -63,14 +64,18 @@ class _Story:
         await self._train()
         crash = await self._break("1. A process crashes", self._kill_process)
         await self._train()
+        node = self._cluster.controller.pods[self._victim.name].state.node
         device = await self._break("2. A GPU falls off the bus", self._lose_device)
+        is_back = await self._await_repair(node)
         await self._train()
         self._narrator.write("\n3. The job is told to finish")
         (self._work / "finish").touch()
         await self._cluster.within(STAGE_WAIT, lambda: self._cluster.ending, "the job to end")
         self._narrator.say(verdict(self._cluster))
         recovered = crash.outcome is device.outcome is Outcome.RECOVERED
-        return recovered and bool(self._cluster.ending and self._cluster.ending.succeeded)
+        return (
+            recovered and is_back and bool(self._cluster.ending and self._cluster.ending.succeeded)
+        )
 
     async def _break(self, title: str, harm: Callable[[], None]) -> Incident:
         incidents = self._cluster.incidents
@@ -90,6 +95,14 @@ class _Story:
             f"{incident.outcome} after {ended:.2f} s"
         )
         return incident
+
+    async def _await_repair(self, node: str) -> bool:
+        views = self._cluster.views
+        await self._cluster.within(STAGE_WAIT, lambda: views[node].repairs, f"{node}'s repair")
+        repair = views[node].repairs[-1]
+        seconds = (repair.ended or repair.began) - repair.began
+        self._narrator.say(f"=> {repair.step} of {node}: {repair.outcome} after {seconds:.2f} s")
+        return views[node].lifecycle.in_service
 
     def _kill_process(self) -> None:
         rank, pid = max(enumerate(self._progress()[1]))

@@ -43,6 +43,7 @@ ToServer = (
     | events.PodSeen
     | events.PodGone
     | events.Synced
+    | events.RepairAnswered
     | Applied
     | ContainerFailed
 )
@@ -53,6 +54,7 @@ FromServer = (
     | effects.CaughtUp
     | effects.IncidentChanged
     | effects.Journaled
+    | effects.RepairOrdered
 )
 
 

@@ -27,6 +27,15 @@ class LocalNode:
         return self.folder / "kernel.log"
 
     @property
+    def button(self) -> Path:
+        """The pipe that a virtual node's reboot command writes to."""
+        return self.folder / "reset-button"
+
+    @property
+    def site_file(self) -> Path:
+        return self.folder / "agent.yaml"
+
+    @property
     def seen(self) -> NodeSeen:
         return NodeSeen(self.name, NodeFacts(address=self.address, virtual=self.virtual))
 
@@ -35,6 +44,7 @@ class LocalNode:
         arguments += ["--state-dir", str(self.folder)]
         if self.virtual:
             arguments += ["--kernel-log", str(self.kernel_log)]
+            arguments += ["--host-root", str(self.folder), "--config", str(self.site_file)]
             arguments += ["--virtual-devices", str(workload.chips_per_pod or 1)]
             arguments += ["--virtual-resource", workload.resource or nvidia.VENDOR.resource]
         return arguments

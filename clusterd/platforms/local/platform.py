@@ -4,7 +4,7 @@ import socket
 
 import msgspec
 
-from clusterd.core.model.config import Capabilities
+from clusterd.core.model.config import Capabilities, RepairMode
 from clusterd.core.model.effects import Effect
 from clusterd.diagnosis.live import FailedPod
 from clusterd.platforms.base import Context, Platform, PlatformError
@@ -16,6 +16,8 @@ class Local(Platform):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
+        if context.settings.repair is RepairMode.ON and context.settings.executors:
+            raise PlatformError("`clusterd run` runs no reboot or power command: unset them")
         if (descriptor := context.settings.platform_fd) is None:
             raise PlatformError(
                 "the platform `local` is started by `clusterd run MANIFEST`, not by hand"

@@ -34,6 +34,7 @@ class Showcase:
         cluster, narrator = self._cluster, self._narrator
         size = cluster.workload.size
         harmed, worn, held, broken = added = [f"virtual-{size + n}" for n in range(4)]
+        rebooted = next(name for name, view in cluster.views.items() if view.repairs)
         narrator.write("\nFour more nodes join, to give the dashboard more to show")
         await cluster.add_nodes(added, virtual=True)
 
@@ -45,7 +46,9 @@ class Showcase:
         await self._isolate(held, "a fan is being replaced")
         narrator.write("\n7. A second job asks for more memory than there is")
         await self._fail_job()
-        narrator.write("\n8. Another GPU breaks, with the cap on isolated nodes already reached")
+        narrator.write("\n8. The rebooted node gets a fault that no reboot mends")
+        await self._xid(rebooted, "64, Row remapper failed to record a remapping")
+        narrator.write("\n9. Another GPU breaks, with the cap on isolated nodes already reached")
         await self._xid(broken, "48, An uncorrectable double bit error (DBE) has been detected")
 
         narrator.write("\nTry these in another terminal:")
