@@ -12,6 +12,7 @@ from clusterd.access.identity import Role
 from clusterd.lint.findings import Level
 from clusterd.lint.report import Outlook
 from clusterd.mindcluster.hccl.table import Form
+from clusterd.replay.savings import Savings
 from clusterd.replay.simulation import Outcome
 from clusterd.replay.totals import Totals
 from clusterd.times import moment
@@ -104,6 +105,7 @@ class ReplayedRun(Outcome):
 class Replayed(Totals):
     nodes: int
     runs: list[ReplayedRun]
+    savings: Savings
     assumptions: list[str]
 
 

@@ -24,6 +24,20 @@ class TraceError(Exception):
     """The message says what is wrong, and where."""
 
 
+@dataclass
+class Outage:
+    """The time for which a node had faults that need more than a restart."""
+
+    node: str
+    fault: Fault  # the first
+    began: float
+    ended: float
+
+    @property
+    def seconds(self) -> float:
+        return self.ended - self.began
+
+
 @dataclass(frozen=True)
 class Trace:
     spans: list[FaultSpan]
@@ -50,6 +64,21 @@ class Trace:
             if span.closed is not None:
                 steps.append((span.closed, span.opened, index, True))
         return [(at, not ends, index) for at, _, index, ends in sorted(steps)]
+
+    def outages(self) -> list[Outage]:
+        """Oldest first. One that has no end lasts until the last event."""
+        steps, outages = self.steps(), list[Outage]()
+        latest: dict[str, Outage] = {}
+        for span in (self.spans[index] for _, starts, index in steps if starts):
+            if span.fault.level.is_transient or not span.fault.level.withholds:
+                continue
+            ended = steps[-1][0] if span.closed is None else span.closed
+            if (last := latest.get(span.node)) and span.opened < last.ended:
+                last.ended = max(last.ended, ended)
+            else:
+                latest[span.node] = Outage(span.node, span.fault, span.opened, ended)
+                outages.append(latest[span.node])
+        return outages
 
 
 class _Event(msgspec.Struct):

@@ -147,6 +147,29 @@ def test_our_own_history_replays_from_the_database_and_its_archives(tmp_path):
     assert "3 faults on 1 nodes" in invoke(url).stdout
 
 
+def test_repair_saves_at_most_what_its_time_and_its_budget_allow():
+    faults = [("a", 0, 10), ("a", 5, 12, "other"), ("a", 20, 30), ("a", 40, 200), ("b", 50, 50.5)]
+    saved = replay(trace_of(*faults), "--repair-time=1h")["savings"]
+    assert saved["repair"] == [
+        {
+            "cause": "Hardware Failure / GPU",
+            "outages": 4,
+            "node_hours_faulty": 12 + 10 + 160 + 0.5,
+            "shortened_at_most": 3,
+            "node_hours_saved_at_most": 11 + 9 + (200 - 7 * 24 - 1),
+        }
+    ]
+
+
+def test_a_pool_covers_the_outages_that_find_a_spare_and_idles_otherwise():
+    trace = trace_of(("a", 0, 10), ("b", 4, 6), ("c", 20, 20))
+    pools = replay(trace, "--job-size=2", "--node-wait=5h")["savings"]["spares"]
+    assert [tuple(pool.values()) for pool in pools] == [(1, 2, 10, 15), (2, 3, 14, 33)]
+    text = invoke("-", data=json.dumps(trace)).stdout
+    assert "What spares could have saved, of 3 outages" in text
+    assert "repair may have saved nothing" in text
+
+
 @pytest.mark.shared
 def test_the_real_trace_agrees_with_its_published_totals(shared):
     trace = shared / "data/traces/infinitehbd_fault_trace.json"

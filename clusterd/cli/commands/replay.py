@@ -1,4 +1,4 @@
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +11,7 @@ from clusterd.times import DAY
 
 if TYPE_CHECKING:
     from clusterd.cli.answers import Replayed
+    from clusterd.replay.savings import Savings
     from clusterd.replay.trace import Trace
     from clusterd.settings import Settings
 
@@ -45,6 +46,15 @@ def _read(source: str, settings: "Settings") -> "Trace":
     return trace.from_spans(msgspec.json.decode(r.data, type=FaultSpan) for r in found.records)
 
 
+def _print_savings(savings: "Savings") -> None:
+    for what, rows in (("repair", savings.repair), ("spares", savings.spares)):
+        if rows:
+            output.say("")
+            output.say(f"What {what} could have saved, of {savings.outages} outages:")
+            columns = {name.replace("_", " ").upper(): attrgetter(name) for name in vars(rows[0])}
+            output.print_list({"items": rows, "next": None}, columns, what, False)
+
+
 def _print(report: "Replayed") -> None:
     soon = ", ".join(f"{n} within {time}" for time, n in report.relapses_within.items())
     output.say(
@@ -62,6 +72,7 @@ def _print(report: "Replayed") -> None:
     titles = ("", "BASELINE", "AGAINST")[: len(runs) + 1]
     columns = {title: itemgetter(index) for index, title in enumerate(titles)}
     output.print_list({"items": rows, "next": None}, columns, "results", False)
+    _print_savings(report.savings)
     for line in ("", "Assumed:", *(f"  {text}" for text in report.assumptions)):
         output.say(line)
 
@@ -95,10 +106,19 @@ def replay(
             help="Until an operator releases a healed flapping node.", min=0, max=3660 * DAY
         ),
     ] = DAY,
+    repair_time: Annotated[
+        float,
+        options.duration(help="For a drain, a reboot and its check.", min=0, max=3660 * DAY),
+    ] = 1800,
+    node_wait: Annotated[
+        float,
+        options.duration(help="Until a node comes free without spares.", min=0, max=3660 * DAY),
+    ] = 3600,
     as_json: options.Json = False,
 ) -> None:
     """Run recorded faults through the real core, and compare two sets of settings."""
     from clusterd.cli.answers import Replayed, ReplayedRun
+    from clusterd.replay.savings import Guesses, savings
     from clusterd.replay.simulation import Scene, simulate
     from clusterd.replay.totals import totals
     from clusterd.replay.trace import TraceError
@@ -130,6 +150,10 @@ def replay(
         )
         for each in sets
     ]
-    assumptions += scene.assumptions()
-    report = Replayed(**vars(totals(trace)), nodes=fleet, runs=runs, assumptions=assumptions)
+    guesses = Guesses(repair_time, node_wait, scene.job_size)
+    assumptions += scene.assumptions() + guesses.assumptions()
+    saved = savings(trace, guesses)
+    report = Replayed(
+        **vars(totals(trace)), nodes=fleet, runs=runs, savings=saved, assumptions=assumptions
+    )
     (output.print_json if as_json else _print)(report)

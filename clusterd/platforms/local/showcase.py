@@ -34,7 +34,6 @@ class Showcase:
         cluster, narrator = self._cluster, self._narrator
         size = cluster.workload.size
         harmed, worn, held, broken = added = [f"virtual-{size + n}" for n in range(4)]
-        rebooted = next(name for name, view in cluster.views.items() if view.repairs)
         narrator.write("\nFour more nodes join, to give the dashboard more to show")
         await cluster.add_nodes(added, virtual=True)
 
@@ -46,10 +45,8 @@ class Showcase:
         await self._isolate(held, "a fan is being replaced")
         narrator.write("\n7. A second job asks for more memory than there is")
         await self._fail_job()
-        narrator.write("\n8. The rebooted node gets a fault that no reboot mends")
-        await self._xid(rebooted, "64, Row remapper failed to record a remapping")
-        narrator.write("\n9. Another GPU breaks, with the cap on isolated nodes already reached")
-        await self._xid(broken, "48, An uncorrectable double bit error (DBE) has been detected")
+        narrator.write("\n8. Another GPU breaks, in a way that no reboot mends")
+        await self._xid(broken, "64, Row remapper failed to record a remapping")
 
         narrator.write("\nTry these in another terminal:")
         narrator.write(f"  export CLUSTERD_URL={cluster.url}")
@@ -66,7 +63,8 @@ class Showcase:
         )
         view = views[node]
         health = "stays healthy" if view.health is Health.HEALTHY else f"is {view.health}"
-        person = f", and needs a person: {view.refusal}" if view.refusal else ""
+        status = view.repair_status
+        person = ", and needs a person" if status and status.needs_person else ""
         self._narrator.say(f"=> {node} {health}{person}")
 
     async def _isolate(self, node: str, reason: str) -> None:

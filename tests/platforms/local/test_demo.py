@@ -27,9 +27,12 @@ def test_the_demo_recovers_twice_and_keeps_serving(tmp_path):
     assert outcomes(result["incidents"]) == outcomes(reversed(served))[:2] == STORY
     assert (summary["headline"], summary["jobs"]["failed"]) == ("2 incidents need a person", 1)
     added = [nodes[f"virtual-{number}"] for number in range(2, 6)]
-    assert [node["health"] for node in added] == ["healthy", "degraded", "healthy", "faulty"]
-    assert [node["takes_pods"] for node in added] == [True, True, False, True]
-    assert "broken but not isolated" in added[3]["needs_person"]
+    assert [node["health"] for node in added] == ["healthy", "degraded", "degraded", "faulty"]
+    assert [node["takes_pods"] for node in added] == [True, True, False, False]
+    assert "no reset or reboot mends it" in served[0]["needs_person"]
+    assert (nodes["virtual-1"]["health"], nodes["virtual-1"]["takes_pods"]) == ("healthy", True)
+    assert run.stderr.count("virtual-1 reboots") == 1
+    assert "reboot of virtual-1: verified" in run.stderr
     assert advice
     assert all(one["reason"] for one in result["incidents"])
     assert [pod["runs"] for pod in result["pods"]] == [1, 2]
