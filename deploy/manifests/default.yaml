@@ -308,8 +308,9 @@ spec:
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
-        # Our own taint must not keep out the pods that are needed to lift it.
+        # Our own taints must not keep out the pods that are needed to lift them.
         - {key: clusterd/unhealthy, operator: Exists}
+        - {key: clusterd/spare, operator: Exists}
         - operator: Exists
       # NVIDIA's GPU Operator changes this label to stop the driver's clients for an upgrade.
       affinity:
@@ -412,8 +413,9 @@ spec:
       enableServiceLinks: false
       priorityClassName: "system-cluster-critical"
       tolerations:
-        # Our own taint must not keep out the pods that are needed to lift it.
+        # Our own taints must not keep out the pods that are needed to lift them.
         - {key: clusterd/unhealthy, operator: Exists}
+        - {key: clusterd/spare, operator: Exists}
       securityContext:
         runAsNonRoot: true
         runAsUser: 9000

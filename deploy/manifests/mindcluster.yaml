@@ -230,8 +230,9 @@ spec:
       nodeSelector:
         masterselector: dls-master-node
       tolerations:
-        # Our own taint must not keep out the pods that are needed to lift it.
+        # Our own taints must not keep out the pods that are needed to lift them.
         - {key: clusterd/unhealthy, operator: Exists}
+        - {key: clusterd/spare, operator: Exists}
         - effect: NoSchedule
           key: node-role.kubernetes.io/control-plane
           operator: Exists

@@ -332,8 +332,9 @@ spec:
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
-        # Our own taint must not keep out the pods that are needed to lift it.
+        # Our own taints must not keep out the pods that are needed to lift them.
         - {key: clusterd/unhealthy, operator: Exists}
+        - {key: clusterd/spare, operator: Exists}
         - operator: Exists
       # NVIDIA's GPU Operator changes this label to stop the driver's clients for an upgrade.
       affinity:
@@ -437,8 +438,9 @@ spec:
       enableServiceLinks: false
       priorityClassName: "system-cluster-critical"
       tolerations:
-        # Our own taint must not keep out the pods that are needed to lift it.
+        # Our own taints must not keep out the pods that are needed to lift them.
         - {key: clusterd/unhealthy, operator: Exists}
+        - {key: clusterd/spare, operator: Exists}
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:

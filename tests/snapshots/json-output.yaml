@@ -285,6 +285,7 @@ launch:
       enum: [failed, succeeded]
   required: [job, status, reason, generations]
   type: object
+lemons: GET /api/v1/lemons
 lint:
   properties:
     findings:
@@ -443,7 +444,33 @@ replay:
         required: [settings]
         type: object
       type: array
-  required: [days, faults, nodes_with_faults, peak_nodes_faulty, node_hours_faulty, faults_after_repair, relapses_within, nodes, runs, assumptions]
+    savings:
+      properties:
+        outages: {type: integer}
+        repair:
+          items:
+            properties:
+              cause: {type: string}
+              node_hours_faulty: {default: 0, type: number}
+              node_hours_saved_at_most: {default: 0, type: number}
+              outages: {default: 0, type: integer}
+              shortened_at_most: {default: 0, type: integer}
+            required: [cause]
+            type: object
+          type: array
+        spares:
+          items:
+            properties:
+              node_hours_idle: {type: number}
+              node_hours_saved: {type: number}
+              outages_covered: {type: integer}
+              spares: {type: integer}
+            required: [spares, outages_covered, node_hours_saved, node_hours_idle]
+            type: object
+          type: array
+      required: [outages, repair, spares]
+      type: object
+  required: [days, faults, nodes_with_faults, peak_nodes_faulty, node_hours_faulty, faults_after_repair, relapses_within, nodes, runs, savings, assumptions]
   type: object
 resume: POST /api/v1/resume
 run:

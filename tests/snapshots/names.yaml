@@ -4,6 +4,7 @@ labels, annotations and taints:
 - clusterd/protect
 - clusterd/restarts
 - clusterd/shown-until
+- clusterd/spare
 - clusterd/unhealthy
 variables:
 - CLUSTERD_CA_FILE

@@ -770,6 +770,36 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/Failure'}
       tags: [Reading]
+  /api/v1/lemons:
+    get:
+      operationId: get_lemons
+      parameters:
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: limit
+        required: false
+        schema: {default: 20, maximum: 500, minimum: 1, type: integer}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Lemons'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
   /api/v1/nodes:
     get:
       operationId: list_nodes
@@ -1852,6 +1882,26 @@ schemas:
         - {type: 'null'}
     required: [items, next]
     type: object
+  Lemon:
+    properties:
+      beyond_chance: {type: boolean}
+      expected_jobs: {type: number}
+      failed_jobs: {type: integer}
+      faults: {type: integer}
+      node: {type: string}
+      p_value: {type: number}
+      repairs: {type: integer}
+    required: [node, faults, repairs, failed_jobs, expected_jobs, p_value, beyond_chance]
+    type: object
+  Lemons:
+    properties:
+      count: {type: integer}
+      items:
+        items: {$ref: '#/components/schemas/Lemon'}
+        type: array
+      since: {format: date-time, type: string}
+    required: [since, count, items]
+    type: object
   NamedCost:
     properties:
       accelerator_hours: {type: number}
@@ -2388,8 +2438,14 @@ schemas:
         items: {$ref: '#/components/schemas/Problem'}
         type: array
       server: {$ref: '#/components/schemas/ServerState'}
+      spares:
+        additionalProperties: {type: integer}
+        propertyNames:
+          enum: [leaving, offered, ready, unfit]
+          type: string
+        type: object
       would_have: {$ref: '#/components/schemas/WouldHave'}
-    required: [at, headline, needs_person, attention, server, pause, nodes, nodes_withheld, nodes_in_planned_work, nodes_in_repair, would_have, device_count, jobs, open_incidents, open_faults, problem_count, problems]
+    required: [at, headline, needs_person, attention, server, pause, nodes, nodes_withheld, nodes_in_planned_work, nodes_in_repair, spares, would_have, device_count, jobs, open_incidents, open_faults, problem_count, problems]
     type: object
   TimedOrder:
     additionalProperties: false

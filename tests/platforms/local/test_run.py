@@ -109,6 +109,13 @@ def test_wrong_use(tmp_path, job, arguments, message):
     assert message in said
 
 
+def test_a_sites_reboot_command_is_refused(tmp_path):
+    settings = ("--set", "repair=on", "--set", "reboot_command=touch rebooted")
+    status, said = refusal(Run.of(tmp_path, deployment(), "true", *settings))
+    assert status != 0
+    assert "runs no reboot or power command" in said
+
+
 def test_a_database_that_cannot_be_written(tmp_path):
     url = f"sqlite:///{tmp_path}/job.yaml/history.db"
     status, said = refusal(Run.of(tmp_path, deployment(), "touch ran", "--database", url))

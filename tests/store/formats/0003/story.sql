@@ -119,11 +119,11 @@ CREATE TABLE nodes (
 	withheld BOOLEAN NOT NULL, 
 	needs_person BOOLEAN NOT NULL, 
 	health TEXT NOT NULL, 
-	"view" TEXT NOT NULL, unenforced BOOLEAN DEFAULT 0 NOT NULL, planned_work BOOLEAN DEFAULT 0 NOT NULL, in_repair BOOLEAN DEFAULT 0 NOT NULL, 
+	"view" TEXT NOT NULL, unenforced BOOLEAN DEFAULT 0 NOT NULL, planned_work BOOLEAN DEFAULT 0 NOT NULL, in_repair BOOLEAN DEFAULT 0 NOT NULL, spare TEXT DEFAULT '' NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "nodes" VALUES('node-0',0,1,0,'unknown','{"name":"node-0","health":"unknown","reason":"nothing reports on its devices","facts":{},"findings":[{"fault":{"code":"","level":"PreSeparateFault","part":"host","component":"System","since":1800000000.0,"message":"ops isolated the node for 60 min: new firmware"},"source":"operator","received":1800000000.0,"stops_jobs":false}],"in_use":["1","0"],"public":[{"sender":"CCAE","id":"fault-0001","kind":"NPU","code":"220001001","level":"SeparateNPU","devices":["7"],"since":1800000000.0}],"holds":[{"word":{"who":"ops","why":"new firmware","since":1800000000.0,"until":1800003600.0}}],"lifecycle":{},"closed":"held by ops: new firmware","has_joined":true}',0,0,0);
-INSERT INTO "nodes" VALUES('node-1',0,1,0,'faulty','{"name":"node-1","health":"faulty","reason":"device 1 of node-1 has fault E1 (needs repair)","facts":{},"reports":{"device-plugin":{"faults":[{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0}]}},"findings":[{"fault":{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0},"source":"device-plugin","received":1800000000.0,"stops_jobs":true,"unusable":true}],"in_use":["1","0"],"lifecycle":{"phase":"isolated","reason":"device 1 of node-1 has fault E1 (needs repair)","since":1800000000.0},"closed":"device 1 of node-1 has fault E1 (needs repair)","has_joined":true}',0,0,0);
+INSERT INTO "nodes" VALUES('node-0',0,1,0,'unknown','{"name":"node-0","health":"unknown","reason":"nothing reports on its devices","facts":{},"findings":[{"fault":{"code":"","level":"PreSeparateFault","part":"host","component":"System","since":1800000000.0,"message":"ops isolated the node for 60 min: new firmware"},"source":"operator","received":1800000000.0,"stops_jobs":false}],"in_use":["0","1"],"public":[{"sender":"CCAE","id":"fault-0001","kind":"NPU","code":"220001001","level":"SeparateNPU","devices":["7"],"since":1800000000.0}],"holds":[{"word":{"who":"ops","why":"new firmware","since":1800000000.0,"until":1800003600.0}}],"lifecycle":{},"closed":"held by ops: new firmware","has_joined":true}',0,0,0,'');
+INSERT INTO "nodes" VALUES('node-1',0,1,0,'faulty','{"name":"node-1","health":"faulty","reason":"device 1 of node-1 has fault E1 (needs repair)","facts":{},"reports":{"device-plugin":{"faults":[{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0}]}},"findings":[{"fault":{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0},"source":"device-plugin","received":1800000000.0,"stops_jobs":true,"unusable":true}],"in_use":["0","1"],"lifecycle":{"phase":"isolated","reason":"device 1 of node-1 has fault E1 (needs repair)","since":1800000000.0},"closed":"device 1 of node-1 has fault E1 (needs repair)","has_joined":true}',0,0,0,'');
 CREATE TABLE owed_writes (
 	"key" TEXT NOT NULL, 
 	due DOUBLE NOT NULL, 
@@ -163,33 +163,34 @@ CREATE TABLE problems (
 	PRIMARY KEY (subject)
 );
 INSERT INTO "problems" VALUES('ConfigMap kube-system/x','it is not JSON',1800000000.0);
+CREATE INDEX jobs_by_age ON jobs (created, id);
 CREATE INDEX jobs_by_status ON jobs (status, created, id);
 CREATE INDEX jobs_by_name ON jobs (name);
 CREATE INDEX jobs_by_end ON jobs (finished);
-CREATE INDEX jobs_by_age ON jobs (created, id);
-CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incidents_by_need ON incidents (needs_person, id);
-CREATE INDEX incidents_by_job ON incidents (job, id);
 CREATE INDEX incidents_by_outage ON incidents (stopped_job, ended, began, opened, decided, devices, outcome);
-CREATE INDEX incident_costs_by_category ON incidents (category, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incidents_by_node ON incidents (node, id);
-CREATE INDEX incidents_by_end ON incidents (closed);
+CREATE INDEX incidents_by_need ON incidents (needs_person, id);
 CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX incidents_by_node ON incidents (node, id);
+CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX incidents_by_job ON incidents (job, id);
 CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
+CREATE INDEX incident_costs_by_category ON incidents (category, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX incidents_by_end ON incidents (closed);
 CREATE INDEX incidents_by_time ON incidents (opened);
-CREATE INDEX journal_by_job ON journal (job, id);
 CREATE INDEX journal_by_time ON journal (at);
-CREATE INDEX journal_by_node ON journal (node, id);
 CREATE INDEX journal_by_incident ON journal (incident, id);
+CREATE INDEX journal_by_job ON journal (job, id);
 CREATE INDEX journal_by_kind ON journal (kind, id);
+CREATE INDEX journal_by_node ON journal (node, id);
 CREATE INDEX nodes_by_health ON nodes (health, name);
-CREATE INDEX pods_by_job ON pods (job, rank, uid);
 CREATE INDEX pods_by_node ON pods (node);
-CREATE INDEX faults_by_node ON faults (node, opened);
+CREATE INDEX pods_by_job ON pods (job, rank, uid);
 CREATE INDEX faults_by_code ON faults (code, opened);
-CREATE INDEX faults_by_end ON faults (closed);
 CREATE INDEX faults_by_time ON faults (opened, id, level);
+CREATE INDEX faults_by_end ON faults (closed);
+CREATE INDEX faults_by_node ON faults (node, opened);
 CREATE INDEX incidents_not_acted_on ON incidents (would_replace, ended, job);
 CREATE INDEX nodes_in_repair ON nodes (in_repair);
+CREATE INDEX nodes_by_spare ON nodes (spare);
 CREATE INDEX nodes_in_brief ON nodes (name, health, withheld, needs_person, devices, unenforced, planned_work);
 COMMIT;
