@@ -37,7 +37,7 @@ async def run_demo(workload: Workload, once: bool, as_json: bool) -> int:
         options = Options(
             command=[sys.executable, "-P", *workload.roles[0].containers[0].args],
             variables={"EXAMPLE_FOLDER": work, "EXAMPLE_STEPS": str(10**9)},
-            settings=["repair=on"],
+            settings=["repair=on", "isolation_rate=2"],  # so small a fleet would get 1 in 10 min
             real_devices=False,
             stdout=output,
         )
