@@ -136,6 +136,10 @@ class Cluster:
         """Returns the job's pods by UID."""
         return self._pods_by_job.get(job, {})
 
+    def holds_spares(self, meta: Meta) -> bool:
+        """Returns whether it is a placeholder, or their Deployment or ReplicaSet."""
+        return meta.namespace == self._home and PLACEHOLDER.items() <= meta.labels.items()
+
     def placeholders_on(self, node: str) -> list[Pod]:
         found = self._placeholders_by_node.get(node, {}).values()
         return [pod for pod in found if pod.status.phase in ("Pending", "Running")]
@@ -184,8 +188,7 @@ class Cluster:
 
     def _keeps(self, pod: Pod) -> bool:
         """Finds the job that a pod names. It stays that job's, even if another takes the name."""
-        meta = pod.metadata
-        if meta.namespace == self._home and PLACEHOLDER.items() <= meta.labels.items():
+        if self.holds_spares(pod.metadata):
             return False
         for kind, key in jobs_named_by(pod.metadata):
             cached, job = self.pods.objects.get(pod.metadata.key), self.kinds[kind].objects.get(key)

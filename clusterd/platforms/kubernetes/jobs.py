@@ -278,6 +278,8 @@ class JobWatch:
             pod = self._cluster.pods.objects.get(f"{namespace}/{owner.name}")
             return not (pod and pod.metadata.uid == job and pod.job != job)
         meta = workload.metadata
+        if self._cluster.holds_spares(meta):
+            return False
         is_part = meta.labels.keys() & UID_LABELS or jobs_named_by(meta)
         may_be_part = meta.controller and not (parent or group)
         if workload.is_only_an_owner or (pods is _NO_PODS and (is_part or may_be_part)):

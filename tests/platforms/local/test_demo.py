@@ -27,7 +27,7 @@ def test_the_demo_recovers_twice_and_keeps_serving(tmp_path):
     assert outcomes(result["incidents"]) == outcomes(reversed(served))[:2] == STORY
     assert (summary["headline"], summary["jobs"]["failed"]) == ("2 incidents need a person", 1)
     added = [nodes[f"virtual-{number}"] for number in range(2, 6)]
-    assert [node["health"] for node in added] == ["healthy", "degraded", "degraded", "faulty"]
+    assert [node["health"] for node in added] == ["healthy", "degraded", "healthy", "faulty"]
     assert [node["takes_pods"] for node in added] == [True, True, False, False]
     assert "no reset or reboot mends it" in served[0]["needs_person"]
     assert (nodes["virtual-1"]["health"], nodes["virtual-1"]["takes_pods"]) == ("healthy", True)
