@@ -51,6 +51,7 @@ def test_lint(case):
         ("reschedul: on", "reschedul"),
         ("reschedule: always", "'off', 'auto', 'on'"),
         ("repair: on", "repair=on needs reschedule"),
+        ("spares: {count: 1}", "spares need reschedule"),
         ("redfish: {secret: bmc}", "goes with settings.redfish_url"),
         ("settings: {redfish_networks: 127.0.0.0/8}", "redfish.secret goes with"),
         ("server: {replica: 2}", "replica"),

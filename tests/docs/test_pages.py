@@ -186,6 +186,10 @@ def is_webhook_message(file):
 
 
 # By page and the block's start. None is for a block that test_commands.py runs.
+def makes_placeholders(path):
+    assert render(f"reschedule: all\n{path.read_text()}").find("Deployment", "clusterd-spare")
+
+
 EXAMPLES = {
     ("install.md", "# job.yaml"): None,
     ("pytorch.md", "from clusterd"): excerpt_of("examples/train.py"),
@@ -202,6 +206,7 @@ EXAMPLES = {
     ("reference/services.md", '{"id"'): is_public_fault,
     ("reference/services.md", '{"publicFault'): is_public_fault_config,
     ("reference/settings.md", "profile:"): is_settings,
+    ("reference/spares.md", "spares:"): makes_placeholders,
     ("reference/status-view.md", "{"): is_webhook_message,
 }
 

@@ -5,13 +5,13 @@ from clusterd.core.context import Context
 from clusterd.core.driver import DriverStatus, driver_status, drivers_of
 from clusterd.core.health import damping, related, repeats
 from clusterd.core.jobs import crash_loops, ending, lost_workers
+from clusterd.core.jobs.rescheduling import spares
 from clusterd.core.jobs.rescheduling.attempt import reschedule
 from clusterd.core.model.faults import Finding, Level, Suppression
 from clusterd.core.model.incidents import Action, EntryKind, Evidence, Outcome
 from clusterd.core.model.pods import Pod, PodPhase
 from clusterd.core.model.policy import SubHealth
 from clusterd.core.model.state import Job
-from clusterd.core.nodes import spares
 from clusterd.core.prose import duration
 from clusterd.core.tenancy import describe_for, origin_of
 

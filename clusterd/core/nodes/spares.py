@@ -1,13 +1,10 @@
-"""Offers spares to a job whose replacement pods find no place, and takes the offers back.
+"""Says what state a spare is in, and ends its offer to a job.
 
 An offer is to a job and not to a pod: the scheduler chooses which pod goes where. What the node's
 view says is all that the platform acts on, so a crash leaves nothing half done.
 """
 
-from collections import Counter
-
 from clusterd.core.context import Context
-from clusterd.core.jobs.rescheduling import refusals
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.events import SpareRefused
 from clusterd.core.model.faults import Health
@@ -24,7 +21,7 @@ OFFER_AGAIN = 300  # after one that came to nothing
 _LOOK_AGAIN = 1  # pods that find a place elsewhere queue no spare
 
 
-def _is_short(job: Job) -> bool:
+def is_short(job: Job) -> bool:
     record, roster = job.record, job.roster
     is_whole = roster.up == roster.live >= job.pods_needed  # though old pods may linger
     return record.attempt is not None and not (
@@ -32,7 +29,7 @@ def _is_short(job: Job) -> bool:
     )
 
 
-def _waits(pod: Pod) -> bool:
+def waits(pod: Pod) -> bool:
     return pod.unschedulable and pod.is_live and pod.wants > 0 and not pod.terminating
 
 
@@ -40,7 +37,7 @@ def _devices_taken(node: Node) -> int:
     return sum(pod.size for pod in node.pods.values() if pod.is_live and not pod.tied_to_node)
 
 
-def _free_devices(node: Node, offer: Offer) -> int:
+def free_devices(node: Node, offer: Offer) -> int:
     return offer.room.devices - _devices_taken(node)
 
 
@@ -68,11 +65,11 @@ def refused(cx: Context, event: SpareRefused) -> None:
 
 def _follow_offer(cx: Context, node: Node, offer: Offer, is_usable: bool) -> None:
     job = cx.world.jobs.get(offer.job)
-    if not (job and _is_short(job) and is_usable) or _free_devices(node, offer) <= 0:
+    if not (job and is_short(job) and is_usable) or free_devices(node, offer) <= 0:
         _withdraw(cx, node, job)
     elif cx.reached(offer.until):
         is_taken = any(pod.job == job.id and pod.is_live for pod in node.pods.values())
-        is_in_vain = not is_taken and any(map(_waits, job.roster.pods.values()))
+        is_in_vain = not is_taken and any(map(waits, job.roster.pods.values()))
         failure = f"the scheduler has put no pod there in {duration(OFFER_WAIT)}"
         _withdraw(cx, node, job, failure if is_in_vain else "")
     else:
@@ -106,38 +103,3 @@ def assess(cx: Context, node: Node, view: NodeView) -> Spare | None:
         for _, job_id in sorted(short):
             cx.enqueue_job(job_id)
     return spare
-
-
-def _seat(pods: Counter[tuple[str, int]], resource: str, devices: int) -> bool:
-    """Takes away as many pods as fit, the largest first. Returns whether any did."""
-    before = pods.total()
-    for kind, size in sorted(pods, reverse=True):
-        if kind == resource:
-            seated = min(pods[kind, size], max(devices, 0) // size)
-            pods[kind, size] -= seated
-            devices -= seated * size
-    return pods.total() < before
-
-
-def offer(cx: Context, job: Job) -> None:
-    """A gang gets what there is, even if that is not enough: other nodes may come free."""
-    world, attempt = cx.world, job.record.attempt
-    if not (attempt and world.spares and _is_short(job)):
-        return
-    if limits.why_paused(cx) or world.platform_lost or refusals.left_to_others(cx, job):
-        return
-    pods = (pod for pod in job.roster.pods.values() if pod.uid not in attempt.to_delete)
-    waiting = Counter((pod.resource, pod.wants) for pod in pods if _waits(pod))
-    nodes = [world.nodes[name] for name in sorted(world.spares) if name in world.nodes]
-    for node in nodes:
-        if (made := node.record.offer) and made.job == job.id:
-            _seat(waiting, made.room.resource, _free_devices(node, made))
-    for node in nodes if waiting.total() else ():
-        room = node.facts.placeholder if node.facts else None
-        is_ready = node.view and node.view.spare == Spare(SpareState.READY)
-        if not (room and is_ready) or node.record.offer:
-            continue
-        is_due = cx.reached(attempt.passed_spares.get(node.name, 0))
-        if is_due and _seat(waiting, room.resource, room.devices):
-            cx.enqueue_node(node.name).record.offer = Offer(job.id, cx.now + OFFER_WAIT, room)
-            cx.log(EntryKind.DECISION, f"it is offered spare {node.name}", job, node.name)
