@@ -3,11 +3,11 @@
 from contextlib import closing
 
 import pytest
-from tests.support.machines import xid
 
 from tests.support.chart import apply
 from tests.support.control_loops import POD, name_of, node_of
 from tests.support.kubernetes_cluster import gpu_node, indexed_job
+from tests.support.machines import xid
 from tests.support.spares import Pool
 from tests.support.waiting import until
 
