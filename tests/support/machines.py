@@ -147,6 +147,7 @@ class Machine:
         self._agent.wait()
 
     def close(self):
+        (self.root / "button").unlink()  # or a late command would wait for a reader for ever
         os.write(self._button, b"off\n")
         self._firmware.join()
         for held in self.root.glob("*.hold"):
