@@ -28,3 +28,6 @@ class StepExecutor(ABC):
 
         Returning proves nothing: the core waits for a new boot ID.
         """
+
+    async def call_off(self, node: str, order: RepairOrder) -> None:
+        """Takes back what may still act for an order that has ended, even an earlier server's."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
 
 from clusterd.core.model.effects import Effect, NodeChanged, NodeForgotten, RepairOrdered
@@ -23,25 +23,41 @@ class Dispatcher:
     def __init__(self, engine: Port, leadership: Leadership, executors: Executors) -> None:
         self._engine, self._leadership, self._executors = engine, leadership, executors
         self._in_repair: dict[str, NodeView] = {}
-        self._due: asyncio.Queue[RepairOrdered] = asyncio.Queue()
+        self._due: asyncio.Queue[Callable[[], Coroutine[None, None, None]]] = asyncio.Queue()
         engine.listen(self._on_effect)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
-                due = await self._due.get()
-                tasks.create_task(self._carry_out(due.node, due.order))
+                work = await self._due.get()
+                tasks.create_task(work())
 
     def _on_effect(self, effect: Effect) -> None:
         if isinstance(effect, RepairOrdered):
             if (effect.order.step, effect.order.executor) in self._executors:
-                self._due.put_nowait(effect)
-        elif isinstance(effect, NodeChanged) and effect.node.repair:
-            self._in_repair[effect.node.name] = effect.node
+                self._due.put_nowait(partial(self._carry_out, effect.node, effect.order))
         elif isinstance(effect, NodeChanged):
-            self._in_repair.pop(effect.node.name, None)
+            self._follow(effect.node.name, effect.node)
         elif isinstance(effect, NodeForgotten):
-            self._in_repair.pop(effect.name, None)
+            self._follow(effect.name, None)
+
+    def _follow(self, node: str, view: NodeView | None) -> None:
+        before = self._in_repair.pop(node, None)
+        if view and view.repair:
+            self._in_repair[node] = view
+        order = before.repair.order if before and before.repair else None
+        is_ours = order and (order.step, order.executor) in self._executors
+        if order and is_ours and not self._view_with(node, order):
+            self._due.put_nowait(partial(self._call_off, node, order))
+
+    async def _call_off(self, node: str, order: RepairOrder) -> None:
+        try:
+            await self._executors[order.step, order.executor].call_off(node, order)
+        except Exception as error:
+            is_bug = not isinstance(error, StepError)
+            log.warning(
+                "the %s of %s is not called off: %s", order.step, node, error, exc_info=is_bug
+            )
 
     def _view_with(self, node: str, order: RepairOrder) -> NodeView | None:
         view = self._in_repair.get(node)

@@ -8,6 +8,7 @@ from http import HTTPStatus
 import msgspec
 from msgspec import field
 
+from clusterd.core.model.repairs import RepairOrder
 from clusterd.executors.base import Attempt, StepError, StepExecutor
 from clusterd.kubeclient.api import Api, ApiError, NotFoundError
 from clusterd.kubeclient.objects import Condition, Resource, Slim
@@ -30,10 +31,10 @@ class _RebootNode(Slim):
     status: _Status = field(default_factory=_Status)
 
 
-def name_for(attempt: Attempt) -> str:
+def _name_for(node: str, order: RepairOrder) -> str:
     """The same for a repeated order. It fits a label's value, however long the node's name is."""
-    digest = hashlib.sha256(attempt.node.encode()).hexdigest()[:12]
-    return f"clusterd-{digest}-{attempt.order.id}"
+    digest = hashlib.sha256(node.encode()).hexdigest()[:12]
+    return f"clusterd-{digest}-{order.id}"
 
 
 class RebootNode(StepExecutor):
@@ -41,12 +42,12 @@ class RebootNode(StepExecutor):
         self._api, self._period = api, period
 
     async def carry_out(self, attempt: Attempt) -> None:
-        name, exists, denials = name_for(attempt), False, 0
+        name, exists, denials = _name_for(attempt.node, attempt.order), False, 0
         while True:
             try:
                 status = await self._status(name)
                 if not await attempt.stands():
-                    await self._call_off(name, status)
+                    await self._delete_if_pending(name, status)
                     return
                 if status is None and exists:
                     raise StepError(f"RebootNode {name} was deleted before it ended")
@@ -61,6 +62,12 @@ class RebootNode(StepExecutor):
                 if not (error.may_pass or (error.status in _DENIED and denials < _DENIALS)):
                     raise StepError(f"RebootNode {name}: {error}") from None
             await asyncio.sleep(self._period)
+
+    async def call_off(self, node: str, order: RepairOrder) -> None:
+        async def stands() -> bool:
+            return False
+
+        await self.carry_out(Attempt(node, order, stands))
 
     async def _status(self, name: str) -> _Status | None:
         try:
@@ -82,7 +89,7 @@ class RebootNode(StepExecutor):
         except NotFoundError:
             raise StepError("the cluster has no RebootNode: is the janitor installed?") from None
 
-    async def _call_off(self, name: str, status: _Status | None) -> None:
+    async def _delete_if_pending(self, name: str, status: _Status | None) -> None:
         """Or the janitor might reboot the node later, when it is back in service."""
         if status and not (status.completion_time or status.holds("SignalSent")):
             with suppress(NotFoundError):

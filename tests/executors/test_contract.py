@@ -126,6 +126,18 @@ async def test_a_reboot_node_that_is_called_off_in_time_is_deleted(rig, is_sent)
 
 
 @janitor_only
+async def test_an_earlier_servers_reboot_node_is_called_off_too(rig):
+    async with serving(rig) as server:
+        server.give_order()
+        await eventually(rig.acted)
+    async with serving(rig) as server:
+        server.show(server.order)  # in a pause, the core does not repeat it
+        server.show(None)
+        await eventually(lambda: not rig.acted())
+    assert not server.engine.events
+
+
+@janitor_only
 async def test_a_reboot_node_that_someone_deletes_is_not_made_again(rig):
     async with serving(rig) as server:
         server.give_order()
