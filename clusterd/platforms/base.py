@@ -53,7 +53,7 @@ class Platform(ABC):
         return {}
 
     async def select_nodes(self, selector: str) -> list[str]:
-        """Returns the names of the nodes that match a label selector. May raise PlatformError."""
+        """Returns the names of the nodes that match a label selector. May raise LookupError."""
         raise PlatformError("this server's nodes have no labels; name them instead")
 
     @abstractmethod

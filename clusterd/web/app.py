@@ -14,9 +14,8 @@ from clusterd.access.http_auth import HttpAuthConfig
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.effects import Effect
 from clusterd.engine.port import StoreError, UnavailableError
-from clusterd.platforms.base import Platform
 from clusterd.web import models, reads, writes
-from clusterd.web.backend import Backend, Server
+from clusterd.web.backend import Backend, SelectNodes, Server
 from clusterd.web.dashboard import routes as dashboard
 from clusterd.web.errors import STATUS, ApiError, Code, Failure, error_of
 from clusterd.web.feed import Feed
@@ -97,10 +96,10 @@ class StatusView:
         database: Engine,
         auth: HttpAuthConfig,
         mode: Rescheduling = Rescheduling.OFF,
-        platform: Platform | None = None,
+        select_nodes: SelectNodes | None = None,
     ) -> None:
         self._auth = auth
-        self.backend = Backend(engine, database, mode, platform)
+        self.backend = Backend(engine, database, mode, select_nodes)
         self.metrics, self._feed = Metrics(self.backend), Feed(self.backend)
         self._app = make_app(self.backend, self._feed, self.metrics, auth)
 

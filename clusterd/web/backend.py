@@ -1,7 +1,7 @@
 """Gives the status view all that it may use: the store, the engine and the nodes' labels."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Protocol, TypeVar
@@ -11,12 +11,12 @@ from sqlalchemy import Connection, Engine
 from clusterd import __version__
 from clusterd.core.model.config import Rescheduling
 from clusterd.engine.port import Port
-from clusterd.platforms.base import Platform
 from clusterd.store.reading import reading
 from clusterd.web.errors import ApiError, Code
 from clusterd.web.models import ServerState
 
 T = TypeVar("T")
+SelectNodes = Callable[[str], Awaitable[list[str]]]  # by a label selector; may raise LookupError
 
 # Few, since each competes for the interpreter lock with the loop that decides on recoveries.
 READERS = 2
@@ -40,14 +40,14 @@ class Backend:
         engine: Server,
         database: Engine,
         mode: Rescheduling = Rescheduling.OFF,
-        platform: Platform | None = None,
+        select_nodes: SelectNodes | None = None,
     ) -> None:
         self.engine, self.database, self.mode = engine, database, mode
         self._threads = ThreadPoolExecutor(READERS, thread_name_prefix="web")
-        self._waiting, self._platform = 0, platform
+        self._waiting, self._select_nodes = 0, select_nodes
 
     async def select_nodes(self, selector: str) -> list[str]:
-        return await self._platform.select_nodes(selector) if self._platform else []
+        return await self._select_nodes(selector) if self._select_nodes else []
 
     async def read(self, query: Callable[[Connection], T]) -> T:
         """Runs `query` on a thread. It should format its result there too."""

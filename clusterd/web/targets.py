@@ -5,7 +5,6 @@ from typing import Annotated, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from sqlalchemy import Connection
 
-from clusterd.platforms.base import PlatformError
 from clusterd.store import queries
 from clusterd.web import details, filters
 from clusterd.web.backend import Backend
@@ -62,7 +61,7 @@ async def resolve(backend: Backend, asked: Targets) -> tuple[list[str], tuple[st
     if asked.selector is not None:
         try:
             names = await backend.select_nodes(asked.selector)
-        except PlatformError as error:
+        except LookupError as error:
             raise ApiError(Code.REFUSED, str(error)) from None
         if not names:
             raise ApiError(Code.NOT_FOUND, f"no node matches {asked.selector!r}")

@@ -44,7 +44,7 @@ def attach(
         from clusterd.web.app import StatusView
 
         retained = with_retention(database, retention_of(settings))
-        return StatusView(engine, retained, auth, engine.config.rescheduling, platform)
+        return StatusView(engine, retained, auth, engine.config.rescheduling, platform.select_nodes)
 
     async def serve() -> None:
         view = await asyncio.to_thread(load)

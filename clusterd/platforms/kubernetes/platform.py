@@ -111,7 +111,7 @@ class Kubernetes(Platform):
         try:
             found = await self.cluster.api.select(NODES.path(), Object, labelSelector=selector)
         except (ApiError, msgspec.DecodeError) as error:
-            raise PlatformError(f"cannot select nodes: {error}") from None
+            raise LookupError(f"cannot select nodes: {error}") from None
         return [node.metadata.name for node in found]
 
     async def run(self) -> None:
