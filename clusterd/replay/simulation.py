@@ -37,7 +37,7 @@ class Scene:
             f"Jobs are invented. Each has {self.job_size} nodes and runs for ever; a new one "
             "starts whenever that many are free, so the cluster is always full.",
             "A deleted pod is replaced at once, on the node that became free last. A job that "
-            "finds no node fails, as the settings say.",
+            "finds no node waits for one.",
             f"An operator releases a flapping node after {duration(self.release_after)} "
             "without a fault, and does nothing else.",
             "Isolation changes no fault: an idle node fails as the recorded one did.",

@@ -1,5 +1,6 @@
 """A protected job's replacement takes a spare, and nothing else can."""
 
+import time
 from contextlib import closing
 
 import pytest
@@ -13,6 +14,7 @@ from tests.support.waiting import until
 
 pytestmark = pytest.mark.repair(alone=True)
 
+LONGEST_BACKOFF = 10  # kube-scheduler's
 PROTECTED = {"clusterd/protect": "on"}
 
 
@@ -61,21 +63,24 @@ def test_a_job_takes_the_spare_ahead_of_the_queue_and_its_repaired_node_refills_
         fill(scene, pool, spare)
         queue(scene, "earlier", 0, "PreemptLowerPriority")
         queue(scene, "higher", 1000, "Never")  # or it would preempt the job itself
-        machine.hold("reboot")
+        machine.hold("check")
         machine.log(xid(79))
         until(lambda: nodes_of(scene, "train") == [spare], "the job to run on the spare")
         until(lambda: pool.tainted() == [] and spares(scene) == {})
         assert len(scene.ready()) == 1
-        for name in ("earlier", "higher"):  # a pod that backs off can lose a free node to any other
+
+        until(lambda: "check" in machine.calls)
+        time.sleep(LONGEST_BACKOFF + 1)  # a pod that backs off can lose a free node to any other
+        machine.let_go("check")
+        fill(scene, pool, machine.name)
+        assert len(unschedulable(scene)) == 2
+
+        for name in ("earlier", "higher"):
             scene.admin.http.delete(
                 f"/apis/batch/v1/namespaces/{scene.space}/jobs/{name}",
                 params={"propagationPolicy": "Background"},
             ).raise_for_status()
         until(lambda: not unschedulable(scene))
-        machine.let_go("reboot")
-        scene.returns(machine)
-        fill(scene, pool, machine.name)
-
         # A spare that breaks is repaired like any idle node, and comes back.
         machine.log(xid(79))
         until(lambda: machine.calls.count("check") == 2, "the spare's repair")
