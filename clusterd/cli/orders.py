@@ -70,6 +70,8 @@ def wait(api: "Api", names: Iterable[str], waits_for: Callable[[Any], str]) -> l
             told = what
             api.close()  # the server would drop an idle connection
             time.sleep(POLL)
+        if told:
+            typer.echo(output.plain(f"{name}: it is {node['phase']}"), err=True)
         nodes.append(node)
     return nodes
 

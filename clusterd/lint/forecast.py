@@ -8,8 +8,10 @@ from msgspec import structs
 from clusterd.core.model.config import Waits
 from clusterd.core.model.incidents import Action, Outcome
 from clusterd.core.prose import duration
+from clusterd.kubeclient.objects import Meta
 from clusterd.lint.clients import Client, Launchers, TaskD
 from clusterd.lint.rehearsal import Rehearsal
+from clusterd.lint.subject import namespace_of
 from clusterd.workloads.documents import Field
 from clusterd.workloads.kinds.ascend_job import AscendJob
 from clusterd.workloads.kinds.deployment import Deployment
@@ -22,6 +24,7 @@ from clusterd.workloads.policy import (
     POLICY_LABELS,
     PROTECT,
     Layer,
+    Setting,
     cluster_default,
     opts_in,
 )
@@ -59,8 +62,15 @@ def _client(workload: Workload) -> type[Client]:
     return TaskD if prepared and policy.process_recovery and policy.strategies else Client
 
 
-def cluster_settings(job: Manifest) -> Layer:
+def cluster_settings(job: Manifest, file: Sequence[Field]) -> Layer:
     """A job that owes nothing to MindCluster is forecast on a cluster that protects every job."""
+    for document in file:
+        metadata = document["metadata"]
+        is_home = metadata["name"].text() == namespace_of(job.document)
+        if is_home and document["kind"].text() == "Namespace":
+            label = metadata["labels"][PROTECT]
+            if label.present:
+                return {PROTECT: Setting(label.rendered(), Meta())}
     return NOTHING if job.kind.from_mindcluster or opts_in(job.settings) else cluster_default(True)
 
 

@@ -48,7 +48,7 @@ def _review(name: str, data: bytes, grace_over_time: float) -> Report:
     outlooks = []
     for job in jobs:
         try:
-            workload = job.workload(documents, cluster_settings(job))
+            workload = job.workload(documents, cluster_settings(job, documents))
         except ManifestError as error:
             outlooks.append(Outlook("", job.document.line, [], [], str(error)))
             told = any(one.line == error.line and one.level is Level.ERROR for one in findings)

@@ -314,6 +314,7 @@ class Evidence(BaseModel):
     node: str | None
     pod: str | None
     fault: Fault | None
+    disruption: bool = Field(description="The pod was drained, preempted or deleted.")
 
 
 class PassedOver(BaseModel):

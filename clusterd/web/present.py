@@ -200,7 +200,7 @@ def job(view: JobView) -> models.Job:
         models.Job,
         view,
         view.spec,
-        pod_count=view.spec.size,
+        pod_count=view.spec.size or view.pods_up,
         device_count=view.devices,
         budget_left=None if view.budget is None else max(0, view.budget - view.reschedulings),
         client=view.client and _model(models.Client, view.client),

@@ -24,8 +24,11 @@ class WouldHave(BaseModel):
 
 def would_have(connection: Connection, mode: Rescheduling, nodes: int, now: float) -> WouldHave:
     jobs, pods = totals.would_replace(connection, now - DAYS * 86400)
-    parts = [f"{count(nodes, 'node')} would be isolated."] if nodes else []
-    if pods:
+    how = ", as far as the limits on harm allow"
+    if mode is not Rescheduling.OFF:
+        how = ", and still take pods" if nodes > 1 else ", and still takes pods"
+    parts = [f"{count(nodes, 'node')} would be isolated{how}."] if nodes else []
+    if pods and mode is not Rescheduling.ALL:
         replaced = f"{count(pods, 'pod')} of {count(jobs, 'job')}"
         parts.append(f"In the last {DAYS} days, {replaced} would have been replaced.")
     if mode is Rescheduling.OFF:
@@ -39,7 +42,9 @@ def of_job(spec: JobSpec, mode: Rescheduling) -> str:
         return f"It is watched, and its pods are not deleted, because {objection}."
     if policy.protected is False:
         if mode in (Rescheduling.ALL, Rescheduling.OFF):
-            return "It is not protected, because the label clusterd/protect turns that off."
+            return (
+                "It is not protected: the label clusterd/protect, on it or its namespace, is off."
+            )
         return "It is not protected. That takes reschedule=all, or the label clusterd/protect=on."
     if policy.protected is None:
         if policy.eviction is Eviction.OFF:

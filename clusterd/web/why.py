@@ -83,7 +83,8 @@ def _of_health(node: models.NodeDetail) -> Iterator[str]:
 def _of_repair(repair: models.Repair) -> str:
     steps = (step.step + (f" ({step.error})" if step.error else "") for step in repair.steps)
     after = f", after a {', then a '.join(steps)}" if repair.steps else ""
-    return f"The repair of {utc(repair.began)} ended as {repair.outcome}{after}: {repair.reason}"
+    reason = "" if repair.reason in after else f": {repair.reason}"
+    return f"The repair of {utc(repair.began)} ended as {repair.outcome}{after}{reason}"
 
 
 def _of_repairs(node: models.NodeDetail) -> Iterator[str]:
@@ -126,6 +127,8 @@ def blame(incident: models.IncidentDetail) -> str:
             return f"The cause lay with node {piece.node}, not with the job's code."
         if piece.fault:
             return f"The cause was a hardware fault on {piece.node}, not the job's code."
+    if incident.evidence and incident.evidence[0].disruption:
+        return "A pod was taken from it, through no fault of the job's code."
     for found in incident.diagnoses:
         if found.blames in BLAMES:
             told = sentence(found.summary or found.cause)

@@ -355,7 +355,10 @@ def test_a_planned_repair_waits_for_jobs_and_is_no_fault():
     story = repairing(limits=Limits(NodeCount(1)))
     node, broken, other = Machine(story), Machine(story, "broken"), neighbour(story, **PROTECTED)
     reply = story.post(events.RepairNode("ops", "new firmware", node.name))
-    assert reply.text == "node-0 will be drained, and given a reboot"
+    assert (
+        reply.text
+        == "node-0 will be closed until its jobs have ended, and then drained, and given a reboot"
+    )
     story.wait(DAY)
     assert (node.phase, other.deleted(), node.view.planned_work) == ("draining", [], True)
     other.remove(0)
@@ -378,6 +381,44 @@ def test_a_daemon_sets_pod_stays_and_gets_no_incident(story, node):
     story.node(node.name, ready=False)
     story.wait(300)
     assert (daemon.deleted(), story.incidents) == ([], [])
+
+
+def test_a_node_that_waits_for_its_job_holds_up_no_idle_one_and_then_takes_its_turn(story, node):
+    other, idle = neighbour(story, **PROTECTED), Machine(story, "idle")
+    for name in (node.name, idle.name):
+        story.post(events.RepairNode("ops", "", name))
+    idle.obey_until("repairing")
+    other.remove(0)
+    assert (node.phase, node.order) == ("draining", None)
+    idle.obey_until("in-service")
+    node.obey_until("in-service")
+
+
+def test_an_order_that_waits_for_a_job_can_be_told_to_move_it(story, node):
+    other = neighbour(story, **PROTECTED)
+    story.post(events.RepairNode("ops", "", node.name))
+    assert "--evict" in story.post(events.RepairNode("ops", "", node.name)).text
+    assert (
+        "restart elsewhere" in story.post(events.RepairNode("ops", "", node.name, evict=True)).text
+    )
+    assert other.deleted() == ["other-0"]
+    assert [piece.fault for piece in other.incident.evidence] == [None]
+
+
+def test_a_check_is_refused_while_the_fault_is_open(story, node):
+    node.fail(Fault("gpu-remap-failed", Level.SEPARATE, unit="1"))
+    reply = story.post(events.RepairNode("ops", "", node.name, Step.CHECK))
+    assert ("gpu-remap-failed" in reply.text, node.phase) == (True, "isolated")
+
+
+def test_a_failed_repair_is_no_further_fault():
+    story = repairing(executors={})
+    node = Machine(story)
+    node.fail(OFF_THE_BUS)
+    node.answer("drain")
+    node.answer("reboot", "refused")
+    assert node.phase == "needs-operator"
+    assert [one.fault.code for one in (*node.view.faults, *story.spans.values())] == ["79", "79"]
 
 
 def test_a_planned_repair_moves_jobs_if_asked(story, node):

@@ -161,3 +161,16 @@ def test_a_wrong_value_in_any_place_is_a_finding_or_harmless(name):
             parent[last] = junk
             errors += any(one.level == "error" for one in linted(objects).findings)
     assert errors > 20
+
+
+def test_a_namespace_in_the_file_can_refuse_protection():
+    (job,) = sample("batch_job")
+    metadata = {
+        "name": job["metadata"].get("namespace", "default"),
+        "labels": {"clusterd/protect": "off"},
+    }
+    space = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+    (report,) = review({"job": yaml.safe_dump_all([space, job]).encode()}, 900)
+    decisions = [text for one in report.jobs[0].forecast for text in one.decisions]
+    assert any("not protected" in text for text in decisions)
+    assert not any("Rescheduling" in text for text in decisions)

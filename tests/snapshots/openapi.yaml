@@ -1435,6 +1435,7 @@ schemas:
   Evidence:
     properties:
       at: {format: date-time, type: string}
+      disruption: {type: boolean}
       fault:
         anyOf:
         - {$ref: '#/components/schemas/Fault'}
@@ -1448,7 +1449,7 @@ schemas:
         - {type: string}
         - {type: 'null'}
       text: {type: string}
-    required: [at, text, node, pod, fault]
+    required: [at, text, node, pod, fault, disruption]
     type: object
   Explanation:
     properties:

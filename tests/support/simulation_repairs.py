@@ -235,5 +235,5 @@ class RepairSimulation(Simulation):
         assert len(out) <= self.config.limits.cap.of(len(self.machines)), "over the cap"
         repairs = [v.repair for v in views if v.repair and v.repair.step is not Step.CHECK]
         most = self.config.repairs.at_once.of(len(self.machines))
-        by_kind = Counter(repair.request is None for repair in repairs)
+        by_kind = Counter(repair.slot for repair in repairs)
         assert max(by_kind.values(), default=0) <= most, "over the cap on repairs"

@@ -15,7 +15,7 @@ PROTECTED = Policy(protected=True, eviction=Eviction.GRACE)
     [
         ("all", PROTECTED, {}, "as a gang: after a fault, all its workers start again."),
         ("on", Policy(protected=True, is_gang=False), {}, "only its faulty pods are replaced."),
-        ("all", Policy(protected=False), {}, "the label clusterd/protect turns that off."),
+        ("all", Policy(protected=False), {}, "on it or its namespace, is off."),
         ("on", Policy(protected=False), {}, "reschedule=all, or the label clusterd/protect=on."),
         ("all", PROTECTED, {"controller": Controller(objections={"": "X"})}, "deleted, because X."),
         ("all", PROTECTED, {"other_rescheduler": "X"}, "deletes none of its pods, because X."),

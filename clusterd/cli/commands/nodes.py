@@ -24,7 +24,7 @@ _COLUMNS: output.Columns = {
     "HEALTH": itemgetter("health"),
     "DEVICES": itemgetter("device_count"),
     "WITHHELD": _withheld,
-    "PHASE": itemgetter("phase"),
+    "PHASE": lambda node: "in-service" if node["unenforced"] else node["phase"],
     "REASON": _reason,
 }
 

@@ -7,7 +7,7 @@ from clusterd.core.health import damping, related, repeats
 from clusterd.core.jobs import crash_loops, ending, lost_workers
 from clusterd.core.jobs.rescheduling import spares
 from clusterd.core.jobs.rescheduling.attempt import reschedule
-from clusterd.core.model.faults import Finding, Level, Suppression
+from clusterd.core.model.faults import REPAIR, Finding, Level, Suppression
 from clusterd.core.model.incidents import Action, EntryKind, Evidence, Outcome
 from clusterd.core.model.pods import Pod, PodPhase
 from clusterd.core.model.policy import SubHealth
@@ -21,6 +21,8 @@ MAX_STORED_PREDECESSORS = 64
 def _fault_evidence(cx: Context, pod: Pod, finding: Finding) -> Evidence:
     node = cx.world.nodes[pod.node]
     text = describe_for(node, pod, finding.fault)
+    if finding.source == REPAIR:
+        return Evidence(cx.now, text, pod.node, pod.name, disruption=True)
     return Evidence(cx.now, text, pod.node, pod.name, finding.fault, origin_of(node, finding))
 
 
@@ -135,7 +137,8 @@ def _advance(cx: Context, job: Job) -> None:
         record.started = cx.now
         cx.log(EntryKind.JOB, "the job is running", job)
     if lost := lost_workers.settled(cx, job):
-        evidence.append(Evidence(lost.at, lost.text, lost.pod.node, lost.pod.name))
+        where = lost.pod.node, lost.pod.name
+        evidence.append(Evidence(lost.at, lost.text, *where, disruption=not lost.crashed))
         lost_workers.forget_if_over(cx, job, lost)
     elif not (evidence or record.incident or record.lost_worker):
         job.roster.up_when_well = job.roster.up

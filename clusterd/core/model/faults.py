@@ -17,6 +17,7 @@ REPAIR = "repair"  # a drain, which only the jobs that are to move are told of
 NODE_STATUS = "node-status"  # what other monitors tell the platform. It shows no node healthy
 
 DEVICE_MISSING = "device-missing"  # a fault's code
+FLAPPING = "flapping"  # the unit of the fault that keeps a node out for an operator
 
 
 class Level(StrEnum):

@@ -42,6 +42,7 @@ class Evidence(Value, frozen=True):
     pod: str = ""
     fault: Fault | None = None
     origin: str = ""  # who reported it
+    disruption: bool = False  # the pod was drained, preempted or deleted, and nothing failed
 
 
 class PassedOver(Value, frozen=True):

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import field
 
 from clusterd.core.model.faults import (
+    FLAPPING,
     OPERATOR,
     Device,
     Fault,
@@ -212,9 +213,15 @@ class NodeView(Value, frozen=True):
 
     @property
     def faults(self) -> list[Finding]:
-        """The findings that people are shown as faults, which planned work is not."""
-        planned = self.lifecycle.planned
-        return [f for f in self.findings if f.source != OPERATOR and not (planned and f.excused)]
+        """What people are shown as faults. Planned work and a failed repair are none."""
+        planned, given_up = self.lifecycle.planned, self.lifecycle.stays_because
+        return [
+            f
+            for f in self.findings
+            if f.source != OPERATOR
+            and not (planned and f.excused)
+            and not (given_up and f.fault.unit == FLAPPING)
+        ]
 
     @property
     def visible(self) -> list[Finding]:

@@ -51,6 +51,14 @@ class RepairRequest(Value, frozen=True):
     evicts: bool = False  # jobs that consent are moved; else it waits for them to end
 
 
+class Slot(StrEnum):
+    """Each has a cap of its own, so that a node which waits days for a job holds up no other."""
+
+    FAULT = "fault"
+    ORDERED = "ordered"
+    WAITING = "waiting"
+
+
 class RepairOutcome(StrEnum):
     OPEN = "open"
     VERIFIED = "verified"
@@ -64,6 +72,7 @@ class Repair(Value, frozen=True):
     step: Step  # the rung that it is on, or `CHECK` if it only verifies
     devices: tuple[str, ...] = ()
     request: RepairRequest | None = None
+    awaits_jobs: bool = False  # the node is closed, and takes its turn once its jobs have ended
     steps: tuple[StepTaken, ...] = ()
     order: RepairOrder | None = None  # the one that is out
     orders: int = 0
@@ -71,6 +80,10 @@ class Repair(Value, frozen=True):
     progress: str = ""  # what its executor says that it waits for
     outcome: RepairOutcome = RepairOutcome.OPEN
     ended: Instant | None = None
+
+    @property
+    def slot(self) -> Slot:
+        return Slot.WAITING if self.awaits_jobs else Slot.ORDERED if self.request else Slot.FAULT
 
 
 class RepairStatus(Value, frozen=True):

@@ -12,7 +12,7 @@ from clusterd.core.model.pods import JobSpec, Pod
 from clusterd.core.model.policy import Policy
 from clusterd.core.model.ranks import RankMap
 from clusterd.core.model.records import ClusterRecord, JobRecord, PendingWrite, Problem
-from clusterd.core.model.repairs import RepairStatus, Step
+from clusterd.core.model.repairs import RepairStatus, Slot, Step
 from clusterd.core.model.roster import Roster
 from clusterd.core.model.values import Instant, Value
 from clusterd.core.model.views import JobView
@@ -159,7 +159,7 @@ class World:
     fleet: set[str] = field(default_factory=set)  # the nodes that the platform knows
     isolated: set[str] = field(default_factory=set)
     refused_nodes: dict[str, None] = field(default_factory=dict)  # a queue, oldest first
-    repairing: dict[str, bool] = field(default_factory=dict)  # and whether on an operator's order
+    repairing: dict[str, Slot] = field(default_factory=dict)
     awaiting_repair: dict[str, None] = field(default_factory=dict)  # a slot, or the pause's end
     # When each kind of fault began on each node, for a few seconds; oldest first.
     onsets: dict[tuple[str, str], Instant] = field(default_factory=dict)

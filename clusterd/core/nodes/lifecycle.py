@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from clusterd.core.context import Context
 from clusterd.core.model import faults
 from clusterd.core.model.config import RepairMode
+from clusterd.core.model.faults import FLAPPING
 from clusterd.core.model.incidents import EntryKind
 from clusterd.core.model.nodes import AgentState, NodePhase
 from clusterd.core.model.policy import SubHealth
@@ -19,7 +20,6 @@ from clusterd.core.prose import describe, duration
 from clusterd.core.safety import enforcement, limits
 from clusterd.core.tenancy import SHORTFALL, holders
 
-FLAPPING = "flapping"
 _UNCONFIRMED = "its agent has yet to confirm the fault"
 
 
@@ -27,7 +27,8 @@ def flapping_fault(node: Node) -> Iterator[tuple[str, faults.Fault]]:
     lifecycle = node.record.lifecycle
     if lifecycle.phase is NodePhase.NEEDS_OPERATOR:
         why = lifecycle.stays_because or f"it has relapsed {lifecycle.relapses} times"
-        message = f"{why}, so only an operator can release it"
+        ending = "it stays out" if lifecycle.stays_because else "only an operator can release it"
+        message = f"{why}, so {ending}"
         yield (
             faults.SERVER,
             faults.Fault(

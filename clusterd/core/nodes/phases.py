@@ -72,7 +72,7 @@ def index(cx: Context, node: Node) -> None:
     counts = not (lifecycle.in_service or lifecycle.planned)
     (world.isolated.add if counts else world.isolated.discard)(node.name)
     if repair and (repair.request or repair.step is not Step.CHECK):
-        world.repairing[node.name] = repair.request is not None
+        world.repairing[node.name] = repair.slot
     else:
         world.repairing.pop(node.name, None)
 

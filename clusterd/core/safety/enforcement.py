@@ -26,7 +26,7 @@ def why_unenforced(cx: Context, node: Node) -> str:
     if is_published or limits.acts_on(cx, node):
         return node.refusal
     if cx.config.rescheduling is Rescheduling.OFF:
-        return "this server only watches"
+        return ", and ".join(filter(None, ("this server only watches", node.refusal)))
     return "this server leaves it to the scheduler's plugin, which does not know its devices"
 
 

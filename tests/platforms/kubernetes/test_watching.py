@@ -10,7 +10,8 @@ from tests.support.kubernetes_server import ChartServer
 from tests.support.waiting import until
 
 SUM = (
-    "This server only watches. 1 node would be isolated. In the last 7 days, 2 pods of 1 job "
+    "This server only watches. 1 node would be isolated, as far as the limits on harm allow. "
+    "In the last 7 days, 2 pods of 1 job "
     "would have been replaced. Set reschedule=all to turn protection on."
 )
 

@@ -82,12 +82,10 @@ def _begin(cx: Context, job: Job, causes: Collection[Cause], scope: Scope) -> No
     if policy.protected and not is_free:
         record.crash_rounds = (*record.crash_rounds, cx.now)[-decision.CRASH_ROUNDS :]
     count = f"{record.reschedulings}"
-    if limit := decision.budget(policy):
-        count += (
-            ", at no cost to its budget,"
-            if is_free
-            else f" of at most {limit[0] + record.free_reschedulings}"
-        )
+    if (limit := decision.budget(policy)) and not is_free:
+        counted = record.reschedulings - record.free_reschedulings
+        share = f"of at most {limit[0]}"
+        count += f" ({counted} {share} that count)" if record.free_reschedulings else f" {share}"
     pods = decision.pods_to_replace(job, scope.whole_job, causes)
     reason = (
         f"Rescheduling {count} replaces {decision.what_goes(job, scope, causes)}, "

@@ -7,6 +7,7 @@ from clusterd.core.context import Context
 from clusterd.core.driver import driver_status
 from clusterd.core.jobs.lost_workers import is_successor
 from clusterd.core.jobs.rescheduling.causes import Cause, Kind
+from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.pods import Pod, PodPhase
 from clusterd.core.model.policy import Eviction, Policy
 from clusterd.core.model.state import Job
@@ -136,12 +137,14 @@ def _by_controller(job: Job, causes: Collection[Cause]) -> Scope | None:
     return None
 
 
-def _refusal(job: Job, causes: Collection[Cause]) -> Refusal | None:
+def _refusal(cx: Context, job: Job, causes: Collection[Cause]) -> Refusal | None:
     policy = job.policy
     if policy.platform_driven:
         return Refusal("platform-driven", "an outside platform drives this job's recovery")
     if policy.protected is False:
-        why = "it is not protected, by `reschedule=all` or by the label clusterd/protect"
+        why = "it is not protected; that takes reschedule=all, or the label clusterd/protect=on"
+        if cx.config.rescheduling in (Rescheduling.ALL, Rescheduling.OFF):
+            why = "it is not protected: the label clusterd/protect, on it or its namespace, is off"
         return Refusal("not-protected", why)
     if policy.eviction is Eviction.OFF:
         return Refusal("fault-scheduling-off", "fault-scheduling is neither grace nor force")
@@ -167,7 +170,7 @@ def _over_budget(cx: Context, job: Job, causes: Collection[Cause]) -> Refusal | 
 
 def judge(cx: Context, job: Job, causes: Collection[Cause]) -> Scope | Refusal:
     chosen = _by_controller(job, causes) if not cx.config.platform.has_controllers else None
-    if chosen is None and (refusal := _refusal(job, causes)):
+    if chosen is None and (refusal := _refusal(cx, job, causes)):
         return refusal
     if not is_free(job, causes) and (refusal := _over_budget(cx, job, causes)):
         return refusal

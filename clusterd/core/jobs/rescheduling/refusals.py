@@ -61,6 +61,10 @@ def say_what_would_be_done(
         would = f"replace {decision.what_goes(job, judged, causes)}"
         count = len(decision.pods_to_replace(job, judged.whole_job, causes))
     reason = f"This server deletes no pod, because {others}. It would {would}: {judged.why}."
+    nodes = [cx.world.nodes.get(cause.pod.node) for cause in causes if cause.kind is Kind.HARDWARE]
+    refused = [node.refusal for node in nodes if node and node.refusal]
+    if refused and len(refused) == len(nodes):
+        reason, count = f"{reason} That would have to wait, because {refused[0]}.", 0
     refuse(cx, job, "left-to-others", reason)
     incident = incident_log.incident_of(cx, job)
     if incident and count > incident.would_replace and not job.spec.other_rescheduler:

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.health import damping
-from clusterd.core.model.faults import Finding
+from clusterd.core.model.faults import FLAPPING, Finding
 from clusterd.core.model.incidents import EntryKind, Evidence, Incident, Outcome
 from clusterd.core.model.nodes import AgentState, NodeView
 from clusterd.core.model.repairs import RepairOutcome
 from clusterd.core.model.state import Node
 from clusterd.core.nodes.incidents import needs, shared, ticket
-from clusterd.core.nodes.lifecycle import FLAPPING
 from clusterd.core.prose import describe
 from clusterd.core.tenancy import holders, origin_of
 

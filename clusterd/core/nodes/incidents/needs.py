@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from clusterd.core.context import Context
 from clusterd.core.health import inventory
-from clusterd.core.model.faults import OPERATOR, Finding, Suppression
+from clusterd.core.model.faults import FLAPPING, OPERATOR, Finding, Suppression
 from clusterd.core.model.nodes import AgentState
 from clusterd.core.model.state import Node
-from clusterd.core.nodes.lifecycle import FLAPPING
 from clusterd.core.prose import describe, duration
 
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
-from clusterd.core.model.faults import Finding
+from clusterd.core.model.faults import FLAPPING, Finding
 from clusterd.core.model.incidents import TOGETHER, Evidence, Incident, Outcome
 from clusterd.core.model.nodes import AgentState, NodePhase
 from clusterd.core.model.state import Node
 from clusterd.core.nodes.incidents import needs, ticket
-from clusterd.core.nodes.lifecycle import FLAPPING
 from clusterd.core.prose import listing
+from clusterd.core.safety import limits
 
 MANY = 3
 LATECOMERS = 60  # a node still joins this long after the last one did
@@ -111,7 +111,8 @@ def _ticket(cx: Context, incident: Incident, members: Sequence[Node]) -> Iterato
         yield from (ticket.evidence(first, one) for one in _findings(first, incident.kind)[:1])
         yield from ticket.tried(cx, first)
     if refused := [node for node in members if node.refusal]:
-        yield f"Of them, {len(refused)} are not isolated, because {refused[0].refusal}"
+        verb = "are not" if limits.acts_on(cx, refused[0]) else "would not be"
+        yield f"Of them, {len(refused)} {verb} isolated, because {refused[0].refusal}"
     yield f"Next, mend the cause, and then run `clusterd release --incident {incident.id}`"
 
 

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from clusterd.core.context import Context
 from clusterd.core.model.config import RepairMode
-from clusterd.core.model.faults import DEVICE_MISSING, Device, Fault, Finding
+from clusterd.core.model.faults import DEVICE_MISSING, FLAPPING, Device, Fault, Finding
 from clusterd.core.model.nodes import NodePhase, NodeView
 from clusterd.core.model.repairs import Step
 from clusterd.core.model.state import Node
-from clusterd.core.nodes.lifecycle import FLAPPING
 from clusterd.core.nodes.repair import drain, slots
 from clusterd.core.nodes.repair.ladder import NOUNS
 from clusterd.core.prose import describe, duration

@@ -39,7 +39,7 @@ def notices(cx: Context, node: Node) -> dict[str, Finding]:
     repair = node.record.repair
     if repair is None or node.record.lifecycle.phase is not NodePhase.DRAINING:
         return {}
-    if repair.request and not repair.request.evicts:
+    if repair.awaits_jobs or (repair.request and not repair.request.evicts):
         return {}
     text = "the node is drained for a repair"
     fault = Fault("", Level.SEPARATE_NODE, Part.HOST, "", "System", message=text)

@@ -3,15 +3,14 @@
 from msgspec.structs import replace
 
 from clusterd.core.context import Context
-from clusterd.core.model.repairs import RepairStatus
+from clusterd.core.model.repairs import RepairStatus, Slot
 from clusterd.core.model.state import Node
 from clusterd.core.safety import limits
 
 FAILURES_IN_A_ROW = 3
 
 
-def refusal(cx: Context, node: Node, planned: bool) -> RepairStatus | None:
-    """Planned repairs have slots of their own, since they may wait days for a job to end."""
+def refusal(cx: Context, node: Node, slot: Slot) -> RepairStatus | None:
     world, status = cx.world, None
     most = cx.config.repairs.at_once.of(len(world.fleet))
     if paused := limits.why_paused(cx):
@@ -19,7 +18,7 @@ def refusal(cx: Context, node: Node, planned: bool) -> RepairStatus | None:
     elif world.cluster.failed_repairs >= FAILURES_IN_A_ROW:
         text = f"{FAILURES_IN_A_ROW} repairs in a row have failed, so none starts until"
         status = RepairStatus(f"{text} `clusterd resume`", needs_person=True)
-    elif sum(one == planned for one in world.repairing.values()) >= most:
+    elif sum(one is slot for one in world.repairing.values()) >= most:
         text = f"its repair waits, because the cap on repairs ({most}) is reached"
         status = RepairStatus(text, is_coming=True)
     if status:

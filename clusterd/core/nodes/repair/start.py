@@ -15,7 +15,7 @@ from clusterd.core.model.repairs import Repair, RepairRequest, RepairStatus, Ste
 from clusterd.core.model.state import Node
 from clusterd.core.nodes.phases import Trigger, fire
 from clusterd.core.nodes.repair import drain, ladder, slots
-from clusterd.core.prose import listing
+from clusterd.core.prose import describe, listing
 from clusterd.core.safety import limits
 
 _NO_CHECK = "it has no agent that could verify a repair"
@@ -30,13 +30,14 @@ def _can_be_verified(node: Node) -> bool:
 
 
 def _begin(cx: Context, node: Node, repair: Repair) -> None:
-    record, request = node.record, repair.request
+    record = node.record
     record.repair, record.repair_request = repair, None
     if record.lifecycle.in_service:
         fields = {"reason": repair.reason, "since": cx.now, "lasting": False, "planned": True}
         record.lifecycle = replace(record.lifecycle, **fields)
-    waits_for_jobs = request and not request.evicts
-    fire(cx, node, Trigger.REPAIR_BEGUN, None if waits_for_jobs else cx.now + cx.waits.drain_wait)
+    fire(
+        cx, node, Trigger.REPAIR_BEGUN, None if repair.awaits_jobs else cx.now + cx.waits.drain_wait
+    )
     text = f"its repair begins, with a {ladder.NOUNS[repair.step]}: {repair.reason}"
     cx.log(EntryKind.NODE, text, node=node.name, incident=record.incident)
     cx.enqueue_node(node.name)
@@ -71,15 +72,17 @@ def for_faults(cx: Context, node: Node, causes: Sequence[Finding]) -> RepairStat
     if step is None:
         is_seen_to = node.record.planned_work is not None or node.agent is AgentState.AWAITED
         return RepairStatus(f"it cannot be repaired: {why}", _is_on(cx, node) and not is_seen_to)
-    if not _is_on(cx, node):
-        return RepairStatus(f"it would be drained, and repaired by a {ladder.NOUNS[step]}")
     repair = Repair(cx.now, node.record.lifecycle.reason, step, devices)
-    if why := _why_not_yet(cx, node, repair, causes):
+    why = _why_not_yet(cx, node, repair, causes)
+    if not _is_on(cx, node):
+        text = f"it would be drained, and repaired by a {ladder.NOUNS[step]}"
+        return RepairStatus(f"{text}, but {why}" if why else text)
+    if why:
         stays = any(not drain.will_leave(cx, pod) for pod in drain.in_the_way(node, step, devices))
         is_stuck = stays and any(finding.stops_jobs for finding in causes)
         text = f"its {ladder.NOUNS[step]} waits, because {why}"
         return RepairStatus(text, is_coming=not is_stuck)
-    if refusal := slots.refusal(cx, node, planned=False):
+    if refusal := slots.refusal(cx, node, repair.slot):
         return refusal
     _begin(cx, node, repair)
     return None
@@ -114,7 +117,9 @@ def _plan(
         if step is None:
             return why
     reason = ": ".join(filter(None, (f"a repair was ordered by {request.who}", request.why)))
-    return Repair(cx.now, reason, step, devices, request)
+    pods = drain.in_the_way(node, step, devices)
+    awaits_jobs = not request.evicts and any(pod.job in cx.world.jobs for pod in pods)
+    return Repair(cx.now, reason, step, devices, request, awaits_jobs)
 
 
 def on_request(cx: Context, node: Node, causes: Sequence[Finding]) -> RepairStatus | None:
@@ -124,24 +129,44 @@ def on_request(cx: Context, node: Node, causes: Sequence[Finding]) -> RepairStat
     if isinstance(planned, str) or cx.config.repairs.mode is not RepairMode.ON:
         why = planned if isinstance(planned, str) else "repair is not turned on"
         return RepairStatus(f"the repair that {request.who} ordered waits: {why}")
-    if refusal := slots.refusal(cx, node, planned=True):
+    if refusal := slots.refusal(cx, node, planned.slot):
         return refusal
     _begin(cx, node, planned)
     return None
 
 
+def _in_words(cx: Context, node: Node, repair: Repair) -> str:
+    what = f"drained, and given a {ladder.NOUNS[repair.step]}"
+    pods = drain.in_the_way(node, repair.step, repair.devices)
+    pods = [pod for pod in pods if pod.job in cx.world.jobs]
+    if repair.awaits_jobs:
+        return f"closed until its jobs have ended, and then {what}"
+    if staying := [pod.name for pod in pods if not drain.will_leave(cx, pod)]:
+        return f"{what}, if {listing('pod', staying)}, which may not be moved, can end in time"
+    return f"{what}. Its jobs restart elsewhere" if pods else what
+
+
 def answer(cx: Context, node: Node, order: RepairNode) -> Reply:
-    request = RepairRequest(order.who, order.why, order.step, order.evict)
-    findings = node.view.findings if node.view else ()
-    planned = _plan(cx, node, request, [finding for finding in findings if not finding.suppression])
+    request, record = RepairRequest(order.who, order.why, order.step, order.evict), node.record
+    faults = [f for f in (node.view.faults if node.view else ()) if not f.suppression]
+    planned = _plan(cx, node, request, faults)
     if isinstance(planned, str):
         return Reply(Status.INVALID, f"{node.name} cannot be repaired: {planned}")
-    if node.record.repair:
-        return Reply(Status.BUSY, f"{node.name} is being repaired already")
-    what = f"drained, and given a {ladder.NOUNS[planned.step]}"
+    open_faults = (f.fault for f in faults if f.fault.code and f.fault.level.withholds)
+    if planned.step is Step.CHECK and (fault := next(open_faults, None)):
+        why = f"{describe(node.name, fault)}. A reboot ends a fault that has been mended"
+        return Reply(Status.INVALID, f"{node.name} would fail its check, as {why}")
+    if record.repair and not (record.repair.awaits_jobs and order.evict):
+        hint = "; --evict would move its jobs" * record.repair.awaits_jobs
+        return Reply(Status.BUSY, f"{node.name} is being repaired already{hint}")
+    what = _in_words(cx, node, planned)
     if cx.config.repairs.mode is not RepairMode.ON:
         return Reply(Status.DISABLED, f"repair is not turned on; {node.name} would be {what}")
-    if not order.dry_run:
-        node.record.repair_request = request
-        cx.log(EntryKind.OPERATOR, planned.reason, node=node.name, incident=node.record.incident)
-    return Reply(text=f"{node.name} {'would' if order.dry_run else 'will'} be {what}")
+    if order.dry_run:
+        return Reply(text=f"{node.name} would be {what}")
+    if record.repair:
+        record.repair = replace(planned, began=record.repair.began, awaits_jobs=True)
+    else:
+        record.repair_request = request
+    cx.log(EntryKind.OPERATOR, planned.reason, node=node.name, incident=record.incident)
+    return Reply(text=f"{node.name} will be {what}")

@@ -19,10 +19,12 @@ from clusterd.core.model.repairs import (
     RepairOrder,
     RepairOutcome,
     RepairStatus,
+    Slot,
     Step,
     StepTaken,
 )
 from clusterd.core.model.state import Node
+from clusterd.core.nodes import phases
 from clusterd.core.nodes.phases import Trigger, fire
 from clusterd.core.nodes.repair import drain, ladder, slots, verification
 from clusterd.core.nodes.repair.ladder import NOUNS
@@ -103,7 +105,8 @@ def _climb(cx: Context, node: Node, repair: Repair, steps: Sequence[Step], why: 
     planned = repair.request is not None
     step, obstacles = ladder.first_possible(cx, node, steps, repair.devices, planned)
     if step is None:
-        slots.count(cx, failed=True)
+        if repair.step is not Step.CHECK:
+            slots.count(cx, failed=True)
         _give_up(cx, node, f"{why}; {obstacles}" if steps else why)
         return
     _change(node, step=step)
@@ -169,12 +172,19 @@ def draining(cx: Context, node: Node, repair: Repair, causes: Sequence[Finding])
         node.record.lifecycle = replace(node.record.lifecycle, deadline=None)
         return f"the end of the pause: {paused}"
     pods = drain.in_the_way(node, repair.step, repair.devices)
-    waits_for_jobs = pods and repair.request and not repair.request.evicts
-    if node.record.lifecycle.deadline is None and not waits_for_jobs:
+    has_jobs = any(pod.job in cx.world.jobs for pod in pods)
+    if repair.awaits_jobs:
+        if has_jobs and not (repair.request and repair.request.evicts):
+            return f"{listing('pod', (pod.name for pod in pods))} to end"
+        if refusal := slots.refusal(cx, node, Slot.ORDERED):
+            return f"its turn: {refusal.text}"
+        repair = _change(node, awaits_jobs=False)
+        phases.index(cx, node)
+        limits.offer_repair(cx)
+    if node.record.lifecycle.deadline is None:
         node.record.lifecycle = replace(
             node.record.lifecycle, deadline=cx.now + cx.waits.drain_wait
         )
-    has_jobs = any(pod.job in cx.world.jobs for pod in pods)
     can_act = not (pods or node.agent is AgentState.AWAITED or cx.world.platform_lost)
     if repair.answer:
         _give_up(cx, node, f"it cannot be drained: {repair.answer}")

@@ -10,13 +10,13 @@ CREATE TABLE announcements (
 	ended BOOLEAN NOT NULL, held BOOLEAN DEFAULT 0 NOT NULL, 
 	PRIMARY KEY (incident)
 );
-INSERT INTO "announcements" VALUES(2781,0,1,0);
+INSERT INTO "announcements" VALUES(2784,0,1,0);
 CREATE TABLE cluster (
 	id INTEGER NOT NULL, 
 	record TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "cluster" VALUES(1,'{"repeat_policy":{"threshold":2883,"window":2884.5,"release_after":2886.5},"pause":{"who":"t2889","why":"t2890","since":2891.5,"until":2893.5},"admissions":[2895.5],"admitted":{"t2897":2898.5},"ambiguous_faults":[{"code":"t2901","job":"t2902","node":"t2903","device":"t2904","received":2905.5}],"failed_repairs":2906}');
+INSERT INTO "cluster" VALUES(1,'{"repeat_policy":{"threshold":2887,"window":2888.5,"release_after":2890.5},"pause":{"who":"t2893","why":"t2894","since":2895.5,"until":2897.5},"admissions":[2899.5],"admitted":{"t2901":2902.5},"ambiguous_faults":[{"code":"t2905","job":"t2906","node":"t2907","device":"t2908","received":2909.5}],"failed_repairs":2910}');
 CREATE TABLE faults (
 	id TEXT NOT NULL, 
 	node TEXT NOT NULL, 
@@ -27,7 +27,7 @@ CREATE TABLE faults (
 	span TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "faults" VALUES('ee71a266dac9d53273742d80','t2679','t2682','ManuallySeparateNPU',2691.5,2693.5,'{"node":"t2679","source":"t2680","fault":{"code":"t2682","level":"ManuallySeparateNPU","part":"network","unit":"t2685","component":"t2686","since":2687.5,"message":"t2688","instance":"t2689","ambiguous":true},"opened":2691.5,"closed":2693.5}');
+INSERT INTO "faults" VALUES('90121bcde19cdc740a3e0e1a','t2681','t2684','SubHealthFault',2693.5,2695.5,'{"node":"t2681","source":"t2682","fault":{"code":"t2684","level":"SubHealthFault","part":"host","unit":"t2687","component":"t2688","since":2689.5,"message":"t2690","instance":"t2691","ambiguous":true},"opened":2693.5,"closed":2695.5}');
 CREATE TABLE incidents (
 	id INTEGER NOT NULL, 
 	job TEXT NOT NULL, 
@@ -47,8 +47,8 @@ CREATE TABLE incidents (
 	incident TEXT NOT NULL, would_replace INTEGER DEFAULT 0 NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "incidents" VALUES(2699,'t2702','t2704',2700.5,2768.5,'downgrade','cleared',0,0,2705,'host fault t2716','t2712',2758.5,2758.5,5523.0,'{"id":2699,"opened":2700.5,"cause":"t2701","job":"t2702","job_name":"t2703","node":"t2704","devices":2705,"began":2707.5,"evidence":[{"at":2710.5,"text":"t2711","node":"t2712","pod":"t2713","fault":{"code":"t2716","level":"NotHandleFault","part":"host","unit":"t2719","component":"t2720","since":2721.5,"message":"t2722","instance":"t2723","ambiguous":true},"origin":"t2725"}],"diagnoses":[{"pod":"t2728","node":"t2729","cause":"t2730","blames":"t2731","summary":"t2732","lines":["t2734"],"remedies":["t2736"],"node_faults":[{"code":"t2739","level":"SubHealthFault","part":"switch","unit":"t2742","component":"t2743","since":2744.5,"message":"t2745","instance":"t2746","ambiguous":true}]}],"action":"downgrade","rule":"t2749","reason":"t2750","passed_over":[{"option":"t2753","why":"t2754"}],"decided":2756.5,"paused":2758.5,"resumed":2760.5,"redone_steps":2761,"redo_seconds":2762.5,"needs_person":"t2763","acknowledged_by":"t2764","would_replace":2765,"outcome":"cleared","closed":2768.5,"ticket":["t2770"],"jobs":{"t2772":"t2773"},"kind":"t2774","nodes":["t2776"],"shared":["t2778"],"joined":2779.5}',2765);
-INSERT INTO "incidents" VALUES(2781,'t2784','t2786',2782.5,2850.5,'dump','cancelled',0,1,2787,'network fault t2798','t2794',2840.5,2840.5,5687.0,'{"id":2781,"opened":2782.5,"cause":"t2783","job":"t2784","job_name":"t2785","node":"t2786","devices":2787,"began":2789.5,"evidence":[{"at":2792.5,"text":"t2793","node":"t2794","pod":"t2795","fault":{"code":"t2798","level":"RestartNPU","part":"network","unit":"t2801","component":"t2802","since":2803.5,"message":"t2804","instance":"t2805","ambiguous":true},"origin":"t2807"}],"diagnoses":[{"pod":"t2810","node":"t2811","cause":"t2812","blames":"t2813","summary":"t2814","lines":["t2816"],"remedies":["t2818"],"node_faults":[{"code":"t2821","level":"PreSeparateNPU","part":"node","unit":"t2824","component":"t2825","since":2826.5,"message":"t2827","instance":"t2828","ambiguous":true}]}],"action":"dump","rule":"t2831","reason":"t2832","passed_over":[{"option":"t2835","why":"t2836"}],"decided":2838.5,"paused":2840.5,"resumed":2842.5,"redone_steps":2843,"redo_seconds":2844.5,"needs_person":"t2845","acknowledged_by":"t2846","would_replace":2847,"outcome":"cancelled","closed":2850.5,"ticket":["t2852"],"jobs":{"t2854":"t2855"},"kind":"t2856","nodes":["t2858"],"shared":["t2860"],"joined":2861.5}',2847);
+INSERT INTO "incidents" VALUES(2701,'t2704','t2706',2702.5,2771.5,'hot-switch','failed',0,1,2707,'network fault t2718','t2714',2761.5,2761.5,5529.0,'{"id":2701,"opened":2702.5,"cause":"t2703","job":"t2704","job_name":"t2705","node":"t2706","devices":2707,"began":2709.5,"evidence":[{"at":2712.5,"text":"t2713","node":"t2714","pod":"t2715","fault":{"code":"t2718","level":"RestartRequest","part":"network","unit":"t2721","component":"t2722","since":2723.5,"message":"t2724","instance":"t2725","ambiguous":true},"origin":"t2727","disruption":true}],"diagnoses":[{"pod":"t2731","node":"t2732","cause":"t2733","blames":"t2734","summary":"t2735","lines":["t2737"],"remedies":["t2739"],"node_faults":[{"code":"t2742","level":"FreeRestartNPU","part":"network","unit":"t2745","component":"t2746","since":2747.5,"message":"t2748","instance":"t2749","ambiguous":true}]}],"action":"hot-switch","rule":"t2752","reason":"t2753","passed_over":[{"option":"t2756","why":"t2757"}],"decided":2759.5,"paused":2761.5,"resumed":2763.5,"redone_steps":2764,"redo_seconds":2765.5,"needs_person":"t2766","acknowledged_by":"t2767","would_replace":2768,"outcome":"failed","closed":2771.5,"ticket":["t2773"],"jobs":{"t2775":"t2776"},"kind":"t2777","nodes":["t2779"],"shared":["t2781"],"joined":2782.5}',2768);
+INSERT INTO "incidents" VALUES(2784,'t2787','t2789',2785.5,2854.5,'reschedule-job','relapsed',0,1,2790,'node fault t2801','t2797',2844.5,2844.5,5695.0,'{"id":2784,"opened":2785.5,"cause":"t2786","job":"t2787","job_name":"t2788","node":"t2789","devices":2790,"began":2792.5,"evidence":[{"at":2795.5,"text":"t2796","node":"t2797","pod":"t2798","fault":{"code":"t2801","level":"SeparateNPU","part":"node","unit":"t2804","component":"t2805","since":2806.5,"message":"t2807","instance":"t2808","ambiguous":true},"origin":"t2810","disruption":true}],"diagnoses":[{"pod":"t2814","node":"t2815","cause":"t2816","blames":"t2817","summary":"t2818","lines":["t2820"],"remedies":["t2822"],"node_faults":[{"code":"t2825","level":"ManuallySeparateNPU","part":"node","unit":"t2828","component":"t2829","since":2830.5,"message":"t2831","instance":"t2832","ambiguous":true}]}],"action":"reschedule-job","rule":"t2835","reason":"t2836","passed_over":[{"option":"t2839","why":"t2840"}],"decided":2842.5,"paused":2844.5,"resumed":2846.5,"redone_steps":2847,"redo_seconds":2848.5,"needs_person":"t2849","acknowledged_by":"t2850","would_replace":2851,"outcome":"relapsed","closed":2854.5,"ticket":["t2856"],"jobs":{"t2858":"t2859"},"kind":"t2860","nodes":["t2862"],"shared":["t2864"],"joined":2865.5}',2851);
 CREATE TABLE jobs (
 	id TEXT NOT NULL, 
 	namespace TEXT NOT NULL, 
@@ -74,8 +74,8 @@ CREATE TABLE journal (
 	node TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "journal" VALUES(2863,2864.5,'phase','t2866',2868,'t2869','t2870');
-INSERT INTO "journal" VALUES(2872,2873.5,'report','t2875',2877,'t2878','t2879');
+INSERT INTO "journal" VALUES(2867,2868.5,'operator','t2870',2872,'t2873','t2874');
+INSERT INTO "journal" VALUES(2876,2877.5,'job','t2879',2881,'t2882','t2883');
 CREATE TABLE lease (
 	id INTEGER NOT NULL, 
 	term BIGINT NOT NULL, 
@@ -89,7 +89,7 @@ CREATE TABLE node_memories (
 	memory TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "node_memories" VALUES('t2406','{"public":{"t2909":{"fault":{"sender":"t2912","id":"t2913","kind":"t2914","code":"t2915","level":"SubHealthFault","devices":["t2918"],"since":2919.5},"stored":2920.5,"ends":2922.5,"withdrawn_early":true}},"strikes":{"t2925":{"t2927":[2929.5]}},"isolations":[{"device":"t2932","code":"t2933","since":2934.5}],"holds":[{"word":{"who":"t2938","why":"t2939","since":2940.5,"until":2942.5},"device":"t2944","evicts":true}],"pardons":[{"word":{"who":"t2949","why":"t2950","since":2951.5,"until":2953.5},"faults":["t2955"],"began":{"t2957":2958.5}}],"lifecycle":{"phase":"draining","reason":"t2961","deadline":2963.5,"since":2964.5,"lasting":false,"relapses":2966,"planned":true,"stays_because":"t2968"},"returned":[2971.5,2972],"incident":2974,"faulty_devices":{"t2976":{"id":"t2978","model":"t2979","bus":"t2980","resource":"t2981","virtual":true,"uuid":"t2983","serial":"t2984"}},"echoes":{"t2986":{"finding":{"fault":{"code":"t2990","level":"ManuallySeparateNPU","part":"network","unit":"t2993","component":"t2994","since":2995.5,"message":"t2996","instance":"t2997","ambiguous":true},"source":"t2999","received":3000.5,"stops_jobs":true,"veil":"retry","unusable":true,"flapping":true,"excused":true},"due":3007.5}},"memory_faults":{"t3009":{"fault":{"code":"t3012","level":"ManuallySeparateNPU","part":"host","unit":"t3015","component":"t3016","since":3017.5,"message":"t3018","instance":"t3019","ambiguous":true},"source":"t3021","received":3022.5,"stops_jobs":true,"veil":"awaiting-cause","unusable":true,"flapping":true,"excused":true}},"losses":{"t3030":[3032.5,"t3033"]},"absence":{"since":3036.5,"machine":"t3037"},"inventory":{"boot":"t3040","booted":3041.5,"present":{"t3043":"t3044"},"missing":{"t3046":"t3047"},"listed":3049.5,"was_faulty":true,"reported":true},"blamed":{"t3053":{"code":"t3055","level":"SeparateFault","part":"switch","unit":"t3058","component":"t3059","since":3060.5,"message":"t3061","instance":"t3062","ambiguous":true}},"planned_work":{"uncordoned":3067.5},"repair":{"began":3070.5,"reason":"t3071","step":"reboot","devices":["t3074"],"request":{"who":"t3077","why":"t3078","step":"drain","evicts":true},"steps":[{"step":"check","began":3085.5,"ended":3087.5,"error":"t3088"}],"order":{"id":"t3091","step":"reboot","executor":"command","boot":"t3094","devices":["t3096"]},"orders":3097,"answer":"t3099","progress":"t3100","outcome":"called-off","ended":3103.5},"repair_request":{"who":"t3106","why":"t3107","step":"check","evicts":true},"repairs":[{"began":3113.5,"reason":"t3114","step":"drain","devices":["t3117"],"request":{"who":"t3120","why":"t3121","step":"power-cycle","evicts":true},"steps":[{"step":"reboot","began":3128.5,"ended":3130.5,"error":"t3131"}],"order":{"id":"t3134","step":"drain","executor":"redfish","boot":"t3137","devices":["t3139"]},"orders":3140,"answer":"t3142","progress":"t3143","outcome":"verified","ended":3146.5}],"offer":{"job":"t3149","until":3150.5,"room":{"resource":"t3152","devices":3153}}}');
+INSERT INTO "node_memories" VALUES('t2406','{"public":{"t2913":{"fault":{"sender":"t2916","id":"t2917","kind":"t2918","code":"t2919","level":"RestartNPU","devices":["t2922"],"since":2923.5},"stored":2924.5,"ends":2926.5,"withdrawn_early":true}},"strikes":{"t2929":{"t2931":[2933.5]}},"isolations":[{"device":"t2936","code":"t2937","since":2938.5}],"holds":[{"word":{"who":"t2942","why":"t2943","since":2944.5,"until":2946.5},"device":"t2948","evicts":true}],"pardons":[{"word":{"who":"t2953","why":"t2954","since":2955.5,"until":2957.5},"faults":["t2959"],"began":{"t2961":2962.5}}],"lifecycle":{"phase":"isolated","reason":"t2965","deadline":2967.5,"since":2968.5,"lasting":false,"relapses":2970,"planned":true,"stays_because":"t2972"},"returned":[2975.5,2976],"incident":2978,"faulty_devices":{"t2980":{"id":"t2982","model":"t2983","bus":"t2984","resource":"t2985","virtual":true,"uuid":"t2987","serial":"t2988"}},"echoes":{"t2990":{"finding":{"fault":{"code":"t2994","level":"RestartBusiness","part":"network","unit":"t2997","component":"t2998","since":2999.5,"message":"t3000","instance":"t3001","ambiguous":true},"source":"t3003","received":3004.5,"stops_jobs":true,"veil":"limit","unusable":true,"flapping":true,"excused":true},"due":3011.5}},"memory_faults":{"t3013":{"fault":{"code":"t3016","level":"RestartBusiness","part":"host","unit":"t3019","component":"t3020","since":3021.5,"message":"t3022","instance":"t3023","ambiguous":true},"source":"t3025","received":3026.5,"stops_jobs":true,"veil":"stress-test","unusable":true,"flapping":true,"excused":true}},"losses":{"t3034":[3036.5,"t3037"]},"absence":{"since":3040.5,"machine":"t3041"},"inventory":{"boot":"t3044","booted":3045.5,"present":{"t3047":"t3048"},"missing":{"t3050":"t3051"},"listed":3053.5,"was_faulty":true,"reported":true},"blamed":{"t3057":{"code":"t3059","level":"RestartRequest","part":"switch","unit":"t3062","component":"t3063","since":3064.5,"message":"t3065","instance":"t3066","ambiguous":true}},"planned_work":{"uncordoned":3071.5},"repair":{"began":3074.5,"reason":"t3075","step":"reset","devices":["t3078"],"request":{"who":"t3081","why":"t3082","step":"check","evicts":true},"awaits_jobs":true,"steps":[{"step":"check","began":3090.5,"ended":3092.5,"error":"t3093"}],"order":{"id":"t3096","step":"reboot","executor":"device-plugin","boot":"t3099","devices":["t3101"]},"orders":3102,"answer":"t3104","progress":"t3105","outcome":"failed","ended":3108.5},"repair_request":{"who":"t3111","why":"t3112","step":"check","evicts":true},"repairs":[{"began":3118.5,"reason":"t3119","step":"drain","devices":["t3122"],"request":{"who":"t3125","why":"t3126","step":"power-cycle","evicts":true},"awaits_jobs":true,"steps":[{"step":"power-cycle","began":3134.5,"ended":3136.5,"error":"t3137"}],"order":{"id":"t3140","step":"reset","executor":"redfish","boot":"t3143","devices":["t3145"]},"orders":3146,"answer":"t3148","progress":"t3149","outcome":"verified","ended":3152.5}],"offer":{"job":"t3155","until":3156.5,"room":{"resource":"t3158","devices":3159}}}');
 CREATE TABLE nodes (
 	name TEXT NOT NULL, 
 	devices INTEGER NOT NULL, 
@@ -99,23 +99,23 @@ CREATE TABLE nodes (
 	"view" TEXT NOT NULL, unenforced BOOLEAN DEFAULT 0 NOT NULL, planned_work BOOLEAN DEFAULT 0 NOT NULL, in_repair BOOLEAN DEFAULT 0 NOT NULL, spare TEXT DEFAULT '' NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "nodes" VALUES('t2406',1,1,0,'faulty','{"name":"t2406","health":"faulty","reason":"t2408","facts":{"ready":false,"address":"t2412","serial":"t2413","virtual":true,"shared_memory_ids":["t2416"],"machine":"t2417","boot":"t2418","offers_devices":true,"cordoned":true,"plugin_resets":true,"plugin_gave_up":["t2423"],"topology":["t2425"],"placeholder":{"resource":"t2428","devices":2429}},"agent":"reporting","reports":{"t2432":{"faults":[{"code":"t2436","level":"PreSeparateNPU","part":"host","unit":"t2439","component":"t2440","since":2441.5,"message":"t2442","instance":"t2443","ambiguous":true}],"devices":[{"id":"t2447","model":"t2448","bus":"t2449","resource":"t2450","virtual":true,"uuid":"t2452","serial":"t2453"}],"broken":["t2455"],"probe_errors":[["t2458","t2459"]],"holders":[["t2462","t2463",["t2465"]]],"original":"t2466","instances":[["t2469","t2470",["t2472"]]],"boot":"t2473","ports":[["network","t2477"]],"steps":["check"],"serial":"t2480"}},"findings":[{"fault":{"code":"t2484","level":"ManuallySeparateNPU","part":"host","unit":"t2487","component":"t2488","since":2489.5,"message":"t2490","instance":"t2491","ambiguous":true},"source":"t2493","received":2494.5,"stops_jobs":true,"veil":"awaiting-cause","unusable":true,"flapping":true,"excused":true}],"in_use":["t2502"],"public":[{"sender":"t2505","id":"t2506","kind":"t2507","code":"t2508","level":"SubHealthFault","devices":["t2511"],"since":2512.5}],"isolations":[{"device":"t2515","code":"t2516","since":2517.5}],"holds":[{"word":{"who":"t2521","why":"t2522","since":2523.5,"until":2525.5},"device":"t2527","evicts":true}],"pardons":[{"word":{"who":"t2532","why":"t2533","since":2534.5,"until":2536.5},"faults":["t2538"],"began":{"t2540":2541.5}}],"lifecycle":{"phase":"needs-operator","reason":"t2544","deadline":2546.5,"since":2547.5,"lasting":false,"relapses":2549,"planned":true,"stays_because":"t2551"},"refusal":"t2552","closed":"t2553","planned_work":true,"unenforced":"t2555","has_joined":true,"repair":{"began":2559.5,"reason":"t2560","step":"reset","devices":["t2563"],"request":{"who":"t2566","why":"t2567","step":"check","evicts":true},"steps":[{"step":"power-cycle","began":2574.5,"ended":2576.5,"error":"t2577"}],"order":{"id":"t2580","step":"reset","executor":"device-plugin","boot":"t2583","devices":["t2585"]},"orders":2586,"answer":"t2588","progress":"t2589","outcome":"failed","ended":2592.5},"repairs":[{"began":2595.5,"reason":"t2596","step":"reboot","devices":["t2599"],"request":{"who":"t2602","why":"t2603","step":"drain","evicts":true},"steps":[{"step":"check","began":2610.5,"ended":2612.5,"error":"t2613"}],"order":{"id":"t2616","step":"reboot","executor":"device-plugin","boot":"t2619","devices":["t2621"]},"orders":2622,"answer":"t2624","progress":"t2625","outcome":"failed","ended":2628.5}],"repair_status":{"text":"t2631","needs_person":true,"is_coming":true},"repair_request":{"who":"t2636","why":"t2637","step":"check","evicts":true},"incident":2642,"spare":{"state":"unfit","job":"t2646"}}',1,1,0,'unfit');
+INSERT INTO "nodes" VALUES('t2406',1,1,0,'faulty','{"name":"t2406","health":"faulty","reason":"t2408","facts":{"ready":false,"address":"t2412","serial":"t2413","virtual":true,"shared_memory_ids":["t2416"],"machine":"t2417","boot":"t2418","offers_devices":true,"cordoned":true,"plugin_resets":true,"plugin_gave_up":["t2423"],"topology":["t2425"],"placeholder":{"resource":"t2428","devices":2429}},"agent":"reporting","reports":{"t2432":{"faults":[{"code":"t2436","level":"PreSeparateNPU","part":"host","unit":"t2439","component":"t2440","since":2441.5,"message":"t2442","instance":"t2443","ambiguous":true}],"devices":[{"id":"t2447","model":"t2448","bus":"t2449","resource":"t2450","virtual":true,"uuid":"t2452","serial":"t2453"}],"broken":["t2455"],"probe_errors":[["t2458","t2459"]],"holders":[["t2462","t2463",["t2465"]]],"original":"t2466","instances":[["t2469","t2470",["t2472"]]],"boot":"t2473","ports":[["network","t2477"]],"steps":["check"],"serial":"t2480"}},"findings":[{"fault":{"code":"t2484","level":"ManuallySeparateNPU","part":"host","unit":"t2487","component":"t2488","since":2489.5,"message":"t2490","instance":"t2491","ambiguous":true},"source":"t2493","received":2494.5,"stops_jobs":true,"veil":"awaiting-cause","unusable":true,"flapping":true,"excused":true}],"in_use":["t2502"],"public":[{"sender":"t2505","id":"t2506","kind":"t2507","code":"t2508","level":"SubHealthFault","devices":["t2511"],"since":2512.5}],"isolations":[{"device":"t2515","code":"t2516","since":2517.5}],"holds":[{"word":{"who":"t2521","why":"t2522","since":2523.5,"until":2525.5},"device":"t2527","evicts":true}],"pardons":[{"word":{"who":"t2532","why":"t2533","since":2534.5,"until":2536.5},"faults":["t2538"],"began":{"t2540":2541.5}}],"lifecycle":{"phase":"needs-operator","reason":"t2544","deadline":2546.5,"since":2547.5,"lasting":false,"relapses":2549,"planned":true,"stays_because":"t2551"},"refusal":"t2552","closed":"t2553","planned_work":true,"unenforced":"t2555","has_joined":true,"repair":{"began":2559.5,"reason":"t2560","step":"reset","devices":["t2563"],"request":{"who":"t2566","why":"t2567","step":"check","evicts":true},"awaits_jobs":true,"steps":[{"step":"check","began":2575.5,"ended":2577.5,"error":"t2578"}],"order":{"id":"t2581","step":"reboot","executor":"command","boot":"t2584","devices":["t2586"]},"orders":2587,"answer":"t2589","progress":"t2590","outcome":"called-off","ended":2593.5},"repairs":[{"began":2596.5,"reason":"t2597","step":"power-cycle","devices":["t2600"],"request":{"who":"t2603","why":"t2604","step":"reset","evicts":true},"awaits_jobs":true,"steps":[{"step":"reset","began":2612.5,"ended":2614.5,"error":"t2615"}],"order":{"id":"t2618","step":"check","executor":"redfish","boot":"t2621","devices":["t2623"]},"orders":2624,"answer":"t2626","progress":"t2627","outcome":"verified","ended":2630.5}],"repair_status":{"text":"t2633","needs_person":true,"is_coming":true},"repair_request":{"who":"t2638","why":"t2639","step":"reset","evicts":true},"incident":2644,"spare":{"state":"leaving","job":"t2648"}}',1,1,0,'leaving');
 CREATE TABLE owed_writes (
 	"key" TEXT NOT NULL, 
 	due DOUBLE NOT NULL, 
 	write TEXT NOT NULL, 
 	PRIMARY KEY ("key")
 );
-INSERT INTO "owed_writes" VALUES('RestartFile/t3156',3167.5,'{"type":"RestartFile","job":{"id":"t3156","namespace":"t3157","name":"t3158","group":"t3159"},"ranks":[3161],"flushing":true,"in_place":true,"restarts":3164,"after_rescheduling":true,"save_and_exit":true}');
-INSERT INTO "owed_writes" VALUES('BlamePod/t3175',3179.5,'{"type":"BlamePod","job":{"id":"t3170","namespace":"t3171","name":"t3172","group":"t3173"},"pod":{"uid":"t3175","namespace":"t3176","name":"t3177"},"blame":"Separate"}');
-INSERT INTO "owed_writes" VALUES('DeletePod/t3187',3196.5,'{"type":"DeletePod","job":{"id":"t3182","namespace":"t3183","name":"t3184","group":"t3185"},"pod":{"uid":"t3187","namespace":"t3188","name":"t3189"},"force":true,"reason":"t3191","grounds":"device","uncounted":true,"within_budget":true}');
-INSERT INTO "owed_writes" VALUES('SwitchPod/t3204',3208.5,'{"type":"SwitchPod","job":{"id":"t3199","namespace":"t3200","name":"t3201","group":"t3202"},"pod":{"uid":"t3204","namespace":"t3205","name":"t3206"},"step":"adopt"}');
-INSERT INTO "owed_writes" VALUES('EndJob/t3211',3217.5,'{"type":"EndJob","job":{"id":"t3211","namespace":"t3212","name":"t3213","group":"t3214"},"succeeded":true,"reason":"t3216"}');
-INSERT INTO "owed_writes" VALUES('RecoverySwitch/t3220',3225.5,'{"type":"RecoverySwitch","job":{"id":"t3220","namespace":"t3221","name":"t3222","group":"t3223"},"paused":true}');
-INSERT INTO "owed_writes" VALUES('RecoveryResult/t3228',3234.5,'{"type":"RecoveryResult","job":{"id":"t3228","namespace":"t3229","name":"t3230","group":"t3231"},"strategy":"recover-in-place","succeeded":true}');
-INSERT INTO "owed_writes" VALUES('ConfirmFaults/t3237',3245.5,'{"type":"ConfirmFaults","job":{"id":"t3237","namespace":"t3238","name":"t3239","group":"t3240"},"ranks":[[3243,1]]}');
-INSERT INTO "owed_writes" VALUES('ReleaseMemory/t3248',3262.5,'{"type":"ReleaseMemory","job":{"id":"t3248","namespace":"t3249","name":"t3250","group":"t3251"},"super_pods":[{"super_pod":3254,"memory_ids":["t3256"],"healthy_nodes":["t3258"]}],"faulty_nodes":["t3260"],"at":3261.5}');
-INSERT INTO "owed_writes" VALUES('CondemnNode/t3269',3270.5,'{"type":"CondemnNode","job":{"id":"t3265","namespace":"t3266","name":"t3267","group":"t3268"},"node":"t3269"}');
+INSERT INTO "owed_writes" VALUES('RestartFile/t3162',3173.5,'{"type":"RestartFile","job":{"id":"t3162","namespace":"t3163","name":"t3164","group":"t3165"},"ranks":[3167],"flushing":true,"in_place":true,"restarts":3170,"after_rescheduling":true,"save_and_exit":true}');
+INSERT INTO "owed_writes" VALUES('BlamePod/t3181',3185.5,'{"type":"BlamePod","job":{"id":"t3176","namespace":"t3177","name":"t3178","group":"t3179"},"pod":{"uid":"t3181","namespace":"t3182","name":"t3183"},"blame":"software"}');
+INSERT INTO "owed_writes" VALUES('DeletePod/t3193',3202.5,'{"type":"DeletePod","job":{"id":"t3188","namespace":"t3189","name":"t3190","group":"t3191"},"pod":{"uid":"t3193","namespace":"t3194","name":"t3195"},"force":true,"reason":"t3197","grounds":"sub-health","uncounted":true,"within_budget":true}');
+INSERT INTO "owed_writes" VALUES('SwitchPod/t3210',3214.5,'{"type":"SwitchPod","job":{"id":"t3205","namespace":"t3206","name":"t3207","group":"t3208"},"pod":{"uid":"t3210","namespace":"t3211","name":"t3212"},"step":"keep"}');
+INSERT INTO "owed_writes" VALUES('EndJob/t3217',3223.5,'{"type":"EndJob","job":{"id":"t3217","namespace":"t3218","name":"t3219","group":"t3220"},"succeeded":true,"reason":"t3222"}');
+INSERT INTO "owed_writes" VALUES('RecoverySwitch/t3226',3231.5,'{"type":"RecoverySwitch","job":{"id":"t3226","namespace":"t3227","name":"t3228","group":"t3229"},"paused":true}');
+INSERT INTO "owed_writes" VALUES('RecoveryResult/t3234',3240.5,'{"type":"RecoveryResult","job":{"id":"t3234","namespace":"t3235","name":"t3236","group":"t3237"},"strategy":"migration","succeeded":true}');
+INSERT INTO "owed_writes" VALUES('ConfirmFaults/t3243',3251.5,'{"type":"ConfirmFaults","job":{"id":"t3243","namespace":"t3244","name":"t3245","group":"t3246"},"ranks":[[3249,1]]}');
+INSERT INTO "owed_writes" VALUES('ReleaseMemory/t3254',3268.5,'{"type":"ReleaseMemory","job":{"id":"t3254","namespace":"t3255","name":"t3256","group":"t3257"},"super_pods":[{"super_pod":3260,"memory_ids":["t3262"],"healthy_nodes":["t3264"]}],"faulty_nodes":["t3266"],"at":3267.5}');
+INSERT INTO "owed_writes" VALUES('CondemnNode/t3275',3276.5,'{"type":"CondemnNode","job":{"id":"t3271","namespace":"t3272","name":"t3273","group":"t3274"},"node":"t3275"}');
 CREATE TABLE owner (
 	id INTEGER NOT NULL, 
 	platform TEXT NOT NULL, 
@@ -138,40 +138,40 @@ CREATE TABLE pods (
 	pod TEXT NOT NULL, 
 	PRIMARY KEY (uid)
 );
-INSERT INTO "pods" VALUES('t2648','t2649','t2654',2653,'{"uid":"t2648","job":"t2649","namespace":"t2650","name":"t2651","rank":2653,"node":"t2654","phase":"Gone","devices":["t2657"],"wants":2658,"resource":"t2659","devices_unnamed":true,"restarts":2661,"exit_code":2663,"backing_off":true,"replaced_if_killed":true,"terminating":true,"plain_worker":true,"backup":true,"returned_in_place":true,"super_pod":2671,"client_patience":2673.5,"role":"t2674","tied_to_node":true,"disruption":"t2676","unschedulable":true}');
+INSERT INTO "pods" VALUES('t2650','t2651','t2656',2655,'{"uid":"t2650","job":"t2651","namespace":"t2652","name":"t2653","rank":2655,"node":"t2656","phase":"Succeeded","devices":["t2659"],"wants":2660,"resource":"t2661","devices_unnamed":true,"restarts":2663,"exit_code":2665,"backing_off":true,"replaced_if_killed":true,"terminating":true,"plain_worker":true,"backup":true,"returned_in_place":true,"super_pod":2673,"client_patience":2675.5,"role":"t2676","tied_to_node":true,"disruption":"t2678","unschedulable":true}');
 CREATE TABLE problems (
 	subject TEXT NOT NULL, 
 	cause TEXT NOT NULL, 
 	since DOUBLE NOT NULL, 
 	PRIMARY KEY (subject)
 );
-INSERT INTO "problems" VALUES('t2695','t2696',2697.5);
-CREATE INDEX jobs_by_age ON jobs (created, id);
+INSERT INTO "problems" VALUES('t2697','t2698',2699.5);
 CREATE INDEX jobs_by_end ON jobs (finished);
-CREATE INDEX jobs_by_status ON jobs (status, created, id);
+CREATE INDEX jobs_by_age ON jobs (created, id);
 CREATE INDEX jobs_by_name ON jobs (name);
-CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
-CREATE INDEX incidents_by_need ON incidents (needs_person, id);
+CREATE INDEX jobs_by_status ON jobs (status, created, id);
 CREATE INDEX incidents_by_time ON incidents (opened);
+CREATE INDEX incidents_by_need ON incidents (needs_person, id);
+CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
 CREATE INDEX incidents_by_job ON incidents (job, id);
+CREATE INDEX incidents_by_end ON incidents (closed);
 CREATE INDEX incident_costs_by_category ON incidents (category, ended, began, stopped_job, devices, opened, decided);
 CREATE INDEX incidents_by_node ON incidents (node, id);
-CREATE INDEX incidents_by_end ON incidents (closed);
 CREATE INDEX incidents_by_outage ON incidents (stopped_job, ended, began, opened, decided, devices, outcome);
+CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX journal_by_time ON journal (at);
+CREATE INDEX journal_by_incident ON journal (incident, id);
+CREATE INDEX journal_by_kind ON journal (kind, id);
 CREATE INDEX journal_by_job ON journal (job, id);
 CREATE INDEX journal_by_node ON journal (node, id);
-CREATE INDEX journal_by_time ON journal (at);
-CREATE INDEX journal_by_kind ON journal (kind, id);
-CREATE INDEX journal_by_incident ON journal (incident, id);
 CREATE INDEX nodes_by_health ON nodes (health, name);
-CREATE INDEX pods_by_job ON pods (job, rank, uid);
 CREATE INDEX pods_by_node ON pods (node);
-CREATE INDEX faults_by_code ON faults (code, opened);
+CREATE INDEX pods_by_job ON pods (job, rank, uid);
+CREATE INDEX faults_by_end ON faults (closed);
 CREATE INDEX faults_by_time ON faults (opened, id, level);
 CREATE INDEX faults_by_node ON faults (node, opened);
-CREATE INDEX faults_by_end ON faults (closed);
+CREATE INDEX faults_by_code ON faults (code, opened);
 CREATE INDEX incidents_not_acted_on ON incidents (would_replace, ended, job);
 CREATE INDEX nodes_in_repair ON nodes (in_repair);
 CREATE INDEX nodes_by_spare ON nodes (spare);
