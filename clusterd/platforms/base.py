@@ -54,7 +54,7 @@ class Platform(ABC):
 
     async def select_nodes(self, selector: str) -> list[str]:
         """Returns the names of the nodes that match a label selector. May raise LookupError."""
-        raise PlatformError("this server's nodes have no labels; name them instead")
+        raise LookupError("this server's nodes have no labels; name them instead")
 
     @abstractmethod
     async def run(self) -> None:

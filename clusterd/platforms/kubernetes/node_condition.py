@@ -46,14 +46,18 @@ class IsolatedCondition:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._wanted: dict[str, NodeCondition | None] = {}
+        self._since: dict[str, str] = {}  # as written, since the cache may not show that yet
         cluster.nodes.listen(lambda old, new: self._check(new.metadata.name) if new else None)
 
     def on_effect(self, effect: Effect) -> None:
         if isinstance(effect, NodeChanged):
             self._wanted[effect.node.name] = _condition(effect.node)
+            if not effect.node.closed:
+                self._since.pop(effect.node.name, None)
             self._check(effect.node.name)
         elif isinstance(effect, NodeForgotten):
             self._wanted.pop(effect.name, None)
+            self._since.pop(effect.name, None)
 
     def _outdated(self, name: str) -> Node | None:
         node = self._cluster.nodes.objects.get(name)
@@ -76,7 +80,7 @@ class IsolatedCondition:
             change = {"type": ISOLATED, "status": wanted.status, "lastHeartbeatTime": now}
             change |= {"reason": wanted.reason, "message": wanted.message}
             if present is None or present.status != wanted.status:
-                change["lastTransitionTime"] = now
+                change["lastTransitionTime"] = self._since.setdefault(name, now)
         patch = {"metadata": {"uid": node.metadata.uid}, "status": {"conditions": [change]}}
         try:
             await self._cluster.api.request("PATCH", f"{NODES.path(name=name)}/status", patch)
