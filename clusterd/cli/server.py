@@ -44,6 +44,10 @@ class _Server:
         self._database, self._security = database, Security(settings)
         self._security.guard.standing_by = True
         self._listeners = Listeners(settings, self._security)
+        # At once: a command that connects before this has no token, and is refused.
+        self._until_the_end = ExitStack()
+        self._security.keep_secret(self._until_the_end)
+        self._security.announce(self._listeners.http_sockets, self._until_the_end)
         lease = forwarded = None
         if database.dialect.name == "postgresql":
             holder = f"{socket.gethostname()} {self._listeners.grpc_endpoint}"
@@ -134,9 +138,7 @@ class _Server:
 
     async def run(self, stop: asyncio.Event) -> None:
         try:
-            with ExitStack() as until_the_end:
-                self._security.keep_secret(until_the_end)
-                self._security.announce(self._listeners.http_sockets, until_the_end)
+            with self._until_the_end:
                 await self._serve(stop)
         finally:
             ended = [task for task in self._tasks if task.done()]

@@ -89,6 +89,7 @@ async def serving(world, make_server, home):
         server.start()
     try:
         server.told = told
+        until(lambda: "tokens come from" in server.log, server.log_file)
         until(lambda: told("status").get("server", {}).get("status") == "ok", server.log_file)
         yield server
     finally:
