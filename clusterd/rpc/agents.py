@@ -105,13 +105,14 @@ class AgentService:
 
     async def Attend(self, _messages: object, context: _Context) -> None:
         try:
-            first = await context.read()  # the guard has limited the wait for it
-            if isinstance(first, agent_pb2.AgentMessage):
-                await self._serve(first, context)
+            await self._serve(context)
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
 
-    async def _serve(self, first: agent_pb2.AgentMessage, context: _Context) -> None:
+    async def _serve(self, context: _Context) -> None:
+        first = await context.read()  # the guard has limited the wait for it
+        if not isinstance(first, agent_pb2.AgentMessage):
+            return
         node = first.node
         if not _NODE_NAME.fullmatch(node):
             raise ValueError(f"{node[:80]!r} is not a node name")
@@ -124,26 +125,33 @@ class AgentService:
         try:
             await context.write(self._orders)
             stream.reads_on_request = first.reads_on_request
-            stream.takes_repairs, answer = bool(first.report.steps), first.repair
+            stream.takes_repairs, answer = bool(first.report.steps), _answer(node, first)
+            del first  # a parsed report takes kilobytes, and the stream lasts
             while True:
                 await self._engine.room()
                 # A report delayed on an old connection must not undo a newer one.
                 if self._newest.get(node) is not stream:
                     await context.abort(grpc.StatusCode.ABORTED, f"another agent reports {node}")
                 self._engine.post(event)
-                if answer.order:
-                    order = _name(answer.order, "an order's id")
-                    self._engine.post(RepairAnswered(node, order, clean_text(answer.error)))
+                if answer:
+                    self._engine.post(answer)
                 message = await context.read()
                 if not isinstance(message, agent_pb2.AgentMessage):
                     return
                 report = _decode(message.report) if message.HasField("report") else None
                 event = AgentReported(node, report, origin, message.answers) if report else beat
-                answer = message.repair
+                answer = _answer(node, message)
+                del message
         finally:
             if self._newest.get(node) is stream:
                 del self._newest[node]
                 self._engine.post(AgentDisconnected(node))
+
+
+def _answer(node: str, message: agent_pb2.AgentMessage) -> RepairAnswered | None:
+    if not message.HasField("repair") or not (answer := message.repair).order:
+        return None
+    return RepairAnswered(node, _name(answer.order, "an order's id"), clean_text(answer.error))
 
 
 def _decode(report: agent_pb2.AgentReport) -> Report:

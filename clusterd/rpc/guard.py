@@ -229,6 +229,7 @@ class Guard(grpc.aio.ServerInterceptor):
             call = _MeteredContext(context, handler.request_deserializer, bucket, identity)
             first = await call.peek(allowance.turns)
             subject = await self._policy.check_request(method, caller, first)
+            del first  # or it would be kept for as long as its stream
             self._refusals.withdraw(caller.address, method, subject[:MAX_NAME])
             if identity and rule.roles == {Role.OPERATOR}:
                 log.info("%s (%s) called %s", identity, caller.address, method)

@@ -12,6 +12,7 @@ from clusterd.core.model.faults import AGENT, DEVICE_MISSING, Fault, Health, Lev
 from clusterd.core.model.incidents import EntryKind
 from clusterd.core.model.nodes import Inventory, NodePhase, NodeRecord
 from clusterd.core.model.state import Node
+from clusterd.sharing import shared_name
 
 DRIVER_MISSING, PORT_MISSING = "driver-missing", "port-missing"
 ENUMERATION_WAIT = 60  # after the first device, since a driver brings them up one by one
@@ -34,7 +35,7 @@ def _present(report: Report) -> dict[str, str]:
     found = {f"{Part.DEVICE}|{identity}": unit for unit, identity in identities.items()}
     for part, unit in report.ports:
         found[f"{part}|{identities.get(unit, unit) if part is Part.NETWORK else unit}"] = unit
-    return found
+    return {shared_name(key): unit for key, unit in found.items()}  # most nodes are alike
 
 
 def _still_missing(
