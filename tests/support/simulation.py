@@ -491,7 +491,8 @@ class Simulation:
         device = self.rng.choice(DEVICES) if part is not Part.HOST else ""
         fault = Fault(code, level, part, device, since=self.now + machine.skew)
         machine.faults[fault.key] = fault
-        job.hurt |= {one.uid for one in job.pods.values() if one.node == pod.node}
+        for each in self.jobs.values():
+            each.hurt |= {one.uid for one in each.pods.values() if one.node == pod.node}
         self.after(self.rng.choice((0, 0, 0.8)), machine.change)
         if felt is not None and job.client and job.pods.get(pod.rank) == pod:
             job.client.lose([pod.rank * PER_POD + int(device or 0)], felt)

@@ -89,7 +89,6 @@ class RepairSimulation(Simulation):
             super()._operate(job, pod)
             return
         step, evicts = self.rng.choice((None, Step.CHECK, *LADDER)), self.rng.random() < 0.7
-        job.hurt.add(pod.uid)
         self.send(events.RepairNode("operator", "at random", pod.node, step, evicts))
 
     def _tidy_up(self):
@@ -206,6 +205,14 @@ class RepairSimulation(Simulation):
         machine.change()
 
     # The invariants
+
+    def _check_deletion(self, write):
+        """An ordered repair may get its turn long after, and moves whichever job is there then."""
+        for node in self.core.world.nodes.values():
+            repair = node.record.repair
+            if repair and repair.request and repair.request.evicts:
+                self.jobs[write.job.id].hurt.update(node.pods)
+        super()._check_deletion(write)
 
     def _check_order(self, machine, order):
         record = self.core.world.nodes[machine.name].record
