@@ -22,6 +22,7 @@ from clusterd.wire.launch_pb2 import LauncherStatus
 # A rank that only waited in a collective comes out within milliseconds.
 _PARK_WAIT = 3
 _STACK_WAIT = 2
+_STACK_SETTLE = 0.4  # a dump comes in many small writes, and a busy machine may pause it
 # A process that is stuck in a driver may never end.
 _KILL_WAIT = 10
 _STACK_BYTES = 1 << 20
@@ -52,6 +53,7 @@ class RankProcess:
         self._signals: set[int] = set()
         self._hung = self._saving = False
         self._stack: tuple[str, ...] = ()
+        self._stack_grew_at = 0.0
         self._stack_file, progress_file = _anonymous_file(), _anonymous_file()
         os.ftruncate(progress_file, ctypes.sizeof(Progress))
         self.progress = Progress.in_file(progress_file)
@@ -133,9 +135,10 @@ class RankProcess:
         if not self.is_alive:
             return
         if self._hung:
-            if now >= self._kill_at or self._stack == self._read_stack() != ():
+            if (stack := self._read_stack()) != self._stack:
+                self._stack, self._stack_grew_at = stack, now
+            if now >= self._kill_at or (stack and now >= self._stack_grew_at + _STACK_SETTLE):
                 self.kill()
-            self._stack = self._read_stack()
         elif self._signals or not self.report:
             self.terminate(grace)
         elif not self.report.in_loop:
