@@ -1,6 +1,5 @@
 """The built-in reset and reboot, on a made-up host whose `nsenter` only notes what it is asked."""
 
-import fcntl
 from contextlib import asynccontextmanager
 
 import grpc
@@ -13,7 +12,7 @@ from clusterd.probing.config import Config
 from clusterd.probing.machine import Machine
 from clusterd.vendors.amd import reset as amd
 from clusterd.wire import podresources_pb2
-from tests.support.agents import append
+from tests.support.agents import append, is_open
 
 # It never runs its arguments.
 NSENTER = """#!/bin/sh
@@ -40,15 +39,6 @@ RESET = "nvidia-smi --gpu-reset -i GPU-aaaa-0"
 def calls(host):
     path = host.root / "calls"
     return path.read_text().splitlines() if path.exists() else []
-
-
-def is_open(host):
-    with (host.root / "knobs/open.0").open() as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 """The NVML probe against the stand-in library: MIG, silent GPUs, and letting go of the driver."""
 
-import fcntl
 import itertools
 import shutil
 import subprocess
@@ -17,6 +16,7 @@ from clusterd.probing.machine import Machine
 from clusterd.probing.readings import ProbeError, Reading
 from clusterd.vendors.nvidia import kernel_log
 from clusterd.vendors.nvidia.probes import _session, nvml
+from tests.support.agents import is_open
 from tests.support.tools import programs
 
 LIBRARY = "lib/libnvidia-ml.so.1"
@@ -63,15 +63,6 @@ def gpus(host, library, monkeypatch):
 @pytest.fixture
 def node(gpus):
     return Node(gpus)
-
-
-def is_free(host):
-    with (host.root / "knobs/open.0").open() as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
 
 
 def test_names_follow_the_mig_layout(gpus, node):
@@ -186,7 +177,7 @@ def test_a_slow_reading_is_followed_by_a_rest(node, monkeypatch, took, period):
 def test_a_driver_upgrade(gpus, node, folder):
     gpus.set(0, pending=1)
     before = node.read()
-    assert is_free(gpus)
+    assert not is_open(gpus)
     opened = (gpus.root / "knobs/open.0").read_text()
     shutil.rmtree(gpus.root / "proc/driver/nvidia")
     with pytest.raises(ProbeError, match="not loaded"):
@@ -225,7 +216,7 @@ async def test_events_stand_in_for_the_kernel_log(gpus):
     gpus.set(1, mig=4)
     async with gpus.agent("nvml") as server:
         await server.report(lambda report: not report.probe_errors)
-        assert not is_free(gpus)
+        assert is_open(gpus)
         gpus.set(1, instance=9, xid=94)
         gpus.set(0, xid=13)
         xids = [("1", "94", "RestartBusiness"), ("0", "13", "NotHandleFault")]
@@ -234,15 +225,15 @@ async def test_events_stand_in_for_the_kernel_log(gpus):
 
         gpus.set(0, pending=1)
         await server.complains("nvml:events", "needs a reset")
-        await server.until(lambda: is_free(gpus))
+        await server.until(lambda: not is_open(gpus))
         gpus.set(0, pending=0)
         await server.report(lambda report: not report.probe_errors)
 
         pause = gpus.write("run/clusterd-nvml.pause", "")
         for probe in ("nvml", "nvml:events"):
             await server.complains(probe, "paused until")
-        assert is_free(gpus)
+        assert not is_open(gpus)
         pause.unlink()
         await server.report(lambda report: not report.probe_errors)
         server.process.kill()
-        await server.until(lambda: is_free(gpus))
+        await server.until(lambda: not is_open(gpus))

@@ -1,6 +1,7 @@
 """A real agent service on loopback, and real agent processes that report to it."""
 
 import asyncio
+import fcntl
 import subprocess
 import sys
 from contextlib import asynccontextmanager, contextmanager
@@ -116,3 +117,13 @@ def noded(*flags, env=None):
 def append(path, *lines):
     with path.open("a") as file:
         file.writelines(f"{line}\n" for line in lines)
+
+
+def is_open(host):
+    """Whether some process has the stand-in for NVML open."""
+    with (host.root / "knobs/open.0").open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False

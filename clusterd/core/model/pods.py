@@ -103,6 +103,9 @@ class Controller(Value, frozen=True):
     objections: dict[str, str] = {}
     host_roles: frozenset[str] = frozenset()  # their pods only host what another pod starts
 
+    def objection_to(self, pod: Pod) -> str:
+        return self.objections.get(pod.role) or self.objections.get("", "")
+
 
 class RoleSize(Value, frozen=True):
     """The pods of one role, such as a job's master or its workers."""

@@ -14,7 +14,7 @@ from clusterd.core.model.nodes import AgentState, NodePhase
 from clusterd.core.model.policy import SubHealth
 from clusterd.core.model.state import Node
 from clusterd.core.nodes import phases
-from clusterd.core.nodes.phases import Trigger, fire
+from clusterd.core.nodes.phases import Trigger, fire, note
 from clusterd.core.nodes.repair import start, steps
 from clusterd.core.prose import describe, duration
 from clusterd.core.safety import enforcement, limits
@@ -76,17 +76,13 @@ def _is_lasting(causes: list[faults.Finding]) -> bool:
     return any(level.withholds and not level.is_transient for level in levels)
 
 
-def _note(cx: Context, node: Node, text: str, kind: EntryKind = EntryKind.NODE) -> None:
-    cx.log(kind, text, node=node.name, incident=node.record.incident)
-
-
 def _set_refusal(cx: Context, node: Node, refusal: str) -> None:
     limits.set_waiting(cx, node, refusal not in ("", _UNCONFIRMED))
     if refusal == node.refusal:
         return
     node.refusal = refusal
     if refusal:
-        _note(cx, node, f"it is not isolated, because {refusal}", EntryKind.REFUSAL)
+        note(cx, node, f"it is not isolated, because {refusal}", EntryKind.REFUSAL)
     cx.enqueue_jobs_on(node)
 
 
@@ -138,7 +134,7 @@ def _in_service(cx: Context, node: Node, causes: list[faults.Finding]) -> None:
     relapses = returned[1] + 1 if lasting and returned and limits.acts_on(cx, node) else 0
     _isolate(cx, node, relapses, reason=reason, since=cx.now, lasting=lasting)
     limits.count_isolation(cx, node)
-    _note(cx, node, f"it {enforcement.verb(cx, node)} isolated: {reason}")
+    note(cx, node, f"it {enforcement.verb(cx, node)} isolated: {reason}")
     if cx.config.repairs.mode is not RepairMode.OFF:
         cx.enqueue_node(node.name)
 
@@ -149,7 +145,7 @@ def _return_to_service(cx: Context, node: Node, trigger: Trigger, why: str = "")
     if before.lasting:
         node.record.returned = cx.now, before.relapses
         cx.enqueue_node(node.name)
-    _note(cx, node, f"it {verb} back in service{why}")
+    note(cx, node, f"it {verb} back in service{why}")
 
 
 def _is_well(node: Node, causes: list[faults.Finding]) -> bool:
@@ -176,7 +172,7 @@ def _isolated(cx: Context, node: Node, causes: list[faults.Finding]) -> None:
     length = cx.config.limits.probation * 2**lifecycle.relapses
     if length and lifecycle.lasting and limits.acts_on(cx, node):
         fire(cx, node, Trigger.HEALED, cx.now + length)
-        _note(cx, node, f"it has healed, and returns after {duration(length)} without a fault")
+        note(cx, node, f"it has healed, and returns after {duration(length)} without a fault")
         _on_probation(cx, node, causes)
     else:
         _return_to_service(cx, node, Trigger.CLEARED)
@@ -187,7 +183,7 @@ def _on_probation(cx: Context, node: Node, causes: list[faults.Finding]) -> None
     if _is_lasting(causes):
         _isolate(cx, node, lifecycle.relapses + 1)
         cause = next(finding.fault for finding in causes if not finding.excused)
-        _note(cx, node, f"it has relapsed on probation: {describe(node.name, cause)}")
+        note(cx, node, f"it has relapsed on probation: {describe(node.name, cause)}")
         cx.enqueue_node(node.name)
     elif _is_well(node, causes) and cx.reached(lifecycle.deadline or 0):
         _return_to_service(cx, node, Trigger.DEADLINE)

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from clusterd.core.context import Context
+from clusterd.core.model.incidents import EntryKind
 from clusterd.core.model.nodes import Lifecycle, NodePhase
 from clusterd.core.model.repairs import Repair, RepairOutcome, Step
 from clusterd.core.model.state import Node
@@ -75,6 +76,11 @@ def index(cx: Context, node: Node) -> None:
         world.repairing[node.name] = repair.slot
     else:
         world.repairing.pop(node.name, None)
+
+
+def note(cx: Context, node: Node, text: str, kind: EntryKind = EntryKind.NODE) -> None:
+    """Adds a line to the journal, and to the timeline of the node's incident."""
+    cx.log(kind, text, node=node.name, incident=node.record.incident)
 
 
 def _close_repair(cx: Context, node: Node, repair: Repair) -> None:

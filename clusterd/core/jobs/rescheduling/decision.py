@@ -108,8 +108,7 @@ def too_costly(job: Job, pods: Collection[Pod]) -> Refusal | None:
     """Refuses deletions that would end the job, or that would bring no successor."""
     controller = job.spec.controller
     for pod in pods if controller.objections else ():
-        why = controller.objections.get(pod.role) or controller.objections.get("")
-        if why and not pod.terminating:
+        if (why := controller.objection_to(pod)) and not pod.terminating:
             return Refusal(TOO_COSTLY, why)
     left = None if job.policy.protected else controller.deletions_left
     cost = sum(pod.is_live and not pod.terminating for pod in pods)

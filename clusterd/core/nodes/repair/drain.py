@@ -29,9 +29,8 @@ def will_leave(cx: Context, pod: Pod) -> bool:
     job = cx.world.jobs.get(pod.job)
     if job is None or pod.terminating:
         return True
-    objections = job.spec.controller.objections
     consents = job.policy.eviction is not Eviction.OFF and not job.policy.platform_driven
-    return consents and not (job.spec.other_rescheduler or objections.keys() & {"", pod.role})
+    return consents and not (job.spec.other_rescheduler or job.spec.controller.objection_to(pod))
 
 
 def notices(cx: Context, node: Node) -> dict[str, Finding]:

@@ -13,7 +13,7 @@ from clusterd.core.model.incidents import EntryKind
 from clusterd.core.model.nodes import AgentState
 from clusterd.core.model.repairs import Repair, RepairRequest, RepairStatus, Step
 from clusterd.core.model.state import Node
-from clusterd.core.nodes.phases import Trigger, fire
+from clusterd.core.nodes.phases import Trigger, fire, note
 from clusterd.core.nodes.repair import drain, ladder, slots
 from clusterd.core.prose import describe, listing
 from clusterd.core.safety import limits
@@ -39,7 +39,7 @@ def _begin(cx: Context, node: Node, repair: Repair) -> None:
         cx, node, Trigger.REPAIR_BEGUN, None if repair.awaits_jobs else cx.now + cx.waits.drain_wait
     )
     text = f"its repair begins, with a {ladder.NOUNS[repair.step]}: {repair.reason}"
-    cx.log(EntryKind.NODE, text, node=node.name, incident=record.incident)
+    note(cx, node, text)
     cx.enqueue_node(node.name)
 
 
@@ -168,5 +168,5 @@ def answer(cx: Context, node: Node, order: RepairNode) -> Reply:
         record.repair = replace(planned, began=record.repair.began, awaits_jobs=True)
     else:
         record.repair_request = request
-    cx.log(EntryKind.OPERATOR, planned.reason, node=node.name, incident=record.incident)
+    note(cx, node, planned.reason, EntryKind.OPERATOR)
     return Reply(text=f"{node.name} will be {what}")

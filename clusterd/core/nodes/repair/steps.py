@@ -11,7 +11,6 @@ from clusterd.core.model.config import RepairMode
 from clusterd.core.model.effects import RepairOrdered
 from clusterd.core.model.events import RepairAnswered
 from clusterd.core.model.faults import Finding
-from clusterd.core.model.incidents import EntryKind
 from clusterd.core.model.nodes import AgentState, NodePhase
 from clusterd.core.model.repairs import (
     Executor,
@@ -25,7 +24,7 @@ from clusterd.core.model.repairs import (
 )
 from clusterd.core.model.state import Node
 from clusterd.core.nodes import phases
-from clusterd.core.nodes.phases import Trigger, fire
+from clusterd.core.nodes.phases import Trigger, fire, note
 from clusterd.core.nodes.repair import drain, ladder, slots, verification
 from clusterd.core.nodes.repair.ladder import NOUNS
 from clusterd.core.prose import duration, listing
@@ -33,10 +32,6 @@ from clusterd.core.safety import limits
 
 # A device's faults, and its plugin's verdict, are gone this soon after a reset that worked.
 RESET_SETTLE = 120
-
-
-def _note(cx: Context, node: Node, text: str) -> None:
-    cx.log(EntryKind.NODE, text, node=node.name, incident=node.record.incident)
 
 
 def _change(node: Node, **fields: Any) -> Repair:
@@ -97,7 +92,7 @@ def _end_step(cx: Context, node: Node, repair: Repair, error: str) -> Repair:
 def _give_up(cx: Context, node: Node, why: str) -> None:
     _change(node, outcome=RepairOutcome.FAILED)
     fire(cx, node, Trigger.REPAIR_FAILED, stays_because=why, planned=False, lasting=True)
-    _note(cx, node, f"its repair is given up: {why}")
+    note(cx, node, f"its repair is given up: {why}")
     cx.enqueue_node(node.name)
 
 
@@ -111,7 +106,7 @@ def _climb(cx: Context, node: Node, repair: Repair, steps: Sequence[Step], why: 
         return
     _change(node, step=step)
     fire(cx, node, Trigger.STEP_FAILED, cx.now + cx.waits.drain_wait)
-    _note(cx, node, f"{why}, so a {NOUNS[step]} is next")
+    note(cx, node, f"{why}, so a {NOUNS[step]} is next")
     cx.enqueue_node(node.name)
 
 
@@ -150,7 +145,7 @@ def _act(cx: Context, node: Node, repair: Repair) -> None:
             Trigger.DRAINED,
             cx.now + (waits.reset_wait if is_quick else waits.reboot_wait),
         )
-        _note(cx, node, f"it is drained, and its {NOUNS[step]} is left to the {executor}")
+        note(cx, node, f"it is drained, and its {NOUNS[step]} is left to the {executor}")
     cx.enqueue_node(node.name)
 
 
@@ -164,7 +159,7 @@ def draining(cx: Context, node: Node, repair: Repair, causes: Sequence[Finding])
         else:
             fire(cx, node, Trigger.CALLED_OFF, lasting=not node.record.lifecycle.planned)
             why = "repair is turned off" if is_off else "it has healed"
-            _note(cx, node, f"its repair is called off, because {why}")
+            note(cx, node, f"its repair is called off, because {why}")
             cx.enqueue_node(node.name)
         return ""
     if paused := limits.why_paused(cx):
@@ -268,7 +263,7 @@ def _return(cx: Context, node: Node, repair: Repair) -> None:
     fire(cx, node, Trigger.VERIFIED)
     if before.lasting:
         node.record.returned = cx.now, before.relapses
-    _note(cx, node, f"it is verified, and back in service after {duration(cx.now - before.since)}")
+    note(cx, node, f"it is verified, and back in service after {duration(cx.now - before.since)}")
     cx.enqueue_node(node.name)
 
 
