@@ -3,13 +3,14 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 READY := .venv/.ready
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+FRAMEWORKS := .venv/.frameworks
 STUBS_INTO ?= .
 # Stubs need a protobuf at least as new as their generator's, so it stays at the floor in
 # pyproject.toml. It has wheels for Python 3.11 and 3.12.
 GENERATOR_VERSION := 1.62.3
 GENERATOR := .venv/grpcio-tools-$(GENERATOR_VERSION)
 
-.PHONY: run test protection repair conformance lint stubs manifests docs lock
+.PHONY: run test protection repair training conformance lint stubs manifests docs lock
 
 run: $(INSTALLED)
 	$(BIN)/clusterd demo
@@ -23,11 +24,14 @@ protection: $(READY)
 repair: $(READY)
 	$(BIN)/pytest -q -m repair tests/repair
 
+training: $(FRAMEWORKS)
+	$(BIN)/pytest -q -n 2 -m training tests/training
+
 conformance: $(READY)
 	$(BIN)/python -m tests.conformance
 	$(BIN)/python -m tests.conformance --scenarios tests/conformance/scenarios/slow
 
-lint: $(READY)
+lint: $(FRAMEWORKS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -62,4 +66,8 @@ $(GENERATOR): | $(INSTALLED)
 # Apart from the above, since the tests need PyTorch and the demo does not.
 $(READY): $(INSTALLED)
 	$(INSTALL) '.[dev]'
+	touch $@
+
+$(FRAMEWORKS): $(READY)
+	$(INSTALL) '.[frameworks]'
 	touch $@

@@ -22,7 +22,7 @@ _Message = TypeVar("_Message")
 class RankConfig(msgspec.Struct, frozen=True):
     """The value of `VARIABLE`."""
 
-    descriptors: tuple[int, int, int]  # the connection, the progress, the stack
+    descriptors: tuple[int, int, int, int]  # the connection, the progress, the stack, the copies
     hang_timeout: float
     start_timeout: float
 
@@ -40,11 +40,23 @@ class Save(msgspec.Struct, frozen=True, tag=True):
     pass
 
 
+class SaveTogether(msgspec.Struct, frozen=True, tag=True):
+    """All the job's ranks save within two steps. Those that were told so then park."""
+
+
+Order = Run | Halt | Save | SaveTogether
+
+
 class Report(msgspec.Struct, frozen=True):
     """A rank's whole status. It replaces the previous report."""
 
-    sharded: bool = False
-    can_save: bool = False
+    why_restarts: str = ""  # why the process cannot join a new group, if it cannot
+    copy_every: int = 0  # steps between its copies in the launcher's memory, or 0 for none
+    can_save: bool = False  # alone, once it is parked
+    can_save_together: bool = False
+    saved_step: int | None = None  # of the checkpoint that was ordered
+    signalled: int = 0  # SIGTERM or SIGUSR1, which the rank leaves to its launcher
+    source: str = ""  # of the state at `first_step`: "memory", "checkpoint", or nothing
     in_loop: bool = True  # so it parks when told to
     holds_state: bool = False
     first_step: int = 0

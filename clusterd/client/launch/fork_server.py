@@ -19,7 +19,7 @@ Post = Callable[[Callable[[], None]], None]
 How = Literal["script", "module", "program"]
 
 # The descriptors that a process may be given beside the standard ones.
-PASSED = (200, 201, 202)
+PASSED = (200, 201, 202, 203)
 _COMMAND = (sys.executable, "-uP", fork_server_main.__file__)
 
 

@@ -1,5 +1,6 @@
 """Starts, halts and restarts this pod's ranks, one generation after another."""
 
+import os
 import socket
 from collections.abc import Collection
 
@@ -7,7 +8,7 @@ from clusterd.client.launch import network
 from clusterd.client.launch.fork_server import ForkServer, Post
 from clusterd.client.launch.output import Output
 from clusterd.client.launch.plan import Plan
-from clusterd.client.launch.ranks import RankProcess
+from clusterd.client.launch.ranks import RankProcess, anonymous_file
 from clusterd.client.rank_protocol import Run
 from clusterd.wire.launch_pb2 import LauncherOrders, LauncherStatus
 
@@ -31,6 +32,7 @@ class Pod:
         self._plan, self._post, self._output = plan, post, output
         self._marks_steps = False
         self._ports = [_reserve_port(), _reserve_port()]  # this generation's, and the next one's
+        self._copies = anonymous_file()  # of the ranks' state, which outlives them here
         variables = plan.shared_variables()
         self._fork_server = ForkServer(
             post, variables, plan.import_folder, plan.preload, output.stdout
@@ -89,7 +91,9 @@ class Pod:
             if interface := network.interface_towards(host, orders.store_port):
                 variables[_INTERFACE] = interface
         with self._output.of(local_rank, attempt) as streams:
-            return RankProcess(self._plan, self._fork_server, self._post, variables, streams)
+            return RankProcess(
+                self._plan, self._fork_server, self._post, variables, streams, self._copies
+            )
 
     def halt(self, to_kill: Collection[int] = (), grace: float = _RESTART_GRACE) -> None:
         for number, rank in enumerate(self.ranks, self._plan.ranks.start):
@@ -115,7 +119,7 @@ class Pod:
             port=self._ports[1].getsockname()[1],
             stalled_seconds=bool(stalled),
             marks_steps=self._marks_steps,
-            sharded=any(report.sharded for report in reports),
+            sharded=any(report.why_restarts for report in reports),
             can_save=any(report.can_save for report in reports),
             first_step=max((report.first_step for report in reports), default=0),
             ranks=[rank.status() for rank in self.ranks],
@@ -132,5 +136,6 @@ class Pod:
     def close(self) -> None:
         self._fork_server.close()
         self._output.close()
+        os.close(self._copies)
         for holder in self._ports:
             holder.close()

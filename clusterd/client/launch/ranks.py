@@ -29,10 +29,10 @@ _STACK_BYTES = 1 << 20
 _STACK_LINES = 60
 
 
-def _anonymous_file() -> int:
+def anonymous_file() -> int:
     if hasattr(os, "memfd_create"):  # conda's builds of Python may lack it
         return os.memfd_create("clusterd")
-    with tempfile.TemporaryFile() as file:
+    with tempfile.TemporaryFile(dir="/dev/shm") as file:
         return os.dup(file.fileno())
 
 
@@ -44,6 +44,7 @@ class RankProcess:
         post: Post,
         variables: Mapping[str, str],
         streams: Mapping[int, int],
+        copies: int,
     ) -> None:
         self.report: Report | None = None  # None unless the script names its state
         self.exit_code: int | None = None
@@ -54,14 +55,15 @@ class RankProcess:
         self._hung = self._saving = False
         self._stack: tuple[str, ...] = ()
         self._stack_grew_at = 0.0
-        self._stack_file, progress_file = _anonymous_file(), _anonymous_file()
+        self._stack_file, progress_file = anonymous_file(), anonymous_file()
         os.ftruncate(progress_file, ctypes.sizeof(Progress))
         self.progress = Progress.in_file(progress_file)
         self.progress.allow(plan.flags.start_timeout)
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours)
         config = RankConfig(PASSED, plan.flags.hang_timeout, plan.flags.start_timeout)
-        passed = dict(zip(PASSED, (theirs.fileno(), progress_file, self._stack_file), strict=True))
+        files = theirs.fileno(), progress_file, self._stack_file, copies
+        passed = dict(zip(PASSED, files, strict=True))
         with theirs:
             self._key = fork_server.spawn(
                 plan.how,
@@ -141,6 +143,8 @@ class RankProcess:
                 self.kill()
         elif self._signals or not self.report:
             self.terminate(grace)
+        elif self.report.why_restarts:
+            self._ask_for_stack() if self.progress.is_overdue else self.kill()
         elif not self.report.in_loop:
             self._ask_for_stack() if self.progress.is_overdue else self.terminate(grace)
         elif self._halted_at is None:
@@ -162,7 +166,9 @@ class RankProcess:
     def rejoin(self, order: Run) -> None:
         assert self.report is not None
         self._halted_at, self._saving = None, False
-        self.report = Report(self.report.sharded, self.report.can_save, holds_state=True)
+        self.report = msgspec.structs.replace(
+            self.report, parked=False, stepped=False, error="", stack=(), save_error=None
+        )
         self.progress.allow(self._flags.start_timeout)
         self._connection.send(order)
 

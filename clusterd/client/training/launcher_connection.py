@@ -23,7 +23,7 @@ class LauncherConnection:
     ) -> None:
         for descriptor in config.descriptors:
             os.set_inheritable(descriptor, False)
-        connection, progress, stack = config.descriptors
+        connection, progress, stack, self.copies = config.descriptors
         self.config, self.progress = config, Progress.in_file(progress)
         self._connection, self._report = Connection(socket.socket(fileno=connection)), report
         self._set_halted = set_halted

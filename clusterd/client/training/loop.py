@@ -98,7 +98,7 @@ class Training:
         self._began = 0.0
         # A sharded model's group is the script's own, and cannot be formed again from here.
         can_save = checkpoints is not None and not self._sharded
-        report = Report(self._sharded, can_save, in_loop=not self._sharded)
+        report = Report("the state is sharded" * self._sharded, can_save=can_save)
         self._launcher = LauncherConnection.from_environment(report, self._set_halted)
         self._progress = self._launcher.progress if self._launcher else Progress()
         config = self._launcher.config if self._launcher else None
