@@ -22,6 +22,7 @@ from clusterd.wire.launch_pb2 import LauncherOrders
 # Progress is in shared memory and wakes nobody, so it is polled.
 _POLL_PERIOD = 1
 _FAST_POLL_PERIOD = 0.1
+_PROGRESS_PERIOD = 10
 _GRACE = 30  # between SIGTERM and SIGKILL, as under torchrun
 _PARK_WAIT = 2
 _FINISHED_WAIT = 30
@@ -52,7 +53,7 @@ class Supervisor:
         self._outcome: Outcome | None = None
         self._leaving = self._interrupted = self._outage_shown = False
         self._outage: Outage | None = Outage("it has not answered yet")
-        self._outage_since = self._needed_since = time.monotonic()
+        self._outage_since = self._needed_since = self._reported_at = time.monotonic()
         post = self._inbox.put
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:  # as SIGHUP is under nohup
@@ -122,8 +123,12 @@ class Supervisor:
     def _send_status(self) -> None:
         status = self.pod.status()
         status.leaving, status.skipped = self._leaving, self._skipped
-        if status != self._reported:
-            self._reported = copy.deepcopy(status)
+        now = time.monotonic()
+        # Progress refills the budget, and a job that loses all its pods has no last words.
+        tells_progress = 0 in self._plan.ranks and self._orders.kind == LauncherOrders.RUN
+        is_due = tells_progress and now > self._reported_at + _PROGRESS_PERIOD
+        if status != self._reported or is_due:
+            self._reported, self._reported_at = copy.deepcopy(status), now
             self.pod.add_figures(status)
             self._link.send_status(status)
 

@@ -134,10 +134,24 @@ def explain(
     group.reason = strategy.record(cx, job, choice, _configured(job, group), what)
 
 
+def refill_if_further(job: Job, group: WorkerGroup, index: GroupIndex) -> None:
+    """Refills the budgets of a job that has got further than ever, which no crash loop does."""
+    record, steps = job.record, index.current.begun_steps
+    is_full = not group.restarts and record.reschedulings == record.free_reschedulings
+    # A sound run's record is not stored again for each report.
+    if steps <= group.furthest or (is_full and group.stop is None):
+        return
+    group.furthest, group.restarts = steps, 0
+    record.free_reschedulings, record.crash_rounds = record.reschedulings, ()
+    if record.attempt:
+        record.attempt.is_free = True
+
+
 def charge(
     job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex, chosen: Strategy
 ) -> tuple[str, str]:
     """Counts a stop against the budget. Returns a rule and a reason if the job must fail."""
+    refill_if_further(job, group, index)
     earlier, steps = set(group.exceptions), index.finished_steps
     advanced, group.stopped_at = steps > group.stopped_at, steps
     # Lost pods have the budget of reschedulings, and bad hardware is not the script's fault.

@@ -5,7 +5,8 @@ from clusterd.core.driver import Driver, DriverStatus
 from clusterd.core.model.events import Request
 from clusterd.core.model.state import Job
 
-from . import membership, orders, protocol, reconcile
+from . import choice, membership, orders, protocol, reconcile
+from .index import connections
 from .state import NAME, GroupPhase, WorkerGroup
 
 
@@ -33,7 +34,10 @@ class LauncherDriver(Driver):
         )
 
     def reconcile(self, cx: Context, job: Job) -> None:
-        reconcile.reconcile(cx, job, job.record.drivers[NAME])
+        group: WorkerGroup = job.record.drivers[NAME]
+        reconcile.reconcile(cx, job, group)
+        if index := connections(job).index:
+            choice.refill_if_further(job, group, index)
 
     def cancel(self, cx: Context, job: Job, reason: str) -> None:
         if stop := job.record.drivers[NAME].stop:

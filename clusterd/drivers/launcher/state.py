@@ -86,6 +86,7 @@ class WorkerGroup(DriverState):
     known_faults: set[str] = set()  # of hardware, that a restart of processes has answered
     exceptions: list[tuple[int, str]] = []  # the latest few, with their steps
     stopped_at: int = -1  # steps that were finished at the last stop
+    furthest: int = 0  # the most steps that were begun, when the budget was last refilled
     retried_at: int = -1
     begun_steps: int = 0  # the most, since training last resumed
     step_seconds: float = 0
