@@ -48,6 +48,7 @@ def orders_message(orders: Orders | None, launcher: Launcher) -> wire.LauncherOr
         saver=orders.saver,
         succeeded=orders.succeeded,
         max_restarts=min(orders.max_restarts, 2**32 - 1),
+        save_first=orders.save_first,
     )
 
 
@@ -90,6 +91,12 @@ def read_status(status: wire.LauncherStatus, launcher: Launcher) -> LauncherStat
         _seconds(status.step_seconds),
         tuple(map(_rank, status.ranks)),
         _count(status.skipped),
+        why_restarts=_text(status.why_restarts),
+        copy_every=_count(status.copy_every),
+        source=_text(status.source),
+        can_save_first=status.can_save_first,
+        signal=_text(status.signal),
+        saved_step=_count(status.saved_step) if status.HasField("saved_step") else None,
     )
 
 
@@ -103,6 +110,8 @@ def _rank(rank: wire.LauncherStatus.Rank) -> Rank:
         _text(rank.error),
         tuple(map(_text, rank.stack[-MAX_STACK_LINES:])),
         _text(rank.save_error) if rank.HasField("save_error") else None,
+        _text(rank.waits_in),
+        rank.may_be_working,
     )
 
 

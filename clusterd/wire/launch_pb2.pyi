@@ -123,6 +123,8 @@ class LauncherStatus(_message.Message):
         ERROR_FIELD_NUMBER: _builtins.int
         STACK_FIELD_NUMBER: _builtins.int
         SAVE_ERROR_FIELD_NUMBER: _builtins.int
+        WAITS_IN_FIELD_NUMBER: _builtins.int
+        MAY_BE_WORKING_FIELD_NUMBER: _builtins.int
         state: _builtins.str
         """`started`, `training`, `parked`, `done`, `dead`, `hung` or `stopped`"""
         finished_steps: _builtins.int
@@ -134,6 +136,12 @@ class LauncherStatus(_message.Message):
         """the script's own exception"""
         save_error: _builtins.str
         """empty once the checkpoint that was ordered is written"""
+        waits_in: _builtins.str
+        """Of a script that marks no steps, once its pod has stalled:
+        a collective, such as `barrier`
+        """
+        may_be_working: _builtins.bool
+        """for all that is known, while its peers wait"""
         @_builtins.property
         def stack(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
         def __init__(
@@ -147,10 +155,12 @@ class LauncherStatus(_message.Message):
             error: _builtins.str = ...,
             stack: _abc.Iterable[_builtins.str] | None = ...,
             save_error: _builtins.str | None = ...,
+            waits_in: _builtins.str = ...,
+            may_be_working: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["_save_error", b"_save_error", "save_error", b"save_error"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["_save_error", b"_save_error", "begun_steps", b"begun_steps", "error", b"error", "exit_code", b"exit_code", "finished_steps", b"finished_steps", "holds_state", b"holds_state", "save_error", b"save_error", "stack", b"stack", "state", b"state"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_save_error", b"_save_error", "begun_steps", b"begun_steps", "error", b"error", "exit_code", b"exit_code", "finished_steps", b"finished_steps", "holds_state", b"holds_state", "may_be_working", b"may_be_working", "save_error", b"save_error", "stack", b"stack", "state", b"state", "waits_in", b"waits_in"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         _WhichOneofReturnType__save_error: _TypeAlias = _typing.Literal["save_error"]  # noqa: Y015
         _WhichOneofArgType__save_error: _TypeAlias = _typing.Literal["_save_error", b"_save_error"]  # noqa: Y015
@@ -168,6 +178,12 @@ class LauncherStatus(_message.Message):
     STEP_SECONDS_FIELD_NUMBER: _builtins.int
     RANKS_FIELD_NUMBER: _builtins.int
     SKIPPED_FIELD_NUMBER: _builtins.int
+    WHY_RESTARTS_FIELD_NUMBER: _builtins.int
+    COPY_EVERY_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    CAN_SAVE_FIRST_FIELD_NUMBER: _builtins.int
+    SIGNAL_FIELD_NUMBER: _builtins.int
+    SAVED_STEP_FIELD_NUMBER: _builtins.int
     generation: _builtins.int
     """the last that it started"""
     halted: _builtins.bool
@@ -185,6 +201,18 @@ class LauncherStatus(_message.Message):
     step_seconds: _builtins.float
     skipped: _builtins.int
     """a generation that it was told to halt before it had started it"""
+    why_restarts: _builtins.str
+    """why its ranks cannot join a new group; `sharded` is then set"""
+    copy_every: _builtins.int
+    """steps between the copies in its memory, or 0 for none"""
+    source: _builtins.str
+    """of the state at `first_step`: `memory`, `checkpoint` or nothing"""
+    can_save_first: _builtins.bool
+    """its ranks are sound and can save only before a halt, or have saved"""
+    signal: _builtins.str
+    """that told it to stop, such as `SIGTERM`"""
+    saved_step: _builtins.int
+    """of the checkpoint that its ranks saved as it stopped"""
     @_builtins.property
     def ranks(self) -> _containers.RepeatedCompositeFieldContainer[Global___LauncherStatus.Rank]: ...
     def __init__(
@@ -202,12 +230,20 @@ class LauncherStatus(_message.Message):
         step_seconds: _builtins.float = ...,
         ranks: _abc.Iterable[Global___LauncherStatus.Rank] | None = ...,
         skipped: _builtins.int = ...,
+        why_restarts: _builtins.str = ...,
+        copy_every: _builtins.int = ...,
+        source: _builtins.str = ...,
+        can_save_first: _builtins.bool = ...,
+        signal: _builtins.str = ...,
+        saved_step: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_saved_step", b"_saved_step", "saved_step", b"saved_step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["can_save", b"can_save", "first_step", b"first_step", "generation", b"generation", "halted", b"halted", "leaving", b"leaving", "marks_steps", b"marks_steps", "port", b"port", "ranks", b"ranks", "sharded", b"sharded", "skipped", b"skipped", "stalled_seconds", b"stalled_seconds", "step_seconds", b"step_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_saved_step", b"_saved_step", "can_save", b"can_save", "can_save_first", b"can_save_first", "copy_every", b"copy_every", "first_step", b"first_step", "generation", b"generation", "halted", b"halted", "leaving", b"leaving", "marks_steps", b"marks_steps", "port", b"port", "ranks", b"ranks", "saved_step", b"saved_step", "sharded", b"sharded", "signal", b"signal", "skipped", b"skipped", "source", b"source", "stalled_seconds", b"stalled_seconds", "step_seconds", b"step_seconds", "why_restarts", b"why_restarts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__saved_step: _TypeAlias = _typing.Literal["saved_step"]  # noqa: Y015
+    _WhichOneofArgType__saved_step: _TypeAlias = _typing.Literal["_saved_step", b"_saved_step"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__saved_step) -> _WhichOneofReturnType__saved_step | None: ...
 
 Global___LauncherStatus: _TypeAlias = LauncherStatus  # noqa: Y015
 
@@ -250,6 +286,7 @@ class LauncherOrders(_message.Message):
     SAVER_FIELD_NUMBER: _builtins.int
     SUCCEEDED_FIELD_NUMBER: _builtins.int
     MAX_RESTARTS_FIELD_NUMBER: _builtins.int
+    SAVE_FIRST_FIELD_NUMBER: _builtins.int
     kind: Global___LauncherOrders.Kind.ValueType
     generation: _builtins.int
     reason: _builtins.str
@@ -259,6 +296,8 @@ class LauncherOrders(_message.Message):
     saver: _builtins.int
     succeeded: _builtins.bool
     max_restarts: _builtins.int
+    save_first: _builtins.bool
+    """with HALT: nothing has failed, so the ranks may still save together"""
     @_builtins.property
     def replace(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """ranks whose processes must go in any case"""
@@ -276,10 +315,11 @@ class LauncherOrders(_message.Message):
         saver: _builtins.int = ...,
         succeeded: _builtins.bool = ...,
         max_restarts: _builtins.int = ...,
+        save_first: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "keep_processes", b"keep_processes", "kind", b"kind", "max_restarts", b"max_restarts", "reason", b"reason", "replace", b"replace", "saver", b"saver", "store_address", b"store_address", "store_port", b"store_port", "succeeded", b"succeeded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "keep_processes", b"keep_processes", "kind", b"kind", "max_restarts", b"max_restarts", "reason", b"reason", "replace", b"replace", "save_first", b"save_first", "saver", b"saver", "store_address", b"store_address", "store_port", b"store_port", "succeeded", b"succeeded"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -19,6 +19,7 @@ from clusterd.client.launch.fork_server import ForkServer, Post
 
 # A server that exits sooner by itself is not restarted, since it would fail again.
 _MIN_UPTIME = 30
+_STOPPED_FROM_OUTSIDE = (0, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGUSR1)
 _OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 200),
@@ -78,7 +79,7 @@ class OwnServer:
         self.is_running = False
         if self._stopping:
             return
-        if code in (0, -signal.SIGKILL) or time.monotonic() > self._started + _MIN_UPTIME:
+        if code in _STOPPED_FROM_OUTSIDE or time.monotonic() > self._started + _MIN_UPTIME:
             self._start()
         else:
             words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]

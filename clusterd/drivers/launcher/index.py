@@ -21,12 +21,21 @@ class Generation:
     started: PodRanks = field(default_factory=set)
     halted: PodRanks = field(default_factory=set)
     stalled: PodRanks = field(default_factory=set)
-    # Those with some rank that has marked no step yet, runs, has stopped, or has failed.
+    # Those with some rank that has marked no step yet, trains, runs, has stopped, or has failed.
     starting: PodRanks = field(default_factory=set)
+    training: PodRanks = field(default_factory=set)
     busy: PodRanks = field(default_factory=set)
     stopped: PodRanks = field(default_factory=set)
     failed: dict[int, None] = field(default_factory=dict)  # the earliest first
     begun_steps: int = 0  # the most that was ever stated
+    # Of stalled pods whose script marks no steps, those with some rank that:
+    waiting: PodRanks = field(default_factory=set)  # waits in a collective
+    patient: PodRanks = field(default_factory=set)  # does so where a long wait is usual
+    working: PodRanks = field(default_factory=set)  # may be doing what the others wait for
+
+    @property
+    def is_stuck_in_a_collective(self) -> bool:
+        return bool(self.waiting) and not (self.patient and self.working)
 
 
 @dataclass(slots=True)

@@ -13,7 +13,7 @@ from clusterd.core.prose import listing
 from clusterd.core.tenancy import ranks_on
 
 from .index import Generation, GroupIndex, PodRanks, connections
-from .protocol import LauncherStatus, RankState
+from .protocol import LauncherStatus, Rank, RankState
 from .state import ConnectedLauncher, WorkerGroup
 
 T = TypeVar("T")
@@ -120,6 +120,13 @@ def _classify(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex, pod_
     _classify_status(index, pod_rank, status or _ABSENT)
 
 
+def _is_patient(rank: Rank) -> bool:
+    """Returns whether it waits as ranks do while one of them prepares data or saves."""
+    if rank.state is RankState.STARTED:
+        return bool(rank.waits_in)
+    return "barrier" in rank.waits_in or "broadcast" in rank.waits_in
+
+
 def _classify_status(index: GroupIndex, pod_rank: int, status: LauncherStatus) -> None:
     current, states, holders, has_raised = index.current, set(), [], False
     started = bool(status.ranks) and status.generation == current.number
@@ -144,12 +151,17 @@ def _classify_status(index: GroupIndex, pod_rank: int, status: LauncherStatus) -
     _mark(current.started, pod_rank, started)
     _mark(current.stalled, pod_rank, started and status.stalled_seconds and states != _ONLY_DONE)
     _mark(current.starting, pod_rank, started and RankState.STARTED in states)
+    _mark(current.training, pod_rank, started and RankState.TRAINING in states)
     _mark(current.busy, pod_rank, started and states & _BUSY)
     _mark(current.stopped, pod_rank, started and states & _STOPPED)
     if started and (has_raised or states & _FAILED):
         current.failed[pod_rank] = None
     else:
         current.failed.pop(pod_rank, None)
+    stalled = status.ranks if pod_rank in current.stalled else ()
+    _mark(current.waiting, pod_rank, any(rank.waits_in for rank in stalled))
+    _mark(current.patient, pod_rank, any(map(_is_patient, stalled)))
+    _mark(current.working, pod_rank, any(rank.may_be_working for rank in stalled))
 
 
 def _follow_the_pods(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> None:

@@ -41,6 +41,8 @@ class Rank(Value, frozen=True):
     error: str = ""
     stack: tuple[str, ...] = ()
     save_error: str | None = None
+    waits_in: str = ""
+    may_be_working: bool = False
 
 
 class LauncherStatus(Value, frozen=True):
@@ -58,6 +60,12 @@ class LauncherStatus(Value, frozen=True):
     step_seconds: float = 0
     ranks: tuple[Rank, ...] = ()
     skipped: int = 0
+    why_restarts: str = ""
+    copy_every: int = 0
+    source: str = ""
+    can_save_first: bool = False
+    signal: str = ""
+    saved_step: int | None = None
 
     @property
     def is_done(self) -> bool:
@@ -84,6 +92,7 @@ class Orders(Value, frozen=True):
     succeeded: bool = False
     max_restarts: int = 0
     own_reasons: dict[str, str] = {}  # by launcher, in place of `reason`
+    save_first: bool = False
 
 
 class Ordered(Effect, frozen=True):

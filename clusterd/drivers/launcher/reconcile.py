@@ -100,6 +100,8 @@ def _stalled_seconds(index: GroupIndex) -> float:
     stalled = index.current.stalled
     if index.unheard or len(stalled) + len(index.done) < len(index.present):
         return 0
+    if not (index.marking_steps or index.current.is_stuck_in_a_collective):
+        return 0
     return min((index.present[pod_rank].stalled_seconds for pod_rank in stalled), default=0)
 
 
@@ -134,7 +136,11 @@ def _running(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> No
 
 def _trains_again(group: WorkerGroup, index: GroupIndex) -> bool:
     current = index.current
-    return len(current.started) == group.pods and not (group.marks_steps and current.starting)
+    if len(current.started) < group.pods:
+        return False
+    if group.marks_steps:
+        return not current.starting
+    return bool(current.training) or not group.shows_progress
 
 
 def _has_halted(index: GroupIndex) -> bool:

@@ -82,11 +82,16 @@ class WorkerGroup(DriverState):
 
     stop: Stop | None = None
     marks_steps: bool = False
+    shows_progress: bool = False  # its ranks have been seen to train
+    copy_every: int = 0  # steps between the copies in its launchers' memory, or 0 for none
+    preemption: str = ""  # the signal that stopped a launcher, and what was saved
     restarts: int = 0  # that count against the budget
     known_faults: set[str] = set()  # of hardware, that a restart of processes has answered
     exceptions: list[tuple[int, str]] = []  # the latest few, with their steps
     stopped_at: int = -1  # steps that were finished at the last stop
     furthest: int = 0  # the most steps that were begun, when the budget was last refilled
+    resumed_at: Instant | None = None
+    ran_seconds: float = 0  # from resuming until the last stop
     retried_at: int = -1
     begun_steps: int = 0  # the most, since training last resumed
     step_seconds: float = 0
