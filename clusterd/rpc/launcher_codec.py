@@ -33,12 +33,18 @@ def job_of(identity: wire.LauncherIdentity) -> str:
 def orders_message(orders: Orders | None, launcher: Launcher) -> wire.LauncherOrders:
     if orders is None or (orders.kind is OrderKind.RUN and launcher.id not in orders.members):
         orders = Orders(OrderKind.WAIT)
+    kind, pod_rank = orders.kind, orders.members.get(launcher.id, launcher.pod_rank)
+    if kind is OrderKind.SAVE and launcher.id not in orders.members:
+        kind = OrderKind.HALT  # a rank of its last generation may have the saver's number
     start, end = (
-        bisect_left(orders.replace, pod_rank * launcher.ranks_per_pod)
-        for pod_rank in (launcher.pod_rank, launcher.pod_rank + 1)
+        bisect_left(orders.replace, each * launcher.ranks_per_pod)
+        for each in (pod_rank, pod_rank + 1)
     )
     return wire.LauncherOrders(
-        kind=wire.LauncherOrders.Kind.Value(orders.kind.name),
+        kind=wire.LauncherOrders.Kind.Value(kind.name),
+        pod_rank=pod_rank,
+        pods=len(orders.members),
+        peer_is_absent=orders.peer_is_absent,
         generation=orders.generation,
         reason=orders.own_reasons.get(launcher.id, orders.reason),
         store_address=orders.store[0],
@@ -55,6 +61,9 @@ def orders_message(orders: Orders | None, launcher: Launcher) -> wire.LauncherOr
 def read_launcher(identity: wire.LauncherIdentity) -> Launcher:
     if not identity.pod_rank < identity.pods <= MAX_PODS:
         raise ValueError(f"the pod's rank must be below the number of pods, at most {MAX_PODS}")
+    least, most = identity.min_pods, identity.max_pods
+    if (least or most) and not 0 < least <= identity.pods <= most <= MAX_PODS:
+        raise ValueError(f"the number of pods must be within MIN:MAX, from 1 to {MAX_PODS}")
     if not 0 < identity.ranks_per_pod <= MAX_RANKS_PER_POD:
         raise ValueError(f"a pod has 1 to {MAX_RANKS_PER_POD} ranks")
     if len(identity.devices) > MAX_RANKS_PER_POD:
@@ -70,6 +79,9 @@ def read_launcher(identity: wire.LauncherIdentity) -> Launcher:
         _name(identity.node, "node name"),
         tuple(_name(device, "device id") for device in identity.devices),
         frozenset(Strategy(_name(word, "strategy")) for word in identity.strategies),
+        (least, most) if least < most else None,
+        identity.any_rank,
+        _seconds(identity.last_call) if identity.HasField("last_call") else None,
     )
 
 

@@ -64,6 +64,10 @@ class LauncherIdentity(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     DEVICES_FIELD_NUMBER: _builtins.int
     STRATEGIES_FIELD_NUMBER: _builtins.int
+    MIN_PODS_FIELD_NUMBER: _builtins.int
+    MAX_PODS_FIELD_NUMBER: _builtins.int
+    ANY_RANK_FIELD_NUMBER: _builtins.int
+    LAST_CALL_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     launcher: _builtins.str
     """new for each process"""
@@ -76,6 +80,13 @@ class LauncherIdentity(_message.Message):
     job_name: _builtins.str
     """The fields below are used only where no platform describes the job."""
     node: _builtins.str
+    min_pods: _builtins.int
+    """For `--nnodes MIN:MAX`. `pods` is then the size in which it last ran, or MAX."""
+    max_pods: _builtins.int
+    any_rank: _builtins.bool
+    """the server chooses, and `pod_rank` is the one in which it last ran"""
+    last_call: _builtins.float
+    """seconds that MIN pods wait for more"""
     @_builtins.property
     def devices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """in the order of its ranks"""
@@ -96,13 +107,22 @@ class LauncherIdentity(_message.Message):
         node: _builtins.str = ...,
         devices: _abc.Iterable[_builtins.str] | None = ...,
         strategies: _abc.Iterable[_builtins.str] | None = ...,
+        min_pods: _builtins.int = ...,
+        max_pods: _builtins.int = ...,
+        any_rank: _builtins.bool = ...,
+        last_call: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_restarts", b"_max_restarts", "max_restarts", b"max_restarts"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_last_call", b"_last_call", "_max_restarts", b"_max_restarts", "last_call", b"last_call", "max_restarts", b"max_restarts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_restarts", b"_max_restarts", "address", b"address", "devices", b"devices", "job", b"job", "job_name", b"job_name", "launcher", b"launcher", "max_restarts", b"max_restarts", "node", b"node", "pod_rank", b"pod_rank", "pods", b"pods", "ranks_per_pod", b"ranks_per_pod", "strategies", b"strategies"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_call", b"_last_call", "_max_restarts", b"_max_restarts", "address", b"address", "any_rank", b"any_rank", "devices", b"devices", "job", b"job", "job_name", b"job_name", "last_call", b"last_call", "launcher", b"launcher", "max_pods", b"max_pods", "max_restarts", b"max_restarts", "min_pods", b"min_pods", "node", b"node", "pod_rank", b"pod_rank", "pods", b"pods", "ranks_per_pod", b"ranks_per_pod", "strategies", b"strategies"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__last_call: _TypeAlias = _typing.Literal["last_call"]  # noqa: Y015
+    _WhichOneofArgType__last_call: _TypeAlias = _typing.Literal["_last_call", b"_last_call"]  # noqa: Y015
     _WhichOneofReturnType__max_restarts: _TypeAlias = _typing.Literal["max_restarts"]  # noqa: Y015
     _WhichOneofArgType__max_restarts: _TypeAlias = _typing.Literal["_max_restarts", b"_max_restarts"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__last_call) -> _WhichOneofReturnType__last_call | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_restarts) -> _WhichOneofReturnType__max_restarts | None: ...
 
 Global___LauncherIdentity: _TypeAlias = LauncherIdentity  # noqa: Y015
@@ -287,6 +307,9 @@ class LauncherOrders(_message.Message):
     SUCCEEDED_FIELD_NUMBER: _builtins.int
     MAX_RESTARTS_FIELD_NUMBER: _builtins.int
     SAVE_FIRST_FIELD_NUMBER: _builtins.int
+    POD_RANK_FIELD_NUMBER: _builtins.int
+    PODS_FIELD_NUMBER: _builtins.int
+    PEER_IS_ABSENT_FIELD_NUMBER: _builtins.int
     kind: Global___LauncherOrders.Kind.ValueType
     generation: _builtins.int
     reason: _builtins.str
@@ -298,6 +321,11 @@ class LauncherOrders(_message.Message):
     max_restarts: _builtins.int
     save_first: _builtins.bool
     """with HALT: nothing has failed, so the ranks may still save together"""
+    pod_rank: _builtins.int
+    """With RUN: the launcher's place in the generation."""
+    pods: _builtins.int
+    peer_is_absent: _builtins.bool
+    """so a step that is much too slow counts as stalled"""
     @_builtins.property
     def replace(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """ranks whose processes must go in any case"""
@@ -316,10 +344,13 @@ class LauncherOrders(_message.Message):
         succeeded: _builtins.bool = ...,
         max_restarts: _builtins.int = ...,
         save_first: _builtins.bool = ...,
+        pod_rank: _builtins.int = ...,
+        pods: _builtins.int = ...,
+        peer_is_absent: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "keep_processes", b"keep_processes", "kind", b"kind", "max_restarts", b"max_restarts", "reason", b"reason", "replace", b"replace", "save_first", b"save_first", "saver", b"saver", "store_address", b"store_address", "store_port", b"store_port", "succeeded", b"succeeded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "keep_processes", b"keep_processes", "kind", b"kind", "max_restarts", b"max_restarts", "peer_is_absent", b"peer_is_absent", "pod_rank", b"pod_rank", "pods", b"pods", "reason", b"reason", "replace", b"replace", "save_first", b"save_first", "saver", b"saver", "store_address", b"store_address", "store_port", b"store_port", "succeeded", b"succeeded"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

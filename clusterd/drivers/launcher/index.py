@@ -109,6 +109,11 @@ class Connections:
     """What this server has heard from a job's launchers, and told them. It is not stored."""
 
     launchers: dict[int, ConnectedLauncher] = field(default_factory=dict)  # by pod rank
+    streams: dict[int, ConnectedLauncher] = field(default_factory=dict)  # those that are open
+    spares: dict[str, ConnectedLauncher] = field(default_factory=dict)  # by id; see `spares.py`
+    pod_ranks: dict[str, int] | None = None  # by id, made on demand
+    absent_since: Instant | None = None  # see `absence.py`
+    peer_is_absent: bool = False
     index: GroupIndex | None = None
     orders: Orders | None = None  # the last that they were given
 

@@ -9,11 +9,11 @@ from .protocol import Ordered, OrderKind, Orders
 from .state import GroupPhase, WorkerGroup
 
 
-def _members(job: Job, group: WorkerGroup) -> frozenset[str]:
+def _members(job: Job, group: WorkerGroup) -> dict[str, int]:
     given = connections(job).orders
-    if given and (given.kind, given.generation) == (OrderKind.RUN, group.generation):
+    if given and given.members and given.generation == group.generation:
         return given.members
-    return frozenset(member.launcher for member in group.members.values())
+    return {member.launcher: pod_rank for pod_rank, member in group.members.items()}
 
 
 def _orders(cx: Context, job: Job, group: WorkerGroup) -> Orders:
@@ -28,7 +28,13 @@ def _orders(cx: Context, job: Job, group: WorkerGroup) -> Orders:
         kind = OrderKind.SAVE if group.phase is GroupPhase.SAVING else OrderKind.HALT
         to_delete = tuple(sorted(stop.faulty_ranks | stop.late))
         return Orders(
-            kind, group.generation, reason, replace=to_delete, saver=stop.saver, own_reasons=own
+            kind,
+            group.generation,
+            reason,
+            _members(job, group),
+            replace=to_delete,
+            saver=stop.saver,
+            own_reasons=own,
         )
     return Orders(
         OrderKind.RUN,
@@ -39,6 +45,7 @@ def _orders(cx: Context, job: Job, group: WorkerGroup) -> Orders:
         group.keep_processes,
         group.replace,
         max_restarts=choice.restart_budget(job, group)[0],
+        peer_is_absent=connections(job).peer_is_absent,
     )
 
 

@@ -20,6 +20,18 @@ class Launcher(Value, frozen=True):
     node: str = ""
     devices: tuple[str, ...] = ()
     strategies: frozenset[Strategy] = frozenset()
+    size_range: tuple[int, int] | None = None  # of `--nnodes MIN:MAX`
+    any_rank: bool = False
+    last_call: float | None = None
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.size_range or (self.pods, self.pods)
+
+    @property
+    def is_movable(self) -> bool:
+        """Whether the server may choose its pod rank."""
+        return self.any_rank or self.size_range is not None
 
 
 class RankState(StrEnum):
@@ -84,7 +96,7 @@ class Orders(Value, frozen=True):
     kind: OrderKind
     generation: int = 0
     reason: str = ""
-    members: frozenset[str] = frozenset()
+    members: dict[str, int] = {}  # each launcher's pod rank
     store: tuple[str, int] = ("", 0)
     keep_processes: bool = False
     replace: tuple[int, ...] = ()  # in order
@@ -93,6 +105,7 @@ class Orders(Value, frozen=True):
     max_restarts: int = 0
     own_reasons: dict[str, str] = {}  # by launcher, in place of `reason`
     save_first: bool = False
+    peer_is_absent: bool = False
 
 
 class Ordered(Effect, frozen=True):
