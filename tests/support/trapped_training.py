@@ -1,42 +1,16 @@
-"""A training script that stops wherever its test has laid a trap.
-
-A trap is a file `trap-RANK-STEP-PLACE` in the working folder. It says `raise`, `always raise`, or
-nothing, in which case the rank writes its process id and waits until the file is gone.
-"""
+"""A training script that stops wherever its test has laid a trap."""
 
 import hashlib
-import os
 import sys
-import time
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
 from torch import nn
+from traps import RANK, note, spring_trap
 
 from clusterd.client.training import Training
 
-RANK, STEPS = int(os.environ["RANK"]), int(sys.argv[1])
-
-
-def note(*words):
-    with Path("notes").open("a") as notes:
-        notes.write(" ".join(map(str, words)) + "\n")
-
-
-def spring_trap(step, place):
-    trap = Path(f"trap-{RANK}-{step}-{place}")
-    if not trap.exists():
-        return
-    kind, sprung = trap.read_text(), Path(f"sprung-{RANK}-{step}-{place}")
-    if kind != "always raise":
-        trap.write_text(str(os.getpid()))
-        trap.rename(sprung)
-    if kind:
-        raise ValueError("a bad batch")
-    while sprung.exists():
-        time.sleep(0.02)
-
+STEPS = int(sys.argv[1])
 
 spring_trap(0, "start")
 torch.manual_seed(1)

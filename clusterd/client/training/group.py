@@ -19,7 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 # Hangs are found by step progress, so this never passes. Gloo puts it on each of its sockets,
 # which is how they are told from the script's own.
-_TIMEOUT = timedelta(seconds=86_399)
+TIMEOUT = timedelta(seconds=86_399)
 _CONNECT_TIMEOUT = timedelta(seconds=60)
 _DIAL_PAUSE = 0.003
 _LONGEST_DIAL_PAUSE = 0.2
@@ -80,6 +80,9 @@ class Group:
         """Forms the group on another thread, since nothing wakes Gloo if a peer never connects."""
         # Otherwise NCCL's watchdog ends the process when a peer is lost.
         os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
+        # Only such a communicator can be aborted safely, but they are broken in NCCL 2.26.
+        if self._device.type == "cuda" and torch.cuda.nccl.version()[:2] != (2, 26):  # type: ignore[no-untyped-call]
+            os.environ.setdefault("TORCH_NCCL_USE_COMM_NONBLOCKING", "1")
         os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"] = address, str(port)
         self._port, hook = port, sys.excepthook
         errors: list[Exception] = []
@@ -112,12 +115,12 @@ class Group:
         if given_up():
             return
         store = TCPStore(address, port, None, rank == 0, _CONNECT_TIMEOUT, wait_for_workers=False)
-        store.set_timeout(_TIMEOUT)
+        store.set_timeout(TIMEOUT)
         if self._device.type != "cpu":
             torch.get_device_module(self._device).set_device(self._device)
         if not given_up():
             dist.init_process_group(
-                self._backend, store=store, rank=rank, world_size=world, timeout=_TIMEOUT
+                self._backend, store=store, rank=rank, world_size=world, timeout=TIMEOUT
             )
 
     def abort(self) -> None:
@@ -144,7 +147,7 @@ class Group:
             return
         with connection:
             timeout = connection.getsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _TIMEVAL.size)
-            of_gloo = _TIMEVAL.unpack(timeout)[0] == _TIMEOUT.total_seconds()
+            of_gloo = _TIMEVAL.unpack(timeout)[0] == TIMEOUT.total_seconds()
             if of_gloo or connection.getpeername()[1:2] == (self._port,):
                 connection.shutdown(socket.SHUT_RDWR)
 

@@ -3,6 +3,7 @@
 import faulthandler
 import os
 import queue
+import signal
 import socket
 import threading
 from collections.abc import Callable
@@ -11,10 +12,22 @@ from typing import Any, Self
 import msgspec
 
 from clusterd.client import rank_protocol
-from clusterd.client.rank_protocol import Connection, Halt, Progress, RankConfig, Report, Run, Save
+from clusterd.client.rank_protocol import (
+    Connection,
+    Halt,
+    Order,
+    Progress,
+    RankConfig,
+    Report,
+    Run,
+    Save,
+    SaveTogether,
+)
 
 # Sockets that were being opened at the moment of a halt are cut by the next round.
 _ABORT_PERIOD = 0.05
+# A scheduler may send these to every process of a job, which must then live to save.
+_NOTICES = (signal.SIGTERM, signal.SIGUSR1)
 
 
 class LauncherConnection:
@@ -28,9 +41,13 @@ class LauncherConnection:
         self._connection, self._report = Connection(socket.socket(fileno=connection)), report
         self._set_halted = set_halted
         self.orders: queue.SimpleQueue[Run | Save] = queue.SimpleQueue()
-        self._parked = threading.Event()
+        self.is_told_to_save = False
+        self._parked, self._lock, self._pid = threading.Event(), threading.Lock(), os.getpid()
         faulthandler.register(rank_protocol.STACK_SIGNAL, stack, all_threads=True)
         self._connection.send(report)
+        for number in _NOTICES if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) is signal.SIG_DFL:
+                signal.signal(number, self._signalled)
         threading.Thread(target=self._listen, name="clusterd-orders", daemon=True).start()
 
     @classmethod
@@ -39,13 +56,23 @@ class LauncherConnection:
         text = os.environ.pop(rank_protocol.VARIABLE, "")
         return cls(msgspec.json.decode(text, type=RankConfig), report, set_halted) if text else None
 
+    def _signalled(self, number: int, _: object) -> None:
+        if os.getpid() == self._pid and self._report.in_loop:
+            # The main thread may have been in the middle of a report.
+            threading.Thread(target=lambda: self.update(signalled=number), daemon=True).start()
+        elif number == signal.SIGTERM:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
     def _listen(self) -> None:
-        decoder: msgspec.json.Decoder[Run | Save | Halt] = msgspec.json.Decoder(Run | Save | Halt)
+        decoder: msgspec.json.Decoder[Order] = msgspec.json.Decoder(Order)
         for order in self._connection.messages(decoder):
+            self.is_told_to_save |= isinstance(order, SaveTogether)
             if isinstance(order, Run):
                 self._parked.clear()
                 self._set_halted(False)
-            if not isinstance(order, Halt):
+                self.is_told_to_save = False
+            if isinstance(order, Run | Save):
                 self.orders.put(order)
             while isinstance(order, Halt) and self._report.in_loop:
                 self._set_halted(True)
@@ -53,10 +80,11 @@ class LauncherConnection:
                     break
 
     def update(self, **changes: Any) -> None:
-        report = msgspec.structs.replace(self._report, **changes)
-        if report != self._report:
-            self._report = report
-            self._connection.send(report)
+        with self._lock:
+            report = msgspec.structs.replace(self._report, **changes)
+            if report != self._report:
+                self._report = report
+                self._connection.send(report)
 
     def park(self, **changes: Any) -> None:
         self._parked.set()

@@ -13,16 +13,24 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
 
 from clusterd.client.rank_protocol import Progress, Report, Run, Save
-from clusterd.client.training import agreement
+from clusterd.client.training import loaders, survey
 from clusterd.client.training.checkpoints import Checkpoints
+from clusterd.client.training.collectives import Peers
+from clusterd.client.training.copies import Copies
 from clusterd.client.training.group import Group, HaltedError, Replica, is_peer_failure
 from clusterd.client.training.launcher_connection import LauncherConnection
-from clusterd.client.training.state import State, Stateful
+from clusterd.client.training.packing import Packed, unpack
+from clusterd.client.training.sharded_checkpoints import ShardedCheckpoints
+from clusterd.client.training.state import Named, State
+from clusterd.client.training.weights import has_shards, is_zero
 
 _STACK_LINES = 60
 _LINE_LENGTH = 300
+# A loss scaler skips a few updates, and accumulation some more.
+_STEPS_WITHOUT_UPDATE = 100
 
 
 def _say(text: str) -> None:
@@ -33,9 +41,18 @@ def _printable(text: str) -> str:
     return text[:_LINE_LENGTH].encode(errors="replace").decode()
 
 
-def _is_sharded(model: torch.nn.Module) -> bool:
-    kinds = {type(part).__name__ for part in (*model.parameters(), *model.modules())}
-    return bool(kinds & {"DTensor", "FullyShardedDataParallel"})
+def _at_risk(every: int, in_place: bool) -> str:
+    fault = "a fault after a step's update" if in_place else "a fault"
+    if every == 0:
+        return f"there is no room for copies of the state, so {fault} goes back to a checkpoint"
+    return (
+        f"a copy of the state at every step would cost over 3%. It is copied every {every} steps, "
+        f"so {fault} may lose that many"
+    )
+
+
+class NotFiniteError(FloatingPointError):
+    pass
 
 
 class Step:
@@ -60,8 +77,8 @@ class Step:
 class Training:
     """Stands in for `init_process_group` and `DistributedDataParallel`.
 
-    `state` names whatever else a step changes: dicts, and objects with a `state_dict`. It is copied
-    at every step, so it should be small. Without `clusterd launch`, only checkpoints work.
+    `state` names whatever else a step changes: dicts, and objects with a `state_dict`. Without
+    `clusterd launch`, only checkpoints work.
     """
 
     def __init__(
@@ -69,41 +86,48 @@ class Training:
         model: torch.nn.Module,
         optimizer: torch.optim.Optimizer,
         *,
-        state: Mapping[str, Stateful | dict[str, Any]] | None = None,
+        state: Named | None = None,
         checkpoints: str | os.PathLike[str] | None = None,
         checkpoint_every: int = 0,
+        keep_checkpoints: int = 2,
+        copy_every: int | None = None,
         backend: str | None = None,
         ddp_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._sharded = _is_sharded(model)
-        if not self._sharded and (
-            isinstance(model, DistributedDataParallel) or dist.is_initialized()
-        ):
+        if isinstance(model, DistributedDataParallel):
             raise ValueError(
-                "Training forms the process group and wraps the model itself: remove "
-                "init_process_group and DistributedDataParallel, and call training.model"
+                "Training wraps the model itself: remove DistributedDataParallel, and call "
+                "training.model"
             )
         if checkpoint_every < 0 or (checkpoint_every and checkpoints is None):
             raise ValueError("checkpoint_every needs a positive number, and `checkpoints`")
-        self.model = model
+        if keep_checkpoints < 1 or (copy_every or 0) < 0:
+            raise ValueError("keep_checkpoints must be 1 or more, and copy_every 0 or more")
+        self.model, self._ddp_options = model, dict(ddp_options or {})
         self._state = State(model, optimizer, state or {})
         self._state.check_portable()
+        self._has_shards, self._has_group = has_shards(model), dist.is_initialized()
+        self._halted = self._looped = self._warm = False
+        self._peers = Peers(self._state.device, lambda: self._halted)
         self._checkpoints: Checkpoints | None = None
         if checkpoints is not None:
-            self._checkpoints = Checkpoints(Path(checkpoints), self._state, self._sharded)
-        self._every, self._ddp_options = checkpoint_every, dict(ddp_options or {})
-        self._group = Group(self._state.device, backend)
-        self._holding = self._looped = self._warm = False
+            self._checkpoints = self._open(Path(checkpoints), keep_checkpoints)
+        self._every, self._copy_every, self._saved = checkpoint_every, copy_every, -1
+        self._group, self._loaders = Group(self._state.device, backend), loaders.LoaderWatch(model)
+        self._copies: Copies | None = None
         self._failure: Exception | None = None
-        self._began = 0.0
-        # A sharded model's group is the script's own, and cannot be formed again from here.
-        can_save = checkpoints is not None and not self._sharded
-        report = Report("the state is sharded" * self._sharded, can_save=can_save)
+        self._began, self._recoveries, self._said_every = 0.0, 0, 1
+        self._updated_at = 0
+        self._skipped_buffers: Any = None
+        self._why_restarts = self._first_reason_to_restart()
+        report = Report(self._why_restarts, can_save_together=checkpoints is not None)
         self._launcher = LauncherConnection.from_environment(report, self._set_halted)
         self._progress = self._launcher.progress if self._launcher else Progress()
         config = self._launcher.config if self._launcher else None
         self._step_allowance = config.hang_timeout if config else math.inf
         self._long_allowance = config.start_timeout if config else math.inf
+        for each in self._state.weights.optimizers:
+            each.register_step_pre_hook(self._before_update)
         self._start()
         self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
 
@@ -111,26 +135,28 @@ class Training:
         """Yields the steps up to `total`, from wherever the job has got to."""
         if self._looped:
             raise RuntimeError("there is one loop for the whole run; count epochs in steps")
-        self._looped = True
+        self._looped, state = True, self._state
         try:
+            self._survey()
             while True:
-                self._recover()
-                if not self._sharded:
-                    self._save_if_due(total)  # a fault may have cut the first try short
-                if self._state.finished < total:
-                    step = Step(self, self._state.finished)
-                    yield step
-                    if not step._entered:
-                        raise RuntimeError("the body of the loop must be in `with step:`")
-                    self._save_if_due(total)
-                    continue
-                # Nobody leaves while a peer may still need the last step's state.
                 with self._surviving():
-                    agreement.barrier(self._state)
-                    return
+                    if not self._failure and self._is_over(total):
+                        return
+                if self._failure or self._halted:
+                    self._recover()
+                    continue
+                step = Step(self, state.finished)
+                state.seed_step(self.rank)
+                self._loaders.begin(step.number, self._recoveries)
+                yield step
+                if not step._entered:
+                    raise RuntimeError("the body of the loop must be in `with step:`")
         finally:
+            self._loaders.stop()
             self._progress.allow(math.inf)
             self._report(in_loop=False, stepped=True)
+            if self._checkpoints:
+                self._checkpoints.wait()
 
     @contextlib.contextmanager
     def allow(self, seconds: float) -> Iterator[None]:
@@ -142,13 +168,51 @@ class Training:
             self._progress.allow(self._step_allowance)
             self._began = math.nan
 
+    def _open(self, folder: Path, kept: int) -> Checkpoints:
+        is_split = self._has_shards or is_zero(self._state.optimizer)
+        kind = ShardedCheckpoints if is_split else Checkpoints
+        checkpoints = kind(folder, self._state, self._peers, kept)
+        checkpoints.keeps_buffers = not self._shares_buffers
+        return checkpoints
+
+    @property
+    def _shares_buffers(self) -> bool:
+        return not self._has_shards and self._ddp_options.get("broadcast_buffers", True)
+
+    def _first_reason_to_restart(self) -> str:
+        if self._has_shards or is_zero(self._state.optimizer):
+            return "the state is sharded"
+        if self._has_group:
+            return "the script forms its own process group"
+        if self._state.device.type not in ("cpu", "cuda"):
+            return f"a collective on {self._state.device.type} cannot be aborted"
+        return ""
+
+    def _must_restart(self, why: str) -> None:
+        self._why_restarts = self._why_restarts or why
+
+    def _survey(self) -> None:
+        found = survey.of_interest()
+        named = survey.named(self._state, found)
+        survey.refuse_unnamed(self._state, found, named)
+        resumable = list(filter(loaders.is_stateful, named))
+        self._loaders.start((each for each in found if isinstance(each, DataLoader)), resumable)
+        if resumable:
+            self._must_restart("a data loader's iterator cannot go back")
+        if any(type(each) is DistributedDataParallel for each in found):
+            self._must_restart("the script has a DistributedDataParallel of its own")
+        if getattr(self.model, "_comm_hooks", None):
+            self._must_restart("DDP has a communication hook")
+
     def _report(self, **changes: Any) -> None:
         if self._launcher:
             self._launcher.update(**changes)
 
     def _set_halted(self, halted: bool) -> None:
-        self._state.is_halted = halted
-        if halted:
+        if halted and self._copies and not self._halted:
+            self._copies.note_halt()
+        self._halted = halted
+        if halted and not self._why_restarts:
             self._group.abort()
 
     @contextlib.contextmanager
@@ -157,54 +221,94 @@ class Training:
         try:
             yield
         except Exception as error:
-            if not (self._launcher and is_peer_failure(error)):
+            if not (self._launcher and (is_peer_failure(error) or type(error) is NotFiniteError)):
                 raise
             self._failure = error
 
     def _start(self) -> None:
-        if self._sharded:
-            agreement.agree_on_shards(self._state, self._checkpoints)
-            self._report(first_step=self._state.finished)
-            if dist.get_rank() == 0:
-                _say("the state is sharded, so after a fault it comes from the last checkpoint")
-        elif self._launcher:
-            self._state.watch_updates()
+        if self._launcher:
+            loaders.spare_workers()
             self._join(Run(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])))
             self._recover()
-        else:
+            return
+        if not self._has_group:
             self._group.form_unsupervised()
-            self._restore_state()
+        self._restore_state()
 
     def _join(self, order: Run) -> None:
         self._failure, self._warm = None, False
         with self._surviving():
-            self._group.form(order.address, order.port, lambda: self._state.is_halted)
+            if not self._has_group:
+                self._group.form(order.address, order.port, lambda: self._halted)
             self._restore_state()
 
     def _restore_state(self) -> None:
-        state = self._state
-        agreement.agree(state, self._holding, self._checkpoints)
-        self._holding = True
+        state, checkpoints = self._state, self._checkpoints
+        if self._launcher and not self._copies:
+            self._copies = Copies(
+                self._launcher.copies,
+                self._peers,
+                state.parts(),
+                state.capture,
+                meshes=state.meshes(),
+                version=state.weights.version,
+                interchangeable=["buffers"] if self._shares_buffers else [],
+                every=self._copy_every,
+            )
+        saved = checkpoints.newest() if checkpoints else -1
+        restored = self._copies.restore(saved) if self._copies else None
+        self._saved = self._copies.saved if self._copies else self._peers.maximum(saved)[0]
+        if restored:
+            state.load(restored)
+        elif checkpoints and self._saved >= 0:
+            checkpoints.load(self._saved)
+        else:
+            self._start_alike()
+        self._skipped_buffers = (
+            Packed(state.capture("buffers")).to_buffer() if state.updates else None
+        )
+        self._updated_at = state.finished
         self._progress.count(state.finished, state.finished)
-        self._report(holds_state=True, first_step=state.finished)
+        source = "memory" if restored else "checkpoint" if self._saved >= 0 else ""
+        self._report(first_step=state.finished, source=source, holds_state=not self._why_restarts)
         state.model.zero_grad(set_to_none=True)
         if isinstance(self.model, Replica):
             # The same object, as the script may have kept a reference.
             Replica.__init__(self.model, state.model, self._ddp_options)
-        else:
+        elif not self._has_shards:
             self.model = Replica(state.model, self._ddp_options)
+
+    def _start_alike(self) -> None:
+        """Gives every rank the weights and the seed of rank 0, and leaves it its own `state`."""
+        state, is_first = self._state, dist.get_rank() == 0
+        if self._peers.maximum(self._updated_at > 0)[0]:
+            raise RuntimeError("no copy of the state is left, so the job must begin anew")
+        kinds = [] if self._has_shards else ["model", "buffers"]
+        kinds += ["optimizers"] if kinds and not is_zero(state.optimizer) else []
+        own = Packed((state.seed, [state.capture(kind) for kind in kinds])) if is_first else None
+        buffer = self._peers.broadcast(0, own.to_buffer() if own else None)
+        state.seed, values = unpack(buffer, state.device)
+        for kind, value in zip(kinds, values, strict=True):
+            state.weights.load(kind, value)
+
+    def _before_update(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        state = self._state
+        self._updated_at = state.finished + 1
+        if state.updates and optimizer is state.optimizer:
+            state.updates -= 1
+            optimizer.zero_grad(set_to_none=True)
+            state.weights.load("buffers", unpack(self._skipped_buffers, state.device))
 
     def _begin(self) -> None:
         finished, self._began = self._state.finished, time.monotonic()
         self._progress.count(finished, finished + 1)
         # A process's first step may have to compile and to fill its caches.
         self._progress.allow(self._step_allowance if self._warm else self._long_allowance)
-        self._state.begin_step(self.rank, undoable=bool(self._launcher) and not self._sharded)
 
     def _end(self, error: BaseException | None) -> bool:
         state = self._state
         if error is None:
-            state.finish_step()
+            state.finished, state.updates = state.finished + 1, 0
             self._progress.count(state.finished, state.finished)
             self._progress.allow(self._step_allowance)
             if not self._warm:
@@ -212,26 +316,90 @@ class Training:
                 self._report(stepped=True)
             elif not math.isnan(self._began):
                 self._progress.time_step(time.monotonic() - self._began)
-        elif self._launcher and not self._sharded and isinstance(error, Exception):
+        elif self._launcher and isinstance(error, Exception):
             self._failure = error
             return True
         return False
 
-    def _save_if_due(self, total: int) -> None:
-        finished, checkpoints = self._state.finished, self._checkpoints
-        if checkpoints is None or self._failure or not 0 < finished <= total:
-            return
-        due = finished == total or finished % (self._every or total) == 0
-        if due and (self._sharded or (self.rank == 0 and checkpoints.newest() < finished)):
+    def _is_at_rest(self) -> bool:
+        """Gradients that wait for a later step's update are in no copy and no checkpoint."""
+        state = self._state
+        if self._updated_at >= state.finished:
+            return True
+        return all(each.grad is None for each in state.weights.parameters) and not self._has_shards
+
+    def _is_over(self, total: int) -> bool:
+        """Does all that is due between two steps."""
+        state, copies, is_at_rest = self._state, self._copies, self._is_at_rest()
+        is_last = state.finished >= total
+        if copies and self._launcher:
+            self._copy(copies, self._launcher, is_at_rest or is_last)
+        period = self._every or math.inf
+        is_due = is_at_rest and state.finished // period > max(self._saved, 0) // period
+        is_ordered = bool(copies and copies.all_save and is_at_rest)
+        if is_last or is_due or is_ordered:
             with self.allow(self._long_allowance):
-                checkpoints.save()
+                self._save(waits=is_last or is_ordered)
+        elif self._checkpoints:
+            self._checkpoints.raise_if_failed()
+        if is_ordered and self._launcher and self._launcher.is_told_to_save:
+            self._report(saved_step=self._saved)
+            raise HaltedError
+        if is_last:
+            if copies:
+                copies.finish()
+            self._peers.maximum(0)  # nobody leaves while a peer may still need its copies
+            if (
+                self.rank == 0
+                and (idle := state.finished - self._updated_at) >= _STEPS_WITHOUT_UPDATE
+            ):
+                _say(f"the last {idle} steps did not update the weights: is the loss not finite?")
+        return is_last
+
+    def _copy(self, copies: Copies, launcher: LauncherConnection, is_at_rest: bool) -> None:
+        if dist.distributed_c10d._world.group_count > 1:
+            self._must_restart("the script has process groups of its own")
+        copies.in_place, copies.wants_save = not self._why_restarts, launcher.is_told_to_save
+        copies.begin(self._state.finished, is_at_rest)
+        launcher.update(
+            why_restarts=self._why_restarts,
+            copy_every=copies.every,
+            can_save=bool(self._checkpoints) and copies.in_place and not copies.differs,
+        )
+        every, said = copies.every, self._said_every
+        if (
+            self.rank == 0
+            and self._copy_every is None
+            and said
+            and (every >= 2 * said or not every)
+        ):
+            self._said_every = every
+            _say(_at_risk(every, copies.in_place))
+
+    def _save(self, waits: bool) -> None:
+        state, checkpoints = self._state, self._checkpoints
+        if self._peers.maximum(not state.weights.are_finite())[0]:
+            if self._copies and self._saved >= 0:
+                self._copies.forget()
+                self._why_restarts = "the weights are not finite"
+            raise NotFiniteError(f"the weights are not finite after {state.finished} steps")
+        if checkpoints is None:
+            return
+        if state.finished > max(self._saved, 0):
+            checkpoints.save()
+            self._saved = state.finished
+        if waits:
+            checkpoints.wait()
+            self._peers.maximum(0)
 
     def _recover(self) -> None:
-        while self._launcher and (self._failure or self._state.is_halted):
+        while self._launcher and (self._failure or self._halted):
             self._park(self._launcher, self._failure or HaltedError())
             while isinstance(order := self._launcher.orders.get(), Save):
                 self._launcher.update(save_error=self._dump())
             self._launcher.update(parked=False, stepped=False, error="", stack=(), save_error=None)
+            self._launcher.update(saved_step=None)
+            self._recoveries += 1
             self._join(order)
 
     def _park(self, launcher: LauncherConnection, failure: Exception) -> None:
@@ -239,23 +407,37 @@ class Training:
         lines = "".join(traceback.format_exception(failure)).splitlines()[-_STACK_LINES:]
         if not is_peer_failure(failure):
             error = f"{type(failure).__name__}: {failure}".partition("\n")[0]
-            _say("\n".join([f"rank {self.rank} raised, in step {state.finished}:", *lines]))
+            _say(
+                "\n".join([f"rank {os.environ['RANK']} raised, in step {state.finished}:", *lines])
+            )
         traceback.clear_frames(failure.__traceback__)
-        self._group.abort()
-        if isinstance(self.model, Replica):
-            self.model.detach()
-        self._group.discard()
-        state.undo_step()
-        launcher.park(
-            holds_state=self._holding and not state.is_torn,
-            error=_printable(error),
-            stack=tuple(map(_printable, lines)),
-        )
+        self._set_halted(True)
+        if self._why_restarts:
+            launcher.update(why_restarts=self._why_restarts, holds_state=False, can_save=False)
+        else:
+            if isinstance(self.model, Replica):
+                self.model.detach()
+            if self._copies:
+                self._copies.stop()
+            self._group.discard()
+        launcher.park(error=_printable(error), stack=tuple(map(_printable, lines)))
 
     def _dump(self) -> str:
         assert self._checkpoints is not None
+        assert self._copies is not None
+        state = self._state
         try:
-            _say(f"saved {self._checkpoints.save()}")
+            if self._copies.differs:
+                raise RuntimeError("`state` differs between the ranks, so no one of them has it")
+            if (restored := self._copies.restore_alone()) is None:
+                raise RuntimeError("the update had begun, and there is no copy from before it")
+            state.load(restored)
+            if not state.weights.are_finite():
+                raise RuntimeError("the weights are not finite")
+            if state.finished > self._checkpoints.newest():
+                self._checkpoints.save(alone=True)
+            self._report(saved_step=self._checkpoints.newest())
+            _say(f"saved {self._checkpoints.path(self._checkpoints.newest())}")
         except (OSError, RuntimeError) as error:
             _say(f"cannot save a last checkpoint: {error}")
             return _printable(str(error)) or type(error).__name__

@@ -1,0 +1,59 @@
+"""Looks through the script's objects, before its first step, for state that it has not named."""
+
+import gc
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+from torch.utils.data import DataLoader
+
+from clusterd.client.training.batches import Batches
+from clusterd.client.training.state import State, updates
+
+_KINDS = (Optimizer, LRScheduler, torch.GradScaler, Batches, DataLoader, DistributedDataParallel)
+_DEPTH = 4
+
+
+def of_interest() -> list[Any]:
+    objects = gc.get_objects()
+    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, _KINDS)}
+    return [each for each in objects if type(each) in kinds]
+
+
+def _within(thing: object, depth: int) -> Iterator[object]:
+    """An object's `state_dict` is taken to cover what the object holds."""
+    yield thing
+    if depth == 0 or isinstance(thing, torch.nn.Module | DataLoader | torch.Tensor):
+        return
+    if isinstance(thing, dict | list | tuple):
+        inner = thing.values() if isinstance(thing, dict) else thing
+    else:
+        inner = getattr(thing, "__dict__", {}).values()
+    for each in inner:
+        if not (isinstance(thing, LRScheduler) and isinstance(each, Optimizer)):
+            yield from _within(each, depth - 1)
+
+
+def named(state: State, found: list[Any]) -> list[Any]:
+    ids = set(map(id, found))
+    things = (state.optimizer, *state.others.values())
+    return [each for thing in things for each in _within(thing, _DEPTH) if id(each) in ids]
+
+
+def refuse_unnamed(state: State, found: list[Any], covered: list[Any]) -> None:
+    for each in found:
+        matters = (
+            updates(each, state.model)
+            or (isinstance(each, LRScheduler) and updates(each.optimizer, state.model))
+            or (isinstance(each, torch.GradScaler) and each.is_enabled())
+            or isinstance(each, Batches)
+        )
+        if matters and not any(each is other for other in covered):
+            kind = type(each).__name__
+            raise TypeError(
+                f"the script has a {kind} that a recovery would not restore. Make it before "
+                f'Training, and pass it as in Training(..., state={{"{kind.lower()}": ...}})'
+            )
