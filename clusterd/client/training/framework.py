@@ -1,0 +1,365 @@
+"""What Trainer and Lightning share: the work between two steps of a loop that is not ours."""
+
+import abc
+import contextlib
+import copy
+import math
+import os
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, ClassVar, NoReturn
+
+import torch
+import torch.distributed as dist
+from torch.distributed import HashStore  # type: ignore[attr-defined]
+from torch.nn.parallel import DistributedDataParallel
+
+from clusterd.client import rank_protocol
+from clusterd.client.rank_protocol import Report
+from clusterd.client.training import loaders
+from clusterd.client.training.collectives import Peers
+from clusterd.client.training.copies import Copies
+from clusterd.client.training.epochs import is_from_library
+from clusterd.client.training.group import HaltedError, is_peer_failure
+from clusterd.client.training.launcher_connection import LauncherConnection
+from clusterd.client.training.loop import _STACK_LINES, NotFiniteError, _at_risk, _printable, _say
+from clusterd.client.training.memory import Memory
+from clusterd.client.training.placement import Part
+from clusterd.client.training.state import seed_host
+from clusterd.client.training.weights import Weights
+
+_SAMPLE = 32  # numbers of a batch
+
+
+def refuse(reason: str) -> NoReturn:
+    raise ValueError(f"clusterd: {reason}")
+
+
+def wrap(owner: Any, name: str, hook: Callable[..., Any]) -> Callable[[], None]:
+    """Has a method call `hook(method, ...)` instead. Returns what undoes that."""
+    if not hasattr(owner, name):
+        refuse(f"this version's {type(owner).__name__} has no {name}: see docs/frameworks.md")
+    method, was_own = getattr(owner, name), name in vars(owner)
+    setattr(owner, name, partial(hook, method))
+    return partial(setattr, owner, name, method) if was_own else partial(delattr, owner, name)
+
+
+def _fix_buckets(ddp: Any) -> None:
+    """Does for a DDP that is already made what `Replica` does."""
+    if ddp.static_graph:
+        refuse("DDP would sum differently after a restart: remove static_graph")
+    if any(not isinstance(state, dist.ProcessGroup | None) for _, state in ddp._comm_hooks):
+        refuse("the state of DDP's communication hook cannot be copied: remove the hook")
+    if ddp.find_unused_parameters:
+        return  # it never regroups
+    ddp._remove_autograd_hooks()
+    parameters, sparse = (each[::-1] for each in ddp._build_params_for_reducer())
+    names = ddp._build_debug_param_to_name_mapping(parameters)
+    ddp._ddp_init_helper(parameters, sparse, names, False)
+    for hook, state in ddp._comm_hooks:
+        dist._register_comm_hook(ddp.reducer, state, hook)  # type: ignore[attr-defined]
+    ddp.reducer._push_all_rebuilt_params()
+    ddp._has_rebuilt_buckets = ddp.reducer._rebuild_buckets()
+
+
+def _numbers(holder: object) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in vars(holder).items():
+        if type(value) is torch.Tensor and value.dim() == 0:
+            found[name] = value.detach()
+        elif type(value) is int or isinstance(value, float):
+            found[name] = float(value) if isinstance(value, float) else value
+    return found
+
+
+def _sample(batch: Any) -> list[torch.Tensor]:
+    if isinstance(batch, Mapping | list | tuple):
+        parts = batch.values() if isinstance(batch, Mapping) else batch[:4]
+        return [found for part in parts for found in _sample(part)]
+    if type(batch) is not torch.Tensor or batch.layout is not torch.strided:
+        return []
+    return [batch.detach().flatten()[:: 1 + batch.numel() // _SAMPLE].clone()]
+
+
+class Protection(abc.ABC):
+    """Protects one run of a framework's loop. After a fault all ranks restart.
+
+    Beside the weights, the state has a part that the framework's checkpoint holds too, which is
+    called common, and a part that it lacks, which is called extra.
+    """
+
+    _has_run: ClassVar[bool] = False
+
+    def __init__(self, copy_every: int | None) -> None:
+        if (copy_every or 0) < 0:
+            refuse("copy_every must be 0 or more")
+        self._copy_every, self._said_every = copy_every, 1
+        self.undo = contextlib.ExitStack()
+        self.pending: dict[str, Any] = {}  # what a resumed run has yet to load
+        self._last_sample: list[torch.Tensor] = []
+        self._step: int | None = None
+        self._began = math.nan
+        self._is_warm = self._is_halted = self._is_unhurried = False
+
+    @staticmethod
+    def is_possible() -> bool:
+        if Protection._has_run:
+            _say("only the first training run of a script is protected, and this is a later one")
+        return rank_protocol.VARIABLE in os.environ
+
+    @abc.abstractmethod
+    def holders(self) -> list[Any]:
+        """The objects whose plain numbers are kept."""
+
+    @abc.abstractmethod
+    def capture_common(self) -> dict[str, Any]: ...
+
+    @abc.abstractmethod
+    def load_common(self, common: dict[str, Any]) -> None: ...
+
+    @abc.abstractmethod
+    def capture_extra(self) -> dict[str, Any]: ...
+
+    @abc.abstractmethod
+    def load_extra(self, extra: dict[str, Any]) -> None: ...
+
+    @abc.abstractmethod
+    def save(self, extra: dict[str, Any]) -> str:
+        """Writes the framework's checkpoint, with `extra` in it, and returns its path."""
+
+    @staticmethod
+    def of_script(things: Iterable[Any]) -> list[Any]:
+        return [each for each in things if not is_from_library(type(each))]
+
+    def hook(self, owner: Any, **hooks: Callable[..., Any]) -> None:
+        for name, hook in hooks.items():
+            self.undo.callback(wrap(owner, name, hook))
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        report = Report("the framework owns the process group")
+        launcher = LauncherConnection.from_environment(report, partial(setattr, self, "_is_halted"))
+        assert launcher is not None
+        self._launcher, self.seed, Protection._has_run = launcher, torch.initial_seed(), True
+        loaders.spare_workers()
+        try:
+            with self.undo:
+                yield
+        except Exception as failure:
+            self._park(failure)
+        finally:
+            launcher.progress.allow(math.inf)
+            launcher.update(in_loop=False, stepped=True)
+
+    def _park(self, failure: Exception) -> NoReturn:
+        lines, error = "".join(traceback.format_exception(failure)).splitlines()[-_STACK_LINES:], ""
+        if not is_peer_failure(failure):
+            error = f"{type(failure).__name__}: {failure}".partition("\n")[0]
+            _say("\n".join([f"rank {os.environ['RANK']} raised:", *lines]))
+        self._launcher.park(error=_printable(error), stack=tuple(map(_printable, lines)))
+        while True:  # until the launcher ends this process
+            self._launcher.orders.get()
+
+    def _join(self, device: torch.device) -> None:
+        if not dist.is_initialized():
+            if int(os.environ["WORLD_SIZE"]) > 1:
+                refuse("the ranks would each train alone: choose DDP or FSDP2")
+            backend = dist.get_default_backend_for_device(device)
+            dist.init_process_group(backend, store=HashStore(), rank=0, world_size=1)
+            self.undo.callback(dist.destroy_process_group)
+        self.peers = Peers(device, lambda: self._is_halted)
+
+    def has_copies(self, device: torch.device) -> bool:
+        """Whether `restore` may find something. It can be asked before the model is ready."""
+        self._join(device)
+        local = (int(os.environ[name]) for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE"))
+        return bool(self.peers.maximum(len(Memory(self._launcher.copies, *local).own_keys()))[0])
+
+    def restore(
+        self, model: torch.nn.Module, optimizers: list[Any], device: torch.device, can_save: bool
+    ) -> bool:
+        """Takes the model as it will be called. Returns whether the state comes from memory."""
+        self._join(device)
+        self._modules: list[Any] = list(model.modules())
+        if any(type(each).__name__ == "FullyShardedDataParallel" for each in self._modules):
+            refuse("the shards of FSDP 1 cannot be copied: use FSDP2")
+        self._ddps = [each for each in self._modules if isinstance(each, DistributedDataParallel)]
+        for ddp in self._ddps:
+            _fix_buckets(ddp)
+        plain = torch.nn.Module.get_extra_state
+        self._with_state = [m for m in self._modules if type(m).get_extra_state is not plain]
+        self.weights = Weights(model, optimizers)
+        self._first_numbers = list(map(_numbers, self.holders()))
+        self._copies = Copies(
+            self._launcher.copies,
+            self.peers,
+            [*self.weights.parts(), Part("state", dist.get_rank(), False)],
+            self._capture,
+            meshes=self.weights.meshes,
+            version=self.weights.version,
+            every=self._copy_every,
+        )
+        self._launcher.update(can_save_together=can_save)
+        self._source = ""
+        if restored := self._copies.restore():
+            self.pending, self._source = restored.values.pop("state"), "memory"
+            self.pending["weights"], self.seed = restored.values, self.pending["extra"]["seed"]
+        return bool(restored)
+
+    def note_checkpoint(self, extra: dict[str, Any] | None) -> None:
+        """Call this once the framework has loaded one. Only those of `save` have `extra`."""
+        self._source = "checkpoint"
+        if extra:
+            self.pending, self.seed = copy.deepcopy(self._capture("state")), extra["seed"]
+            numbers = zip(self.pending["extra"]["numbers"], extra["numbers"], strict=False)
+            self.pending["extra"] = extra | {"numbers": [now | then for now, then in numbers]}
+
+    def _capture_extra(self) -> dict[str, Any]:
+        return self.capture_extra() | {
+            "seed": self.seed,
+            "numbers": list(map(_numbers, self.holders())),
+            "sample": self._last_sample,
+            # After an evaluation, DDP leaves out one broadcast of the buffers.
+            "broadcasts": [ddp.require_forward_param_sync for ddp in self._ddps],
+        }
+
+    def _capture(self, kind: str) -> Any:
+        if kind != "state":
+            return self.weights.capture(kind)
+        return {
+            "common": self.capture_common(),
+            "extra": self._capture_extra(),
+            "settings": self.weights.settings(),
+            "training": bytes([each.training for each in self._modules]),
+            "learning": bytes([each.requires_grad for each in self.weights.parameters]),
+            "modules": [each.get_extra_state() for each in self._with_state],
+        }
+
+    def load_pending(self) -> None:
+        """Call this after the hooks of the epoch's start, whose work must not count twice."""
+        if not (state := self.pending):
+            return
+        self.pending, extra = {}, state["extra"]
+        for module, training in zip(self._modules, state["training"], strict=True):
+            module.training = bool(training)
+            if hasattr(module, "reshard"):
+                module.reshard()  # else FSDP goes on with what it last gathered
+        for kind, value in state.get("weights", {}).items():
+            self.weights.load(kind, value)
+        for parameter, learns in zip(self.weights.parameters, state["learning"], strict=True):
+            parameter.requires_grad = bool(learns)
+        for module, value in zip(self._with_state, state["modules"], strict=True):
+            module.set_extra_state(value)
+        for holder, numbers in zip(self.holders(), extra["numbers"], strict=False):
+            vars(holder).update(numbers)
+        for ddp, broadcasts in zip(self._ddps, extra["broadcasts"], strict=False):
+            ddp.require_forward_param_sync = broadcasts
+        self.weights.load_settings(state["settings"])
+        self.load_common(state["common"])
+        self.load_extra(extra)
+
+    def reseed(self, *place: int) -> None:
+        """Ranks that the script seeded alike stay alike, as tensor parallelism needs."""
+        seed, device = hash((self.seed, *place)) % 2**63, self.peers.device
+        seed_host(seed)
+        if device.type != "cpu":
+            torch.get_device_module(device).manual_seed(seed)
+
+    def draw(self, batches: Iterator[Any], epoch: int, place: int) -> Any:
+        """However many random numbers the reading takes, those of the step are the same."""
+        self.reseed(epoch, place, 0)
+        try:
+            batch = next(batches)
+        finally:
+            self.reseed(epoch, place, 1)
+        self._last_sample = _sample(batch)
+        return batch
+
+    def catch_up(self, batches: Iterator[Any], epoch: int, places: range) -> None:
+        """Reads batches that were done before the fault, and checks the last against the copy."""
+        with contextlib.suppress(StopIteration):
+            for place in places:
+                self._allow(is_long=True)
+                self.draw(batches, epoch, place)
+        if places and self.pending:
+            both = self._last_sample, self.pending["extra"]["sample"]
+            if len({str([each.tolist() for each in sample]) for sample in both}) > 1:
+                _say(
+                    f"rank {dist.get_rank()} now reads other data than before it was stopped, so "
+                    "the run will differ. Draw only from the global generators of torch, numpy "
+                    "and random, and let each epoch start afresh"
+                )
+
+    def _allow(self, is_long: bool) -> None:
+        # A process's first step may have to compile and to fill its caches.
+        config, is_long = self._launcher.config, is_long or self._is_unhurried or not self._is_warm
+        self._launcher.progress.allow(config.start_timeout if is_long else config.hang_timeout)
+
+    def unhurried(self, work: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        """A hook for what may take longer than a step, such as an evaluation."""
+        before, self._is_unhurried, self._began = self._is_unhurried, True, math.nan
+        self._allow(is_long=True)
+        try:
+            return work(*arguments, **options)
+        finally:
+            self._is_unhurried = before
+            self._allow(is_long=False)
+
+    def if_finite(self, work: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        """A hook for a save, which would displace a good checkpoint."""
+        if self.peers.maximum(not self.weights.are_finite())[0]:
+            raise NotFiniteError("the weights are not finite")
+        return self.unhurried(work, *arguments, **options)
+
+    def boundary(self, step: int) -> None:
+        """Call this when `step` steps are done, with all that follows them, and none is begun."""
+        launcher, copies = self._launcher, self._copies
+        if step == self._step:
+            return
+        if self._step is None:
+            launcher.update(first_step=step, source=self._source)
+        elif not self._is_warm:
+            self._is_warm = True
+            launcher.update(stepped=True)
+        elif not math.isnan(self._began):
+            launcher.progress.time_step(time.monotonic() - self._began)
+        self._step, self._began = step, time.monotonic()
+        launcher.progress.count(step, step)
+        self._allow(is_long=False)
+        copies.wants_save = launcher.is_told_to_save
+        copies.begin(step)
+        launcher.update(copy_every=copies.every)
+        self._say_risk()
+        if copies.all_save:
+            self.unhurried(self._save, step)
+        launcher.progress.count(step, step + 1)
+
+    def _say_risk(self) -> None:
+        every, said = self._copies.every, self._said_every
+        if self._copy_every is None and said and not 0 < every < 2 * said:
+            self._said_every = every
+            if dist.get_rank() == 0:
+                _say(_at_risk(every, False))
+
+    def _save(self, step: int) -> None:
+        extra = self._capture_extra()
+        # A number that the run never changed is a setting, which the next run may choose anew.
+        extra["numbers"] = [
+            {k: v for k, v in now.items() if isinstance(v, torch.Tensor) or first.get(k) != v}
+            for now, first in zip(extra["numbers"], self._first_numbers, strict=False)
+        ]
+        path = self.save(extra)
+        self.peers.maximum(0)
+        if dist.get_rank() == 0:
+            _say(f"saved {path}")
+        if self._launcher.is_told_to_save:
+            self._launcher.update(saved_step=step)
+            raise HaltedError
+
+    def finish(self, step: int) -> None:
+        self._launcher.progress.count(step, step)
+        self.if_finite(self._copies.finish)
+        self.peers.maximum(0)  # nobody leaves while a peer may still need its copies
+        self._launcher.progress.allow(math.inf)  # an upload or the like may follow
