@@ -1,6 +1,7 @@
 """The fork server's process: it imports slow modules once, then forks a process on request.
 
 It runs as a script. Whatever it has started dies with it, and it ends when its launcher does.
+It also forks a fork server for each rank, which imports the libraries that the rank was seen to.
 """
 
 import contextlib
@@ -13,21 +14,34 @@ import select
 import signal
 import socket
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from clusterd import reaper
 
 MAX_MESSAGE = 200_000
+# A rank's descriptor for its list of imports, and a rank's own fork server's for its orders.
+EXTRA = 220
 
 Order = dict[str, Any]
 
 
-def _preload(modules: list[str]) -> None:
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
     # Asking CUDA itself whether it is there would make it unusable after a fork.
     through_nvml = "PYTORCH_NVML_BASED_CUDA_CHECK"
     unset = through_nvml not in os.environ
     os.environ.setdefault(through_nvml, "1")
     gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
+    if unset:
+        os.environ.pop(through_nvml, None)
+    sys.stdout.flush()
+
+
+def _preload(modules: list[str]) -> None:
     for name in modules:
         try:
             importlib.import_module(name)
@@ -35,11 +49,6 @@ def _preload(modules: list[str]) -> None:
             # A script that needs no torch runs all the same.
             if getattr(error, "name", None) != "torch":
                 print(f"clusterd: cannot preload {name}: {error}", file=sys.stderr)
-    gc.freeze()
-    gc.enable()
-    if unset:
-        del os.environ[through_nvml]
-    sys.stdout.flush()
 
 
 def _report_exits(control: socket.socket, children: dict[int, int]) -> None:
@@ -52,6 +61,7 @@ def _report_exits(control: socket.socket, children: dict[int, int]) -> None:
 def _serve(control: socket.socket) -> tuple[Order, list[int]]:
     """Serves the launcher's orders. Returns only in a forked child."""
     children: dict[int, int] = {}
+    servers: set[int] = set()
     signals = reaper.signal_pipe()
     while True:
         ready = select.select([control.fileno(), signals], [], [])[0]
@@ -72,6 +82,8 @@ def _serve(control: socket.socket) -> tuple[Order, list[int]]:
                 os.kill(pid, order["signal"])
         elif pid := os.fork():
             children[order["key"]] = pid
+            if "imports" in order:
+                servers.add(order["key"])
             for descriptor in descriptors:
                 os.close(descriptor)
         else:
@@ -79,19 +91,33 @@ def _serve(control: socket.socket) -> tuple[Order, list[int]]:
             os.close(signals)
             control.close()
             return order, descriptors
-    for pid in children.values():
-        reaper.signal_group(pid, signal.SIGKILL)
+    for key, pid in children.items():
+        # A fork server that serves catches this, and ends when it has killed its own children.
+        reaper.signal_group(pid, signal.SIGTERM if key in servers else signal.SIGKILL)
     os._exit(0)
 
 
 def _detach(parent: int) -> None:
-    os.setsid()
     reaper.die_with_parent()
     if os.getppid() != parent:
         os._exit(1)
-    for number in reaper.CAUGHT:
-        signal.signal(number, signal.SIG_DFL)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _fork(control: socket.socket, handlers: dict[signal.Signals, Any]) -> Order:
+    """Returns in each child, with its descriptors in place."""
+    reaper.catch_signals()
+    parent = os.getpid()
+    order, descriptors = _serve(control)
+    os.setsid()
+    if "imports" not in order:
+        _detach(parent)
+    for number, handler in handlers.items():
+        signal.signal(number, handler or signal.SIG_DFL)
+    for descriptor, target in zip(descriptors, order["targets"], strict=True):
+        os.dup2(descriptor, target, inheritable=target != EXTRA)
+        os.close(descriptor)
+    os.environ.update({} if "imports" in order else order["variables"])
+    return order
 
 
 def _reseed() -> None:
@@ -102,12 +128,8 @@ def _reseed() -> None:
         numpy_random.seed()
 
 
-def _run(order: Order, descriptors: list[int]) -> None:
+def _run(order: Order) -> None:
     argv = order["argv"]
-    for descriptor, target in zip(descriptors, order["targets"], strict=True):
-        os.dup2(descriptor, target)
-        os.close(descriptor)
-    os.environ.update(order["variables"])
     if order["how"] == "program":
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         try:
@@ -134,14 +156,31 @@ def main(control: int, reserved: str, folder: str, modules: list[str]) -> None:
     line = socket.socket(fileno=os.dup(control))
     os.close(control)
     # Taken now, so that nothing else has these numbers when a child needs them.
-    for target in json.loads(reserved):
+    for target in (*json.loads(reserved), EXTRA):
         os.dup2(2, target, inheritable=False)
     sys.path.insert(0, folder)
-    _preload(modules)
-    parent = os.getpid()
-    order, descriptors = _serve(line)
-    _detach(parent)
-    _run(order, descriptors)
+    with _importing():
+        _preload(modules)
+        if modules:  # this package is slow to import
+            from clusterd.client.launch import imports, rendezvous
+
+            rendezvous.connect_promptly()
+    defaults = dict.fromkeys(reaper.CAUGHT) | {signal.SIGINT: signal.default_int_handler}
+    order = _fork(line, defaults)
+    if "imports" in order:
+        line = socket.socket(fileno=os.dup(EXTRA))
+        os.dup2(2, EXTRA, inheritable=False)
+        with _importing():
+            answer, expected = imports.repeat(order["imports"], order["variables"])
+        with contextlib.suppress(OSError):
+            line.send(json.dumps(answer).encode())
+        if "read" not in answer:
+            os._exit(0)
+        order = _fork(line, {number: signal.getsignal(number) for number in reaper.CAUGHT})
+        imports.expect(expected, ["-m"] * (order["how"] == "module") + order["argv"])
+    elif EXTRA in order["targets"]:
+        imports.Recorder(EXTRA)
+    _run(order)
 
 
 if __name__ == "__main__":
