@@ -6,7 +6,7 @@ import os
 import signal
 from collections.abc import Container
 
-CAUGHT = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+CAUGHT = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1)
 
 _SET_PDEATHSIG = 1
 _SET_CHILD_SUBREAPER = 36

@@ -128,7 +128,7 @@ def _metrics() -> Any:
 def _names() -> Any:
     source = "".join(path.read_text("utf-8") for path in ROOT.glob("clusterd/**/*.py"))
     variables = {*re.findall(r'"(CLUSTERD_[A-Z_]+)"', source), *credentials.VARIABLES}
-    variables.discard("CLUSTERD_RANK_LINE")  # private: from a launcher to its own ranks
+    variables -= {"CLUSTERD_RANK_LINE", "CLUSTERD_RANK_WATCH"}  # from a launcher to its own ranks
     keys = set(re.findall(r'"(clusterd/[a-z-]+)"', source))
     return {"labels, annotations and taints": sorted(keys), "variables": sorted(variables)}
 

@@ -27,6 +27,7 @@ class DriverStatus(Value, frozen=True):
     # For the job's view:
     phase: str = ""
     caveat: str = ""  # why a job that seems to run may not
+    last_words: str = ""  # why it stopped, if it is deleted now
     client: ClientView | None = None  # a library in the job's leader, which reports faults
 
     # For its incident:
@@ -36,6 +37,7 @@ class DriverStatus(Value, frozen=True):
 
     # For its rescheduling:
     supervises: bool = False  # it starts and ends the job's processes, so no pod is special
+    holds_copies: bool = False  # a restart takes the state from the memory of the pods that stay
     in_flow: bool = False  # the client counts on its faulty pods being replaced at once
     keeps_pods: bool = False  # no pod may be deleted now
     switching: bool = False  # training has stopped for a hot switch

@@ -158,6 +158,12 @@ def ask_for_person(cx: Context, job: Job, why: str) -> None:
         amend(cx, job.record.incident, needs_person=why)
 
 
+def add_note(cx: Context, job: Job, text: str) -> None:
+    cx.log(EntryKind.REPORT, text, job)
+    if (incident := incident_of(cx, job)) and text not in incident.notes:
+        amend(cx, incident.id, notes=(*incident.notes, text)[-MAX_EVIDENCE:])
+
+
 def note_stopped(cx: Context, job: Job, switch_began: float) -> None:
     """Notes that a hot switch has stopped training, unless the outage began earlier."""
     incident = incident_of(cx, job)

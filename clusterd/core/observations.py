@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
-from clusterd.core.driver import drivers_of
+from clusterd.core.driver import driver_status, drivers_of
 from clusterd.core.health import inventory, presence, repeats
 from clusterd.core.jobs import lost_workers, views
 from clusterd.core.jobs.rescheduling import recheck
@@ -131,13 +131,14 @@ def job_gone(cx: Context, event: events.JobGone) -> None:
         if pending.write.job.id == job.id and not pending.write.outlives_job:
             del world.pending_writes[key]
             cx.changes.pending_writes[key] = None
+    last_words = "" if job.record.incident else driver_status(cx, job).last_words
     for driver in drivers_of(cx, job):
         driver.forget(cx, job)
     incident_log.conclude(cx, job, Outcome.CANCELLED, "the job was deleted")
     cx.log(EntryKind.JOB, "the job was deleted", job)
     last = replace(views.view(cx, job), phase="", client=None)
     if job.record.ending is None:
-        last = replace(last, status=JobStatus.DELETED, reason="", finished=cx.now)
+        last = replace(last, status=JobStatus.DELETED, reason=last_words, finished=cx.now)
     cx.changes.jobs[job.id] = StoredJob(last, None)
     cx.effects += [JobChanged(last), JobForgotten(job.id)]
 

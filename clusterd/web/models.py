@@ -301,8 +301,9 @@ class Incident(BaseModel):
     resumed: datetime | None
     closed: datetime | None
     seconds: Phases = Field(description="So far.")
-    redone_steps: int = Field(
-        description="Trained again after the recovery. Zero unless the job reports its steps."
+    redone_steps: int | None = Field(
+        description="Trained again after the recovery. Null unless the job reports its steps, and "
+        "the cost then leaves them out."
     )
     device_count: int
     accelerator_hours_lost: float
@@ -339,6 +340,7 @@ class IncidentDetail(Incident):
     evidence: list[Evidence]
     passed_over: list[PassedOver]
     diagnoses: list[Diagnosis]
+    notes: list[str] = Field(description="What was saved, and where the state came from.")
     timeline: list[Entry] = Field(description="Oldest first.")
     timeline_complete: bool = Field(
         description="If not, its middle is left out; `/api/v1/journal` has it all."

@@ -248,6 +248,7 @@ def incident(case: incidents.Incident) -> models.Incident:
         category=derived.category(case),
         began=derived.outage(case).began,
         seconds=seconds,
+        redone_steps=case.known_redone_steps,
         ticket=[sentence(line) for line in case.ticket],
         shared_labels=case.shared,
         jobs_touched=sorted(case.jobs.values()),
@@ -272,6 +273,7 @@ def incident_detail(
             _model(models.Diagnosis, one, node_faults=[shown(f, one) for f in one.node_faults])
             for one in case.diagnoses
         ],
+        notes=[sentence(note) for note in case.notes],
         timeline=[entry(line) for line in timeline],
         timeline_complete=complete,
     )

@@ -158,6 +158,7 @@ def _of_incident(incident: models.IncidentDetail) -> Iterator[str]:
     yield incident.reason
     if passed := "; ".join(f"{p.option} ({p.reason})" for p in incident.passed_over):
         yield f"Passed over: {passed}"
+    yield from incident.notes
     lasted = duration(incident.seconds.total)
     if incident.seconds.detect >= 1:
         lasted += f" (counted from the fault at {utc(incident.began)})"
@@ -169,6 +170,8 @@ def _of_incident(incident: models.IncidentDetail) -> Iterator[str]:
         )
     else:
         yield f"It ended as {incident.outcome} after {lasted}{cost}"
+    if incident.redone_steps is None and incident.resumed:
+        yield "How many steps were trained again is unknown, and their time is not counted"
     if incident.acknowledged_by:
         yield f"It was acknowledged by {incident.acknowledged_by}"
     elif incident.needs_person and incident.outcome in (Outcome.FAILED, Outcome.UNKNOWN):

@@ -68,7 +68,10 @@ webhook:
           enum: [cancelled, cleared, failed, open, recovered, relapsed, released, unknown]
           type: string
         reason: {type: string}
-        redone_steps: {type: integer}
+        redone_steps:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
         resumed:
           anyOf:
           - {format: date-time, type: string}

@@ -89,7 +89,10 @@ demo:
           outcome:
             enum: [cancelled, cleared, failed, open, recovered, relapsed, released, unknown]
           reason: {type: string}
-          redone_steps: {type: integer}
+          redone_steps:
+            anyOf:
+            - {type: integer}
+            - {type: 'null'}
           resumed:
             anyOf:
             - {type: string}
@@ -515,7 +518,10 @@ run:
           outcome:
             enum: [cancelled, cleared, failed, open, recovered, relapsed, released, unknown]
           reason: {type: string}
-          redone_steps: {type: integer}
+          redone_steps:
+            anyOf:
+            - {type: integer}
+            - {type: 'null'}
           resumed:
             anyOf:
             - {type: string}

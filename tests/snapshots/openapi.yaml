@@ -1593,7 +1593,10 @@ schemas:
         enum: [cancelled, cleared, failed, open, recovered, relapsed, released, unknown]
         type: string
       reason: {type: string}
-      redone_steps: {type: integer}
+      redone_steps:
+        anyOf:
+        - {type: integer}
+        - {type: 'null'}
       resumed:
         anyOf:
         - {format: date-time, type: string}
@@ -1660,6 +1663,9 @@ schemas:
       nodes:
         items: {type: string}
         type: array
+      notes:
+        items: {type: string}
+        type: array
       opened: {format: date-time, type: string}
       outcome:
         enum: [cancelled, cleared, failed, open, recovered, relapsed, released, unknown]
@@ -1668,7 +1674,10 @@ schemas:
         items: {$ref: '#/components/schemas/PassedOver'}
         type: array
       reason: {type: string}
-      redone_steps: {type: integer}
+      redone_steps:
+        anyOf:
+        - {type: integer}
+        - {type: 'null'}
       resumed:
         anyOf:
         - {format: date-time, type: string}
@@ -1686,7 +1695,7 @@ schemas:
         type: array
       timeline_complete: {type: boolean}
       would_replace: {type: integer}
-    required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost, evidence, passed_over, diagnoses, timeline, timeline_complete]
+    required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost, evidence, passed_over, diagnoses, notes, timeline, timeline_complete]
     type: object
   IncidentPage:
     properties:

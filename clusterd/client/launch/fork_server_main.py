@@ -17,7 +17,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from clusterd import reaper
+from clusterd import reaper, watcher
 
 MAX_MESSAGE = 200_000
 # A rank's descriptor for its list of imports, and a rank's own fork server's for its orders.
@@ -139,10 +139,11 @@ def _run(order: Order) -> None:
     _reseed()
     sys.argv = argv
     try:
-        if order["how"] == "module":
-            runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
-        else:
-            runpy.run_path(argv[0], run_name="__main__")
+        with watcher.Watcher():
+            if order["how"] == "module":
+                runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(argv[0], run_name="__main__")
     except Exception as error:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename in (__file__, "<frozen runpy>"):

@@ -1,6 +1,7 @@
 """Starts, halts and restarts this pod's ranks, one generation after another."""
 
 import os
+import signal
 import socket
 from collections.abc import Collection
 
@@ -13,7 +14,7 @@ from clusterd.client.rank_protocol import Run
 from clusterd.wire.launch_pb2 import LauncherOrders, LauncherStatus
 
 # Seconds between SIGTERM and SIGKILL at a restart. Its peers are gone, so a rank cannot do much.
-_RESTART_GRACE = 2
+RESTART_GRACE = 2
 _INTERFACE = "GLOO_SOCKET_IFNAME"
 
 
@@ -31,6 +32,7 @@ class Pod:
         self.ranks: list[RankProcess] = []
         self._plan, self._post, self._output = plan, post, output
         self._marks_steps = False
+        self._why_restarts = ""
         self._ports = [_reserve_port(), _reserve_port()]  # this generation's, and the next one's
         self._copies = anonymous_file()  # of the ranks' state, which outlives them here
         variables = plan.shared_variables()
@@ -53,6 +55,24 @@ class Pod:
         return any(rank.is_alive for rank in self.ranks) and not any(
             rank.is_parked or rank.exit_code for rank in self.ranks
         )
+
+    @property
+    def is_resuming(self) -> bool:
+        """Whether the next update of a script that marks no steps will end an outage."""
+        unmarked = self.generation > 1 and not self._marks_steps
+        return unmarked and any(rank.sight.pid and not rank.sight.trains for rank in self.ranks)
+
+    @property
+    def _can_save_first(self) -> bool:
+        if not self._marks_steps:  # it may save when it gets SIGTERM
+            return all(rank.status().state not in ("dead", "hung") for rank in self.ranks)
+        return all(rank.has_saved_together or rank.can_save_together for rank in self.ranks)
+
+    @property
+    def _has_stalled(self) -> bool:
+        alive = [rank for rank in self.ranks if rank.is_alive]
+        clocks = (rank.progress if self._marks_steps else rank.stillness for rank in alive)
+        return bool(alive) and all(clock.is_overdue for clock in clocks)
 
     def run(self, orders: LauncherOrders) -> None:
         """Starts the ordered generation. The caller repeats this until it has started."""
@@ -95,31 +115,55 @@ class Pod:
                 self._plan, self._fork_server, self._post, variables, streams, self._copies
             )
 
-    def halt(self, to_kill: Collection[int] = (), grace: float = _RESTART_GRACE) -> None:
+    def blame_missing_ranks(self) -> None:
+        if not self._marks_steps and self._has_stalled:
+            for rank in self.ranks:
+                rank.blame_if_missing()
+
+    def halt(
+        self, to_kill: Collection[int] = (), grace: float = RESTART_GRACE, by: int = signal.SIGTERM
+    ) -> None:
         for number, rank in enumerate(self.ranks, self._plan.ranks.start):
             if number in to_kill:
                 rank.kill()
             else:
-                rank.halt(grace)
+                rank.halt(grace, by)
 
     def save(self, saver: int) -> None:
         for number, rank in enumerate(self.ranks, self._plan.ranks.start):
             if number == saver and rank.holds_state:
                 rank.save()
 
+    def save_together(self) -> bool:
+        """Returns whether the ranks are saving. The caller repeats this until they are not."""
+        unsaved = [rank for rank in self.ranks if not rank.has_saved_together]
+        if not all(rank.can_save_together for rank in unsaved):
+            return False
+        for rank in unsaved:
+            rank.save(together=True)
+        return bool(unsaved)
+
     def status(self) -> LauncherStatus:
         """Returns the status, without the figures that change with every step."""
         reports = [rank.report for rank in self.ranks if rank.report]
         self._marks_steps |= bool(reports)
-        alive = [rank for rank in self.ranks if rank.is_alive]
-        stalled = self._marks_steps and alive and all(rank.progress.is_overdue for rank in alive)
+        # It holds for new ranks too, until they report.
+        self._why_restarts = max((one.why_restarts for one in reports), default=self._why_restarts)
+        for rank in self.ranks:
+            rank.look()
+        saved = (rank.saved_step for rank in self.ranks)
         return LauncherStatus(
             generation=self.generation,
             halted=self.has_halted,
             port=self._ports[1].getsockname()[1],
-            stalled_seconds=bool(stalled),
+            stalled_seconds=self._has_stalled,
             marks_steps=self._marks_steps,
-            sharded=any(report.why_restarts for report in reports),
+            sharded=bool(self._why_restarts),
+            why_restarts=self._why_restarts,
+            copy_every=max((report.copy_every for report in reports), default=0),
+            source=max((report.source for report in reports), default=""),
+            can_save_first=bool(self.ranks) and self._can_save_first,
+            saved_step=max((step for step in saved if step is not None), default=None),
             can_save=any(report.can_save for report in reports),
             first_step=max((report.first_step for report in reports), default=0),
             ranks=[rank.status() for rank in self.ranks],
@@ -127,11 +171,16 @@ class Pod:
 
     def add_figures(self, status: LauncherStatus) -> None:
         for rank, entry in zip(self.ranks, status.ranks, strict=True):
-            entry.finished_steps = int(rank.progress.finished)
-            entry.begun_steps = int(rank.progress.begun)
+            updates = 0 if self._marks_steps else rank.sight.updates
+            entry.finished_steps = max(int(rank.progress.finished), updates)
+            entry.begun_steps = max(int(rank.progress.begun), updates)
             status.step_seconds = max(status.step_seconds, rank.progress.step_seconds)
         if status.stalled_seconds:
-            status.stalled_seconds = min(r.progress.idle_seconds for r in self.ranks if r.is_alive)
+            status.stalled_seconds = min(
+                rank.progress.idle_seconds if self._marks_steps else rank.stillness.seconds
+                for rank in self.ranks
+                if rank.is_alive
+            )
 
     def close(self) -> None:
         self._fork_server.close()

@@ -1,6 +1,6 @@
 """One rank's process, from its launcher's side."""
 
-import ctypes
+import json
 import math
 import os
 import signal
@@ -13,10 +13,21 @@ from functools import partial
 
 import msgspec
 
+from clusterd import watcher
 from clusterd.client import rank_protocol
 from clusterd.client.launch.fork_server import PASSED, ForkServer, Post
 from clusterd.client.launch.plan import Plan
-from clusterd.client.rank_protocol import Connection, Halt, Progress, RankConfig, Report, Run, Save
+from clusterd.client.launch.stillness import Stillness
+from clusterd.client.rank_protocol import (
+    Connection,
+    Halt,
+    Progress,
+    RankConfig,
+    Report,
+    Run,
+    Save,
+    SaveTogether,
+)
 from clusterd.wire.launch_pb2 import LauncherStatus
 
 # A rank that only waited in a collective comes out within milliseconds.
@@ -27,6 +38,9 @@ _STACK_SETTLE = 0.4  # a dump comes in many small writes, and a busy machine may
 _KILL_WAIT = 10
 _STACK_BYTES = 1 << 20
 _STACK_LINES = 60
+PREEMPTIONS = (signal.SIGTERM, signal.SIGUSR1)
+# A scheduler that signals every process of a job may come to the launcher last.
+_SIGNAL_WAIT = 1
 
 
 def anonymous_file() -> int:
@@ -50,13 +64,15 @@ class RankProcess:
         self.exit_code: int | None = None
         self._fork_server, self._flags = fork_server, plan.flags
         self._halted_at: float | None = None
-        self._kill_at = self._abandon_at = math.inf
+        self._kill_at = self._abandon_at = self._signalled_at = math.inf
         self._signals: set[int] = set()
-        self._hung = self._saving = False
+        self._hung = self._saving = self._excused = self._had_raised = False
+        self._died_of = 0  # the signal that it caught, and was killed for
         self._stack: tuple[str, ...] = ()
         self._stack_grew_at = 0.0
         self._stack_file, progress_file = anonymous_file(), anonymous_file()
-        os.ftruncate(progress_file, ctypes.sizeof(Progress))
+        self.sight = watcher.Sight.in_file(progress_file)
+        self.stillness = Stillness(self.sight, plan.flags.hang_timeout, plan.flags.start_timeout)
         self.progress = Progress.in_file(progress_file)
         self.progress.allow(plan.flags.start_timeout)
         ours, theirs = socket.socketpair()
@@ -64,11 +80,16 @@ class RankProcess:
         config = RankConfig(PASSED, plan.flags.hang_timeout, plan.flags.start_timeout)
         files = theirs.fileno(), progress_file, self._stack_file, copies
         passed = dict(zip(PASSED, files, strict=True))
+        watch = PASSED[1], PASSED[2], rank_protocol.STACK_SIGNAL, plan.flags.hang_timeout
+        private = {
+            rank_protocol.VARIABLE: msgspec.json.encode(config).decode(),
+            watcher.VARIABLE: json.dumps(watch),
+        }
         with theirs:
             self._key = fork_server.spawn(
                 plan.how,
                 plan.flags.command,
-                {**variables, rank_protocol.VARIABLE: msgspec.json.encode(config).decode()},
+                {**variables, **private},
                 {**passed, **streams},
                 self._ended,
             )
@@ -112,10 +133,59 @@ class RankProcess:
 
     @property
     def holds_state(self) -> bool:
-        return self.is_parked and bool(self.report and self.report.holds_state)
+        report = self.report
+        return self.is_parked and bool(report and report.holds_state and not report.why_restarts)
+
+    @property
+    def has_saved_together(self) -> bool:
+        report = self.report
+        return bool(report and report.saved_step is not None and not report.can_save)
+
+    @property
+    def can_save_together(self) -> bool:
+        if not (report := self.report) or report.can_save or not report.can_save_together:
+            return False
+        is_out = report.parked or report.save_error or not report.in_loop
+        return self.is_alive and not (is_out or self._signals or self.progress.is_overdue)
+
+    @property
+    def saved_step(self) -> int | None:
+        report = self.report or Report()
+        if report.saved_step is None and report.save_error == "":
+            return int(self.progress.finished)
+        return report.saved_step
+
+    @property
+    def _has_raised(self) -> bool:
+        """Whether the script has ended with an exception that is not the launcher's doing."""
+        is_ours = self._signals or self._excused
+        return self._had_raised if is_ours else bool(self.sight.error)
+
+    def look(self) -> None:
+        if self.is_alive and not (self.report or self._signals):
+            self.stillness.look()
+
+    def awaits_launchers_signal(self) -> bool:
+        """Waits to see whether a signal was for the whole job. If not, the rank dies of it."""
+        number = (self.report and self.report.signalled) or -(self.exit_code or 0)
+        if number not in PREEMPTIONS or self._signals or self._excused:
+            return False
+        self._signalled_at = min(self._signalled_at, time.monotonic())
+        if time.monotonic() < self._signalled_at + _SIGNAL_WAIT:
+            return True
+        if self.is_alive:
+            self._died_of = number
+            self.kill()
+        return False
+
+    def excuse(self) -> None:
+        """Notes that the launcher was told to stop, so the rank's end is no fault."""
+        if self.is_alive or -(self.exit_code or 0) in PREEMPTIONS:
+            self._had_raised, self._excused = self._has_raised, True
 
     def _signal(self, number: int) -> None:
         if self.is_alive and number not in self._signals:
+            self._had_raised = self._has_raised
             self._signals.add(number)
             self._fork_server.signal(self._key, number)
 
@@ -123,15 +193,15 @@ class RankProcess:
         self._abandon_at = min(self._abandon_at, time.monotonic() + _KILL_WAIT)
         self._signal(signal.SIGKILL)
 
-    def terminate(self, grace: float) -> None:
-        """Sends SIGTERM, and SIGKILL after `grace`. The caller repeats this until it has ended."""
+    def terminate(self, grace: float, number: int) -> None:
+        """Sends the signal, and SIGKILL after `grace`. The caller repeats this until it ends."""
         self._kill_at = min(self._kill_at, time.monotonic() + grace)
-        self._signal(signal.SIGTERM)
+        self._signal(number)
         self._signal(signal.SIGCONT)
-        if time.monotonic() >= self._kill_at:
+        if time.monotonic() >= self._kill_at or (self.report and self.report.signalled):
             self.kill()
 
-    def halt(self, grace: float) -> None:
+    def halt(self, grace: float, number: int) -> None:
         """Parks the rank, or else terminates it. The caller repeats this until it has halted."""
         now = time.monotonic()
         if not self.is_alive:
@@ -142,15 +212,22 @@ class RankProcess:
             if now >= self._kill_at or (stack and now >= self._stack_grew_at + _STACK_SETTLE):
                 self.kill()
         elif self._signals or not self.report:
-            self.terminate(grace)
+            self.terminate(grace, number)
+        elif self.has_saved_together:
+            self.kill()
         elif self.report.why_restarts:
             self._ask_for_stack() if self.progress.is_overdue else self.kill()
         elif not self.report.in_loop:
-            self._ask_for_stack() if self.progress.is_overdue else self.terminate(grace)
+            self._ask_for_stack() if self.progress.is_overdue else self.terminate(grace, number)
         elif self._halted_at is None:
             self._halted_at = now
             self._connection.send(Halt())
         elif not self.is_parked and now > self._halted_at + _PARK_WAIT and self.progress.is_overdue:
+            self._ask_for_stack()
+
+    def blame_if_missing(self) -> None:
+        """Takes a rank for hung if it stands still, but not in a collective."""
+        if self.is_alive and not (self._signals or self.stillness.waits_in):
             self._ask_for_stack()
 
     def _ask_for_stack(self) -> None:
@@ -158,38 +235,59 @@ class RankProcess:
         self._signal(rank_protocol.STACK_SIGNAL)
         self._signal(signal.SIGCONT)  # a frozen process must run to answer
 
-    def save(self) -> None:
+    def save(self, *, together: bool = False) -> None:
         if not self._saving:
             self._saving = True
-            self._connection.send(Save())
+            self._connection.send(SaveTogether() if together else Save())
 
     def rejoin(self, order: Run) -> None:
         assert self.report is not None
         self._halted_at, self._saving = None, False
         self.report = msgspec.structs.replace(
-            self.report, parked=False, stepped=False, error="", stack=(), save_error=None
+            self.report,
+            parked=False,
+            stepped=False,
+            error="",
+            stack=(),
+            save_error=None,
+            saved_step=None,
         )
         self.progress.allow(self._flags.start_timeout)
         self._connection.send(order)
 
     def _state(self) -> str:
         if not self.is_gone:
-            stepped = self.report and self.report.stepped
+            stepped = self.report.stepped if self.report else self.sight.trains
             return "parked" if self.is_parked else "training" if stepped else "started"
         if self._hung:
             return "hung"
+        if self._died_of or (self._has_raised and not self.sight.lost_peers):
+            return "dead"
         code = self.exit_code or 0
         if self._signals and (code >= 0 or -code in self._signals):
+            return "stopped"
+        if code and (self._excused or self._has_raised or self.has_saved_together):
             return "stopped"
         return "dead" if code else "done"
 
     def status(self) -> LauncherStatus.Rank:
-        report = self.report or Report()
-        return LauncherStatus.Rank(
+        report, sight = self.report or Report(), self.sight
+        status = LauncherStatus.Rank(
             state=self._state(),
             holds_state=self.holds_state,
-            exit_code=self.exit_code or 0,
+            exit_code=-self._died_of or self.exit_code or 0,
             error=report.error,
-            stack=self._stack if self._hung and self.is_gone else report.stack,
+            stack=report.stack,
             save_error=report.save_error,
         )
+        if not self.report and self.stillness.is_overdue:
+            status.waits_in = self.stillness.waits_in
+            status.may_be_working = self.stillness.may_be_working
+        if self._hung and self.is_gone:
+            status.stack[:] = self._stack
+        elif self._has_raised and self.is_gone and not report.error:
+            status.stack[:] = [*sight.read("stack").splitlines(), sight.read("error")]
+            status.error = "" if sight.lost_peers else sight.read("error")
+        elif status.waits_in:
+            status.stack[:] = sight.read("stack").splitlines()
+        return status

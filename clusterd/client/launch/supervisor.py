@@ -15,8 +15,8 @@ from clusterd.client.launch.link import Link, Outage
 from clusterd.client.launch.output import Output
 from clusterd.client.launch.own_server import OwnServer
 from clusterd.client.launch.plan import Plan
-from clusterd.client.launch.pod import Pod
-from clusterd.client.launch.ranks import RankProcess
+from clusterd.client.launch.pod import RESTART_GRACE, Pod
+from clusterd.client.launch.ranks import PREEMPTIONS, RankProcess
 from clusterd.wire.launch_pb2 import LauncherOrders
 
 # Progress is in shared memory and wakes nobody, so it is polled.
@@ -51,11 +51,12 @@ class Supervisor:
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._orders, self._skipped = LauncherOrders(), 0
         self._outcome: Outcome | None = None
+        self._signal: signal.Signals | None = None
         self._leaving = self._interrupted = self._outage_shown = False
         self._outage: Outage | None = Outage("it has not answered yet")
         self._outage_since = self._needed_since = self._reported_at = time.monotonic()
         post = self._inbox.put
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in (*PREEMPTIONS, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:  # as SIGHUP is under nohup
                 signal.signal(number, lambda got, _: post(partial(self._signalled, got)))
         self._own_server = (
@@ -82,7 +83,9 @@ class Supervisor:
 
     def _signalled(self, number: int) -> None:
         self._interrupted = self._leaving and number == signal.SIGINT
-        self._leaving = True
+        self._leaving, self._signal = True, self._signal or signal.Signals(number)
+        for rank in self.pod.ranks:
+            rank.excuse()
         self._end(Outcome(128 + number, f"stopped by {signal.Signals(number).name}", saves=True))
 
     def _own_server_failed(self, cause: str) -> None:
@@ -112,8 +115,11 @@ class Supervisor:
         """`condition` may also act: it is called after every event."""
         deadline = time.monotonic() + limit
         while not (self._interrupted or condition()) and time.monotonic() < deadline:
-            self._send_status()
-            idle = self._orders.kind == LauncherOrders.RUN or self.pod.has_halted
+            # Until then it is not known whether a rank's end is a fault.
+            if not (awaiting := [r for r in self.pod.ranks if r.awaits_launchers_signal()]):
+                self._send_status()
+            runs = self._orders.kind == LauncherOrders.RUN and not self.pod.is_resuming
+            idle = (runs or self.pod.has_halted) and not awaiting
             period = _POLL_PERIOD if idle and not self._outcome else _FAST_POLL_PERIOD
             with contextlib.suppress(queue.Empty):
                 self._inbox.get(timeout=period)()
@@ -123,6 +129,7 @@ class Supervisor:
     def _send_status(self) -> None:
         status = self.pod.status()
         status.leaving, status.skipped = self._leaving, self._skipped
+        status.signal = self._signal.name if self._signal else ""
         now = time.monotonic()
         # Progress refills the budget, and a job that loses all its pods has no last words.
         tells_progress = 0 in self._plan.ranks and self._orders.kind == LauncherOrders.RUN
@@ -140,7 +147,10 @@ class Supervisor:
             pod.run(orders)
         elif orders.kind in (LauncherOrders.HALT, LauncherOrders.SAVE):
             self._skipped = orders.generation if orders.generation > pod.generation else 0
-            pod.halt(orders.replace)
+            if not orders.save_first:
+                pod.blame_missing_ranks()
+            if not (orders.save_first and pod.save_together()):
+                pod.halt(orders.replace, _GRACE if orders.save_first else RESTART_GRACE)
             if orders.kind == LauncherOrders.SAVE:
                 pod.save(orders.saver)
         self._check_outage()
@@ -167,13 +177,19 @@ class Supervisor:
             self._end(Outcome(1, reason, saves=True))
 
     def _halt(self) -> bool:
-        self.pod.halt(grace=_GRACE)
+        by = signal.SIGUSR1 if self._signal is signal.SIGUSR1 else signal.SIGTERM
+        self.pod.halt(grace=_GRACE, by=by)
         return self.pod.has_halted
+
+    def _is_saving_together(self) -> bool:
+        is_given_up = self._orders.kind == LauncherOrders.HALT and not self._orders.save_first
+        return not is_given_up and self.pod.save_together()
 
     def _able_to_save(self) -> list[RankProcess]:
         return [r for r in self.pod.ranks if r.holds_state and r.report and r.report.can_save]
 
     def _save(self) -> None:
+        self._wait_until(lambda: not self._is_saving_together(), self._plan.flags.start_timeout)
         self._wait_until(self._halt, _PARK_WAIT)
         # A rank that is slow to park must not use up the time that the pod has left.
         self._wait_until(lambda: self._halt() or self._able_to_save(), _GRACE - _PARK_WAIT)
@@ -191,6 +207,14 @@ class Supervisor:
             rank.kill()
         return not any(rank.is_alive for rank in self.pod.ranks)
 
+    def _tell_what_was_saved(self) -> None:
+        if self._reported.HasField("saved_step"):
+            say(f"a checkpoint of step {self._reported.saved_step} is saved")
+        elif self._reported.marks_steps:
+            say("this pod's ranks could save nothing")
+        if server := self._own_server:  # which the same signal may have made restart
+            self._wait_until(lambda: not (self._outage and server.is_running), _EXIT_WAIT)
+
     def run(self) -> Outcome:
         try:
             self._wait_until(self._apply_orders)
@@ -201,6 +225,8 @@ class Supervisor:
                 self._save()
             self._wait_until(self._kill, _EXIT_WAIT)
             self._send_status()
+            if self._signal:
+                self._tell_what_was_saved()
             return self._outcome
         finally:
             self._link.close()

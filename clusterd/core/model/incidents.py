@@ -82,6 +82,8 @@ class Incident(Value, frozen=True):
     # when a job that had trained on stopped for a hot switch
     training_stopped_at: Instant | None = field(default=None, name="paused")
     resumed: Instant | None = None  # when training went on, in full or in part
+    notes: tuple[str, ...] = ()  # what was saved, and where the state came from
+    counts_steps: bool = False  # the job reports its steps, so `redone_steps` is known
     redone_steps: int = 0
     redo_seconds: float = 0  # that it took, after resuming, to get back to where it had been
     needs_person: str = ""  # why, if it does
@@ -96,6 +98,14 @@ class Incident(Value, frozen=True):
     nodes: tuple[str, ...] = ()  # those nodes, with the ones that have cleared
     shared: tuple[str, ...] = ()  # the topology labels that they all have
     joined: Instant = 0  # when the last of them did
+
+    @property
+    def known_redone_steps(self) -> int | None:
+        """None if a job stopped, and has not said from which step it went on."""
+        has_stopped = self.job and self.outcome is not Outcome.CLEARED
+        return (
+            self.redone_steps if self.counts_steps or self.redone_steps or not has_stopped else None
+        )
 
 
 class EntryKind(StrEnum):

@@ -13,12 +13,14 @@ from clusterd.core.prose import duration, listing
 from .evidence import exception_of
 from .index import GroupIndex
 from .indexing import names_of
+from .protocol import RankState
 from .state import Stop, WorkerGroup
 
 DEFAULT_RESTARTS = 3
 KEEP_PROCESSES = (Strategy.RETRY, Strategy.IN_PLACE, Strategy.RECOVER)
 _OFFERS = frozenset((*KEEP_PROCESSES, Strategy.DUMP))
 _REMEMBERED_EXCEPTIONS = 16
+_LONG_RUN = 3600
 
 
 def restart_budget(job: Job, group: WorkerGroup) -> tuple[int, str]:
@@ -59,7 +61,8 @@ def _why_no_state(group: WorkerGroup, index: GroupIndex) -> str:
     if not group.marks_steps:
         return "the script does not name its state to clusterd.client.training"
     if index.sharded:
-        return "the state is sharded, so no peer has a copy"
+        why = index.present[next(iter(index.sharded))].why_restarts or "the state is sharded"
+        return f"{why}, so the ranks cannot join a new group"
     if index.saving_unasked:
         return "the state is only in pods that are stopping, and save it unasked"
     return "no sound rank holds the state"
@@ -105,6 +108,19 @@ def choose(cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupIn
     return strategy.choose(job, "cheapest-available", configured, _OFFERS, obstacles)
 
 
+def _how_all_restart(group: WorkerGroup, stop: Stop, index: GroupIndex) -> str:
+    if not group.marks_steps:
+        return "Every rank restarts, and the script must resume by itself"
+    lost = len(index.vacant | index.newcomers)
+    if not group.copy_every or lost == group.pods or stop.dump == "":
+        return "Every rank restarts from the last checkpoint, if there is one"
+    what = "Every rank restarts and takes its state from memory"
+    if group.copy_every > 1:
+        what += f", with up to {group.copy_every} steps to redo"
+    # Each part has one copy in another pod.
+    return f"{what}, unless a part was only in the pods that are lost" if lost > 1 else what
+
+
 def _what_happens(
     job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex, chosen: Strategy
 ) -> str:
@@ -113,7 +129,7 @@ def _what_happens(
     if chosen is Strategy.DUMP:
         return f"Rank {stop.saver} saves a checkpoint, and then every rank restarts"
     if chosen is Strategy.EXIT:
-        return "Every rank restarts from the last checkpoint"
+        return _how_all_restart(group, stop, index)
     if vacant := index.vacant:
         return f"The other ranks wait for a replacement for {names_of(job, vacant)}"
     lost = _to_replace(group, stop, index) | index.raised.keys()
@@ -141,7 +157,22 @@ def refill_if_further(job: Job, group: WorkerGroup, index: GroupIndex) -> None:
     # A sound run's record is not stored again for each report.
     if steps <= group.furthest or (is_full and group.stop is None):
         return
-    group.furthest, group.restarts = steps, 0
+    group.furthest = steps
+    _refill(job, group)
+
+
+def _refill_after_a_long_run(job: Job, group: WorkerGroup, stop: Stop, steps: int) -> None:
+    """For a script that may count from 0 at each start, if it has not died where it last did."""
+    before, since = group.ran_seconds, group.resumed_at
+    ran = group.ran_seconds = 0 if since is None else stop.began - since
+    group.resumed_at = None
+    is_elsewhere = abs(steps - group.stopped_at) > 2 if steps else abs(ran - before) > ran / 10
+    if ran >= _LONG_RUN and is_elsewhere:
+        _refill(job, group)
+
+
+def _refill(job: Job, group: WorkerGroup) -> None:
+    record, group.restarts = job.record, 0
     record.free_reschedulings, record.crash_rounds = record.reschedulings, ()
     if record.attempt:
         record.attempt.is_free = True
@@ -153,11 +184,15 @@ def charge(
     """Counts a stop against the budget. Returns a rule and a reason if the job must fail."""
     refill_if_further(job, group, index)
     earlier, steps = set(group.exceptions), index.finished_steps
+    if not group.marks_steps:
+        _refill_after_a_long_run(job, group, stop, steps)
     advanced, group.stopped_at = steps > group.stopped_at, steps
     # Lost pods have the budget of reschedulings, and bad hardware is not the script's fault.
     if stop.faulty_ranks or index.newcomers or index.vacant:
         return "", ""
     for number, rank in index.raised.items():
+        if rank.state is RankState.DEAD:  # it raised outside any step that we know of
+            continue
         if (rank.finished_steps, rank.error) in earlier:
             text = f"{exception_of(number, rank)} a second time, so the fault is in the script"
             return "script-bug", text

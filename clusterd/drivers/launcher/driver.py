@@ -5,7 +5,7 @@ from clusterd.core.driver import Driver, DriverStatus
 from clusterd.core.model.events import Request
 from clusterd.core.model.state import Job
 
-from . import choice, membership, orders, protocol, reconcile
+from . import choice, membership, orders, preemption, protocol, reconcile
 from .index import connections
 from .state import NAME, GroupPhase, WorkerGroup
 
@@ -28,7 +28,9 @@ class LauncherDriver(Driver):
             phase=group.phase if recovering else "",
             recovering=recovering,
             needs_predecessors=group.stop is not None,
+            last_words=group.preemption,
             supervises=True,
+            holds_copies=group.copy_every > 0,
             keeps_pods=group.standalone or unsaved or job.record.ending is not None,
             reports_pods=group.standalone,
         )
@@ -37,7 +39,10 @@ class LauncherDriver(Driver):
         group: WorkerGroup = job.record.drivers[NAME]
         reconcile.reconcile(cx, job, group)
         if index := connections(job).index:
+            group.copy_every = next(iter(index.copying.values()), group.copy_every)
+            group.shows_progress |= bool(index.current.training or index.current.begun_steps)
             choice.refill_if_further(job, group, index)
+            preemption.note_outcome(cx, job, group, index)
 
     def cancel(self, cx: Context, job: Job, reason: str) -> None:
         if stop := job.record.drivers[NAME].stop:

@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from msgspec.structs import replace
-
 from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.model.incidents import Diagnosis, EntryKind, Evidence
@@ -14,7 +12,7 @@ from clusterd.core.prose import duration, from_origin, listing
 from .index import GroupIndex, connections
 from .indexing import name_of
 from .protocol import Rank, RankState
-from .state import Stop, WorkerGroup
+from .state import Stop, WorkerGroup, group_of
 
 # Of each kind. When a big job fails, all its ranks have something to say.
 _MAX_RANKS = 4
@@ -30,11 +28,19 @@ def _origin(job: Job, pod_rank: int | None) -> str:
     return connected.origin if connected else ""
 
 
-def _attach(cx: Context, job: Job, text: str, pod_rank: int | None, teller: int | None) -> None:
+def _attach(
+    cx: Context,
+    job: Job,
+    text: str,
+    pod_rank: int | None,
+    teller: int | None,
+    *,
+    taken: bool = False,
+) -> None:
     """`pod_rank` is where it happened, and `teller` is the pod whose launcher reported it."""
     node, pod = ("", "") if pod_rank is None else _place(job, pod_rank)
     incident_log.attach_evidence(
-        cx, job, Evidence(cx.now, text, node, pod, origin=_origin(job, teller))
+        cx, job, Evidence(cx.now, text, node, pod, origin=_origin(job, teller), disruption=taken)
     )
 
 
@@ -78,24 +84,73 @@ def _death(number: int, rank: Rank) -> str:
 
 
 def exception_of(number: int, rank: Rank) -> str:
-    return f"rank {number} raised {rank.error} in step {rank.finished_steps}"
+    where = "" if rank.state is RankState.DEAD else f" in step {rank.finished_steps}"
+    return f"rank {number} raised {rank.error}{where}"
+
+
+def _marks_steps(job: Job) -> bool:
+    return bool((group := group_of(job)) and group.marks_steps)
+
+
+def _of_missing_ranks(cx: Context, job: Job, index: GroupIndex) -> None:
+    """Names the ranks that the others wait for, in a script that marks no steps."""
+    ranks, per_pod = index.in_state(*RankState), index.ranks_per_pod
+    waiters: dict[str, list[int]] = {}
+    for number, rank in ranks.items():
+        if rank.waits_in:
+            waiters.setdefault(rank.waits_in, []).append(number)
+    waits = " and ".join(
+        f"{listing('rank', numbers)} wait{'s' * (len(numbers) == 1)} in {name}"
+        for name, numbers in islice(waiters.items(), _MAX_RANKS)
+    )
+    missing = [number for number, rank in ranks.items() if rank.state is RankState.HUNG]
+    for number in missing[:_MAX_RANKS]:
+        text = f"rank {number} hangs, while {waits}" if waits else f"rank {number} hangs"
+        _attach_stack(cx, job, number // per_pod, ranks[number], "hang", text)
+    if waiters and not missing:
+        # The few that are somewhere else are the likelier cause.
+        number = min(waiters.values(), key=len)[0]
+        _attach_stack(cx, job, number // per_pod, ranks[number], "hang", f"the job hangs: {waits}")
 
 
 def _of_ranks(cx: Context, job: Job, index: GroupIndex, pod_ranks: Iterable[int]) -> None:
     per_pod = index.ranks_per_pod
     ranks = [each for pod_rank in pod_ranks for each in index.ranks(pod_rank)]
-    dead = [(number, rank) for number, rank in ranks if rank.state is RankState.DEAD]
-    # A rank that a signal ended is more likely the cause of the others' exits than the reverse.
-    for number, rank in sorted(dead, key=lambda each: each[1].exit_code > 0)[:_MAX_RANKS]:
+    dead = [each for each in ranks if each[1].state is RankState.DEAD and not each[1].error]
+    # A signal or an exception is more likely the cause of the others' exits than the reverse.
+    for number, rank in islice((each for each in dead if each[1].exit_code <= 0), _MAX_RANKS):
         _attach(cx, job, _death(number, rank), number // per_pod, number // per_pod)
     for number, rank in islice((each for each in ranks if each[1].error), _MAX_RANKS):
         text = exception_of(number, rank)
         _attach_stack(cx, job, number // per_pod, rank, "exception", text)
+    for number, rank in islice((each for each in dead if each[1].exit_code > 0), _MAX_RANKS):
+        _attach(cx, job, _death(number, rank), number // per_pod, number // per_pod)
+    if not _marks_steps(job):
+        return
     hung = [(number, rank) for number, rank in ranks if rank.state is RankState.HUNG]
     # Ranks that cannot park all count as hung, and the one that is behind holds up the rest.
     for number, rank in sorted(hung, key=lambda each: each[1].begun_steps)[:_MAX_RANKS]:
         text = f"rank {number} hangs, with {rank.finished_steps} steps finished"
         _attach_stack(cx, job, number // per_pod, rank, "hang", text)
+
+
+def _is_taken(job: Job, index: GroupIndex, pod_rank: int) -> bool:
+    """Returns whether a sound pod is being deleted or preempted."""
+    pod, connected = job.roster.at(pod_rank), connections(job).launchers.get(pod_rank)
+    if pod and pod.uid in index.broken:
+        return False
+    return bool((pod and pod.terminating) or (connected and connected.status.signal))
+
+
+def _of_lost_connections(cx: Context, job: Job, stop: Stop, index: GroupIndex) -> None:
+    where = f" in step {index.finished_steps}" if _marks_steps(job) else ""
+    text = f"the ranks lost their connections{where}"
+    _attach(cx, job, text, None, stop.reporter)
+    for number, rank in index.in_state(RankState.STOPPED).items():
+        if rank.stack:
+            node, pod = _place(job, number // index.ranks_per_pod)
+            _diagnose(cx, job, Diagnosis(pod, node, "exception", "undetermined", text, rank.stack))
+            return
 
 
 def of_failures(cx: Context, job: Job, index: GroupIndex) -> None:
@@ -104,7 +159,8 @@ def of_failures(cx: Context, job: Job, index: GroupIndex) -> None:
         _of_ranks(cx, job, index, sorted(islice(index.current.failed, _MAX_RANKS)))
     if job.record.incident is None:
         for pod_rank, why in islice(index.unfit.items(), _MAX_RANKS):
-            _attach(cx, job, why, pod_rank, pod_rank if pod_rank in index.leaving else None)
+            teller = pod_rank if pod_rank in index.leaving else None
+            _attach(cx, job, why, pod_rank, teller, taken=_is_taken(job, index, pod_rank))
 
 
 def _of_a_hang_in_collectives(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> None:
@@ -133,13 +189,14 @@ def of_the_stop(cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: Gr
             _attach(
                 cx, job, f"the launcher of pod {name_of(job, pod_rank)} was lost", pod_rank, None
             )
-    if stop.stalled_seconds and not lost and not index.in_state(RankState.HUNG):
+    if stop.stalled_seconds and not group.marks_steps:
+        _of_missing_ranks(cx, job, index)
+    elif stop.stalled_seconds and not lost and not index.in_state(RankState.HUNG):
         _of_a_hang_in_collectives(cx, job, group, index)
     if stop.stalled_seconds:
         _attach(cx, job, f"no step was finished for {duration(stop.stalled_seconds)}", None, None)
     if job.record.incident is None:
-        text = f"the ranks lost their connections in step {index.finished_steps}"
-        _attach(cx, job, text, None, stop.reporter)
+        _of_lost_connections(cx, job, stop, index)
     incident = incident_log.incident_of(cx, job)
     assert incident is not None
     began = min(incident.began or incident.opened, stop.began - stop.stalled_seconds)
@@ -152,21 +209,33 @@ def of_saving(cx: Context, job: Job, group: WorkerGroup, stop: Stop) -> None:
     cx.log(EntryKind.REPORT, f"rank {stop.saver} {outcome}{origin}", job)
 
 
+def _source(index: GroupIndex, first: int) -> str:
+    sources = {status.source for status in index.present.values()}
+    if "checkpoint" in sources:
+        return ", with the state from a checkpoint"
+    if "memory" in sources:
+        return ", with the state from memory"
+    return "" if first else ", since no state was left"
+
+
 def of_resuming(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> None:
-    incident = incident_log.incident_of(cx, job)
-    if incident is None:
-        return
-    incident = replace(incident, resumed=cx.now)
+    group.resumed_at, group.preemption = cx.now, ""
     if group.marks_steps:
         first = max(status.first_step for status in index.present.values())
         redone = max(group.begun_steps - first, 0)
-        text = f"training goes on from step {first}; steps to redo: {redone}"
-        cx.log(EntryKind.REPORT, text, job)
-        # The first of them is finished by now.
-        seconds = max(redone - 1, 0) * group.step_seconds
-        incident = replace(
-            incident,
-            redone_steps=incident.redone_steps + redone,
-            redo_seconds=incident.redo_seconds + seconds,
-        )
-    incident_log.save(cx, incident)
+        source = "" if group.keep_processes else _source(index, first)
+        text = f"training goes on from step {first}{source}; steps to redo: {redone}"
+        incident_log.add_note(cx, job, text)
+        if incident := incident_log.incident_of(cx, job):
+            incident_log.amend(
+                cx,
+                incident.id,
+                counts_steps=True,
+                redone_steps=incident.redone_steps + redone,
+                # The first of them is finished by now.
+                redo_seconds=incident.redo_seconds + max(redone - 1, 0) * group.step_seconds,
+            )
+    elif not index.current.training:
+        text = "when training went on is unknown, so the cost counts only until the restart"
+        incident_log.add_note(cx, job, text)
+    incident_log.note_resumed(cx, job)

@@ -52,6 +52,9 @@ class GroupIndex:
     missing: PodRanks = field(default_factory=set)  # since the server's start or stall
     gone: PodRanks = field(default_factory=set)  # the stream has ended
     leaving: PodRanks = field(default_factory=set)
+    saving_first: PodRanks = field(default_factory=set)  # able to, or left once it had
+    preempted: PodRanks = field(default_factory=set)  # left on a signal
+    preempted_and_saved: PodRanks = field(default_factory=set)
     last_left: Instant = 0
     retired: set[str] = field(default_factory=set)
 
@@ -59,6 +62,7 @@ class GroupIndex:
     done: PodRanks = field(default_factory=set)
     marking_steps: PodRanks = field(default_factory=set)
     sharded: PodRanks = field(default_factory=set)
+    copying: dict[int, int] = field(default_factory=dict)  # and how often
     able_to_save: PodRanks = field(default_factory=set)
     saving_unasked: PodRanks = field(default_factory=set)
     holding: dict[int, list[int]] = field(default_factory=dict)  # ranks, parked with the state

@@ -118,6 +118,12 @@ def _classify(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex, pod_
     _note(index.unfit, pod_rank, _why_unfit(job, group, index, pod_rank, pod))
     _mark(index.vacant, pod_rank, status is None or pod_rank in index.unfit)
     _classify_status(index, pod_rank, status or _ABSENT)
+    last = connected.status if connected else _ABSENT
+    is_preempted = bool(last.signal and last.ranks) and left is not None
+    _mark(index.preempted, pod_rank, is_preempted)
+    _mark(index.preempted_and_saved, pod_rank, last.signal and last.saved_step is not None)
+    is_over = is_preempted and last.halted
+    _mark(index.saving_first, pod_rank, last.can_save_first and (status or is_over))
 
 
 def _is_patient(rank: Rank) -> bool:
@@ -140,6 +146,7 @@ def _classify_status(index: GroupIndex, pod_rank: int, status: LauncherStatus) -
     _mark(index.done, pod_rank, states == _ONLY_DONE)
     _mark(index.marking_steps, pod_rank, status.marks_steps)
     _mark(index.sharded, pod_rank, status.sharded)
+    _note(index.copying, pod_rank, status.copy_every)
     _mark(index.able_to_save, pod_rank, status.can_save)
     _mark(index.saving_unasked, pod_rank, status.can_save and status.leaving)
     _note(index.holding, pod_rank, holders)

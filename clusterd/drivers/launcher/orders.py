@@ -3,7 +3,7 @@
 from clusterd.core.context import Context
 from clusterd.core.model.state import Job
 
-from . import choice, vacancy
+from . import choice, preemption, vacancy
 from .index import connections
 from .protocol import Ordered, OrderKind, Orders
 from .state import GroupPhase, WorkerGroup
@@ -27,6 +27,7 @@ def _orders(cx: Context, job: Job, group: WorkerGroup) -> Orders:
     if stop := group.stop:
         kind = OrderKind.SAVE if group.phase is GroupPhase.SAVING else OrderKind.HALT
         to_delete = tuple(sorted(stop.faulty_ranks | stop.late))
+        index = connections(job).index
         return Orders(
             kind,
             group.generation,
@@ -35,6 +36,7 @@ def _orders(cx: Context, job: Job, group: WorkerGroup) -> Orders:
             replace=to_delete,
             saver=stop.saver,
             own_reasons=own,
+            save_first=index is not None and preemption.may_save_first(group, stop, index),
         )
     return Orders(
         OrderKind.RUN,

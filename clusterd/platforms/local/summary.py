@@ -47,7 +47,7 @@ class Incident(Struct):
     opened: datetime
     resumed: datetime | None
     closed: datetime | None
-    redone_steps: int
+    redone_steps: int | None
     diagnoses: list[Diagnosis]
 
 
@@ -70,6 +70,7 @@ def _status(cluster: Cluster) -> Status:
 
 def _incident(incident: incidents.Incident) -> Incident:
     fields = asdict(incident) | {"job": incident.job or None, "node": incident.node or None}
+    fields["redone_steps"] = incident.known_redone_steps
     times = {name: moment(getattr(incident, name)) for name in ("opened", "resumed", "closed")}
     return convert(fields | times, Incident, from_attributes=True)
 

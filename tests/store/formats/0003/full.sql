@@ -10,13 +10,13 @@ CREATE TABLE announcements (
 	ended BOOLEAN NOT NULL, held BOOLEAN DEFAULT 0 NOT NULL, 
 	PRIMARY KEY (incident)
 );
-INSERT INTO "announcements" VALUES(2805,0,1,0);
+INSERT INTO "announcements" VALUES(2808,0,1,0);
 CREATE TABLE cluster (
 	id INTEGER NOT NULL, 
 	record TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "cluster" VALUES(1,'{"repeat_policy":{"threshold":2908,"window":2909.5,"release_after":2911.5},"pause":{"who":"t2914","why":"t2915","since":2916.5,"until":2918.5},"admissions":[2920.5],"admitted":{"t2922":2923.5},"ambiguous_faults":[{"code":"t2926","job":"t2927","node":"t2928","device":"t2929","received":2930.5}],"failed_repairs":2931}');
+INSERT INTO "cluster" VALUES(1,'{"repeat_policy":{"threshold":2914,"window":2915.5,"release_after":2917.5},"pause":{"who":"t2920","why":"t2921","since":2922.5,"until":2924.5},"admissions":[2926.5],"admitted":{"t2928":2929.5},"ambiguous_faults":[{"code":"t2932","job":"t2933","node":"t2934","device":"t2935","received":2936.5}],"failed_repairs":2937}');
 CREATE TABLE faults (
 	id TEXT NOT NULL, 
 	node TEXT NOT NULL, 
@@ -47,8 +47,8 @@ CREATE TABLE incidents (
 	incident TEXT NOT NULL, would_replace INTEGER DEFAULT 0 NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "incidents" VALUES(2722,'t2725','t2727',2723.5,2792.5,'retry','failed',0,1,2728,'switch fault t2739','t2735',2782.5,2782.5,5571.0,'{"id":2722,"opened":2723.5,"cause":"t2724","job":"t2725","job_name":"t2726","node":"t2727","devices":2728,"began":2730.5,"evidence":[{"at":2733.5,"text":"t2734","node":"t2735","pod":"t2736","fault":{"code":"t2739","level":"SubHealthFault","part":"switch","unit":"t2742","component":"t2743","since":2744.5,"message":"t2745","instance":"t2746","ambiguous":true},"origin":"t2748","disruption":true}],"diagnoses":[{"pod":"t2752","node":"t2753","cause":"t2754","blames":"t2755","summary":"t2756","lines":["t2758"],"remedies":["t2760"],"node_faults":[{"code":"t2763","level":"RestartBusiness","part":"switch","unit":"t2766","component":"t2767","since":2768.5,"message":"t2769","instance":"t2770","ambiguous":true}]}],"action":"retry","rule":"t2773","reason":"t2774","passed_over":[{"option":"t2777","why":"t2778"}],"decided":2780.5,"paused":2782.5,"resumed":2784.5,"redone_steps":2785,"redo_seconds":2786.5,"needs_person":"t2787","acknowledged_by":"t2788","would_replace":2789,"outcome":"failed","closed":2792.5,"ticket":["t2794"],"jobs":{"t2796":"t2797"},"kind":"t2798","nodes":["t2800"],"shared":["t2802"],"joined":2803.5}',2789);
-INSERT INTO "incidents" VALUES(2805,'t2808','t2810',2806.5,2875.5,'recover','relapsed',0,1,2811,'network fault t2822','t2818',2865.5,2865.5,5737.0,'{"id":2805,"opened":2806.5,"cause":"t2807","job":"t2808","job_name":"t2809","node":"t2810","devices":2811,"began":2813.5,"evidence":[{"at":2816.5,"text":"t2817","node":"t2818","pod":"t2819","fault":{"code":"t2822","level":"PreSeparateFault","part":"network","unit":"t2825","component":"t2826","since":2827.5,"message":"t2828","instance":"t2829","ambiguous":true},"origin":"t2831","disruption":true}],"diagnoses":[{"pod":"t2835","node":"t2836","cause":"t2837","blames":"t2838","summary":"t2839","lines":["t2841"],"remedies":["t2843"],"node_faults":[{"code":"t2846","level":"SeparateFault","part":"network","unit":"t2849","component":"t2850","since":2851.5,"message":"t2852","instance":"t2853","ambiguous":true}]}],"action":"recover","rule":"t2856","reason":"t2857","passed_over":[{"option":"t2860","why":"t2861"}],"decided":2863.5,"paused":2865.5,"resumed":2867.5,"redone_steps":2868,"redo_seconds":2869.5,"needs_person":"t2870","acknowledged_by":"t2871","would_replace":2872,"outcome":"relapsed","closed":2875.5,"ticket":["t2877"],"jobs":{"t2879":"t2880"},"kind":"t2881","nodes":["t2883"],"shared":["t2885"],"joined":2886.5}',2872);
+INSERT INTO "incidents" VALUES(2722,'t2725','t2727',2723.5,2795.5,'retry','recovered',0,1,2728,'switch fault t2739','t2735',2782.5,2782.5,5574.0,'{"id":2722,"opened":2723.5,"cause":"t2724","job":"t2725","job_name":"t2726","node":"t2727","devices":2728,"began":2730.5,"evidence":[{"at":2733.5,"text":"t2734","node":"t2735","pod":"t2736","fault":{"code":"t2739","level":"SubHealthFault","part":"switch","unit":"t2742","component":"t2743","since":2744.5,"message":"t2745","instance":"t2746","ambiguous":true},"origin":"t2748","disruption":true}],"diagnoses":[{"pod":"t2752","node":"t2753","cause":"t2754","blames":"t2755","summary":"t2756","lines":["t2758"],"remedies":["t2760"],"node_faults":[{"code":"t2763","level":"RestartBusiness","part":"switch","unit":"t2766","component":"t2767","since":2768.5,"message":"t2769","instance":"t2770","ambiguous":true}]}],"action":"retry","rule":"t2773","reason":"t2774","passed_over":[{"option":"t2777","why":"t2778"}],"decided":2780.5,"paused":2782.5,"resumed":2784.5,"notes":["t2786"],"counts_steps":true,"redone_steps":2788,"redo_seconds":2789.5,"needs_person":"t2790","acknowledged_by":"t2791","would_replace":2792,"outcome":"recovered","closed":2795.5,"ticket":["t2797"],"jobs":{"t2799":"t2800"},"kind":"t2801","nodes":["t2803"],"shared":["t2805"],"joined":2806.5}',2792);
+INSERT INTO "incidents" VALUES(2808,'t2811','t2813',2809.5,2881.5,'exit','released',0,1,2814,'node fault t2825','t2821',2868.5,2868.5,5746.0,'{"id":2808,"opened":2809.5,"cause":"t2810","job":"t2811","job_name":"t2812","node":"t2813","devices":2814,"began":2816.5,"evidence":[{"at":2819.5,"text":"t2820","node":"t2821","pod":"t2822","fault":{"code":"t2825","level":"ManuallySeparateNPU","part":"node","unit":"t2828","component":"t2829","since":2830.5,"message":"t2831","instance":"t2832","ambiguous":true},"origin":"t2834","disruption":true}],"diagnoses":[{"pod":"t2838","node":"t2839","cause":"t2840","blames":"t2841","summary":"t2842","lines":["t2844"],"remedies":["t2846"],"node_faults":[{"code":"t2849","level":"SubHealthFault","part":"node","unit":"t2852","component":"t2853","since":2854.5,"message":"t2855","instance":"t2856","ambiguous":true}]}],"action":"exit","rule":"t2859","reason":"t2860","passed_over":[{"option":"t2863","why":"t2864"}],"decided":2866.5,"paused":2868.5,"resumed":2870.5,"notes":["t2872"],"counts_steps":true,"redone_steps":2874,"redo_seconds":2875.5,"needs_person":"t2876","acknowledged_by":"t2877","would_replace":2878,"outcome":"released","closed":2881.5,"ticket":["t2883"],"jobs":{"t2885":"t2886"},"kind":"t2887","nodes":["t2889"],"shared":["t2891"],"joined":2892.5}',2878);
 CREATE TABLE jobs (
 	id TEXT NOT NULL, 
 	namespace TEXT NOT NULL, 
@@ -74,8 +74,8 @@ CREATE TABLE journal (
 	node TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "journal" VALUES(2888,2889.5,'evidence','t2891',2893,'t2894','t2895');
-INSERT INTO "journal" VALUES(2897,2898.5,'operator','t2900',2902,'t2903','t2904');
+INSERT INTO "journal" VALUES(2894,2895.5,'outcome','t2897',2899,'t2900','t2901');
+INSERT INTO "journal" VALUES(2903,2904.5,'phase','t2906',2908,'t2909','t2910');
 CREATE TABLE lease (
 	id INTEGER NOT NULL, 
 	term BIGINT NOT NULL, 
@@ -89,7 +89,7 @@ CREATE TABLE node_memories (
 	memory TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "node_memories" VALUES('t2427','{"public":{"t2934":{"fault":{"sender":"t2937","id":"t2938","kind":"t2939","code":"t2940","level":"FreeRestartNPU","devices":["t2943"],"since":2944.5},"stored":2945.5,"ends":2947.5,"withdrawn_early":true}},"strikes":{"t2950":{"t2952":[2954.5]}},"isolations":[{"device":"t2957","code":"t2958","since":2959.5}],"holds":[{"word":{"who":"t2963","why":"t2964","since":2965.5,"until":2967.5},"device":"t2969","evicts":true}],"pardons":[{"word":{"who":"t2974","why":"t2975","since":2976.5,"until":2978.5},"faults":["t2980"],"began":{"t2982":2983.5}}],"lifecycle":{"phase":"repairing","reason":"t2986","deadline":2988.5,"since":2989.5,"lasting":false,"relapses":2991,"planned":true,"stays_because":"t2993"},"returned":[2996.5,2997],"incident":2999,"faulty_devices":{"t3001":{"id":"t3003","model":"t3004","bus":"t3005","resource":"t3006","virtual":true,"uuid":"t3008","serial":"t3009"}},"echoes":{"t3011":{"finding":{"fault":{"code":"t3015","level":"RestartRequest","part":"switch","unit":"t3018","component":"t3019","since":3020.5,"message":"t3021","instance":"t3022","ambiguous":true},"source":"t3024","received":3025.5,"stops_jobs":true,"veil":"in-place","unusable":true,"flapping":true,"excused":true},"due":3032.5}},"memory_faults":{"t3034":{"fault":{"code":"t3037","level":"RestartRequest","part":"node","unit":"t3040","component":"t3041","since":3042.5,"message":"t3043","instance":"t3044","ambiguous":true},"source":"t3046","received":3047.5,"stops_jobs":true,"veil":"companion","unusable":true,"flapping":true,"excused":true}},"losses":{"t3055":[3057.5,"t3058"]},"absence":{"since":3061.5,"machine":"t3062"},"inventory":{"boot":"t3065","booted":3066.5,"present":{"t3068":"t3069"},"missing":{"t3071":"t3072"},"listed":3074.5,"was_faulty":true,"reported":true},"blamed":{"t3078":{"code":"t3080","level":"SubHealthFault","part":"host","unit":"t3083","component":"t3084","since":3085.5,"message":"t3086","instance":"t3087","ambiguous":true}},"planned_work":{"uncordoned":3092.5},"repair":{"began":3095.5,"reason":"t3096","step":"reboot","devices":["t3099"],"request":{"who":"t3102","why":"t3103","step":"drain","evicts":true},"awaits_jobs":true,"steps":[{"step":"drain","began":3111.5,"ended":3113.5,"error":"t3114"}],"order":{"id":"t3117","step":"power-cycle","executor":"RebootNode","boot":"t3120","devices":["t3122"]},"orders":3123,"answer":"t3125","progress":"t3126","outcome":"failed","ended":3129.5},"repair_request":{"who":"t3132","why":"t3133","step":"drain","evicts":true},"repairs":[{"began":3139.5,"reason":"t3140","step":"reset","devices":["t3143"],"request":{"who":"t3146","why":"t3147","step":"check","evicts":true},"awaits_jobs":true,"steps":[{"step":"check","began":3155.5,"ended":3157.5,"error":"t3158"}],"order":{"id":"t3161","step":"reboot","executor":"platform","boot":"t3164","devices":["t3166"]},"orders":3167,"answer":"t3169","progress":"t3170","outcome":"verified","ended":3173.5}],"offer":{"job":"t3176","until":3177.5,"room":{"resource":"t3179","devices":3180}}}');
+INSERT INTO "node_memories" VALUES('t2427','{"public":{"t2940":{"fault":{"sender":"t2943","id":"t2944","kind":"t2945","code":"t2946","level":"ManuallySeparateNPU","devices":["t2949"],"since":2950.5},"stored":2951.5,"ends":2953.5,"withdrawn_early":true}},"strikes":{"t2956":{"t2958":[2960.5]}},"isolations":[{"device":"t2963","code":"t2964","since":2965.5}],"holds":[{"word":{"who":"t2969","why":"t2970","since":2971.5,"until":2973.5},"device":"t2975","evicts":true}],"pardons":[{"word":{"who":"t2980","why":"t2981","since":2982.5,"until":2984.5},"faults":["t2986"],"began":{"t2988":2989.5}}],"lifecycle":{"phase":"repairing","reason":"t2992","deadline":2994.5,"since":2995.5,"lasting":false,"relapses":2997,"planned":true,"stays_because":"t2999"},"returned":[3002.5,3003],"incident":3005,"faulty_devices":{"t3007":{"id":"t3009","model":"t3010","bus":"t3011","resource":"t3012","virtual":true,"uuid":"t3014","serial":"t3015"}},"echoes":{"t3017":{"finding":{"fault":{"code":"t3021","level":"SeparateNPU","part":"node","unit":"t3024","component":"t3025","since":3026.5,"message":"t3027","instance":"t3028","ambiguous":true},"source":"t3030","received":3031.5,"stops_jobs":true,"veil":"companion","unusable":true,"flapping":true,"excused":true},"due":3038.5}},"memory_faults":{"t3040":{"fault":{"code":"t3043","level":"SeparateNPU","part":"switch","unit":"t3046","component":"t3047","since":3048.5,"message":"t3049","instance":"t3050","ambiguous":true},"source":"t3052","received":3053.5,"stops_jobs":true,"veil":"filter","unusable":true,"flapping":true,"excused":true}},"losses":{"t3061":[3063.5,"t3064"]},"absence":{"since":3067.5,"machine":"t3068"},"inventory":{"boot":"t3071","booted":3072.5,"present":{"t3074":"t3075"},"missing":{"t3077":"t3078"},"listed":3080.5,"was_faulty":true,"reported":true},"blamed":{"t3084":{"code":"t3086","level":"PreSeparateFault","part":"network","unit":"t3089","component":"t3090","since":3091.5,"message":"t3092","instance":"t3093","ambiguous":true}},"planned_work":{"uncordoned":3098.5},"repair":{"began":3101.5,"reason":"t3102","step":"power-cycle","devices":["t3105"],"request":{"who":"t3108","why":"t3109","step":"reset","evicts":true},"awaits_jobs":true,"steps":[{"step":"reset","began":3117.5,"ended":3119.5,"error":"t3120"}],"order":{"id":"t3123","step":"check","executor":"RebootNode","boot":"t3126","devices":["t3128"]},"orders":3129,"answer":"t3131","progress":"t3132","outcome":"failed","ended":3135.5},"repair_request":{"who":"t3138","why":"t3139","step":"reset","evicts":true},"repairs":[{"began":3145.5,"reason":"t3146","step":"reboot","devices":["t3149"],"request":{"who":"t3152","why":"t3153","step":"drain","evicts":true},"awaits_jobs":true,"steps":[{"step":"drain","began":3161.5,"ended":3163.5,"error":"t3164"}],"order":{"id":"t3167","step":"power-cycle","executor":"platform","boot":"t3170","devices":["t3172"]},"orders":3173,"answer":"t3175","progress":"t3176","outcome":"verified","ended":3179.5}],"offer":{"job":"t3182","until":3183.5,"room":{"resource":"t3185","devices":3186}}}');
 CREATE TABLE nodes (
 	name TEXT NOT NULL, 
 	devices INTEGER NOT NULL, 
@@ -106,16 +106,16 @@ CREATE TABLE owed_writes (
 	write TEXT NOT NULL, 
 	PRIMARY KEY ("key")
 );
-INSERT INTO "owed_writes" VALUES('RestartFile/t3183',3194.5,'{"type":"RestartFile","job":{"id":"t3183","namespace":"t3184","name":"t3185","group":"t3186"},"ranks":[3188],"flushing":true,"in_place":true,"restarts":3191,"after_rescheduling":true,"save_and_exit":true}');
-INSERT INTO "owed_writes" VALUES('BlamePod/t3202',3206.5,'{"type":"BlamePod","job":{"id":"t3197","namespace":"t3198","name":"t3199","group":"t3200"},"pod":{"uid":"t3202","namespace":"t3203","name":"t3204"},"blame":"retry-fault"}');
-INSERT INTO "owed_writes" VALUES('DeletePod/t3214',3223.5,'{"type":"DeletePod","job":{"id":"t3209","namespace":"t3210","name":"t3211","group":"t3212"},"pod":{"uid":"t3214","namespace":"t3215","name":"t3216"},"force":true,"reason":"t3218","grounds":"node","uncounted":true,"within_budget":true}');
-INSERT INTO "owed_writes" VALUES('SwitchPod/t3231',3235.5,'{"type":"SwitchPod","job":{"id":"t3226","namespace":"t3227","name":"t3228","group":"t3229"},"pod":{"uid":"t3231","namespace":"t3232","name":"t3233"},"step":"discard"}');
-INSERT INTO "owed_writes" VALUES('EndJob/t3238',3244.5,'{"type":"EndJob","job":{"id":"t3238","namespace":"t3239","name":"t3240","group":"t3241"},"succeeded":true,"reason":"t3243"}');
-INSERT INTO "owed_writes" VALUES('RecoverySwitch/t3247',3252.5,'{"type":"RecoverySwitch","job":{"id":"t3247","namespace":"t3248","name":"t3249","group":"t3250"},"paused":true}');
-INSERT INTO "owed_writes" VALUES('RecoveryResult/t3255',3261.5,'{"type":"RecoveryResult","job":{"id":"t3255","namespace":"t3256","name":"t3257","group":"t3258"},"strategy":"recover-in-place","succeeded":true}');
-INSERT INTO "owed_writes" VALUES('ConfirmFaults/t3264',3272.5,'{"type":"ConfirmFaults","job":{"id":"t3264","namespace":"t3265","name":"t3266","group":"t3267"},"ranks":[[3270,1]]}');
-INSERT INTO "owed_writes" VALUES('ReleaseMemory/t3275',3289.5,'{"type":"ReleaseMemory","job":{"id":"t3275","namespace":"t3276","name":"t3277","group":"t3278"},"super_pods":[{"super_pod":3281,"memory_ids":["t3283"],"healthy_nodes":["t3285"]}],"faulty_nodes":["t3287"],"at":3288.5}');
-INSERT INTO "owed_writes" VALUES('CondemnNode/t3296',3297.5,'{"type":"CondemnNode","job":{"id":"t3292","namespace":"t3293","name":"t3294","group":"t3295"},"node":"t3296"}');
+INSERT INTO "owed_writes" VALUES('RestartFile/t3189',3200.5,'{"type":"RestartFile","job":{"id":"t3189","namespace":"t3190","name":"t3191","group":"t3192"},"ranks":[3194],"flushing":true,"in_place":true,"restarts":3197,"after_rescheduling":true,"save_and_exit":true}');
+INSERT INTO "owed_writes" VALUES('BlamePod/t3208',3212.5,'{"type":"BlamePod","job":{"id":"t3203","namespace":"t3204","name":"t3205","group":"t3206"},"pod":{"uid":"t3208","namespace":"t3209","name":"t3210"},"blame":"SubHealth"}');
+INSERT INTO "owed_writes" VALUES('DeletePod/t3220',3229.5,'{"type":"DeletePod","job":{"id":"t3215","namespace":"t3216","name":"t3217","group":"t3218"},"pod":{"uid":"t3220","namespace":"t3221","name":"t3222"},"force":true,"reason":"t3224","grounds":"own-failure","uncounted":true,"within_budget":true}');
+INSERT INTO "owed_writes" VALUES('SwitchPod/t3237',3241.5,'{"type":"SwitchPod","job":{"id":"t3232","namespace":"t3233","name":"t3234","group":"t3235"},"pod":{"uid":"t3237","namespace":"t3238","name":"t3239"},"step":"create-backup"}');
+INSERT INTO "owed_writes" VALUES('EndJob/t3244',3250.5,'{"type":"EndJob","job":{"id":"t3244","namespace":"t3245","name":"t3246","group":"t3247"},"succeeded":true,"reason":"t3249"}');
+INSERT INTO "owed_writes" VALUES('RecoverySwitch/t3253',3258.5,'{"type":"RecoverySwitch","job":{"id":"t3253","namespace":"t3254","name":"t3255","group":"t3256"},"paused":true}');
+INSERT INTO "owed_writes" VALUES('RecoveryResult/t3261',3267.5,'{"type":"RecoveryResult","job":{"id":"t3261","namespace":"t3262","name":"t3263","group":"t3264"},"strategy":"migration","succeeded":true}');
+INSERT INTO "owed_writes" VALUES('ConfirmFaults/t3270',3278.5,'{"type":"ConfirmFaults","job":{"id":"t3270","namespace":"t3271","name":"t3272","group":"t3273"},"ranks":[[3276,1]]}');
+INSERT INTO "owed_writes" VALUES('ReleaseMemory/t3281',3295.5,'{"type":"ReleaseMemory","job":{"id":"t3281","namespace":"t3282","name":"t3283","group":"t3284"},"super_pods":[{"super_pod":3287,"memory_ids":["t3289"],"healthy_nodes":["t3291"]}],"faulty_nodes":["t3293"],"at":3294.5}');
+INSERT INTO "owed_writes" VALUES('CondemnNode/t3302',3303.5,'{"type":"CondemnNode","job":{"id":"t3298","namespace":"t3299","name":"t3300","group":"t3301"},"node":"t3302"}');
 CREATE TABLE owner (
 	id INTEGER NOT NULL, 
 	platform TEXT NOT NULL, 
@@ -146,32 +146,32 @@ CREATE TABLE problems (
 	PRIMARY KEY (subject)
 );
 INSERT INTO "problems" VALUES('t2718','t2719',2720.5);
-CREATE INDEX jobs_by_end ON jobs (finished);
-CREATE INDEX jobs_by_status ON jobs (status, created, id);
 CREATE INDEX jobs_by_age ON jobs (created, id);
 CREATE INDEX jobs_by_name ON jobs (name);
+CREATE INDEX jobs_by_status ON jobs (status, created, id);
+CREATE INDEX jobs_by_end ON jobs (finished);
+CREATE INDEX incidents_by_time ON incidents (opened);
+CREATE INDEX incidents_by_need ON incidents (needs_person, id);
+CREATE INDEX incidents_by_job ON incidents (job, id);
 CREATE INDEX incident_costs_by_category ON incidents (category, ended, began, stopped_job, devices, opened, decided);
 CREATE INDEX incidents_by_node ON incidents (node, id);
 CREATE INDEX incidents_by_end ON incidents (closed);
 CREATE INDEX incidents_by_outage ON incidents (stopped_job, ended, began, opened, decided, devices, outcome);
-CREATE INDEX incidents_by_time ON incidents (opened);
 CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incidents_by_job ON incidents (job, id);
 CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
 CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
-CREATE INDEX incidents_by_need ON incidents (needs_person, id);
-CREATE INDEX journal_by_kind ON journal (kind, id);
 CREATE INDEX journal_by_incident ON journal (incident, id);
 CREATE INDEX journal_by_job ON journal (job, id);
 CREATE INDEX journal_by_node ON journal (node, id);
 CREATE INDEX journal_by_time ON journal (at);
+CREATE INDEX journal_by_kind ON journal (kind, id);
 CREATE INDEX nodes_by_health ON nodes (health, name);
 CREATE INDEX pods_by_job ON pods (job, rank, uid);
 CREATE INDEX pods_by_node ON pods (node);
 CREATE INDEX faults_by_time ON faults (opened, id, level);
 CREATE INDEX faults_by_end ON faults (closed);
-CREATE INDEX faults_by_code ON faults (code, opened);
 CREATE INDEX faults_by_node ON faults (node, opened);
+CREATE INDEX faults_by_code ON faults (code, opened);
 CREATE INDEX incidents_not_acted_on ON incidents (would_replace, ended, job);
 CREATE INDEX nodes_in_repair ON nodes (in_repair);
 CREATE INDEX nodes_by_spare ON nodes (spare);
