@@ -53,3 +53,25 @@ def test_progress_refills_the_budget_for_lost_pods(pods, gain, status):
         group.join(0)
         group.train()
     assert group.view.status == status
+
+
+@pytest.mark.parametrize(
+    ("runs", "survives"),
+    [
+        ([(4000, 900), (5000, 700)] * 4, True),
+        ([(4000, 900), (5000, 900)] * 4, False),
+        ([(40, 900), (50, 700)] * 4, False),
+        ([(4000, 0), (9000, 0)] * 4, True),
+        ([(4000, 0), (4100, 0)] * 4, False),
+    ],
+)
+def test_a_script_that_counts_from_0_gets_on_by_long_runs_that_end_elsewhere(runs, survives):
+    story = Story(platform=NO_PLATFORM)
+    group = Launchers(story, pods=1, marks_steps=False)
+    for seconds, updates in runs:
+        story.wait(seconds)
+        group.halt(dead(updates), Rank(RankState.STOPPED))
+        if group.orders.kind == "end":
+            break
+        group.train()
+    assert (group.orders.kind == "run") is survives
