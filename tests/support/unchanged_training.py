@@ -1,4 +1,4 @@
-"""A DDP script that knows nothing of clusterd. Its argument says what goes wrong on the first try."""
+"""A DDP script that knows nothing of clusterd. Its argument says what goes wrong."""
 
 import os
 import signal

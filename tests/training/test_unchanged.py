@@ -40,7 +40,7 @@ def test_the_cause_is_named_with_its_stack_and_its_true_cost(run, how, cause):
     assert "must resume by itself" in why
     assert "trained again is unknown" in why
     assert incident["redone_steps"] is None
-    assert incident["seconds"]["total"] > 2  # which the script sleeps after a restart
+    assert sum(incident["seconds"].values()) > 2  # which the script sleeps after a restart
 
 
 def test_ranks_that_pause_or_wait_for_rank_0_do_not_hang(run):

@@ -10,7 +10,7 @@ from clusterd.client.launch.fork_server import ForkServer, Post
 from clusterd.client.launch.output import Output
 from clusterd.client.launch.plan import Plan
 from clusterd.client.launch.ranks import RankProcess, anonymous_file
-from clusterd.client.rank_protocol import Run
+from clusterd.client.rank_protocol import Run, Save, SaveTogether
 from clusterd.wire.launch_pb2 import LauncherOrders, LauncherStatus
 
 # Seconds between SIGTERM and SIGKILL at a restart. Its peers are gone, so a rank cannot do much.
@@ -132,7 +132,7 @@ class Pod:
     def save(self, saver: int) -> None:
         for number, rank in enumerate(self.ranks, self._plan.ranks.start):
             if number == saver and rank.holds_state:
-                rank.save()
+                rank.tell_once(Save())
 
     def save_together(self) -> bool:
         """Returns whether the ranks are saving. The caller repeats this until they are not."""
@@ -140,7 +140,7 @@ class Pod:
         if not all(rank.can_save_together for rank in unsaved):
             return False
         for rank in unsaved:
-            rank.save(together=True)
+            rank.tell_once(SaveTogether())
         return bool(unsaved)
 
     def status(self) -> LauncherStatus:
@@ -151,7 +151,7 @@ class Pod:
         self._why_restarts = max((one.why_restarts for one in reports), default=self._why_restarts)
         for rank in self.ranks:
             rank.look()
-        saved = (rank.saved_step for rank in self.ranks)
+        saved = [report.saved_step for report in reports if report.saved_step is not None]
         return LauncherStatus(
             generation=self.generation,
             halted=self.has_halted,
@@ -163,7 +163,7 @@ class Pod:
             copy_every=max((report.copy_every for report in reports), default=0),
             source=max((report.source for report in reports), default=""),
             can_save_first=bool(self.ranks) and self._can_save_first,
-            saved_step=max((step for step in saved if step is not None), default=None),
+            saved_step=max(saved, default=None),
             can_save=any(report.can_save for report in reports),
             first_step=max((report.first_step for report in reports), default=0),
             ranks=[rank.status() for rank in self.ranks],

@@ -66,7 +66,8 @@ class RankProcess:
         self._halted_at: float | None = None
         self._kill_at = self._abandon_at = self._signalled_at = math.inf
         self._signals: set[int] = set()
-        self._hung = self._saving = self._excused = self._had_raised = False
+        self._told: set[Save | SaveTogether] = set()
+        self._hung = self._excused = self._had_raised = False
         self._died_of = 0  # the signal that it caught, and was killed for
         self._stack: tuple[str, ...] = ()
         self._stack_grew_at = 0.0
@@ -149,13 +150,6 @@ class RankProcess:
         return self.is_alive and not (is_out or self._signals or self.progress.is_overdue)
 
     @property
-    def saved_step(self) -> int | None:
-        report = self.report or Report()
-        if report.saved_step is None and report.save_error == "":
-            return int(self.progress.finished)
-        return report.saved_step
-
-    @property
     def _has_raised(self) -> bool:
         """Whether the script has ended with an exception that is not the launcher's doing."""
         is_ours = self._signals or self._excused
@@ -235,14 +229,14 @@ class RankProcess:
         self._signal(rank_protocol.STACK_SIGNAL)
         self._signal(signal.SIGCONT)  # a frozen process must run to answer
 
-    def save(self, *, together: bool = False) -> None:
-        if not self._saving:
-            self._saving = True
-            self._connection.send(SaveTogether() if together else Save())
+    def tell_once(self, order: Save | SaveTogether) -> None:
+        if order not in self._told:
+            self._told.add(order)
+            self._connection.send(order)
 
     def rejoin(self, order: Run) -> None:
         assert self.report is not None
-        self._halted_at, self._saving = None, False
+        self._halted_at, self._told = None, set()
         self.report = msgspec.structs.replace(
             self.report,
             parked=False,

@@ -17,6 +17,7 @@ from clusterd.client.launch.own_server import OwnServer
 from clusterd.client.launch.plan import Plan
 from clusterd.client.launch.pod import RESTART_GRACE, Pod
 from clusterd.client.launch.ranks import PREEMPTIONS, RankProcess
+from clusterd.client.rank_protocol import Save
 from clusterd.wire.launch_pb2 import LauncherOrders
 
 # Progress is in shared memory and wakes nobody, so it is polled.
@@ -196,7 +197,7 @@ class Supervisor:
         if not (able := self._able_to_save()):
             return
         saver = max(able, key=lambda rank: rank.progress.finished)
-        saver.save()
+        saver.tell_once(Save())
         self._wait_until(
             lambda: not saver.is_alive or saver.status().HasField("save_error"),
             self._plan.flags.start_timeout,
@@ -212,7 +213,9 @@ class Supervisor:
             say(f"a checkpoint of step {self._reported.saved_step} is saved")
         elif self._reported.marks_steps:
             say("this pod's ranks could save nothing")
-        if server := self._own_server:  # which the same signal may have made restart
+        if (server := self._own_server) and "CLUSTERD_DATABASE" in os.environ:
+            # If the server got the signal too, its successor must hear of this for the history.
+            self._wait_until(lambda: self._outage, _POLL_PERIOD)
             self._wait_until(lambda: not (self._outage and server.is_running), _EXIT_WAIT)
 
     def run(self) -> Outcome:

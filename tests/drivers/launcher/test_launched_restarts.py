@@ -60,15 +60,28 @@ def test_the_incident_says_where_it_did_come_from(plain, source, first, note):
 
 @pytest.mark.parametrize(("pods", "source"), [(1, "the last checkpoint"), (2, "memory")])
 def test_a_lost_pod_costs_no_pod_that_holds_copies(pods, source):
-    story, job, group = sharded_on_a_platform(strategies="", pods=pods)
+    story, job, group = sharded_on_a_platform(strategies=None, pods=pods)
     story.fault("node-0", "0")
     assert not group.orders.save_first
     group.halt(*[STOPPED] * 4)
     assert (job.deleted(), f"from {source}" in job.incident.reason) == (["train-0"], True)
 
 
+@pytest.mark.parametrize("policy", [{"pod_rescheduling": True}, {"protected": True}])
+def test_they_stay_while_the_successor_finds_no_place(policy):
+    story, job, group = sharded_on_a_platform(strategies=None, **policy)
+    story.fault("node-0", "0")
+    group.halt(*[STOPPED] * 4)
+    assert job.deleted() == ["train-0"]
+    group.leave(0)
+    story.post(events.PodGone(job.pods[0].uid))
+    job.create(0)
+    story.wait(100)
+    assert job.deleted() == []
+
+
 def test_without_copies_such_a_job_is_replaced_as_a_whole():
-    story, job, group = on_a_platform(strategies="")
+    story, job, group = on_a_platform(strategies=None)
     story.fault("node-0", "0")
     group.halt(*[STOPPED] * 4)
     assert job.deleted() == ["train-0", "train-1"]

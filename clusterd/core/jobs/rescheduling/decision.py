@@ -69,12 +69,12 @@ def scope(cx: Context, job: Job, leader_hit: bool) -> Scope:
         return Scope(True, "leader-faulty", why)
     if policy.process_recovery and not job.record.process_recovery_suspended:
         return Scope(False, "process-recovery", "process-level recovery keeps the others alive")
+    if driver_status(cx, job).holds_copies:
+        return Scope(False, "state-in-memory", "its launchers hold the state in their memory")
     if policy.pod_rescheduling:
         return Scope(False, "pod-rescheduling", "pod-rescheduling is on", widens=True)
     if job.record.process_recovery_suspended:
         return Scope(True, "recovery-gave-up", "process-level recovery has given up")
-    if driver_status(cx, job).holds_copies:
-        return Scope(False, "state-in-memory", "its other pods hold the state", widens=True)
     if policy.protected:
         return Scope(True, "whole-job", "its pods cannot go on without one another")
     return Scope(True, "whole-job", "neither pod-rescheduling nor process-level recovery is on")
