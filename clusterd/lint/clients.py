@@ -164,7 +164,7 @@ class Launchers(Client):
 
     def vanished(self, name: str) -> None:
         if (pod_rank := self._stage.pods[name].rank) in self._connected:
-            self._stage.post(protocol.LauncherLeft(JOB, pod_rank, self._connected.pop(pod_rank)[0]))
+            self._stage.post(protocol.LauncherLeft(JOB, self._connected.pop(pod_rank)[0]))
 
     def deleted(self, name: str) -> None:
         self.vanished(name)
@@ -201,7 +201,7 @@ class Launchers(Client):
         )
         if status != before:
             self._connected[pod_rank] = stream, status
-            self._stage.post(protocol.LauncherStated(JOB, pod_rank, status, stream))
+            self._stage.post(protocol.LauncherStated(JOB, status, stream))
 
 
 def _halted(rank: Rank, number: int, orders: Orders) -> Rank:

@@ -45,6 +45,11 @@ class _Stream:
     missed: int | None = None  # checks that have passed while a message is awaited
 
     @property
+    def key(self) -> int | str:
+        """A newer stream with the same key ends this one."""
+        return self.launcher.id if self.launcher.is_movable else self.launcher.pod_rank
+
+    @property
     def is_silent(self) -> bool:
         return (self.missed or 0) > _CHECKS
 
@@ -54,11 +59,11 @@ class _Stream:
 
 
 class _Job:
-    """The streams of one job, by pod rank."""
+    """The streams of one job."""
 
     def __init__(self, launcher: protocol.Launcher) -> None:
-        self.size = launcher.pods, launcher.ranks_per_pod
-        self.streams: dict[int, _Stream] = {}
+        self.size = launcher.sizes, launcher.ranks_per_pod
+        self.streams: dict[int | str, _Stream] = {}
         self.report_slots = asyncio.Semaphore(AT_ONCE)
         self._send_slots = asyncio.Semaphore(AT_ONCE)
 
@@ -129,13 +134,13 @@ class LauncherService:
 
     def _register(self, name: str, stream: _Stream) -> _Job:
         job, launcher = self._jobs.get(name), stream.launcher
-        if job is None or job.size != (launcher.pods, launcher.ranks_per_pod):
+        if job is None or job.size != (launcher.sizes, launcher.ranks_per_pod):
             if job:
                 job.end()
             job = self._jobs[name] = _Job(launcher)
-        if earlier := job.streams.get(launcher.pod_rank):
+        if earlier := job.streams.get(stream.key):
             earlier.end()
-        job.streams[launcher.pod_rank] = stream
+        job.streams[stream.key] = stream
         if self._next_check is None:
             self._check_silence()
         return job
@@ -166,11 +171,11 @@ class LauncherService:
             if listening:
                 listening.cancel()
             job = self._jobs.get(name)
-            if job and job.streams.get(launcher.pod_rank) is stream:
-                del job.streams[launcher.pod_rank]
+            if job and job.streams.get(stream.key) is stream:
+                del job.streams[stream.key]
                 if not job.streams:
                     del self._jobs[name]
-            self._engine.post(protocol.LauncherLeft(name, launcher.pod_rank, stream.number))
+            self._engine.post(protocol.LauncherLeft(name, stream.number))
 
     async def _read_statuses(
         self, name: str, job: _Job, stream: _Stream, context: _Context
@@ -185,9 +190,7 @@ class LauncherService:
                 async with job.report_slots:
                     await self._engine.room()
                 status = codec.read_status(message.status, stream.launcher)
-                self._engine.post(
-                    protocol.LauncherStated(name, stream.launcher.pod_rank, status, stream.number)
-                )
+                self._engine.post(protocol.LauncherStated(name, status, stream.number))
 
     async def _send_orders(self, name: str, job: _Job, stream: _Stream, context: _Context) -> None:
         """Sends orders until the stream ends. The launcher then reconnects, and learns why."""

@@ -132,7 +132,7 @@ async def test_a_launcher_whose_status_waits_its_turn_is_not_silent(engine, serv
         service._check_silence()
     engine.places.release()
     await settle()
-    about_it = [type(e) for e in engine.posted if (e.job, e.pod_rank) == ("large", 0)]
+    about_it = [type(e) for e in engine.posted if e.stream == 1]
     assert about_it == [LauncherStated]
     assert sum(isinstance(event, LauncherLeft) for event in engine.posted) == len(calls) - 1
 

@@ -49,11 +49,17 @@ clusterd.client.Strategy:
   RECOVER: recover
   RETRY: retry
   UPGRADE: upgrade
+clusterd.client.training.Batches:
+  __init__: '(self, loader: DataLoader[Any]) -> None'
+  __iter__: (self) -> Self
+  epoch: attribute
+  load_state_dict: '(self, state: dict[str, Any]) -> None'
+  state_dict: (self) -> dict[str, Any]
 clusterd.client.training.Step:
   __enter__: (self) -> 'Step'
   number: attribute
 clusterd.client.training.Training:
-  __init__: '(self, model: Module, optimizer: Optimizer, *, state: Mapping[str, Stateful | dict[str, Any]] | None = None, checkpoints: str | PathLike[str] | None = None, checkpoint_every: int = 0, backend: str | None = None, ddp_options: Mapping[str, Any] | None = None) -> None'
+  __init__: '(self, model: Module, optimizer: Optimizer, *, state: Mapping[str, Stateful | dict[str, Any]] | None = None, checkpoints: str | PathLike[str] | None = None, checkpoint_every: int = 0, keep_checkpoints: int = 2, copy_every: int | None = None, backend: str | None = None, ddp_options: Mapping[str, Any] | None = None) -> None'
   allow: '(self, seconds: float) -> Iterator[None]'
   model: attribute
   rank: attribute

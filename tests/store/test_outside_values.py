@@ -204,7 +204,7 @@ def test_a_launcher_at_every_limit_is_stored(story):
     first, last = (launcher_codec.read_status(status, launcher) for status in (idle, failed))
     assert_bounded(last)
     story.post(protocol.LauncherJoined(name, launcher, first, 1))
-    story.post(protocol.LauncherStated(name, 0, last, 1))
+    story.post(protocol.LauncherStated(name, last, 1))
     story.wait(60)
     assert story.incidents
 

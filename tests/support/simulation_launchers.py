@@ -58,13 +58,13 @@ class ModelLauncher:
     def hang_up(self):
         stream, self.stream = self.stream, None
         if stream:
-            self.sim.send(protocol.LauncherLeft(self.job.id, self.pod.rank, stream))
+            self.sim.send(protocol.LauncherLeft(self.job.id, stream))
         self.sim.after(self.sim.rng.choice((0.1, 1, 10)), self.connect)
 
     def state(self):
         if self.stream and (status := self._standing()) != self._stated:
             self._stated = status
-            self.sim.send(protocol.LauncherStated(self.job.id, self.pod.rank, status, self.stream))
+            self.sim.send(protocol.LauncherStated(self.job.id, status, self.stream))
 
     def hear(self, orders):
         if self.stream and orders:
@@ -163,7 +163,8 @@ class LaunchedWorkload(Workload):
     def ordered(self, orders):
         if orders.kind is OrderKind.RUN:
             assert orders.generation >= max(self.runs, default=0), "the generation fell"
-            assert self.runs.setdefault(orders.generation, orders) == orders, "a generation changed"
+            run = replace(orders, peer_is_absent=False)
+            assert self.runs.setdefault(orders.generation, run) == run, "a generation changed"
             assert len(orders.members) == self.spec.size, "a generation lacks a member"
         elif orders.kind is OrderKind.SAVE:
             assert orders.saver not in orders.replace, "a rank on faulty hardware is to save"

@@ -67,14 +67,14 @@ class Launchers:
 
     def leave(self, *pod_ranks):
         for pod_rank in pod_ranks:
-            self.story.post(protocol.LauncherLeft("train", pod_rank, self.streams[pod_rank]))
+            self.story.post(protocol.LauncherLeft("train", self.streams[pod_rank]))
 
     def state(self, pod_rank, *ranks, **fields):
         if ranks:
             halted = not {rank.state for rank in ranks} & {RankState.STARTED, RankState.TRAINING}
             fields |= {"ranks": ranks, "halted": halted}
         status = self.statuses[pod_rank] = replace(self.statuses[pod_rank], **fields)
-        self.story.post(protocol.LauncherStated("train", pod_rank, status, self.streams[pod_rank]))
+        self.story.post(protocol.LauncherStated("train", status, self.streams[pod_rank]))
 
     def train(self, first_step=0, **fields):
         assert self.orders.kind == "run"

@@ -22,6 +22,7 @@ from clusterd import reaper, watcher
 MAX_MESSAGE = 200_000
 # A rank's descriptor for its list of imports, and a rank's own fork server's for its orders.
 EXTRA = 220
+CPUS = "CLUSTERD_RANK_CPUS"  # among an order's variables, the processors to run on
 
 Order = dict[str, Any]
 
@@ -130,6 +131,8 @@ def _reseed() -> None:
 
 def _run(order: Order) -> None:
     argv = order["argv"]
+    if cpus := os.environ.pop(CPUS, ""):
+        os.sched_setaffinity(0, map(int, cpus.split(",")))
     if order["how"] == "program":
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         try:

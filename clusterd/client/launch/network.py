@@ -38,3 +38,25 @@ def interface_towards(host: str, port: int) -> str:
                 if answer[20:24] == packed:
                     return name
     return ""
+
+
+def is_this_machine(host: str) -> bool:
+    # A pod's own name may not resolve yet.
+    if host == socket.gethostname() or host.startswith(f"{socket.gethostname()}."):
+        return True
+    with contextlib.suppress(OSError):
+        for family, kind, _, _, address in socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM):
+            with contextlib.suppress(OSError), socket.socket(family, kind) as probe:
+                probe.bind(address)
+                return True
+    return False
+
+
+def address_to_serve(host: str) -> str:
+    """A name may mean loopback here and another address elsewhere, so it gets every address."""
+    if host == "localhost":
+        return "127.0.0.1"
+    with contextlib.suppress(ValueError):
+        if ip_address(host) and is_this_machine(host):
+            return host
+    return "0.0.0.0"  # gRPC takes this for IPv6 too

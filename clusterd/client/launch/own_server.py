@@ -1,5 +1,6 @@
 """The server that a launcher starts for itself when it is given none."""
 
+import errno
 import os
 import signal
 import socket
@@ -11,14 +12,20 @@ from pathlib import Path
 
 import grpc
 
-from clusterd.access import tokens
+from clusterd.access import channels, tokens
 from clusterd.access.credentials import Credentials
 from clusterd.access.identity import Identity, Role
-from clusterd.client.channel import with_token
+from clusterd.client.channel import open_channel, with_token
+from clusterd.client.launch import network
 from clusterd.client.launch.fork_server import ForkServer, Post
+from clusterd.client.launch.plan import Plan
+from clusterd.client.launch.relay import Relay
 
 # A server that exits sooner by itself is not restarted, since it would fail again.
 _MIN_UPTIME = 30
+_LAST_STATUS_WAIT = 30
+_LAST_ORDERS_WAIT = 3
+_SECRET = "CLUSTERD_JOB_SECRET"
 _STOPPED_FROM_OUTSIDE = (0, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGUSR1)
 _OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -38,8 +45,10 @@ class OwnServer:
     It is restarted if it dies. `failed` is called if it cannot stay up.
     """
 
-    def __init__(self, job: str, post: Post, failed: Callable[[str], None]) -> None:
-        self._failed = failed
+    def __init__(
+        self, job: str, post: Post, failed: Callable[[str], None], relay: Relay | None
+    ) -> None:
+        self._failed, self._relay = failed, relay
         self._folder = tempfile.TemporaryDirectory(prefix="clusterd-launch-")
         self._log = Path(self._folder.name, "server.log")
         grpc_port, http_port = _free_ports()
@@ -65,6 +74,8 @@ class OwnServer:
         self._parent = ForkServer(post, variables)
         self._stopping = False
         self._start()
+        if relay:
+            relay.start(self.open_channel())
 
     def open_channel(self) -> grpc.Channel:
         return with_token(grpc.insecure_channel(self.address, _OPTIONS), self._credentials)
@@ -85,6 +96,11 @@ class OwnServer:
             words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
             self._failed(words.removeprefix("clusterd: ") or f"it ended with code {code}")
 
+    def let_peers_go(self, job_has_ended: bool) -> Callable[[], bool]:
+        """Admits no more launchers. Returns a check that the others have left, or had time to."""
+        grace = _LAST_STATUS_WAIT if job_has_ended else _LAST_ORDERS_WAIT
+        return self._relay.stop(grace).is_set if self._relay else lambda: True
+
     def stop(self) -> None:
         self._stopping = True
         self._parent.signal(self._key, signal.SIGTERM)
@@ -92,3 +108,38 @@ class OwnServer:
     def close(self) -> None:
         self._parent.close()
         self._folder.cleanup()
+
+
+def _secret() -> str:
+    secret = os.environ.get(_SECRET, "").strip()
+    if not (secret.isascii() and secret.isprintable()):
+        raise ValueError(f"{_SECRET} must be one line of ASCII")
+    return secret
+
+
+def _relay(plan: Plan) -> Relay | None:
+    if not (plan.endpoint and plan.endpoint.may_host):
+        return None
+    host, port, _, must_host = plan.endpoint
+    try:
+        return Relay(network.address_to_serve(host), port, plan.identity.pods, _secret())
+    except OSError as error:
+        if must_host or error.errno not in (None, errno.EADDRINUSE):
+            cause = os.strerror(error.errno) if error.errno else error
+            raise ValueError(f"this launcher is to listen at {plan.endpoint}: {cause}") from None
+        return None
+
+
+def find_or_start(
+    plan: Plan, post: Post, failed: Callable[[str], None]
+) -> tuple[OwnServer | None, str, grpc.Channel]:
+    """Returns this launcher's own server if it has one, the server's address, and a channel."""
+    if plan.server:
+        return None, plan.server, open_channel(plan.server)
+    relay = _relay(plan)
+    if plan.endpoint and not relay:
+        # The user's token is for some other server, and is not sent to this one.
+        address, credentials = str(plan.endpoint), Credentials(_secret())
+        return None, address, with_token(channels.connect(address, credentials), credentials)
+    own = OwnServer(plan.job, post, failed, relay)
+    return own, own.address, own.open_channel()

@@ -1,8 +1,10 @@
 """Works out what to run and this pod's place in the job, from flags and the environment."""
 
+import contextlib
 import os
 import re
 import shutil
+import signal
 import socket
 import uuid
 from collections.abc import Mapping, Sequence
@@ -14,7 +16,9 @@ from urllib.parse import urlsplit
 from clusterd import vendors
 from clusterd.access.identity import as_job_name
 from clusterd.client.channel import server_at
+from clusterd.client.launch import network, numa
 from clusterd.client.launch.fork_server import How
+from clusterd.client.launch.fork_server_main import CPUS
 from clusterd.vendors import nvidia
 from clusterd.vendors.nvidia.visible import identify
 from clusterd.wire.launch_pb2 import LauncherIdentity
@@ -26,6 +30,7 @@ MAX_COMMAND = 30_000
 _PRELOADED = ("torch", "torch._dynamo", "clusterd.client.training")
 _POD_RANKS = ("RANK", "JOB_COMPLETION_INDEX", "SLURM_NODEID")
 _BOTH_STREAMS = 3
+_DEVICE_WORDS = ("gpu", "npu", "xpu")
 
 
 class UsageError(Exception):
@@ -59,6 +64,30 @@ class Flags:
     redirects: str = "0"
     tee: str = "0"
     local_ranks_filter: str = ""
+    duplicate_stdout_filters: str = ""
+    duplicate_stderr_filters: str = ""
+    rdzv_endpoint: str = ""
+    rdzv_backend: str = "static"
+    rdzv_conf: str = ""
+    master_addr: str = "127.0.0.1"
+    master_port: int = 29500
+    run_path: bool = False
+    numa_binding: str | None = None
+    virtual_local_rank: bool = False
+    signals_to_handle: str = ""
+    shutdown_timeout: int | None = None
+
+
+class Endpoint(NamedTuple):
+    """Where the launchers of a job with no server meet."""
+
+    host: str
+    port: int
+    may_host: bool  # this launcher starts the server, if it is the first to get the port
+    must_host: bool
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 class Route(NamedTuple):
@@ -72,9 +101,13 @@ class Route(NamedTuple):
 class Plan:
     flags: Flags
     how: How
-    server: str  # empty if it is to start its own
+    server: str  # empty if a launcher is to start one
     identity: LauncherIdentity  # an empty address means the one by which it reaches the server
     routes: tuple[Route, ...]  # by local rank
+    own_variables: tuple[dict[str, str], ...]  # by local rank
+    endpoint: Endpoint | None
+    signals: frozenset[signal.Signals]  # that stop the pod
+    grace: int  # seconds from then to SIGKILL
 
     @property
     def job(self) -> str:
@@ -95,20 +128,37 @@ class Plan:
         script = Path(self.flags.command[0])
         return str(script.resolve().parent if self.how == "script" else Path.cwd())
 
+    def move(self, pod_rank: int, pods: int) -> bool:
+        """Takes the place that the server gives. Returns whether it is another than before."""
+        pod = self.identity
+        if not pods or (pod.pod_rank, pod.pods) == (pod_rank, pods):  # an older server gives none
+            return False
+        pod.pod_rank, pod.pods = pod_rank, pods
+        return True
+
+    def rank_variables(self, local_rank: int) -> dict[str, str]:
+        return self._place_variables() | self.own_variables[local_rank]
+
+    def _place_variables(self) -> dict[str, str]:
+        pod = self.identity
+        world = str(pod.pods * pod.ranks_per_pod)
+        return {
+            "WORLD_SIZE": world,
+            "ROLE_WORLD_SIZE": world,
+            "GROUP_RANK": str(pod.pod_rank),
+            "GROUP_WORLD_SIZE": str(pod.pods),
+        }
+
     def shared_variables(self) -> dict[str, str]:
         """Returns the variables common to all ranks, which torch must see when it is preloaded."""
         pod = self.identity
-        world = pod.pods * pod.ranks_per_pod
         defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
         if pod.ranks_per_pod > 1:
             defaults["OMP_NUM_THREADS"] = "1"
         own = {
-            "WORLD_SIZE": world,
+            **self._place_variables(),
             "LOCAL_WORLD_SIZE": pod.ranks_per_pod,
-            "GROUP_RANK": pod.pod_rank,
-            "GROUP_WORLD_SIZE": pod.pods,
             "ROLE_NAME": self.flags.role,
-            "ROLE_WORLD_SIZE": world,
             "TORCHELASTIC_RUN_ID": self.job,
             "TORCHELASTIC_USE_AGENT_STORE": False,
         }
@@ -146,9 +196,9 @@ def _devices(
 
 def _ranks_per_pod(asked: str, devices: Sequence[str]) -> int:
     word = asked.strip().lower()
-    if word == "gpu" and not devices:
-        raise UsageError("--nproc-per-node is gpu, but no GPU is visible")
-    if word in ("auto", "gpu", "cpu"):
+    if word in _DEVICE_WORDS and not devices:
+        raise UsageError(f"--nproc-per-node is {word}, but no {word.upper()} is visible")
+    if word in ("auto", "cpu", *_DEVICE_WORDS):
         count = len(devices) if devices and word != "cpu" else len(os.sched_getaffinity(0))
     else:
         count = _number(asked, "--nproc-per-node")
@@ -157,43 +207,118 @@ def _ranks_per_pod(asked: str, devices: Sequence[str]) -> int:
     return count
 
 
-def _place(flags: Flags, variables: Mapping[str, str]) -> tuple[int, int]:
-    """Returns the number of pods and this one's rank. The operator's RANK is a pod rank."""
+def _sizes(flags: Flags, variables: Mapping[str, str]) -> tuple[int, int]:
+    """Returns the fewest and the most pods."""
     if flags.standalone:
-        return 1, 0
-    pods = 1
+        return 1, 1
     if flags.nnodes:
-        least, _, most = flags.nnodes.partition(":")
-        pods = _number(least, "--nnodes")
-        if most and _number(most, "--nnodes") != pods:
-            raise UsageError("--nnodes must be one number: a job's size does not change")
-    elif "WORLD_SIZE" in variables:
-        per_pod = _number(variables.get("LOCAL_WORLD_SIZE", "1"), "LOCAL_WORLD_SIZE")
-        pods, rest = divmod(_number(variables["WORLD_SIZE"], "WORLD_SIZE"), per_pod)
-        if rest:
-            raise UsageError("WORLD_SIZE is no multiple of LOCAL_WORLD_SIZE")
-    rank = flags.node_rank
-    if rank is None and pods > 1:
-        name = next((name for name in _POD_RANKS if name in variables), None)
-        if name is None:
+        first, colon, second = flags.nnodes.partition(":")
+        least = _number(first, "--nnodes")
+        return least, _number(second, "the MAX of --nnodes", least) if colon else least
+    if "WORLD_SIZE" not in variables:
+        return 1, 1
+    per_pod = _number(variables.get("LOCAL_WORLD_SIZE", "1"), "LOCAL_WORLD_SIZE")
+    pods, rest = divmod(_number(variables["WORLD_SIZE"], "WORLD_SIZE"), per_pod)
+    if rest:
+        raise UsageError("WORLD_SIZE is no multiple of LOCAL_WORLD_SIZE")
+    return pods, pods
+
+
+def _pod_rank(
+    flags: Flags, variables: Mapping[str, str], server: str, least: int, most: int
+) -> int | None:
+    """Returns None if the server is to choose. The operator's RANK is a pod rank."""
+    is_static, rank = flags.rdzv_backend == "static", flags.node_rank
+    if flags.standalone or (most == 1 and not is_static):
+        return 0
+    if not (is_static or server):  # torchrun ignores --node-rank then, so all may give the same
+        return None
+    if rank is None and most > 1:
+        if name := next((name for name in _POD_RANKS if name in variables), None):
+            rank = _number(variables[name], name, 0)
+        elif server and is_static and least == most:
             raise UsageError("with several pods, each needs --node-rank or RANK")
-        rank = _number(variables[name], name, 0)
-    if rank and rank >= pods:
-        raise UsageError(f"the pod's rank is {rank}, but --nnodes is {pods}")
-    return pods, rank or 0
+        elif server:
+            return None
+    if rank and rank >= most:
+        raise UsageError(f"the pod's rank is {rank}, but --nnodes is {most}")
+    return rank or 0
+
+
+def _rendezvous_settings(flags: Flags) -> dict[str, str]:
+    pairs = (word.partition("=") for word in _words(flags.rdzv_conf))
+    return {key.strip(): value.strip().lower() for key, _, value in pairs}
+
+
+def _endpoint(flags: Flags, pod_rank: int | None) -> Endpoint:
+    if flags.rdzv_backend not in ("static", "c10d"):
+        raise UsageError(f"--rdzv-backend {flags.rdzv_backend} needs --server; c10d needs none")
+    is_static = pod_rank is not None
+    default = f"{flags.master_addr}:{flags.master_port}" if is_static else "localhost"
+    named = flags.rdzv_endpoint.strip() or default
+    if not (parts := _host_and_port(named)) or parts[1] == 0:
+        raise UsageError(f"several pods meet at HOST or HOST:PORT, not at {named!r}")
+    host, port = parts[0], parts[1] or (flags.master_port if is_static else 29400)
+    if is_static:
+        return Endpoint(host, port, pod_rank == 0, pod_rank == 0)
+    if said := _rendezvous_settings(flags).get("is_host"):
+        hosts = said in ("1", "true", "t", "yes", "y")
+        return Endpoint(host, port, hosts, hosts)
+    return Endpoint(host, port, network.is_this_machine(host), False)
+
+
+def _signals(flags: Flags) -> frozenset[signal.Signals]:
+    names = _words(flags.signals_to_handle)
+    catchable = signal.Signals.__members__.keys() - {"SIGKILL", "SIGSTOP"}
+    if wrong := [name for name in names if name not in catchable]:
+        raise UsageError(f"--signals-to-handle: {wrong[0]!r} is no signal that can be handled")
+    return frozenset(signal.Signals[name] for name in names)
+
+
+def _own_variables(
+    flags: Flags, count: int, vendor: vendors.Vendor, words: Sequence[str], devices: Sequence[str]
+) -> tuple[dict[str, str], ...]:
+    own: tuple[dict[str, str], ...] = tuple({} for _ in range(count))
+    if flags.virtual_local_rank:
+        if 0 < len(words) < count:
+            raise UsageError(f"--virtual-local-rank needs {count} devices, not {len(words)}")
+        name = vendor.visible_devices_variable if words else nvidia.VENDOR.visible_devices_variable
+        for rank, each in enumerate(own):
+            each |= {"LOCAL_RANK": "0", name: words[rank] if words else str(rank)}
+    if mode := flags.numa_binding:
+        if mode not in numa.MODES:
+            raise UsageError(f"--numa-binding is {mode!r}; there are {', '.join(numa.MODES)}")
+        try:
+            chosen = numa.cpus_of(mode, devices[:count])
+        except (OSError, ValueError):
+            chosen = ()
+        if len(chosen) < count or not all(chosen):
+            raise UsageError("--numa-binding finds no processors near some rank's GPU")
+        for each, cpus in zip(own, chosen, strict=True):
+            each[CPUS] = ",".join(map(str, cpus))
+    return own
 
 
 def _how(flags: Flags) -> How:
     first = flags.command[0]
     if sum(len(os.fsencode(word)) + 1 for word in flags.command) > MAX_COMMAND:
         raise UsageError(f"the command is longer than {MAX_COMMAND} bytes")
-    if flags.module and flags.no_python:
+    module, program = (flag and not flags.run_path for flag in (flags.module, flags.no_python))
+    if module and program:
         raise UsageError("--module and --no-python exclude each other")
-    if flags.no_python and not shutil.which(first):
+    if program and not shutil.which(first):
         raise UsageError(f"cannot run {first!r}: no such program, or it is not executable")
-    if not (flags.module or flags.no_python or Path(first).exists()):
+    if not (module or program or Path(first).exists()):
         raise UsageError(f"{first}: no such file")
-    return "module" if flags.module else "program" if flags.no_python else "script"
+    return "module" if module else "program" if program else "script"
+
+
+def _host_and_port(text: str) -> tuple[str, int | None] | None:
+    with contextlib.suppress(ValueError):
+        target = urlsplit(f"//{text}")
+        if "/" not in text and target.hostname and target.hostname.encode("idna"):
+            return target.hostname, target.port
+    return None
 
 
 def _server(flags: Flags, variables: Mapping[str, str]) -> str:
@@ -202,12 +327,8 @@ def _server(flags: Flags, variables: Mapping[str, str]) -> str:
     if not named:
         return ""
     server = named if re.fullmatch(r"(\[.+\]|[^:]+):[0-9]+", named) else server_at(named)
-    try:
-        target = urlsplit(f"//{server}")
-        if "/" not in server and target.port and (target.hostname or "").encode("idna"):
-            return server
-    except ValueError:
-        pass
+    if (parts := _host_and_port(server)) and parts[1]:
+        return server
     raise UsageError(f"the server must be given as HOST or HOST:PORT, not {named!r}")
 
 
@@ -233,11 +354,11 @@ def _routes(flags: Flags, ranks: int) -> tuple[Route, ...]:
 
 
 def make(flags: Flags, variables: Mapping[str, str]) -> Plan:
-    how, server, (pods, rank) = _how(flags), _server(flags, variables), _place(flags, variables)
+    how, server, (least, most) = _how(flags), _server(flags, variables), _sizes(flags, variables)
+    rank = _pod_rank(flags, variables, server, least, most)
+    endpoint = _endpoint(flags, rank) if most > 1 and not server else None
     job = variables.get("MINDX_TASK_ID", "").strip() or flags.job
-    if pods > 1 and not server:
-        raise UsageError("several pods need one server: give --server, or set MINDX_SERVER_IP")
-    if pods > 1 and not job:
+    if most > 1 and server and not job:
         raise UsageError("several pods need one job id: give --rdzv-id, or set MINDX_TASK_ID")
     strategies = _words(flags.recover_strategy.lower())
     if unknown := [word for word in strategies if word not in STRATEGIES]:
@@ -245,18 +366,30 @@ def make(flags: Flags, variables: Mapping[str, str]) -> Plan:
     vendor, visible = _visible_devices(variables)
     count = _ranks_per_pod(flags.nproc_per_node or variables.get("LOCAL_WORLD_SIZE", "1"), visible)
     script = as_job_name(Path(flags.command[0]).name.removesuffix(".py"))
-    job = job or f"{script}-{uuid.uuid4().hex[:8]}"
+    job = job or ("none" if endpoint else f"{script}-{uuid.uuid4().hex[:8]}")  # as in torchrun
+    address = flags.local_addr or (variables.get("POD_IP", "") if server or endpoint else "")
+    if endpoint and endpoint.may_host:  # its route to the server is loopback
+        address = address or endpoint.host
+    last_call = _rendezvous_settings(flags).get("last_call_timeout")
     identity = LauncherIdentity(
         job=job,
         launcher=uuid.uuid4().hex,
-        pod_rank=rank,
-        pods=pods,
+        pod_rank=rank or 0,
+        any_rank=rank is None,
+        pods=most,
+        min_pods=least,
+        max_pods=most,
+        last_call=_number(last_call, "last_call_timeout", 0) if last_call else None,
         ranks_per_pod=count,
-        address=flags.local_addr or (variables.get("POD_IP", "") if server else ""),
+        address=address,
         max_restarts=flags.max_restarts,
         job_name=as_job_name(job),
         node=variables.get("NODE_NAME") or socket.gethostname(),
         devices=_devices(flags, variables, vendor, visible[:count]),
         strategies=strategies,
     )
-    return Plan(flags, how, server, identity, _routes(flags, count))
+    own = _own_variables(flags, count, vendor, visible, identity.devices)
+    name, grace = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT", flags.shutdown_timeout
+    grace = _number(variables.get(name, "30"), name, 0) if grace is None else grace
+    routes = _routes(flags, count)
+    return Plan(flags, how, server, identity, routes, own, endpoint, _signals(flags), grace)

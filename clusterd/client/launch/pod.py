@@ -15,6 +15,8 @@ from clusterd.wire.launch_pb2 import LauncherOrders, LauncherStatus
 
 # Seconds between SIGTERM and SIGKILL at a restart. Its peers are gone, so a rank cannot do much.
 RESTART_GRACE = 2
+# While a peer is absent, a step may take this many times the usual, or this many seconds.
+_CEASED_STEPS, _CEASED_SECONDS = 5, 30
 _INTERFACE = "GLOO_SOCKET_IFNAME"
 
 
@@ -74,6 +76,18 @@ class Pod:
         clocks = (rank.progress if self._marks_steps else rank.stillness for rank in alive)
         return bool(alive) and all(clock.is_overdue for clock in clocks)
 
+    @property
+    def steps_have_ceased(self) -> bool:
+        """Whether every rank is long in one step, and not in a block with a longer allowance."""
+        alive = [(rank.report, rank.progress) for rank in self.ranks if rank.is_alive]
+        return bool(alive) and all(
+            report
+            and report.stepped
+            and each.deadline - each.marked_at < self._plan.flags.hang_timeout + 1
+            and each.idle_seconds > max(_CEASED_STEPS * each.step_seconds, _CEASED_SECONDS)
+            for report, each in alive
+        )
+
     def run(self, orders: LauncherOrders) -> None:
         """Starts the ordered generation. The caller repeats this until it has started."""
         kept = {
@@ -106,6 +120,7 @@ class Pod:
             "TORCHELASTIC_MAX_RESTARTS": orders.max_restarts,
         }
         variables = {name: str(value) for name, value in values.items()}
+        variables |= self._plan.rank_variables(local_rank)
         if self._sets_interface:
             host = self._plan.identity.address or orders.store_address
             if interface := network.interface_towards(host, orders.store_port):

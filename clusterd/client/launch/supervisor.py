@@ -10,10 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from clusterd.client.channel import open_channel
 from clusterd.client.launch.link import Link, Outage
 from clusterd.client.launch.output import Output
-from clusterd.client.launch.own_server import OwnServer
+from clusterd.client.launch.own_server import find_or_start
 from clusterd.client.launch.plan import Plan
 from clusterd.client.launch.pod import RESTART_GRACE, Pod
 from clusterd.client.launch.ranks import PREEMPTIONS, RankProcess
@@ -24,7 +23,6 @@ from clusterd.wire.launch_pb2 import LauncherOrders
 _POLL_PERIOD = 1
 _FAST_POLL_PERIOD = 0.1
 _PROGRESS_PERIOD = 10
-_GRACE = 30  # between SIGTERM and SIGKILL, as under torchrun
 _PARK_WAIT = 2
 _FINISHED_WAIT = 30
 _QUIET_OUTAGE = 5
@@ -57,17 +55,12 @@ class Supervisor:
         self._outage: Outage | None = Outage("it has not answered yet")
         self._outage_since = self._needed_since = self._reported_at = time.monotonic()
         post = self._inbox.put
-        for number in (*PREEMPTIONS, signal.SIGINT, signal.SIGHUP):
+        for number in {*PREEMPTIONS, signal.SIGINT, signal.SIGHUP, *plan.signals}:
             if signal.getsignal(number) is not signal.SIG_IGN:  # as SIGHUP is under nohup
                 signal.signal(number, lambda got, _: post(partial(self._signalled, got)))
-        self._own_server = (
-            None if plan.server else OwnServer(plan.job, post, self._own_server_failed)
-        )
+        self._own_server, self._server, channel = find_or_start(plan, post, self._own_server_failed)
         if self._own_server:
-            self._server, channel = self._own_server.address, self._own_server.open_channel()
             say(f"status at {self._own_server.url}")
-        else:
-            self._server, channel = plan.server, open_channel(plan.server)
         self.pod = Pod(plan, post, output)
         self._reported = self.pod.status()
         self._link = Link(
@@ -131,6 +124,8 @@ class Supervisor:
         status = self.pod.status()
         status.leaving, status.skipped = self._leaving, self._skipped
         status.signal = self._signal.name if self._signal else ""
+        if self._orders.peer_is_absent and self.pod.steps_have_ceased:
+            status.stalled_seconds = True
         now = time.monotonic()
         # Progress refills the budget, and a job that loses all its pods has no last words.
         tells_progress = 0 in self._plan.ranks and self._orders.kind == LauncherOrders.RUN
@@ -145,13 +140,15 @@ class Supervisor:
         if self._outcome:
             return self._outcome
         if orders.kind == LauncherOrders.RUN and orders.generation > pod.generation:
+            if self._plan.move(orders.pod_rank, orders.pods):
+                self._kill()  # a process cannot take another RANK or WORLD_SIZE
             pod.run(orders)
         elif orders.kind in (LauncherOrders.HALT, LauncherOrders.SAVE):
             self._skipped = orders.generation if orders.generation > pod.generation else 0
             if not orders.save_first:
                 pod.blame_missing_ranks()
             if not (orders.save_first and pod.save_together()):
-                pod.halt(orders.replace, _GRACE if orders.save_first else RESTART_GRACE)
+                pod.halt(orders.replace, self._plan.grace if orders.save_first else RESTART_GRACE)
             if orders.kind == LauncherOrders.SAVE:
                 pod.save(orders.saver)
         self._check_outage()
@@ -178,8 +175,9 @@ class Supervisor:
             self._end(Outcome(1, reason, saves=True))
 
     def _halt(self) -> bool:
-        by = signal.SIGUSR1 if self._signal is signal.SIGUSR1 else signal.SIGTERM
-        self.pod.halt(grace=_GRACE, by=by)
+        is_passed_on = self._signal not in (signal.SIGINT, signal.SIGHUP)
+        by = self._signal if self._signal and is_passed_on else signal.SIGTERM
+        self.pod.halt(grace=self._plan.grace, by=by)
         return self.pod.has_halted
 
     def _is_saving_together(self) -> bool:
@@ -193,7 +191,9 @@ class Supervisor:
         self._wait_until(lambda: not self._is_saving_together(), self._plan.flags.start_timeout)
         self._wait_until(self._halt, _PARK_WAIT)
         # A rank that is slow to park must not use up the time that the pod has left.
-        self._wait_until(lambda: self._halt() or self._able_to_save(), _GRACE - _PARK_WAIT)
+        self._wait_until(
+            lambda: self._halt() or self._able_to_save(), self._plan.grace - _PARK_WAIT
+        )
         if not (able := self._able_to_save()):
             return
         saver = max(able, key=lambda rank: rank.progress.finished)
@@ -234,6 +234,8 @@ class Supervisor:
         finally:
             self._link.close()
             if server := self._own_server:
+                # Peers that have not heard of the end would wait for another server.
+                self._wait_until(server.let_peers_go(self._orders.kind == LauncherOrders.END))
                 server.stop()
                 self._wait_until(lambda: not server.is_running, _EXIT_WAIT)
                 server.close()

@@ -1,69 +1,32 @@
-"""Handles launchers that join and leave. With no platform, it also derives their job and pods."""
+"""Handles launchers that join and leave."""
 
-from clusterd.core import observations
+from msgspec.structs import replace
+
 from clusterd.core.context import Context
 from clusterd.core.jobs import ending
-from clusterd.core.model import events
 from clusterd.core.model.events import Reply, Status
 from clusterd.core.model.incidents import EntryKind
-from clusterd.core.model.pods import JobSpec, Pod, PodPhase, RoleSize
-from clusterd.core.model.policy import Policy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, from_origin
 
-from . import evidence, protocol, size, waiting
+from . import absence, announce, evidence, protocol, size, spares, waiting
 from .index import Connections, GroupIndex, connections
 from .indexing import refresh
 from .reconcile import is_called_off
 from .state import NAME, ConnectedLauncher, GroupPhase, WorkerGroup, group_of
 
 MAX_ANNOUNCED = 10_000
-_NAMESPACE = "default"
+_MORE_SPARES = 32  # than the job may have pods
 _NAMED_DISPLACEMENTS = 4
-
-
-def _announce_job(cx: Context, job_id: str, launcher: protocol.Launcher) -> Job:
-    policy = Policy("pytorch", process_recovery=True, strategies=launcher.strategies)
-    roles = (RoleSize(launcher.pods, launcher.ranks_per_pod),)
-    spec = JobSpec(
-        job_id, _NAMESPACE, launcher.job_name, "launch", launcher.pods, policy, roles=roles
-    )
-    observations.job_seen(cx, events.JobSeen(spec))
-    return cx.world.jobs[job_id]
-
-
-def _announce_pod(cx: Context, job: Job, launcher: protocol.Launcher) -> None:
-    uid, name = f"{job.id}/{launcher.id}", f"{job.spec.name}-{launcher.pod_rank}"
-    while (earlier := job.roster.at(launcher.pod_rank)) and earlier.uid != uid:
-        observations.pod_gone(cx, events.PodGone(earlier.uid))
-    pod = Pod(
-        uid,
-        job.id,
-        _NAMESPACE,
-        name,
-        launcher.pod_rank,
-        launcher.node,
-        PodPhase.RUNNING,
-        launcher.devices,
-        len(launcher.devices),
-    )
-    observations.pod_seen(cx, events.PodSeen(pod))
-
-
-def _forget(cx: Context, job: Job) -> None:
-    for uid in list(job.roster.pods):
-        observations.pod_gone(cx, events.PodGone(uid))
-    observations.job_gone(cx, events.JobGone(job.id))
 
 
 def _tries_again(cx: Context, job: Job, group: WorkerGroup, launcher: protocol.Launcher) -> bool:
     """Returns whether this is a new launcher of an ended job, which is being run again."""
-    over = size.is_over(job, group)
-    return (
-        over
-        and cx.config.platform.has_controllers
-        and launcher.id != group.launcher_ids.get(launcher.pod_rank)
-    )
+    if not (size.is_over(job, group) and cx.config.platform.has_controllers):
+        return False
+    if launcher.is_movable:
+        return spares.pod_rank_of(job, group, launcher) is None
+    return launcher.id != group.launcher_ids.get(launcher.pod_rank)
 
 
 def _index(cx: Context, job: Job, group: WorkerGroup) -> GroupIndex:
@@ -77,7 +40,9 @@ def is_routine(cx: Context, request: protocol.LauncherJoined) -> bool:
     group = group_of(job)
     if group is None or not size.agrees(group, launcher):
         return False
-    return group.launcher_ids.get(launcher.pod_rank, launcher.id) == launcher.id
+    return (
+        launcher.is_movable or group.launcher_ids.get(launcher.pod_rank, launcher.id) == launcher.id
+    )
 
 
 def _start_group(
@@ -85,17 +50,18 @@ def _start_group(
 ) -> tuple[Job, WorkerGroup]:
     """Starts the job's worker group, or a new one, in the launcher's size."""
     launcher, standalone = request.launcher, not cx.config.platform.runs_pods
-    group = WorkerGroup(launcher.pods, launcher.ranks_per_pod, standalone, entered=cx.now)
+    group = WorkerGroup(launcher.sizes[1], launcher.ranks_per_pod, standalone, entered=cx.now)
+    group.size_range, group.last_call = launcher.size_range, launcher.last_call
     if job and (earlier := group_of(job)):
         displaced = earlier.launcher_ids.get(launcher.pod_rank, launcher.id)
         group.retired = [one for one in (*earlier.retired, displaced) if one != launcher.id]
         del group.retired[: -2 * group.pods]
         if earlier.standalone:
-            _forget(cx, job)
+            announce.job_gone(cx, job)
             job = None
         else:
             job.record.ending = None
-    job = job or _announce_job(cx, request.job, launcher)
+    job = job or announce.job(cx, request.job, launcher, group.pods)
     job.record.drivers[NAME], job.connections[NAME] = group, Connections()
     text = f"a launcher starts the job with {size.flags(group)}"
     cx.log(EntryKind.JOB, text + from_origin(request.origin), job)
@@ -108,6 +74,7 @@ def _displace(cx: Context, job: Job, group: WorkerGroup, request: protocol.Launc
     index.retired.add(group.launcher_ids[pod_rank])
     while len(group.retired) > 2 * group.pods:
         index.retired.discard(group.retired.pop(0))
+    connections(job).pod_ranks = None
     earlier = connections(job).launchers.get(pod_rank)
     is_there = earlier is not None and earlier.left is None
     # A whole job's new pods must neither fill the journal nor use up the lines for a takeover.
@@ -145,13 +112,38 @@ def _admit(cx: Context, job: Job, group: WorkerGroup, request: protocol.Launcher
     elif not status.halted:
         waiting.note_return(cx, index, pod_rank)
     group.launcher_ids[pod_rank], group.strategies = launcher.id, launcher.strategies
-    connections(job).launchers[pod_rank] = ConnectedLauncher(
-        launcher, status, request.stream, cx.now, request.origin
-    )
+    known = connections(job)
+    if earlier := known.launchers.get(pod_rank):
+        known.streams.pop(earlier.stream, None)
+    known.launchers[pod_rank] = _connect(cx, job, request)
     index.dirty.add(pod_rank)
     if group.standalone:
-        _announce_pod(cx, job, launcher)
+        announce.pod(cx, job, group, launcher)
+    absence.note_back(cx, job, pod_rank)
+
+
+def _connect(cx: Context, job: Job, request: protocol.LauncherJoined) -> ConnectedLauncher:
+    who = ConnectedLauncher(
+        request.launcher, request.status, request.stream, cx.now, request.origin
+    )
+    connections(job).streams[request.stream] = who
     cx.enqueue(job)
+    return who
+
+
+def _admit_anywhere(
+    cx: Context, job: Job, group: WorkerGroup, request: protocol.LauncherJoined
+) -> Reply:
+    if (pod_rank := spares.pod_rank_of(job, group, request.launcher)) is not None:
+        _admit(
+            cx, job, group, replace(request, launcher=replace(request.launcher, pod_rank=pod_rank))
+        )
+    elif len(connections(job).spares) >= group.sizes[1] + _MORE_SPARES:
+        return Reply(Status.TOO_MANY, "the job has enough launchers that wait for a place")
+    else:
+        group.strategies = request.launcher.strategies
+        spares.add(cx, job, group, _connect(cx, job, request))
+    return Reply()
 
 
 def join(cx: Context, request: protocol.LauncherJoined) -> Reply:
@@ -162,6 +154,12 @@ def join(cx: Context, request: protocol.LauncherJoined) -> Reply:
         return Reply(Status.UNKNOWN_JOB, f"the platform has no job with the id {request.job}")
     if job is None and len(cx.world.jobs) >= MAX_ANNOUNCED:
         return Reply(Status.TOO_MANY, f"{MAX_ANNOUNCED} jobs are running already")
+    if job and cx.config.platform.runs_pods and launcher.is_movable:
+        launcher = size.fixed_by_the_platform(job, launcher)
+        if launcher.any_rank or launcher.pod_rank >= launcher.pods:
+            text = f"on a platform each launcher needs a --node-rank or RANK below {launcher.pods}"
+            return Reply(Status.NOT_REGISTERED, text)
+        request = replace(request, launcher=launcher)
     group = group_of(job)
     if job and group and launcher.id in _index(cx, job, group).retired:
         return Reply(Status.BUSY, f"a newer launcher has pod rank {launcher.pod_rank}")
@@ -171,6 +169,8 @@ def join(cx: Context, request: protocol.LauncherJoined) -> Reply:
         if job and (why := size.objection(cx, job, group, launcher)):
             return _turn_away(cx, job, request, why)
         job, group = _start_group(cx, job, request)
+    if launcher.is_movable:
+        return _admit_anywhere(cx, job, group, request)
     _admit(cx, job, group, request)
     return Reply()
 
@@ -179,11 +179,11 @@ def _connected(
     cx: Context, event: protocol.LauncherStated | protocol.LauncherLeft
 ) -> ConnectedLauncher | None:
     job = cx.world.jobs.get(event.job)
-    connected = connections(job).launchers.get(event.pod_rank) if job else None
-    if job is None or connected is None or connected.stream != event.stream:
+    connected = connections(job).streams.get(event.stream) if job else None
+    if job is None or connected is None:
         return None
-    if index := connections(job).index:
-        index.dirty.add(event.pod_rank)
+    if (index := connections(job).index) and connected.launcher.id not in connections(job).spares:
+        index.dirty.add(connected.launcher.pod_rank)
         if isinstance(event, protocol.LauncherStated):
             index.quiet_since = cx.now
     cx.enqueue(job)
@@ -197,19 +197,22 @@ def stated(cx: Context, event: protocol.LauncherStated) -> None:
 
 def left(cx: Context, event: protocol.LauncherLeft) -> None:
     if connected := _connected(cx, event):
-        connected.left = cx.now
+        connected.left, job = cx.now, cx.world.jobs[event.job]
+        del connections(job).streams[event.stream]
+        if not connections(job).spares.pop(connected.launcher.id, None):
+            absence.note_left(cx, job, connected)
 
 
 def forget_if_over(cx: Context, job: Job, group: WorkerGroup) -> None:
     """Forgets a standalone job, since no platform will say that it has gone."""
     ended = job.record.ending
     index = refresh(cx, job, group)
-    all_left = len(index.gone) == len(group.launcher_ids)
+    all_left = len(index.gone) == len(group.launcher_ids) and not connections(job).spares
     if ended:
         if all_left or cx.overdue(ended.at + cx.waits.client_return_wait):
-            _forget(cx, job)
+            announce.job_gone(cx, job)
     elif all_left and is_called_off(group, index):
-        _forget(cx, job)
+        announce.job_gone(cx, job)
     elif len(index.gone) == len(connections(job).launchers):
         since = index.last_left or cx.world.awake_since
         if cx.overdue(since + cx.waits.replacement_wait):

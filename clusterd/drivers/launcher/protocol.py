@@ -117,14 +117,12 @@ class Ordered(Effect, frozen=True):
 
 class LauncherStated(Event, frozen=True):
     job: str
-    pod_rank: int
     status: LauncherStatus
     stream: int
 
 
 class LauncherLeft(Event, frozen=True):
     job: str
-    pod_rank: int
     stream: int
 
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.jobs import ending
-from clusterd.core.model.incidents import Action, EntryKind
+from clusterd.core.model.incidents import Action, EntryKind, Evidence
 from clusterd.core.model.policy import Strategy
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, listing
 from clusterd.core.safety import limits
 
-from . import choice, evidence, vacancy, waiting
+from . import absence, choice, evidence, spares, vacancy, waiting
 from .index import Generation, GroupIndex, connections
 from .indexing import names_of, refresh
 from .protocol import RankState
@@ -61,6 +61,11 @@ def _begin_stop(
 
 
 def _gathering(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> None:
+    spares.fill(cx, job, group, index)
+    spares.note_shards(job, group, index)
+    size = spares.other_size(cx, job, group, index)
+    if size and spares.has_waited(cx, group, size, index.quiet_since):
+        index = spares.resize(cx, job, group, index, size)
     generations = {0}
     if len(index.present) == group.pods:
         generations = {status.generation for status in index.present.values()}
@@ -112,7 +117,8 @@ def is_called_off(group: WorkerGroup, index: GroupIndex) -> bool:
 def _running(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> None:
     group.known_faults &= index.faults.keys()
     resuming = group.phase is GroupPhase.RESUMING
-    if group.standalone and is_called_off(group, index):
+    spares.note_shards(job, group, index)
+    if group.standalone and is_called_off(group, index) and not connections(job).spares:
         return
     if _is_done(job, index):
         _enter(cx, job, group, GroupPhase.DONE)
@@ -124,10 +130,15 @@ def _running(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> No
         or index.faults.keys() - group.known_faults
         or index.current.stopped
         or (resuming and len(index.vacant) > len(index.unheard))
+        or spares.should_take_over(cx, job, index)
     ):
         _begin_stop(cx, job, group, index)
     elif stalled := _stalled_seconds(index):
         _begin_stop(cx, job, group, index, stalled)
+    elif not resuming and spares.should_grow(cx, job, group, index):
+        arrival = Evidence(cx.now, "more launchers have come", disruption=True)
+        incident_log.attach_evidence(cx, job, arrival)
+        _begin_stop(cx, job, group, index)
     elif resuming and _trains_again(group, index):
         evidence.of_resuming(cx, job, group, index)
         group.begun_steps = 0
@@ -210,6 +221,21 @@ def _resume(cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupI
     _enter(cx, job, group, GroupPhase.RESUMING)
 
 
+def _resume_in_size(
+    cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex, size: int
+) -> None:
+    """Restarts every rank, since a process cannot learn another WORLD_SIZE."""
+    if stop.strategy is None:
+        evidence.of_the_stop(cx, job, group, stop, index)
+    pods = f"{size} pod{'s' * (size > 1)}"
+    group.reason = f"The job goes on with {pods} in place of {group.pods}. Every rank restarts."
+    action = Action.SCALE_IN if size < group.pods else Action.EXIT
+    incident_log.decide(cx, job, action, "other-size", group.reason)
+    group.keep_processes, group.replace, group.stop = False, (), None
+    _start_generation(job, group, spares.resize(cx, job, group, index, size))
+    _enter(cx, job, group, GroupPhase.RESUMING)
+
+
 def _drop_stragglers(
     cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex
 ) -> None:
@@ -236,7 +262,11 @@ def _stopping(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> N
         if index.returned & index.gone:
             # A straggler that comes back once more gets no more time, unless we were late.
             waiting.watch(cx, index, cx.waits.straggler_wait)
-        _decide(cx, job, group, stop, index)
+        spares.note_shards(job, group, index)
+        if size := spares.other_size(cx, job, group, index):
+            _resume_in_size(cx, job, group, stop, index, size)
+        elif not spares.fill(cx, job, group, index):
+            _decide(cx, job, group, stop, index)
         return
     _drop_stragglers(cx, job, group, stop, index)
     limit = 2 * cx.waits.report_timeout
@@ -278,5 +308,7 @@ def reconcile(cx: Context, job: Job, group: WorkerGroup) -> None:
         waiting.await_missing(cx, index)
         group.marks_steps |= bool(index.marking_steps)
         handler(cx, job, group, index)
+        index = connections(job).index or index  # another, if the size has changed
+        absence.warn_peers(cx, job, group, index)
         if group.standalone:
             vacancy.ask_for_person(cx, job, group, index)

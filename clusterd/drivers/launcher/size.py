@@ -1,19 +1,29 @@
 """Checks a launcher's size against the platform's, or with no platform against its peers'."""
 
+from msgspec.structs import replace
+
 from clusterd.core.context import Context
 from clusterd.core.model.state import Job
 
+from .index import connections
 from .indexing import refresh
 from .protocol import Launcher
 from .state import GroupPhase, WorkerGroup
 
 
 def flags(sized: WorkerGroup | Launcher) -> str:
-    return f"--nnodes {sized.pods} and --nproc-per-node {sized.ranks_per_pod}"
+    pods = ":".join(map(str, sized.size_range or (sized.pods,)))
+    return f"--nnodes {pods} and --nproc-per-node {sized.ranks_per_pod}"
 
 
 def agrees(group: WorkerGroup, launcher: Launcher) -> bool:
-    return (launcher.pods, launcher.ranks_per_pod) == (group.pods, group.ranks_per_pod)
+    return (launcher.sizes, launcher.ranks_per_pod) == (group.sizes, group.ranks_per_pod)
+
+
+def fixed_by_the_platform(job: Job, launcher: Launcher) -> Launcher:
+    """A platform replaces a lost pod, so there a range only has to hold the job's size."""
+    least, most = launcher.sizes
+    return replace(launcher, pods=min(max(job.spec.size, least), most), size_range=None)
 
 
 def is_over(job: Job, group: WorkerGroup) -> bool:
@@ -28,10 +38,12 @@ def _on_the_platform(job: Job) -> range:
     return range(most - helpers, most + 1)
 
 
-def _is_in_use(cx: Context, job: Job, group: WorkerGroup, pod_rank: int) -> bool:
+def _is_in_use(cx: Context, job: Job, group: WorkerGroup, launcher: Launcher) -> bool:
     """Returns whether launchers of the group's size are connected, or may soon reconnect."""
-    index = refresh(cx, job, group)
+    index, pod_rank = refresh(cx, job, group), launcher.pod_rank
     filled = group.pods - len(index.vacant)
+    if launcher.is_movable and (filled or connections(job).spares):
+        return True
     # Where no peer has agreed with the launcher of a pod rank, the newer launcher wins.
     if group.generation == 0 or (group.pods == 1 and pod_rank == 0):
         return filled > (pod_rank < group.pods and pod_rank not in index.vacant)
@@ -48,6 +60,6 @@ def objection(cx: Context, job: Job, group: WorkerGroup | None, launcher: Launch
         return f"the job has {pods}, but this launcher has --nnodes {launcher.pods}"
     if group is None:
         return ""
-    if is_over(job, group) or _is_in_use(cx, job, group, launcher.pod_rank):
+    if is_over(job, group) or _is_in_use(cx, job, group, launcher):
         return f"the job's other launchers have {flags(group)}"
     return ""

@@ -64,6 +64,9 @@ class WorkerGroup(DriverState):
     ranks_per_pod: int
     # there is no platform, so only its launchers report the job
     standalone: bool = field(default=False, name="announced")
+    size_range: tuple[int, int] | None = None  # within which `pods` may change
+    sharded_pods: int = 0  # the size that it must keep after all, since its state is sharded
+    last_call: float | None = None
     max_restarts: int | None = None
     strategies: frozenset[Strategy] = frozenset()  # its launchers', for a job with no labels
     phase: GroupPhase = GroupPhase.GATHERING
@@ -95,6 +98,10 @@ class WorkerGroup(DriverState):
     retried_at: int = -1
     begun_steps: int = 0  # the most, since training last resumed
     step_seconds: float = 0
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.size_range or (self.pods, self.pods)
 
     def ranks_of(self, pod_rank: int) -> range:
         return range(pod_rank * self.ranks_per_pod, (pod_rank + 1) * self.ranks_per_pod)

@@ -30,7 +30,10 @@ def _deadline(cx: Context, job: Job, group: WorkerGroup) -> float | None:
     return None if since is None else since + job.policy.replacement_timeout
 
 
-def _which(pod_ranks: Collection[int]) -> str:
+def _which(job: Job, pod_ranks: Collection[int]) -> str:
+    anyone = next(iter(connections(job).launchers.values()), None)
+    if anyone and anyone.launcher.is_movable:
+        return "with the job's own command, for each that is missing"
     if len(pod_ranks) > _NAMED:
         return "for each --node-rank that lacks one"
     return " and one ".join(f"with --node-rank {pod_rank}" for pod_rank in sorted(pod_ranks))
@@ -51,7 +54,7 @@ def ask_for_person(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex)
         where = " on another machine" if broken else ""
         deadline = _deadline(cx, job, group)
         when = f" by {_time_of_day(deadline)}" if deadline else ""
-        incident_log.ask_for_person(cx, job, f"{_START}{_which(pod_ranks)}{where}{when}")
+        incident_log.ask_for_person(cx, job, f"{_START}{_which(job, pod_ranks)}{where}{when}")
     elif _asked(cx, job):
         incident_log.ask_for_person(cx, job, "")
 

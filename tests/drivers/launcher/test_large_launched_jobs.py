@@ -116,7 +116,7 @@ def test_a_launcher_that_hung_up_on_a_frozen_server_is_not_lost():
     story, _, group = on_a_platform()
     group.state(0, dead(), parked())
     story.now += 100
-    story.post(events.Stalled(), protocol.LauncherLeft("train", 1, group.streams[1]))
+    story.post(events.Stalled(), protocol.LauncherLeft("train", group.streams[1]))
     story.wait(10)
     group.rejoin(1)
     story.wait(15)

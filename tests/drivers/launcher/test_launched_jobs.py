@@ -333,7 +333,7 @@ def test_a_launchers_last_words_count_though_its_successor_comes_with_them(plain
     group = Launchers(plain)
     group.state(0, parked(), parked())
     last = replace(group.statuses[1], halted=True, ranks=(dead(), dead()))
-    last_words = protocol.LauncherStated("train", 1, last, group.streams[1])
+    last_words = protocol.LauncherStated("train", last, group.streams[1])
     group.renew(1)
     plain.post(last_words, group.joining(1))
     assert group.incident.cause == "rank 2 was killed by signal 9"
