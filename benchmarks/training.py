@@ -157,10 +157,12 @@ def undisturbed(job, steps):
     for _ in range(steps):
         job.next_full_step()
     lengths = [job.steps[n].ended - job.steps[n - 1].ended for n in range(first, len(job.steps))]
+    cpu = job.cpu_seconds() - cpu
     return {
         "mean_step_ms": round(1000 * mean(lengths), 1),
         "median_step_ms": round(1000 * median(lengths), 1),
-        "healthy_cores": round((job.cpu_seconds() - cpu) / sum(lengths), 2),
+        "step_cpu_ms": round(1000 * cpu / steps, 1),
+        "healthy_cores": round(cpu / sum(lengths), 2),
     }
 
 
@@ -206,8 +208,12 @@ def keep_killing(job, options):
 
 
 def compare(row, torchrun):
+    def less_a_step(figures):
+        return figures["recovery_s"] - figures["median_step_ms"] / 1000
+
     return {
         "times_faster_than_torchrun": round(torchrun["recovery_s"] / row["recovery_s"], 1),
+        "times_faster_less_the_step_itself": round(less_a_step(torchrun) / less_a_step(row), 1),
         **{
             f"{kind}_step_over_torchrun_percent": round(100 * (row[key] / torchrun[key] - 1), 1)
             for kind, key in (("mean", "mean_step_ms"), ("median", "median_step_ms"))
