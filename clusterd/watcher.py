@@ -6,6 +6,7 @@ The fork server uses it, so it imports little. It never imports torch, and waits
 import contextlib
 import ctypes
 import faulthandler
+import gc
 import json
 import mmap
 import os
@@ -14,7 +15,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any, Self
 
 VARIABLE = "CLUSTERD_RANK_WATCH"
@@ -61,6 +62,16 @@ def _lines(frames: list[traceback.FrameSummary]) -> str:
     return "\n".join(f'File "{f.filename}", line {f.lineno} in {f.name}' for f in theirs)
 
 
+def _main_frame() -> FrameType:
+    # Before Python 3.11.9, a collection inside this call can deadlock.
+    if pauses := sys.version_info < (3, 11, 9) and gc.isenabled():
+        gc.disable()
+    frames = sys._current_frames()
+    if pauses:
+        gc.enable()
+    return frames[threading.main_thread().ident or 0]
+
+
 def _records(*, in_full: bool) -> Iterator[Any]:
     c10d = sys.modules.get("torch._C._distributed_c10d")
     for name in _FLIGHT_RECORDERS:
@@ -87,13 +98,13 @@ class Watcher:
     def __enter__(self) -> None:
         if not (settings := os.environ.pop(VARIABLE, "")):
             return
-        progress, stack, stack_signal, hang_timeout = json.loads(settings)
+        progress, stack, stack_signal, *rest = json.loads(settings)
         faulthandler.register(stack_signal, stack, all_threads=True)
         sight = self._sight = Sight.in_file(progress)
         sight.pid = os.getpid()
         self._hook_optimisers()
         self._thread = threading.Thread(
-            target=self._watch, args=[sight, hang_timeout], name="clusterd-watcher", daemon=True
+            target=self._watch, args=[sight, *rest], name="clusterd-watcher", daemon=True
         )
         self._thread.start()
 
@@ -127,26 +138,26 @@ class Watcher:
         elif self._optimiser == id(optimiser):
             sight.updates += 1
 
-    def _watch(self, sight: Sight, hang_timeout: float) -> None:
-        period, main = min(max(hang_timeout / 10, 0.05), 1), threading.main_thread().ident or 0
-        last_place: object = None
-        last_counters: list[object] = []
-        still = busy_looks = 0
-        while not self._ended.wait(period):
+    def _watch(self, sight: Sight, hang_timeout: float, line_variable: str) -> None:
+        period = min(max(hang_timeout / 10, 0.05), 1)
+        counters: list[object] = []
+        place: object = None
+        updates = still = busy_looks = 0
+        # A script that marks its steps takes that variable, and needs no watching.
+        while not self._ended.wait(period) and line_variable in os.environ:
             # These are private parts of torch, and the script must not suffer if they change.
             with contextlib.suppress(Exception):
                 self._hook_optimisers()
+                before, last_place = (counters, updates), place
                 counters = [each["pg_status"] for each in _records(in_full=False)]
-                busy_looks += any(counters) and counters != last_counters
-                sight.trains |= busy_looks >= _BUSY_LOOKS
-                frames = traceback.walk_stack(sys._current_frames()[main])
-                place = sight.updates, [(frame.f_code, line) for frame, line in frames]
-                still += 1
-                if (place, counters) != (last_place, last_counters):
-                    last_place, last_counters, still = place, counters, 0
-                    sight.moves += 1
-                    sight.waits_in = b""
+                updates, place, still = sight.updates, None, still + 1
+                busy_looks += any(counters) and counters != before[0]
+                if busy_looks >= _BUSY_LOOKS:
+                    sight.trains = True
+                if (counters, updates) == before:
+                    place = [(each.f_code, at) for each, at in traceback.walk_stack(_main_frame())]
+                if place is None or place != last_place:
+                    sight.moves, sight.waits_in, still = sight.moves + 1, b"", 0
                 elif still == max(int(hang_timeout / 3 / period), 1):  # once, since it takes 50 ms
-                    stack = traceback.extract_stack(sys._current_frames()[main])
-                    sight.write("stack", _lines(stack))
+                    sight.write("stack", _lines(traceback.extract_stack(_main_frame())))
                     sight.write("waits_in", _unfinished_collective())

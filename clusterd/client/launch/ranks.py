@@ -84,7 +84,7 @@ class RankProcess:
         watch = PASSED[1], PASSED[2], rank_protocol.STACK_SIGNAL, plan.flags.hang_timeout
         private = {
             rank_protocol.VARIABLE: msgspec.json.encode(config).decode(),
-            watcher.VARIABLE: json.dumps(watch),
+            watcher.VARIABLE: json.dumps([*watch, rank_protocol.VARIABLE]),
         }
         with theirs:
             self._key = fork_server.spawn(
