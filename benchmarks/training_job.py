@@ -143,7 +143,9 @@ def trainer_torchrun():
 
 
 def trainer_clusterd():
-    make_trainer().train(resume_from_checkpoint=last_whole_checkpoint())
+    from clusterd.client.training.huggingface import protect
+
+    protect(make_trainer()).train(resume_from_checkpoint=last_whole_checkpoint())
 
 
 def ddp_torchft():

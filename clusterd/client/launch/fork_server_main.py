@@ -181,11 +181,15 @@ def main(control: int, reserved: str, folder: str, modules: list[str]) -> None:
         if "read" not in answer:
             os._exit(0)
         order = _fork(line, {number: signal.getsignal(number) for number in reaper.CAUGHT})
-        imports.expect(expected, ["-m"] * (order["how"] == "module") + order["argv"])
+        imports.expect(expected, ["-uP", __file__, "--run", folder, order["how"], *order["argv"]])
     elif EXTRA in order["targets"]:
         imports.Recorder(EXTRA)
     _run(order)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2], sys.argv[3], sys.argv[4:])
+    if sys.argv[1] == "--run":  # a rank that starts over, with nothing imported
+        sys.path.insert(0, sys.argv[2])
+        _run({"how": sys.argv[3], "argv": sys.argv[4:]})
+    else:
+        main(int(sys.argv[1]), sys.argv[2], sys.argv[3], sys.argv[4:])

@@ -249,7 +249,7 @@ def expect(variables: Variables, arguments: Sequence[str]) -> None:
         text = os.fsdecode(value)
         if pending.pop(name, text) != text and os.getpid() == pid:
             os.chdir(folder)
-            os.execve(sys.executable, [sys.executable, "-u", *arguments], at_start)
+            os.execve(sys.executable, [sys.executable, *arguments], at_start)
         putenv(name, value)
 
     if pending:
