@@ -79,11 +79,11 @@ elif "early" in WORDS:
     running = iter(loader)
 
 
-def next_batch(step):
+def next_batch(number):
     global running, expected
-    if "indexed" in WORDS and step != expected:
-        running = iter(DataLoader(data, 2, sampler=(list(sampler) * STEPS)[4 * step :]))
-    expected = step
+    if "indexed" in WORDS and number != expected:
+        running = iter(DataLoader(data, 2, sampler=(list(sampler) * STEPS)[2 * number :]))
+    expected = number + 1
     batch = None if running is None else next(running, None)
     if batch is None:
         running = iter(loader)
@@ -105,13 +105,12 @@ for step in training.steps(STEPS):
     with step:
         number, total = step.number, torch.zeros(())
         note("begun", RANK, number)
-        for _ in range(2):
-            batch = next_batch(number)
+        for half in range(2):
+            batch = next_batch(2 * number + half)
             loss = (training.model(batch) - batch[:, :5]).square().mean()
             spring_trap(number, "before")
             (loss * (torch.nan if "nan" in WORDS and number >= 14 else 1)).backward()
             total += loss.detach()
-        expected = number + 1
         own["sum"] += batch.sum().item()
         if (spoiled := Path(f"spoil-{RANK}-{number}")).exists():
             # As a collective does that a peer has aborted.
@@ -131,7 +130,7 @@ for step in training.steps(STEPS):
         if number % 2 == 0 or "accumulates" in WORDS:
             dist.all_reduce(total)
             losses["mean"] = 0.9 * losses["mean"] + 0.1 * total.item()
-            second.param_groups[0]["lr"] = 0.01 * losses["mean"]
+            second.param_groups[0]["lr"] = 0.01 / (1 + losses["mean"])
 
 
 def digest(tensors):

@@ -20,13 +20,14 @@ from clusterd.client.training.collectives import Peers
 from clusterd.client.training.memory import Memory
 from clusterd.client.training.neighbours import Neighbours
 from clusterd.client.training.pace import Pace
-from clusterd.client.training.packing import Packed, unpack
+from clusterd.client.training.packing import Packed, Packer, unpack
 from clusterd.client.training.placement import Duties, Holdings, Part
 
 T = TypeVar("T")
 
 # Up to this many bytes are copied at once, which is cheaper than to hand them to a thread.
-_LIGHT = 4 << 20
+_LIGHT = 256 << 10
+_HEAVY = 4 << 20
 _COPIES = 3  # one that all ranks have, one that some may still be making, and a new one
 _POLL = 0.05
 
@@ -76,6 +77,7 @@ class Copies:
         self.in_place = self.wants_save = False
         self.saved = -1  # the newest checkpoint that any rank could see at `restore`
         self._pace, self._duties = Pace(), Duties(())
+        self._packers = {part: Packer() for part in parts}
         self._neighbours: Neighbours | None = None
         self._background = Background("copies")
         self._unchanged: tuple[int, int] | None = None  # the step and version of the large parts
@@ -227,33 +229,33 @@ class Copies:
         is_each_step = self.in_place and not (self._vote.is_heavy and self.every)
         if not (is_full or is_each_step):
             return 0
-        if is_full and last is not None:
-            self._pace.stalls.append(self._stall)
         began, safe = time.thread_time(), -self._vote.negated_complete
         kept = {safe, *(each for each in self._full_steps if each >= safe)}
         recent = kept | set(self._steps[-2:] if is_each_step else ())
-        packs = {
-            part: Packed(self._capture(part.kind))
-            for part in self._duties.written
-            if is_full or not part.is_large
-        }
-        small = {
-            p: self._write(p, step, pack, recent) for p, pack in packs.items() if not p.is_large
-        }
-        compared = (p for p in small if not (self.differs or p.kind in self._interchangeable))
-        checksum = sum(packs[part].checksum(small[part]) for part in compared)
-        self._is_heavy = sum(map(len, small.values())) > _LIGHT
+        small, checksum = self._copy_small(step, recent)
         self._await_copies()
         self._steps = [*self._steps[-1:], step]
         if is_full:
+            if last is not None:
+                self._pace.stalls.append(self._stall)
             self._full_steps = [*sorted(kept & set(self._full_steps)), step]
-            self._copy_large(step, {p: pack for p, pack in packs.items() if p.is_large}, kept)
+            began = time.thread_time() if is_each_step else began  # only what could be saved
+            self._copy_large(step, kept)
+            self._stall = time.thread_time() - began
         if self._neighbours:
             exchange = partial(self._exchange, step, is_full, kept, recent, small, self._copied)
             self._sent = self._background.submit(exchange)
-        if is_full:
-            self._stall = time.thread_time() - began
         return checksum
+
+    def _copy_small(self, step: int, kept: Collection[int]) -> tuple[dict[Part, torch.Tensor], int]:
+        buffers, checksum = {}, 0
+        for part in (each for each in self._duties.written if not each.is_large):
+            pack = Packed(self._capture(part.kind))
+            buffers[part] = self._write(part, step, pack, kept)
+            if not (self.differs or part.kind in self._interchangeable):
+                checksum += pack.checksum(buffers[part])
+        self._is_heavy = sum(map(len, buffers.values())) > _HEAVY
+        return buffers, checksum
 
     def _write(
         self, part: Part, step: int, pack: Packed, kept: Collection[int], version: int | None = None
@@ -275,7 +277,9 @@ class Copies:
             self._lacks_room = size * _COPIES * writers * sides > self._memory.room
         return not self._lacks_room
 
-    def _copy_large(self, step: int, packs: dict[Part, Packed], kept: Collection[int]) -> None:
+    def _copy_large(self, step: int, kept: Collection[int]) -> None:
+        parts = (part for part in self._duties.written if part.is_large)
+        packs = {part: self._packers[part].pack(self._capture(part.kind)) for part in parts}
         size, device = sum(pack.size for pack in packs.values()), self._peers.device
         is_beside = size > _LIGHT and not self._may_change_early
         packs, version = packs if self._has_room(size) else {}, self._version()
@@ -315,7 +319,7 @@ class Copies:
         neighbours.exchange(sent, places)
         for index, size in reserved if neighbours is self._neighbours else ():
             self._memory.commit(index, step, size)
-        if is_full:
+        if is_full and (self._is_heavy or not self.in_place):  # or else it is needed anyway
             self._pace.transfers.append(time.monotonic() - began)
 
     def settle(self) -> None:

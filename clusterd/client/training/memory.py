@@ -57,6 +57,7 @@ class Memory:
         self._descriptor, self._local_rank, self.local_ranks = descriptor, local_rank, local_ranks
         self.table: Table = self._tables[local_rank]
         self._slots = list(self.table.slots)
+        self._by_name: dict[str, list[int]] = {}
         self._lock = threading.Lock()
         self._mapped: dict[int, torch.Tensor] = {}
 
@@ -84,30 +85,34 @@ class Memory:
 
     def reserve(self, name: str, size: int, kept: Container[int]) -> tuple[int, torch.Tensor]:
         """Frees that part's copies of steps that are not `kept`, and returns a free slot."""
-        slots, wanted = self._slots, name.encode()
-        for slot in slots:
-            if slot.name == wanted and slot.step not in kept:
-                slot.size = 0
-        # The pages of a slot that the part has had are there already.
-        free = (n for n, slot in enumerate(slots) if not slot.size and slot.name in (wanted, b""))
-        with self._lock:
-            index = min(free, key=lambda n: not slots[n].name)
-            slots[index].name = wanted
+        slots, own = self._slots, self._by_name.setdefault(name, [])
+        for index in own:
+            if slots[index].step not in kept:
+                slots[index].size = 0
+        if all(slots[index].size for index in own):
+            with self._lock:
+                own.append(next(index for index, slot in enumerate(slots) if not slot.name))
+                slots[own[-1]].name = name.encode()
+        index = next(index for index in own if not slots[index].size)
         if index not in self._mapped or len(self._mapped[index]) < size:
             self._mapped[index] = self._map(self._local_rank, index, size + mmap.PAGESIZE)
         return index, self._mapped[index]
 
     def commit(self, index: int, step: int, size: int) -> None:
         new = self._slots[index]
-        older = [s for s in self._slots if s.size and (s.name, s.step) == (new.name, step)]
+        own = (self._slots[each] for each in self._by_name[new.name.decode()])
+        older = [slot for slot in own if slot.size and slot.step == step]
         new.step, new.size = step, size
         for slot in older:
             slot.size = 0
 
     def keep_only(self, step: int | None, names: Container[str] = ()) -> None:
         """Frees all other steps' copies. Slots stay with their part if it is among `names`."""
-        for slot in self._slots:
+        self._by_name = {}
+        for index, slot in enumerate(self._slots):
             if slot.step != step:
                 slot.size = 0
             if not slot.size and slot.name.decode() not in names:
                 slot.name = b""
+            else:
+                self._by_name.setdefault(slot.name.decode(), []).append(index)

@@ -13,6 +13,7 @@ import torch
 
 _ALIGNMENT = 64
 _SIZE_BYTES = 8
+_ANY_LENGTH = ctypes.c_ubyte * (1 << 46)
 
 
 class _Place(NamedTuple):
@@ -47,6 +48,16 @@ def _shard(*_: object) -> None:
     """Stands in the pickle for `_Reader._shard`."""
 
 
+class _Data(NamedTuple):
+    """A parameter's tensor. The parameter itself is kept, since its `data` may be replaced."""
+
+    number: int
+    is_on_host: bool
+
+    def __reduce__(self) -> Any:
+        return _tensor, tuple(self)
+
+
 def _identity(mesh: Any) -> tuple[Any, ...]:
     return tuple(mesh.shape), mesh.mesh_dim_names
 
@@ -67,11 +78,14 @@ class Packed(pickle.Pickler):
         # The description of the tensors repeats itself, so it is pickled with references.
         self._tree = stream.getvalue()
         self._tail = pickle.dumps((self._starts, self._forms, self._tree))
-        self.size = self._end + len(self._tail) + _SIZE_BYTES
+        self._tail += self._end.to_bytes(_SIZE_BYTES)
+        self.size = self._end + len(self._tail)
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is torch.Tensor and value.layout is torch.strided:
             return _tensor, (self._add(value), value.is_cpu)
+        if type(value) is torch.nn.Parameter:
+            return torch.nn.Parameter, (_Data(self._add(value), value.is_cpu), value.requires_grad)
         if not is_sharded(value):
             return NotImplemented
         mesh = value.device_mesh
@@ -99,8 +113,7 @@ class Packed(pickle.Pickler):
         if views:
             with torch.no_grad():
                 torch._foreach_copy_(views, self._tensors)
-        tail = bytearray(self._tail + self._end.to_bytes(_SIZE_BYTES))
-        buffer[self._end : self.size] = torch.frombuffer(tail, dtype=torch.uint8)
+        as_bytes(buffer)[self._end : self.size] = self._tail
 
     def to_buffer(self) -> torch.Tensor:
         buffer = torch.empty(self.size, dtype=torch.uint8)
@@ -115,9 +128,38 @@ class Packed(pickle.Pickler):
         return found
 
 
+def _identities(tree: Any, found: list[object]) -> list[object]:
+    for each in (*tree, *tree.values()) if type(tree) is dict else tree:
+        kind = type(each)
+        if kind is torch.Tensor or kind is torch.nn.Parameter:
+            found.append(id(each))
+        elif kind is dict or kind is list or kind is tuple:
+            _identities(each, found).append(kind)
+        else:
+            found.append(each if each is None or kind is str else object())
+    return found
+
+
+class Packer:
+    """Weights and moments are the same tensors at every step, so their description is reused."""
+
+    def __init__(self) -> None:
+        self._identities: list[object] = []
+        self._packed: Packed | None = None
+
+    def pack(self, value: object) -> Packed:
+        identities = _identities([value], [])
+        if identities != self._identities:
+            # It is not kept yet, since that would keep tensors alive which are replaced each time.
+            self._identities, self._packed = identities, None
+            return Packed(value)
+        self._packed = self._packed or Packed(value)
+        return self._packed
+
+
 def as_bytes(buffer: torch.Tensor) -> memoryview:
     """A view that is valid while `buffer` lives."""
-    return memoryview((ctypes.c_char * len(buffer)).from_address(buffer.data_ptr()))
+    return memoryview(_ANY_LENGTH.from_address(buffer.data_ptr())).cast("B")[: buffer.numel()]
 
 
 class _Reader(pickle.Unpickler):

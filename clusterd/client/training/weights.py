@@ -84,7 +84,7 @@ class Weights:
 
     def capture(self, kind: str) -> Any:
         if kind == "model":
-            return [local(each).detach() for each in self.parameters]
+            return [local(each) for each in self.parameters]
         if kind == "buffers":
             return [owner._buffers[name] for owner, name in self._buffers()]
         return [_capture_optimizer(each) for each in self.local_optimizers()]
