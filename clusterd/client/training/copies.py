@@ -49,6 +49,12 @@ class _Vote(NamedTuple):
     negated_complete: int = 1  # the newest step of which the rank has made all its copies
 
 
+def local_place() -> tuple[int, int]:
+    """Returns this rank's place among its pod's. `--virtual-local-rank` makes LOCAL_RANK 0."""
+    ranks = int(os.environ["LOCAL_WORLD_SIZE"])
+    return int(os.environ["RANK"]) % ranks, ranks
+
+
 class Copies:
     """Every rank makes the same calls. `capture` returns the present value of a kind of part.
 
@@ -69,8 +75,7 @@ class Copies:
         interchangeable: Collection[str] = (),
         every: int | None = None,
     ) -> None:
-        local_rank, local_ranks = int(os.environ["LOCAL_RANK"]), os.environ["LOCAL_WORLD_SIZE"]
-        self._memory = Memory(descriptor, local_rank, int(local_ranks))
+        self._memory = Memory(descriptor, *local_place())
         self._peers, self._parts, self._capture = peers, tuple(parts), capture
         self._meshes, self._version = list(meshes), version
         self._interchangeable, self._chosen_every = interchangeable, every

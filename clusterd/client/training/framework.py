@@ -20,7 +20,7 @@ from clusterd.client import rank_protocol
 from clusterd.client.rank_protocol import Report
 from clusterd.client.training import loaders
 from clusterd.client.training.collectives import Peers
-from clusterd.client.training.copies import Copies
+from clusterd.client.training.copies import Copies, local_place
 from clusterd.client.training.epochs import is_from_library
 from clusterd.client.training.group import HaltedError, is_peer_failure
 from clusterd.client.training.launcher_connection import LauncherConnection
@@ -174,7 +174,7 @@ class Protection(abc.ABC):
     def has_copies(self, device: torch.device) -> bool:
         """Whether `restore` may find something. It can be asked before the model is ready."""
         self._join(device)
-        local = (int(os.environ[name]) for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE"))
+        local = local_place()
         return bool(self.peers.maximum(len(Memory(self._launcher.copies, *local).own_keys()))[0])
 
     def restore(
