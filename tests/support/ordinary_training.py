@@ -58,6 +58,7 @@ else:
 second = torch.optim.SGD([head, bias], lr=0.01, momentum=0.9)
 schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.97)
 average = {name: each.detach().clone() for name, each in model.named_parameters()}
+averages = list(average.values())  # other names for what is in `state`
 losses, own = {"mean": 1.0}, {"file": f"shard-{RANK}", "sum": 0.0}
 state = {"second": second, "schedule": schedule, "average": average, "losses": losses}
 state |= {} if "alike" in WORDS else {"own": own}
@@ -124,13 +125,15 @@ for step in training.steps(STEPS):
         second.step()
         model.zero_grad()
         schedule.step()
-        for each, parameter in zip(average.values(), parameters, strict=True):
+        for each, parameter in zip(averages, parameters, strict=True):
             each.lerp_(parameter.detach(), 0.1)
+        model.eval()
         spring_trap(number, "after")
         if number % 2 == 0 or "accumulates" in WORDS:
             dist.all_reduce(total)
             losses["mean"] = 0.9 * losses["mean"] + 0.1 * total.item()
             second.param_groups[0]["lr"] = 0.01 / (1 + losses["mean"])
+        model.train()
 
 
 def digest(tensors):

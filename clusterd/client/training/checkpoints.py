@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_map
 from clusterd.client.training.background import Background, done
 from clusterd.client.training.collectives import Peers, to_buffer
 from clusterd.client.training.packing import Packed, as_bytes
-from clusterd.client.training.state import State, load_into, state_of
+from clusterd.client.training.state import State, state_of
 
 _NAME = re.compile(r"step-(\d{1,12})(\.pt)?")
 _BUFFERS = "the model's buffers"
@@ -111,7 +111,8 @@ class Checkpoints:
 
     def _rest(self, others: dict[str, Any]) -> dict[str, Any]:
         state = self._state
-        return {"settings": state.weights.settings()[0], "others": others} | state.position()
+        rest = {"settings": state.weights.settings()[0], "first_entries": state.first_entries()}
+        return rest | {"others": others} | state.position()
 
     def _by_rank(self, values: dict[str, Any]) -> dict[str, list[Any]]:
         """Returns every rank's value of whatever is not the same on all."""
@@ -178,5 +179,6 @@ class Checkpoints:
         for name, thing in state.others.items():
             if name not in others:
                 raise ValueError(f"{path} holds no state {name!r}")
-            load_into(thing, _placed(whole(others[name]), thing))
+            value = _placed(whole(others[name]), thing)
+            state.load_other(name, value, saved.get("first_entries", {}))
         state.load_position(saved)

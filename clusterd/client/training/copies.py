@@ -335,10 +335,10 @@ class Copies:
             self._copied.result()
             self._stall += time.monotonic() - began
 
-    def stop(self) -> None:
-        """Ends the work for a group that has been aborted."""
+    def stop(self, patience: float = 1) -> None:
+        """Ends the work for a group, whatever has become of the neighbour."""
         concurrent.futures.wait([self._copied])
-        concurrent.futures.wait([self._sent], timeout=1)
+        concurrent.futures.wait([self._sent], timeout=patience)
         self._background.close()
         self._background, self._neighbours, self._ballot = Background("copies"), None, None
 

@@ -31,6 +31,7 @@ _STACK_LINES = 60
 _LINE_LENGTH = 300
 # A loss scaler skips a few updates, and accumulation some more.
 _STEPS_WITHOUT_UPDATE = 100
+_LAST_TRANSFER = 30
 
 
 def _say(text: str) -> None:
@@ -117,7 +118,7 @@ class Training:
         self._copies: Copies | None = None
         self._failure: Exception | None = None
         self._began, self._recoveries, self._said_every = 0.0, 0, 1
-        self._updated_at = 0
+        self._updated_at = self._version = 0
         self._skipped_buffers: Any = None
         self._why_restarts = self._first_reason_to_restart()
         report = Report(self._why_restarts, can_save_together=checkpoints is not None)
@@ -153,6 +154,8 @@ class Training:
                     raise RuntimeError("the body of the loop must be in `with step:`")
         finally:
             self._loaders.stop()
+            if self._copies:
+                self._copies.stop(_LAST_TRANSFER)  # the script may have left the loop early
             self._progress.allow(math.inf)
             self._report(in_loop=False, stepped=True)
             if self._checkpoints:
@@ -267,7 +270,7 @@ class Training:
         self._skipped_buffers = (
             Packed(state.capture("buffers")).to_buffer() if state.updates else None
         )
-        self._updated_at = state.finished
+        self._updated_at, self._version = state.finished, state.weights.version()
         self._progress.count(state.finished, state.finished)
         source = "memory" if restored else "checkpoint" if self._saved >= 0 else ""
         self._report(first_step=state.finished, source=source, holds_state=not self._why_restarts)
@@ -323,7 +326,9 @@ class Training:
 
     def _is_at_rest(self) -> bool:
         """Gradients that wait for a later step's update are in no copy and no checkpoint."""
-        state = self._state
+        state, version = self._state, self._state.weights.version()
+        if version != self._version:  # a compiled optimiser calls no hook
+            self._version, self._updated_at = version, state.finished
         if self._updated_at >= state.finished:
             return True
         return all(each.grad is None for each in state.weights.parameters) and not self._has_shards

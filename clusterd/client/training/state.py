@@ -15,6 +15,8 @@ from clusterd.client.training.packing import is_sharded
 from clusterd.client.training.placement import Part
 from clusterd.client.training.weights import Weights
 
+_CONTAINERS = (torch.Tensor, dict, list)
+
 
 class Stateful(Protocol):
     def state_dict(self) -> dict[str, Any]: ...
@@ -29,12 +31,23 @@ def state_of(thing: Stateful | dict[str, Any]) -> dict[str, Any]:
     return thing if isinstance(thing, dict) else thing.state_dict()
 
 
-def load_into(thing: Stateful | dict[str, Any], state: dict[str, Any]) -> None:
-    if isinstance(thing, dict):
-        thing.clear()
-        thing.update(state)
-    else:
-        thing.load_state_dict(state)
+def _refilled(present: Any, saved: Any) -> Any:
+    """Returns `present` with the saved content, if it can hold that."""
+    if isinstance(present, torch.Tensor) and isinstance(saved, torch.Tensor):
+        if (present.shape, present.dtype) != (saved.shape, saved.dtype):
+            return saved
+        with torch.no_grad():
+            return present.copy_(saved)
+    if isinstance(present, dict) and isinstance(saved, dict):
+        content = {key: _refilled(present.get(key), value) for key, value in saved.items()}
+        present.clear()
+        present.update(content)
+        return present
+    if isinstance(present, list) and isinstance(saved, list):
+        fits = len(present) == len(saved) and len(set(map(id, present))) == len(present)
+        present[:] = map(_refilled, present, saved) if fits else saved
+        return present
+    return saved
 
 
 def seed_host(seed: int) -> None:
@@ -62,6 +75,8 @@ class State:
         more: dict[str, Any] = {n: thing for n, thing in others.items() if updates(thing, model)}
         self.weights = Weights(model, [optimizer, *more.values()])
         self._small = {name: thing for name, thing in others.items() if name not in more}
+        # The script may hold these under other names too, so they are refilled, not replaced.
+        self._entries = {n: dict(thing) for n, thing in others.items() if isinstance(thing, dict)}
         self.device = self.weights.device
         self.seed = torch.initial_seed()
         self.finished = 0  # steps
@@ -85,16 +100,41 @@ class State:
         if kind != "state":
             return self.weights.capture(kind)
         others = {name: state_of(thing) for name, thing in self._small.items()}
-        return self.position(), self.weights.settings(), others
+        modes = torch.is_grad_enabled(), self.weights.modes()
+        return self.position(), self.weights.settings(), modes, others, self.first_entries()
+
+    def first_entries(self) -> dict[str, list[Any]]:
+        """The keys of each dict that still hold the objects that they held at first."""
+        for name, entries in self._entries.items():
+            thing = state_of(self.others[name])
+            self._entries[name] = {k: v for k, v in entries.items() if thing.get(k) is v}
+        return {
+            name: [key for key, value in entries.items() if isinstance(value, _CONTAINERS)]
+            for name, entries in self._entries.items()
+        }
+
+    def load_other(self, name: str, saved: Any, first_entries: dict[str, list[Any]]) -> None:
+        thing = self.others[name]
+        if not isinstance(thing, dict):
+            thing.load_state_dict(saved)
+            return
+        entries = self._entries[name]
+        refilled = {
+            key: _refilled(entries.get(key), saved[key]) for key in first_entries.get(name, ())
+        }
+        thing.clear()
+        thing.update(saved | refilled)
 
     def load(self, restored: Restored) -> None:
-        position, settings, others = restored.values.pop("state")
+        position, settings, (has_grad, modes), others, first_entries = restored.values.pop("state")
         for kind, value in restored.values.items():
             self.weights.load(kind, value)
         self.load_position(position)
         self.weights.load_settings(settings)
-        for name, thing in self._small.items():
-            load_into(thing, others[name])
+        self.weights.load_modes(*modes)
+        torch.set_grad_enabled(has_grad)
+        for name in self._small:
+            self.load_other(name, others[name], first_entries)
 
     def seed_step(self, rank: int) -> None:
         """Seeds the generators from the step and the rank, so a replacement draws the same."""

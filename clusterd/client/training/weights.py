@@ -37,7 +37,10 @@ class Weights:
         self.parameters: list[Any] = list(model.parameters())
         self.device = self.parameters[0].device
         self.meshes = list({id(p.device_mesh): p.device_mesh for p in self._shards()}.values())
-        self._owners = [module for module in model.modules() if module._buffers]
+        self._modules = list(model.modules())
+        self._owners = [module for module in self._modules if module._buffers]
+        plain = torch.nn.Module.get_extra_state
+        self._with_extras = [m for m in self._modules if type(m).get_extra_state is not plain]
         # A mask of -inf may be a parameter too.
         self._finite_at_first = list(filter(_is_finite, self.parameters))
 
@@ -100,6 +103,22 @@ class Weights:
             else:
                 for optimizer, saved in zip(self.local_optimizers(), value, strict=True):
                     _load_optimizer(optimizer, *saved)
+
+    def modes(self) -> tuple[bytes, bytes, list[Any]]:
+        """A fault in an evaluation would leave dropout off. These belong in a small part."""
+        return (
+            bytes([each.training for each in self._modules]),
+            bytes([each.requires_grad for each in self.parameters]),
+            [each.get_extra_state() for each in self._with_extras],
+        )
+
+    def load_modes(self, training: bytes, learning: bytes, extras: list[Any]) -> None:
+        for module, trains in zip(self._modules, training, strict=True):
+            module.training = bool(trains)
+        for parameter, learns in zip(self.parameters, learning, strict=True):
+            parameter.requires_grad = bool(learns)
+        for module, extra in zip(self._with_extras, extras, strict=True):
+            module.set_extra_state(extra)
 
     def settings(self) -> list[list[dict[str, Any]]]:
         """Learning rates and the like. They change at any time, so they belong in a small part."""
