@@ -4,6 +4,7 @@ import asyncio
 import signal
 
 import grpc
+import httpx
 import psutil
 import pytest
 
@@ -128,3 +129,30 @@ def test_a_frozen_node_stops_its_peers_wait(tmp_path):
         new = run.launch(*flags, "--node-rank=1", TRAPPED, 6)
         assert (host.wait(PATIENCE), new.wait(PATIENCE)) == (0, 0)
         assert run.results()[0] == run.results()[1]
+
+
+def test_training_loses_no_step_to_a_change_of_size(tmp_path):
+    with Nodes(tmp_path) as run:
+        flags = "--nnodes=1:2", "--rdzv-backend=c10d", f"--rdzv-endpoint={run.endpoint}"
+        loss, growth = run.trap(0, 3, "forward"), run.trap(0, 6, "forward")
+        host = run.launch(*flags, TRAPPED, 60)
+        link = run.said(host, r"status at (\S+)")[1]
+        peer = run.launch(*flags, TRAPPED, 60)
+        loss.sprung()
+        peer.kill()
+        peer.wait()
+        loss.release()
+        growth.sprung()
+        assert "with 1 pod in place of 2" in run.output(host)
+        new = run.launch(*flags, TRAPPED, 60)
+        with httpx.Client(base_url=link.partition("/sign-in")[0], trust_env=False) as browser:
+            browser.get(link)
+            until(
+                lambda: browser.get("/api/v1/jobs/none").json()["phase"] == "stopping", "a halt", 60
+            )
+        growth.release()
+        assert (host.wait(PATIENCE), new.wait(PATIENCE)) == (0, 0)
+        assert run.results()[0][0] == run.results()[1][0]
+        assert "with 2 pods in place of 1" in run.output(host)
+        assert run.repeats()[3] == 1
+        assert len(run.repeats()) <= 2  # one for each change
