@@ -16,6 +16,7 @@ tuned to notice a death in 0.5 s, and a dead replica is started again at once.
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -34,7 +35,8 @@ HERE = Path(__file__).resolve().parent
 JOBS = "ddp", "fsdp2", "trainer"
 LAUNCHERS = "torchrun", "clusterd", "torchft"
 CHECKPOINT_EVERY = 20
-WARM_UP_STEPS = 40  # by when our standby has done its imports
+# Past the first checkpoint, and past our standby's imports. The first kill then needs no wait.
+WARM_UP_STEPS = {"torchrun": 29, "torchft": 29, "clusterd": 49}
 KILL_EVERY = 30
 PATIENCE = 300
 MIB = 1 << 20
@@ -80,10 +82,6 @@ class Job:
         while (step := self.next_step()).size < self._ranks:
             pass
         return step
-
-    def warm_up(self):
-        for _ in range(WARM_UP_STEPS):
-            self.next_full_step()
 
     def kill(self):
         """Returns the seconds to the next step at full size, and the finished steps lost."""
@@ -199,7 +197,9 @@ def keep_killing(job, options):
     sizes = {step.number: step.size for step in steps}
     batches = sum(sizes.get(number, options.ranks) for number in kept)
     possible = options.keep_killing * 1000 / figures["mean_step_ms"]
+    usual = median(b.ended - a.ended for a, b in itertools.pairwise(steps))
     return figures | {
+        "median_step_between_kills_ms": round(1000 * usual, 1),  # shows a change in the load
         "kills": len(kills),
         "recovery_s": round(median(kills), 3),
         "steps_done_percent": round(100 * len(kept) / possible, 1),
@@ -246,7 +246,8 @@ def main():
             if launcher == "torchft" and name != "ddp":
                 continue
             with running(name, launcher, options) as job:
-                job.warm_up()
+                for _ in range(WARM_UP_STEPS[launcher]):
+                    job.next_full_step()
                 row = (keep_killing if options.keep_killing else time_kills)(job, options)
                 row |= job.memory()
             if torchrun := rows.get(f"{name} torchrun"):
