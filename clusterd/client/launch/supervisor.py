@@ -188,6 +188,8 @@ class Supervisor:
         return [r for r in self.pod.ranks if r.holds_state and r.report and r.report.can_save]
 
     def _save(self) -> None:
+        if self._is_saving_together():
+            say("the ranks save a checkpoint together, within two steps")
         self._wait_until(lambda: not self._is_saving_together(), self._plan.flags.start_timeout)
         self._wait_until(self._halt, _PARK_WAIT)
         # A rank that is slow to park must not use up the time that the pod has left.
