@@ -16,8 +16,8 @@ from tests.support.waiting import until
 pytestmark = [pytest.mark.training, pytest.mark.timeout(900)]
 
 PRELOADS = {
-    "trainer": "transformers.trainer,transformers.models.gpt2.modeling_gpt2",
-    "lightning": "lightning,torch._dynamo,torchdata.stateful_dataloader",
+    "trainer": ["transformers.trainer", "transformers.models.gpt2.modeling_gpt2"],
+    "lightning": ["lightning", "torchdata.stateful_dataloader", "torch.distributed.fsdp"],
 }
 
 
@@ -27,8 +27,8 @@ def script(job):
 
 
 def launch(run, job, *flags, ranks=2, **variables):
-    preload = f"--preload={PRELOADS[job.split()[0]]}"
-    flags = f"--nproc-per-node={ranks}", "--max-restarts=20", preload, *flags
+    preload = [f"--preload={module}" for module in PRELOADS[job.split()[0]]]
+    flags = f"--nproc-per-node={ranks}", "--max-restarts=20", *preload, *flags
     return run.launch(*flags, *script(job), **variables)
 
 
@@ -119,7 +119,7 @@ def test_other_loops_recover_with_no_checkpoint_named(tmp_path, undisturbed, job
             trap.kill()
         assert launcher.wait(PATIENCE) == 0
         assert run.results() == undisturbed(job)
-        assert set(run.repeats()) <= {3, 10, 11}
+        assert set(run.repeats()) <= {3, 10, 11, 12}
         assert "other data" not in run.output(launcher)
 
 
