@@ -147,6 +147,10 @@ def excerpt_of(path):
     return check
 
 
+def is_run(file):
+    subprocess.run([sys.executable, "-c", f"trainer = None\n{file.read_text()}"], check=True)
+
+
 def is_settings(file):
     chosen = settings.choose({}, file, {})
     assert not chosen.warnings
@@ -191,6 +195,8 @@ def makes_placeholders(path):
 
 
 EXAMPLES = {
+    ("frameworks.md", "from clusterd.client.training.huggingface"): is_run,
+    ("frameworks.md", "from clusterd.client.training.lightning"): is_run,
     ("install.md", "# job.yaml"): None,
     ("pytorch.md", "from clusterd"): excerpt_of("examples/train.py"),
     ("pytorch.md", "metadata:"): excerpt_of("examples/kubernetes.yaml"),

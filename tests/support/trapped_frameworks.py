@@ -13,11 +13,19 @@ from torch.utils.data import Dataset, IterableDataset
 
 RANK = int(os.environ.get("RANK", "0"))
 OPTIONS = set(sys.argv[1:])
+_begun = []
 
 
 def note(*words):
     with Path("notes").open("a") as notes:
         notes.write(" ".join(map(str, words)) + "\n")
+
+
+def note_begun(step):
+    if not _begun:
+        note("first", RANK, step)
+    _begun.append(step)
+    note("begun", RANK, step)
 
 
 def spring_trap(step, place):

@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import ExponentialLR, ReduceLROnPlateau
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 from torchmetrics import MeanMetric
-from trapped_frameworks import OPTIONS, RANK, Rows, Stream, note, note_weights, spring_trap
+from trapped_frameworks import OPTIONS, RANK, Rows, Stream, note_begun, note_weights, spring_trap
 
 from clusterd.client.training.lightning import protect
 
@@ -44,7 +44,7 @@ class Model(lightning.LightningModule):
             {"scheduler": ExponentialLR(optimizer, 0.97), "interval": "step"},
             {"scheduler": ExponentialLR(optimizer, 0.9), "interval": "epoch"},
             {"scheduler": plateau, "monitor": "validation", "strict": False},
-        ]
+        ][: 2 if "simple" in OPTIONS else 3]
 
     def loss(self, batch):
         rows = batch["input_ids"] / 60
@@ -59,7 +59,7 @@ class Model(lightning.LightningModule):
     def on_train_batch_start(self, batch, index):
         self.step = self.trainer.fit_loop.total_batch_idx if MANUAL else self.global_step
         if MANUAL or index % 2 == 0:
-            note("begun", RANK, self.step)
+            note_begun(self.step)
 
     def training_step(self, batch, index):
         spring_trap(self.step, "forward")
@@ -86,7 +86,8 @@ class Model(lightning.LightningModule):
 
     def on_train_epoch_end(self):
         metrics = self.trainer.callback_metrics
-        self.scale = 1 + float(metrics["loss"] + metrics["mean"])
+        if "simple" not in OPTIONS:
+            self.scale = 1 + float(metrics["loss"] + metrics["mean"])
 
 
 class TornCheckpoint(ModelCheckpoint):
@@ -111,7 +112,8 @@ loader = (StatefulDataLoader if "stateful" in OPTIONS else DataLoader)(
     persistent_workers="workers" in OPTIONS,
     in_order="unordered" not in OPTIONS,
 )
-callbacks = [TornCheckpoint("out", every_n_train_steps=8, save_last=True)]
+when = {"save_on_train_epoch_end": True} if "by-epoch" in OPTIONS else {"every_n_train_steps": 8}
+callbacks = [TornCheckpoint("out", save_last=True, **when)]
 if "average" in OPTIONS:
     callbacks.append(EMAWeightAveraging(decay=0.8))
 trainer = lightning.Trainer(

@@ -8,7 +8,7 @@ import transformers
 from accelerate import DistributedType, PartialState
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments
 from transformers.trainer_utils import get_last_checkpoint
-from trapped_frameworks import OPTIONS, RANK, Rows, Stream, note, note_weights, spring_trap
+from trapped_frameworks import OPTIONS, Rows, Stream, note_begun, note_weights, spring_trap
 
 from clusterd.client.training.huggingface import protect
 
@@ -28,11 +28,13 @@ class Traps(TrainerCallback):
         self.epochs += 1
 
     def on_step_begin(self, args, state, control, **_):
-        note("begun", RANK, state.global_step)
+        note_begun(state.global_step)
         spring_trap(state.global_step, "forward")
 
     def on_optimizer_step(self, args, state, control, **_):
         spring_trap(state.global_step, "update")
+        if "nan" in OPTIONS and state.global_step == 10:
+            next(model.parameters()).data[0] = torch.nan
 
     def on_evaluate(self, args, state, control, **_):
         spring_trap(state.global_step - 1, "evaluation")
@@ -64,12 +66,19 @@ spring_trap(0, "import")
 transformers.set_seed(0)
 shape = {"n_layer": 2, "n_head": 2, "n_embd": 22, "vocab_size": 61, "n_positions": 8}
 model = GPT2LMHeadModel(GPT2Config(**shape, bos_token_id=0, eos_token_id=0))
-settings = {"lr_scheduler_type": "cosine", "eval_strategy": "steps", "eval_steps": 3}
+settings = {
+    "lr_scheduler_type": "cosine",
+    "eval_strategy": "steps",
+    "eval_steps": 3,
+    "save_steps": 8,
+}
 if "plateau" in OPTIONS:
     settings = {
         "lr_scheduler_type": "reduce_lr_on_plateau",
         "lr_scheduler_kwargs": {"patience": 0, "threshold": 0.5, "factor": 0.7},
         "eval_strategy": "epoch",
+        "save_strategy": "epoch" if "epochs" in OPTIONS else "steps",
+        "save_steps": 5,
     }
 if "sharded" in OPTIONS:
     settings |= {"fsdp": True, "fsdp_config": {"version": 2}}
@@ -82,7 +91,6 @@ arguments = TrainingArguments(
     ddp_find_unused_parameters=False,
     ddp_bucket_cap_mb=1,
     max_steps=18,
-    save_steps=8,
     logging_steps=4,
     per_device_train_batch_size=2,
     gradient_accumulation_steps=2,

@@ -44,6 +44,17 @@ def undisturbed(tmp_path_factory):
     return results
 
 
+def first_steps(run):
+    """Of each of rank 0's processes."""
+    return [int(step) for rank, step in run._notes("first") if rank == "0"]
+
+
+def kill_pod(launcher):
+    family = psutil.Process(launcher.pid).children(recursive=True)
+    launcher.kill()
+    until(lambda: all(map(is_gone, family)), "the pod's processes to end")
+
+
 def start_pod(run, job, pod):
     flags = f"--server={run.address}", "--rdzv-id=llm", "--nnodes=2", f"--node-rank={pod}"
     return launch(run, job, *flags, "--hang-timeout=10", NODE_NAME=f"node-{pod}")
@@ -73,7 +84,7 @@ def test_every_kind_of_fault_ends_in_the_same_weights(tmp_path, undisturbed, job
         evaluation = run.trap(1, 8, "evaluation")
         run.trap(1, 10, "forward", "raise")
         first, whole_pod = run.trap(3, 12, "update"), run.trap(0, 14, "forward")
-        frozen = run.trap(2, 17, "forward")
+        run.trap(2, 17, "forward")  # it never comes out
         run.serve()
         pods = [start_pod(run, job, pod) for pod in range(2)]
         for trap in (*kills, evaluation):
@@ -85,19 +96,18 @@ def test_every_kind_of_fault_ends_in_the_same_weights(tmp_path, undisturbed, job
         successor.kill()
 
         whole_pod.sprung()
-        family = psutil.Process(pods[0].pid).children(recursive=True)
-        pods[0].kill()
-        until(lambda: all(map(is_gone, family)), "the pod's processes to end")
+        kill_pod(pods[0])
         pods[0] = start_pod(run, job, 0)
 
-        frozen.kill(signal.SIGKILL if "sharded" in job else signal.SIGSTOP)
         assert [pod.wait(PATIENCE) for pod in pods] == [0, 0]
         assert run.results() == expected
-        # The others may have begun the next step, and a neighbour's copy may have been on its way.
-        assert set(run.repeats()) <= {1, 2, 4, 5, 7, 8, 10, 12, 13, 14, 17}
-        incidents = str(run.get("incidents"))
-        assert "rank 1 raised ValueError: a bad batch in step 10" in incidents
-        assert ("rank 2 hangs, with 17 steps finished" in incidents) == ("sharded" not in job)
+        *before, after_pod, after_hang = first_steps(run)
+        assert (before, after_hang) == ([0, 1, 2, 4, 5, 7, 8, 10, 12], 17)
+        assert after_pod in (13, 14)  # its last copy may have been on its way
+        assert run.incident(7)["cause"] == "rank 1 raised ValueError: a bad batch in step 10"
+        hang = run.incident(10)
+        assert "rank 2 hangs, with 17 steps finished" in str(hang["evidence"])
+        assert "spring_trap" in str(hang["diagnoses"])
         assert "other data" not in run.output(pods[1])
 
 
@@ -119,7 +129,7 @@ def test_other_loops_recover_with_no_checkpoint_named(tmp_path, undisturbed, job
             trap.kill()
         assert launcher.wait(PATIENCE) == 0
         assert run.results() == undisturbed(job)
-        assert set(run.repeats()) <= {3, 10, 11, 12}
+        assert first_steps(run) == [0, 3, 10, 11]
         assert "other data" not in run.output(launcher)
 
 
@@ -138,18 +148,56 @@ def test_a_preempted_job_saves_and_goes_on_from_there(
     """SIGTERM goes to every process, and SIGUSR1 to the launcher alone."""
     with Launches(tmp_path) as run:
         early = run.trap(1, 1, "forward")
-        launcher = launch(run, job, ranks=4)
+        run.serve()
+        launcher = launch(run, job, f"--server={run.address}", ranks=4)
         rank = early.sprung()
         launcher.send_signal(notice)
         for each in psutil.Process(rank).parent().children() if notice == signal.SIGTERM else ():
             each.send_signal(notice)
-        run.said(launcher, "(?i)sav")
+        until(lambda: run.get("incidents")["items"], "the stop", PATIENCE)
         early.release()
         assert launcher.wait(PATIENCE) == 128 + notice
-        assert (len(list(tmp_path.glob(f"out/{checkpoints}"))), run.results()) == (1, {})
+        saved = int(run.said(launcher, r"a checkpoint of step (\d+) is saved")[1])
+        assert list(tmp_path.glob(f"out/{checkpoints}"))
 
         assert launch(run, job, ranks=4).wait(PATIENCE) == 0
         assert (run.results(), run.repeats()) == (undisturbed(job, 4), {})
+        assert first_steps(run) == [0, saved]
+
+
+@pytest.mark.parametrize(
+    ("job", "step"),
+    [
+        ("trainer resume", 8),
+        ("trainer resume plateau", 5),
+        ("trainer resume plateau epochs stream", 5),
+        ("lightning resume simple", 8),
+        ("lightning resume simple by-epoch", 5),
+    ],
+)
+def test_with_all_memory_lost_it_goes_on_from_a_periodic_checkpoint(
+    tmp_path, undisturbed, job, step
+):
+    with Launches(tmp_path) as run:
+        late = run.trap(0, 9, "forward")
+        launcher = launch(run, job)
+        late.sprung()
+        kill_pod(launcher)
+        launcher = launch(run, job)
+        assert launcher.wait(PATIENCE) == 0
+        assert first_steps(run) == [0, step]
+        # Lightning's lacks the script's own numbers, which follow the digest.
+        kept = slice(1 if "lightning" in job else None)
+        assert run.results()[1][kept] == undisturbed(job)[1][kept]
+        assert ("the run may differ" in run.output(launcher)) == ("lightning" in job)
+
+
+def test_weights_that_are_not_finite_are_never_saved(tmp_path):
+    with Launches(tmp_path) as run:
+        launcher = launch(run, "trainer nan", ranks=1)
+        assert launcher.wait(PATIENCE) == 1
+        assert "the weights are not finite" in run.output(launcher)
+        assert [path.name for path in (tmp_path / "out").iterdir()] == ["checkpoint-8"]
 
 
 @pytest.mark.parametrize("framework", PRELOADS)

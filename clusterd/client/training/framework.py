@@ -15,6 +15,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import HashStore  # type: ignore[attr-defined]
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_map_only
 
 from clusterd.client import rank_protocol
 from clusterd.client.rank_protocol import Report
@@ -35,6 +36,11 @@ _SAMPLE = 32  # numbers of a batch
 
 def refuse(reason: str) -> NoReturn:
     raise ValueError(f"clusterd: {reason}")
+
+
+def kinds(thing: object) -> set[str]:
+    """Classes go by their names, so that no framework need be installed."""
+    return {kind.__name__ for kind in type(thing).__mro__}
 
 
 def wrap(owner: Any, name: str, hook: Callable[..., Any]) -> Callable[[], None]:
@@ -126,8 +132,8 @@ class Protection(abc.ABC):
     def load_extra(self, extra: dict[str, Any]) -> None: ...
 
     @abc.abstractmethod
-    def save(self, extra: dict[str, Any]) -> str:
-        """Writes the framework's checkpoint, with `extra` in it, and returns its path."""
+    def save(self) -> None:
+        """Writes the framework's checkpoint, with `extra_to_save` in it."""
 
     @staticmethod
     def of_script(things: Iterable[Any]) -> list[Any]:
@@ -209,12 +215,18 @@ class Protection(abc.ABC):
         return bool(restored)
 
     def note_checkpoint(self, extra: dict[str, Any] | None) -> None:
-        """Call this once the framework has loaded one. Only those of `save` have `extra`."""
+        """Call this once the framework has loaded one."""
         self._source = "checkpoint"
         if extra:
+            extra = dict(tree_map_only(torch.Tensor, lambda t: t.to(self.peers.device), extra))
             self.pending, self.seed = copy.deepcopy(self._capture("state")), extra["seed"]
             numbers = zip(self.pending["extra"]["numbers"], extra["numbers"], strict=False)
             self.pending["extra"] = extra | {"numbers": [now | then for now, then in numbers]}
+        elif dist.get_rank() == 0:
+            _say(
+                "this checkpoint has only what the framework saves, so the run may differ from "
+                "one that was never stopped"
+            )
 
     def _capture_extra(self) -> dict[str, Any]:
         return self.capture_extra() | {
@@ -343,17 +355,18 @@ class Protection(abc.ABC):
             if dist.get_rank() == 0:
                 _say(_at_risk(every, False))
 
-    def _save(self, step: int) -> None:
+    def extra_to_save(self) -> dict[str, Any]:
         extra = self._capture_extra()
         # A number that the run never changed is a setting, which the next run may choose anew.
         extra["numbers"] = [
             {k: v for k, v in now.items() if isinstance(v, torch.Tensor) or first.get(k) != v}
             for now, first in zip(extra["numbers"], self._first_numbers, strict=False)
         ]
-        path = self.save(extra)
+        return extra
+
+    def _save(self, step: int) -> None:
+        self.save()
         self.peers.maximum(0)
-        if dist.get_rank() == 0:
-            _say(f"saved {path}")
         if self._launcher.is_told_to_save:
             self._launcher.update(saved_step=step)
             raise HaltedError

@@ -3,15 +3,15 @@
 import contextlib
 import json
 from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from transformers.trainer_callback import ExportableState
-from transformers.trainer_utils import get_last_checkpoint
 
 from clusterd.client.training.epochs import Epochs
-from clusterd.client.training.framework import Protection, refuse, wrap
+from clusterd.client.training.framework import Protection, kinds, refuse, wrap
 
 _Trainer = TypeVar("_Trainer")
 
@@ -51,6 +51,7 @@ class _TrainerProtection(Protection):
         super().__init__(copy_every)
         self._trainer = trainer
         self._epoch = self._done = 0
+        self._is_in_epoch = False
         self._prepared: tuple[Any, Any] | None = None
         self._history, self._entries = bytearray(), 0
         self._unwrap = wrap(trainer, "train", self._train)
@@ -75,8 +76,13 @@ class _TrainerProtection(Protection):
                 get_batch_samples=self._fetch,
                 prediction_step=self.unhurried,
                 evaluate=self.unhurried,
-                _save_checkpoint=self.if_finite,
+                _save_checkpoint=partial(self.if_finite, self._save_with_extra),
                 _finalize_training=self._finalize,
+            )
+            self.hook(
+                trainer.callback_handler,
+                on_epoch_begin=self._begin_epoch,
+                on_epoch_end=self._end_epoch,
             )
             return train(None, *arguments[1:], **options)
 
@@ -89,9 +95,7 @@ class _TrainerProtection(Protection):
             self._loader = self._epochs.loaders[0]
         else:
             loader.base_dataloader = self._epochs.loaders[0]
-        counts = count(arguments, loader)
-        self._batches_in_epoch: int = counts[5]
-        return counts
+        return count(arguments, loader)
 
     def _prepare_once(self, prepare: Callable[..., Any], *arguments: Any) -> Any:
         self._prepared = self._prepared or prepare(*arguments)
@@ -109,17 +113,19 @@ class _TrainerProtection(Protection):
         if folder:
             self._load_checkpoint(folder)
         if self.pending:
-            self._epoch, self._done = self.pending["extra"]["place"]
+            if not (folder and trainer.args.ignore_data_skip):
+                self._epoch, self._done = self.pending["extra"]["place"]
             self.load_common(self.pending["common"])
             self.undo.enter_context(_switched_off(trainer.args, "eval_on_start"))
         self.undo.enter_context(_switched_off(trainer.args, "ignore_data_skip"))
-        return self._epoch, self._done
+        is_over = trainer.state.global_step >= max_steps
+        return epochs if is_over else self._epoch, self._done
 
     def _find_checkpoint(self) -> str | None:
         if self._checkpoint is not True:
             return self._checkpoint or None
         folder = self._trainer.args.output_dir
-        last: str | None = get_last_checkpoint(folder)  # type: ignore[no-untyped-call]
+        last: str | None = import_module("transformers.trainer_utils").get_last_checkpoint(folder)
         return last or refuse(f"resume_from_checkpoint is True, but {folder} has no checkpoint")
 
     def _load_checkpoint(self, folder: str) -> None:
@@ -129,21 +135,28 @@ class _TrainerProtection(Protection):
         trainer._load_from_checkpoint(folder, trainer.model)
         trainer._load_optimizer_and_scheduler(folder)
         trainer._load_scaler(folder)
-        if not hasattr(self._loader.dataset, "__len__") and self._done:
-            # Trainer takes a stream for one long epoch, even if it has ended and begun again.
-            self._epoch, part = int(trainer.state.epoch), trainer.state.epoch % 1
-            self._done = round(part * self._batches_in_epoch)
         file = self._extra_file(folder)
-        extra = torch.load(file, trainer.args.device, weights_only=True) if file.exists() else None
+        extra = torch.load(file, "cpu", weights_only=True) if file.exists() else None
         self.note_checkpoint(extra)
 
     def _extra_file(self, folder: str | Path) -> Path:
         arguments = self._trainer.args
         return Path(folder, f"clusterd-{arguments.process_index}-of-{arguments.world_size}.pt")
 
+    def _begin_epoch(self, begin: Callable[..., Any], *arguments: Any) -> Any:
+        if self.pending and not self.pending["extra"]["is_in_epoch"]:
+            self.load_pending()
+        self._is_in_epoch = True
+        self.reseed(self._epoch)
+        return self.unhurried(begin, *arguments)
+
+    def _end_epoch(self, end: Callable[..., Any], *arguments: Any) -> Any:
+        self.load_pending()  # if the checkpoint was of the epoch's last step
+        self.reseed(self._epoch, self._done)
+        self._epoch, self._done, self._is_in_epoch = self._epoch + 1, 0, False
+        return self.unhurried(end, *arguments)
+
     def _run_epoch(self, run: Callable[..., Any], **options: Any) -> None:
-        if options["epoch"] != self._epoch:
-            self._epoch, self._done = options["epoch"], 0
         # Rank 0 reads for all with this one, so its batches are not the sampler's.
         done = 0 if type(self._loader).__name__ == "DataLoaderDispatcher" else self._done
         self._to_reread = range(self._epochs.begin(self.seed, self._epoch, done), self._done)
@@ -176,7 +189,7 @@ class _TrainerProtection(Protection):
 
     def _exportable(self) -> list[Any]:
         callbacks = self._trainer.callback_handler.callbacks
-        return [each for each in callbacks if isinstance(each, ExportableState)]
+        return [each for each in callbacks if "ExportableState" in kinds(each)]
 
     def capture_common(self) -> dict[str, Any]:
         trainer = self._trainer
@@ -200,18 +213,24 @@ class _TrainerProtection(Protection):
 
     def capture_extra(self) -> dict[str, Any]:
         callbacks = [each.state().get("attributes", {}) for each in self._exportable()]
-        return {"place": (self._epoch, self._done), "callbacks": callbacks}
+        place = self._epoch, self._done
+        return {"place": place, "is_in_epoch": self._is_in_epoch, "callbacks": callbacks}
 
     def load_extra(self, extra: dict[str, Any]) -> None:
         for callback, attributes in zip(self._exportable(), extra["callbacks"], strict=False):
             vars(callback).update(attributes)
 
-    def save(self, extra: dict[str, Any]) -> str:
+    def _save_with_extra(self, save: Callable[..., None], model: Any, trial: Any) -> None:
         trainer = self._trainer
-        folder = Path(trainer.args.output_dir, f"checkpoint-{trainer.state.global_step}")
+        trainer.store_flos()  # or the extra part would have them too
+        folder = Path(trainer._get_output_dir(trial), f"checkpoint-{trainer.state.global_step}")
         folder.mkdir(parents=True, exist_ok=True)
-        torch.save(extra, self._extra_file(folder))
+        torch.save(self.extra_to_save(), self._extra_file(folder))
+        self.peers.maximum(0)  # a checkpoint that looks whole has every rank's
+        save(model, trial)
+
+    def save(self) -> None:
+        trainer = self._trainer
         with _switched_off(trainer.args, "save_only_model"):
             trainer._save_checkpoint(trainer.model_wrapped, None)
         trainer.callback_handler.on_save(trainer.args, trainer.state, trainer.control)
-        return str(folder)

@@ -12,11 +12,10 @@ import torch.distributed as dist
 from torch.utils._pytree import tree_map_only
 
 from clusterd.client.training.epochs import Epochs, is_from_library
-from clusterd.client.training.framework import Protection, refuse, wrap
+from clusterd.client.training.framework import Protection, kinds, refuse, wrap
 
 _Trainer = TypeVar("_Trainer")
 
-# Classes go by their names, since Lightning comes as two packages with the same ones.
 _STRATEGIES = {"DDPStrategy", "ModelParallelStrategy", "SingleDeviceStrategy"}
 _RESHAPING = {
     "BaseFinetuning",
@@ -35,15 +34,11 @@ def protect(trainer: _Trainer, *, copy_every: int | None = None) -> _Trainer:
     return trainer
 
 
-def _kinds(thing: object) -> set[str]:
-    return {kind.__name__ for kind in type(thing).__mro__}
-
-
 def _counters(loop: Any) -> Iterator[Any]:
     for each in vars(loop).values():
-        if "_BaseProgress" in _kinds(each):
+        if "_BaseProgress" in kinds(each):
             yield each
-        elif "_Loop" in _kinds(each):
+        elif "_Loop" in kinds(each):
             yield from _counters(each)
 
 
@@ -73,7 +68,7 @@ class _LightningProtection(Protection):
     def __init__(self, trainer: Any, copy_every: int | None) -> None:
         super().__init__(copy_every)
         strategy = trainer.strategy
-        if not _kinds(strategy) & _STRATEGIES or "DeepSpeedStrategy" in _kinds(strategy):
+        if not kinds(strategy) & _STRATEGIES or "DeepSpeedStrategy" in kinds(strategy):
             name = type(strategy).__name__
             refuse(f'the state of {name} cannot be copied: use "ddp" or ModelParallelStrategy')
         if getattr(strategy, "_start_method", "popen") != "popen":
@@ -122,9 +117,9 @@ class _LightningProtection(Protection):
 
     def _restore(self, load_rest: Callable[[], None]) -> None:
         trainer = self._trainer
-        for name in _RESHAPING & set().union(*map(_kinds, trainer.callbacks)):
+        for name in _RESHAPING & set().union(*map(kinds, trainer.callbacks)):
             refuse(f"{name} changes the model or its optimiser as it runs: remove that callback")
-        self._metrics = [m for m in trainer.lightning_module.modules() if "Metric" in _kinds(m)]
+        self._metrics = [m for m in trainer.lightning_module.modules() if "Metric" in kinds(m)]
         everyone = trainer.lightning_module, *trainer.callbacks
         self._savers = [each for each in everyone if _has_hook(each, "on_save_checkpoint")]
         device = trainer.strategy.root_device
@@ -139,7 +134,11 @@ class _LightningProtection(Protection):
             del checkpoint["loops"]
         load_rest()
         if checkpoint:
-            self.note_checkpoint(tree_map_only(torch.Tensor, lambda t: t.to(device), extra))
+            self.note_checkpoint(extra)
+        epochs = trainer.fit_loop.epoch_progress.current
+        if epochs.ready == epochs.processed:
+            # With max_steps it would end the finished epoch again, and so leave out the next.
+            trainer.fit_loop._restarting = self._loop.restarting = False
 
     def _take_loaders(self, _: object) -> None:
         combined = self._trainer.fit_loop._combined_loader
@@ -166,7 +165,7 @@ class _LightningProtection(Protection):
         self.unhurried(start)
 
     def _start_epoch(self, start: Callable[[Any], None], fetcher: Any) -> None:
-        if "_DataLoaderIterDataFetcher" in _kinds(fetcher):
+        if "_DataLoaderIterDataFetcher" in kinds(fetcher):
             refuse("the batches of a step cannot be counted: let training_step take a batch")
         trainer, loop = self._trainer, self._loop
         if self.pending:
@@ -286,7 +285,7 @@ class _LightningProtection(Protection):
         vars(self._loop._results[key]).update(self._sums.pop(key, {}))
         log(key, *arguments)
 
-    def save(self, extra: dict[str, Any]) -> str:
+    def save(self) -> None:
         trainer, callback = self._trainer, self._trainer.checkpoint_callback
         folder = getattr(callback, "dirpath", None) or trainer.default_root_dir
         path = getattr(callback, "last_model_path", "") or f"{folder}{os.sep}last.ckpt"
@@ -294,9 +293,9 @@ class _LightningProtection(Protection):
             callback.last_model_path = path
         if trainer.is_global_zero and Path(path).is_symlink():
             Path(path).unlink()
-        extras = self.peers.gather(tree_map_only(torch.Tensor, torch.Tensor.cpu, extra))
+        extra = tree_map_only(torch.Tensor, torch.Tensor.cpu, self.extra_to_save())
+        extras = self.peers.gather(extra)
         connector = trainer._checkpoint_connector
         unwrap = wrap(connector, "dump_checkpoint", lambda dump, *how: dump(*how) | {_KEY: extras})
         trainer.save_checkpoint(path, weights_only=False)
         unwrap()
-        return path
