@@ -148,13 +148,12 @@ def test_a_preempted_job_saves_and_goes_on_from_there(
     """SIGTERM goes to every process, and SIGUSR1 to the launcher alone."""
     with Launches(tmp_path) as run:
         early = run.trap(1, 1, "forward")
-        run.serve()
-        launcher = launch(run, job, f"--server={run.address}", ranks=4)
+        launcher = launch(run, job, ranks=4)
         rank = early.sprung()
         launcher.send_signal(notice)
         for each in psutil.Process(rank).parent().children() if notice == signal.SIGTERM else ():
             each.send_signal(notice)
-        until(lambda: run.get("incidents")["items"], "the stop", PATIENCE)
+        run.said(launcher, "save a checkpoint together")
         early.release()
         assert launcher.wait(PATIENCE) == 128 + notice
         saved = int(run.said(launcher, r"a checkpoint of step (\d+) is saved")[1])

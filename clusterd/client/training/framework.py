@@ -180,8 +180,8 @@ class Protection(abc.ABC):
     def has_copies(self, device: torch.device) -> bool:
         """Whether `restore` may find something. It can be asked before the model is ready."""
         self._join(device)
-        local = local_place()
-        return bool(self.peers.maximum(len(Memory(self._launcher.copies, *local).own_keys()))[0])
+        held = Memory(self._launcher.copies, *local_place()).own_keys()
+        return bool(self.peers.maximum(len(held))[0])
 
     def restore(
         self, model: torch.nn.Module, optimizers: list[Any], device: torch.device, can_save: bool
@@ -194,8 +194,6 @@ class Protection(abc.ABC):
         self._ddps = [each for each in self._modules if isinstance(each, DistributedDataParallel)]
         for ddp in self._ddps:
             _fix_buckets(ddp)
-        plain = torch.nn.Module.get_extra_state
-        self._with_state = [m for m in self._modules if type(m).get_extra_state is not plain]
         self.weights = Weights(model, optimizers)
         self._first_numbers = list(map(_numbers, self.holders()))
         self._copies = Copies(
@@ -244,9 +242,7 @@ class Protection(abc.ABC):
             "common": self.capture_common(),
             "extra": self._capture_extra(),
             "settings": self.weights.settings(),
-            "training": bytes([each.training for each in self._modules]),
-            "learning": bytes([each.requires_grad for each in self.weights.parameters]),
-            "modules": [each.get_extra_state() for each in self._with_state],
+            "modes": self.weights.modes(),
         }
 
     def load_pending(self) -> None:
@@ -254,16 +250,12 @@ class Protection(abc.ABC):
         if not (state := self.pending):
             return
         self.pending, extra = {}, state["extra"]
-        for module, training in zip(self._modules, state["training"], strict=True):
-            module.training = bool(training)
+        for module in self._modules:
             if hasattr(module, "reshard"):
                 module.reshard()  # else FSDP goes on with what it last gathered
         for kind, value in state.get("weights", {}).items():
             self.weights.load(kind, value)
-        for parameter, learns in zip(self.weights.parameters, state["learning"], strict=True):
-            parameter.requires_grad = bool(learns)
-        for module, value in zip(self._with_state, state["modules"], strict=True):
-            module.set_extra_state(value)
+        self.weights.load_modes(*state["modes"])
         for holder, numbers in zip(self.holders(), extra["numbers"], strict=False):
             vars(holder).update(numbers)
         for ddp, broadcasts in zip(self._ddps, extra["broadcasts"], strict=False):
