@@ -18,11 +18,14 @@ import json, os, sys, time
 
 early = "transformers.trainer" in sys.modules
 os.environ["HF_HOME"] = os.getcwd() + "/home" + os.environ["RANK"]
-import lightning, huggingface_hub.constants as hub, torch.distributed as dist
+import lightning, huggingface_hub.constants as hub
 from lightning.pytorch.utilities import rank_zero_only
+from torch import nn, optim
+from clusterd.client.training import Training
+
+Training(model := nn.Linear(1, 1), optim.SGD(model.parameters()))  # it patches torch
 from transformers import Trainer
 
-dist.init_process_group("gloo")
 with open("seen", "a") as file:
     print(json.dumps([rank_zero_only.rank, hub.HF_HOME[-5:], early, os.getpid()]), file=file)
 time.sleep(1000)
@@ -50,5 +53,6 @@ def test_transformers_and_lightning_are_ready_with_each_ranks_variables(tmp_path
             return len(standbys) == 2 and all(map(is_serving, standbys))
 
         until(ready, "the imports", PATIENCE)
-        ranks[1].send_signal(signal.SIGKILL)
+        for rank in ranks:
+            rank.send_signal(signal.SIGKILL)
         assert [rank[:3] for rank in seen(2)] == [[0, "home0", True], [1, "home1", True]]

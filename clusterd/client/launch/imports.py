@@ -19,7 +19,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 _LIBRARIES = {
@@ -28,6 +28,7 @@ _LIBRARIES = {
 }
 _MAX_BYTES = 100_000  # the list must fit in one order
 _PYTHONS_OWN = sysconfig.get_path("stdlib") + os.sep
+_OURS = str(Path(__file__).parents[1]) + os.sep
 
 Variables = Mapping[str, str | None]  # None is unset
 
@@ -65,8 +66,11 @@ def _namespace(module: object) -> dict[str, Any]:
 
 
 def _is_patch(name: str, old: object, space: Mapping[str, Any]) -> bool:
-    """Not if it is a private value, or one that the module changes itself."""
-    if space.get(name) is old or (name.startswith("_") and not callable(old)):
+    """Not if it is a private value, one that the module changes itself, or one of ours."""
+    new = space.get(name)
+    if new is old or (name.startswith("_") and not callable(old)):
+        return False
+    if type(new) is FunctionType and new.__code__.co_filename.startswith(_OURS):
         return False
     source = "".join(linecache.getlines(space.get("__file__") or ""))
     return not re.search(rf"\bglobal .*\b{re.escape(name)}\b", source)
