@@ -51,6 +51,7 @@ class Report(msgspec.Struct, frozen=True):
     """A rank's whole status. It replaces the previous report."""
 
     why_restarts: str = ""  # why the process cannot join a new group, if it cannot
+    sharded: bool = True  # some of its state is its own, and would not fit another size
     copy_every: int = 0  # steps between its copies in the launcher's memory, or 0 for none
     can_save: bool = False  # alone, once it is parked
     can_save_together: bool = False

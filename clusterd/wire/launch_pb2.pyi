@@ -215,6 +215,7 @@ class LauncherStatus(_message.Message):
     """since the last progress, once all its ranks are overdue"""
     marks_steps: _builtins.bool
     sharded: _builtins.bool
+    """the ranks differ in their state, so the job must keep its size"""
     can_save: _builtins.bool
     first_step: _builtins.int
     """of this generation"""
@@ -222,7 +223,7 @@ class LauncherStatus(_message.Message):
     skipped: _builtins.int
     """a generation that it was told to halt before it had started it"""
     why_restarts: _builtins.str
-    """why its ranks cannot join a new group; `sharded` is then set"""
+    """why its ranks cannot join a new group"""
     copy_every: _builtins.int
     """steps between the copies in its memory, or 0 for none"""
     source: _builtins.str

@@ -201,16 +201,16 @@ def test_each_restart_has_logs_of_its_own(served):
     assert served.output(launcher).count("[default0]:") == 100_000
 
 
-def test_sharded_state_comes_from_the_last_checkpoint(served):
-    trap, flags = served.trap(1, 6, "forward"), ("--server", served.address, "--rdzv-id=shards")
+def test_sharded_state_comes_from_memory(served):
+    trap, flags = served.trap(1, 6, "backward"), ("--server", served.address, "--rdzv-id=shards")
     launcher = served.launch(*flags, "--nproc-per-node=2", TRAPPED, 8, "sharded")
     trap.kill()
     assert launcher.wait(PATIENCE) == 0
     assert "the state is sharded" in served.output(launcher)
-    assert served.repeats() == {4: 1, 5: 1, 6: 1}
+    assert served.repeats() == {6: 1}
     assert served.results()[0][1:] == ("64", "8")
     incident = latest_incident(served, "shards")
-    assert (incident["action"], incident["redone_steps"]) == ("exit", 3)
+    assert (incident["action"], incident["redone_steps"]) == ("exit", 1)
 
 
 def test_the_example_survives_the_loss_of_rank_0s_device(tmp_path, monkeypatch):

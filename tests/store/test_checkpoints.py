@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import torch
 
 from tests.support.formats import checkpoints, revision_of, samples
 
@@ -12,3 +13,13 @@ from tests.support.formats import checkpoints, revision_of, samples
 def test_training_goes_on_from_a_released_checkpoint(sample, tmp_path):
     folder = shutil.copytree(sample, tmp_path / "checkpoints")
     assert checkpoints.train(folder, 3) == json.loads((sample / "states.json").read_text())
+
+
+def test_an_update_that_a_released_dump_holds_is_not_made_twice(tmp_path):
+    folder = shutil.copytree(samples("checkpoints")[0], tmp_path / "checkpoints")
+    saved = torch.load(folder / "step-2.pt")
+    torch.save(saved | {"updates": 1}, folder / "step-2.pt")
+    replicated, _ = checkpoints.train(folder, 3)
+    first, last = replicated["first"], replicated["last"]
+    assert (last["model"], last["momentum"]) == (first["model"], first["momentum"])
+    assert last["epoch"] == first["epoch"] + 1

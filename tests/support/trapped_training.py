@@ -31,6 +31,7 @@ training = Training(
     state={"schedule": schedule, "counts": counts},
     checkpoints="checkpoints",
     checkpoint_every=4 if "sharded" in sys.argv else 0,
+    copy_every=1,
 )
 replica = training.model
 

@@ -33,7 +33,7 @@ class Pod:
         self.generation = 0
         self.ranks: list[RankProcess] = []
         self._plan, self._post, self._output = plan, post, output
-        self._marks_steps = False
+        self._marks_steps = self._is_sharded = False
         self._why_restarts = ""
         self._ports = [_reserve_port(), _reserve_port()]  # this generation's, and the next one's
         self._copies = anonymous_file()  # of the ranks' state, which outlives them here
@@ -164,6 +164,7 @@ class Pod:
         self._marks_steps |= bool(reports)
         # It holds for new ranks too, until they report.
         self._why_restarts = max((one.why_restarts for one in reports), default=self._why_restarts)
+        self._is_sharded |= any(one.sharded for one in reports)
         for rank in self.ranks:
             rank.look()
         saved = [report.saved_step for report in reports if report.saved_step is not None]
@@ -173,7 +174,7 @@ class Pod:
             port=self._ports[1].getsockname()[1],
             stalled_seconds=self._has_stalled,
             marks_steps=self._marks_steps,
-            sharded=bool(self._why_restarts),
+            sharded=self._is_sharded,
             why_restarts=self._why_restarts,
             copy_every=max((report.copy_every for report in reports), default=0),
             source=max((report.source for report in reports), default=""),

@@ -18,6 +18,7 @@ from clusterd.client.training import placement
 from clusterd.client.training.background import Background, done
 from clusterd.client.training.collectives import Peers
 from clusterd.client.training.memory import Memory
+from clusterd.client.training.messages import say
 from clusterd.client.training.neighbours import Neighbours
 from clusterd.client.training.pace import Pace
 from clusterd.client.training.packing import Packed, Packer, unpack
@@ -87,7 +88,7 @@ class Copies:
         self._background = Background("copies")
         self._unchanged: tuple[int, int] | None = None  # the step and version of the large parts
         self._may_change_early = self._lacks_room = self._is_heavy = False
-        self._checked_size = 0
+        self._checked_size, self._said_every, self._copy_seconds = 0, 1, 0.0
         self._reset()
         register_optimizer_step_pre_hook(lambda *_: self.settle())
 
@@ -116,6 +117,19 @@ class Copies:
     @property
     def differs(self) -> bool:
         return bool(self._memory.table.differs)
+
+    def say_risk(self) -> None:
+        """Speaks when the copies stop, or become half as frequent."""
+        every, said = self.every, self._said_every
+        if self._chosen_every is not None or not said or 0 < every < 2 * said or dist.get_rank():
+            return
+        self._said_every = every
+        fault = "a fault after a step's update" if self.in_place else "a fault"
+        if every:
+            cause = "a copy of the state at every step would cost over 3%"
+            say(f"{cause}. It is copied every {every} steps, so {fault} may lose that many")
+        else:
+            say(f"there is no room for copies of the state, so {fault} goes back to a checkpoint")
 
     def _wait(self, future: Future[T]) -> T:
         while not (future.done() or concurrent.futures.wait([future], _POLL).done):
@@ -293,9 +307,11 @@ class Copies:
             return {p: self._write(p, step, pack, kept, version) for p, pack in packs.items()}
 
         def write_beside() -> dict[Part, torch.Tensor]:
-            module = torch.get_device_module(device)
+            module, began = torch.get_device_module(device), time.thread_time()
             with module.stream(None if device.type == "cpu" else module.Stream(device)):
-                return write()
+                buffers = write()
+            self._copy_seconds = time.thread_time() - began
+            return buffers
 
         self._copied = self._background.submit(write_beside) if is_beside else done(write())
 
@@ -333,7 +349,8 @@ class Copies:
         if not self._copied.done():
             began = time.monotonic()
             self._copied.result()
-            self._stall += time.monotonic() - began
+            # On a busy host the rest of the wait is for other processes.
+            self._stall += min(time.monotonic() - began, self._copy_seconds)
 
     def stop(self, patience: float = 1) -> None:
         """Ends the work for a group, whatever has become of the neighbour."""

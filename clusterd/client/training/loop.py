@@ -3,9 +3,7 @@
 import contextlib
 import math
 import os
-import sys
 import time
-import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,38 +20,14 @@ from clusterd.client.training.collectives import Peers
 from clusterd.client.training.copies import Copies
 from clusterd.client.training.group import Group, HaltedError, Replica, is_peer_failure
 from clusterd.client.training.launcher_connection import LauncherConnection
-from clusterd.client.training.packing import Packed, unpack
+from clusterd.client.training.messages import describe, printable, say
 from clusterd.client.training.sharded_checkpoints import ShardedCheckpoints
 from clusterd.client.training.state import Named, State
-from clusterd.client.training.weights import has_shards, is_zero
+from clusterd.client.training.weights import NotFiniteError
 
-_STACK_LINES = 60
-_LINE_LENGTH = 300
 # A loss scaler skips a few updates, and accumulation some more.
 _STEPS_WITHOUT_UPDATE = 100
 _LAST_TRANSFER = 30
-
-
-def _say(text: str) -> None:
-    print(f"clusterd: {text}\n", end="", file=sys.stderr, flush=True)
-
-
-def _printable(text: str) -> str:
-    return text[:_LINE_LENGTH].encode(errors="replace").decode()
-
-
-def _at_risk(every: int, in_place: bool) -> str:
-    fault = "a fault after a step's update" if in_place else "a fault"
-    if every == 0:
-        return f"there is no room for copies of the state, so {fault} goes back to a checkpoint"
-    return (
-        f"a copy of the state at every step would cost over 3%. It is copied every {every} steps, "
-        f"so {fault} may lose that many"
-    )
-
-
-class NotFiniteError(FloatingPointError):
-    pass
 
 
 class Step:
@@ -107,7 +81,7 @@ class Training:
         self.model, self._ddp_options = model, dict(ddp_options or {})
         self._state = State(model, optimizer, state or {})
         self._state.check_portable()
-        self._has_shards, self._has_group = has_shards(model), dist.is_initialized()
+        self._has_shards, self._has_group = self._state.has_shards, dist.is_initialized()
         self._halted = self._looped = self._warm = False
         self._peers = Peers(self._state.device, lambda: self._halted)
         self._checkpoints: Checkpoints | None = None
@@ -117,18 +91,18 @@ class Training:
         self._group, self._loaders = Group(self._state.device, backend), loaders.LoaderWatch(model)
         self._copies: Copies | None = None
         self._failure: Exception | None = None
-        self._began, self._recoveries, self._said_every = 0.0, 0, 1
-        self._updated_at = self._version = 0
-        self._skipped_buffers: Any = None
-        self._why_restarts = self._first_reason_to_restart()
-        report = Report(self._why_restarts, can_save_together=checkpoints is not None)
+        self._began, self._recoveries = 0.0, 0
+        self._why_restarts = survey.first_reason(self._state)
+        report = Report(
+            self._why_restarts,
+            sharded=self._state.is_split,
+            can_save_together=checkpoints is not None,
+        )
         self._launcher = LauncherConnection.from_environment(report, self._set_halted)
         self._progress = self._launcher.progress if self._launcher else Progress()
         config = self._launcher.config if self._launcher else None
         self._step_allowance = config.hang_timeout if config else math.inf
         self._long_allowance = config.start_timeout if config else math.inf
-        for each in self._state.weights.optimizers:
-            each.register_step_pre_hook(self._before_update)
         self._start()
         self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
 
@@ -172,8 +146,7 @@ class Training:
             self._began = math.nan
 
     def _open(self, folder: Path, kept: int) -> Checkpoints:
-        is_split = self._has_shards or is_zero(self._state.optimizer)
-        kind = ShardedCheckpoints if is_split else Checkpoints
+        kind = ShardedCheckpoints if self._state.is_split else Checkpoints
         checkpoints = kind(folder, self._state, self._peers, kept)
         checkpoints.keeps_buffers = not self._shares_buffers
         return checkpoints
@@ -181,15 +154,6 @@ class Training:
     @property
     def _shares_buffers(self) -> bool:
         return not self._has_shards and self._ddp_options.get("broadcast_buffers", True)
-
-    def _first_reason_to_restart(self) -> str:
-        if self._has_shards or is_zero(self._state.optimizer):
-            return "the state is sharded"
-        if self._has_group:
-            return "the script forms its own process group"
-        if self._state.device.type not in ("cpu", "cuda"):
-            return f"a collective on {self._state.device.type} cannot be aborted"
-        return ""
 
     def _must_restart(self, why: str) -> None:
         self._why_restarts = self._why_restarts or why
@@ -200,12 +164,7 @@ class Training:
         survey.refuse_unnamed(self._state, found, named)
         resumable = list(filter(loaders.is_stateful, named))
         self._loaders.start((each for each in found if isinstance(each, DataLoader)), resumable)
-        if resumable:
-            self._must_restart("a data loader's iterator cannot go back")
-        if any(type(each) is DistributedDataParallel for each in found):
-            self._must_restart("the script has a DistributedDataParallel of its own")
-        if getattr(self.model, "_comm_hooks", None):
-            self._must_restart("DDP has a communication hook")
+        self._must_restart(survey.reason_in(found, named, self.model))
 
     def _report(self, **changes: Any) -> None:
         if self._launcher:
@@ -266,11 +225,8 @@ class Training:
         elif checkpoints and self._saved >= 0:
             checkpoints.load(self._saved)
         else:
-            self._start_alike()
-        self._skipped_buffers = (
-            Packed(state.capture("buffers")).to_buffer() if state.updates else None
-        )
-        self._updated_at, self._version = state.finished, state.weights.version()
+            state.start_alike(self._peers)
+        state.go_on()
         self._progress.count(state.finished, state.finished)
         source = "memory" if restored else "checkpoint" if self._saved >= 0 else ""
         self._report(first_step=state.finished, source=source, holds_state=not self._why_restarts)
@@ -280,27 +236,6 @@ class Training:
             Replica.__init__(self.model, state.model, self._ddp_options)
         elif not self._has_shards:
             self.model = Replica(state.model, self._ddp_options)
-
-    def _start_alike(self) -> None:
-        """Gives every rank the weights and the seed of rank 0, and leaves it its own `state`."""
-        state, is_first = self._state, dist.get_rank() == 0
-        if self._peers.maximum(self._updated_at > 0)[0]:
-            raise RuntimeError("no copy of the state is left, so the job must begin anew")
-        kinds = [] if self._has_shards else ["model", "buffers"]
-        kinds += ["optimizers"] if kinds and not is_zero(state.optimizer) else []
-        own = Packed((state.seed, [state.capture(kind) for kind in kinds])) if is_first else None
-        buffer = self._peers.broadcast(0, own.to_buffer() if own else None)
-        state.seed, values = unpack(buffer, state.device)
-        for kind, value in zip(kinds, values, strict=True):
-            state.weights.load(kind, value)
-
-    def _before_update(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
-        state = self._state
-        self._updated_at = state.finished + 1
-        if state.updates and optimizer is state.optimizer:
-            state.updates -= 1
-            optimizer.zero_grad(set_to_none=True)
-            state.weights.load("buffers", unpack(self._skipped_buffers, state.device))
 
     def _begin(self) -> None:
         finished, self._began = self._state.finished, time.monotonic()
@@ -324,18 +259,9 @@ class Training:
             return True
         return False
 
-    def _is_at_rest(self) -> bool:
-        """Gradients that wait for a later step's update are in no copy and no checkpoint."""
-        state, version = self._state, self._state.weights.version()
-        if version != self._version:  # a compiled optimiser calls no hook
-            self._version, self._updated_at = version, state.finished
-        if self._updated_at >= state.finished:
-            return True
-        return all(each.grad is None for each in state.weights.parameters) and not self._has_shards
-
     def _is_over(self, total: int) -> bool:
         """Does all that is due between two steps."""
-        state, copies, is_at_rest = self._state, self._copies, self._is_at_rest()
+        state, copies, is_at_rest = self._state, self._copies, self._state.is_at_rest()
         is_last = state.finished >= total
         if copies and self._launcher:
             self._copy(copies, self._launcher, is_at_rest or is_last)
@@ -354,11 +280,8 @@ class Training:
             if copies:
                 copies.finish()
             self._peers.maximum(0)  # nobody leaves while a peer may still need its copies
-            if (
-                self.rank == 0
-                and (idle := state.finished - self._updated_at) >= _STEPS_WITHOUT_UPDATE
-            ):
-                _say(f"the last {idle} steps did not update the weights: is the loss not finite?")
+            if self.rank == 0 and (idle := state.steps_without_update) >= _STEPS_WITHOUT_UPDATE:
+                say(f"the last {idle} steps did not update the weights: is the loss not finite?")
         return is_last
 
     def _copy(self, copies: Copies, launcher: LauncherConnection, is_at_rest: bool) -> None:
@@ -368,18 +291,11 @@ class Training:
         copies.begin(self._state.finished, is_at_rest)
         launcher.update(
             why_restarts=self._why_restarts,
+            sharded=self._state.is_split or copies.differs,
             copy_every=copies.every,
             can_save=bool(self._checkpoints) and copies.in_place and not copies.differs,
         )
-        every, said = copies.every, self._said_every
-        if (
-            self.rank == 0
-            and self._copy_every is None
-            and said
-            and (every >= 2 * said or not every)
-        ):
-            self._said_every = every
-            _say(_at_risk(every, copies.in_place))
+        copies.say_risk()
 
     def _save(self, waits: bool) -> None:
         state, checkpoints = self._state, self._checkpoints
@@ -402,20 +318,13 @@ class Training:
             self._park(self._launcher, self._failure or HaltedError())
             while isinstance(order := self._launcher.orders.get(), Save):
                 self._launcher.update(save_error=self._dump())
-            self._launcher.update(parked=False, stepped=False, error="", stack=(), save_error=None)
-            self._launcher.update(saved_step=None)
+            self._launcher.update(parked=False, stepped=False, error="", stack=())
+            self._launcher.update(save_error=None, saved_step=None)
             self._recoveries += 1
             self._join(order)
 
     def _park(self, launcher: LauncherConnection, failure: Exception) -> None:
-        state, error = self._state, ""
-        lines = "".join(traceback.format_exception(failure)).splitlines()[-_STACK_LINES:]
-        if not is_peer_failure(failure):
-            error = f"{type(failure).__name__}: {failure}".partition("\n")[0]
-            _say(
-                "\n".join([f"rank {os.environ['RANK']} raised, in step {state.finished}:", *lines])
-            )
-        traceback.clear_frames(failure.__traceback__)
+        error, stack = describe(failure, f", in step {self._state.finished}")
         self._set_halted(True)
         if self._why_restarts:
             launcher.update(why_restarts=self._why_restarts, holds_state=False, can_save=False)
@@ -425,7 +334,7 @@ class Training:
             if self._copies:
                 self._copies.stop()
             self._group.discard()
-        launcher.park(error=_printable(error), stack=tuple(map(_printable, lines)))
+        launcher.park(error=error, stack=stack)
 
     def _dump(self) -> str:
         assert self._checkpoints is not None
@@ -442,8 +351,8 @@ class Training:
             if state.finished > self._checkpoints.newest():
                 self._checkpoints.save(alone=True)
             self._report(saved_step=self._checkpoints.newest())
-            _say(f"saved {self._checkpoints.path(self._checkpoints.newest())}")
+            say(f"saved {self._checkpoints.path(self._checkpoints.newest())}")
         except (OSError, RuntimeError) as error:
-            _say(f"cannot save a last checkpoint: {error}")
-            return _printable(str(error)) or type(error).__name__
+            say(f"cannot save a last checkpoint: {error}")
+            return printable(str(error)) or type(error).__name__
         return ""

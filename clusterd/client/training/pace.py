@@ -5,7 +5,7 @@ from collections import deque
 from statistics import median_low
 
 _SHARE = 0.03
-_ALWAYS_ALLOWED = 0.001  # seconds; a tiny model's every step is copied
+_ALWAYS_ALLOWED = 0.002  # seconds; a tiny model's every step is copied
 _SAMPLES = 7
 # The first copies fault their pages in, and say little.
 _ENOUGH = 5

@@ -10,10 +10,11 @@ import torch
 import torch.distributed as dist
 from torch.utils._pytree import tree_leaves, tree_map
 
+from clusterd.client.training.collectives import Peers
 from clusterd.client.training.copies import Restored
-from clusterd.client.training.packing import is_sharded
+from clusterd.client.training.packing import Packed, is_sharded, unpack
 from clusterd.client.training.placement import Part
-from clusterd.client.training.weights import Weights
+from clusterd.client.training.weights import Weights, has_shards, is_zero
 
 _CONTAINERS = (torch.Tensor, dict, list)
 
@@ -82,6 +83,49 @@ class State:
         self.finished = 0  # steps
         # A checkpoint of format 0001 may be from the middle of a step, after that many updates.
         self.updates = 0
+        self._first_buffers = torch.empty(0)
+        self._updated_at = self._version = 0
+        self.has_shards = has_shards(model)
+        self.is_split = self.has_shards or is_zero(optimizer)
+        for each in self.weights.optimizers:
+            each.register_step_pre_hook(self._before_update)
+
+    def start_alike(self, peers: Peers) -> None:
+        """Gives every rank the weights and the seed of rank 0, and leaves it its own `state`."""
+        if peers.maximum(self._updated_at > 0)[0]:
+            raise RuntimeError("no copy of the state is left, so the job must begin anew")
+        kinds = [] if self.has_shards else ["model", "buffers"]
+        kinds += [] if self.is_split else ["optimizers"]
+        own = self.seed, [self.capture(kind) for kind in kinds]
+        buffer = peers.broadcast(0, Packed(own).to_buffer() if dist.get_rank() == 0 else None)
+        self.seed, values = unpack(buffer, self.device)
+        for kind, value in zip(kinds, values, strict=True):
+            self.weights.load(kind, value)
+
+    def go_on(self) -> None:
+        """Call this once the state is loaded."""
+        self._updated_at, self._version = self.finished, self.weights.version()
+        if self.updates:
+            self._first_buffers = Packed(self.capture("buffers")).to_buffer()
+
+    def _before_update(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        self._updated_at = self.finished + 1
+        if self.updates and optimizer is self.optimizer:
+            self.updates -= 1
+            optimizer.zero_grad(set_to_none=True)
+            self.weights.load("buffers", unpack(self._first_buffers, self.device))
+
+    @property
+    def steps_without_update(self) -> int:
+        return self.finished - self._updated_at
+
+    def is_at_rest(self) -> bool:
+        """Gradients that wait for a later step's update are in no copy and no checkpoint."""
+        if (version := self.weights.version()) != self._version:
+            self._version, self._updated_at = version, self.finished  # a compiled step has no hook
+        if self._updated_at >= self.finished:
+            return True
+        return not self.has_shards and all(each.grad is None for each in self.weights.parameters)
 
     def parts(self) -> list[Part]:
         return [*self.weights.parts(), Part("state", dist.get_rank(), False)]

@@ -12,6 +12,10 @@ from clusterd.client.training.placement import Part
 _SHARDED = "sharded:"
 
 
+class NotFiniteError(FloatingPointError):
+    pass
+
+
 def has_shards(model: torch.nn.Module) -> bool:
     kinds = {type(module).__name__ for module in model.modules()}
     return "FullyShardedDataParallel" in kinds or any(map(is_sharded, model.parameters()))
@@ -72,10 +76,11 @@ class Weights:
         return sum([each._version for each in self.parameters])
 
     def are_finite(self) -> bool:
-        """On this rank. The optimisers' moments count too, since the next update takes them in."""
+        """On this rank. A moment that is NaN counts too, since the next update takes it in."""
         states = (state for each in self.local_optimizers() for state in each.state.values())
         moments = [v for state in states for v in state.values() if isinstance(v, torch.Tensor)]
-        return all(map(_is_finite, [*self._finite_at_first, *moments]))
+        has_nan = any(local(each).isnan().any() for each in moments)
+        return not has_nan and all(map(_is_finite, self._finite_at_first))
 
     def _buffers(self) -> list[tuple[Any, str]]:
         return [

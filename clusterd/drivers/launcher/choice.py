@@ -60,8 +60,8 @@ def _has_raised(index: GroupIndex, number: int) -> bool:
 def _why_no_state(group: WorkerGroup, index: GroupIndex) -> str:
     if not group.marks_steps:
         return "the script does not name its state to clusterd.client.training"
-    if index.sharded:
-        why = index.present[next(iter(index.sharded))].why_restarts or "the state is sharded"
+    if index.restarting:
+        why = index.present[min(index.restarting)].why_restarts
         return f"{why}, so the ranks cannot join a new group"
     if index.saving_unasked:
         return "the state is only in pods that are stopping, and save it unasked"

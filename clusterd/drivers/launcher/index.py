@@ -63,6 +63,7 @@ class GroupIndex:
     marking_steps: PodRanks = field(default_factory=set)
     sharded: PodRanks = field(default_factory=set)
     copying: dict[int, int] = field(default_factory=dict)  # and how often
+    restarting: PodRanks = field(default_factory=set)  # their ranks cannot join a new group
     able_to_save: PodRanks = field(default_factory=set)
     saving_unasked: PodRanks = field(default_factory=set)
     holding: dict[int, list[int]] = field(default_factory=dict)  # ranks, parked with the state

@@ -147,6 +147,7 @@ def _classify_status(index: GroupIndex, pod_rank: int, status: LauncherStatus) -
     _mark(index.marking_steps, pod_rank, status.marks_steps)
     _mark(index.sharded, pod_rank, status.sharded)
     _note(index.copying, pod_rank, status.copy_every)
+    _mark(index.restarting, pod_rank, status.why_restarts)
     _mark(index.able_to_save, pod_rank, status.can_save)
     _mark(index.saving_unasked, pod_rank, status.can_save and status.leaving)
     _note(index.holding, pod_rank, holders)

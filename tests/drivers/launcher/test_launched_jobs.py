@@ -101,7 +101,10 @@ def test_while_the_server_is_paused_the_job_waits_and_loses_no_pod():
 
 @pytest.mark.parametrize(
     ("traits", "why"),
-    [({"marks_steps": False}, "does not name its state"), ({"sharded": True}, "is sharded")],
+    [
+        ({"marks_steps": False}, "does not name its state"),
+        ({"why_restarts": "the state is sharded"}, "is sharded"),
+    ],
 )
 def test_without_a_peers_copy_all_restart_until_the_budget_is_spent(plain, traits, why):
     group, stopped = Launchers(plain, max_restarts=2, **traits), Rank(RankState.STOPPED)
