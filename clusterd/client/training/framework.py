@@ -6,7 +6,6 @@ import copy
 import math
 import os
 import time
-import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar, NoReturn
@@ -23,13 +22,13 @@ from clusterd.client.training import loaders
 from clusterd.client.training.collectives import Peers
 from clusterd.client.training.copies import Copies, local_place
 from clusterd.client.training.epochs import is_from_library
-from clusterd.client.training.group import HaltedError, is_peer_failure
+from clusterd.client.training.group import HaltedError
 from clusterd.client.training.launcher_connection import LauncherConnection
-from clusterd.client.training.loop import _STACK_LINES, NotFiniteError, _at_risk, _printable, _say
 from clusterd.client.training.memory import Memory
+from clusterd.client.training.messages import describe, say
 from clusterd.client.training.placement import Part
 from clusterd.client.training.state import seed_host
-from clusterd.client.training.weights import Weights
+from clusterd.client.training.weights import NotFiniteError, Weights
 
 _SAMPLE = 32  # numbers of a batch
 
@@ -101,7 +100,7 @@ class Protection(abc.ABC):
     def __init__(self, copy_every: int | None) -> None:
         if (copy_every or 0) < 0:
             refuse("copy_every must be 0 or more")
-        self._copy_every, self._said_every = copy_every, 1
+        self._copy_every = copy_every
         self.undo = contextlib.ExitStack()
         self.pending: dict[str, Any] = {}  # what a resumed run has yet to load
         self._last_sample: list[torch.Tensor] = []
@@ -112,7 +111,7 @@ class Protection(abc.ABC):
     @staticmethod
     def is_possible() -> bool:
         if Protection._has_run:
-            _say("only the first training run of a script is protected, and this is a later one")
+            say("only the first training run of a script is protected, and this is a later one")
         return rank_protocol.VARIABLE in os.environ
 
     @abc.abstractmethod
@@ -160,11 +159,8 @@ class Protection(abc.ABC):
             launcher.update(in_loop=False, stepped=True)
 
     def _park(self, failure: Exception) -> NoReturn:
-        lines, error = "".join(traceback.format_exception(failure)).splitlines()[-_STACK_LINES:], ""
-        if not is_peer_failure(failure):
-            error = f"{type(failure).__name__}: {failure}".partition("\n")[0]
-            _say("\n".join([f"rank {os.environ['RANK']} raised:", *lines]))
-        self._launcher.park(error=_printable(error), stack=tuple(map(_printable, lines)))
+        error, stack = describe(failure)
+        self._launcher.park(error=error, stack=stack)
         while True:  # until the launcher ends this process
             self._launcher.orders.get()
 
@@ -221,7 +217,7 @@ class Protection(abc.ABC):
             numbers = zip(self.pending["extra"]["numbers"], extra["numbers"], strict=False)
             self.pending["extra"] = extra | {"numbers": [now | then for now, then in numbers]}
         elif dist.get_rank() == 0:
-            _say(
+            say(
                 "this checkpoint has only what the framework saves, so the run may differ from "
                 "one that was never stopped"
             )
@@ -290,7 +286,7 @@ class Protection(abc.ABC):
         if places and self.pending:
             both = self._last_sample, self.pending["extra"]["sample"]
             if len({str([each.tolist() for each in sample]) for sample in both}) > 1:
-                _say(
+                say(
                     f"rank {dist.get_rank()} now reads other data than before it was stopped, so "
                     "the run will differ. Draw only from the global generators of torch, numpy "
                     "and random, and let each epoch start afresh"
@@ -335,26 +331,10 @@ class Protection(abc.ABC):
         copies.wants_save = launcher.is_told_to_save
         copies.begin(step)
         launcher.update(copy_every=copies.every)
-        self._say_risk()
+        copies.say_risk()
         if copies.all_save:
             self.unhurried(self._save, step)
         launcher.progress.count(step, step + 1)
-
-    def _say_risk(self) -> None:
-        every, said = self._copies.every, self._said_every
-        if self._copy_every is None and said and not 0 < every < 2 * said:
-            self._said_every = every
-            if dist.get_rank() == 0:
-                _say(_at_risk(every, False))
-
-    def extra_to_save(self) -> dict[str, Any]:
-        extra = self._capture_extra()
-        # A number that the run never changed is a setting, which the next run may choose anew.
-        extra["numbers"] = [
-            {k: v for k, v in now.items() if isinstance(v, torch.Tensor) or first.get(k) != v}
-            for now, first in zip(extra["numbers"], self._first_numbers, strict=False)
-        ]
-        return extra
 
     def _save(self, step: int) -> None:
         self.save()
