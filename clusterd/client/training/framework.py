@@ -336,6 +336,15 @@ class Protection(abc.ABC):
             self.unhurried(self._save, step)
         launcher.progress.count(step, step + 1)
 
+    def extra_to_save(self) -> dict[str, Any]:
+        extra = self._capture_extra()
+        # A number that the run never changed is a setting, which the next run may choose anew.
+        extra["numbers"] = [
+            {k: v for k, v in now.items() if isinstance(v, torch.Tensor) or first.get(k) != v}
+            for now, first in zip(extra["numbers"], self._first_numbers, strict=False)
+        ]
+        return extra
+
     def _save(self, step: int) -> None:
         self.save()
         self.peers.maximum(0)
