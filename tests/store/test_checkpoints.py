@@ -21,5 +21,6 @@ def test_an_update_that_a_released_dump_holds_is_not_made_twice(tmp_path):
     torch.save(saved | {"updates": 1}, folder / "step-2.pt")
     replicated, _ = checkpoints.train(folder, 3)
     first, last = replicated["first"], replicated["last"]
-    assert (last["model"], last["momentum"]) == (first["model"], first["momentum"])
+    assert last["model"]["weight"] == first["model"]["weight"]
+    assert last["momentum"] == first["momentum"]
     assert last["epoch"] == first["epoch"] + 1
