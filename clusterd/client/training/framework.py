@@ -42,6 +42,17 @@ def kinds(thing: object) -> set[str]:
     return {kind.__name__ for kind in type(thing).__mro__}
 
 
+def by_name(things: Iterable[Any]) -> dict[str, Any]:
+    """A resumed run may have other callbacks, or have them in another order."""
+    named: dict[str, Any] = {}
+    for each in things:
+        name = type(each).__name__
+        while name in named:
+            name += "+"
+        named[name] = each
+    return named
+
+
 def wrap(owner: Any, name: str, hook: Callable[..., Any]) -> Callable[[], None]:
     """Has a method call `hook(method, ...)` instead. Returns what undoes that."""
     if not hasattr(owner, name):
@@ -191,7 +202,7 @@ class Protection(abc.ABC):
         for ddp in self._ddps:
             _fix_buckets(ddp)
         self.weights = Weights(model, optimizers)
-        self._first_numbers = list(map(_numbers, self.holders()))
+        self._first_numbers = self._numbers()
         self._copies = Copies(
             self._launcher.copies,
             self.peers,
@@ -214,18 +225,21 @@ class Protection(abc.ABC):
         if extra:
             extra = dict(tree_map_only(torch.Tensor, lambda t: t.to(self.peers.device), extra))
             self.pending, self.seed = copy.deepcopy(self._capture("state")), extra["seed"]
-            numbers = zip(self.pending["extra"]["numbers"], extra["numbers"], strict=False)
-            self.pending["extra"] = extra | {"numbers": [now | then for now, then in numbers]}
+            numbers = {k: now | extra["numbers"].get(k, {}) for k, now in self._numbers().items()}
+            self.pending["extra"] = extra | {"numbers": numbers}
         elif dist.get_rank() == 0:
             say(
                 "this checkpoint has only what the framework saves, so the run may differ from "
                 "one that was never stopped"
             )
 
+    def _numbers(self) -> dict[str, dict[str, Any]]:
+        return {name: _numbers(each) for name, each in by_name(self.holders()).items()}
+
     def _capture_extra(self) -> dict[str, Any]:
         return self.capture_extra() | {
             "seed": self.seed,
-            "numbers": list(map(_numbers, self.holders())),
+            "numbers": self._numbers(),
             "sample": self._last_sample,
             # After an evaluation, DDP leaves out one broadcast of the buffers.
             "broadcasts": [ddp.require_forward_param_sync for ddp in self._ddps],
@@ -252,8 +266,8 @@ class Protection(abc.ABC):
         for kind, value in state.get("weights", {}).items():
             self.weights.load(kind, value)
         self.weights.load_modes(*state["modes"])
-        for holder, numbers in zip(self.holders(), extra["numbers"], strict=False):
-            vars(holder).update(numbers)
+        for name, holder in by_name(self.holders()).items():
+            vars(holder).update(extra["numbers"].get(name, {}))
         for ddp, broadcasts in zip(self._ddps, extra["broadcasts"], strict=False):
             ddp.require_forward_param_sync = broadcasts
         self.weights.load_settings(state["settings"])
@@ -339,10 +353,10 @@ class Protection(abc.ABC):
     def extra_to_save(self) -> dict[str, Any]:
         extra = self._capture_extra()
         # A number that the run never changed is a setting, which the next run may choose anew.
-        extra["numbers"] = [
-            {k: v for k, v in now.items() if isinstance(v, torch.Tensor) or first.get(k) != v}
-            for now, first in zip(extra["numbers"], self._first_numbers, strict=False)
-        ]
+        for name, numbers in extra["numbers"].items():
+            for key, first in self._first_numbers.get(name, {}).items():
+                if not isinstance(first, torch.Tensor) and numbers.get(key) == first:
+                    del numbers[key]
         return extra
 
     def _save(self, step: int) -> None:

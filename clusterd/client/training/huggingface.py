@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 from clusterd.client.training.epochs import Epochs
-from clusterd.client.training.framework import Protection, kinds, refuse, wrap
+from clusterd.client.training.framework import Protection, by_name, kinds, refuse, wrap
 
 _Trainer = TypeVar("_Trainer")
 
@@ -30,8 +30,8 @@ def _check(trainer: Any) -> None:
         refuse(f"the state of {kind} cannot be copied: use DDP or FSDP2, or remove protect()")
     if arguments.auto_find_batch_size:
         refuse("a restart may find another batch size: remove auto_find_batch_size")
-    if "lomo" in arguments.optim.value or "layerwise" in arguments.optim.value:
-        refuse("this optimiser updates during the backward pass: choose another `optim`")
+    if any(word in arguments.optim.value for word in ("lomo", "layerwise", "schedule_free")):
+        refuse("this optimiser changes the weights outside its step: choose another `optim`")
 
 
 @contextlib.contextmanager
@@ -187,9 +187,9 @@ class _TrainerProtection(Protection):
     def holders(self) -> list[Any]:
         return [self._trainer, *self.of_script(self._trainer.callback_handler.callbacks)]
 
-    def _exportable(self) -> list[Any]:
+    def _exportable(self) -> dict[str, Any]:
         callbacks = self._trainer.callback_handler.callbacks
-        return [each for each in callbacks if "ExportableState" in kinds(each)]
+        return by_name(each for each in callbacks if "ExportableState" in kinds(each))
 
     def capture_common(self) -> dict[str, Any]:
         trainer = self._trainer
@@ -212,13 +212,13 @@ class _TrainerProtection(Protection):
             trainer.accelerator.scaler.load_state_dict(common["scaler"])
 
     def capture_extra(self) -> dict[str, Any]:
-        callbacks = [each.state().get("attributes", {}) for each in self._exportable()]
+        callbacks = {k: v.state().get("attributes", {}) for k, v in self._exportable().items()}
         place = self._epoch, self._done
         return {"place": place, "is_in_epoch": self._is_in_epoch, "callbacks": callbacks}
 
     def load_extra(self, extra: dict[str, Any]) -> None:
-        for callback, attributes in zip(self._exportable(), extra["callbacks"], strict=False):
-            vars(callback).update(attributes)
+        for name, callback in self._exportable().items():
+            vars(callback).update(extra["callbacks"].get(name, {}))
 
     def _save_with_extra(self, save: Callable[..., None], model: Any, trial: Any) -> None:
         trainer = self._trainer
