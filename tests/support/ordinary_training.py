@@ -5,6 +5,7 @@ rate that follows the loss, and a shard of data for each rank. The words choose 
 (`fsdp`, `hsdp`, `zero`), the loader, and the mistakes.
 """
 
+import copy
 import hashlib
 import os
 import sys
@@ -62,6 +63,12 @@ averages = list(average.values())  # other names for what is in `state`
 losses, own = {"mean": 1.0}, {"file": f"shard-{RANK}", "sum": 0.0}
 state = {"second": second, "schedule": schedule, "average": average, "losses": losses}
 state |= {} if "alike" in WORDS else {"own": own}
+followers = []  # of the weights
+if "averaged" in WORDS:
+    state["averaged"] = torch.optim.swa_utils.AveragedModel(model)
+if "twin" in WORDS:
+    twin, only_read = copy.deepcopy(model), nn.LazyLinear(3)
+    state["twin"], followers = twin.state_dict(), list(twin.parameters())
 for word in WORDS:
     state.pop(word.removeprefix("unnamed-") if word.startswith("unnamed-") else "", None)
 
@@ -127,6 +134,8 @@ for step in training.steps(STEPS):
         schedule.step()
         for each, parameter in zip(averages, parameters, strict=True):
             each.lerp_(parameter.detach(), 0.1)
+        for each, parameter in zip(followers, parameters, strict=False):
+            each.detach().lerp_(parameter.detach(), 0.1)
         model.eval()
         spring_trap(number, "after")
         if number % 2 == 0 or "accumulates" in WORDS:

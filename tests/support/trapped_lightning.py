@@ -113,7 +113,7 @@ loader = (StatefulDataLoader if "stateful" in OPTIONS else DataLoader)(
     in_order="unordered" not in OPTIONS,
 )
 when = {"save_on_train_epoch_end": True} if "by-epoch" in OPTIONS else {"every_n_train_steps": 8}
-callbacks = [TornCheckpoint("out", save_last=True, **when)]
+callbacks = [TornCheckpoint(None if "versioned" in OPTIONS else "out", save_last=True, **when)]
 if "average" in OPTIONS:
     callbacks.append(EMAWeightAveraging(decay=0.8))
 trainer = lightning.Trainer(
@@ -123,7 +123,7 @@ trainer = lightning.Trainer(
     num_nodes=WORLD // LOCAL,
     accumulate_grad_batches=1 if MANUAL else 2,
     val_check_interval=4,
-    logger=False,
+    logger=None if "versioned" in OPTIONS else False,
     enable_progress_bar=False,
     enable_model_summary=False,
     callbacks=callbacks,

@@ -199,12 +199,19 @@ def test_weights_that_are_not_finite_are_never_saved(tmp_path):
         assert [path.name for path in (tmp_path / "out").iterdir()] == ["checkpoint-8"]
 
 
-@pytest.mark.parametrize("framework", PRELOADS)
-def test_what_cannot_be_exact_is_refused_before_the_first_step(tmp_path, framework):
+@pytest.mark.parametrize(
+    ("job", "advice"),
+    [
+        ("trainer unordered workers", "remove the loader's in_order=False"),
+        ("lightning unordered workers", "remove the loader's in_order=False"),
+        ("lightning resume versioned", "add ModelCheckpoint(dirpath="),
+    ],
+)
+def test_what_cannot_be_exact_is_refused_before_the_first_step(tmp_path, job, advice):
     with Launches(tmp_path) as run:
-        launcher = launch(run, f"{framework} unordered workers", "--max-restarts=0", ranks=1)
+        launcher = launch(run, job, "--max-restarts=0", ranks=1)
         assert launcher.wait(PATIENCE) == 1
-        assert "remove the loader's in_order=False" in run.output(launcher)
+        assert advice in run.output(launcher)
         assert not (tmp_path / "notes").exists()
 
 

@@ -163,16 +163,25 @@ def test_weights_that_are_not_finite_end_the_job_and_displace_nothing(tmp_path):
     [
         ("unnamed-second", "has a SGD that a recovery would not restore", None),
         ("unnamed-schedule", 'state={"exponentiallr": ...}', None),
+        ("averaged unnamed-averaged", 'state={"averagedmodel": ...}', None),
+        ("twin unnamed-twin", "has a Sequential that a recovery would not restore", 0),
         ("early", "Batches(loader)", 0),
         ("plain", "Batches(loader)", 1),
     ],
 )
 def test_what_could_not_be_restored_is_refused(tmp_path, word, advice, last_step):
     with Launches(tmp_path) as run:
-        launcher = run.launch("--max-restarts=0", SCRIPT, STEPS, word)
+        launcher = run.launch("--max-restarts=0", SCRIPT, STEPS, *word.split())
         assert launcher.wait(PATIENCE) == 1
         assert advice in run.output(launcher)
         assert 'ordinary_training.py", line' in run.output(launcher)
         notes = (tmp_path / "notes").read_text().split() if last_step is not None else [None]
         assert str(notes[-1]) == str(last_step)
         assert (tmp_path / "notes").exists() == (last_step is not None)
+
+
+def test_other_models_that_are_named_or_only_read_pass_and_workers_end_quietly(tmp_path):
+    with Launches(tmp_path) as run:
+        launcher = alone(run, "twin", "averaged", "workers")
+        assert launcher.wait(PATIENCE) == 0
+        assert "Traceback" not in run.output(launcher)

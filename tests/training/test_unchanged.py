@@ -21,6 +21,8 @@ def train(run, how, *flags):
     job = f"--server={run.address}", "--rdzv-id=llm", "--nnodes=2", "--hang-timeout=2", *flags
     pods = [run.launch(*job, f"--node-rank={number}", SCRIPT, how) for number in range(2)]
     assert [pod.wait(PATIENCE) for pod in pods] == [0, 0]
+    if how in ("freeze", "sleep"):
+        assert "rank 1 hung, and was killed\n  File" in run.output(pods[1])
     return " ".join(run.get("why?subject=llm")["sentences"])
 
 

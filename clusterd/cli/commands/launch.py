@@ -148,7 +148,8 @@ def _launch(
     from dataclasses import fields
 
     from clusterd.client.launch import plan
-    from clusterd.client.launch.supervisor import Supervisor, say
+    from clusterd.client.launch.output import say
+    from clusterd.client.launch.supervisor import Supervisor
 
     flags = plan.Flags(**{flag.name: context.params[flag.name] for flag in fields(plan.Flags)})
     try:

@@ -25,6 +25,10 @@ def _write(descriptor: int, data: bytes) -> None:
             data = data[os.write(descriptor, data) :]
 
 
+def say(text: str) -> None:
+    _write(2, f"clusterd: {text}\n".encode(errors="replace"))
+
+
 def _make_folder(plan: Plan) -> Path | None:
     base = plan.flags.log_dir or None
     if base == os.devnull or not any(route.to_file for route in plan.routes):

@@ -126,6 +126,11 @@ def _relay(plan: Plan) -> Relay | None:
     except OSError as error:
         if must_host or error.errno not in (None, errno.EADDRINUSE):
             cause = os.strerror(error.errno) if error.errno else error
+            if error.errno == errno.EADDRINUSE:
+                cause = (
+                    f"{cause}. If another launcher of this job has it, give each its own "
+                    "--node-rank, or use --rdzv-backend c10d without is_host"
+                )
             raise ValueError(f"this launcher is to listen at {plan.endpoint}: {cause}") from None
         return None
 

@@ -16,6 +16,7 @@ import msgspec
 from clusterd import watcher
 from clusterd.client import rank_protocol
 from clusterd.client.launch.fork_server import PASSED, ForkServer, Post
+from clusterd.client.launch.output import say
 from clusterd.client.launch.plan import Plan
 from clusterd.client.launch.stillness import Stillness
 from clusterd.client.rank_protocol import (
@@ -63,6 +64,7 @@ class RankProcess:
         self.report: Report | None = None  # None unless the script names its state
         self.exit_code: int | None = None
         self._fork_server, self._flags = fork_server, plan.flags
+        self._number = variables["RANK"]
         self._halted_at: float | None = None
         self._kill_at = self._abandon_at = self._signalled_at = math.inf
         self._signals: set[int] = set()
@@ -105,6 +107,7 @@ class RankProcess:
         self.exit_code = code
         if self._hung:
             self._stack = self._read_stack()
+            say("\n  ".join([f"rank {self._number} hung, and was killed", *self._stack]))
         os.close(self._stack_file)
         self._connection.close()
 

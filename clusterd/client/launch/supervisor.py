@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from clusterd.client.launch.link import Link, Outage
-from clusterd.client.launch.output import Output
+from clusterd.client.launch.output import Output, say
 from clusterd.client.launch.own_server import find_or_start
 from clusterd.client.launch.plan import Plan
 from clusterd.client.launch.pod import RESTART_GRACE, Pod
@@ -35,11 +35,6 @@ class Outcome:
     status: int  # the launcher's exit status
     reason: str
     saves: bool = False
-
-
-def say(text: str) -> None:
-    with contextlib.suppress(OSError):
-        os.write(2, f"clusterd: {text}\n".encode(errors="replace"))
 
 
 class Supervisor:
@@ -214,7 +209,9 @@ class Supervisor:
         if self._reported.HasField("saved_step"):
             say(f"a checkpoint of step {self._reported.saved_step} is saved")
         elif self._reported.marks_steps:
-            say("this pod's ranks could save nothing")
+            can_save = any(rank.report and rank.report.can_save_together for rank in self.pod.ranks)
+            advice = "" if can_save else ". `Training` saves only if it is given `checkpoints`"
+            say(f"this pod's ranks could save nothing{advice}")
         if (server := self._own_server) and "CLUSTERD_DATABASE" in os.environ:
             # If the server got the signal too, its successor must hear of this for the history.
             self._wait_until(lambda: self._outage, _POLL_PERIOD)

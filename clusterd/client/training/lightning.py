@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from clusterd.client.training.epochs import Epochs, is_from_library
 from clusterd.client.training.framework import Protection, kinds, refuse, wrap
+from clusterd.client.training.messages import say
 
 _Trainer = TypeVar("_Trainer")
 
@@ -88,6 +89,12 @@ class _LightningProtection(Protection):
         with self.running():
             if trainer.reload_dataloaders_every_n_epochs > 1:
                 refuse("a restart reloads the data: set reload_dataloaders_every_n_epochs to 1")
+            callback, checkpoint = trainer.checkpoint_callback, arguments[4]
+            if checkpoint == "last" and not (callback and (callback.dirpath or not trainer.logger)):
+                refuse(
+                    'a new job would not find the "last" checkpoint, since each run gets a folder '
+                    "of its own: add ModelCheckpoint(dirpath=..., save_last=True) to the callbacks"
+                )
             # Its handler starts a collective in the middle of a step.
             self.hook(trainer._signal_connector, register_signal_handlers=lambda _: None)
             self.hook(
@@ -299,3 +306,5 @@ class _LightningProtection(Protection):
         unwrap = wrap(connector, "dump_checkpoint", lambda dump, *how: dump(*how) | {_KEY: extras})
         trainer.save_checkpoint(path, weights_only=False)
         unwrap()
+        if trainer.is_global_zero:
+            say(f"saved {path}")

@@ -112,7 +112,7 @@ class Training:
             raise RuntimeError("there is one loop for the whole run; count epochs in steps")
         self._looped, state = True, self._state
         try:
-            self._survey()
+            others = self._survey()
             while True:
                 with self._surviving():
                     if not self._failure and self._is_over(total):
@@ -126,6 +126,9 @@ class Training:
                 yield step
                 if not step._entered:
                     raise RuntimeError("the body of the loop must be in `with step:`")
+                if others and state.finished:
+                    others.refuse_if_changed()
+                    others = None
         finally:
             self._loaders.stop()
             if self._copies:
@@ -158,13 +161,14 @@ class Training:
     def _must_restart(self, why: str) -> None:
         self._why_restarts = self._why_restarts or why
 
-    def _survey(self) -> None:
+    def _survey(self) -> survey.OtherModels | None:
         found = survey.of_interest()
         named = survey.named(self._state, found)
         survey.refuse_unnamed(self._state, found, named)
         resumable = list(filter(loaders.is_stateful, named))
         self._loaders.start((each for each in found if isinstance(each, DataLoader)), resumable)
         self._must_restart(survey.reason_in(found, named, self.model))
+        return None if self._state.finished else survey.OtherModels(self._state, found, named)
 
     def _report(self, **changes: Any) -> None:
         if self._launcher:

@@ -65,7 +65,7 @@ def _why_no_state(group: WorkerGroup, index: GroupIndex) -> str:
         return f"{why}, so the ranks cannot join a new group"
     if index.saving_unasked:
         return "the state is only in pods that are stopping, and save it unasked"
-    return "no sound rank holds the state"
+    return "no rank that is sound and still running holds the state"
 
 
 def _obstacles(
