@@ -65,7 +65,7 @@ state = {"second": second, "schedule": schedule, "average": average, "losses": l
 state |= {} if "alike" in WORDS else {"own": own}
 followers = []  # of the weights
 if "averaged" in WORDS:
-    state["averaged"] = torch.optim.swa_utils.AveragedModel(model)
+    state["averaged"] = averaged = torch.optim.swa_utils.AveragedModel(model)
 if "twin" in WORDS:
     twin, only_read = copy.deepcopy(model), nn.LazyLinear(3)
     state["twin"], followers = twin.state_dict(), list(twin.parameters())

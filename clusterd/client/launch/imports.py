@@ -4,6 +4,7 @@ A module takes in variables and other modules' names when it is imported. So the
 first import that might come out differently if it were done before the script starts.
 """
 
+import atexit
 import contextlib
 import importlib
 import json
@@ -90,6 +91,7 @@ class Recorder:
         self._variables, self._path = dict(os.environ), list(sys.path)
         self._unseeded = _generators()
         self._remember()
+        atexit.register(self._forget)
         # Unlike `__import__` or a finder, this sees every import from its start to its end.
         self._machinery = vars(sys.modules["_frozen_importlib"])
         self._load = self._machinery["_find_and_load"]
@@ -99,6 +101,10 @@ class Recorder:
         self._modules = sys.modules.copy()
         spaces = map(_namespace, self._modules.values())
         self._spaces = [(s, s.copy()) for s in spaces if _is_installed(s.get("__file__"))]
+
+    def _forget(self) -> None:
+        """Python blanks the modules that are still held at its end, and finalisers then raise."""
+        self._modules, self._spaces = {}, []
 
     def _is_patched(self) -> bool:
         for name, module in sys.modules.copy().items():
