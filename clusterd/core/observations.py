@@ -44,6 +44,8 @@ def node_seen(cx: Context, event: events.NodeSeen) -> None:
     absence.end(cx, node, event.facts)
     if node.facts is None or node.facts.boot != event.facts.boot:  # else it may lag the agent
         inventory.note_boot(cx, node, event.facts.boot)
+    if node.facts is None and cx.world.synced:
+        cx.enqueue_jobs_on(node)  # their pods were held back until it could be isolated
     node.facts, node.gone = event.facts, False
     node.has_joined |= event.facts.ready
     if node.name not in cx.world.fleet:

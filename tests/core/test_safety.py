@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 
 from clusterd.core.model import events
@@ -282,3 +284,16 @@ def test_a_node_on_probation_makes_way_for_a_broken_one(heals_first):
     for step in steps if heals_first else reversed(steps):
         fleet.report(*step)
     assert fleet.closed == ["node-1", "node-2"]
+
+
+def test_a_pod_stays_until_its_node_is_listed_and_can_be_isolated():
+    story = Story(rescheduling=Rescheduling.ON)
+    with mock.patch.object(story, "node"):  # the watch of nodes lags that of pods
+        job = story.job("train", 1, 2, eviction=Eviction.FORCE)
+    story.post(events.AgentReported("node-0", BROKEN))
+    assert not job.deleted()
+    assert "its node is not listed yet" in job.incident.reason
+    story.node("node-0")
+    assert story.view("node-0").closed
+    assert job.deleted()
+    assert not job.incident.needs_person

@@ -76,6 +76,8 @@ def _why_held_back(cx: Context, pod: Pod, finding: Finding) -> str:
     needs_no_room = node.gone or finding.excused or not node.record.lifecycle.in_service
     if needs_no_room or not limits.acts_on(cx, node):
         return limits.why_paused(cx)
+    if node.facts is None and cx.config.platform.runs_pods:
+        return "its node is not listed yet, and cannot be isolated"  # a successor might land there
     if node.refusal:
         return node.refusal  # its jobs are requeued when this changes
     if refusal := limits.refusal(cx):
