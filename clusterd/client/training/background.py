@@ -4,6 +4,7 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -19,11 +20,16 @@ class Background:
 
     def _run(self) -> None:
         while job := self._queue.get():
+            work, future = job
+            del job
             try:
-                job[1].set_result(job[0]())
+                answer = partial(future.set_result, work())
             except Exception as error:
-                job[1].set_exception(error)
-            del job  # it may hold a whole checkpoint
+                answer = partial(future.set_exception, error)
+            # Once answered, the script may end. A thread that then frees a tensor aborts it.
+            del work
+            answer()
+            del answer, future
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
