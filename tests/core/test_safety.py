@@ -291,8 +291,10 @@ def test_a_pod_stays_until_its_node_is_listed_and_can_be_isolated():
     with mock.patch.object(story, "node"):  # the watch of nodes lags that of pods
         job = story.job("train", 1, 2, eviction=Eviction.FORCE)
     story.post(events.AgentReported("node-0", BROKEN))
+    assert not job.incident.needs_person
+    story.wait(11)
+    assert "its node is not listed yet" in job.incident.needs_person
     assert not job.deleted()
-    assert "its node is not listed yet" in job.incident.reason
     story.node("node-0")
     assert story.view("node-0").closed
     assert job.deleted()

@@ -25,6 +25,8 @@ from clusterd.core.model.state import Job, PodFaults
 from clusterd.core.safety import limits
 from clusterd.core.tenancy import describe_for
 
+UNLISTED = "its node is not listed yet, and cannot be isolated"
+
 
 class Kind(Enum):
     HARDWARE = auto()
@@ -77,7 +79,7 @@ def _why_held_back(cx: Context, pod: Pod, finding: Finding) -> str:
     if needs_no_room or not limits.acts_on(cx, node):
         return limits.why_paused(cx)
     if node.facts is None and cx.config.platform.runs_pods:
-        return "its node is not listed yet, and cannot be isolated"  # a successor might land there
+        return UNLISTED  # a successor might land there
     if node.refusal:
         return node.refusal  # its jobs are requeued when this changes
     if refusal := limits.refusal(cx):

@@ -7,7 +7,7 @@ from clusterd.core.context import Context
 from clusterd.core.driver import driver_status
 from clusterd.core.jobs import ending
 from clusterd.core.jobs.rescheduling import decision
-from clusterd.core.jobs.rescheduling.causes import Cause, Kind, summary
+from clusterd.core.jobs.rescheduling.causes import UNLISTED, Cause, Kind, summary
 from clusterd.core.jobs.rescheduling.decision import Refusal, Scope
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.incidents import Action
@@ -15,6 +15,7 @@ from clusterd.core.model.state import Job
 
 # A scheduler's plugin gets this long to move a job that has asked it to.
 PLUGIN_WAIT = 60
+_LISTING_WAIT = 10  # the watch of nodes may lag that of pods
 _STRANDED = "it stays on broken hardware until someone moves it"
 
 
@@ -48,6 +49,9 @@ def withdraw(cx: Context, job: Job) -> None:
 
 def hold_back(cx: Context, job: Job, cause: Cause) -> None:
     cx.world.refused_jobs.add(job.id)
+    incident = incident_log.incident_of(cx, job)
+    if cause.held_back == UNLISTED and incident and not cx.reached(incident.opened + _LISTING_WAIT):
+        return
     reason = f"Pod {cause.pod.name} is not replaced for now, because {cause.held_back}."
     refuse(cx, job, "limit-on-harm", reason)
     incident_log.ask_for_person(cx, job, reason)
