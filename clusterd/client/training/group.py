@@ -24,6 +24,7 @@ _CONNECT_TIMEOUT = timedelta(seconds=60)
 _DIAL_PAUSE = 0.003
 _LONGEST_DIAL_PAUSE = 0.2
 _ABANDON_AFTER = 1
+_FREE_WAIT = 0.1
 _TIMEVAL = struct.Struct("ll")
 _COLLECTIVE_ERROR = re.compile(r"gloo[/\\]|Gloo |[NH]CCL|Connection (closed|reset) by peer")
 
@@ -69,6 +70,7 @@ class Group:
         self._backend = backend or dist.get_default_backend_for_device(device)
         self._port = 0
         self._lock = threading.Lock()
+        self._discarded: list[object] = []
 
     def form_unsupervised(self) -> None:
         if "RANK" in os.environ:
@@ -149,12 +151,25 @@ class Group:
             timeout = connection.getsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _TIMEVAL.size)
             of_gloo = _TIMEVAL.unpack(timeout)[0] == TIMEOUT.total_seconds()
             if of_gloo or connection.getpeername()[1:2] == (self._port,):
-                connection.shutdown(socket.SHUT_RDWR)
+                # Not for writing too: if a queued send fails, Gloo never wakes whoever waits for it.
+                connection.shutdown(socket.SHUT_RD)
 
     def discard(self) -> None:
         self.abort()
         with self._lock:
             if dist.is_initialized():
+                self._discarded.append(dist.group.WORLD)
                 dist.destroy_process_group()
             # A group that failed to form has used up a name, and every rank needs the same.
             dist.distributed_c10d._world.group_count = 0
+
+    def free_discarded(self) -> None:
+        """Call this once nothing else holds them.
+
+        Gloo's destructor waits for its threads, and a cut connection may leave one stuck for good.
+        """
+        while self._discarded:
+            last = [self._discarded.pop()]
+            thread = threading.Thread(target=last.clear, name="clusterd-old-group", daemon=True)
+            thread.start()
+            thread.join(_FREE_WAIT)

@@ -240,6 +240,7 @@ class Training:
             Replica.__init__(self.model, state.model, self._ddp_options)
         elif not self._has_shards:
             self.model = Replica(state.model, self._ddp_options)
+        self._group.free_discarded()
 
     def _begin(self) -> None:
         finished, self._began = self._state.finished, time.monotonic()
