@@ -151,7 +151,7 @@ class Group:
             timeout = connection.getsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _TIMEVAL.size)
             of_gloo = _TIMEVAL.unpack(timeout)[0] == TIMEOUT.total_seconds()
             if of_gloo or connection.getpeername()[1:2] == (self._port,):
-                # Not for writing too: if a queued send fails, Gloo never wakes whoever waits for it.
+                # Not for writing: if a queued send fails, Gloo never wakes whoever waits for it.
                 connection.shutdown(socket.SHUT_RD)
 
     def discard(self) -> None:
