@@ -15,7 +15,8 @@ _PROBE_TIMEOUT = 3
 async def _answer_probe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     gone = (OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError)
     with contextlib.closing(writer), contextlib.suppress(*gone):
-        await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _PROBE_TIMEOUT)
+        async with asyncio.timeout(_PROBE_TIMEOUT):
+            await reader.readuntil(b"\r\n\r\n")
         writer.write(_OK)
 
 

@@ -86,7 +86,8 @@ class Leadership:
         # Counted from before the question, our lease ends no later than the database thinks.
         asked, held = self._clock(), None
         try:
-            held = await asyncio.wait_for(asyncio.to_thread(attempt), lease.seconds)
+            async with asyncio.timeout(lease.seconds):
+                held = await asyncio.to_thread(attempt)
         except (StoreError, TimeoutError) as error:
             self.error = str(error) or "the database does not answer"
             if self.elected.is_set():
@@ -104,4 +105,5 @@ class Leadership:
         if self._lease and self.holds():
             self._held_until = -math.inf
             with contextlib.suppress(StoreError, TimeoutError):
-                await asyncio.wait_for(asyncio.to_thread(self._lease.give_up), 1)
+                async with asyncio.timeout(1):
+                    await asyncio.to_thread(self._lease.give_up)

@@ -36,15 +36,19 @@ class ForwardedRequests(Protocol):
 async def pass_on(forwarded: ForwardedRequests, request: OperatorRequest) -> Reply:
     """Forwards a request, and fails only if the leader can no longer take it."""
     try:
-        number = await asyncio.wait_for(asyncio.to_thread(forwarded.put, request), PATIENCE)
+        async with asyncio.timeout(PATIENCE):
+            number = await asyncio.to_thread(forwarded.put, request)
     except StoreError as error:
         raise UnavailableError(str(error)) from None
     except TimeoutError:
         raise PendingError(f"the database does not answer; {_LOOK}") from None
     with contextlib.suppress(TimeoutError):
-        return await asyncio.wait_for(_reply(forwarded, number), PATIENCE + 1)
+        async with asyncio.timeout(PATIENCE + 1):
+            return await _reply(forwarded, number)
     with contextlib.suppress(StoreError, TimeoutError):
-        if await asyncio.wait_for(asyncio.to_thread(forwarded.withdraw, number), PATIENCE):
+        async with asyncio.timeout(PATIENCE):
+            is_withdrawn = await asyncio.to_thread(forwarded.withdraw, number)
+        if is_withdrawn:
             raise UnavailableError("the leading server did not answer")
     raise PendingError(f"the leading server may have taken it, but has not answered; {_LOOK}")
 

@@ -46,7 +46,8 @@ class Command(StepExecutor):
     async def _wait_for(self, process: asyncio.subprocess.Process) -> str:
         """Returns how it failed, if it did."""
         try:
-            status = await asyncio.wait_for(process.wait(), self._timeout)
+            async with asyncio.timeout(self._timeout):
+                status = await process.wait()
         except TimeoutError:
             return f"did not finish within {self._timeout:g} s"
         finally:

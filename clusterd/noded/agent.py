@@ -94,12 +94,14 @@ class Agent:
             for task in tasks:
                 task.cancel()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._save(), 5)
+            async with asyncio.timeout(5):
+                await self._save()
 
     async def _keep_reporting(self) -> None:
         # A report made before the probes' first readings would be a false all-clear.
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._runner.first_round.wait(), FIRST_ROUND_WAIT)
+            async with asyncio.timeout(FIRST_ROUND_WAIT):
+                await self._runner.first_round.wait()
         for name in self._runner.unanswered:
             self._tracker.set_error(name, "no answer yet")
         self._changed()
@@ -146,14 +148,16 @@ class Agent:
     async def _keep_saving(self) -> None:
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._unsaved.wait(), QUIET_SAVE_SPACING)
+                async with asyncio.timeout(QUIET_SAVE_SPACING):
+                    await self._unsaved.wait()
             self._unsaved.clear()
             await self._save()
             await asyncio.sleep(SAVE_SPACING)
 
     async def _save_for_repair(self) -> None:
         try:
-            problem = await asyncio.wait_for(self._save(), SAVE_WAIT)
+            async with asyncio.timeout(SAVE_WAIT):
+                problem = await self._save()
         except TimeoutError:
             problem = f"no answer within {SAVE_WAIT} s"
         if problem:
@@ -186,7 +190,8 @@ class Agent:
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         with suppress(OSError, ValueError, TimeoutError):
-            what = await asyncio.wait_for(reader.readline(), 5)
+            async with asyncio.timeout(5):
+                what = await reader.readline()
             released = self._tracker.release(what.decode().strip())
             self._changed()
             writer.write(msgspec.json.encode(released))

@@ -79,7 +79,8 @@ class ProbeRunner:
     async def read_afresh(self, kind: str = "") -> list[str]:
         """Has every probe, or those of a kind, read now. Returns the ones that do not answer."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.first_round.wait(), Probe.timeout + GRACE)
+            async with asyncio.timeout(Probe.timeout + GRACE):
+                await self.first_round.wait()
         wanted = [name for name in self._running if kind in ("", _kind(name))]
         readings = {name: asyncio.Future[None]() for name in wanted}
         self._next_reading |= readings
@@ -159,7 +160,8 @@ class ProbeRunner:
             self._awaiting_devices.add(probe.name)
             self._note_progress()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._devices_listed.wait(), probe.timeout)
+                async with asyncio.timeout(probe.timeout):
+                    await self._devices_listed.wait()
         due = self._due[probe.name] = asyncio.Event()
         self._running[probe.name] = probe
         waiting: asyncio.Task[None] | None = None

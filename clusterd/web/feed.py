@@ -88,7 +88,8 @@ class Feed:
                     await asyncio.sleep(_STANDBY_PAUSE)
                     self._dirty.set()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._dirty.wait(), HEARTBEAT)
+                    async with asyncio.timeout(HEARTBEAT):
+                        await self._dirty.wait()
                     self._dirty.clear()
                     await asyncio.sleep(_SETTLE)
                     self.revision = max(self.revision + 1, int(time.time() * 1000))

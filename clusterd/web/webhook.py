@@ -125,7 +125,8 @@ class Webhook:
                     self._retry = min(2 * self._retry, LONGEST_RETRY)
                 else:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(self._changed.wait(), 1 if is_holding else None)
+                        async with asyncio.timeout(1 if is_holding else None):
+                            await self._changed.wait()
 
     async def _announce(self, session: aiohttp.ClientSession, due: Due) -> None:
         incident, too_old = due.incident, False

@@ -54,7 +54,8 @@ class ManagedSecret:
                 if cause != logged:
                     log.warning("waiting for %s: %s", self._subject, logged := cause)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(stop.wait(), _RETRY_WAIT)
+                    async with asyncio.timeout(_RETRY_WAIT):
+                        await stop.wait()
         files = {"token_secrets_file": SECRETS, "tls_cert_file": CERTIFICATE, "tls_key_file": KEY}
         paths = {name: getattr(settings, name) or self._folder / f for name, f in files.items()}
         return settings.model_copy(update=paths)
