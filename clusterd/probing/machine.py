@@ -6,6 +6,7 @@ import select
 import shutil
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ class Machine:
     tool_folders: Sequence[str] = ()  # on the host; searched after the PATH
     devices: Sequence[ProbedDevice] = ()  # as other probes have found them
     _running: set[subprocess.Popen[bytes]] = field(default_factory=set)
+    _starting: set[threading.Event] = field(default_factory=set)
     _stopped: bool = False
 
     def path(self, on_host: str) -> Path:
@@ -61,17 +63,7 @@ class Machine:
         program = self.tool(name)
         if program is None:
             raise ProbeError(f"{name} is not installed, or not executable")
-        process = subprocess.Popen(
-            [program, *command[1:]],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=os.environ | {"LC_ALL": "C", "TZ": "UTC"},
-            start_new_session=True,
-        )
-        self._running.add(process)
-        if self._stopped:
-            _kill(process)
+        process = self._start([program, *command[1:]])
         # The `with` waits for the process, so an unkillable tool is never started a second time.
         with process:
             try:
@@ -84,8 +76,29 @@ class Machine:
                 _kill(process)
                 self._running.discard(process)
 
+    def _start(self, command: list[str]) -> subprocess.Popen[bytes]:
+        self._starting.add(started := threading.Event())
+        try:
+            if self._stopped:
+                raise ProbeError("the agent is stopping")
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env=os.environ | {"LC_ALL": "C", "TZ": "UTC"},
+                start_new_session=True,
+            )
+            self._running.add(process)
+            return process
+        finally:
+            self._starting.discard(started)
+            started.set()
+
     def stop_tools(self) -> None:
         self._stopped = True
+        for started in list(self._starting):  # or its tool would outlive the agent
+            started.wait(1)
         for process in list(self._running):
             _kill(process)
 
