@@ -77,7 +77,8 @@ async def reporting(engine: Engine) -> None:
             heard.set()
 
     engine.listen(listen)
-    await asyncio.wait_for(heard.wait(), 60)
+    async with asyncio.timeout(60):
+        await heard.wait()
 
 
 async def latencies(folder: Path, lines: int) -> list[float]:
@@ -108,8 +109,9 @@ async def latencies(folder: Path, lines: int) -> list[float]:
                 line = f"NVRM: Xid (PCI:0000:{FIRST_VIRTUAL_BUS + device:02x}:00): 79, gone\n"
                 began = time.perf_counter()
                 kernel.write(line.encode())
-                while (decision := await asyncio.wait_for(decided.get(), 30))[0] != job:
-                    pass
+                async with asyncio.timeout(30):
+                    while (decision := await decided.get())[0] != job:
+                        pass
                 samples.append(1000 * (decision[1] - began))
     return samples
 

@@ -96,5 +96,6 @@ async def test_the_server_disconnects_from_a_frozen_client(held):
     target, ended = held
     async with grpc.aio.insecure_channel(target, DIRECT) as opened:
         call = opened.unary_unary("/Test/Hold")(b"")
-        await asyncio.wait_for(ended.wait(), BEFORE_THE_DEFAULT)
+        async with asyncio.timeout(BEFORE_THE_DEFAULT):
+            await ended.wait()
         call.cancel()

@@ -296,7 +296,8 @@ async def test_a_request_that_never_ends_is_cut_but_a_slow_answer_is_not(monkeyp
     async def answer_to(request):
         reader, writer = await asyncio.open_connection(sock=sent(request))
         with closing(writer), suppress(ConnectionError):
-            return await asyncio.wait_for(reader.read(), 60)
+            async with asyncio.timeout(60):
+                return await reader.read()
         return b""
 
     def sent(request):

@@ -41,7 +41,8 @@ async def opened(stream):
 
 
 async def read(stream):
-    return await asyncio.wait_for(stream.read(), 60)
+    async with asyncio.timeout(60):
+        return await stream.read()
 
 
 async def refusal(call):

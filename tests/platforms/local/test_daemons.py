@@ -10,5 +10,6 @@ async def test_errors_in_the_log_are_reported(tmp_path):
     async with Daemon("the server", log, said.put_nowait).running(["--version"], {}):
         with log.open("a") as file:
             file.write("2026-01-01T00:00:01Z info fine\n2026-01-01T00:00:02Z error disk full\n")
-        assert await asyncio.wait_for(said.get(), 60) == "the server has an error: disk full"
+        async with asyncio.timeout(60):
+            assert await said.get() == "the server has an error: disk full"
     assert said.empty()
