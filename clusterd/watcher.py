@@ -18,6 +18,8 @@ from collections.abc import Iterator
 from types import FrameType, TracebackType
 from typing import Any, Self
 
+from clusterd import step_timer
+
 VARIABLE = "CLUSTERD_RANK_WATCH"
 
 _OFFSET = mmap.ALLOCATIONGRANULARITY  # in the file of the rank's progress
@@ -42,6 +44,8 @@ class Sight(ctypes.Structure):
         ("waits_in", ctypes.c_char * 64),
         ("error", ctypes.c_char * 300),
         ("stack", ctypes.c_char * 16_000),
+        ("failed_check", ctypes.c_char * 300),
+        ("times", step_timer.StepTimes),
     ]
 
     @classmethod
@@ -124,9 +128,10 @@ class Watcher:
     def _hook_optimisers(self) -> None:
         module = sys.modules.get("torch.optim.optimizer")
         register = getattr(module, "register_optimizer_step_post_hook", None)
-        if register and not self._is_hooked:
+        if register and self._sight and not self._is_hooked:
             self._is_hooked = True
             register(self._updated)
+            step_timer.start(self._sight.times)
 
     def _updated(self, optimiser: Any, *_: object) -> None:
         if sys.modules["torch"].compiler.is_compiling() or (sight := self._sight) is None:

@@ -22,8 +22,96 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
+class StepTimes(_message.Message):
+    """Of some consecutive ranks. Times that make no sense are dropped, and so is their step."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GENERATION_FIELD_NUMBER: _builtins.int
+    WORLD_SIZE_FIELD_NUMBER: _builtins.int
+    RANKS_PER_POD_FIELD_NUMBER: _builtins.int
+    FIRST_RANK_FIELD_NUMBER: _builtins.int
+    STAGES_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    OWN_FIELD_NUMBER: _builtins.int
+    WAITS_FIELD_NUMBER: _builtins.int
+    generation: _builtins.int
+    world_size: _builtins.int
+    ranks_per_pod: _builtins.int
+    first_rank: _builtins.int
+    @_builtins.property
+    def stages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """one for each rank; only ranks of one stage are compared"""
+
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def own(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Seconds outside and inside collectives: the first step's ranks, then the second's."""
+
+    @_builtins.property
+    def waits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        generation: _builtins.int = ...,
+        world_size: _builtins.int = ...,
+        ranks_per_pod: _builtins.int = ...,
+        first_rank: _builtins.int = ...,
+        stages: _abc.Iterable[_builtins.int] | None = ...,
+        steps: _abc.Iterable[_builtins.int] | None = ...,
+        own: _abc.Iterable[_builtins.float] | None = ...,
+        waits: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_rank", b"first_rank", "generation", b"generation", "own", b"own", "ranks_per_pod", b"ranks_per_pod", "stages", b"stages", "steps", b"steps", "waits", b"waits", "world_size", b"world_size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StepTimes: _TypeAlias = StepTimes  # noqa: Y015
+
+@_typing.final
+class JobTimes(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    @_builtins.property
+    def times(self) -> Global___StepTimes: ...
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        times: Global___StepTimes | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["times", b"times"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "times", b"times"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JobTimes: _TypeAlias = JobTimes  # noqa: Y015
+
+@_typing.final
+class TimesTaken(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TimesTaken: _TypeAlias = TimesTaken  # noqa: Y015
+
+@_typing.final
 class LauncherMessage(_message.Message):
-    """The first message has both fields. Later ones have a status, or are empty: a heartbeat.
+    """The first message has an identity and a status. A later one with no status is a heartbeat.
     A stream that is silent for 20 s is closed.
     """
 
@@ -31,19 +119,28 @@ class LauncherMessage(_message.Message):
 
     IDENTITY_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
+    FAILED_CHECK_FIELD_NUMBER: _builtins.int
+    failed_check: _builtins.str
     @_builtins.property
     def identity(self) -> Global___LauncherIdentity: ...
     @_builtins.property
     def status(self) -> Global___LauncherStatus: ...
+    @_builtins.property
+    def times(self) -> Global___StepTimes:
+        """These go with any later message, and are lost with it."""
+
     def __init__(
         self,
         *,
         identity: Global___LauncherIdentity | None = ...,
         status: Global___LauncherStatus | None = ...,
+        times: Global___StepTimes | None = ...,
+        failed_check: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "status", b"status"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "status", b"status", "times", b"times"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failed_check", b"failed_check", "identity", b"identity", "status", b"status", "times", b"times"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

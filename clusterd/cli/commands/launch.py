@@ -53,7 +53,9 @@ def _timeout(text: str) -> Any:
 @launch.callback(invoke_without_command=True)
 def _launch(
     context: typer.Context,
-    command: Annotated[list[str], typer.Argument(metavar="SCRIPT", help="And its arguments.")],
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="SCRIPT", help="And its arguments.")
+    ] = None,
     nproc_per_node: Annotated[
         str | None, _torchrun("nproc-per-node", "Ranks in this pod.", "N|auto|gpu|cpu")
     ] = None,
@@ -133,6 +135,9 @@ def _launch(
     hang_timeout: Annotated[float, _timeout("The longest that a step may take.")] = 300,
     start_timeout: Annotated[float, _timeout("The same for start-up and checkpoints.")] = 1800,
     server_timeout: Annotated[float, _timeout("How long to wait for a server.")] = 600,
+    check: Annotated[
+        bool, typer.Option("--check", help="First test compute and links. It needs no SCRIPT.")
+    ] = False,
     standby: Annotated[bool, typer.Option(help="Fork ranks from a process that has torch.")] = True,
     preload: Annotated[
         list[str] | None, typer.Option(metavar="MODULE", help="More for the standby to import.")

@@ -23,6 +23,8 @@ MAX_MESSAGE = 200_000
 # A rank's descriptor for its list of imports, and a rank's own fork server's for its orders.
 EXTRA = 220
 CPUS = "CLUSTERD_RANK_CPUS"  # among an order's variables, the processors to run on
+CHECK = "CLUSTERD_RANK_CHECK"  # and that the check comes first
+CHECK_MODULE = "clusterd.client.launch.check"
 
 Order = dict[str, Any]
 
@@ -133,6 +135,10 @@ def _run(order: Order) -> None:
     argv = order["argv"]
     if cpus := os.environ.pop(CPUS, ""):
         os.sched_setaffinity(0, map(int, cpus.split(",")))
+    if os.environ.pop(CHECK, ""):
+        check = [sys.executable, "-P", "-m", CHECK_MODULE]
+        if os.waitpid(os.posix_spawn(check[0], check, os.environ), 0)[1]:
+            print("clusterd: the check did not finish; training starts anyway", file=sys.stderr)
     if order["how"] == "program":
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         try:

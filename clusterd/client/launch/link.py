@@ -43,7 +43,9 @@ class Link:
         status: wire.LauncherStatus,
         ordered: Callable[[wire.LauncherOrders], None],
         lost: Callable[[Outage], None],
+        add_news: Callable[[wire.LauncherMessage], None],
     ) -> None:
+        self._add_news = add_news
         self._server, self._channel, self._identity = urlsplit(f"//{server}"), channel, identity
         self._status, self._ordered, self._lost = status, ordered, lost
         self._changed = threading.Condition()
@@ -77,7 +79,9 @@ class Link:
                 status = self._status
             if attempt != self._attempt or (status is sent and self._closed.is_set()):
                 return
-            yield wire.LauncherMessage(status=None if status is sent else status)
+            message = wire.LauncherMessage(status=None if status is sent else status)
+            self._add_news(message)
+            yield message
             sent = status
 
     def _stream(self) -> None:

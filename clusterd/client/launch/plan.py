@@ -8,7 +8,7 @@ import signal
 import socket
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -18,7 +18,7 @@ from clusterd.access.identity import as_job_name
 from clusterd.client.channel import server_at
 from clusterd.client.launch import network, numa
 from clusterd.client.launch.fork_server import How
-from clusterd.client.launch.fork_server_main import CPUS
+from clusterd.client.launch.fork_server_main import CHECK_MODULE, CPUS
 from clusterd.vendors import nvidia
 from clusterd.vendors.nvidia.visible import identify
 from clusterd.wire.launch_pb2 import LauncherIdentity
@@ -76,6 +76,7 @@ class Flags:
     virtual_local_rank: bool = False
     signals_to_handle: str = ""
     shutdown_timeout: int | None = None
+    check: bool = False
 
 
 class Endpoint(NamedTuple):
@@ -117,6 +118,10 @@ class Plan:
     def ranks(self) -> range:
         first = self.identity.pod_rank * self.identity.ranks_per_pod
         return range(first, first + self.identity.ranks_per_pod)
+
+    @property
+    def only_checks(self) -> bool:
+        return self.flags.command[0] == CHECK_MODULE
 
     @property
     def preload(self) -> tuple[str, ...]:
@@ -354,6 +359,11 @@ def _routes(flags: Flags, ranks: int) -> tuple[Route, ...]:
 
 
 def make(flags: Flags, variables: Mapping[str, str]) -> Plan:
+    if not (flags.command or flags.check):
+        raise UsageError("give a SCRIPT to run, or --check to run only that")
+    if not flags.command:
+        only = {"module": True, "no_python": False, "run_path": False, "max_restarts": 0}
+        flags = replace(flags, command=[CHECK_MODULE], **only)  # type: ignore[arg-type]
     how, server, (least, most) = _how(flags), _server(flags, variables), _sizes(flags, variables)
     rank = _pod_rank(flags, variables, server, least, most)
     endpoint = _endpoint(flags, rank) if most > 1 and not server else None

@@ -7,11 +7,13 @@ from collections.abc import Collection
 
 from clusterd.client.launch import network
 from clusterd.client.launch.fork_server import ForkServer, Post
+from clusterd.client.launch.fork_server_main import CHECK
 from clusterd.client.launch.output import Output
 from clusterd.client.launch.plan import Plan
 from clusterd.client.launch.ranks import RankProcess, anonymous_file
+from clusterd.client.launch.step_times import Collector
 from clusterd.client.rank_protocol import Run, Save, SaveTogether
-from clusterd.wire.launch_pb2 import LauncherOrders, LauncherStatus
+from clusterd.wire.launch_pb2 import LauncherMessage, LauncherOrders, LauncherStatus, StepTimes
 
 # Seconds between SIGTERM and SIGKILL at a restart. Its peers are gone, so a rank cannot do much.
 RESTART_GRACE = 2
@@ -34,7 +36,8 @@ class Pod:
         self.ranks: list[RankProcess] = []
         self._plan, self._post, self._output = plan, post, output
         self._marks_steps = self._is_sharded = False
-        self._why_restarts = ""
+        self._why_restarts = self._told_check = ""
+        self._collector: Collector | None = None
         self._ports = [_reserve_port(), _reserve_port()]  # this generation's, and the next one's
         self._copies = anonymous_file()  # of the ranks' state, which outlives them here
         variables = plan.shared_variables()
@@ -51,6 +54,10 @@ class Pod:
     @property
     def has_halted(self) -> bool:
         return all(rank.has_halted for rank in self.ranks)
+
+    @property
+    def failed_check(self) -> str:
+        return next(filter(None, (rank.sight.read("failed_check") for rank in self.ranks)), "")
 
     @property
     def is_training(self) -> bool:
@@ -105,6 +112,10 @@ class Pod:
         self._ports.pop(0).close()
         self._ports.append(_reserve_port())
         self.ranks = [kept.get(n) or self._spawn(n, orders) for n in self._plan.ranks]
+        first, count = self._plan.ranks.start, len(self.ranks)
+        template = StepTimes(generation=self.generation, first_rank=first, ranks_per_pod=count)
+        template.world_size = self._plan.identity.pods * count
+        self._collector = Collector(template, [rank.sight.times for rank in self.ranks])
         for rank in kept.values():
             rank.rejoin(Run(orders.store_address, orders.store_port))
 
@@ -121,6 +132,8 @@ class Pod:
         }
         variables = {name: str(value) for name, value in values.items()}
         variables |= self._plan.rank_variables(local_rank)
+        if self._plan.flags.check and not (attempt or self._plan.only_checks):
+            variables[CHECK] = "1"
         if self._sets_interface:
             host = self._plan.identity.address or orders.store_address
             if interface := network.interface_towards(host, orders.store_port):
@@ -197,6 +210,13 @@ class Pod:
                 for rank in self.ranks
                 if rank.is_alive
             )
+
+    def add_news(self, message: LauncherMessage) -> None:
+        """The link's thread calls this, so that times need no messages of their own."""
+        if self._collector and (times := self._collector.take()):
+            message.times.CopyFrom(times)
+        if (failed := self.failed_check) != self._told_check:
+            message.failed_check = self._told_check = failed
 
     def close(self) -> None:
         self._fork_server.close()

@@ -65,6 +65,7 @@ class Supervisor:
             self._reported,
             lambda orders: post(partial(self._ordered, orders)),
             lambda outage: post(partial(self._lost, outage)),
+            self.pod.add_news,
         )
 
     def _end(self, outcome: Outcome) -> None:
@@ -227,6 +228,8 @@ class Supervisor:
                 self._save()
             self._wait_until(self._kill, _EXIT_WAIT)
             self._send_status()
+            if self._plan.only_checks and self.pod.failed_check and not self._signal:
+                return Outcome(1, f"the check failed: {self.pod.failed_check}")
             if self._signal:
                 self._tell_what_was_saved()
             return self._outcome

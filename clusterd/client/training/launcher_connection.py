@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import msgspec
 
+from clusterd import step_timer, watcher
 from clusterd.client import rank_protocol
 from clusterd.client.rank_protocol import (
     Connection,
@@ -38,6 +39,7 @@ class LauncherConnection:
             os.set_inheritable(descriptor, False)
         connection, progress, stack, self.copies = config.descriptors
         self.config, self.progress = config, Progress.in_file(progress)
+        step_timer.start(watcher.Sight.in_file(progress).times)  # also under --no-python
         self._connection, self._report = Connection(socket.socket(fileno=connection)), report
         self._set_halted = set_halted
         self.orders: queue.SimpleQueue[Run | Save] = queue.SimpleQueue()

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
+from clusterd import step_timer
 from clusterd.client.rank_protocol import Progress, Report, Run, Save
 from clusterd.client.training import loaders, survey
 from clusterd.client.training.checkpoints import Checkpoints
@@ -140,13 +141,14 @@ class Training:
 
     @contextlib.contextmanager
     def allow(self, seconds: float) -> Iterator[None]:
-        """Extends the hang timeout for long work, such as an evaluation."""
+        """Extends the hang timeout for long work, such as an evaluation. It is not timed."""
         self._progress.allow(seconds)
         try:
             yield
         finally:
             self._progress.allow(self._step_allowance)
             self._began = math.nan
+            step_timer.skip_step()
 
     def _open(self, folder: Path, kept: int) -> Checkpoints:
         kind = ShardedCheckpoints if self._state.is_split else Checkpoints
