@@ -12,11 +12,13 @@ class Role(StrEnum):
     OPERATOR = "operator"
     AGENT = "agent"
     JOB = "job"
+    TEAM = "team"  # reads the jobs of some namespaces
 
 
 class Identity(NamedTuple):
     role: Role
     name: str  # an agent's node, a job's id or `namespace/name`, or a person
+    namespaces: tuple[str, ...] = ()  # a team's
 
     def __str__(self) -> str:
         return f"{self.role} {self.name}".rstrip()

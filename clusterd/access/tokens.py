@@ -1,7 +1,8 @@
 """Tokens that are derived from a secret, so that no list of them is kept.
 
 A token is `clusterd.ROLE.NAME.EXPIRY.SIGNATURE`. NAME is base64url, EXPIRY is in Unix seconds or
-0 for never, and SIGNATURE is the HMAC-SHA256 of all before its dot, in hex.
+0 for never, and SIGNATURE is the HMAC-SHA256 of all before its dot, in hex. In a team's token the
+namespaces follow the name, each after a space.
 """
 
 import base64
@@ -19,6 +20,7 @@ PREFIX = "clusterd."
 MIN_SECRET = 32
 MAX_SECRETS = 8
 MAX_NAME = 320
+MAX_CLAIMED = 4 * MAX_NAME  # bytes of the name and the namespaces
 SIGN_IN = "/sign-in"
 NEW_SECRET = "made a new secret in %s, so any earlier token is void"
 
@@ -38,9 +40,15 @@ class Keyring:
         name = identity.name
         if not (0 < len(name) <= MAX_NAME and name.isprintable() and " " not in name):
             raise ValueError(f"a name is 1 to {MAX_NAME} printable characters, with no space")
-        if identity in self.revoked:
+        if bool(identity.namespaces) != (identity.role is Role.TEAM):
+            raise ValueError("a team's token takes one or more namespaces, and no other takes any")
+        if not all(re.fullmatch(r"[\w.-]+", space) for space in identity.namespaces):
+            raise ValueError("a namespace has only letters, digits, `-`, `_` and `.`")
+        if len(claimed := " ".join((name, *identity.namespaces)).encode()) > MAX_CLAIMED:
+            raise ValueError(f"the name and the namespaces take over {MAX_CLAIMED:,} bytes")
+        if Identity(identity.role, name) in self.revoked:
             raise ValueError(f"{identity} is revoked")
-        encoded = base64.urlsafe_b64encode(name.encode()).decode().rstrip("=")
+        encoded = base64.urlsafe_b64encode(claimed).decode().rstrip("=")
         claims = f"{PREFIX}{identity.role}.{encoded}.{expiry}"
         return f"{claims}.{_sign(self.secrets[0], claims)}"
 
@@ -51,12 +59,13 @@ class Keyring:
         ):
             raise TokenError("the token is wrong")
         try:
-            identity = Identity(Role(parts[2]), base64.urlsafe_b64decode(f"{parts[3]}==").decode())
+            name, *namespaces = base64.urlsafe_b64decode(f"{parts[3]}==").decode().split(" ")
+            identity = Identity(Role(parts[2]), name, tuple(namespaces))
         except ValueError:
             raise TokenError("the token is wrong") from None
         if 0 < int(parts[4]) <= now:
             raise TokenError(f"the token of {identity} has expired")
-        if identity in self.revoked:
+        if Identity(identity.role, name) in self.revoked:
             raise TokenError(f"the token of {identity} is revoked")
         return identity
 

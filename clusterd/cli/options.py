@@ -63,6 +63,9 @@ Job = Annotated[
     str | None,
     Option("--job", metavar="JOB", help="Only this job's: a name, namespace/name or id."),
 ]
+Namespace = Annotated[
+    str | None, Option("--namespace", "-n", metavar="NAME", help="Only this namespace's.")
+]
 Node = Annotated[str | None, Option("--node", metavar="NODE", help="Only this node's.")]
 Since = Annotated[str | None, _time("Only from then on, such as 24h or 2026-03-01.")]
 Until = Annotated[str | None, _time("Only before then.")]

@@ -7,7 +7,17 @@ from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Engine, Row, func, literal_column, select, union
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Engine,
+    Row,
+    Select,
+    func,
+    literal_column,
+    select,
+    union,
+)
 
 from clusterd.core.model.faults import Health, Level
 from clusterd.core.model.incidents import Action, Entry, EntryKind, FaultSpan, Incident, Outcome
@@ -144,10 +154,15 @@ def health_of(connection: Connection, names: set[str]) -> dict[str, Health]:
     return {name: Health(health) for name, health in rows}
 
 
+def jobs_in(namespace: str) -> Select[Any]:
+    return select(tables.jobs.c.id).where(tables.jobs.c.namespace == namespace).correlate(None)
+
+
 def incidents(
     *,
     id: int | None = None,
     job: str | None = None,
+    namespace: str | None = None,
     node: str | None = None,
     action: Action | None = None,
     outcome: Outcome | None = None,
@@ -159,6 +174,8 @@ def incidents(
     c, lines = tables.incidents.c, tables.journal.c
     where = _equal(c, id=id, job=job, outcome=outcome, action=action, category=category)
     where += _equal(c, needs_person=needs_person) + _between(c.opened, since, until)
+    if namespace is not None:
+        where.append(c.job.in_(jobs_in(namespace)))
     if node is not None:
         # The column has only the node of the first evidence.
         named = select(lines.incident).where(lines.node == node)

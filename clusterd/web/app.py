@@ -4,7 +4,7 @@ import asyncio
 import socket
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from sqlalchemy import Engine
 from starlette.exceptions import HTTPException
@@ -14,7 +14,7 @@ from clusterd.access.http_auth import HttpAuthConfig
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.effects import Effect
 from clusterd.engine.port import StoreError, UnavailableError
-from clusterd.web import models, reads, writes
+from clusterd.web import models, reads, teams, writes
 from clusterd.web.backend import Backend, SelectNodes, Server
 from clusterd.web.dashboard import routes as dashboard
 from clusterd.web.errors import STATUS, ApiError, Code, Failure, error_of
@@ -59,6 +59,7 @@ def make_app(backend: Backend, feed: Feed, metrics: Metrics, auth: HttpAuthConfi
         docs_url=None,  # FastAPI's own pages load their scripts from the internet
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
+        dependencies=[Depends(teams.admit)],
     )
     app.add_middleware(Guard, auth=auth, refuse=_refuse)
     app.add_middleware(Hardened)

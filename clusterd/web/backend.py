@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from typing import Protocol, TypeVar
 
@@ -11,9 +12,11 @@ from sqlalchemy import Connection, Engine
 from clusterd import __version__
 from clusterd.core.model.config import Rescheduling
 from clusterd.engine.port import Port
+from clusterd.store import sight
 from clusterd.store.reading import reading
 from clusterd.web.errors import ApiError, Code
 from clusterd.web.models import ServerState
+from clusterd.web.teams import SIGHT
 
 T = TypeVar("T")
 SelectNodes = Callable[[str], Awaitable[list[str]]]  # by a label selector; may raise LookupError
@@ -50,17 +53,20 @@ class Backend:
         return await self._select_nodes(selector) if self._select_nodes else []
 
     async def read(self, query: Callable[[Connection], T]) -> T:
-        """Runs `query` on a thread. It should format its result there too."""
+        """Runs `query` on a thread, on what the caller may see. It should format there too."""
 
         def run() -> T:
             with reading(self.database) as connection:
+                if limited := SIGHT.get():
+                    sight.limit(connection, limited)
                 return query(connection)
 
         if self._waiting >= MAX_WAITING:
             raise ApiError(Code.UNAVAILABLE, "too many requests are waiting; try again")
         self._waiting += 1
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._threads, copy_context().run, run)
         finally:
             self._waiting -= 1
 

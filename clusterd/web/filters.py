@@ -124,6 +124,7 @@ class Incidents(Period, _OfJobOrNode):
     present_one = present.incident
     cursors = CURSOR_OF_NUMBER
 
+    namespace: Name | None = Field(default=None, description="Of the job that it stopped.")
     action: Action | None = None
     outcome: Outcome | None = None
     category: Name | None = None

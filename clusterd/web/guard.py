@@ -15,12 +15,14 @@ from clusterd.access.http_auth import HttpAuthConfig
 from clusterd.access.identity import Identity, Role, TokenError, UndecidedError
 from clusterd.access.refusals import Remedy
 from clusterd.access.tokens import SIGN_IN
+from clusterd.web import teams
 from clusterd.web.errors import ApiError, Code
 from clusterd.web.origins import check_write
 
 RATE = 100
 PROBES = ("/healthz", "/livez")
 READS = ("GET", "HEAD")
+_READERS = (Role.VIEWER, Role.TEAM, Role.JOB)
 
 _NO_READER = Remedy(
     "HTTP requests",
@@ -77,6 +79,7 @@ class Guard:
                 token = await self._admit(request, address)
             except ApiError as error:
                 return await (await self._refuse(request, error))(scope, receive, send)
+            teams.SIGHT.set(teams.sight_of(request.state.identity))
             if is_feed := scope["path"] == "/api/v1/feed":
                 send = self._until_revoked(token, send) if token else send
             async with nullcontext() if is_feed or scope["path"] in PROBES else allowance.turns:
@@ -97,7 +100,7 @@ class Guard:
         remedy = _NO_READER if reads else _NO_OPERATOR
         try:
             identity, token = await self._identify(request)
-            if identity.role is not Role.OPERATOR and not (reads and identity.role is Role.VIEWER):
+            if identity.role is not Role.OPERATOR and not (reads and identity.role in _READERS):
                 act = "read this" if reads else "make changes"
                 raise ApiError(Code.FORBIDDEN, f"{identity} may not {act}")
         except ApiError as refusal:

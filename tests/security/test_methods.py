@@ -66,6 +66,10 @@ async def test_a_token_reaches_only_what_is_its_own(cluster, role, name, subject
         await asyncio.gather(*(check_reach(c, subject, allowed, token) for c in (tls, cleartext)))
 
 
+def test_no_method_takes_a_teams_token():
+    assert not any(Role.TEAM in rule.roles for rule in RULES.values())
+
+
 @pytest.mark.parametrize("over_tls", [False, True])
 @pytest.mark.parametrize(("operator_token", "closed"), [(None, set()), ("s3cret", ORDER)])
 def test_an_operator_token_alone_closes_only_orders(operator_token, closed, over_tls):
@@ -188,7 +192,7 @@ async def test_reviews_are_shared_kept_and_outlast_an_outage(cluster, monkeypatc
     monkeypatch.setattr(ours.api, "request", counted)
     monkeypatch.setattr(accounts, "MAX_REJECTED", 1)
     found = await asyncio.gather(*(reviewer.review(token) for _ in range(20)))
-    assert set(found) == {reviewer.recall(token)} == {(Role.VIEWER, "a/monitor")}
+    assert set(found) == {reviewer.recall(token)} == {(Role.VIEWER, "a/monitor", ())}
     assert asked == [0]
     for wrong in ("a.b.c", "d.e.f"):
         with pytest.raises(TokenError):

@@ -48,7 +48,7 @@ def test_beyond_loopback_a_secret_is_made_once(tmp_path, address):
     assert first.http_auth.wants_token_to_read
     assert load({"address": address}, environ={}).cleartext == "pods"
     token = first.authenticator.keyring.value.issue(Identity(Role.VIEWER, "vi"))
-    assert again.authenticator.recall(token) == (Role.VIEWER, "vi")
+    assert again.authenticator.recall(token) == Identity(Role.VIEWER, "vi")
     (made,) = tmp_path.iterdir()
     assert (made.name, stat.S_IMODE(made.stat().st_mode)) == ("clusterd.secrets", 0o600)
 

@@ -34,9 +34,8 @@ def reads(routes):
     return {(method, path) for method, path in routes if method in ("GET", "HEAD")}
 
 
-@pytest.mark.parametrize("role", ["agent", "job"])
-def test_agents_and_jobs_reach_only_the_probes(cluster, routes, role):
-    assert reached(cluster, routes, f"Bearer {cluster.keys.token(role, 'node-a')}") == PROBES
+def test_agents_reach_only_the_probes(cluster, routes):
+    assert reached(cluster, routes, f"Bearer {cluster.keys.token('agent', 'node-a')}") == PROBES
 
 
 @pytest.mark.parametrize("offered", ["", "Bearer wrong", b"Bearer \xe9", "Basic !", basic("a.b.c")])

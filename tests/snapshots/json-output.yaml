@@ -563,7 +563,7 @@ token:
       - {type: 'null'}
     name: {type: string}
     role:
-      enum: [agent, job, operator, viewer]
+      enum: [agent, job, operator, team, viewer]
     token: {type: string}
   required: [role, name, expires, token]
   type: object

@@ -296,6 +296,12 @@ paths:
           - {format: date, type: string}
           - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
       - in: query
+        name: namespace
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
         name: action
         required: false
         schema:
@@ -377,6 +383,12 @@ paths:
           - {format: date-time, type: string}
           - {format: date, type: string}
           - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: namespace
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
       - in: query
         name: action
         required: false

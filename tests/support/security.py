@@ -91,8 +91,8 @@ class Keys:
             "CLUSTERD_KEY_FILE": str(self.client[1]),
         }
 
-    def token(self, role, name, expiry=0):
-        return self._keyring.issue(Identity(Role(role), name), expiry)
+    def token(self, role, name, expiry=0, namespaces=()):
+        return self._keyring.issue(Identity(Role(role), name, namespaces), expiry)
 
     def channel(self, target):
         return grpc.aio.secure_channel(target, self.authority.grpc(self.client), DIRECT)

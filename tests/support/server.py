@@ -71,9 +71,9 @@ class Server(ServerProcess):
         self.nodes[name] = events.NodeSeen(name, NodeFacts())
         self.tell(self.nodes[name])
 
-    def add_job(self, name, policy, pods=2, devices=8):
+    def add_job(self, name, policy, pods=2, devices=8, namespace="default"):
         """Its id is its name, and pod `i` runs on a node of its own, `<name>-n<i>`."""
-        self.jobs[name] = events.JobSeen(JobSpec(name, "default", name, "AscendJob", pods, policy))
+        self.jobs[name] = events.JobSeen(JobSpec(name, namespace, name, "AscendJob", pods, policy))
         self.tell(self.jobs[name])
         for rank in range(pods):
             self.place_pod(name, rank, f"{name}-n{rank}", devices)
@@ -93,6 +93,7 @@ class Server(ServerProcess):
         self._generation += 1
         name, ids = f"{job}-{rank}", tuple(map(str, range(devices)))
         uid = f"{name}/{self._generation}"
-        pod = Pod(uid, job, "default", name, rank, node, PodPhase.RUNNING, ids, devices)
+        space = self.jobs[job].spec.namespace if job in self.jobs else "default"
+        pod = Pod(uid, job, space, name, rank, node, PodPhase.RUNNING, ids, devices)
         self.pods[job, rank] = events.PodSeen(pod)
         self.tell(self.pods[job, rank])

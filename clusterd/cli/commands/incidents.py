@@ -21,6 +21,7 @@ def incidents(
         str | None, Option(metavar="STATE", help="Such as open, recovered or failed.")
     ] = None,
     job: options.Job = None,
+    namespace: options.Namespace = None,
     node: options.Node = None,
     needs_person: Annotated[
         bool, Option("--needs-person", help="Only those that wait for one.")
@@ -40,6 +41,7 @@ def incidents(
         limit,
         outcome=outcome and outcome.lower(),
         job=job,
+        namespace=namespace,
         node=node,
         needs_person=needs_person or None,
         since=since,

@@ -9,10 +9,14 @@ from clusterd.times import DAY, moment
 
 
 def token(
-    role: Annotated[str, Argument(help="viewer, operator, agent or job.")],
+    role: Annotated[str, Argument(help="viewer, team, operator, agent or job.")],
     name: Annotated[
         str, Argument(help="A person, an agent's node, or a job's id or NAMESPACE/NAME.")
     ],
+    namespaces: Annotated[
+        list[str] | None,
+        Option("--namespace", "-n", metavar="NAME", help="One that a team reads. Repeat it."),
+    ] = None,
     secrets_file: Annotated[
         Path | None,
         Option(
@@ -28,7 +32,7 @@ def token(
     url: options.Url = None,
     as_json: options.Json = False,
 ) -> None:
-    """Print a token for a viewer, an operator, a node's agent or a job."""
+    """Print a token for a viewer, a team, an operator, a node's agent or a job."""
     import math
     import time
 
@@ -39,7 +43,8 @@ def token(
 
     if role.lower() not in tuple(Role):
         fail(f"there is no role {role!r}; choose from {', '.join(Role)}", WRONG_USE)
-    identity = Identity(Role(role.lower()), name)
+    spaces = " ".join(namespaces or ()).replace(",", " ").split()
+    identity = Identity(Role(role.lower()), name, tuple(sorted(set(spaces))))
     expiry = math.ceil(time.time() + seconds) if seconds else 0
     with failing_on(ValueError, status=WRONG_USE):
         if secrets_file:

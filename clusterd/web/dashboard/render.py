@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from clusterd import __version__
-from clusterd.web import protection, words
+from clusterd.web import protection, teams, words
 
 _TONES = {
     "good": "healthy running succeeded recovered cleared verified Running Succeeded",
@@ -47,6 +47,7 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.globals |= {
+    "is_limited": teams.is_limited,
     "link": link,
     "version": __version__,
     "ACTIONS": words.ACTIONS,

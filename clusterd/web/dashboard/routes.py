@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from sqlalchemy import Connection
 from clusterd.access.identity import Role
 from clusterd.access.tokens import SIGN_IN
 from clusterd.store import queries
-from clusterd.web import filters, present
+from clusterd.web import filters, present, teams
 from clusterd.web.backend import Backend
 from clusterd.web.costs import CostsQuery
 from clusterd.web.dashboard import pages, reference
@@ -60,7 +60,8 @@ class _Pages:
         """Renders a page. All open dashboards refresh after a change, and share one rendering."""
         if "x-refresh" not in request.headers:
             return await self._render(request, template, page)
-        key = request.scope["path"], request.scope["query_string"], self._feed.revision
+        address = request.scope["path"], request.scope["query_string"]
+        key = *address, teams.SIGHT.get(), self._feed.revision
         if key not in self._shared:
             self._shared[key] = asyncio.ensure_future(self._render(request, template, page))
             asyncio.get_running_loop().call_later(_SHARED_FOR, self._shared.pop, key)
@@ -96,7 +97,7 @@ async def sign_in(request: Request, token: str = "") -> Response:
     """Stores a viewer's token in a cookie. The guard has already checked it."""
     response, identity = RedirectResponse("/", 303), request.state.identity
     if token and identity:
-        if identity.role is not Role.VIEWER:  # the host's other ports get the cookie too
+        if identity.role not in (Role.VIEWER, Role.TEAM):  # the host's other ports get it too
             raise ApiError(Code.INVALID, "a link takes a viewer's token", "token")
         secure = request.scope["scheme"] == "https"
         response.set_cookie(cookie_name(request), token, httponly=True, secure=secure)
@@ -107,34 +108,36 @@ def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None
     router, shown = APIRouter(include_in_schema=False), _Pages(backend, feed, asks_token)
     router.add_api_route(SIGN_IN, sign_in)
     for name, (kind, _) in LISTS.items():
-        router.get(f"/{name}")(
+        router.get(f"/{name}", name=f"page_{name}")(
             _route(shown, name, filters.paged(kind), pages.listing, limit=pages.ROWS)
         )
-    router.get("/")(
-        _route(shown, "overview", pages.OverviewQuery, partial(pages.overview, backend.state))
+    router.get("/costs", name="page_costs")(
+        _route(shown, "costs", CostsQuery, pages.costs, limit=pages.SOME_ROWS)
     )
-    router.get("/costs")(_route(shown, "costs", CostsQuery, pages.costs, limit=pages.SOME_ROWS))
-    router.get("/search")(_route(shown, "search", pages.SearchQuery, pages.search))
+    router.get("/search", name="page_search")(
+        _route(shown, "search", pages.SearchQuery, pages.search)
+    )
+    whole = _route(shown, "overview", pages.OverviewQuery, partial(pages.overview, backend.state))
+
+    @router.get("/")
+    async def page_overview(request: Request) -> Any:
+        return RedirectResponse("/jobs", 303) if teams.is_limited() else await whole(request)
 
     @router.get("/nodes/{name:text}")
-    async def node(request: Request, name: str) -> Response:
+    async def page_node(request: Request, name: str) -> Response:
         return await shown.show(request, "node", lambda db: pages.node(db, name))
 
     @router.get("/jobs/{name:text}")
-    async def job(request: Request, name: str) -> Response:
+    async def page_job(request: Request, name: str) -> Response:
         return await shown.show(request, "job", lambda db: pages.job(db, name, backend.mode))
 
     @router.get("/incidents/{id}")
-    async def incident(request: Request, id: Number) -> Response:
+    async def page_incident(request: Request, id: Number) -> Response:
         return await shown.show(request, "incident", lambda db: pages.incident(db, id))
 
-    @cache
-    def docs_page() -> str:
-        return render("docs", live=None, **reference.values(app.openapi()))
-
     @router.get("/docs")
-    def docs() -> Response:
-        return HTMLResponse(docs_page())
+    def page_docs() -> Response:
+        return HTMLResponse(render("docs", live=None, **reference.values(app.openapi())))
 
     app.include_router(router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
