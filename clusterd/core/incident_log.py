@@ -16,8 +16,9 @@ from clusterd.core.model.incidents import (
     Outcome,
     PassedOver,
 )
+from clusterd.core.model.records import Trial
 from clusterd.core.model.state import Job
-from clusterd.core.prose import from_origin
+from clusterd.core.prose import duration, from_origin
 
 # An incident keeps the first pieces; its timeline has them all.
 MAX_EVIDENCE = 16
@@ -86,7 +87,8 @@ def add_evidence(cx: Context, number: int, evidence: Evidence, job: Job | None =
 
 def is_owners(job: Job, incident: Incident) -> bool:
     """Returns whether only its owner need care: it has no labels, and no node is at fault."""
-    return job.policy.protected is not None and not any(one.fault for one in incident.evidence)
+    of_nodes = any(one.fault or one.planned for one in incident.evidence)
+    return job.policy.protected is not None and not of_nodes
 
 
 def close(cx: Context, number: int, outcome: Outcome, text: str, job: Job | None = None) -> None:
@@ -112,10 +114,30 @@ def incident_of(cx: Context, job: Job) -> Incident | None:
     return cx.world.incidents[job.record.incident] if job.record.incident else None
 
 
+def note_relapse(cx: Context, job: Job, text: str) -> None:
+    """Notes another round of a crash loop, in which the job has got nowhere."""
+    if incident := incident_of(cx, job):
+        cx.log(EntryKind.EVIDENCE, text, job)
+        amend(cx, incident.id, resumed=None, relapses=incident.relapses + 1, relapsed=cx.now)
+
+
+def _fail_trial(cx: Context, job: Job, trial: Trial, evidence: Evidence) -> None:
+    """A crash after a crash is the same incident. Any other cause gets one of its own."""
+    incident, ran = cx.world.incidents[trial.incident], duration(max(cx.now - trial.since, 0))
+    is_same = job.policy.is_gang or any(one.pod == evidence.pod for one in incident.evidence)
+    if is_same and incident.is_crash and evidence.is_crash:
+        job.record.incident, job.record.trial = incident.id, None
+        note_relapse(cx, job, f"it failed again after it had run for {ran}")
+    else:
+        conclude(cx, job, Outcome.RELAPSED, f"it had run for only {ran} when {evidence.text}")
+
+
 def attach_evidence(cx: Context, job: Job, evidence: Evidence) -> None:
     """Adds evidence to the job's incident, once, and opens one if there is none."""
     if evidence.text in job.attached_evidence:
         return
+    if job.record.trial:
+        _fail_trial(cx, job, job.record.trial, evidence)
     job.attached_evidence.add(evidence.text)
     if job.record.incident is None:
         job.record.incident = job.record.last_incident = open_incident(cx, evidence, job)
@@ -179,11 +201,13 @@ def note_resumed(cx: Context, job: Job) -> None:
 def conclude(
     cx: Context, job: Job, outcome: Outcome, text: str, resumed: float | None = None
 ) -> None:
-    if job.record.incident:
+    if number := job.open_incident:
         if resumed:
-            amend(cx, job.record.incident, resumed=resumed)
-        close(cx, job.record.incident, outcome, text, job)
-    job.record.incident, job.record.refusal = None, ""
+            amend(cx, number, resumed=resumed)
+        close(cx, number, outcome, text, job)
+    if outcome is not Outcome.FAILED:
+        job.record.diagnosed = ""
+    job.record.incident, job.record.trial, job.record.refusal = None, None, ""
     job.attached_evidence.clear()
 
 
@@ -197,6 +221,9 @@ def add_diagnosis(cx: Context, job: Job, diagnosis: Diagnosis) -> None:
     findings = node.view.findings[:MAX_EVIDENCE] if node and node.view else ()
     diagnosis = replace(diagnosis, node_faults=tuple(finding.fault for finding in findings))
     if diagnosis not in incident.diagnoses:
-        save(cx, replace(incident, diagnoses=(*incident.diagnoses, diagnosis)))
+        save(cx, incident := replace(incident, diagnoses=(*incident.diagnoses, diagnosis)))
+        if incident.outcome in (Outcome.OPEN, Outcome.FAILED):
+            job.record.diagnosed = incident.diagnosed
         text = f"the log of {diagnosis.pod} points to {diagnosis.cause}"
+        text += f": {diagnosis.summary}" if diagnosis.summary else ""
         cx.log(EntryKind.EVIDENCE, text, job, diagnosis.node, incident.id)

@@ -122,7 +122,7 @@ def wake(cx: Context) -> None:
     world.awake_since = cx.now
     for job in world.jobs.values():
         status = driver_status(cx, job)
-        if job.record.incident or job.record.attempt or status.in_flow or status.supervises:
+        if job.open_incident or job.record.attempt or status.in_flow or status.supervises:
             cx.enqueue(job)
 
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from clusterd.core.model.faults import Level, Part
+from clusterd.core.model.faults import NODE_STATUS, Level, Part
 from clusterd.core.model.incidents import Action, Evidence, Incident, Outcome
-from clusterd.core.model.nodes import NodePhase, NodeView
+from clusterd.core.model.nodes import AgentState, NodeView
 
 # A fault that is older was there before the job stopped, or its reporter's clock is wrong.
 MAX_DETECTION = 300
@@ -51,6 +51,8 @@ def category(incident: Incident) -> str:
                 else "taken out of service"
             )
         return f"{fault.part} fault {fault.code}".strip()
+    if incident.evidence and incident.evidence[0].planned:
+        return "planned work"
     return incident.diagnoses[0].cause if incident.diagnoses else "process or pod failure"
 
 
@@ -60,20 +62,16 @@ def withheld(node: NodeView) -> bool:
 
 
 def needs_person(node: NodeView) -> str:
-    """Returns why nothing will change until someone acts. Planned work means that one has."""
-    held = {hold.device for hold in node.holds}
-    if None in held or node.planned_work:
-        return ""
-    if node.refusal:
-        return f"it is broken but not isolated, because {node.refusal}"
-    remains = f"it {'would stay' if node.unenforced else 'stays'} out until it is released"
-    if node.lifecycle.phase is NodePhase.NEEDS_OPERATOR:
-        if why := node.lifecycle.stays_because:
-            return f"its repair was given up, so {remains}: {why}"
-        return f"it keeps failing, so {remains}: {node.lifecycle.reason}"
-    if node.repair_status and node.repair_status.needs_person:
-        return node.repair_status.text
-    for isolation in node.isolations:
-        if isolation.device not in held:
-            return f"device {isolation.device} keeps failing, so {remains}"
-    return ""
+    return "" if node.acknowledged_by else node.need
+
+
+def is_unseen(node: NodeView) -> bool:
+    """Returns whether a fault on a node that takes work would go unnoticed."""
+    is_out = node.planned_work or node.lifecycle.phase.is_in_repair
+    if is_out or any(hold.device is None for hold in node.holds):
+        return False
+    if node.facts and not node.facts.ready:
+        return False
+    if node.agent is AgentState.SILENT or any(one.probe_errors for one in node.reports.values()):
+        return True
+    return bool(node.facts and node.facts.offers_devices) and node.reports.keys() <= {NODE_STATUS}

@@ -94,8 +94,9 @@ def mend(snapshot: Snapshot) -> Changes:
     unclaimed = {incident.id: incident for incident in snapshot.open_incidents}
     views = {view.spec.id: view for view in snapshot.job_views}
     for record in snapshot.jobs:
-        if record.incident and unclaimed.pop(record.incident, None) is None:
-            record.incident, job = None, record.spec.id
+        number = record.trial.incident if record.trial else record.incident
+        if number and unclaimed.pop(number, None) is None:
+            record.incident, record.trial, job = None, None, record.spec.id
             view = views.get(job) or JobView(record.spec, JobStatus.PENDING, record.created)
             repairs.jobs[job] = StoredJob(view, record)
     of_nodes = set(unclaimed)  # several nodes may share one

@@ -234,7 +234,7 @@ def test_a_replacement_that_fails_is_charged_again(story):
     job.crash(1)
     story.wait(1)
     assert job.view.reschedulings == 2
-    assert [incident.outcome for incident in job.incidents] == ["relapsed", "open"]
+    assert [(one.outcome, one.relapses) for one in job.incidents] == [("open", 1)]
 
 
 def test_a_replacement_that_never_comes_ends_at_a_deadline_that_names_it(story):

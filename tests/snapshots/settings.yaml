@@ -131,6 +131,7 @@ reboot_command:
   - {type: 'null'}
   default: null
 reboot_wait: {default: 1500, maximum: 316224000, minimum: 0, type: number}
+recovery_wait: {default: 300, maximum: 316224000, minimum: 0, type: number}
 redfish_ca_file:
   anyOf:
   - {format: path, type: string}

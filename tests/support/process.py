@@ -25,6 +25,7 @@ class ServerProcess:
         self.command = [*CLUSTERD, *arguments]
         self.env = clean_environment(XDG_STATE_HOME=str(folder / "state"), **variables)
         self.settings = {"grpc_port": free_port(), "http_port": free_port(), **settings}
+        self.settings.setdefault("recovery_wait", 0)  # no test can wait for minutes
         self.grpc = f"127.0.0.1:{self.settings['grpc_port']}"
         self.url = f"http://127.0.0.1:{self.settings['http_port']}"
         self.process = None

@@ -59,6 +59,7 @@ class Story:
     def __init__(self, **settings):
         """Each setting is a field of `Config` or of `Waits`."""
         settings.setdefault("signal_spacing", 0.3)  # enough for a TaskD that looks every 100 ms
+        settings.setdefault("recovery_wait", 0)  # tests/core/test_recovered.py has the real one
         waits = {name: settings.pop(name) for name in Waits.__struct_fields__ if name in settings}
         self.config = Config(waits=Waits(**waits), **settings)
         self.now = START

@@ -1,4 +1,4 @@
-"""Counts a container that restarts in its pod as recovered, unless it keeps crashing."""
+"""Explains a container that restarts in its pod, and asks for a person if it keeps crashing."""
 
 from clusterd.core import incident_log
 from clusterd.core.context import Context
@@ -10,7 +10,7 @@ from clusterd.core.prose import duration
 # The kubelet, too, ends its back-off only once a container has run for this long.
 PROVEN_AFTER = 600
 
-_RESTART, _LOOP = "restart-policy", "crash-loop"
+_RESTART, LOOP = "restart-policy", "crash-loop"
 
 
 def restarted_lately(cx: Context, job: Job) -> bool:
@@ -26,37 +26,26 @@ def restarted_lately(cx: Context, job: Job) -> bool:
     return cx.now < max(earlier) + PROVEN_AFTER
 
 
-def note_recovered(cx: Context, job: Job, incident: Incident) -> None:
-    in_place = incident.action is Action.NONE and incident.rule != _LOOP
+def note_restarted(cx: Context, job: Job, incident: Incident) -> None:
+    in_place = incident.action is Action.NONE and incident.rule != LOOP
     pods = (piece.pod for piece in incident.evidence if in_place and not piece.fault)
     job.record.restarted = dict.fromkeys(pods, cx.now)
 
 
-def explain(cx: Context, job: Job, looping: bool, has_faults: bool) -> None:
+def explain(cx: Context, job: Job, looping: bool) -> None:
     incident = incident_log.incident_of(cx, job)
     if incident is None:
         return
-    if incident.rule == _LOOP and (has_faults or not job.is_running):
-        incident_log.amend(cx, incident.id, resumed=None)
     waiting = any(pod.backing_off for pod in job.roster.crashed.values())
-    is_news = incident.rule != _LOOP if looping else not incident.reason
+    is_news = incident.rule != LOOP if looping else not incident.reason
     if not (waiting and is_news) or incident.action is not Action.NONE or job.policy.retries:
         return
     reason = "The container restarts in its pod, as its restartPolicy asks."
     if looping:
         reason += f" It keeps crashing, so it must run for {duration(PROVEN_AFTER)} to count."
-        incident_log.decide(cx, job, Action.NONE, _LOOP, reason)
+        incident_log.decide(cx, job, Action.NONE, LOOP, reason)
         if not incident_log.is_owners(job, incident):
             why = "a container keeps crashing, and is only restarted"
             incident_log.ask_for_person(cx, job, why)
     else:
         incident_log.decide(cx, job, Action.NONE, _RESTART, reason)
-
-
-def is_on_trial(cx: Context, job: Job, incident: Incident) -> bool:
-    """Returns whether a job that was in a crash loop has yet to run for long enough."""
-    if incident.rule != _LOOP or job.roster.succeeded:
-        return False
-    if incident.resumed is None:
-        incident_log.note_resumed(cx, job)
-    return not cx.reached((incident.resumed or cx.now) + PROVEN_AFTER)

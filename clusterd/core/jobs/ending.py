@@ -18,7 +18,7 @@ def end(cx: Context, job: Job, *, succeeded: bool, reason: str) -> None:
     for driver in drivers_of(cx, job):
         driver.cancel(cx, job, "the job has ended")
     record.ending, record.attempt = Ending(succeeded, reason, cx.now), None
-    if record.incident:
+    if job.open_incident:
         incident_log.conclude(cx, job, Outcome.RECOVERED if succeeded else Outcome.FAILED, text)
     else:
         cx.log(EntryKind.JOB, text, job)
@@ -60,5 +60,5 @@ def follow_controller(cx: Context, job: Job) -> None:
     for driver in drivers_of(cx, job):
         driver.cancel(cx, job, controller.reason)
     record.attempt = record.failing_since = None
-    if record.incident:
+    if job.open_incident:
         incident_log.conclude(cx, job, Outcome.CANCELLED, controller.reason)

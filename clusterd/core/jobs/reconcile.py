@@ -4,11 +4,11 @@ from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.driver import DriverStatus, driver_status, drivers_of
 from clusterd.core.health import damping, related, repeats
-from clusterd.core.jobs import crash_loops, ending, lost_workers
+from clusterd.core.jobs import crash_loops, ending, lost_workers, trial
 from clusterd.core.jobs.rescheduling import spares
 from clusterd.core.jobs.rescheduling.attempt import reschedule
-from clusterd.core.model.faults import REPAIR, Finding, Level, Suppression
-from clusterd.core.model.incidents import Action, EntryKind, Evidence, Outcome
+from clusterd.core.model.faults import OPERATOR, REPAIR, Finding, Level, Suppression
+from clusterd.core.model.incidents import Action, EntryKind, Evidence, Incident, Outcome
 from clusterd.core.model.pods import Pod, PodPhase
 from clusterd.core.model.policy import SubHealth
 from clusterd.core.model.state import Job
@@ -21,8 +21,8 @@ MAX_STORED_PREDECESSORS = 64
 def _fault_evidence(cx: Context, pod: Pod, finding: Finding) -> Evidence:
     node = cx.world.nodes[pod.node]
     text = describe_for(node, pod, finding.fault)
-    if finding.source == REPAIR:
-        return Evidence(cx.now, text, pod.node, pod.name, disruption=True)
+    if finding.source in (OPERATOR, REPAIR):
+        return Evidence(cx.now, text, pod.node, pod.name, disruption=True, planned=True)
     return Evidence(cx.now, text, pod.node, pod.name, finding.fault, origin_of(node, finding))
 
 
@@ -61,6 +61,14 @@ def _forget_old_pods(cx: Context, job: Job) -> None:
         }
 
 
+def _has_replaced_pods(job: Job, incident: Incident) -> bool:
+    """The roster may still remember the pods that an earlier incident replaced."""
+    return any(
+        earlier.succeeded_at is None or earlier.succeeded_at >= incident.opened
+        for earlier in job.roster.predecessors.values()
+    )
+
+
 def _close_incident_if_over(cx: Context, job: Job, has_faults: bool) -> None:
     record, waits, incident = job.record, cx.waits, incident_log.incident_of(cx, job)
     if incident is None:
@@ -77,17 +85,15 @@ def _close_incident_if_over(cx: Context, job: Job, has_faults: bool) -> None:
     if has_faults or busy or not job.is_back:
         limit = waits.grace_over_time + waits.replacement_wait
         seen_to = incident.resumed or incident.needs_person or incident_log.is_owners(job, incident)
-        if not seen_to and cx.reached(incident.opened + limit):
+        if not seen_to and cx.reached(max(incident.opened, incident.relapsed) + limit):
             incident_log.ask_for_person(cx, job, f"not resolved after {duration(limit)}")
         return
-    if crash_loops.is_on_trial(cx, job, incident):
-        return
-    replaced = bool(job.roster.predecessors)
+    replaced = _has_replaced_pods(job, incident)
     if status.client and replaced and incident.action in (Action.NONE, Action.RESCHEDULE_POD):
         if incident.resumed is None:
             incident_log.note_resumed(cx, job)
         return  # the client's report on the old pod may still come
-    restarted = any(evidence.pod and not evidence.fault for evidence in incident.evidence)
+    restarted = any(one.pod and not (one.fault or one.planned) for one in incident.evidence)
     stood_still = replaced or restarted or incident.resumed or incident.action is not Action.NONE
     if record.unverified:
         incident_log.conclude(cx, job, Outcome.UNKNOWN, record.unverified)
@@ -97,10 +103,10 @@ def _close_incident_if_over(cx: Context, job: Job, has_faults: bool) -> None:
     elif not stood_still:
         nodes = (cx.world.nodes.get(evidence.node) for evidence in incident.evidence)
         if all(damping.is_quiet(cx, node) for node in nodes if node):
-            incident_log.conclude(cx, job, Outcome.CLEARED, "the fault cleared, and the job ran on")
+            text = "its cause has cleared or was released, and the job ran on"
+            incident_log.conclude(cx, job, Outcome.CLEARED, text)
     else:
-        crash_loops.note_recovered(cx, job, incident)
-        incident_log.conclude(cx, job, Outcome.RECOVERED, "the job runs again")
+        trial.begin(cx, job, incident)
 
 
 def reconcile_job(cx: Context, job: Job) -> None:
@@ -145,11 +151,12 @@ def _advance(cx: Context, job: Job) -> None:
     looping = crash_loops.restarted_lately(cx, job)
     for piece in evidence:
         incident_log.attach_evidence(cx, job, piece)
-    crash_loops.explain(cx, job, looping, has_faults)
+    crash_loops.explain(cx, job, looping)
     for driver in drivers_of(cx, job):
         driver.reconcile(cx, job)
     if not driver_status(cx, job).keeps_pods:
         reschedule(cx, job)
     if record.ending is None and job.id not in cx.dirty_jobs:
         _close_incident_if_over(cx, job, has_faults)
+        trial.follow(cx, job)
         ending.end_if_succeeded(cx, job)

@@ -5,8 +5,10 @@ from clusterd.core.context import Context
 from clusterd.core.driver import driver_status
 from clusterd.core.jobs.rescheduling.decision import budget
 from clusterd.core.model.faults import Finding
+from clusterd.core.model.incidents import with_diagnosis
 from clusterd.core.model.state import Job
 from clusterd.core.model.views import JobFaults, JobStatus, JobView
+from clusterd.core.prose import duration
 
 
 def _progress(job: Job) -> str:
@@ -20,14 +22,19 @@ def _progress(job: Job) -> str:
 
 def _status(cx: Context, job: Job, caveat: str) -> tuple[JobStatus, str]:
     if ended := job.record.ending:
-        return JobStatus.SUCCEEDED if ended.succeeded else JobStatus.FAILED, ended.reason
+        if ended.succeeded:
+            return JobStatus.SUCCEEDED, ended.reason
+        return JobStatus.FAILED, with_diagnosis(job.record.diagnosed, ended.reason)
     if job.spec.controller.halt:
         return JobStatus.PENDING, job.spec.controller.reason
     if incident := incident_log.incident_of(cx, job):
         attempt = job.record.attempt
         if attempt and not attempt.to_delete:
-            return JobStatus.RECOVERING, f"{incident.cause}; {_progress(job)}"
-        return JobStatus.RECOVERING, incident.cause
+            return JobStatus.RECOVERING, f"{incident.headline}; {_progress(job)}"
+        return JobStatus.RECOVERING, incident.headline
+    if trial := job.record.trial:
+        length = duration(trial.until - trial.since)
+        caveat = caveat or f"it runs again, and counts as recovered once it has run for {length}"
     return (JobStatus.RUNNING, caveat) if job.is_running else (JobStatus.PENDING, _progress(job))
 
 
@@ -47,7 +54,7 @@ def view(cx: Context, job: Job) -> JobView:
         record.reschedulings,
         limit[0] + record.free_reschedulings if limit else None,
         driver.client,
-        record.incident,
+        job.open_incident,
     )
 
 

@@ -1,8 +1,9 @@
 """The core's settings. Times are in seconds."""
 
+from collections.abc import Callable
 from enum import StrEnum
 
-from clusterd.core.model.faults import FaultType
+from clusterd.core.model.faults import Fault, FaultType, Wording
 from clusterd.core.model.repairs import Executor, Step
 from clusterd.core.model.values import Value
 
@@ -36,6 +37,7 @@ class Waits(Value, frozen=True):
     widen_to_job: float = 12
     grace_over_time: float = 900
     replacement_wait: float = 300
+    recovery_wait: float = 300
     heartbeat_loss: float = 60
     not_ready_wait: float = 30
     boot_wait: float = 600
@@ -124,6 +126,7 @@ class Capabilities(Value, frozen=True):
 
     runs_pods: bool = True  # it reports nodes, jobs and pods, and carries out writes
     has_controllers: bool = True  # each job has a controller, which restarts and ends it
+    withholds_devices: bool = False  # it can keep pods off one device, and not just a whole node
 
 
 NO_PLATFORM = Capabilities(runs_pods=False)
@@ -136,3 +139,4 @@ class Config(Value, frozen=True):
     platform: Capabilities = Capabilities()
     limits: Limits = Limits()
     repairs: Repairs = Repairs()
+    wording: Callable[[Fault], Wording] = Wording.plain  # the core knows no vendor's code

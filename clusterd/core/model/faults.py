@@ -123,6 +123,18 @@ class Fault(Value, frozen=True):
         return f"{self.component or self.part} {self.unit}".strip()
 
 
+class Wording(Value, frozen=True):
+    """What people call a fault."""
+
+    subject: str  # `GPU 3`
+    code: str  # `Xid 79`
+    meaning: str = ""  # empty if unknown
+
+    @staticmethod
+    def plain(fault: Fault) -> "Wording":
+        return Wording(fault.subject, f"fault {fault.code}" if fault.code else "a fault")
+
+
 class Device(Value, frozen=True):
     id: str  # a physical chip id, or a GPU index, which may differ after a reboot
     model: str = ""

@@ -9,6 +9,11 @@ from clusterd.core.model.values import Instant, Value
 
 # Faults that begin within this many seconds may share an incident.
 TOGETHER = 10
+UNKNOWN_CAUSE = "unknown"  # of a diagnosis
+
+
+def with_diagnosis(diagnosed: str, text: str) -> str:
+    return text if diagnosed.lower() in text.lower() else f"{diagnosed}: {text}"
 
 
 class Action(StrEnum):
@@ -26,10 +31,10 @@ class Action(StrEnum):
 
 class Outcome(StrEnum):
     OPEN = "open"
-    RECOVERED = "recovered"  # the job runs again
+    RECOVERED = "recovered"  # training went on, or the job has run for `recovery_wait`
     CLEARED = "cleared"  # the fault went away, and no job was stopped
     RELEASED = "released"  # an operator overruled the fault of a node
-    RELAPSED = "relapsed"  # it failed again before it ran, and a new incident took over
+    RELAPSED = "relapsed"  # it stopped again, for another cause, before it had recovered
     FAILED = "failed"  # the job did not get going
     UNKNOWN = "unknown"  # the report on whether it got going was lost
     CANCELLED = "cancelled"  # the job or node was deleted
@@ -43,6 +48,11 @@ class Evidence(Value, frozen=True):
     fault: Fault | None = None
     origin: str = ""  # who reported it
     disruption: bool = False  # the pod was drained, preempted or deleted, and nothing failed
+    planned: bool = False  # an operator's order or a repair asks for the pod to go
+
+    @property
+    def is_crash(self) -> bool:
+        return not (self.fault or self.disruption)
 
 
 class PassedOver(Value, frozen=True):
@@ -88,6 +98,8 @@ class Incident(Value, frozen=True):
     redo_seconds: float = 0  # that it took, after resuming, to get back to where it had been
     needs_person: str = ""  # why, if it does
     acknowledged_by: str = ""
+    relapses: int = 0  # how often the job crashed again before it had recovered
+    relapsed: Instant = 0  # when it last did
     would_replace: int = 0  # pods, if this server only watches and would otherwise have acted
     outcome: Outcome = Outcome.OPEN
     closed: Instant | None = None
@@ -98,6 +110,26 @@ class Incident(Value, frozen=True):
     nodes: tuple[str, ...] = ()  # those nodes, with the ones that have cleared
     shared: tuple[str, ...] = ()  # the topology labels that they all have
     joined: Instant = 0  # when the last of them did
+
+    @property
+    def is_crash(self) -> bool:
+        """Whether the job failed by itself, as far as is known."""
+        return all(piece.is_crash for piece in self.evidence)
+
+    @property
+    def diagnosed(self) -> str:
+        """What the logs say was the cause of a crash, in words that can begin a longer sentence."""
+        known = [one for one in self.diagnoses if one.summary and one.cause != UNKNOWN_CAUSE]
+        if not (known and self.is_crash):
+            return ""
+        # A rank that only noticed another's failure blames nobody.
+        best = min(known, key=lambda one: one.blames not in ("user", "infrastructure"))
+        text = best.summary.partition(". ")[0].removesuffix(".")
+        return text if text[1:2].isupper() else text[0].lower() + text[1:]
+
+    @property
+    def headline(self) -> str:
+        return with_diagnosis(self.diagnosed, self.cause)
 
     @property
     def known_redone_steps(self) -> int | None:

@@ -148,6 +148,11 @@ class PlannedWork(Value, frozen=True):
     uncordoned: Instant | None = None
 
 
+class Acknowledgement(Value, frozen=True):
+    who: str
+    need: str  # another need asks anew
+
+
 class NodeRecord(State):
     """Node state that cannot be observed again. It is committed before any effect."""
 
@@ -171,6 +176,7 @@ class NodeRecord(State):
     repair_request: RepairRequest | None = None
     repairs: tuple[Repair, ...] = ()  # the latest that have ended, oldest first
     offer: Offer | None = None  # of the node, as a spare
+    acknowledged: Acknowledgement | None = None
 
 
 class NodeView(Value, frozen=True):
@@ -200,6 +206,7 @@ class NodeView(Value, frozen=True):
     repair_request: RepairRequest | None = None
     incident: int | None = None
     spare: Spare | None = None
+    acknowledged: Acknowledgement | None = None
 
     @property
     def devices(self) -> list[Device]:
@@ -222,6 +229,31 @@ class NodeView(Value, frozen=True):
             and not (planned and f.excused)
             and not (given_up and f.fault.unit == FLAPPING)
         ]
+
+    @property
+    def need(self) -> str:
+        """Why nothing will change until someone acts. Planned work means that one has."""
+        held = {hold.device for hold in self.holds}
+        if None in held or self.planned_work:
+            return ""
+        if self.refusal:
+            return f"it is broken but not isolated, because {self.refusal}"
+        remains = f"it {'would stay' if self.unenforced else 'stays'} out until it is released"
+        if self.lifecycle.phase is NodePhase.NEEDS_OPERATOR:
+            if why := self.lifecycle.stays_because:
+                return f"its repair was given up, so {remains}: {why}"
+            return f"it keeps failing, so {remains}: {self.lifecycle.reason}"
+        if self.repair_status and self.repair_status.needs_person:
+            return self.repair_status.text
+        for isolation in self.isolations:
+            if isolation.device not in held:
+                return f"device {isolation.device} keeps failing, so {remains}"
+        return ""
+
+    @property
+    def acknowledged_by(self) -> str:
+        seen = self.acknowledged
+        return seen.who if seen and seen.need == self.need else ""
 
     @property
     def visible(self) -> list[Finding]:

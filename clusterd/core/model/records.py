@@ -65,6 +65,14 @@ class RescheduleAttempt(State):
     passed_spares: dict[str, Instant] = {}  # offered in vain, and when they may be again
 
 
+class Trial(Value, frozen=True):
+    """The job runs again, and its incident stays open until it has run for long enough."""
+
+    incident: int
+    since: Instant
+    until: Instant
+
+
 class DriverState(State):
     """What a driver stores of one job."""
 
@@ -80,8 +88,10 @@ class JobRecord(State):
     created: Instant
     started: Instant | None = None
     ending: Ending | None = None
-    incident: int | None = None  # the open one
+    incident: int | None = None  # the open one, while the job is stopped
+    trial: Trial | None = None
     last_incident: int | None = None
+    diagnosed: str = ""  # what the logs say was that incident's cause
     predecessors: dict[int, Pod] = {}  # the roster's, by pod rank
     restarted: dict[str, Instant] = {}  # when each pod, by name, ran again after a crash in place
 

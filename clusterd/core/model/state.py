@@ -100,6 +100,10 @@ class Job:
         return self.record.spec.policy
 
     @property
+    def open_incident(self) -> int | None:
+        return self.record.trial.incident if self.record.trial else self.record.incident
+
+    @property
     def ref(self) -> JobRef:
         spec = self.spec
         return JobRef(spec.id, spec.namespace, spec.name, spec.group)

@@ -165,6 +165,8 @@ def assess(cx: Context, node: Node) -> NodeView:
     public_faults = public.open_faults(cx, node)
     findings = _findings(cx, node, public_faults)
     health, reason = _health(cx, node, findings)
+    if not findings or node.was_released:
+        node.record.acknowledged = None
     return NodeView(
         node.name,
         health,
@@ -189,6 +191,7 @@ def assess(cx: Context, node: Node) -> NodeView:
         node.repair_status,
         repair_request=node.record.repair_request,
         incident=node.record.incident,
+        acknowledged=node.record.acknowledged,
     )
 
 

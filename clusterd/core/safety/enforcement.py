@@ -10,7 +10,7 @@ def closed_because(cx: Context, node: Node) -> str:
     """Returns why the platform must keep new pods off the whole node, or nothing."""
     acts = limits.acts_on(cx, node)
     for hold in node.record.holds:
-        if acts or hold.device is None:
+        if hold.device is None or (acts and not cx.config.platform.withholds_devices):
             return ": ".join(filter(None, (f"held by {hold.order.who}", hold.order.why)))
     return node.record.lifecycle.reason if acts or node.record.repair else ""
 

@@ -12,7 +12,7 @@ from clusterd.platforms.local.link import Applied, ContainerFailed, FromServer, 
 
 
 class Local(Platform):
-    capabilities = Capabilities(has_controllers=False)
+    capabilities = Capabilities(has_controllers=False, withholds_devices=True)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -221,6 +221,14 @@ def _note_if_back(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
             incident_log.note_resumed(cx, job)
 
 
+def _note_relapse(cx: Context, job: Job, causes: Collection[Cause]) -> None:
+    incident, text = incident_log.incident_of(cx, job), "the replacement failed too"
+    if incident and incident.is_crash and all(c.kind is Kind.OWN_FAILURE for c in causes):
+        incident_log.note_relapse(cx, job, text)
+    else:
+        incident_log.conclude(cx, job, Outcome.RELAPSED, text)
+
+
 def _continue(cx: Context, job: Job, attempt: RescheduleAttempt, causes: dict[str, Cause]) -> None:
     attempt.to_delete = {
         uid: used for uid, used in attempt.to_delete.items() if uid in job.roster.pods
@@ -242,7 +250,7 @@ def _continue(cx: Context, job: Job, attempt: RescheduleAttempt, causes: dict[st
         survivor_failed = fresh and not relapse
         if relapse or (job.roster.placed >= job.pods_needed and not survivor_failed):
             if relapse and not driver_status(cx, job).in_flow:
-                incident_log.conclude(cx, job, Outcome.RELAPSED, "the replacement failed too")
+                _note_relapse(cx, job, fresh)
             _close(cx, job, attempt)
             return
     _note_if_back(cx, job, attempt)
