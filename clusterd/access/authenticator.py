@@ -2,6 +2,7 @@
 
 import hmac
 import time
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -20,11 +21,19 @@ class Accounts(Protocol):
         """Asks the platform. May raise UndecidedError."""
 
 
+class Rights(Protocol):
+    async def namespaces(
+        self, user: str, groups: Sequence[str], among: Callable[[], Awaitable[list[str]]]
+    ) -> tuple[str, ...]:
+        """Returns those that the platform lets its user read. May raise UndecidedError."""
+
+
 @dataclass
 class Authenticator:
     operator_token: str | None = field(default=None, repr=False)
     keyring: Watched[Keyring] | None = None
     accounts: Accounts | None = None
+    rights: Rights | None = None
 
     @property
     def knows_every_role(self) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from clusterd.access.addresses import Addresses
 from clusterd.access.authenticator import Authenticator
 from clusterd.access.certificates import Certificates
+from clusterd.access.proxy import Proxy
 from clusterd.access.refusals import Refusals
 from clusterd.access.watched import Watched
 
@@ -19,6 +20,11 @@ class HttpAuthConfig:
     certificates: Watched[Certificates] | None
     anonymous_view: bool
     refusals: Refusals = field(default_factory=Refusals)
+    proxy: Proxy | None = None
+
+    def is_shared(self, address: str) -> bool:
+        is_proxy = self.proxy is not None and self.proxy.addresses.is_trusted(address)
+        return is_proxy or self.addresses.is_shared(address)
 
     @property
     def wants_certificate(self) -> bool:

@@ -21,9 +21,10 @@ MIN_SECRET = 32
 MAX_SECRETS = 8
 MAX_NAME = 320
 MAX_CLAIMED = 4 * MAX_NAME  # bytes of the name and the namespaces
-SIGN_IN = "/sign-in"
+SIGN_IN, SIGN_OUT = "/sign-in", "/sign-out"
 NEW_SECRET = "made a new secret in %s, so any earlier token is void"
 
+_READER = "reader"  # in place of a role: an operator, with a viewer's rights
 _TOKEN = re.compile(r"(clusterd\.([a-z]+)\.([\w-]{1,1710})\.(\d{1,12}))\.([0-9a-f]{64})", re.ASCII)
 
 
@@ -48,8 +49,15 @@ class Keyring:
             raise ValueError(f"the name and the namespaces take over {MAX_CLAIMED:,} bytes")
         if Identity(identity.role, name) in self.revoked:
             raise ValueError(f"{identity} is revoked")
+        return self._signed(identity.role, claimed, expiry)
+
+    def issue_reader(self, operator: Identity, expiry: int) -> str:
+        """Returns a token that only reads, and that is revoked with the operator's."""
+        return self._signed(_READER, (operator.name or "operator").encode(), expiry)
+
+    def _signed(self, role: str, claimed: bytes, expiry: int) -> str:
         encoded = base64.urlsafe_b64encode(claimed).decode().rstrip("=")
-        claims = f"{PREFIX}{identity.role}.{encoded}.{expiry}"
+        claims = f"{PREFIX}{role}.{encoded}.{expiry}"
         return f"{claims}.{_sign(self.secrets[0], claims)}"
 
     def verify(self, token: str, now: float) -> Identity:
@@ -58,16 +66,24 @@ class Keyring:
             hmac.compare_digest(_sign(secret, parts[1]), parts[5]) for secret in self.secrets
         ):
             raise TokenError("the token is wrong")
+        is_reader = parts[2] == _READER
         try:
             name, *namespaces = base64.urlsafe_b64decode(f"{parts[3]}==").decode().split(" ")
-            identity = Identity(Role(parts[2]), name, tuple(namespaces))
+            identity = Identity(
+                Role("operator" if is_reader else parts[2]), name, tuple(namespaces)
+            )
         except ValueError:
             raise TokenError("the token is wrong") from None
         if 0 < int(parts[4]) <= now:
             raise TokenError(f"the token of {identity} has expired")
         if Identity(identity.role, name) in self.revoked:
             raise TokenError(f"the token of {identity} is revoked")
-        return identity
+        return Identity(Role.VIEWER, name) if is_reader else identity
+
+
+def expiry_of(token: str) -> int:
+    """Returns 0 if it never expires, or is not of this kind."""
+    return int(parts[4]) if (parts := _TOKEN.fullmatch(token)) else 0
 
 
 def sign_in_link(url: str, viewer: str, operator: str = "") -> str:

@@ -55,3 +55,9 @@ def limit(connection: Connection, sight: Sight) -> None:
     @event.listens_for(connection, "before_execute", retval=True)
     def shadow(_: Connection, statement: Any, many: Any, values: Any, options: Any) -> Any:
         return statement.add_cte(*shadows), many, values
+
+
+def namespaces(connection: Connection) -> list[str]:
+    """Lists those that have a job."""
+    space = tables.jobs.c.namespace
+    return list(connection.scalars(select(space).where(space > "").distinct().order_by(space)))

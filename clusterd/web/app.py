@@ -16,10 +16,12 @@ from clusterd.core.model.effects import Effect
 from clusterd.engine.port import StoreError, UnavailableError
 from clusterd.web import models, reads, teams, writes
 from clusterd.web.backend import Backend, SelectNodes, Server
+from clusterd.web.callers import Callers
 from clusterd.web.dashboard import routes as dashboard
+from clusterd.web.dashboard import sign_in
 from clusterd.web.errors import STATUS, ApiError, Code, Failure, error_of
 from clusterd.web.feed import Feed
-from clusterd.web.guard import READS, Guard
+from clusterd.web.guard import Guard
 from clusterd.web.hardening import Hardened
 from clusterd.web.metrics import Metrics
 from clusterd.web.server import serve
@@ -30,11 +32,12 @@ API = "/api/v1"
 async def _refuse(request: Request, raised: Exception) -> Response:
     error, headers = error_of(raised), dict(getattr(raised, "headers", None) or {})
     if error.code is Code.UNAUTHORIZED:
-        reads = request.method in READS
-        headers["WWW-Authenticate"] = 'Basic realm="clusterd"' if reads else "Bearer"
+        headers["WWW-Authenticate"] = "Bearer"
     wants_page = "text/html" in request.headers.get("accept", "")
     if wants_page and not request.scope["path"].startswith("/api/"):
-        return Response(dashboard.error_page(error), STATUS[error.code], headers, "text/html")
+        signs_in = error.code is Code.UNAUTHORIZED
+        page = sign_in.page(request, error) if signs_in else dashboard.error_page(request, error)
+        return Response(page, STATUS[error.code], headers, "text/html")
     body = Failure(error=error).model_dump_json()
     return Response(body, STATUS[error.code], headers, "application/json")
 
@@ -51,7 +54,7 @@ class _App(FastAPI):
 
 
 def make_app(backend: Backend, feed: Feed, metrics: Metrics, auth: HttpAuthConfig) -> FastAPI:
-    asks_token = auth.authenticator.knows_operators
+    asks_token, callers = auth.authenticator.knows_operators, Callers(auth, backend)
     app = _App(
         title="clusterd",
         version=__version__,
@@ -61,7 +64,7 @@ def make_app(backend: Backend, feed: Feed, metrics: Metrics, auth: HttpAuthConfi
         generate_unique_id_function=lambda route: route.name,
         dependencies=[Depends(teams.admit)],
     )
-    app.add_middleware(Guard, auth=auth, refuse=_refuse)
+    app.add_middleware(Guard, callers=callers, refuse=_refuse)
     app.add_middleware(Hardened)
     for kind in (ApiError, HTTPException, RequestValidationError, StoreError, UnavailableError):
         app.add_exception_handler(kind, _refuse)
@@ -84,6 +87,7 @@ def make_app(backend: Backend, feed: Feed, metrics: Metrics, auth: HttpAuthConfi
     for path, probe in (("/healthz", get_health), ("/livez", get_liveness)):
         app.add_api_route(path, probe, methods=["HEAD"], include_in_schema=False)
     app.add_api_route("/metrics", metrics.scrape, include_in_schema=False)
+    app.include_router(sign_in.routes(callers))
     dashboard.add_to(app, backend, feed, asks_token)
     return app
 

@@ -70,6 +70,14 @@ class Backend:
         finally:
             self._waiting -= 1
 
+    async def read_all(self, query: Callable[[Connection], T]) -> T:
+        """Reads for the server itself, whoever the caller is."""
+        before = SIGHT.set(None)
+        try:
+            return await self.read(query)
+        finally:
+            SIGHT.reset(before)
+
     def state(self) -> ServerState:
         state = partial(ServerState, version=__version__, reschedule=self.mode)
         if self.engine.store_error:

@@ -31,7 +31,7 @@ def _protocol(auth: HttpAuthConfig) -> type[H11Protocol]:
             self._timer = self.loop.call_later(REQUEST_WAIT, self._check_progress, None)
             held[address] += 1
             is_over = held[address] > MAX_CONNECTIONS_OF_AN_ADDRESS
-            if is_over and not auth.addresses.is_shared(address):
+            if is_over and not auth.is_shared(address):
                 transport.abort()
 
         def _check_progress(self, request_before: object) -> None:

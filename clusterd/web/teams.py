@@ -17,7 +17,7 @@ _LISTS = ("jobs", "pods", "incidents", "journal")
 ROUTES = {
     *(f"{form}_{name}" for name in _LISTS for form in ("list", "export", "page")),
     *(f"{form}_{name}" for name in ("job", "incident", "costs") for form in ("get", "page")),
-    *("explain", "get_feed", "page_search", "page_docs", "sign_in"),
+    *("explain", "get_feed", "page_search", "page_docs"),
     "page_overview",  # it only leads them to their jobs
 }
 

@@ -24,7 +24,7 @@ from clusterd.client.launch.pod import Pod
 from clusterd.wire.launch_pb2 import LauncherOrders
 from tests.support.launches import PATIENCE, TRAPPED, Launches
 from tests.support.ports import free_port
-from tests.support.reach import PROBES, all_routes, check_reach, routes_reached
+from tests.support.reach import OPEN, all_routes, check_reach, routes_reached
 from tests.support.runs import Run, is_gone, lines_of
 from tests.support.security import DIRECT
 from tests.support.waiting import until
@@ -300,6 +300,6 @@ def test_its_own_server_admits_only_its_job(tmp_path):
         (log,) = tmp_path.glob("clusterd-launch-*/server.log")
         asyncio.run(try_every_method(re.search(r"gRPC on (\S+),", log.read_text())[1]))
         with httpx.Client(base_url=link.partition("/sign-in")[0], trust_env=False) as browser:
-            assert routes_reached(browser, all_routes()) == PROBES
+            assert routes_reached(browser, all_routes()) == OPEN
             assert browser.get(link, follow_redirects=True).is_success
             assert browser.get("/api/v1/jobs").json()["items"][0]["name"] == "own"

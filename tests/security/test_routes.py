@@ -5,7 +5,7 @@ import base64
 import httpx
 import pytest
 
-from tests.support.reach import PROBES, all_routes, routes_reached
+from tests.support.reach import OPEN, PROBES, all_routes, routes_reached
 from tests.support.secured_cluster import account_token
 
 
@@ -31,16 +31,16 @@ def basic(token):
 
 
 def reads(routes):
-    return {(method, path) for method, path in routes if method in ("GET", "HEAD")}
+    return {(method, path) for method, path in routes if method in ("GET", "HEAD")} | OPEN
 
 
-def test_agents_reach_only_the_probes(cluster, routes):
-    assert reached(cluster, routes, f"Bearer {cluster.keys.token('agent', 'node-a')}") == PROBES
+def test_agents_reach_only_the_probes_and_the_sign_in(cluster, routes):
+    assert reached(cluster, routes, f"Bearer {cluster.keys.token('agent', 'node-a')}") == OPEN
 
 
 @pytest.mark.parametrize("offered", ["", "Bearer wrong", b"Bearer \xe9", "Basic !", basic("a.b.c")])
-def test_strangers_reach_only_the_probes(cluster, routes, offered):
-    assert reached(cluster, routes, offered) == PROBES
+def test_strangers_reach_only_the_probes_and_the_sign_in(cluster, routes, offered):
+    assert reached(cluster, routes, offered) == OPEN
 
 
 def test_a_viewer_reads_all_and_changes_nothing(cluster, routes):

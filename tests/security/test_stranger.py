@@ -18,7 +18,7 @@ from tests.support.chart_cases import release
 from tests.support.kubernetes import ControlPlane
 from tests.support.namespaces import inside, joined
 from tests.support.process import ServerProcess
-from tests.support.reach import PROBES, all_routes, check_reach, routes_reached
+from tests.support.reach import OPEN, all_routes, check_reach, routes_reached
 from tests.support.security import DIRECT, channel_from, connect_from, relay_from
 from tests.support.stock_pod import grant_stock_role, stock_arguments
 from tests.support.taskd import Leader
@@ -117,7 +117,7 @@ async def test_a_stranger_reaches_only_health(world, make_server, tmp_path):
         async with channel_from(STRANGER, f"{SERVER}:8899", world.connect) as channel:
             await try_every_method(channel)
         async with relay_from(STRANGER, f"{SERVER}:8080", world.connect) as target:
-            assert await asyncio.to_thread(routes_from, target) == PROBES
+            assert await asyncio.to_thread(routes_from, target) == OPEN
         if make_server is chart:
             with inside(world.near):
                 public = world.plane.admin.get("ConfigMap", "mindx-dl", "clusterd-keys")["data"]

@@ -47,6 +47,8 @@ async def check_reach(channel, subject, allowed, token=""):
 
 PROBES = {(method, path) for method in ("GET", "HEAD") for path in ("/healthz", "/livez")}
 
+OPEN = PROBES | {("GET", "/static/icon.svg"), ("GET", "/sign-in"), ("POST", "/sign-out")}
+
 
 def _leaves(routes, prefix=""):
     for route in routes:
@@ -64,7 +66,7 @@ def all_routes():
     app = StatusView(types.SimpleNamespace(standing_by=False), None, auth)._app
     found = set(_leaves(app.routes))
     assert found > {("POST", "/api/v1/pause"), ("GET", "/metrics"), ("GET", "/nodes/1"), *PROBES}
-    return found
+    return found - {("POST", "/sign-in")}  # it takes its token from the form
 
 
 def routes_reached(client, routes):

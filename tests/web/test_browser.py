@@ -155,26 +155,60 @@ def test_a_lost_server_shows_and_a_token_is_asked_for(tmp_path, page):
         expect(page.locator("#notices")).to_contain_text("upgrade")
 
 
-def test_a_viewer_signs_in_and_an_order_needs_an_operator(tmp_path, browser):
+def sign_in(page, token):
+    page.get_by_label("Token", exact=True).fill(token)
+    page.keyboard.press("Enter")
+
+
+def test_a_viewer_signs_in_and_an_order_needs_an_operator(tmp_path, page):
     keys = Keys(tmp_path)
-    viewer = {"username": "", "password": keys.token("viewer", "vi")}
-    with (
-        Server(tmp_path, token_secrets_file=keys.secrets_file) as server,
-        browser.new_context(http_credentials=viewer) as context,
-    ):
+    viewer = keys.token("viewer", "vi")
+    with Server(tmp_path, token_secrets_file=keys.secrets_file) as server:
         server.add_node("n1")
-        page = context.new_page()
-        page.goto(server.url)
-        expect(page.locator("#pulse")).to_have_text("Live", timeout=60_000)
+        page.goto(f"{server.url}/?period=7d")
+        expect(page.locator("#sign-in")).to_have_css("max-width", "440px")  # it has its style
+        expect(page.get_by_label("Token")).to_be_focused()
+        for token, cause in (
+            (f"“{viewer}”", "is wrong"),
+            (keys.token("viewer", "vi", 1), "expired"),
+        ):
+            sign_in(page, token)
+            expect(page.get_by_role("alert")).to_contain_text(cause)
+        sign_in(page, f" {viewer} ")
+        expect(page).to_have_url(f"{server.url}/?period=7d")
+        expect(page.get_by_text("Signed in as vi (viewer)")).to_be_visible()
         page.get_by_role("button", name="Pause").click()
         dialog = page.get_by_role("dialog")
         dialog.locator("[name=reason]").fill("upgrade")
-        dialog.get_by_label("token").fill(viewer["password"])
-        dialog.locator("#order-send").click()
-        expect(dialog.get_by_role("alert")).to_have_text("viewer vi may not make changes")
+        for token, cause in ((viewer, "vi may not make changes"), ("“x”", "the token is wrong")):
+            dialog.get_by_label("token").fill(token)
+            dialog.locator("#order-send").click()
+            expect(dialog.get_by_role("alert")).to_contain_text(cause)
         dialog.get_by_label("token").fill(keys.token("operator", "night-shift"))
         dialog.locator("#order-send").click()
         expect(page.locator("#notices")).to_contain_text("night-shift", timeout=60_000)
+
+        page.get_by_role("button", name="Sign out").click()
+        expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+        assert not page.evaluate("sessionStorage.token")
+        assert page.goto(server.url).status == 401
+
+
+def test_an_operator_signs_in_once_and_an_open_page_names_a_revoked_token(tmp_path, page):
+    keys = Keys(tmp_path)
+    with Server(tmp_path, token_secrets_file=keys.secrets_file) as server:
+        server.add_node("n1")
+        page.goto(server.url)
+        sign_in(page, keys.token("operator", "op"))
+        page.get_by_role("button", name="Pause").click()
+        page.get_by_label("Reason").fill("upgrade")
+        page.keyboard.press("Enter")
+        expect(page.locator("#notices")).to_contain_text("upgrade", timeout=60_000)
+
+        keys.secrets_file.write_text(f"{keys.secret}\nrevoke operator op\n")
+        expect(page.locator("#stale")).to_contain_text("the token of operator op is revoked")
+        page.reload()
+        expect(page.get_by_role("alert")).to_have_text("The token of operator op is revoked.")
 
 
 def test_the_printed_link_signs_in_and_its_buttons_work(tmp_path, page):

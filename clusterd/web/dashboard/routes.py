@@ -15,16 +15,14 @@ from pydantic import BaseModel, ValidationError
 from sqlalchemy import Connection
 
 from clusterd.access.identity import Role
-from clusterd.access.tokens import SIGN_IN
 from clusterd.store import queries
 from clusterd.web import filters, present, teams
 from clusterd.web.backend import Backend
 from clusterd.web.costs import CostsQuery
 from clusterd.web.dashboard import pages, reference
 from clusterd.web.dashboard.render import link, render
-from clusterd.web.errors import ApiError, Code, Error
+from clusterd.web.errors import Error
 from clusterd.web.feed import Feed
-from clusterd.web.guard import cookie_name
 from clusterd.web.reads import LISTS, Number
 
 M = TypeVar("M", bound=BaseModel)
@@ -32,8 +30,12 @@ M = TypeVar("M", bound=BaseModel)
 _SHARED_FOR = 1
 
 
-def error_page(error: Error) -> str:
-    return render("error", error=error, live=None)
+def _caller(request: Request) -> dict[str, Any]:
+    return {"identity": request.state.identity, "by_proxy": request.state.by_proxy}
+
+
+def error_page(request: Request, error: Error) -> str:
+    return render("error", error=error, live=None, **_caller(request))
 
 
 def _given(request: Request) -> dict[str, str]:
@@ -61,7 +63,7 @@ class _Pages:
         if "x-refresh" not in request.headers:
             return await self._render(request, template, page)
         address = request.scope["path"], request.scope["query_string"]
-        key = *address, teams.SIGHT.get(), self._feed.revision
+        key = *address, *_caller(request).values(), self._feed.revision
         if key not in self._shared:
             self._shared[key] = asyncio.ensure_future(self._render(request, template, page))
             asyncio.get_running_loop().call_later(_SHARED_FOR, self._shared.pop, key)
@@ -70,8 +72,10 @@ class _Pages:
     async def _render(
         self, request: Request, template: str, page: Callable[[Connection], pages.Values]
     ) -> Response:
-        live = {"revision": self._feed.revision, "asks_token": self._asks_token}
+        is_operator = request.state.by_proxy and request.state.identity.role is Role.OPERATOR
+        live = {"revision": self._feed.revision, "asks_token": self._asks_token and not is_operator}
         around = {"live": live, "server": self._backend.state(), "given": _given(request)}
+        around |= _caller(request)
 
         def make(connection: Connection) -> Response:
             values, pause = page(connection), queries.pause(connection, time.time())
@@ -93,20 +97,8 @@ def _route(shown: _Pages, template: str, query: Any, page: Any, **defaults: obje
     return handle
 
 
-async def sign_in(request: Request, token: str = "") -> Response:
-    """Stores a viewer's token in a cookie. The guard has already checked it."""
-    response, identity = RedirectResponse("/", 303), request.state.identity
-    if token and identity:
-        if identity.role not in (Role.VIEWER, Role.TEAM):  # the host's other ports get it too
-            raise ApiError(Code.INVALID, "a link takes a viewer's token", "token")
-        secure = request.scope["scheme"] == "https"
-        response.set_cookie(cookie_name(request), token, httponly=True, secure=secure)
-    return response
-
-
 def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None:
     router, shown = APIRouter(include_in_schema=False), _Pages(backend, feed, asks_token)
-    router.add_api_route(SIGN_IN, sign_in)
     for name, (kind, _) in LISTS.items():
         router.get(f"/{name}", name=f"page_{name}")(
             _route(shown, name, filters.paged(kind), pages.listing, limit=pages.ROWS)
@@ -136,8 +128,9 @@ def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None
         return await shown.show(request, "incident", lambda db: pages.incident(db, id))
 
     @router.get("/docs")
-    def page_docs() -> Response:
-        return HTMLResponse(render("docs", live=None, **reference.values(app.openapi())))
+    def page_docs(request: Request) -> Response:
+        values = reference.values(app.openapi()) | _caller(request)
+        return HTMLResponse(render("docs", live=None, **values))
 
     app.include_router(router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

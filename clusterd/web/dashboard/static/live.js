@@ -1,21 +1,23 @@
 // Keeps the page current: the feed says when to fetch it again.
 const SILENCE = 15000; // the server speaks every six seconds
 const OLDEST = 10000; // ages and durations on the page move on without any change
+const FEED = "/api/v1/feed?journal=false";
 const FOCUSABLE = "a, button";
 
 const main = document.querySelector("main");
 const pulse = document.getElementById("pulse");
 const banner = document.getElementById("stale");
-let feed, watchdog, timer, fetching, connected, trouble;
+let feed, watchdog, timer, fetching, connected, trouble, refusal;
 let shown = main.dataset.revision;
 let latest = shown;
 let refreshed = Date.now();
 let rest = 0;
 
 function report() {
-  const why = connected ? trouble : "The server cannot be reached.";
+  const why = connected ? trouble : refusal || "The server cannot be reached.";
+  const advice = refusal && !connected ? "Reload it to sign in again." : "Trying again…";
   const at = new Date(refreshed).toISOString().slice(0, 19).replace("T", " ");
-  const text = why ? `${why} This page is from ${at} UTC. Trying again…` : "";
+  const text = why ? `${why} This page is from ${at} UTC. ${advice}` : "";
   if (banner.textContent !== text) banner.textContent = text;
   banner.hidden = !why;
   pulse.className = `state ${why ? "warn" : "good"}`;
@@ -69,6 +71,15 @@ function consider() {
   timer = setTimeout(() => refresh({ "X-Refresh": "1" }), Math.max(0, rest - Date.now()));
 }
 
+// A feed does not say why it failed, so this asks once more.
+async function whyRefused() {
+  const options = { redirect: "manual", signal: AbortSignal.timeout(SILENCE) };
+  const response = await fetch(`${FEED}&follow=false`, options);
+  if (![0, 401, 403].includes(response.status)) return ""; // 0 is a proxy's redirect
+  const answer = await response.json().catch(() => null);
+  return answer?.error ? `The server says: ${answer.error.message}.` : "You are signed out.";
+}
+
 function lost() {
   connected = false;
   report();
@@ -92,7 +103,7 @@ function disconnect() {
 function connect() {
   disconnect();
   if (document.hidden) return;
-  feed = new EventSource("/api/v1/feed?journal=false");
+  feed = new EventSource(FEED);
   reconnectAfter(SILENCE);
   feed.addEventListener("state", (event) => {
     latest = JSON.parse(event.data).revision;
@@ -101,7 +112,13 @@ function connect() {
     report();
     consider();
   });
-  feed.addEventListener("error", () => reconnectAfter(900));
+  feed.addEventListener("error", async ({ target }) => {
+    target.close();
+    refusal = await whyRefused().catch(() => "");
+    if (target !== feed) return;
+    if (refusal) lost();
+    reconnectAfter(refusal ? SILENCE : 900);
+  });
 }
 
 export function follow() {

@@ -38,5 +38,11 @@ document.addEventListener("keydown", (event) => {
 document.querySelector(".filters")?.addEventListener("formdata", ({ formData }) => {
   for (const [name, value] of [...formData]) if (!value) formData.delete(name);
 });
+// The cookie only reads, so an operator's token stays in this tab for its orders.
+document.getElementById("sign-in")?.addEventListener("submit", ({ target }) => {
+  const token = target.token.value.trim();
+  remember("sessionStorage", "token", token.startsWith("clusterd.operator.") ? token : "");
+});
+document.getElementById("sign-out")?.addEventListener("submit", () => remember("sessionStorage", "token", ""));
 
 if (document.querySelector("main").dataset.revision) takeOrders(follow());

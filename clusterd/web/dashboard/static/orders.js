@@ -27,7 +27,9 @@ async function post(form) {
   if (form.seconds.value) body.seconds = Number(form.seconds.value);
   if (form.evict.checked) body.evict = true;
   const headers = { "Content-Type": "application/json" };
-  if (form.token) headers.Authorization = `Bearer ${form.token.value.trim()}`;
+  // As UTF-8: `fetch` sends nothing at all if a header holds a curly quote.
+  const token = new TextEncoder().encode(form.token?.value.trim());
+  if (form.token) headers.Authorization = `Bearer ${String.fromCharCode(...token)}`;
   const request = { method: "POST", headers, body: JSON.stringify(body) };
   const answer = await fetch(`/api/v1/${order.name}`, request).then(
     (response) => response.json(),
