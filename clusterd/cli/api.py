@@ -22,6 +22,7 @@ TOKEN_VARIABLE = "CLUSTERD_OPERATOR_TOKEN"
 _TOKEN_HINT = "; set CLUSTERD_TOKEN, or run this on the server's machine as the server's user"
 _OWN_TOKEN_LIFE = 600
 _PAGE = 500
+_UNKNOWN = "the order's outcome is unknown; read the journal before you give it again"
 # Each answer that we ask for has one of these.
 _KEYS = {"items", "headline", "sentences", "message", "phase"}
 
@@ -141,14 +142,20 @@ class Api:
     def _exchange(
         self, method: str, path: str, body: str | None, headers: dict[str, str]
     ) -> tuple[int, bytes]:
+        is_sent = False
         try:
             self._connection.request(method, f"{self._prefix}/api/v1/{path}", body, headers)
+            is_sent = True
             response = self._connection.getresponse()
             return response.status, response.read()
         except http.client.BadStatusLine as error:
             what = "hung up" if isinstance(error, OSError) else "does not speak HTTP"
-            fail(f"{self._url} {what}; is that the server's HTTP port, with the right scheme?")
+            hint = "is that the server's HTTP port, with the right scheme?"
+            is_order = method == "POST" and isinstance(error, OSError)
+            fail(f"{self._url} {what}; {hint}" + f" If so, {_UNKNOWN}" * is_order)
         except (OSError, UnicodeError, http.client.HTTPException) as error:
+            if is_sent and method == "POST":
+                fail(f"{self._url} did not answer, so {_UNKNOWN}")
             cause = plain(getattr(error, "strerror", None) or error)
             fail(f"cannot reach the server at {self._url}: {cause}; --url names another")
 

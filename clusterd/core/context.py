@@ -112,16 +112,18 @@ class Context:
         self,
         kind: EntryKind,
         text: str,
-        job: Job | None = None,
+        job: Job | str | None = None,
         node: str = "",
         incident: int | None = None,
     ) -> None:
-        """Adds a line to the journal, and to the timeline of the job's open incident."""
+        """Adds a line to the journal, and to the timeline of the job's open incident.
+
+        A job that may have been deleted is given by its id.
+        """
         self.world.last_entry += 1
-        incident = incident or (job.record.incident if job else None)
-        entry = Entry(
-            self.world.last_entry, self.now, kind, text, incident, job.id if job else "", node
-        )
+        if isinstance(job, Job):
+            incident, job = incident or job.record.incident, job.id
+        entry = Entry(self.world.last_entry, self.now, kind, text, incident, job or "", node)
         self.changes.entries.append(entry)
         self.changes.urgent = True
         self.effects.append(Journaled(entry))

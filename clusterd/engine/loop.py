@@ -67,6 +67,10 @@ class Engine:
         return self._core.world.synced
 
     @property
+    def platform_lost(self) -> bool:
+        return self._core.world.platform_lost
+
+    @property
     def standing_by(self) -> bool:
         return not self._leadership.elected.is_set()
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from sqlalchemy import (
     ColumnElement,
+    CompoundSelect,
     Connection,
     Engine,
     Row,
@@ -67,6 +68,13 @@ def _is_open(closed: ColumnElement[Any], is_open: bool | None) -> Conditions:
     return [] if is_open is None else [closed.is_(None) if is_open else closed.is_not(None)]
 
 
+def _nodes_of_waiting_incidents() -> CompoundSelect[Any]:
+    c, lines = tables.incidents.c, tables.journal.c
+    asks = c.needs_person, unindexed(c.job) == ""
+    sharing = select(lines.node).where(lines.incident.in_(select(c.id).where(*asks)))
+    return union(select(c.node).where(*asks), sharing)
+
+
 def nodes(
     *,
     name: str | None = None,
@@ -74,11 +82,15 @@ def nodes(
     health: Health | None = None,
     withheld: bool | None = None,
     needs_person: bool | None = None,
+    unseen: bool | None = None,
     first: str | None = None,
     last: str | None = None,
 ) -> Listing[NodeView]:
     c = tables.nodes.c
-    where = _equal(c, name=name, health=health, withheld=withheld, needs_person=needs_person)
+    where = _equal(c, name=name, health=health, withheld=withheld, unseen=unseen)
+    if needs_person is not None:
+        waits = c.needs_person | c.name.in_(_nodes_of_waiting_incidents())
+        where.append(waits if needs_person else ~waits)
     where += _holds(c.name, search)
     where += [c.name >= first] if first else []
     where += [c.name <= last] if last else []
@@ -87,11 +99,8 @@ def nodes(
 
 def nodes_waiting_without_incident() -> Listing[NodeView]:
     """Lists nodes that need a person, but for those whose own incident already asks for one."""
-    c, waiting = tables.incidents.c, nodes(needs_person=True)
-    lines, asks = tables.journal.c, (c.needs_person, unindexed(c.job) == "")
-    sharing = select(lines.node).where(lines.incident.in_(select(c.id).where(*asks)))
-    asking = union(select(c.node).where(*asks), sharing)
-    return replace(waiting, where=[*waiting.where, tables.nodes.c.name.not_in(asking)])
+    c = tables.nodes.c
+    return replace(nodes(), where=[c.needs_person, c.name.not_in(_nodes_of_waiting_incidents())])
 
 
 def with_retention(database: Engine, retention: Retention) -> Engine:
@@ -102,7 +111,7 @@ def with_retention(database: Engine, retention: Retention) -> Engine:
 def retained(connection: Connection) -> Conditions:
     """Leaves out the jobs that ended too long ago. Their rows stay for the incidents' sake."""
     retention: Retention | None = connection.get_execution_options().get("retention")
-    return [retention.is_live(time.time())] if retention else []
+    return [retention.is_listed(time.time())] if retention else []
 
 
 def jobs(
@@ -181,6 +190,11 @@ def incidents(
         named = select(lines.incident).where(lines.node == node)
         where.append(c.id.in_(union(select(c.id).where(c.node == node), named)))
     return Listing([c.incident], [c.id], _decoder(Incident), where, descending=True)
+
+
+def incidents_by_id(connection: Connection, ids: set[int]) -> dict[int, Incident]:
+    listing = replace(incidents(), where=[tables.incidents.c.id.in_(ids)])
+    return {one.id: one for one in listing.page(connection, len(ids)).items} if ids else {}
 
 
 def incidents_touching(job: str) -> Listing[Incident]:

@@ -58,6 +58,7 @@ def _job_row(job: StoredJob) -> Row:
         "finished": view.finished,
         "view": _json(view),
         "record": _readable_json(job.record, drivers.record_type()) if job.record else None,
+        "sort_key": tables.sort_key(f"{view.spec.namespace}/{view.spec.name}"),
     }
 
 
@@ -94,12 +95,15 @@ def _node_row(node: NodeView) -> Row:
         "planned_work": node.planned_work,
         "in_repair": node.lifecycle.phase.is_in_repair,
         "spare": node.spare.state.value if node.spare else "",
+        "unseen": derived.is_unseen(node),
+        "sort_key": tables.sort_key(node.name),
+        "address": node.facts.address if node.facts else "",
     }
 
 
 def _pod_row(pod: Pod) -> Row:
     rank = MAX_COUNT if pod.rank is None else clamp_count(pod.rank)  # those with none come last
-    return {"job": pod.job, "node": pod.node, "rank": rank, "pod": _json(pod)}
+    return {"job": pod.job, "node": pod.node, "rank": rank, "pod": _json(pod), "name": pod.name}
 
 
 def _span_row(span: FaultSpan) -> Row:

@@ -1,5 +1,6 @@
 """The schema. Columns are what queries filter by; the rest of each row is the core's own JSON."""
 
+import re
 from typing import Any, TypeVar
 
 from sqlalchemy import Column, Dialect, Index, MetaData, Table, TypeDecorator, UniqueConstraint
@@ -21,6 +22,11 @@ def storable(value: T) -> T | str:
     if isinstance(value, str):
         return encodable(value).replace("\0", "\N{REPLACEMENT CHARACTER}")
     return value
+
+
+def sort_key(name: str) -> str:
+    """Puts `gpu-2` before `gpu-10`. It is stored, since SQLite could not compute it."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), name.lower())
 
 
 class AnyText(TypeDecorator[str]):
@@ -68,6 +74,7 @@ jobs = _table(
     finished=Double,
     view=Text,
     record=Text,  # null once the job is deleted
+    sort_key=AnyText,
     nullable=("finished", "record"),
 )
 _index(jobs, "jobs_by_name", "name")
@@ -137,13 +144,18 @@ nodes = _table(
     planned_work=Boolean,
     in_repair=Boolean,
     spare=Text,  # its state, or empty
+    unseen=Boolean,
+    sort_key=AnyText,
+    address=AnyText,
 )
 _index(nodes, "nodes_by_health", "health name")
 _index(nodes, "nodes_in_repair", "in_repair")
 _index(nodes, "nodes_by_spare", "spare")
-_index(nodes, "nodes_in_brief", "name health withheld needs_person devices unenforced planned_work")
+_index(nodes, "nodes_unseen", "unseen")
+_BRIEF = "health withheld needs_person devices unenforced planned_work"
+_index(nodes, "nodes_in_brief", f"sort_key name {_BRIEF}")
 
-pods = _table("pods", uid=AnyText, job=AnyText, node=AnyText, rank=Integer, pod=Text)
+pods = _table("pods", uid=AnyText, job=AnyText, node=AnyText, rank=Integer, pod=Text, name=AnyText)
 _index(pods, "pods_by_job", "job rank uid")
 _index(pods, "pods_by_node", "node")
 

@@ -73,6 +73,10 @@ def in_repair(connection: Connection) -> int:
     return connection.scalar(select(func.count()).where(tables.nodes.c.in_repair)) or 0
 
 
+def unseen(connection: Connection) -> int:
+    return connection.scalar(select(func.count()).where(tables.nodes.c.unseen)) or 0
+
+
 def spares(connection: Connection) -> dict[SpareState, int]:
     state = tables.nodes.c.spare
     rows = connection.execute(select(state, func.count()).where(state > "").group_by(state))

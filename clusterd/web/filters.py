@@ -77,7 +77,6 @@ class Filter(Parameters):
 class Nodes(Filter):
     item = models.Node
     query = queries.nodes
-    present_one = present.node
 
     search: Name | None = Field(default=None, description="A part of the name, in any letter case.")
     health: Health | None = None
@@ -85,8 +84,12 @@ class Nodes(Filter):
         default=None, description="New pods are kept off it or some of its devices, or would be."
     )
     needs_person: Flag | None = None
+    unseen: Flag | None = Field(default=None, description="A fault on it would go unnoticed.")
     first: Name | None = Field(default=None, description="The first of a range of names.")
     last: Name | None = None
+
+    def shown(self, connection: Connection, found: list[Any]) -> list[models.Node]:
+        return present.node_list(connection, found)
 
 
 class Jobs(Period, Filter):

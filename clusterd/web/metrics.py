@@ -36,6 +36,7 @@ def _gauges(name: str, meaning: str, label: str, values: dict[str, int]) -> Metr
 def _of_store(connection: Connection, server: ServerState) -> Iterator[Metric]:
     now = summarise(connection, server)
     waiting = {"incident": now.attention.incident_count, "node": now.attention.node_count}
+    waiting["blindness"] = int(bool(now.attention.blind))
     stopped = totals.oldest_outage(connection)
     yield _gauges("nodes", "Nodes.", "health", {k.value: n for k, n in now.nodes.items()})
     yield _gauges("jobs", "Jobs.", "status", {k.value: n for k, n in now.jobs.items()})
@@ -45,6 +46,7 @@ def _of_store(connection: Connection, server: ServerState) -> Iterator[Metric]:
         "Nodes that are kept from new pods in whole or part, or would be isolated.",
         now.nodes_withheld,
     )
+    yield _gauge("nodes_unseen", "Nodes whose faults would go unnoticed.", now.nodes_unseen)
     yield _gauge(
         "nodes_unenforced",
         "Nodes that would be isolated, and that nothing keeps new pods off.",

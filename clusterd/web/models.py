@@ -47,8 +47,9 @@ class OpenFault(Fault):
     opened: datetime
     stops_jobs: bool
     hidden_by: Suppression | None = Field(
-        description="The rule that keeps it from the scheduler for now."
+        description="The rule by which it keeps no pod away for now."
     )
+    hidden_because: str | None = Field(description="That rule, in words.")
 
 
 class StandingOrder(BaseModel):
@@ -159,7 +160,9 @@ class Node(BaseModel):
     repair_status: str | None = Field(
         description="What its repair waits for, or why there is none."
     )
-    needs_person: str | None = Field(description="Why, if it does.")
+    needs_person: str | None = Field(description="Why, until that is acknowledged.")
+    acknowledged_by: str | None
+    unseen: bool = Field(description="It takes work, but a fault on it would go unnoticed.")
     agent: AgentState
     ready: bool | None = Field(
         description="As the platform says. Null if it does not know the node."
@@ -171,6 +174,7 @@ class Node(BaseModel):
 
 
 class NodeDetail(Node):
+    new_pods: str = Field(description="In words, whether it gets new pods.")
     devices: list[Device]
     faults: list[OpenFault]
     probe_errors: list[ProbeError]
@@ -202,7 +206,7 @@ class Job(BaseModel):
     name: str
     kind: str
     status: JobStatus
-    reason: str = Field(description="Why it is pending, recovering or failed.")
+    reason: str = Field(description="Why it is pending, recovering or failed, or may not be well.")
     phase: str | None = Field(description="Of the recovery that it is in.")
     created: datetime
     started: datetime | None
@@ -280,12 +284,14 @@ class Incident(BaseModel):
     category: str = Field(description="The kind of cause, by which costs are grouped.")
     job: str | None = Field(description="Its id. Null if no job was stopped.")
     job_name: str | None
+    stopped_job: bool = Field(description="False if the job ran on, so that nothing was lost.")
+    relapses: int = Field(description="How often the job crashed again before it had recovered.")
     node: str | None
     action: Action
     rule: str
     reason: str
     outcome: Outcome
-    needs_person: str | None = Field(description="Why, if it does.")
+    needs_person: str | None = Field(description="Why, until that is acknowledged.")
     ticket: list[str] = Field(
         description="While nodes need a person: serial numbers, evidence, what was tried, and the "
         "command to run next."
@@ -316,6 +322,7 @@ class Evidence(BaseModel):
     pod: str | None
     fault: Fault | None
     disruption: bool = Field(description="The pod was drained, preempted or deleted.")
+    planned: bool = Field(description="An operator's order or a repair asked for that.")
 
 
 class PassedOver(BaseModel):
@@ -352,3 +359,6 @@ class ServerState(BaseModel):
     reason: str = Field(description="Empty when all is well.")
     version: str
     reschedule: Rescheduling = Field(description="As in effect. With `off` it only watches.")
+    platform_lost: bool = Field(
+        default=False, description="It has lost touch with the platform, and acts on nothing."
+    )

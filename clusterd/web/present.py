@@ -12,14 +12,15 @@ from sqlalchemy import Connection
 from clusterd.codes import explain
 from clusterd.core.model import faults, incidents, nodes, pods, repairs
 from clusterd.core.model.config import Rescheduling
-from clusterd.core.model.faults import Health, Level
+from clusterd.core.model.faults import Health, Level, Suppression
 from clusterd.core.model.policy import Strategy
 from clusterd.core.model.ranks import RankMap
 from clusterd.core.model.views import JobView
+from clusterd.core.prose import describe, listing
 from clusterd.store import derived, queries
 from clusterd.times import moment
 from clusterd.web import models, protection
-from clusterd.web.words import sentence
+from clusterd.web.words import SUPPRESSIONS, sentence
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -65,12 +66,36 @@ def _by_number(text: str) -> tuple[int, str]:
 def _reason(view: nodes.NodeView) -> str:
     holds = [f.fault.message for f in view.findings if f.source == faults.OPERATOR]
     is_broken = view.health in (Health.FAULTY, Health.DEGRADED)
-    reasons = [view.reason.removeprefix(f"{view.name}: "), *(() if is_broken else holds[:1])]
-    return "; ".join(filter(None, reasons))
+    overruled = [
+        f"an operator has overruled this, though it is still open: {describe(view.name, f.fault)}"
+        for f in view.faults
+        if f.suppression is Suppression.OVERRIDE and f.fault.level is not Level.NOT_HANDLE
+    ]
+    besides = [] if is_broken else overruled[:1] + holds[:1]
+    if view.agent is nodes.AgentState.SILENT and "silent" not in view.reason:
+        besides.append("its agent is silent")
+    return "; ".join(filter(None, (view.reason.removeprefix(f"{view.name}: "), *besides)))
 
 
-def node(view: nodes.NodeView) -> models.Node:
+def _new_pods(view: nodes.NodeView) -> str:
+    if view.facts and not view.facts.ready:
+        return "It gets no new pods, since it is not ready."
+    if view.facts and view.facts.cordoned:
+        return "It gets no new pods, since it is cordoned."
+    if view.unenforced:
+        return "New pods can still get all of its devices."
+    if not view.takes_pods:
+        return "It gets no new pods."
+    if view.withheld_devices:
+        return f"New pods do not get {listing('device', view.withheld_devices)}."
+    return "It can get new pods." if view.facts else ""
+
+
+def node(view: nodes.NodeView, case: incidents.Incident | None = None) -> models.Node:
+    """`case` is its open incident, which may ask for a person on its behalf."""
     facts, devices = view.facts, view.devices
+    asks = case.needs_person if case and not case.acknowledged_by else ""
+    need = asks or derived.needs_person(view)
     return _model(
         models.Node,
         view,
@@ -79,13 +104,20 @@ def node(view: nodes.NodeView) -> models.Node:
         deadline=view.lifecycle.deadline,
         repair_status=view.repair_status and view.repair_status.text,
         withheld_devices=sorted(view.withheld_devices, key=_by_number),
-        needs_person=derived.needs_person(view),
+        needs_person=need,
+        acknowledged_by=None if need else view.acknowledged_by or (case and case.acknowledged_by),
+        unseen=derived.is_unseen(view),
         ready=facts and facts.ready,
         address=facts and facts.address,
         virtual=bool(facts and facts.virtual) or any(device.virtual for device in devices),
         device_count=len(devices),
         fault_count=len(view.faults),
     )
+
+
+def node_list(connection: Connection, found: list[nodes.NodeView]) -> list[models.Node]:
+    cases = queries.incidents_by_id(connection, {view.incident for view in found if view.incident})
+    return [node(view, cases.get(view.incident or 0)) for view in found]
 
 
 def _device_health(view: nodes.NodeView, device: str) -> Health:
@@ -136,13 +168,11 @@ def node_detail(
     case: incidents.Incident | None,
 ) -> models.NodeDetail:
     told = incident(case) if case else None
-    asks = told.needs_person if told and not told.acknowledged_by else None
-    brief = node(view)
-    brief.needs_person = asks or brief.needs_person
     worst_first = sorted(view.faults, key=lambda f: -f.fault.level.severity)
     errors = (error for report in view.reports.values() for error in report.probe_errors)
     return models.NodeDetail(
-        **dict(brief),
+        **dict(node(view, case)),
+        new_pods=_new_pods(view),
         serial=view.serial or None,
         repair=_repair(view.repair) if view.repair else None,
         repair_ordered_by=view.repair_request.who if view.repair_request else None,
@@ -159,6 +189,7 @@ def node_detail(
                 node=view.name,
                 opened=f.received,
                 hidden_by=f.suppression,
+                hidden_because=f.suppression and SUPPRESSIONS[f.suppression],
             )
             for f in worst_first
         ],
@@ -245,6 +276,9 @@ def incident(case: incidents.Incident) -> models.Incident:
     return _model(
         models.Incident,
         case,
+        cause=case.headline,
+        needs_person=None if case.acknowledged_by else case.needs_person,
+        stopped_job=derived.stopped_job(case),
         category=derived.category(case),
         began=derived.outage(case).began,
         seconds=seconds,

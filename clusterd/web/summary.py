@@ -18,6 +18,8 @@ from clusterd.web.words import count
 
 LISTED = 10
 MAX_COUNTED = 1_000_000
+# Of the nodes. A few silent agents are routine in a large fleet, and should wake nobody.
+BLIND_SHARE = 0.1
 
 
 class Problem(BaseModel):
@@ -35,6 +37,7 @@ class Attention(BaseModel):
     incidents: list[models.Incident]
     node_count: int
     nodes: list[models.Node] = Field(description="Without those whose own incident waits.")
+    blind: str | None = Field(description="What the server cannot see, if that needs a person.")
 
 
 class Summary(BaseModel):
@@ -46,6 +49,7 @@ class Summary(BaseModel):
     pause: models.StandingOrder | None
     nodes: dict[Health, int]
     nodes_withheld: int = Field(description="With those that only would be: `would_have.nodes`.")
+    nodes_unseen: int = Field(description="They take work, but their faults would go unnoticed.")
     nodes_in_planned_work: dict[Health, int]
     nodes_in_repair: int
     spares: dict[SpareState, int]
@@ -58,18 +62,34 @@ class Summary(BaseModel):
     problems: list[Problem]
 
 
+def _blind(server: models.ServerState, unseen: int, size: int) -> str | None:
+    if server.platform_lost:
+        return "the server has lost touch with its platform"
+    if unseen > BLIND_SHARE * size:
+        return f"the server cannot see {unseen:,} of {count(size, 'node')}"
+    return None
+
+
 def _headline(summary: Summary) -> str:
     incidents, nodes = summary.attention.incident_count, summary.attention.node_count
+    blind, size = summary.attention.blind, sum(summary.nodes.values())
     if summary.server.status == "database-lost":
         return "The database cannot be used"
     if incidents or nodes:
         waiting = [count(n, noun) for n, noun in ((incidents, "incident"), (nodes, "node")) if n]
-        return f"{' and '.join(waiting)} need{'s' * (incidents + nodes == 1)} a person"
+        text = f"{' and '.join(waiting)} need{'s' * (incidents + nodes == 1)} a person"
+        return f"{text}, and {blind}" if blind else text
+    if blind:
+        return blind.capitalize()
     if summary.server.status == "loading":
         return "The server is loading the cluster"
     if recovering := summary.jobs[JobStatus.RECOVERING]:
         return f"{count(recovering, 'job')} recovering; nothing needs a person yet"
-    return "Nothing needs a person" if any(summary.nodes.values()) else "No node has reported yet"
+    if unseen := summary.nodes_unseen:
+        return f"Nothing needs a person, but the server cannot see {count(unseen, 'node')}"
+    if size and summary.nodes[Health.UNKNOWN] == size:
+        return "Nothing needs a person, but no node's health is known"
+    return "Nothing needs a person" if size else "No node has reported yet"
 
 
 def summarise(connection: Connection, server: models.ServerState) -> Summary:
@@ -77,7 +97,9 @@ def summarise(connection: Connection, server: models.ServerState) -> Summary:
     incidents, problems = queries.incidents(needs_person=True), queries.problems()
     nodes = queries.nodes_waiting_without_incident()
     node_count = nodes.count(connection, MAX_COUNTED) if fleet.needing_person else 0
+    unseen = totals.unseen(connection)
     attention = Attention(
+        blind=_blind(server, unseen, fleet.size),
         incident_count=incidents.count(connection, MAX_COUNTED),
         incidents=[present.incident(one) for one in incidents.page(connection, LISTED).items],
         node_count=node_count,
@@ -93,12 +115,16 @@ def summarise(connection: Connection, server: models.ServerState) -> Summary:
         at=moment(now),
         headline="",
         needs_person=bool(
-            attention.incidents or attention.nodes or server.status == "database-lost"
+            attention.incidents
+            or attention.nodes
+            or attention.blind
+            or server.status == "database-lost"
         ),
         attention=attention,
         server=server,
         pause=present.operator_order(pause) if pause else None,
         nodes=fleet.by_health,
+        nodes_unseen=unseen,
         nodes_withheld=fleet.withheld,
         nodes_in_planned_work=totals.in_planned_work(connection),
         nodes_in_repair=totals.in_repair(connection),

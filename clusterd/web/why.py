@@ -53,20 +53,16 @@ def _by(order: models.StandingOrder) -> str:
 def _of_new_pods(node: models.NodeDetail, mode: Rescheduling) -> Iterator[str]:
     if node.unenforced:
         yield f"It would be isolated, but {node.unenforced}"
-        if node.ready and not node.planned_work:
-            yield "New pods can still get all of its devices"
-        if mode is Rescheduling.OFF:
-            yield protection.SWITCH
-    elif not node.takes_pods:
-        yield "It gets no new pods"
-    elif node.withheld_devices:
-        yield f"New pods do not get device {', '.join(node.withheld_devices)}"
+    if node.unenforced or node.faults or node.withheld_devices or not node.takes_pods:
+        yield node.new_pods
+    if node.unenforced and mode is Rescheduling.OFF:
+        yield protection.SWITCH
 
 
 def _of_health(node: models.NodeDetail) -> Iterator[str]:
     health = "of unknown health" if node.health == "unknown" else node.health
     is_broken = node.health in (Health.FAULTY, Health.DEGRADED)
-    told_below = node.holds and node.health is Health.HEALTHY
+    told_below = node.holds and node.health is Health.HEALTHY and not node.releases
     yield f"Node {node.name} is {health}" + (
         f": {node.reason}" if node.reason and not told_below else ""
     )
@@ -117,7 +113,14 @@ def _of_node(node: models.NodeDetail, mode: Rescheduling) -> Iterator[str]:
         yield f"It is in incident {node.incident}"
     if node.needs_person:
         yield f"It needs a person: {node.needs_person}"
+    if node.acknowledged_by:
+        yield f"It needed a person, and {node.acknowledged_by} has acknowledged that"
     yield from node.ticket
+
+
+def _unless_told(found: models.Diagnosis, incident: models.Incident) -> str:
+    text = found.summary or found.cause
+    return "" if text.lower().rstrip(".") in incident.cause.lower() else sentence(text)
 
 
 def blame(incident: models.IncidentDetail) -> str:
@@ -127,15 +130,16 @@ def blame(incident: models.IncidentDetail) -> str:
             return f"The cause lay with node {piece.node}, not with the job's code."
         if piece.fault:
             return f"The cause was a hardware fault on {piece.node}, not the job's code."
+    if incident.evidence and incident.evidence[0].planned:
+        return "The cause was planned work, and no fault of the hardware or of the job's code."
     if incident.evidence and incident.evidence[0].disruption:
         return "A pod was taken from it, through no fault of the job's code."
     for found in incident.diagnoses:
         if found.blames in BLAMES:
-            told = sentence(found.summary or found.cause)
-            return f"{told} The log of {found.pod} points to {BLAMES[found.blames]}."
+            points = f"The log of {found.pod} points to {BLAMES[found.blames]}."
+            return f"{_unless_told(found, incident)} {points}".strip()
     for found in incident.diagnoses:
-        told = "" if found.summary == incident.cause else sentence(found.summary)
-        return f"{told} No hardware fault was reported.".strip()
+        return f"{_unless_told(found, incident)} No hardware fault was reported.".strip()
     return "No hardware fault was reported, so look at the job's own log first."
 
 
@@ -159,14 +163,20 @@ def _of_incident(incident: models.IncidentDetail) -> Iterator[str]:
     if passed := "; ".join(f"{p.option} ({p.reason})" for p in incident.passed_over):
         yield f"Passed over: {passed}"
     yield from incident.notes
+    yield from _of_outcome(incident)
+
+
+def _of_outcome(incident: models.IncidentDetail) -> Iterator[str]:
     lasted = duration(incident.seconds.total)
     if incident.seconds.detect >= 1:
         lasted += f" (counted from the fault at {utc(incident.began)})"
     hours = incident.accelerator_hours_lost
     cost = f", at a cost of {amount(hours)} accelerator-hours" if hours else ""
+    if incident.relapses:
+        yield f"The job crashed {count(incident.relapses, 'more time')} before it had recovered"
     if incident.outcome is Outcome.OPEN:
         yield "It is still open" + (
-            f"; training went on after {lasted}" if incident.resumed else f" after {lasted}"
+            f"; the job ran again after {lasted}" if incident.resumed else f" after {lasted}"
         )
     else:
         yield f"It ended as {incident.outcome} after {lasted}{cost}"

@@ -3,6 +3,7 @@
 import re
 from datetime import datetime
 
+from clusterd.core.model.faults import Suppression
 from clusterd.core.model.incidents import Action
 
 ACTIONS = {
@@ -16,6 +17,18 @@ ACTIONS = {
     Action.HOT_SWITCH: "Move to a backup pod",
     Action.RESCHEDULE_POD: "Reschedule the pod",
     Action.RESCHEDULE_JOB: "Reschedule the job",
+}
+
+# Why an open fault keeps no pod away.
+SUPPRESSIONS = {
+    Suppression.FILTER: "its job has asked to ignore it",
+    Suppression.AWAITING_CAUSE: "another fault may yet explain it",
+    Suppression.COMPANION: "it is a side effect of another fault",
+    Suppression.RETRY: "its job is retrying the step",
+    Suppression.IN_PLACE: "its job is restarting in place",
+    Suppression.STRESS_TEST: "a stress test provokes it",
+    Suppression.OVERRIDE: "an operator has overruled it",
+    Suppression.LIMIT: "a limit on harm forbids the node's isolation",
 }
 
 BLAMES = {"user": "the job itself", "infrastructure": "the infrastructure"}

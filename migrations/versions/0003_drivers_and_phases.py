@@ -4,6 +4,7 @@ Summaries also count what is only watched, planned work and spares.
 """
 
 import json
+import re
 
 import sqlalchemy as sa
 from alembic import op
@@ -72,6 +73,35 @@ def _rewrite(table_name: str, key_name: str, column_name: str, change, mark: str
         connection.execute(update.values({column: sa.bindparam("text")}), rows)
 
 
+def _fill(table_name: str, key_name: str, source_name: str, column_name: str, derive) -> None:
+    """Sets a new text column from each row's JSON."""
+    table = sa.table(table_name, *map(sa.column, (key_name, source_name, column_name)))
+    key, source, column = table.c
+    rows = []
+    for name, text in op.get_bind().execute(sa.select(key, source)):
+        try:
+            rows.append({"row": name, "text": derive(json.loads(text)).replace("\0", "\ufffd")})
+        except (ValueError, TypeError, AttributeError, KeyError):
+            continue
+    if rows:
+        update = table.update().where(key == sa.bindparam("row"))
+        op.get_bind().execute(update.values({column: sa.bindparam("text")}), rows)
+
+
+def _sort_key(*names: str) -> str:
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), "/".join(names).lower())
+
+
+def _fill_columns() -> None:
+    def of_job(view: dict) -> str:
+        return _sort_key(view["spec"]["namespace"], view["spec"]["name"])
+
+    _fill("nodes", "name", "view", "sort_key", lambda view: _sort_key(view["name"]))
+    _fill("nodes", "name", "view", "address", lambda view: view["facts"]["address"])
+    _fill("jobs", "id", "view", "sort_key", of_job)
+    _fill("pods", "uid", "pod", "name", lambda pod: pod["name"])
+
+
 def _add_columns() -> None:
     for table, name, kind, default in (
         ("incidents", "would_replace", sa.Integer, sa.text("0")),
@@ -80,18 +110,25 @@ def _add_columns() -> None:
         ("nodes", "in_repair", sa.Boolean, sa.false()),
         ("announcements", "held", sa.Boolean, sa.false()),
         ("nodes", "spare", sa.Text, ""),
+        ("nodes", "unseen", sa.Boolean, sa.false()),
+        ("nodes", "sort_key", sa.Text, ""),
+        ("nodes", "address", sa.Text, ""),
+        ("jobs", "sort_key", sa.Text, ""),
+        ("pods", "name", sa.Text, ""),
     ):
         op.add_column(table, sa.Column(name, kind, nullable=False, server_default=default))
     op.create_index("incidents_not_acted_on", "incidents", ["would_replace", "ended", "job"])
     op.create_index("nodes_in_repair", "nodes", ["in_repair"])
     op.create_index("nodes_by_spare", "nodes", ["spare"])
+    op.create_index("nodes_unseen", "nodes", ["unseen"])
     op.drop_index("nodes_in_brief", "nodes")
-    brief = "name health withheld needs_person devices unenforced planned_work"
+    brief = "sort_key name health withheld needs_person devices unenforced planned_work"
     op.create_index("nodes_in_brief", "nodes", brief.split())
 
 
 def upgrade() -> None:
     _add_columns()
+    _fill_columns()
     _rewrite("jobs", "id", "record", upgrade_job, "{")
     _rewrite("node_memories", "name", "memory", upgrade_node, '"quarantine"')
     _rewrite("nodes", "name", "view", upgrade_node, '"quarantine"')

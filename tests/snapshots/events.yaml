@@ -1,5 +1,6 @@
 feed state:
   properties:
+    platform_lost: {default: false, type: boolean}
     reason: {type: string}
     reschedule:
       enum: [all, auto, 'off', 'on']
@@ -72,6 +73,7 @@ webhook:
           anyOf:
           - {type: integer}
           - {type: 'null'}
+        relapses: {type: integer}
         resumed:
           anyOf:
           - {format: date-time, type: string}
@@ -87,11 +89,12 @@ webhook:
         shared_labels:
           items: {type: string}
           type: array
+        stopped_job: {type: boolean}
         ticket:
           items: {type: string}
           type: array
         would_replace: {type: integer}
-      required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
+      required: [id, cause, category, job, job_name, stopped_job, relapses, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
       type: object
     text: {type: string}
   required: [id, event, at, text, incident]

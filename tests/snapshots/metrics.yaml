@@ -21,7 +21,7 @@ clusterd_leader: {type: gauge}
 clusterd_longest_outage_seconds: {type: gauge}
 clusterd_needs_person:
   labels:
-    kind: [incident, node]
+    kind: [blindness, incident, node]
   type: gauge
 clusterd_nodes:
   labels:
@@ -33,6 +33,7 @@ clusterd_nodes_in_planned_work:
   type: gauge
 clusterd_nodes_in_repair: {type: gauge}
 clusterd_nodes_unenforced: {type: gauge}
+clusterd_nodes_unseen: {type: gauge}
 clusterd_nodes_withheld: {type: gauge}
 clusterd_open_faults: {type: gauge}
 clusterd_open_incidents: {type: gauge}

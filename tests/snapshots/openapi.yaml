@@ -842,6 +842,12 @@ paths:
           anyOf:
           - {type: boolean}
       - in: query
+        name: unseen
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+      - in: query
         name: first
         required: false
         schema:
@@ -902,6 +908,12 @@ paths:
           - {type: boolean}
       - in: query
         name: needs_person
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+      - in: query
+        name: unseen
         required: false
         schema:
           anyOf:
@@ -1309,6 +1321,10 @@ schemas:
     type: object
   Attention:
     properties:
+      blind:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
       incident_count: {type: integer}
       incidents:
         items: {$ref: '#/components/schemas/Incident'}
@@ -1317,7 +1333,7 @@ schemas:
       nodes:
         items: {$ref: '#/components/schemas/Node'}
         type: array
-    required: [incident_count, incidents, node_count, nodes]
+    required: [incident_count, incidents, node_count, nodes, blind]
     type: object
   Client:
     properties:
@@ -1456,12 +1472,13 @@ schemas:
         anyOf:
         - {type: string}
         - {type: 'null'}
+      planned: {type: boolean}
       pod:
         anyOf:
         - {type: string}
         - {type: 'null'}
       text: {type: string}
-    required: [at, text, node, pod, fault, disruption]
+    required: [at, text, node, pod, fault, disruption, planned]
     type: object
   Explanation:
     properties:
@@ -1609,6 +1626,7 @@ schemas:
         anyOf:
         - {type: integer}
         - {type: 'null'}
+      relapses: {type: integer}
       resumed:
         anyOf:
         - {format: date-time, type: string}
@@ -1618,11 +1636,12 @@ schemas:
       shared_labels:
         items: {type: string}
         type: array
+      stopped_job: {type: boolean}
       ticket:
         items: {type: string}
         type: array
       would_replace: {type: integer}
-    required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
+    required: [id, cause, category, job, job_name, stopped_job, relapses, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
     type: object
   IncidentDetail:
     properties:
@@ -1690,6 +1709,7 @@ schemas:
         anyOf:
         - {type: integer}
         - {type: 'null'}
+      relapses: {type: integer}
       resumed:
         anyOf:
         - {format: date-time, type: string}
@@ -1699,6 +1719,7 @@ schemas:
       shared_labels:
         items: {type: string}
         type: array
+      stopped_job: {type: boolean}
       ticket:
         items: {type: string}
         type: array
@@ -1707,7 +1728,7 @@ schemas:
         type: array
       timeline_complete: {type: boolean}
       would_replace: {type: integer}
-    required: [id, cause, category, job, job_name, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost, evidence, passed_over, diagnoses, notes, timeline, timeline_complete]
+    required: [id, cause, category, job, job_name, stopped_job, relapses, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost, evidence, passed_over, diagnoses, notes, timeline, timeline_complete]
     type: object
   IncidentPage:
     properties:
@@ -1934,6 +1955,10 @@ schemas:
     type: object
   Node:
     properties:
+      acknowledged_by:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
       address:
         anyOf:
         - {type: string}
@@ -1973,14 +1998,19 @@ schemas:
         anyOf:
         - {type: string}
         - {type: 'null'}
+      unseen: {type: boolean}
       virtual: {type: boolean}
       withheld_devices:
         items: {type: string}
         type: array
-    required: [name, health, reason, takes_pods, withheld_devices, unenforced, planned_work, phase, deadline, repair_status, needs_person, agent, ready, address, virtual, device_count, fault_count]
+    required: [name, health, reason, takes_pods, withheld_devices, unenforced, planned_work, phase, deadline, repair_status, needs_person, acknowledged_by, unseen, agent, ready, address, virtual, device_count, fault_count]
     type: object
   NodeDetail:
     properties:
+      acknowledged_by:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
       address:
         anyOf:
         - {type: string}
@@ -2025,6 +2055,7 @@ schemas:
         anyOf:
         - {type: string}
         - {type: 'null'}
+      new_pods: {type: string}
       phase:
         enum: [draining, in-service, isolated, needs-operator, probation, repairing, verifying]
         type: string
@@ -2070,11 +2101,12 @@ schemas:
         anyOf:
         - {type: string}
         - {type: 'null'}
+      unseen: {type: boolean}
       virtual: {type: boolean}
       withheld_devices:
         items: {type: string}
         type: array
-    required: [name, health, reason, takes_pods, withheld_devices, unenforced, planned_work, phase, deadline, repair_status, needs_person, agent, ready, address, virtual, device_count, fault_count, devices, faults, probe_errors, holds, releases, device_isolations, isolation, serial, repair, repair_ordered_by, repairs, incident, ticket, jobs, pods]
+    required: [name, health, reason, takes_pods, withheld_devices, unenforced, planned_work, phase, deadline, repair_status, needs_person, acknowledged_by, unseen, agent, ready, address, virtual, device_count, fault_count, new_pods, devices, faults, probe_errors, holds, releases, device_isolations, isolation, serial, repair, repair_ordered_by, repairs, incident, ticket, jobs, pods]
     type: object
   NodeDone:
     properties:
@@ -2161,6 +2193,10 @@ schemas:
   OpenFault:
     properties:
       code: {type: string}
+      hidden_because:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
       hidden_by:
         anyOf:
         - enum: [awaiting-cause, companion, filter, in-place, limit, pardon, retry, stress-test]
@@ -2181,7 +2217,7 @@ schemas:
       stops_jobs: {type: boolean}
       subject: {type: string}
       unit: {type: string}
-    required: [node, part, unit, subject, code, level, message, meaning, remedy, source, opened, stops_jobs, hidden_by]
+    required: [node, part, unit, subject, code, level, message, meaning, remedy, source, opened, stops_jobs, hidden_by, hidden_because]
     type: object
   Order:
     additionalProperties: false
@@ -2401,6 +2437,7 @@ schemas:
     type: object
   ServerState:
     properties:
+      platform_lost: {default: false, type: boolean}
       reason: {type: string}
       reschedule:
         enum: [all, auto, 'off', 'on']
@@ -2448,6 +2485,7 @@ schemas:
           type: string
         type: object
       nodes_in_repair: {type: integer}
+      nodes_unseen: {type: integer}
       nodes_withheld: {type: integer}
       open_faults: {type: integer}
       open_incidents: {type: integer}
@@ -2467,7 +2505,7 @@ schemas:
           type: string
         type: object
       would_have: {$ref: '#/components/schemas/WouldHave'}
-    required: [at, headline, needs_person, attention, server, pause, nodes, nodes_withheld, nodes_in_planned_work, nodes_in_repair, spares, would_have, device_count, jobs, open_incidents, open_faults, problem_count, problems]
+    required: [at, headline, needs_person, attention, server, pause, nodes, nodes_withheld, nodes_unseen, nodes_in_planned_work, nodes_in_repair, spares, would_have, device_count, jobs, open_incidents, open_faults, problem_count, problems]
     type: object
   TimedOrder:
     additionalProperties: false

@@ -239,6 +239,6 @@ def test_jobs_past_retention_leave_the_lists(database):
     commit(database, Incident(1, NOW, "", "cited"), jobs=jobs | {"cited": ended("cited", 9000)})
     with reading(queries.with_retention(database, Retention(3600, 3600, 86400))) as db:
         listed = queries.jobs(*queries.retained(db)).page(db, 9).items
-        assert [view.spec.id for view in listed] == ["on", "new"]
-        assert totals.jobs_by_status(db)[JobStatus.FAILED] == 1
+        assert [view.spec.id for view in listed] == ["on", "new", "cited"]
+        assert totals.jobs_by_status(db)[JobStatus.FAILED] == 2
         assert [queries.is_shown(db, id) for id in ("new", "old", "cited")] == [True, False, True]

@@ -207,7 +207,7 @@ def test_diagnoses_advice_and_problems_are_shown(server):
     until(lambda: items(server, "jobs", search="queued"))
 
     shown = page(server, "/incidents/900").text
-    assert "Out of memory. The log of p points to the job itself." in shown
+    assert "Out of memory: p failed." in shown and "The log of p points to the job itself." in shown
     assert "Use less." in shown
     assert "<img src=x" not in shown
     assert server.get("/api/v1/incidents/900")["category"] == "oom"

@@ -36,6 +36,9 @@ def nodes(
     withheld: Annotated[
         bool, Option("--withheld", help="Only those that are, or would be, isolated.")
     ] = False,
+    unseen: Annotated[
+        bool, Option("--unseen", help="Only those whose faults would go unnoticed.")
+    ] = False,
     search: options.Search = None,
     limit: options.Limit = 1000,
     url: options.Url = None,
@@ -45,6 +48,11 @@ def nodes(
     from clusterd.cli.api import Api
 
     page = Api(url).listed(
-        "nodes", limit, health=health and health.lower(), withheld=withheld or None, search=search
+        "nodes",
+        limit,
+        health=health and health.lower(),
+        withheld=withheld or None,
+        unseen=unseen or None,
+        search=search,
     )
     output.print_list(page, _COLUMNS, "nodes", as_json)

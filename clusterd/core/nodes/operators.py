@@ -21,9 +21,16 @@ from clusterd.core.model.faults import (
     ReleasedFault,
     Suppression,
 )
-from clusterd.core.model.incidents import EntryKind, Outcome
-from clusterd.core.model.nodes import FaultOverride, NodePhase, OperatorHold, OperatorOrder
+from clusterd.core.model.incidents import EntryKind, Incident, Outcome
+from clusterd.core.model.nodes import (
+    Acknowledgement,
+    FaultOverride,
+    NodePhase,
+    OperatorHold,
+    OperatorOrder,
+)
 from clusterd.core.model.state import Node
+from clusterd.core.nodes import hold_report
 from clusterd.core.nodes.phases import Trigger, fire
 from clusterd.core.nodes.repair import ladder, slots, start
 from clusterd.core.prose import describe, duration
@@ -50,16 +57,34 @@ def _identity(fault: Fault) -> str:
     return f"{fault.key}|{fault.level}"
 
 
+def _outlasts(order: OperatorOrder, other: OperatorOrder) -> bool:
+    return order.until is None or (other.until is not None and order.until >= other.until)
+
+
+def _covers(hold: OperatorHold, other: OperatorHold) -> bool:
+    is_as_strong = _outlasts(hold.order, other.order) and hold.evicts >= other.evicts
+    return hold.device == other.device and is_as_strong
+
+
 def _what_was_done(cx: Context, node: Node, hold: OperatorHold) -> str:
     verb = "asked to isolate" if why_unenforced(cx, node) else "isolated"
     return f"{verb} {_subject(hold.device)}"
 
 
-def _isolate(cx: Context, node: Node, request: events.Isolate) -> None:
-    hold = OperatorHold(_order(cx, request), request.device, request.evict)
-    node.record.holds = (*(h for h in node.record.holds if h.device != hold.device), hold)
+def _isolate(cx: Context, node: Node, request: events.Isolate) -> Reply:
+    """A hold replaces only those that it covers, so no order weakens another's."""
+    hold, record = OperatorHold(_order(cx, request), request.device, request.evict), node.record
+    stronger = next((h for h in record.holds if _covers(h, hold) and not _covers(hold, h)), None)
+    if stronger is None:
+        record.holds = (*(h for h in record.holds if not _covers(hold, h)), hold)
     what = _what_was_done(cx, node, hold) + " and asked to empty it" * hold.evicts
-    cx.log(EntryKind.OPERATOR, _describe(hold.order, what), node=node.name)
+    text = _describe(hold.order, what)
+    text += f"; the stronger hold by {stronger.order.who} stays" if stronger else ""
+    cx.log(EntryKind.OPERATOR, text, node=node.name, incident=record.incident)
+    if stronger is None:
+        return Reply()
+    held = f"{_title(node, hold.device)} is already held {hold_report.terms(cx, stronger.order)}"
+    return Reply(text=f"{held}. That hold is stronger, and stays until it ends or is released.")
 
 
 def _why_it_cannot_lapse(node: Node, device: str | None, overridden: list[Finding]) -> str:
@@ -135,6 +160,11 @@ def _release(cx: Context, node: Node, request: events.Release) -> Reply:
     notes = [f"It {verb} accepted without {', '.join(missing.values())}."] * bool(missing)
     if device is None and record.inventory and record.inventory.missing.keys() - missing.keys():
         notes += ["What has not come up since its reboot is still expected."]
+    notes += [
+        f"That lifts the hold {hold_report.terms(cx, h.order)}."
+        for h in record.holds
+        if device in (None, h.device) and h.order.who != request.who
+    ]
     notes += [f"The node stays out: {stays}."] * bool(stays)
     if not request.dry_run:
         _lift(cx, node, request, overridden, frees_node=not left)
@@ -190,9 +220,18 @@ def _answer_for_node(
     if isinstance(request, events.Release):
         return _release(cx, cx.enqueue_node(node.name), request)
     if request.dry_run:
-        return Reply(text=f"{_title(node, request.device)} would be isolated.")
-    _isolate(cx, cx.enqueue_node(node.name), request)
-    return Reply()
+        reach = hold_report.reach(cx, node, request.device)
+        return Reply(text=" ".join([f"{_title(node, request.device)} would be isolated.", *reach]))
+    return _isolate(cx, cx.enqueue_node(node.name), request)
+
+
+def _acknowledge_nodes(cx: Context, incident: Incident, who: str) -> None:
+    """Else the incident's broken nodes would ask in its place."""
+    for name in sorted({*incident.nodes, *(one.node for one in incident.evidence if one.fault)}):
+        node = cx.world.nodes.get(name)
+        if node and node.view and node.view.need and not node.view.acknowledged_by:
+            cx.enqueue_node(name).record.acknowledged = Acknowledgement(who, node.view.need)
+            cx.changes.evidence.add(name)
 
 
 def _acknowledge(cx: Context, request: events.Acknowledge) -> Reply:
@@ -200,18 +239,33 @@ def _acknowledge(cx: Context, request: events.Acknowledge) -> Reply:
     if incident is None and request.incident.outcome is Outcome.OPEN:
         return Reply(Status.BUSY, "the incident has just closed; try again")
     incident = incident or request.incident
-    incident_log.save(cx, replace(incident, acknowledged_by=request.who))
-    text = _describe(OperatorOrder(request.who, request.why, cx.now), "acknowledged it")
-    cx.log(EntryKind.OPERATOR, text, cx.world.jobs.get(incident.job), incident=incident.id)
-    return Reply()
+    first = incident.acknowledged_by
+    incident_log.save(cx, replace(incident, acknowledged_by=first or request.who))
+    if incident.outcome is Outcome.OPEN:
+        _acknowledge_nodes(cx, incident, first or request.who)
+    order = OperatorOrder(request.who, request.why, cx.now)
+    text = _describe(order, f"acknowledged incident {incident.id}")
+    cx.log(EntryKind.OPERATOR, text, incident.job, incident.node, incident.id)
+    already = f"Incident {incident.id} was already acknowledged by {first}, who keeps it."
+    return Reply(text=already if first else "")
+
+
+def _pause(cx: Context, pause: OperatorOrder) -> Reply:
+    standing, text = cx.world.cluster.operator_pause, _describe(pause, "paused the server")
+    if standing is None or _outlasts(pause, standing):
+        limits.set_pause(cx, pause)
+        cx.log(EntryKind.OPERATOR, text)
+        return Reply()
+    cx.log(EntryKind.OPERATOR, f"{text}; the longer pause by {standing.who} stays")
+    paused = f"The server is already paused {hold_report.terms(cx, standing)}"
+    return Reply(text=f"{paused}. That pause is longer, and stays until it ends or is resumed.")
 
 
 def answer(cx: Context, request: events.OperatorRequest) -> Reply:
     cluster = cx.world.cluster
     match request:
         case events.Pause():
-            limits.set_pause(cx, pause := _order(cx, request))
-            cx.log(EntryKind.OPERATOR, _describe(pause, "paused the server"))
+            return _pause(cx, _order(cx, request))
         case events.Resume():
             order = OperatorOrder(request.who, request.why, cx.now)
             if cluster.operator_pause:
@@ -238,7 +292,8 @@ def _has_expired(cx: Context, node: Node, order: OperatorOrder, what: str) -> bo
 def held_faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
     record = node.record
     record.holds = tuple(h for h in record.holds if not _has_expired(cx, node, h.order, "hold"))
-    for hold in record.holds:
+    # Of two holds on one thing, the one that evicts counts while it lasts.
+    for hold in {h.device: h for h in sorted(record.holds, key=lambda h: h.evicts)}.values():
         since = hold.order.since
         message = _describe(hold.order, _what_was_done(cx, node, hold))
         if hold.device is None:

@@ -14,6 +14,7 @@ from clusterd.core.model.nodes import AgentState, NodeView
 from clusterd.core.model.repairs import RepairOutcome
 from clusterd.core.model.state import Node
 from clusterd.core.nodes.incidents import needs, shared, ticket
+from clusterd.core.nodes.phases import note
 from clusterd.core.prose import describe
 from clusterd.core.tenancy import holders, origin_of
 
@@ -35,6 +36,12 @@ def _worst(findings: Sequence[Finding]) -> Finding:
     )
 
 
+def _note_refusal(cx: Context, node: Node) -> None:
+    """The refusal came before the incident, whose timeline would otherwise lack it."""
+    if node.refusal:
+        note(cx, node, f"it stays in service, because {node.refusal}", EntryKind.REFUSAL)
+
+
 def _open(cx: Context, node: Node, serious: list[Finding], fresh: list[Finding]) -> None:
     record = node.record
     shared.note_onsets(cx, node, fresh)
@@ -43,6 +50,7 @@ def _open(cx: Context, node: Node, serious: list[Finding], fresh: list[Finding])
         if number := shared.find(cx, node, finding, evidence):
             record.incident, node.awaits_incident = number, False
             incident_log.add_evidence(cx, number, evidence)
+            _note_refusal(cx, node)
             return
     node.awaits_incident |= any(not (f.stops_jobs and _is_used(cx, node, f)) for f in fresh)
     is_due = node.awaits_incident or needs.why(cx, node, serious)
@@ -60,6 +68,7 @@ def _open(cx: Context, node: Node, serious: list[Finding], fresh: list[Finding])
     node.awaits_incident = False
     for finding in serious:
         incident_log.add_evidence(cx, record.incident, _evidence(cx, node, finding))
+    _note_refusal(cx, node)
 
 
 def _note_jobs(cx: Context, node: Node, number: int, serious: list[Finding]) -> None:
