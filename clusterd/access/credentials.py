@@ -3,11 +3,11 @@
 import os
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from clusterd.access import certificates
+from clusterd.access import certificates, munge
 from clusterd.access.watched import read_text
 
 VARIABLES = tuple(
@@ -33,6 +33,7 @@ class Credentials:
     cert_file: Path | None = None
     key_file: Path | None = None
     server_name: str = ""
+    claim: str = ""  # what to have MUNGE vouch for, if there is no token
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str] = os.environ) -> Self:
@@ -48,6 +49,16 @@ class Credentials:
             credentials.certificates()
         return credentials
 
+    def vouched_for(self, claim: str) -> Self:
+        """Raises ValueError if that needs MUNGE, and it does not work."""
+        credentials = replace(self, claim=claim)
+        credentials.token()
+        return credentials
+
+    @property
+    def has_token(self) -> bool:
+        return bool(self.fixed_token or self.token_file or self.claim)
+
     @property
     def uses_tls(self) -> bool:
         return bool(self.ca_file or self.cert_file)
@@ -57,6 +68,8 @@ class Credentials:
         return 8898 if self.uses_tls else 8899
 
     def token(self) -> str:
+        if self.claim and not (self.fixed_token or self.token_file):
+            return munge.encode(self.claim)
         token = read_text(self.token_file).strip() if self.token_file else self.fixed_token
         if len(token) > MAX_TOKEN or not (token.isascii() and token.isprintable()):
             raise ValueError(f"{self.token_file or 'CLUSTERD_TOKEN'} does not hold one token")

@@ -38,13 +38,13 @@ def server_at(host: str) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def open_channel(server: str) -> grpc.Channel:
+def open_channel(server: str, claim: str = "") -> grpc.Channel:
     """Raises ValueError if the credentials that the environment names cannot be used."""
-    credentials = Credentials.from_environment()
+    credentials = Credentials.from_environment().vouched_for(claim)
     return with_token(channels.connect(server, credentials), credentials)
 
 
 def with_token(channel: grpc.Channel, credentials: Credentials) -> grpc.Channel:
-    if credentials.fixed_token or credentials.token_file:
+    if credentials.has_token:
         return grpc.intercept_channel(channel, _Bearer(credentials))
     return channel

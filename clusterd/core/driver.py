@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 
 from clusterd.core.context import Context
 from clusterd.core.model.events import Event, Reply, Request
-from clusterd.core.model.pods import Pod
+from clusterd.core.model.pods import JobSpec, Pod
 from clusterd.core.model.records import DriverState
 from clusterd.core.model.state import Job
 from clusterd.core.model.values import Value
@@ -40,6 +40,7 @@ class DriverStatus(Value, frozen=True):
     holds_copies: bool = False  # a restart takes the state from the memory of the pods that stay
     in_flow: bool = False  # the client counts on its faulty pods being replaced at once
     keeps_pods: bool = False  # no pod may be deleted now
+    lost_pods: tuple[Pod, ...] = ()  # they run no process any more, and it cannot start one
     switching: bool = False  # training has stopped for a hot switch
     scaled_in: bool = False  # training goes on without the faulty pods
     gave_up: bool = False  # the job has been told to exit
@@ -82,6 +83,14 @@ class Driver(ABC):
 
     def after_reconcile(self, cx: Context, job: Job) -> None:
         """Runs after each pass that succeeded, even on a job that has ended."""
+
+    def revise_spec(self, job: Job, spec: JobSpec) -> JobSpec:
+        """Adds what only the job's processes tell to what the platform has said."""
+        return spec
+
+    def revise_pod(self, job: Job, pod: Pod) -> Pod:
+        """Like `revise_spec`."""
+        return pod
 
     def restore(self, cx: Context, job: Job) -> None:
         """Runs once for each stored job when the server starts."""

@@ -99,6 +99,8 @@ def job_seen(cx: Context, event: events.JobSeen) -> None:
     spec, world = event.spec, cx.world
     _confirm(cx, "job", spec.id)
     job = world.jobs.get(spec.id)
+    for driver in drivers_of(cx, job) if job else ():
+        spec = driver.revise_spec(world.jobs[spec.id], spec)
     if job is None:
         roster = world.rosters.setdefault(spec.id, Roster())
         job = world.jobs[spec.id] = Job(JobRecord(spec, cx.now), roster)
@@ -136,11 +138,14 @@ def job_gone(cx: Context, event: events.JobGone) -> None:
     last_words = "" if job.record.incident else driver_status(cx, job).last_words
     for driver in drivers_of(cx, job):
         driver.forget(cx, job)
-    incident_log.conclude(cx, job, Outcome.CANCELLED, "the job was deleted")
-    cx.log(EntryKind.JOB, "the job was deleted", job)
+    told = "" if job.spec.controller.halt else job.spec.controller.reason
+    why = told or "the job was deleted"
+    incident_log.conclude(cx, job, Outcome.CANCELLED, why)
+    cx.log(EntryKind.JOB, why, job)
     last = replace(views.view(cx, job), phase="", client=None)
     if job.record.ending is None:
-        last = replace(last, status=JobStatus.DELETED, reason=last_words, finished=cx.now)
+        reason = "; ".join(filter(None, (told, last_words)))
+        last = replace(last, status=JobStatus.DELETED, reason=reason, finished=cx.now)
     cx.changes.jobs[job.id] = StoredJob(last, None)
     cx.effects += [JobChanged(last), JobForgotten(job.id)]
 
@@ -183,6 +188,9 @@ def place(cx: Context, pod: Pod) -> None:
 def pod_seen(cx: Context, event: events.PodSeen) -> None:
     pod = event.pod
     _confirm(cx, "pod", pod.uid)
+    if job := cx.world.jobs.get(pod.job):
+        for driver in drivers_of(cx, job):
+            pod = driver.revise_pod(job, pod)
     old = cx.world.pods.get(pod.uid)
     if pod == old:
         return

@@ -69,6 +69,8 @@ def _reaches(fault: Fault, instances: tuple[str, ...]) -> bool:
 
 
 def affects(node: Node, pod: Pod, fault: Fault) -> bool:
+    if pod.is_idle:
+        return False
     if fault.device is None:
         return fault.code != SHORTFALL
     devices = _devices(node, pod)

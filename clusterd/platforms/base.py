@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import ClassVar, Self
 
+from clusterd.access.authenticator import Accounts
 from clusterd.core.model.config import NO_PLATFORM, Capabilities
 from clusterd.core.model.effects import Effect, Write
 from clusterd.core.model.events import Synced, Written
@@ -34,6 +35,7 @@ class Platform(ABC):
     """Reports a scheduler's nodes, jobs and pods, and carries out writes. It decides nothing."""
 
     capabilities: ClassVar[Capabilities]
+    accounts: Accounts | None = None  # checks credentials that the scheduler has a part in
 
     def __init__(self, context: Context) -> None:
         self.context = context

@@ -55,6 +55,7 @@ def orders_message(orders: Orders | None, launcher: Launcher) -> wire.LauncherOr
         succeeded=orders.succeeded,
         max_restarts=min(orders.max_restarts, 2**32 - 1),
         save_first=orders.save_first,
+        requeue=orders.requeue,
     )
 
 
@@ -80,8 +81,11 @@ def read_launcher(identity: wire.LauncherIdentity) -> Launcher:
         tuple(_name(device, "device id") for device in identity.devices),
         frozenset(Strategy(_name(word, "strategy")) for word in identity.strategies),
         (least, most) if least < most else None,
-        identity.any_rank,
+        identity.any_rank or bool(identity.step),
         _seconds(identity.last_call) if identity.HasField("last_call") else None,
+        _name(identity.step, "step") if identity.step else "",
+        identity.attempt,
+        identity.is_spare,
     )
 
 

@@ -165,6 +165,9 @@ class LauncherIdentity(_message.Message):
     MAX_PODS_FIELD_NUMBER: _builtins.int
     ANY_RANK_FIELD_NUMBER: _builtins.int
     LAST_CALL_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    IS_SPARE_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     launcher: _builtins.str
     """new for each process"""
@@ -184,6 +187,13 @@ class LauncherIdentity(_message.Message):
     """the server chooses, and `pod_rank` is the one in which it last ran"""
     last_call: _builtins.float
     """seconds that MIN pods wait for more"""
+    step: _builtins.str
+    """In an allocation, as under Slurm. `pod_rank` is then the place that it would like.
+    tells one run of launchers in the job from the next
+    """
+    attempt: _builtins.int
+    """how often the job has been requeued"""
+    is_spare: _builtins.bool
     @_builtins.property
     def devices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """in the order of its ranks"""
@@ -208,10 +218,13 @@ class LauncherIdentity(_message.Message):
         max_pods: _builtins.int = ...,
         any_rank: _builtins.bool = ...,
         last_call: _builtins.float | None = ...,
+        step: _builtins.str = ...,
+        attempt: _builtins.int = ...,
+        is_spare: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_last_call", b"_last_call", "_max_restarts", b"_max_restarts", "last_call", b"last_call", "max_restarts", b"max_restarts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_call", b"_last_call", "_max_restarts", b"_max_restarts", "address", b"address", "any_rank", b"any_rank", "devices", b"devices", "job", b"job", "job_name", b"job_name", "last_call", b"last_call", "launcher", b"launcher", "max_pods", b"max_pods", "max_restarts", b"max_restarts", "min_pods", b"min_pods", "node", b"node", "pod_rank", b"pod_rank", "pods", b"pods", "ranks_per_pod", b"ranks_per_pod", "strategies", b"strategies"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_call", b"_last_call", "_max_restarts", b"_max_restarts", "address", b"address", "any_rank", b"any_rank", "attempt", b"attempt", "devices", b"devices", "is_spare", b"is_spare", "job", b"job", "job_name", b"job_name", "last_call", b"last_call", "launcher", b"launcher", "max_pods", b"max_pods", "max_restarts", b"max_restarts", "min_pods", b"min_pods", "node", b"node", "pod_rank", b"pod_rank", "pods", b"pods", "ranks_per_pod", b"ranks_per_pod", "step", b"step", "strategies", b"strategies"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__last_call: _TypeAlias = _typing.Literal["last_call"]  # noqa: Y015
     _WhichOneofArgType__last_call: _TypeAlias = _typing.Literal["_last_call", b"_last_call"]  # noqa: Y015
@@ -407,6 +420,7 @@ class LauncherOrders(_message.Message):
     SAVE_FIRST_FIELD_NUMBER: _builtins.int
     POD_RANK_FIELD_NUMBER: _builtins.int
     PODS_FIELD_NUMBER: _builtins.int
+    REQUEUE_FIELD_NUMBER: _builtins.int
     PEER_IS_ABSENT_FIELD_NUMBER: _builtins.int
     kind: Global___LauncherOrders.Kind.ValueType
     generation: _builtins.int
@@ -422,6 +436,8 @@ class LauncherOrders(_message.Message):
     pod_rank: _builtins.int
     """With RUN: the launcher's place in the generation."""
     pods: _builtins.int
+    requeue: _builtins.bool
+    """with END: the job can go on only in a new allocation, and must ask for it"""
     peer_is_absent: _builtins.bool
     """so a step that is much too slow counts as stalled"""
     @_builtins.property
@@ -444,11 +460,12 @@ class LauncherOrders(_message.Message):
         save_first: _builtins.bool = ...,
         pod_rank: _builtins.int = ...,
         pods: _builtins.int = ...,
+        requeue: _builtins.bool = ...,
         peer_is_absent: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "keep_processes", b"keep_processes", "kind", b"kind", "max_restarts", b"max_restarts", "peer_is_absent", b"peer_is_absent", "pod_rank", b"pod_rank", "pods", b"pods", "reason", b"reason", "replace", b"replace", "save_first", b"save_first", "saver", b"saver", "store_address", b"store_address", "store_port", b"store_port", "succeeded", b"succeeded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "keep_processes", b"keep_processes", "kind", b"kind", "max_restarts", b"max_restarts", "peer_is_absent", b"peer_is_absent", "pod_rank", b"pod_rank", "pods", b"pods", "reason", b"reason", "replace", b"replace", "requeue", b"requeue", "save_first", b"save_first", "saver", b"saver", "store_address", b"store_address", "store_port", b"store_port", "succeeded", b"succeeded"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

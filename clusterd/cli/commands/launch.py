@@ -135,6 +135,9 @@ def _launch(
     hang_timeout: Annotated[float, _timeout("The longest that a step may take.")] = 300,
     start_timeout: Annotated[float, _timeout("The same for start-up and checkpoints.")] = 1800,
     server_timeout: Annotated[float, _timeout("How long to wait for a server.")] = 600,
+    spares: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Under srun, nodes that wait to take over.")
+    ] = 0,
     check: Annotated[
         bool, typer.Option("--check", help="First test compute and links. It needs no SCRIPT.")
     ] = False,

@@ -52,6 +52,9 @@ def noded(
             envvar="NODE_NAME", metavar="NAME", help="This node's name.", show_default="host name"
         ),
     ] = "",
+    by_munge: Annotated[
+        bool, typer.Option("--munge", help="On Slurm, run as root and need no token.")
+    ] = False,
     config: ConfigFile = None,
     state_dir: StateDir = None,
     kernel_log: KernelLog = None,
@@ -106,6 +109,7 @@ def noded(
             fail(f"{node!r} is not a node name: use letters, digits, '.', '_' and '-'", WRONG_USE)
         with failing_on(ValueError, status=WRONG_USE):
             credentials = Credentials.from_environment()
+            credentials = credentials.vouched_for(f"agent {node}" if by_munge else "")
         with failing_on(ValueError, status=WRONG_USE, prefix="the server "):
             address = link.target(server, credentials.default_grpc_port)
             stream = link.Link(address, node, credentials)

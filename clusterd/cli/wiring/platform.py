@@ -43,6 +43,7 @@ async def attach(wiring: Wiring, database: sqlalchemy.Engine, security: Security
         kubernetes.attach(wiring, platform, security)
     else:
         services.attach_without_cluster(wiring)
+        security.authenticator.accounts = platform.accounts
     return platform
 
 

@@ -33,7 +33,7 @@ def check(settings: Settings, platform: Capabilities) -> None:
         if kind is Executor.COMMAND:
             if not shutil.which(program := _command(step, settings)[0]):
                 raise StartError(f"the {step} command {program} is missing, or not executable")
-        elif settings.platform != "kubernetes":
+        elif kind is not Executor.PLATFORM and settings.platform != "kubernetes":
             raise StartError(f"a {step} by {kind} needs --platform kubernetes")
         elif kind is Executor.REDFISH:
             access = BmcAccess(settings, lambda node: "")
@@ -46,7 +46,7 @@ def check(settings: Settings, platform: Capabilities) -> None:
 
 def attach(wiring: Wiring, platform: Platform) -> None:
     settings = wiring.settings
-    if chosen := settings.executors.items():
+    if chosen := [one for one in settings.executors.items() if one[1] is not Executor.PLATFORM]:
         made = {(step, kind): _make(step, kind, settings, platform) for step, kind in chosen}
         wiring.spawn(Dispatcher(wiring.engine, wiring.leadership, made).run())
 

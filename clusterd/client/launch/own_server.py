@@ -122,7 +122,9 @@ def _relay(plan: Plan) -> Relay | None:
         return None
     host, port, _, must_host = plan.endpoint
     try:
-        return Relay(network.address_to_serve(host), port, plan.identity.pods, _secret())
+        return Relay(
+            network.address_to_serve(host), port, plan.identity.pods + plan.flags.spares, _secret()
+        )
     except OSError as error:
         if must_host or error.errno not in (None, errno.EADDRINUSE):
             cause = os.strerror(error.errno) if error.errno else error
@@ -135,12 +137,24 @@ def _relay(plan: Plan) -> Relay | None:
         return None
 
 
+def _open_site_channel(plan: Plan) -> grpc.Channel:
+    if not plan.step or Credentials.from_environment().has_token:
+        return open_channel(plan.server)
+    try:
+        return open_channel(plan.server, f"job {plan.step.job} {plan.step.attempt}")
+    except ValueError as error:
+        advice = "Set CLUSTERD_TOKEN, or unset MINDX_SERVER_IP to do without that server"
+        raise ValueError(
+            f"MUNGE cannot tell the server whose job this is: {error}. {advice}"
+        ) from None
+
+
 def find_or_start(
     plan: Plan, post: Post, failed: Callable[[str], None]
 ) -> tuple[OwnServer | None, str, grpc.Channel]:
     """Returns this launcher's own server if it has one, the server's address, and a channel."""
     if plan.server:
-        return None, plan.server, open_channel(plan.server)
+        return None, plan.server, _open_site_channel(plan)
     relay = _relay(plan)
     if plan.endpoint and not relay:
         # The user's token is for some other server, and is not sent to this one.

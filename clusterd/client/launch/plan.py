@@ -14,9 +14,10 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from clusterd import vendors
+from clusterd.access.credentials import Credentials
 from clusterd.access.identity import as_job_name
 from clusterd.client.channel import server_at
-from clusterd.client.launch import network, numa
+from clusterd.client.launch import network, numa, slurm
 from clusterd.client.launch.fork_server import How
 from clusterd.client.launch.fork_server_main import CHECK_MODULE, CPUS
 from clusterd.vendors import nvidia
@@ -77,6 +78,7 @@ class Flags:
     signals_to_handle: str = ""
     shutdown_timeout: int | None = None
     check: bool = False
+    spares: int = 0
 
 
 class Endpoint(NamedTuple):
@@ -109,6 +111,7 @@ class Plan:
     endpoint: Endpoint | None
     signals: frozenset[signal.Signals]  # that stop the pod
     grace: int  # seconds from then to SIGKILL
+    step: slurm.Step | None = None
 
     @property
     def job(self) -> str:
@@ -358,23 +361,92 @@ def _routes(flags: Flags, ranks: int) -> tuple[Route, ...]:
     return tuple(routes)
 
 
+def _slurm_step(flags: Flags, variables: Mapping[str, str]) -> slurm.Step | None:
+    """Returns None if there is none, or the flags give the job another shape than Slurm's."""
+    is_apart = flags.standalone or variables.get("MINDX_TASK_ID")
+    step = None if is_apart else slurm.find(variables)
+    if step and flags.nnodes:
+        sizes = {(step.nodes - spares,) * 2 for spares in (0, flags.spares)}
+        fits = _sizes(flags, variables) in sizes and step.tasks == step.nodes
+        step = step if fits and flags.node_rank in (None, step.place) else None
+    if step is None:
+        if flags.spares:
+            raise UsageError("--spares works under srun, with one task a node and no --nnodes")
+    elif step.tasks != step.nodes:
+        raise UsageError(
+            f"srun has {step.tasks} tasks on {step.nodes} node{'s' * (step.nodes > 1)}, but one "
+            "launcher starts all of a node's ranks: give srun --ntasks-per-node=1, or give each "
+            "launcher --standalone"
+        )
+    elif flags.spares >= step.nodes:
+        raise UsageError(f"--spares {flags.spares} leaves none of srun's {step.nodes} to train")
+    return step
+
+
+def _slurm_endpoint(flags: Flags, step: slurm.Step) -> Endpoint:
+    if flags.rdzv_endpoint or flags.master_addr != Flags.master_addr:
+        return _endpoint(flags, step.place if flags.rdzv_backend == "static" else None)
+    return Endpoint(step.first_host(), step.port, step.place == 0, step.place == 0)
+
+
+class _Place(NamedTuple):
+    job: str | None
+    least: int
+    most: int
+    rank: int | None
+    endpoint: Endpoint | None
+
+
+def _place(flags: Flags, variables: Mapping[str, str], server: str) -> _Place:
+    least, most = _sizes(flags, variables)
+    rank = _pod_rank(flags, variables, server, least, most)
+    endpoint = _endpoint(flags, rank) if most > 1 and not server else None
+    job = variables.get("MINDX_TASK_ID", "").strip() or flags.job
+    if most > 1 and server and not job:
+        raise UsageError("several pods need one job id: give --rdzv-id, or set MINDX_TASK_ID")
+    return _Place(job, least, most, rank, endpoint)
+
+
+def _place_in(step: slurm.Step, flags: Flags, variables: Mapping[str, str], server: str) -> _Place:
+    pods = step.nodes - flags.spares
+    endpoint = _slurm_endpoint(flags, step) if step.nodes > 1 and not server else None
+    # A token may be for the id that the user gave. MUNGE vouches only for Slurm's.
+    job = flags.job if server and Credentials.from_environment(variables).has_token else None
+    return _Place(job or step.job, pods, pods, step.place if step.place < pods else None, endpoint)
+
+
+def _identify_in(
+    step: slurm.Step, identity: LauncherIdentity, flags: Flags, visible: tuple[str, ...]
+) -> None:
+    identity.step, identity.attempt, identity.node = step.id, step.attempt, step.node
+    identity.is_spare, identity.any_rank = identity.any_rank, True
+    if flags.devices is not None:
+        return
+    if not step.has_gpus:
+        del identity.devices[:]
+    elif any(device.isdecimal() for device in identity.devices):
+        # Slurm may have renumbered them from 0. With no name for them, its own index is nearest.
+        renumbered = tuple(map(str, range(len(step.gpus))))
+        is_whole = visible in (step.gpus, renumbered)
+        identity.devices[:] = step.gpus[: identity.ranks_per_pod] if is_whole else ()
+
+
 def make(flags: Flags, variables: Mapping[str, str]) -> Plan:
     if not (flags.command or flags.check):
         raise UsageError("give a SCRIPT to run, or --check to run only that")
     if not flags.command:
         only = {"module": True, "no_python": False, "run_path": False, "max_restarts": 0}
         flags = replace(flags, command=[CHECK_MODULE], **only)  # type: ignore[arg-type]
-    how, server, (least, most) = _how(flags), _server(flags, variables), _sizes(flags, variables)
-    rank = _pod_rank(flags, variables, server, least, most)
-    endpoint = _endpoint(flags, rank) if most > 1 and not server else None
-    job = variables.get("MINDX_TASK_ID", "").strip() or flags.job
-    if most > 1 and server and not job:
-        raise UsageError("several pods need one job id: give --rdzv-id, or set MINDX_TASK_ID")
+    how, server, step = _how(flags), _server(flags, variables), _slurm_step(flags, variables)
+    place = _place_in(step, flags, variables, server) if step else _place(flags, variables, server)
+    job, least, most, rank, endpoint = place
     strategies = _words(flags.recover_strategy.lower())
     if unknown := [word for word in strategies if word not in STRATEGIES]:
         raise UsageError(f"{unknown[0]!r} is no strategy; there are {', '.join(STRATEGIES)}")
     vendor, visible = _visible_devices(variables)
-    count = _ranks_per_pod(flags.nproc_per_node or variables.get("LOCAL_WORLD_SIZE", "1"), visible)
+    usual = "auto" if step and step.has_gpus and visible else "1"
+    asked = flags.nproc_per_node or variables.get("LOCAL_WORLD_SIZE", usual)
+    count = _ranks_per_pod(asked, visible)
     script = as_job_name(Path(flags.command[0]).name.removesuffix(".py"))
     job = job or ("none" if endpoint else f"{script}-{uuid.uuid4().hex[:8]}")  # as in torchrun
     address = flags.local_addr or (variables.get("POD_IP", "") if server or endpoint else "")
@@ -398,8 +470,10 @@ def make(flags: Flags, variables: Mapping[str, str]) -> Plan:
         devices=_devices(flags, variables, vendor, visible[:count]),
         strategies=strategies,
     )
+    if step:
+        _identify_in(step, identity, flags, visible)
     own = _own_variables(flags, count, vendor, visible, identity.devices)
     name, grace = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT", flags.shutdown_timeout
     grace = _number(variables.get(name, "30"), name, 0) if grace is None else grace
     routes = _routes(flags, count)
-    return Plan(flags, how, server, identity, routes, own, endpoint, _signals(flags), grace)
+    return Plan(flags, how, server, identity, routes, own, endpoint, _signals(flags), grace, step)

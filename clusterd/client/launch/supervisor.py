@@ -28,6 +28,7 @@ _FINISHED_WAIT = 30
 _QUIET_OUTAGE = 5
 _OWN_SERVER_START = 30
 _EXIT_WAIT = 10
+_LOST_HOST_WAIT = 60
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Outcome:
     status: int  # the launcher's exit status
     reason: str
     saves: bool = False
+    requeues: bool = False
 
 
 class Supervisor:
@@ -46,7 +48,7 @@ class Supervisor:
         self._orders, self._skipped = LauncherOrders(), 0
         self._outcome: Outcome | None = None
         self._signal: signal.Signals | None = None
-        self._leaving = self._interrupted = self._outage_shown = False
+        self._leaving = self._interrupted = self._outage_shown = self._has_met_server = False
         self._outage: Outage | None = Outage("it has not answered yet")
         self._outage_since = self._needed_since = self._reported_at = time.monotonic()
         post = self._inbox.put
@@ -84,9 +86,9 @@ class Supervisor:
     def _ordered(self, orders: LauncherOrders) -> None:
         if self._outage and self._outage_shown:
             say(f"the server {'admits this launcher' if self._outage.refused else 'answers'}")
-        self._outage, self._outage_shown = None, False
+        self._outage, self._outage_shown, self._has_met_server = None, False, True
         if orders.kind == LauncherOrders.END:
-            failure = Outcome(1, f"the job failed: {orders.reason}", saves=True)
+            failure = Outcome(1, f"the job failed: {orders.reason}", True, orders.requeue)
             self._end(Outcome(0, "the job succeeded") if orders.succeeded else failure)
         elif orders.reason and (orders.reason != self._orders.reason) and not self._outcome:
             say(orders.reason)
@@ -163,12 +165,15 @@ class Supervisor:
             self._outage_shown = True
             say(f"{'turned away by' if refused else 'waiting for'} {server}: {cause}")
         waited, limit = now - self._needed_since, self._plan.flags.server_timeout
+        # Slurm starts no second launcher, so a peer's server that is gone stays so.
+        is_cut_off = bool(self._plan.step and self._plan.endpoint and self._has_met_server)
+        limit = min(limit, _LOST_HOST_WAIT) if is_cut_off else limit
         if self.pod.is_done and waited > min(_FINISHED_WAIT, limit):
             self._end(Outcome(0, "this pod's ranks succeeded"))
         elif waited > limit:
             what = "still turned away by" if refused else "gave up on"
             reason = f"{what} {server} after {limit:g} s: {cause}"
-            self._end(Outcome(1, reason, saves=True))
+            self._end(Outcome(1, reason, True, requeues=is_cut_off and bool(self.pod.ranks)))
 
     def _halt(self) -> bool:
         is_passed_on = self._signal not in (signal.SIGINT, signal.SIGHUP)
@@ -232,6 +237,8 @@ class Supervisor:
                 return Outcome(1, f"the check failed: {self.pod.failed_check}")
             if self._signal:
                 self._tell_what_was_saved()
+            elif self._outcome.requeues and self._plan.step:
+                say(self._plan.step.requeue())
             return self._outcome
         finally:
             self._link.close()

@@ -8,6 +8,8 @@ from clusterd.core.model.faults import RankFaults
 from clusterd.core.model.policy import Policy, Strategy
 from clusterd.core.model.values import Value
 
+BATCH = "batch"  # the role of the pod that runs the script which starts all the others
+
 
 class PodPhase(StrEnum):
     PENDING = "Pending"
@@ -48,6 +50,11 @@ class Pod(Value, frozen=True):
     def size(self) -> int:
         """How many devices it holds, or will. Each runs one rank."""
         return len(self.devices) or self.wants
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether its job only holds its node, and runs no rank there."""
+        return self.backup and self.rank is None
 
     @property
     def is_live(self) -> bool:
@@ -91,7 +98,7 @@ class Controller(Value, frozen=True):
     """What the job's own controller reports, and how it treats failed and deleted pods."""
 
     halt: Halt | None = None  # it makes no more pods
-    reason: str = ""  # for the halt
+    reason: str = ""  # for the halt, or else for the job's going, which follows at once
     judges_failures: bool = False  # it replaces a failed pod, or else fails the job itself
     reruns_succeeded: bool = True  # if such a pod is deleted
     backs_off: bool = False  # it may wait minutes before it makes a successor
@@ -131,3 +138,5 @@ class JobSpec(Value, frozen=True):
     advice: tuple[Advice, ...] = ()
     controller: Controller = Controller()
     roles: tuple[RoleSize, ...] = ()  # in the order of their pods' ranks; empty if not known
+    # How often it has been requeued, if it gets all its nodes at once and never a single new pod.
+    attempt: int | None = None

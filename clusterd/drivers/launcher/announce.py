@@ -7,6 +7,7 @@ from clusterd.core.model.pods import JobSpec, Pod, PodPhase, RoleSize
 from clusterd.core.model.policy import Policy
 from clusterd.core.model.state import Job
 
+from . import allocation
 from .protocol import Launcher
 from .state import WorkerGroup
 
@@ -33,7 +34,7 @@ def pod_of(job: Job, group: WorkerGroup, launcher: Launcher) -> Pod:
         uid,
         job.id,
         _NAMESPACE,
-        f"{job.spec.name}-{rank}",
+        launcher.node if launcher.step else f"{job.spec.name}-{rank}",
         rank,
         launcher.node,
         PodPhase.RUNNING,
@@ -48,6 +49,10 @@ def pod_gone(cx: Context, job: Job, pod_rank: int, unless: str = "") -> None:
 
 
 def pod(cx: Context, job: Job, group: WorkerGroup, launcher: Launcher) -> None:
+    if not group.standalone:
+        if group.allocation:
+            allocation.seat(cx, job, group, launcher)
+        return
     new = pod_of(job, group, launcher)
     pod_gone(cx, job, launcher.pod_rank, unless=new.uid)
     observations.pod_seen(cx, events.PodSeen(new))

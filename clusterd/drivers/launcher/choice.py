@@ -11,7 +11,7 @@ from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, listing
 
 from .evidence import exception_of
-from .index import GroupIndex
+from .index import GroupIndex, connections
 from .indexing import names_of
 from .protocol import RankState
 from .state import Stop, WorkerGroup
@@ -84,10 +84,12 @@ def _obstacles(
         staying = is_held(stop, index, index.staying)
         why = "every rank has raised" if staying else "the state is only in pods that must go"
         found |= dict.fromkeys((Strategy.IN_PLACE, Strategy.RECOVER), why)
-    if vacant or stop.strategy is Strategy.RECOVER:
+    if vacant or stop.strategy is Strategy.RECOVER or (group.allocation and index.newcomers):
         why = f"{names_of(job, vacant)} must be replaced" if vacant else "a pod was lost"
         found |= dict.fromkeys((Strategy.RETRY, Strategy.IN_PLACE), why)
-        if vacant and cx.overdue(stop.began + job.policy.replacement_timeout):
+        if vacant and group.allocation:
+            found[Strategy.RECOVER] = f"no spare can take the place of {names_of(job, vacant)}"
+        elif vacant and cx.overdue(stop.began + job.policy.replacement_timeout):
             waited = duration(job.policy.replacement_timeout)
             found[Strategy.RECOVER] = f"no replacement for {names_of(job, vacant)} came in {waited}"
     elif lost := _to_replace(group, stop, index):
@@ -135,6 +137,10 @@ def _what_happens(
     lost = _to_replace(group, stop, index) | index.raised.keys()
     if not lost:
         return "The ranks form a new group and redo the step"
+    if group.allocation and index.newcomers:
+        nodes = (connections(job).launchers[rank].launcher.node for rank in index.newcomers)
+        spares = f"The {listing('spare', nodes)} take{'s' * (len(index.newcomers) == 1)}"
+        return f"{spares} over {listing('rank', lost)}, and the state comes from a peer"
     return f"The standby takes over {listing('rank', lost)}, and the state comes from a peer"
 
 

@@ -117,6 +117,7 @@ class Connections:
     streams: dict[int, ConnectedLauncher] = field(default_factory=dict)  # those that are open
     spares: dict[str, ConnectedLauncher] = field(default_factory=dict)  # by id; see `spares.py`
     pod_ranks: dict[str, int] | None = None  # by id, made on demand
+    pod_uids: dict[str, str] = field(default_factory=dict)  # by node; see `allocation.py`
     absent_since: Instant | None = None  # see `absence.py`
     peer_is_absent: bool = False
     index: GroupIndex | None = None

@@ -53,12 +53,14 @@ def _hardware_faults(job: Job) -> Iterator[tuple[Pod, Finding]]:
 
 
 def _broken_pods(cx: Context, job: Job, group: WorkerGroup) -> dict[str, str]:
-    """Returns the pods on broken hardware. With no platform, transient faults do not count."""
-    broken = {u: c.text for u, c in faulty_pods(cx, job).items() if c.kind is Kind.HARDWARE}
-    if not group.standalone:
+    """Returns the pods on broken hardware. Transient faults count only if pods come anew."""
+    causes = faulty_pods(cx, job)
+    broken = {uid: cause.text for uid, cause in causes.items() if cause.kind is Kind.HARDWARE}
+    if not (group.standalone or group.allocation):
         return broken
     lasting = {pod.uid for pod, f in _hardware_faults(job) if not f.fault.level.is_transient}
-    return {uid: text for uid, text in broken.items() if uid in lasting}
+    drained = {uid: cause.text for uid, cause in causes.items() if cause.kind is Kind.DISRUPTION}
+    return drained | {uid: text for uid, text in broken.items() if uid in lasting}
 
 
 def _why_unfit(

@@ -9,7 +9,7 @@ from clusterd.core.model.incidents import EntryKind
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, from_origin
 
-from . import absence, announce, evidence, protocol, size, spares, waiting
+from . import absence, allocation, announce, evidence, protocol, size, spares, waiting
 from .index import Connections, GroupIndex, connections
 from .indexing import refresh
 from .reconcile import is_called_off
@@ -38,8 +38,10 @@ def is_routine(cx: Context, request: protocol.LauncherJoined) -> bool:
     """Returns whether the launcher displaces no other, so that many can share one pass."""
     job, launcher = cx.world.jobs.get(request.job), request.launcher
     group = group_of(job)
-    if group is None or not size.agrees(group, launcher):
+    if job is None or group is None or not size.agrees(group, launcher):
         return False
+    if group.allocation and (group.pods == 1 or not connections(job).streams):
+        return False  # it may start a new group
     return (
         launcher.is_movable or group.launcher_ids.get(launcher.pod_rank, launcher.id) == launcher.id
     )
@@ -52,7 +54,7 @@ def _start_group(
     launcher, standalone = request.launcher, not cx.config.platform.runs_pods
     group = WorkerGroup(launcher.sizes[1], launcher.ranks_per_pod, standalone, entered=cx.now)
     group.size_range, group.last_call = launcher.size_range, launcher.last_call
-    if job and (earlier := group_of(job)):
+    if (earlier := group_of(job)) and job:
         displaced = earlier.launcher_ids.get(launcher.pod_rank, launcher.id)
         group.retired = [one for one in (*earlier.retired, displaced) if one != launcher.id]
         del group.retired[: -2 * group.pods]
@@ -63,6 +65,8 @@ def _start_group(
             job.record.ending = None
     job = job or announce.job(cx, request.job, launcher, group.pods)
     job.record.drivers[NAME], job.connections[NAME] = group, Connections()
+    if launcher.step:
+        allocation.begin(cx, job, group, launcher, earlier)
     text = f"a launcher starts the job with {size.flags(group)}"
     cx.log(EntryKind.JOB, text + from_origin(request.origin), job)
     return job, group
@@ -117,8 +121,7 @@ def _admit(cx: Context, job: Job, group: WorkerGroup, request: protocol.Launcher
         known.streams.pop(earlier.stream, None)
     known.launchers[pod_rank] = _connect(cx, job, request)
     index.dirty.add(pod_rank)
-    if group.standalone:
-        announce.pod(cx, job, group, launcher)
+    announce.pod(cx, job, group, launcher)
     absence.note_back(cx, job, pod_rank)
 
 
@@ -146,6 +149,19 @@ def _admit_anywhere(
     return Reply()
 
 
+def _join_allocation(cx: Context, job: Job, request: protocol.LauncherJoined) -> Reply:
+    launcher, group = request.launcher, group_of(job)
+    if group and allocation.starts_anew(cx, job, group, launcher):
+        group = None
+    if why := allocation.objection(job, group, launcher):
+        return Reply(Status.NOT_REGISTERED, why)
+    if group is None:
+        job, group = _start_group(cx, job, request)
+    elif not size.agrees(group, launcher):
+        return _turn_away(cx, job, request, f"the job's other launchers have {size.flags(group)}")
+    return _admit_anywhere(cx, job, group, request)
+
+
 def join(cx: Context, request: protocol.LauncherJoined) -> Reply:
     launcher, job = request.launcher, cx.world.jobs.get(request.job)
     if not cx.world.synced:
@@ -154,6 +170,8 @@ def join(cx: Context, request: protocol.LauncherJoined) -> Reply:
         return Reply(Status.UNKNOWN_JOB, f"the platform has no job with the id {request.job}")
     if job is None and len(cx.world.jobs) >= MAX_ANNOUNCED:
         return Reply(Status.TOO_MANY, f"{MAX_ANNOUNCED} jobs are running already")
+    if job and job.spec.attempt is not None:
+        return _join_allocation(cx, job, request)
     if job and cx.config.platform.runs_pods and launcher.is_movable:
         launcher = size.fixed_by_the_platform(job, launcher)
         if launcher.any_rank or launcher.pod_rank >= launcher.pods:

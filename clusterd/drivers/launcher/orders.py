@@ -18,7 +18,13 @@ def _members(job: Job, group: WorkerGroup) -> dict[str, int]:
 
 def _orders(cx: Context, job: Job, group: WorkerGroup) -> Orders:
     if ended := job.record.ending:
-        return Orders(OrderKind.END, group.generation, ended.reason, succeeded=ended.succeeded)
+        return Orders(
+            OrderKind.END,
+            group.generation,
+            ended.reason,
+            succeeded=ended.succeeded,
+            requeue=group.asks_for_requeue,
+        )
     if group.phase is GroupPhase.DONE:
         return Orders(OrderKind.END, group.generation, succeeded=True)
     reason, own = vacancy.reasons(cx, job, group)

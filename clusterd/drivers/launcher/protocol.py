@@ -23,6 +23,10 @@ class Launcher(Value, frozen=True):
     size_range: tuple[int, int] | None = None  # of `--nnodes MIN:MAX`
     any_rank: bool = False
     last_call: float | None = None
+    # In an allocation. The fields are explained in launch.proto.
+    step: str = ""
+    attempt: int = 0
+    is_spare: bool = False
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -106,6 +110,7 @@ class Orders(Value, frozen=True):
     own_reasons: dict[str, str] = {}  # by launcher, in place of `reason`
     save_first: bool = False
     peer_is_absent: bool = False
+    requeue: bool = False
 
 
 class Ordered(Effect, frozen=True):

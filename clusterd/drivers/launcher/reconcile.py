@@ -11,7 +11,7 @@ from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, listing
 from clusterd.core.safety import limits
 
-from . import absence, choice, evidence, spares, vacancy, waiting
+from . import absence, allocation, choice, evidence, spares, vacancy, waiting
 from .index import Generation, GroupIndex, connections
 from .indexing import names_of, refresh
 from .protocol import RankState
@@ -61,7 +61,11 @@ def _begin_stop(
 
 
 def _gathering(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> None:
-    spares.fill(cx, job, group, index)
+    # In an allocation, a launcher that is only slow to start keeps its place for a while.
+    all_came = len(index.present) == group.pods
+    has_waited = bool(group.allocation) and cx.reached(group.entered + spares.LAST_CALL)
+    if all_came or has_waited or not group.allocation:
+        spares.fill(cx, job, group, index)
     spares.note_shards(job, group, index)
     size = spares.other_size(cx, job, group, index)
     if size and spares.has_waited(cx, group, size, index.quiet_since):
@@ -82,7 +86,9 @@ def _gathering(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> 
     elif not index.vacant:
         _start_generation(job, group, index)
         _enter(cx, job, group, GroupPhase.RUNNING)
-    elif group.standalone and waiting.is_overdue(
+    elif all_came and has_waited:
+        _begin_stop(cx, job, group, index)  # no spare has come for a faulty node
+    elif (group.standalone or group.allocation) and waiting.is_overdue(
         cx, index, group.entered + cx.waits.report_timeout
     ):
         waited = duration(cx.waits.report_timeout)
@@ -189,9 +195,29 @@ def _decide(cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupI
         _enter(cx, job, group, GroupPhase.SAVING)
     elif vacant := index.vacant:
         _enter(cx, job, group, GroupPhase.AWAITING_PODS)
-        _give_up_if_late(cx, job, group, stop, vacant)
+        if group.allocation:
+            _leave_allocation(cx, job, group, stop, index)
+        else:
+            _give_up_if_late(cx, job, group, stop, vacant)
     else:
         _resume(cx, job, group, stop, index)
+
+
+def _leave_allocation(
+    cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex
+) -> None:
+    """Has the job started again, by the server or else by its launchers, since no pod will come."""
+    if not allocation.is_stranded(cx, job, group, stop, index):
+        stop.stranded = ()
+    elif allocation.may_be_requeued(cx, job, group):
+        stop.stranded = tuple(sorted(index.vacant))
+        _give_up_if_late(cx, job, group, stop, index.vacant)
+    else:
+        # Nothing keeps the job off a faulty node then. A dead one gets no job anyway.
+        is_there = index.vacant & (index.present.keys() - index.leaving)
+        group.asks_for_requeue = not (is_there or job.spec.controller.objections)
+        why = f"no spare can take the place of {names_of(job, index.vacant)}"
+        _fail(cx, job, group, "no-spare", why)
 
 
 def _give_up_if_late(
@@ -310,5 +336,5 @@ def reconcile(cx: Context, job: Job, group: WorkerGroup) -> None:
         handler(cx, job, group, index)
         index = connections(job).index or index  # another, if the size has changed
         absence.warn_peers(cx, job, group, index)
-        if group.standalone:
+        if group.standalone and not group.allocation:
             vacancy.ask_for_person(cx, job, group, index)

@@ -13,7 +13,7 @@ from clusterd.core import tenancy
 from clusterd.core.context import Context
 from clusterd.core.model.state import Job
 
-from . import announce
+from . import allocation, announce
 from .index import GroupIndex, connections
 from .indexing import refresh
 from .protocol import Launcher
@@ -61,7 +61,9 @@ def add(cx: Context, job: Job, group: WorkerGroup, who: ConnectedLauncher) -> No
     known.spares[launcher.id] = who
     if group.phase is GroupPhase.GATHERING and launcher.pod_rank < group.pods:
         rival = known.launchers.get(launcher.pod_rank)
-        if who.status.generation > (rival.status.generation if rival else 0):
+        # In an allocation the order of the nodes follows the network.
+        is_its_own = group.allocation and not (launcher.is_spare or rival)
+        if is_its_own or who.status.generation > (rival.status.generation if rival else 0):
             _seat(cx, job, group, who, launcher.pod_rank)
 
 
@@ -74,9 +76,12 @@ def _sound(cx: Context, job: Job, group: WorkerGroup) -> Iterator[ConnectedLaunc
         if (
             node
             and node.view
-            and any(
-                each.stops_jobs and tenancy.affects(node, pod, each.fault)
-                for each in node.view.findings
+            and (
+                node.record.repair
+                or any(
+                    each.stops_jobs and tenancy.affects(node, pod, each.fault)
+                    for each in node.view.findings
+                )
             )
         ):
             cx.reached(cx.now + _RECHECK)
@@ -86,6 +91,8 @@ def _sound(cx: Context, job: Job, group: WorkerGroup) -> Iterator[ConnectedLaunc
 
 def fill(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> bool:
     """Puts spares in the vacant places. Returns whether it did, which changes the index."""
+    if allocation.has_lost_its_script(job, group, index):
+        return False
     vacant = (pod_rank for pod_rank in index.vacant if pod_rank not in index.unheard)
     pairs = list(zip(_sound(cx, job, group), vacant, strict=False))
     for spare, pod_rank in pairs:

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import field
 
-from clusterd.core.model.policy import Strategy
+from clusterd.core.model.policy import Policy, Strategy
 from clusterd.core.model.records import DriverState
 from clusterd.core.model.state import Job
 from clusterd.core.model.values import Instant, State, Value
@@ -38,6 +38,14 @@ class Member(Value, frozen=True):
     pod: str = ""  # its uid
 
 
+class Allocation(Value, frozen=True):
+    """The run of launchers that a group stands for. See `allocation.py`."""
+
+    attempt: int
+    step: str
+    policy: Policy  # the job's, without its launchers
+
+
 class Stop(State):
     """The state of a recovery, from the end of one generation until the next starts."""
 
@@ -52,13 +60,14 @@ class Stop(State):
     waiting_since: Instant | None = None  # for a pod, with nobody known to be seeing to it
     saver: int = 0
     dump: str | None = None  # once it is over: why it failed, or nothing
+    stranded: tuple[int, ...] = ()  # pod ranks that only a new allocation can fill
 
 
 class WorkerGroup(DriverState):
     """The launchers of a job, and the generation of processes that they are to run."""
 
     # `members` changes only with the generation, and a launcher that returns restates the others.
-    large_fields = ("launcher_ids", "retired", "members")
+    large_fields = ("launcher_ids", "retired", "members", "places")
 
     pods: int
     ranks_per_pod: int
@@ -67,6 +76,9 @@ class WorkerGroup(DriverState):
     size_range: tuple[int, int] | None = None  # within which `pods` may change
     sharded_pods: int = 0  # the size that it must keep after all, since its state is sharded
     last_call: float | None = None
+    allocation: Allocation | None = None
+    places: dict[str, int] = {}  # in it, the pod rank of each node that has one
+    asks_for_requeue: bool = False  # it has ended, and its launchers are to see to that
     max_restarts: int | None = None
     strategies: frozenset[Strategy] = frozenset()  # its launchers', for a job with no labels
     phase: GroupPhase = GroupPhase.GATHERING

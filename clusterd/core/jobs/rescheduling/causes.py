@@ -148,6 +148,9 @@ def faulty_pods(cx: Context, job: Job) -> dict[str, Cause]:
         counts = (pod.phase is PodPhase.FAILED and not is_mended) or job.policy.retries > 0
         if counts and (uid not in causes or causes[uid].kind is Kind.SUB_HEALTH):
             causes[uid] = Cause(pod, Kind.OWN_FAILURE, lost_workers.crash_of(pod), paused)
+    for pod in driver_status(cx, job).lost_pods:
+        text = f"nothing runs the ranks of pod {pod.name} any more"
+        causes.setdefault(pod.uid, Cause(pod, Kind.OWN_FAILURE, text, paused))
     if lost_workers.peers_wait(job) and (lost := lost_workers.settled(cx, job)):
         kind = Kind.OWN_FAILURE if lost.crashed else Kind.DISRUPTION
         causes.setdefault(lost.pod.uid, Cause(lost.pod, kind, lost.text, paused))

@@ -22,13 +22,15 @@ def in_the_way(node: Node, step: Step, devices: Sequence[str]) -> list[Pod]:
     if step is not Step.RESET or (node.facts and node.facts.plugin_resets):
         return [pod for pod in pods if not pod.tied_to_node]
     faults = [Fault("", Level.RESTART, unit=device) for device in devices]
-    return [pod for pod in pods if any(affects(node, pod, fault) for fault in faults)]
+    return [pod for pod in pods if pod.is_idle or any(affects(node, pod, f) for f in faults)]
 
 
 def will_leave(cx: Context, pod: Pod) -> bool:
     job = cx.world.jobs.get(pod.job)
     if job is None or pod.terminating:
         return True
+    if pod.is_idle:
+        return False
     consents = job.policy.eviction is not Eviction.OFF and not job.policy.platform_driven
     return consents and not (job.spec.other_rescheduler or job.spec.controller.objection_to(pod))
 

@@ -1,0 +1,95 @@
+"""A launcher's place in a Slurm job, from the variables that Slurm sets."""
+
+import re
+import socket
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+MAX_REQUEUES = 3
+# Below the ports that the kernel and srun hand out.
+_FIRST_PORT, _PORTS, _PORTS_A_JOB = 20_000, 9_000, 4
+_TIMEOUT = 60
+
+
+@dataclass(frozen=True)
+class Step:
+    job: str
+    label: str  # the job's id for a command, which differs in an array
+    attempt: int
+    id: str  # a number, or `batch` outside srun
+    node: str
+    place: int
+    nodes: int
+    tasks: int
+    node_list: str
+    gpus: tuple[str, ...]  # Slurm's indexes, which are the same in every job on the node
+    has_gpus: bool
+
+    @property
+    def port(self) -> int:
+        """Jobs that share a node need different ones, and so do a job's steps."""
+        step = int(self.id) if self.id.isdecimal() else 0
+        return _FIRST_PORT + (int(self.job) * _PORTS_A_JOB + step % _PORTS_A_JOB) % _PORTS
+
+    def first_host(self) -> str:
+        """A node's name need not be a host's, and a container may have no scontrol."""
+        item = re.findall(r"(?:[^,\[]|\[.*?\])+", self.node_list)[0]
+        name = re.sub(r"\[(\d+).*?\]", r"\1", item)
+        with suppress(OSError, subprocess.SubprocessError):
+            if found := re.search(r"\bNodeAddr=(\S+)", _scontrol("show", "node", name)):
+                return found[1]
+        try:
+            socket.getaddrinfo(name, None)
+        except OSError:
+            raise ValueError(f"the address of {name} is unknown: give --rdzv-endpoint") from None
+        return name
+
+    def requeue(self) -> str:
+        """Returns what came of it."""
+        if self.attempt >= MAX_REQUEUES:
+            return f"the job is not requeued, as it has been {self.attempt} times"
+        try:
+            _scontrol("requeue", self.label)
+        except subprocess.CalledProcessError as error:
+            if "pending" not in error.stderr:  # else a peer was first
+                return f"the job is not requeued: {error.stderr.strip()}"
+        except (OSError, subprocess.SubprocessError) as error:
+            return f"the job is not requeued: {error}"
+        return "the job is requeued"
+
+
+def _scontrol(*words: str) -> str:
+    return subprocess.run(
+        ["scontrol", *words], capture_output=True, text=True, timeout=_TIMEOUT, check=True
+    ).stdout
+
+
+def find(variables: Mapping[str, str]) -> Step | None:
+    """Returns None outside a job, and in the shell of `salloc`. Raises ValueError."""
+    if not (variables.get("SLURM_JOB_ID") and variables.get("SLURMD_NODENAME")):
+        return None
+
+    def number(name: str, default: int = 0) -> int:
+        text = variables.get(f"SLURM_{name}", "").strip() or str(default)
+        if not re.fullmatch("[0-9]{1,10}", text):
+            raise ValueError(f"SLURM_{name} is {text!r}, but must be a whole number")
+        return int(text)
+
+    job, node = str(number("JOB_ID")), variables["SLURMD_NODENAME"]
+    is_step, array = "SLURM_STEP_NUM_NODES" in variables, number("ARRAY_JOB_ID")
+    gpus = variables.get("SLURM_STEP_GPUS" if is_step else "SLURM_JOB_GPUS", "")
+    return Step(
+        job,
+        f"{array}_{number('ARRAY_TASK_ID')}" if array else job,
+        number("RESTART_COUNT"),
+        str(number("STEP_ID")) if is_step else "batch",
+        node,
+        number("NODEID") if is_step else 0,
+        number("STEP_NUM_NODES", 1),
+        number("STEP_NUM_TASKS", 1),
+        variables.get("SLURM_STEP_NODELIST") or node,
+        tuple(filter(None, gpus.split(","))),
+        bool(gpus or number("GPUS_ON_NODE")),
+    )
