@@ -33,7 +33,7 @@ from tests.support.server import Server
 RANKS = 8
 POLICY = Policy("pytorch", True, frozenset({Strategy.IN_PLACE, Strategy.RECOVER}))
 _OPENING = frames.opening("/clusterd.v1.Launchers/Attend")
-_HEARTBEAT = frames.framed(LauncherMessage())
+HEARTBEAT = frames.framed(LauncherMessage())
 
 
 class Launcher:
@@ -102,7 +102,7 @@ class Launcher:
         if self._timer:
             self._timer.cancel()
         stream.send(data)
-        self._timer = asyncio.get_running_loop().call_later(5, self._send, stream, _HEARTBEAT)
+        self._timer = asyncio.get_running_loop().call_later(5, self._send, stream, HEARTBEAT)
 
     def _obey(self, stream, message):
         orders, job = LauncherOrders.FromString(message), self._job

@@ -90,6 +90,12 @@ def first_steps() -> dict[str, Step]:
     return {code: Step(step) for step, codes in rows for code in codes.split()}
 
 
+def slowing(what: str) -> dict[str, str]:
+    """Returns the meanings of the agent's codes that explain slow `work`, or slow `links`."""
+    codes = (code for rows in _load("slowing.toml") for code in rows.get(what, "").split())
+    return {code: table(Family.AGENT)[code].meaning for code in codes}
+
+
 @cache
 def _load(name: str) -> list[dict[str, Any]]:
     paths = (Path(__file__).with_name(name), *vendors.files(name))

@@ -23,6 +23,7 @@ from clusterd.core.nodes import absence, operators
 from clusterd.core.nodes.reconcile import set_pod_faults
 from clusterd.core.nodes.repair import steps as repair_steps
 from clusterd.core.safety import limits
+from clusterd.core.slow import slowdowns
 
 MAX_PROBLEMS = 1000
 
@@ -140,6 +141,7 @@ def job_gone(cx: Context, event: events.JobGone) -> None:
         driver.forget(cx, job)
     told = "" if job.spec.controller.halt else job.spec.controller.reason
     why = told or "the job was deleted"
+    slowdowns.close_all(cx, job, "the job was deleted")
     incident_log.conclude(cx, job, Outcome.CANCELLED, why)
     cx.log(EntryKind.JOB, why, job)
     last = replace(views.view(cx, job), phase="", client=None)

@@ -15,7 +15,7 @@ from msgspec import msgpack
 from clusterd.core import clock, errors, observations, restore
 from clusterd.core.context import Context
 from clusterd.core.driver import Driver, Handler, drivers_of
-from clusterd.core.health import not_ready, presence, public
+from clusterd.core.health import not_ready, presence, public, slowness
 from clusterd.core.jobs import views
 from clusterd.core.jobs.reconcile import reconcile_job
 from clusterd.core.jobs.rescheduling import recheck
@@ -40,6 +40,7 @@ from clusterd.core.nodes.incidents.follow import follow
 from clusterd.core.nodes.reconcile import reconcile_node
 from clusterd.core.nodes.repair import steps as repair_steps
 from clusterd.core.safety import limits
+from clusterd.core.slow import slowdowns, timings
 
 _HANDLERS: dict[type[Event], Handler] = {
     events.NodeSeen: observations.node_seen,
@@ -61,6 +62,8 @@ _HANDLERS: dict[type[Event], Handler] = {
     events.CodeRulesSet: observations.code_rules_set,
     events.ServiceWatched: observations.service_watched,
     events.PodDiagnosed: observations.pod_diagnosed,
+    events.StepTimed: timings.timed,
+    events.CheckFailed: slowness.check_failed,
     events.PluginSeen: observations.plugin_seen,
     events.RepairAnswered: repair_steps.answered,
     events.SpareRefused: spares.refused,
@@ -301,6 +304,7 @@ class Core:
     def _reconcile_job(self, job: Job) -> None:
         with errors.Savepoint(self._cx, job):
             reconcile_job(self._cx, job)
+            slowdowns.follow(self._cx, job)
         for driver in drivers_of(self._cx, job):
             driver.after_reconcile(self._cx, job)
         not_ready.end_waits_if_recovering(self._cx, job)

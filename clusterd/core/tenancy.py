@@ -48,7 +48,7 @@ def _listed(rows: tuple[tuple[str, str, tuple[str, ...]], ...], pod: Pod) -> tup
     return ()
 
 
-def _devices(node: Node, pod: Pod) -> tuple[str | None, ...]:
+def device_ids(node: Node, pod: Pod) -> tuple[str | None, ...]:
     """Returns the ids of the pod's devices. None stands for any that are not known."""
     if not pod.devices_unnamed:
         return tuple(_id_of(node, name) for name in pod.devices)
@@ -73,7 +73,7 @@ def affects(node: Node, pod: Pod, fault: Fault) -> bool:
         return False
     if fault.device is None:
         return fault.code != SHORTFALL
-    devices = _devices(node, pod)
+    devices = device_ids(node, pod)
     if fault.device in devices or fault.device in pod.devices:
         return _reaches(fault, _listed(node.reports.get(AGENT, _NO_REPORT).instances, pod))
     # A missing device has not been there since the pod started.
@@ -106,7 +106,7 @@ def has_several_holders(node: Node, fault: Fault) -> bool:
 
 def describe_for(node: Node, pod: Pod, fault: Fault) -> str:
     text = describe(node.name, fault)
-    devices = _devices(node, pod)
+    devices = device_ids(node, pod)
     instances = _listed(node.reports.get(AGENT, _NO_REPORT).instances, pod)
     unresolved = len(devices) > 1 and _instances_of(fault.unit, instances) == {UNKNOWN_INSTANCE}
     unlisted = None in devices and fault.device not in devices
@@ -148,7 +148,7 @@ def ranks_hit(cx: Context, job: Job, pod: Pod, fault: Fault) -> range:
 
 
 def devices_in_use(node: Node) -> frozenset[str]:
-    held = {device for pod in node.pods.values() if pod.is_live for device in _devices(node, pod)}
+    held = {device for pod in node.pods.values() if pod.is_live for device in device_ids(node, pod)}
     if None in held:
         held.update(device.id for report in node.reports.values() for device in report.devices)
     return frozenset(device for device in held if device is not None)

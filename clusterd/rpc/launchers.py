@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 
 import grpc
 
-from clusterd.core.model.effects import Effect, JobForgotten
-from clusterd.core.model.events import Status
+from clusterd.bounds import clean_text
+from clusterd.core.model.effects import Effect, JobChanged, JobForgotten
+from clusterd.core.model.events import CheckFailed, Status
 from clusterd.drivers.launcher import protocol
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.rpc import launcher_codec as codec
 from clusterd.rpc.callers import origin_of
+from clusterd.rpc.step_times import Assembler
 from clusterd.wire import launch_pb2 as wire
 from clusterd.wire import launch_pb2_grpc
 
@@ -92,6 +94,7 @@ class LauncherService:
         self._numbers = itertools.count(1)
         self._orders: dict[str, protocol.Orders] = {}
         self._jobs: dict[str, _Job] = {}
+        self._assemblers: dict[str, Assembler | None] = {}  # of the jobs that have not ended
         self._next_check: asyncio.TimerHandle | None = None
         engine.listen(self._hear)
 
@@ -104,6 +107,10 @@ class LauncherService:
             if job := self._jobs.get(effect.job):
                 for stream in job.streams.values():
                     stream.changed.set()
+        elif isinstance(effect, JobChanged) and effect.job.finished is None:
+            self._assemblers.setdefault(effect.job.spec.id, None)
+        elif isinstance(effect, JobChanged):
+            self._assemblers.pop(effect.job.spec.id, None)
         elif isinstance(effect, JobForgotten):
             self._orders.pop(effect.job, None)
             if job := self._jobs.pop(effect.job, None):
@@ -131,6 +138,17 @@ class LauncherService:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+
+    async def ReportTimes(self, request: wire.JobTimes, _: object) -> wire.TimesTaken:
+        await self._take_times(request.job, request.times)
+        return wire.TimesTaken()
+
+    async def _take_times(self, job: str, times: wire.StepTimes) -> None:
+        if job in self._assemblers:
+            assembler = self._assemblers[job] = self._assemblers[job] or Assembler(job)
+            for step in list(assembler.add(times)):
+                await self._engine.room()
+                self._engine.post(step)
 
     def _register(self, name: str, stream: _Stream) -> _Job:
         job, launcher = self._jobs.get(name), stream.launcher
@@ -191,6 +209,16 @@ class LauncherService:
                     await self._engine.room()
                 status = codec.read_status(message.status, stream.launcher)
                 self._engine.post(protocol.LauncherStated(name, status, stream.number))
+            if message.HasField("times"):
+                await self._take_times(name, message.times)
+            if message.failed_check:
+                text = clean_text(message.failed_check, codec.MAX_TEXT)
+                orders, launcher = self._orders.get(name), stream.launcher
+                members = orders.members if orders else {}
+                await self._engine.room()
+                self._engine.post(
+                    CheckFailed(name, members.get(launcher.id, launcher.pod_rank), text)
+                )
 
     async def _send_orders(self, name: str, job: _Job, stream: _Stream, context: _Context) -> None:
         """Sends orders until the stream ends. The launcher then reconnects, and learns why."""

@@ -110,6 +110,7 @@ RULES = {
     "/job.Job/SubscribeJobSummarySignalList": _READERS,
     "/clusterd.v1.NodeAgents/Attend": Rule({Role.AGENT}, subject="node"),
     "/clusterd.v1.Launchers/Attend": Rule({Role.JOB}, subject="identity.job", urgent=True),
+    "/clusterd.v1.Launchers/ReportTimes": Rule({Role.JOB}, subject="job"),
 }
 
 

@@ -106,6 +106,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     probation: Seconds = _LIMITS.probation
     relapse_window: Seconds = _LIMITS.relapse_window
     flap_limit: int = Field(_LIMITS.flap_limit, ge=1, le=20)
+    slow_nodes: Literal["report", "move"] = "report"
     repair: RepairMode = RepairMode.OFF
     repair_cap: str = "1%"
     reboot_command: Annotated[str, _checked_by(read_command)] | None = None
@@ -275,6 +276,9 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
                 self.probation,
                 self.relapse_window,
                 self.flap_limit,
+            ),
+            slowness=config.Slowness(
+                self.slow_nodes == "move", codes.slowing("work"), codes.slowing("links")
             ),
             repairs=Repairs(
                 self.repair, _node_count(self.repair_cap), codes.first_steps(), self.executors

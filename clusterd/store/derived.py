@@ -34,6 +34,7 @@ def stopped_job(incident: Incident) -> bool:
     # A job trains on while a stand-in starts, so a switch costs nothing until the job pauses.
     unpaused = incident.action is Action.HOT_SWITCH and not incident.training_stopped_at
     trains_on = unpaused and incident.outcome in (Outcome.OPEN, Outcome.CANCELLED)
+    trains_on |= incident.slowed is not None
     return bool(incident.job) and incident.outcome is not Outcome.CLEARED and not trains_on
 
 
@@ -43,6 +44,8 @@ def hardware_evidence(incident: Incident) -> Evidence | None:
 
 def category(incident: Incident) -> str:
     """Returns the cause, without the names that are particular to one incident."""
+    if incident.slowed is not None:
+        return incident.rule.replace("-", " ")
     if (evidence := hardware_evidence(incident)) and (fault := evidence.fault):
         if not fault.code and fault.message:  # the server's own finding, or an operator's
             return (

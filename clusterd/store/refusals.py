@@ -99,6 +99,8 @@ def mend(snapshot: Snapshot) -> Changes:
             record.incident, record.trial, job = None, None, record.spec.id
             view = views.get(job) or JobView(record.spec, JobStatus.PENDING, record.created)
             repairs.jobs[job] = StoredJob(view, record)
+        for slowdown in record.slowdowns.values():
+            unclaimed.pop(slowdown.incident or 0, None)
     of_nodes = set(unclaimed)  # several nodes may share one
     for name, memory in snapshot.node_records.items():
         if memory.incident in of_nodes:

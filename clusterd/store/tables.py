@@ -101,7 +101,8 @@ incidents = _table(
     ended=Double,
     incident=Text,
     would_replace=Integer,
-    nullable=("closed",),
+    slowed=Double,  # null unless it only slows its job
+    nullable=("closed", "slowed"),
 )
 _index(incidents, "incidents_by_job", "job id")
 _index(incidents, "incidents_by_node", "node id")

@@ -4,7 +4,7 @@ The rest of a folder is optional, and is loaded only by whoever needs it:
 
 - `probes/`: probe modules, as in `clusterd.noded.probes`;
 - `kernel_log.py`: `MESSAGES`, the driver's lines in the kernel log;
-- `agent.toml`, `levels.toml`, `meanings.toml` and `repairs.toml`: as in `clusterd.codes`;
+- `agent.toml`, `levels.toml`, `meanings.toml`, `repairs.toml`, `slowing.toml`: as in `codes`;
 - `meanings.py`: `compose`, for codes whose meaning follows from their parts;
 - `reset.py`: `reset(commands, devices, to_restore)`. Before it turns a setting off, it awaits
   `to_restore(what)`; its `restore(commands, what)` is then called afterwards, even after a crash;

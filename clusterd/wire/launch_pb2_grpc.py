@@ -19,6 +19,11 @@ class LaunchersStub(object):
                 request_serializer=clusterd_dot_wire_dot_launch__pb2.LauncherMessage.SerializeToString,
                 response_deserializer=clusterd_dot_wire_dot_launch__pb2.LauncherOrders.FromString,
                 )
+        self.ReportTimes = channel.unary_unary(
+                '/clusterd.v1.Launchers/ReportTimes',
+                request_serializer=clusterd_dot_wire_dot_launch__pb2.JobTimes.SerializeToString,
+                response_deserializer=clusterd_dot_wire_dot_launch__pb2.TimesTaken.FromString,
+                )
 
 
 class LaunchersServicer(object):
@@ -31,6 +36,13 @@ class LaunchersServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReportTimes(self, request, context):
+        """For a job that no launcher runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_LaunchersServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -38,6 +50,11 @@ def add_LaunchersServicer_to_server(servicer, server):
                     servicer.Attend,
                     request_deserializer=clusterd_dot_wire_dot_launch__pb2.LauncherMessage.FromString,
                     response_serializer=clusterd_dot_wire_dot_launch__pb2.LauncherOrders.SerializeToString,
+            ),
+            'ReportTimes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportTimes,
+                    request_deserializer=clusterd_dot_wire_dot_launch__pb2.JobTimes.FromString,
+                    response_serializer=clusterd_dot_wire_dot_launch__pb2.TimesTaken.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -63,5 +80,22 @@ class Launchers(object):
         return grpc.experimental.stream_stream(request_iterator, target, '/clusterd.v1.Launchers/Attend',
             clusterd_dot_wire_dot_launch__pb2.LauncherMessage.SerializeToString,
             clusterd_dot_wire_dot_launch__pb2.LauncherOrders.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ReportTimes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/clusterd.v1.Launchers/ReportTimes',
+            clusterd_dot_wire_dot_launch__pb2.JobTimes.SerializeToString,
+            clusterd_dot_wire_dot_launch__pb2.TimesTaken.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

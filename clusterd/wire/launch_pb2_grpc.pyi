@@ -35,12 +35,16 @@ class LaunchersStub:
     def __new__(cls, channel: _aio.Channel) -> LaunchersAsyncStub: ...
     Attend: _grpc.StreamStreamMultiCallable[_launch_pb2.LauncherMessage, _launch_pb2.LauncherOrders]
     """One stream for each pod. A newer launcher of the same pod rank ends the older one's."""
+    ReportTimes: _grpc.UnaryUnaryMultiCallable[_launch_pb2.JobTimes, _launch_pb2.TimesTaken]
+    """For a job that no launcher runs."""
 
 @_typing.type_check_only
 class LaunchersAsyncStub(LaunchersStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Attend: _aio.StreamStreamMultiCallable[_launch_pb2.LauncherMessage, _launch_pb2.LauncherOrders]  # type: ignore[assignment]
     """One stream for each pod. A newer launcher of the same pod rank ends the older one's."""
+    ReportTimes: _aio.UnaryUnaryMultiCallable[_launch_pb2.JobTimes, _launch_pb2.TimesTaken]  # type: ignore[assignment]
+    """For a job that no launcher runs."""
 
 class LaunchersServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -50,5 +54,13 @@ class LaunchersServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_launch_pb2.LauncherOrders], _abc.AsyncIterator[_launch_pb2.LauncherOrders]]:
         """One stream for each pod. A newer launcher of the same pod rank ends the older one's."""
+
+    @_abc_1.abstractmethod
+    def ReportTimes(
+        self,
+        request: _launch_pb2.JobTimes,
+        context: _ServicerContext,
+    ) -> _typing.Union[_launch_pb2.TimesTaken, _abc.Awaitable[_launch_pb2.TimesTaken]]:
+        """For a job that no launcher runs."""
 
 def add_LaunchersServicer_to_server(servicer: LaunchersServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

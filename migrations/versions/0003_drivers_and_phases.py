@@ -117,6 +117,7 @@ def _add_columns() -> None:
         ("pods", "name", sa.Text, ""),
     ):
         op.add_column(table, sa.Column(name, kind, nullable=False, server_default=default))
+    op.add_column("incidents", sa.Column("slowed", sa.Double))
     op.create_index("incidents_not_acted_on", "incidents", ["would_replace", "ended", "job"])
     op.create_index("nodes_in_repair", "nodes", ["in_repair"])
     op.create_index("nodes_by_spare", "nodes", ["spare"])

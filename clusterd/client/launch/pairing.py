@@ -44,7 +44,7 @@ def _in_both(rounds: Sequence[Sequence[float]], factor: float) -> dict[int, floa
 
 
 def verdicts(*rounds: Sequence[Result]) -> dict[int, str]:
-    """A pod is bad only if it is slow in both rounds, which takes four pods for a link."""
+    """A pod is bad only if it is slow in both rounds, and so may be its partner among five."""
     found = {}
     exchanges = _in_both([[each.exchange for each in one] for one in rounds], SLOW_EXCHANGE)
     for at, ratio in exchanges.items():

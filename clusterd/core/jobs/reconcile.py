@@ -10,7 +10,6 @@ from clusterd.core.jobs.rescheduling.attempt import reschedule
 from clusterd.core.model.faults import OPERATOR, REPAIR, Finding, Level, Suppression
 from clusterd.core.model.incidents import Action, EntryKind, Evidence, Incident, Outcome
 from clusterd.core.model.pods import Pod, PodPhase
-from clusterd.core.model.policy import SubHealth
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration
 from clusterd.core.tenancy import describe_for, origin_of
@@ -29,13 +28,12 @@ def _fault_evidence(cx: Context, pod: Pod, finding: Finding) -> Evidence:
 def _evidence(cx: Context, job: Job, status: DriverStatus) -> list[Evidence]:
     """Returns what is wrong with the job now."""
     found = []
-    leaves = job.policy.sub_health in (SubHealth.GRACE_EXIT, SubHealth.FORCE_EXIT)
     switching = {pod.uid for pod in status.sub_healthy_pods}
     for affected in job.live_pod_faults():
         pod = affected.pod
         for finding in affected.findings if pod.phase is not PodPhase.SUCCEEDED else ():
             is_sub_healthy = finding.fault.level is Level.SUB_HEALTH and (
-                leaves or pod.uid in switching
+                job.leaves(pod, finding.fault) or pod.uid in switching
             )
             retried = finding.suppression is Suppression.RETRY and status.in_flow
             if retried or (finding.known_to_job and (finding.stops_jobs or is_sub_healthy)):

@@ -55,6 +55,9 @@ def view(cx: Context, job: Job) -> JobView:
         limit[0] + record.free_reschedulings if limit else None,
         driver.client,
         job.open_incident,
+        slowdowns=(*record.slowdowns.values(), *reversed(record.past_slowdowns)),
+        slowed_seconds=record.slowed_seconds
+        + sum(each.lost_seconds for each in record.slowdowns.values()),
     )
 
 

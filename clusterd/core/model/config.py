@@ -121,6 +121,13 @@ class Repairs(Value, frozen=True):
     executors: dict[Step, Executor] = {}  # in place of the node's agent
 
 
+class Slowness(Value, frozen=True):
+    moves: bool = False  # every job that may be rescheduled, whatever its subHealthyStrategy
+    # The meanings of the codes that explain a slow rank, and slow communication.
+    of_work: dict[str, str] = {}
+    of_links: dict[str, str] = {}
+
+
 class Capabilities(Value, frozen=True):
     """What a platform does. The core makes up for what it does not."""
 
@@ -140,3 +147,4 @@ class Config(Value, frozen=True):
     limits: Limits = Limits()
     repairs: Repairs = Repairs()
     wording: Callable[[Fault], Wording] = Wording.plain  # the core knows no vendor's code
+    slowness: Slowness = Slowness()

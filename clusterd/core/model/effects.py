@@ -7,6 +7,7 @@ from clusterd.core.model.faults import ReleasedFault
 from clusterd.core.model.incidents import Entry, Incident
 from clusterd.core.model.nodes import NodeView
 from clusterd.core.model.repairs import RepairOrder
+from clusterd.core.model.slowdowns import HeatMap
 from clusterd.core.model.values import Value
 from clusterd.core.model.views import JobFaults, JobView
 
@@ -35,6 +36,11 @@ class JobFaultsChanged(Effect, frozen=True):
     """Issued before the `NodeChanged` for the same fault."""
 
     faults: JobFaults
+
+
+class JobTimed(Effect, frozen=True):
+    job: str
+    heat: HeatMap
 
 
 class JobForgotten(Effect, frozen=True):

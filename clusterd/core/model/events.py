@@ -3,6 +3,7 @@
 An observation says how something is now, so repeating one is harmless. A request gets a `Reply`.
 """
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import ClassVar
 
@@ -106,6 +107,25 @@ class PodDiagnosed(Event, frozen=True):
 
     job: str
     diagnosis: Diagnosis
+
+
+class StepTimed(Event, frozen=True):
+    """One step of all a job's ranks, in seconds. `own` is each one's time outside collectives."""
+
+    job: str
+    generation: int
+    step: int
+    ranks_per_pod: int
+    seconds: float
+    shortest_wait: float
+    own: Sequence[float]
+    stages: Sequence[int] = ()  # only ranks of one stage are peers
+
+
+class CheckFailed(Event, frozen=True):
+    job: str
+    pod_rank: int
+    text: str
 
 
 class AgentReported(Event, frozen=True):

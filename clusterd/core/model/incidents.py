@@ -103,6 +103,8 @@ class Incident(Value, frozen=True):
     would_replace: int = 0  # pods, if this server only watches and would otherwise have acted
     outcome: Outcome = Outcome.OPEN
     closed: Instant | None = None
+    # Only if it slows its job and does not stop it: how many devices' work it takes, on average.
+    slowed: float | None = None
     # The rest is for the incidents of nodes.
     ticket: tuple[str, ...] = ()  # sentences for the person that it needs
     jobs: dict[str, str] = {}  # the names of those that it touches, by id

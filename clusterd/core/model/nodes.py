@@ -16,6 +16,7 @@ from clusterd.core.model.faults import (
     Suppression,
 )
 from clusterd.core.model.repairs import Repair, RepairRequest, RepairStatus
+from clusterd.core.model.slowdowns import Sighting
 from clusterd.core.model.spares import Offer, Placeholder, Spare
 from clusterd.core.model.values import Instant, State, Value
 
@@ -176,6 +177,8 @@ class NodeRecord(State):
     repair_request: RepairRequest | None = None
     repairs: tuple[Repair, ...] = ()  # the latest that have ended, oldest first
     offer: Offer | None = None  # of the node, as a spare
+    slow: dict[str, tuple[Fault, ...]] = {}  # by the uid of the pod that showed it
+    slow_before: Sighting | None = None
     acknowledged: Acknowledgement | None = None
 
 

@@ -10,6 +10,7 @@ from clusterd.core.model.faults import Fault, FaultType, Finding
 from clusterd.core.model.incidents import Entry, FaultSpan, Incident
 from clusterd.core.model.nodes import NodeRecord, NodeView, OperatorOrder
 from clusterd.core.model.pods import JobSpec, Pod
+from clusterd.core.model.slowdowns import Move, Slowdown
 from clusterd.core.model.values import Instant, State, Value
 from clusterd.core.model.views import JobView
 
@@ -112,6 +113,13 @@ class JobRecord(State):
     failing_since: Instant | None = None
     refusal: str = ""  # the last one, so that it is recorded once
     restart_file: RestartFile | None = None
+
+    # Of slowdowns:
+    slowdowns: dict[str, Slowdown] = {}  # the open ones, by key
+    past_slowdowns: tuple[Slowdown, ...] = ()  # the latest few
+    slowed_seconds: float = 0  # by all that have ended
+    move: Move | None = None
+    moved_in_vain: bool = False
 
     drivers: dict[str, Any] = {}  # a `DriverState`, by the driver's name
 

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from clusterd.core.model.faults import Finding
 from clusterd.core.model.pods import JobSpec
+from clusterd.core.model.slowdowns import Slowdown
 from clusterd.core.model.values import Value
 
 
@@ -36,6 +37,8 @@ class JobView(Value, frozen=True):
     budget: int | None = None  # the most reschedulings; None is no limit
     client: ClientView | None = None
     incident: int | None = None  # the open one
+    slowdowns: tuple[Slowdown, ...] = ()  # the open ones, and then the latest that have ended
+    slowed_seconds: float = 0  # by all of them, earlier ones too
 
 
 class JobFaults(Value, frozen=True):

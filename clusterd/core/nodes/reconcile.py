@@ -16,6 +16,7 @@ from clusterd.core.health import (
     public,
     repeats,
     rules,
+    slowness,
 )
 from clusterd.core.model.faults import (
     NODE_STATUS,
@@ -56,6 +57,7 @@ def _open_faults(
     yield from inventory.faults(cx, node)
     yield from public.per_device(node, public_faults)
     yield from repeats.isolation_faults(cx, node)
+    yield from slowness.faults(node)
     yield from presence.faults(cx, node)
     yield from operators.held_faults(cx, node)
     yield from lifecycle.flapping_fault(node)

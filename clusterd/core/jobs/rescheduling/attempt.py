@@ -92,7 +92,9 @@ def _begin(cx: Context, job: Job, causes: Collection[Cause], scope: Scope) -> No
         f"because {summary(causes)} and {scope.why}."
     )
     only_sub_health = all(cause.kind is Kind.SUB_HEALTH for cause in causes)
-    saving = only_sub_health and policy.sub_health is SubHealth.GRACE_EXIT
+    saving = only_sub_health and all(
+        job.sub_health(cause.pod, None) is SubHealth.GRACE_EXIT for cause in causes
+    )
     force = not saving and (only_sub_health or policy.eviction is Eviction.FORCE)
     attempt = record.attempt = RescheduleAttempt(cx.now, force, reason, whole_job=scope.whole_job)
     attempt.ignores_pause = any(cause.ignores_pause for cause in causes)

@@ -20,7 +20,6 @@ from clusterd.core.model.faults import (
     Suppression,
 )
 from clusterd.core.model.pods import Pod, PodPhase
-from clusterd.core.model.policy import SubHealth
 from clusterd.core.model.state import Job, PodFaults
 from clusterd.core.safety import limits
 from clusterd.core.tenancy import describe_for
@@ -102,7 +101,6 @@ def _kind_of(finding: Finding) -> Kind:
 
 def _of_hardware(cx: Context, job: Job, affected: PodFaults) -> Cause | None:
     pod = affected.pod
-    evicts_sub_healthy = job.policy.sub_health in (SubHealth.GRACE_EXIT, SubHealth.FORCE_EXIT)
     findings = [f for f in affected.findings if f.suppression in (None, Suppression.LIMIT)]
     if pod.terminating and job.roster.placed >= job.spec.size:
         return None  # its controller has replaced it already
@@ -119,7 +117,8 @@ def _of_hardware(cx: Context, job: Job, affected: PodFaults) -> Cause | None:
             by_operator=finding.source == OPERATOR,
         )
         for finding in findings
-        if _evicts(finding) or (evicts_sub_healthy and finding.fault.level is Level.SUB_HEALTH)
+        if _evicts(finding)
+        or (finding.fault.level is Level.SUB_HEALTH and job.leaves(pod, finding.fault))
     ]
     return min(
         causes,
