@@ -10,7 +10,7 @@ from clusterd.workloads.documents import either
 from clusterd.workloads.kinds.ascend_job import AscendJob
 from clusterd.workloads.policy import SCHEDULE_POLICY, quantity, whole_number
 from clusterd.workloads.templates import accelerators_of
-from clusterd.workloads.variables import CHECKS, RUNTIME_VARIABLES
+from clusterd.workloads.variables import CHECKS, PERF_DUMP, RUNTIME_VARIABLES
 
 _EVEN = tuple(range(2, 17, 2))
 _UP_TO_8 = tuple(range(1, 9))
@@ -112,6 +112,9 @@ def _visible_devices(job: Job) -> Complaints:
         asked = [name for name in accelerators_of(container) if ascend.VENDOR.owns(name)]
         for entry in container["env"].items:
             name, path = entry["name"].text(), entry["valueFrom"]["fieldRef"]["fieldPath"]
+            if name in PERF_DUMP:
+                cause = f"{name} hides the value that the device plugin sets with -enableSlowNode"
+                yield warning(entry["name"], cause, "Set it in kube-system/steptime-dtpgroup")
             if name not in RUNTIME_VARIABLES:
                 continue
             source = _ANNOTATION_PATH.fullmatch(path.text().strip())

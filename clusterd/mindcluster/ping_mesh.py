@@ -53,9 +53,9 @@ class MeshNode(Value, frozen=True):
     chips: str
 
 
-def is_active(data: Mapping[str, str]) -> bool:
-    """Returns whether `pingmesh-config` turns the mesh on anywhere. Raises ValueError."""
-    active = False
+def read_intervals(data: Mapping[str, str]) -> dict[str, int | None]:
+    """Returns each task interval of `pingmesh-config`, or None where off. Raises ValueError."""
+    intervals = {}
     for key, text in data.items():
         try:
             setting = gojson.decode(text, _Setting)
@@ -65,8 +65,8 @@ def is_active(data: Mapping[str, str]) -> bool:
             raise ValueError(f"{key}: activate must be on or off")
         if not 1 <= setting.task_interval <= 60:
             raise ValueError(f"{key}: task_interval must be 1 to 60")
-        active |= setting.activate == "on"
-    return active
+        intervals[key] = setting.task_interval if setting.activate == "on" else None
+    return intervals
 
 
 def mesh_node(labels: Mapping[str, str], annotations: Mapping[str, str]) -> MeshNode | None:

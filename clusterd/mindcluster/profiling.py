@@ -17,6 +17,11 @@ class Switches(Record):
     DataLoader: str = ""
 
 
+ALL = Switches("on", "on", "on", "on", "on")
+LIGHT = Switches("off", "on", "on", "on", "on")
+OFF = Switches("off", "off", "off", "off", "off")
+
+
 class ProfiledJob(Value, frozen=True):
     id: str
     running: bool
@@ -33,6 +38,9 @@ class SwitchStore(Protocol):
     def find(self, namespace: str, name: str) -> ProfiledJob | None: ...
 
     async def save(self, job: str, switches: Switches) -> None: ...
+
+    def save_soon(self, job: str, switches: Switches) -> None:
+        """Queues the write, if the job's pods mount the ConfigMap."""
 
     async def load(self, namespace: str, name: str) -> Switches | None:
         """Returns None if the ConfigMap exists but holds no switches."""

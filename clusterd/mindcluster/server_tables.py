@@ -70,7 +70,7 @@ class ServerTable(Value, frozen=True):
 
     @property
     def first_address(self) -> str:
-        return _address(self.servers[0][1]) if self.servers else ""
+        return address_of(self.servers[0][1]) if self.servers else ""
 
     def parts(self) -> list[str]:
         """Splits it between servers, so that each part is a whole table of at most `PART_BYTES`."""
@@ -108,8 +108,8 @@ class ServerTable(Value, frozen=True):
             chips = list(enumerate(place.allocation.devices, first))
             server = _Server(
                 [_Device(c.device_id, c.device_ip, str(n), c.super_device_id) for n, c in chips],
-                server_id=_address(place) if apart else place.allocation.server_id,
-                host_ip=_address(place),
+                server_id=address_of(place) if apart else place.allocation.server_id,
+                host_ip=address_of(place),
                 super_pod_id=place.allocation.super_pod_id or 0,
                 server_name=place.node,
                 server_sn=serial,
@@ -144,7 +144,7 @@ def server_table(
     return ServerTable(tuple(servers), present >= size, scale_out)
 
 
-def _address(place: Placement) -> str:
+def address_of(place: Placement) -> str:
     # Old device plugins put the address in `server_id`.
     return place.allocation.host_ip or place.allocation.server_id
 

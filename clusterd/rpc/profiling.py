@@ -22,6 +22,20 @@ class ProfilingService(profiling_pb2_grpc.TrainingDataTraceServicer):
         self._directory, self._store = directory, store
         self._subscribers = Subscribers[Switches]()
         self._pushes = itertools.count()
+        self._steered: dict[str, Switches] = {}
+
+    def steer(self, job: str, switches: Switches | None) -> None:
+        """Sets the switches, also for a client that subscribes later. None forgets the job."""
+        if switches is None:
+            self._steered.pop(job, None)
+        else:
+            self._steered[job] = switches
+            self._push(job, switches)
+            self._store.save_soon(job, switches)
+
+    def _push(self, job: str, switches: Switches) -> None:
+        # Keys repeat, so a client that does not read loses the oldest pushes only.
+        self._subscribers.publish((job,), next(self._pushes) % _MOST_WAITING, switches)
 
     async def ModifyTrainingDataTraceSwitch(
         self, request: wire.DataTypeReq, context: Context
@@ -39,8 +53,7 @@ class ProfilingService(profiling_pb2_grpc.TrainingDataTraceServicer):
         switches = Switches(*values)
         heard = job.running and bool(self._subscribers.streams(job.id))
         if heard:
-            # Keys repeat, so a client that does not read loses the oldest pushes only.
-            self._subscribers.publish((job.id,), next(self._pushes) % _MOST_WAITING, switches)
+            self._push(job.id, switches)
         if job.reads_file:
             try:
                 await self._store.save(job.id, switches)
@@ -49,6 +62,8 @@ class ProfilingService(profiling_pb2_grpc.TrainingDataTraceServicer):
         elif not heard:
             cause = "has no subscriber" if job.running else "is not running"
             await refuse(context, f"notify subscribe err: job {request.jobNsName} {cause}")
+        if job.id in self._steered:
+            self._steered[job.id] = switches
         return wire.DataTypeRes(
             code=200, message="successfully changed profiling marker enable status"
         )
@@ -78,6 +93,8 @@ class ProfilingService(profiling_pb2_grpc.TrainingDataTraceServicer):
         if not known or not self._subscribers.register(job):
             await refuse(context, f"jobId={job} not registered, role={request.role}")
         with self._subscribers.open(job) as pushes:
+            if job in self._steered:  # TaskD stops reading the file once it has subscribed
+                self._push(job, self._steered[job])
             await context.send_initial_metadata(())
             async for switches in pushes.deliver(context):
                 await context.write(_reply("update profiling switch", switches))

@@ -9,6 +9,7 @@ from clusterd.workloads.policy import whole_number
 
 LEADER_PORTS = {"pytorch": range(65_521), "mindspore": range(1024, 65_536)}
 RUNTIME_VARIABLES = ("ASCEND_VISIBLE_DEVICES", "ASCEND_RUNTIME_OPTIONS", "ASCEND_ALLOW_LINK")
+PERF_DUMP = ("PERF_DUMP_PATH", "PERF_DUMP_CONFIG")  # from the device plugin, with -enableSlowNode
 
 Check = Callable[[str], str]  # returns "must …" for a wrong value, and "" for a good one
 
@@ -124,7 +125,7 @@ _RANKS = ("RANK", "MS_NODE_RANK", "CM_RANK", "HCCL_LOGIC_SUPERPOD_ID")
 _LEADERS = ("MASTER_ADDR", "MS_SCHED_HOST", "CM_CHIEF_IP")
 _SWITCHES = ("MULTI_SCHEDULER_ENABLE", "PANIC_ON_ERROR", "NPU_POD", "HostNetwork")
 _PATHS = ("HOME", "LD_LIBRARY_PATH", "ELASTIC_LOG_PATH", "TASKD_LOG_PATH")
-_FREE = ("KUBECONFIG", "DEBUG_SOCKET_DIR", "PERF_DUMP_PATH", "PERF_DUMP_CONFIG")
+_FREE = ("KUBECONFIG", "DEBUG_SOCKET_DIR", *PERF_DUMP)
 CHECKS: dict[str, Check] = {
     **dict.fromkeys(("POD_IP", "HOST_IP", "CM_WORKER_IP", "MINDX_SERVER_IP", *_LEADERS), _address),
     **dict.fromkeys(("NODE_NAME", "SCHEDULER_POD_NAME", "MINDX_SERVER_DOMAIN"), _name),
@@ -182,7 +183,7 @@ def check_environment(environ: Mapping[str, str]) -> list[Problem]:
             problems.append(Problem(name, "warning", f"is the name {value}, not an address"))
         else:
             problems.append(Problem(name, "error", f"is {value[:60]!r}, but {wrong}"))
-    for compare in (_layout, _roles, _addresses, _recovery):
+    for compare in (_layout, _roles, _addresses, _recovery, _perf_dump):
         problems += compare(sound)
     return problems
 
@@ -255,3 +256,9 @@ def _recovery(found: Mapping[str, str]) -> Iterator[Problem]:
         yield Problem(switch, "warning", f"is {found[switch][:60]!r}, which is off; 1 turns it on")
     if found.get("ENABLE_RESTART_FAULT_PROCESS") == "on" and found.get("PROCESS_RECOVER") != "on":
         yield Problem("ENABLE_RESTART_FAULT_PROCESS", "error", "is on, but PROCESS_RECOVER is not")
+
+
+def _perf_dump(found: Mapping[str, str]) -> Iterator[Problem]:
+    path, config = PERF_DUMP
+    if found.get(config) and not found.get(path):
+        yield Problem(config, "warning", f"is set, but {path} names no place for the step times")

@@ -179,6 +179,8 @@ CASES = [
     (13, "ac", visible("huawei.com/Ascend310"), "E"),
     (13, "ac", variable("ASCEND_VISIBLE_DEVICES", value="0,Ascend910-1"), "E"),
     (13, "ac", variable("ASCEND_RUNTIME_OPTIONS", value="nodrv"), "E"),
+    (13, "ac", variable("PERF_DUMP_PATH", value="/dump"), "W"),
+    (13, "ac", variable("PERF_DUMP_CONFIG", value="enable:true"), "W"),
     (13, "ac", visible(CHIP), ""),
     (13, "ac", variable("ASCEND_VISIBLE_DEVICES", value="$(CHIPS)"), ""),
     (14, "ac", note(POLICY, "chip8-node9"), "W"),

@@ -67,6 +67,7 @@ def test_a_chip_counts_once():
         ("MASTER_ADDR=10.0.0.256", "MASTER_ADDR", "error"),
         ("ELASTIC_PROCESS_RECOVER_ENABLE=true", "ELASTIC_PROCESS_RECOVER_ENABLE", "warning"),
         ("ENABLE_RESTART_FAULT_PROCESS=on", "ENABLE_RESTART_FAULT_PROCESS", "error"),
+        ("PERF_DUMP_CONFIG=on PERF_DUMP_PATH=", "PERF_DUMP_CONFIG", "warning"),
         ("WORLD_SIZE=x LOCAL_WORLD_SIZE=2 RANK=9", "WORLD_SIZE", "error"),
     ],
 )
@@ -80,6 +81,7 @@ def test_disagreement(line, variable, level):
         "WORLD_SIZE=8 LOCAL_WORLD_SIZE=2 RANK=7 LOCAL_RANK=1",  # as torchrun sets them
         "POD_IP=fd00::a CM_WORKER_IP=fd00:0::A",
         "WORLD_SIZE=0 ASCEND_RUNTIME_OPTIONS=VIRTUAL",
+        "PERF_DUMP_CONFIG=on PERF_DUMP_PATH=/dump",
     ],
 )
 def test_agreement(line):

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from pathlib import Path
 
 from clusterd.access.identity import read_namespaces
 from clusterd.cli.wiring import Wiring
@@ -12,13 +11,18 @@ from clusterd.mindcluster.hccl.table import Form
 from clusterd.platforms.base import Platform
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.managed_secret import ManagedSecret
+from clusterd.platforms.kubernetes.mindcluster.diagnosed_faults import DiagnosedFaults
 from clusterd.platforms.kubernetes.mindcluster.jobs import JobTracker
 from clusterd.platforms.kubernetes.mindcluster.ping_mesh import PingMeshWriter
 from clusterd.platforms.kubernetes.mindcluster.profiling import SwitchMaps
-from clusterd.platforms.kubernetes.mindcluster.public_faults import PublicFaultMaps
+from clusterd.platforms.kubernetes.mindcluster.public_faults import (
+    SYSTEM_NAMESPACES,
+    PublicFaultMaps,
+)
 from clusterd.platforms.kubernetes.mindcluster.rank_tables import RankTables
 from clusterd.platforms.kubernetes.mindcluster.scheduling import SchedulingWriter
 from clusterd.platforms.kubernetes.mindcluster.service_tables import TableParts
+from clusterd.platforms.kubernetes.mindcluster.slow_nodes import SlowNodes
 from clusterd.platforms.kubernetes.mindcluster.statistics import StatisticsWriter
 from clusterd.platforms.kubernetes.mindcluster.summaries import SummaryWriter
 from clusterd.platforms.kubernetes.platform import Kubernetes
@@ -63,10 +67,11 @@ def attach_reports(wiring: Wiring, cluster: Cluster) -> None:
 
     statistics = StatisticsWriter(cluster, tracker)
     scheduling = SchedulingWriter(cluster, tracker, wiring.settings.pending_reason_period)
-    # MindCluster's own switch for the ping mesh. Nothing is written under that folder.
-    mesh_folder = os.environ.get("RAS_NET_ROOT_PATH")
-    if mesh_folder and Path(mesh_folder).is_dir():
-        wiring.spawn(PingMeshWriter(cluster).run())
+
+    diagnosed = DiagnosedFaults(cluster, fault_maps.ready)
+    askers = {*SYSTEM_NAMESPACES, *listed}
+    slow_nodes = SlowNodes(cluster, tracker, diagnosed, profiling.steer, askers)
+    mesh = PingMeshWriter(cluster, diagnosed, os.environ.get("RAS_NET_ROOT_PATH", ""))
 
     async def run() -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -76,6 +81,9 @@ def attach_reports(wiring: Wiring, cluster: Cluster) -> None:
             tasks.create_task(tables.start())
             tasks.create_task(statistics.run())
             tasks.create_task(scheduling.run())
+            tasks.create_task(diagnosed.run(intake))
+            tasks.create_task(slow_nodes.run())
+            tasks.create_task(mesh.run())
             await tracker.loaded.wait()
             wiring.collector.settle()
 

@@ -36,6 +36,7 @@ from clusterd.mindcluster import (
 from clusterd.mindcluster.gojson import FormatError
 from clusterd.mindcluster.hccl import building, checking, table
 from clusterd.mindcluster.hccl import files as pod_files
+from clusterd.mindcluster.slow import node_messages, ping_files
 from clusterd.noded import config, link, one_shot
 from clusterd.probing import machine
 from clusterd.replay import trace
@@ -144,7 +145,24 @@ def _mindcluster():
             _pairs(job_summaries.read_stored_status), ValueError, ["time=1\njob_status=running"]
         ),
         "mesh switch": Parser(
-            _pairs(ping_mesh.is_active), ValueError, ['global={"activate":"on","task_interval":5}']
+            _pairs(ping_mesh.read_intervals),
+            ValueError,
+            ['global={"activate":"on","task_interval":5}'],
+        ),
+        "ping results": Parser(
+            ping_files.read_results, (), ["0,0,1,0,2,5,5,5,0.000,0.000,0.000,1767225600000\n"]
+        ),
+        "slow-node request": Parser(
+            _pairs(node_messages.read_request),
+            ValueError,
+            ['FeatConf={"jobName":"j","SlowNode":1,"nSigma":3,"degradationPercentage":0.3}'],
+        ),
+        "slow-node result": Parser(
+            _pairs(node_messages.read_result),
+            ValueError,
+            [
+                'NodeSlowNodeAlgoResult={"isSlow":1,"degradationLevel":"9%","slowCalculateRanks":[3]}'
+            ],
         ),
         "mesh node": Parser(_pairs(lambda pairs: ping_mesh.mesh_node(pairs, pairs)), (), [mesh]),
     }

@@ -30,7 +30,7 @@ _RECORD = "statistic-fault-info"
 _SIGNATURE = "ClusterdSeal"  # our own key in the record
 _MOST_WAITING = 20_000
 SPACING = 1.0
-_SYSTEM_NAMESPACES = (MINDX_DL, CLUSTER_SYSTEM, "kube-system")
+SYSTEM_NAMESPACES = (MINDX_DL, CLUSTER_SYSTEM, "kube-system")
 _UNLISTED = Remedy(
     "ConfigMaps",
     "A public fault counts only in the system's namespaces and those in report_namespaces.",
@@ -62,7 +62,7 @@ class PublicFaultMaps:
         self._caught_up, self._changed = asyncio.Event(), asyncio.Event()
         self._at_start: list[ConfigMap] = []
         self._waiting: asyncio.Queue[ConfigMap] = asyncio.Queue(_MOST_WAITING)
-        self._namespaces, self._refusals = {*_SYSTEM_NAMESPACES, *namespaces}, Refusals()
+        self._namespaces, self._refusals = {*SYSTEM_NAMESPACES, *namespaces}, Refusals()
         self._refusals.listeners.append(lambda *problem: engine.post(ProblemSeen(*problem)))
         selection = Selection(CONFIG_MAPS, labels="mc-consumer-publicfault=true")
         self._messages = cluster.watch(selection, ConfigMap, keep=self._counts)

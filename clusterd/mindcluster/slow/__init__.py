@@ -1,0 +1,1 @@
+"""The cluster's half of MindCluster's slow-node and slow-network detection. NodeD is the other."""
