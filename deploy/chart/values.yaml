@@ -53,6 +53,9 @@ server:
   nodeSelector: {}
   tolerations: []
   podAnnotations: {}
+  # For MindCluster's ping mesh: where the host mounts the storage that is NodeD's RAS_NET_ROOT_PATH.
+  # UID 9000 must be able to write there.
+  pingMeshPath: ""
   extraVolumes: []
   extraVolumeMounts: []
 

@@ -27,6 +27,7 @@ tls: {secret: clusterd-tls, http: false}
 server:
   podAnnotations: {team: ops}
   tolerations: [{key: ops, operator: Exists}]
+  pingMeshPath: /shared/ras
   extraVolumes: [{name: rules, configMap: {name: rules}}]
   extraVolumeMounts: [{name: rules, mountPath: /rules}]
 agent:

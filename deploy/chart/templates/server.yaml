@@ -59,6 +59,9 @@ spec:
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - {name: XDG_STATE_HOME, value: /run/clusterd}
+            {{- if $v.server.pingMeshPath }}
+            - {name: RAS_NET_ROOT_PATH, value: /mnt/ping-mesh}
+            {{- end }}
             {{- range $name, $value := mergeOverwrite (deepCopy $v.settings) (include "clusterd.settings" . | fromYaml) }}
             - name: CLUSTERD_{{ upper $name }}
               {{- /* The kubelet would expand $(NAME), and reads $$ as $. */}}
@@ -117,6 +120,9 @@ spec:
             {{- if $v.redfish.caSecret }}
             - {name: redfish-authority, mountPath: /etc/clusterd/redfish-authority, readOnly: true}
             {{- end }}
+            {{- if $v.server.pingMeshPath }}
+            - {name: ping-mesh, mountPath: /mnt/ping-mesh, mountPropagation: HostToContainer}
+            {{- end }}
             {{- with $v.server.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: data
@@ -150,6 +156,10 @@ spec:
         {{- with $v.redfish.caSecret }}
         - name: redfish-authority
           secret: {secretName: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}
+        {{- end }}
+        {{- with $v.server.pingMeshPath }}
+        - name: ping-mesh
+          hostPath: {path: {{ quote . }}, type: Directory}
         {{- end }}
         {{- with $v.server.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
 {{- if and (eq $v.storage.kind "claim") (not $v.storage.existingClaim) }}

@@ -292,7 +292,8 @@ async def test_one_slow_pair_raises_one_fault_despite_a_cut_row_and_a_rotation(
 
 
 def test_under_the_charts_role_a_slow_chip_moves_only_a_job_that_asks(plane, space, tmp_path):
-    admin, nodes = plane.admin, new_nodes(plane, space, 2)
+    admin, nodes = plane.admin, new_nodes(plane, space, 2, super_pod=8)
+    configure_mesh(admin, "on")
     started = [
         start_job(admin, space, [node], how.lower(), labels=labels)
         for node, how in zip(nodes, ("ignore", "forceExit"), strict=True)
@@ -305,7 +306,8 @@ def test_under_the_charts_role_a_slow_chip_moves_only_a_job_that_asks(plane, spa
 
     process = ChartServer(tmp_path, plane)
     try:
-        process.use("on")
+        process.use("on", {"server": {"pingMeshPath": "/shared/ras"}})
+        until((tmp_path / "mnt/ping-mesh/cluster/super-pod-8/ping_list_1.json").exists)
         for node, (job, (watcher,)) in zip(nodes, started, strict=True):
             ask(admin, job)
             until(watcher.ranks)
