@@ -16,6 +16,7 @@ from clusterd import settings
 from clusterd.cli.app import app
 from clusterd.diagnosis.rules import load_rules
 from clusterd.mindcluster import gojson, isolations, public_fault_config, public_faults
+from clusterd.mindcluster.slow import node_messages
 from clusterd.noded import config as agent_config
 from clusterd.platforms.kubernetes.accounts import AUDIENCE
 from clusterd.web import errors, webhook
@@ -172,6 +173,13 @@ def is_public_fault_config(file):
     assert public_fault_config.read_config(file.read_text()).levels
 
 
+def asks_for_slow_nodes(file):
+    found = yaml.safe_load(file.read_text())
+    assert found["metadata"]["name"].startswith(node_messages.REQUEST)
+    assert found["metadata"]["labels"] == node_messages.LABELS
+    assert node_messages.read_request(found["data"]).slow_node
+
+
 def is_chart_values(file):
     assert render(file.read_text()).objects
 
@@ -210,6 +218,7 @@ EXAMPLES = {
     ("reference/kubernetes.md", "enabled:"): is_isolation_policy,
     ("reference/security.md", "service_accounts:"): is_settings,
     ("reference/security.md", "volumes:"): has_our_audience,
+    ("reference/services.md", "apiVersion"): asks_for_slow_nodes,
     ("reference/services.md", '{"id"'): is_public_fault,
     ("reference/services.md", '{"publicFault'): is_public_fault_config,
     ("reference/settings.md", "profile:"): is_settings,
