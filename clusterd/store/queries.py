@@ -1,5 +1,6 @@
 """Queries for the status view's lists. A filter that is None matches everything."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from sqlalchemy import (
     func,
     literal_column,
     select,
+    tuple_,
     union,
 )
 
@@ -27,6 +29,7 @@ from clusterd.core.model.pods import Pod
 from clusterd.core.model.records import ClusterRecord, Problem
 from clusterd.core.model.views import JobStatus, JobView
 from clusterd.store import tables
+from clusterd.store.matching import Match, condition, contains
 from clusterd.store.reading import Listing, has_rows
 from clusterd.store.retention import Retention
 
@@ -51,7 +54,9 @@ def _equal(columns: Any, **values: object) -> Conditions:
     for name, value in values.items():
         if value is not None:
             later_text = where and isinstance(value, str)
-            where.append((unindexed(columns[name]) if later_text else columns[name]) == value)
+            where.append(
+                condition(unindexed(columns[name]) if later_text else columns[name], value)
+            )
     return where
 
 
@@ -61,7 +66,7 @@ def _between(at: ColumnElement[float], since: float | None, until: float | None)
 
 
 def _holds(text: ColumnElement[str], part: str | None) -> Conditions:
-    return [text.icontains(part, autoescape=True)] if part else []
+    return [contains(text, part)] if part else []
 
 
 def _is_open(closed: ColumnElement[Any], is_open: bool | None) -> Conditions:
@@ -91,10 +96,11 @@ def nodes(
     if needs_person is not None:
         waits = c.needs_person | c.name.in_(_nodes_of_waiting_incidents())
         where.append(waits if needs_person else ~waits)
-    where += _holds(c.name, search)
-    where += [c.name >= first] if first else []
-    where += [c.name <= last] if last else []
-    return Listing([c.view], [c.name], _decoder(NodeView), where)
+    where += [contains(c.name, search) | contains(c.address, search)] if search else []
+    place = tuple_(c.sort_key, c.name)
+    where += [place >= (tables.sort_key(first), first)] if first else []
+    where += [place <= (tables.sort_key(last), last)] if last else []
+    return Listing([c.view], [c.sort_key, c.name], _decoder(NodeView), where, is_sorted=True)
 
 
 def nodes_waiting_without_incident() -> Listing[NodeView]:
@@ -152,9 +158,12 @@ def is_shown(connection: Connection, job: str) -> bool:
     return is_kept or has_rows(connection, tables.incidents, tables.incidents.c.job == job)
 
 
-def pods(*, job: str | None = None, node: str | None = None) -> Listing[Pod]:
+def pods(
+    *, job: Match | None = None, node: str | None = None, search: str | None = None
+) -> Listing[Pod]:
     c = tables.pods.c
-    return Listing([c.pod], [c.rank, c.uid], _decoder(Pod), _equal(c, job=job, node=node))
+    where = _equal(c, job=job, node=node) + _holds(c.name, search)
+    return Listing([c.pod], [c.rank, c.uid], _decoder(Pod), where)
 
 
 def health_of(connection: Connection, names: set[str]) -> dict[str, Health]:
@@ -170,13 +179,14 @@ def jobs_in(namespace: str) -> Select[Any]:
 def incidents(
     *,
     id: int | None = None,
-    job: str | None = None,
+    job: Match | None = None,
     namespace: str | None = None,
     node: str | None = None,
     action: Action | None = None,
     outcome: Outcome | None = None,
     needs_person: bool | None = None,
     category: str | None = None,
+    search: str | None = None,
     since: float | None = None,
     until: float | None = None,
 ) -> Listing[Incident]:
@@ -187,8 +197,13 @@ def incidents(
         where.append(c.job.in_(jobs_in(namespace)))
     if node is not None:
         # The column has only the node of the first evidence.
-        named = select(lines.incident).where(lines.node == node)
-        where.append(c.id.in_(union(select(c.id).where(c.node == node), named)))
+        named = select(lines.incident).where(condition(lines.node, node))
+        where.append(c.id.in_(union(select(c.id).where(condition(c.node, node)), named)))
+    if number := re.fullmatch(r"\s*#?([0-9]{1,15})\s*", search or ""):
+        where.append(c.id == int(number[1]))
+    elif search:
+        told = lines.kind == EntryKind.EVIDENCE, contains(lines.text, search)
+        where.append(c.id.in_(select(lines.incident).where(*told)))
     return Listing([c.incident], [c.id], _decoder(Incident), where, descending=True)
 
 
@@ -233,6 +248,14 @@ def faults(
     return Listing([c.span], [c.opened, c.id], _decoder(FaultSpan), where, descending=True)
 
 
+def faults_like(text: str, codes: set[str], levels: set[Level]) -> ColumnElement[bool]:
+    """Matches the faults with one of those codes or levels, or with the text in their message."""
+    c = tables.faults.c
+    words = (re.sub("[/%_]", r"/\g<0>", word) for word in text.split())
+    message = c.span.icontains(f'"message":"%{"%".join(words)}', escape="/")
+    return c.code.in_(codes) | c.level.in_(levels) | contains(c.code, text) | message
+
+
 def entry_of(row: Row[Any]) -> Entry:
     return Entry(row.id, row.at, EntryKind(row.kind), row.text, row.incident, row.job, row.node)
 
@@ -240,7 +263,7 @@ def entry_of(row: Row[Any]) -> Entry:
 def journal(
     *,
     incident: int | None = None,
-    job: str | None = None,
+    job: Match | None = None,
     node: str | None = None,
     kind: EntryKind | None = None,
     since: float | None = None,

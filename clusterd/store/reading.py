@@ -4,8 +4,9 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, replace
+from types import GenericAlias
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 from sqlalchemy import Column, ColumnElement, Connection, Engine, Row, func, literal, select, tuple_
@@ -22,6 +23,13 @@ CURSOR_OF_NUMBER = r"^[0-9]{1,18}$"
 CURSOR_OF_RANK = r"^[0-9]{1,18}~"
 CURSOR_OF_TIME = r"^[0-9]{1,12}\.[0-9]{9}~"
 _STEPS_BETWEEN_CHECKS = 200_000
+# It begins the cursors of a sorted list, which hold JSON.
+SORTED = "~"
+_WHOLE = Annotated[int, msgspec.Meta(ge=0, le=10**18)]
+
+
+class CursorError(ValueError):
+    """The cursor is of another list, or of another order."""
 
 
 class DamagedRowError(StoreError):
@@ -67,22 +75,47 @@ class Listing(Generic[T]):
     """A query with keyset pagination, so that a page costs the same however deep it is."""
 
     columns: Sequence[Column[Any]]
-    key: Sequence[Column[Any]]
+    key: Sequence[Any]  # it ends in the table's own key
     decode: Callable[[Row[Any]], T]
     where: Sequence[ColumnElement[bool]] = ()
     descending: bool = False
+    is_sorted: bool = False
+
+    def sorted(self, by: Sequence[ColumnElement[Any]], descending: bool) -> "Listing[T]":
+        """The usual order breaks ties."""
+        return replace(self, key=[*by, *self.key], descending=descending, is_sorted=True)
+
+    def _values(self, cursor: str) -> Sequence[object]:
+        kinds = tuple(column.type.python_type for column in self.key)
+        if cursor.startswith(SORTED) != self.is_sorted:
+            raise CursorError
+        if not self.is_sorted:
+            parts = cursor.split("~", len(kinds) - 1)
+            return [kind(part) for kind, part in zip(kinds, parts, strict=False)]
+        bounded = tuple(_WHOLE if kind is int else kind for kind in kinds)
+        try:
+            values: tuple[object, ...] = msgspec.json.decode(
+                cursor.removeprefix(SORTED), type=GenericAlias(tuple, bounded)
+            )
+        except (msgspec.DecodeError, UnicodeError):
+            raise CursorError from None
+        return values
+
+    def _cursor(self, values: Sequence[object]) -> str:
+        if self.is_sorted:
+            return SORTED + msgspec.json.encode(tuple(values)).decode()
+        return "~".join(f"{one:.9f}" if isinstance(one, float) else str(one) for one in values)
 
     def page(self, connection: Connection, limit: int, cursor: str | None = None) -> Page[T]:
-        keys = [column.label(f"key_{column.name}") for column in self.key]
+        keys = [column.label(f"key_{place}") for place, column in enumerate(self.key)]
         query = select(*self.columns, *keys).where(*self.where).limit(limit + 1)
         query = query.order_by(*(c.desc() if self.descending else c for c in self.key))
         if cursor:
-            parts = cursor.split("~", len(self.key) - 1)
-            last = tuple_(*map(_key_value, self.key, parts))
+            last = tuple_(*(literal(storable(value)) for value in self._values(cursor)))
             key = tuple_(*self.key)
             query = query.where(key < last if self.descending else key > last)
         rows = connection.execute(query).all()
-        following = _cursor(rows[limit - 1][-len(keys) :]) if len(rows) > limit else None
+        following = self._cursor(rows[limit - 1][-len(keys) :]) if len(rows) > limit else None
         return Page([self._decoded(row) for row in rows[:limit]], following)
 
     def pages(
@@ -100,20 +133,11 @@ class Listing(Generic[T]):
         try:
             return self.decode(row)
         except msgspec.DecodeError as error:
-            # Each order ends in the table's own key.
-            raise DamagedRowError(self.key[0].table.name, row[-1], error) from None
+            raise DamagedRowError(self.key[-1].table.name, row[-1], error) from None
 
     def first(self, connection: Connection) -> T | None:
         return next(iter(self.page(connection, 1).items), None)
 
     def count(self, connection: Connection, at_most: int) -> int:
-        some = select(literal(1)).select_from(self.key[0].table).where(*self.where).limit(at_most)
+        some = select(literal(1)).select_from(self.key[-1].table).where(*self.where).limit(at_most)
         return connection.scalar(select(func.count()).select_from(some.subquery())) or 0
-
-
-def _cursor(values: Sequence[object]) -> str:
-    return "~".join(f"{value:.9f}" if isinstance(value, float) else str(value) for value in values)
-
-
-def _key_value(column: Column[Any], text: str) -> ColumnElement[Any]:
-    return literal(storable(column.type.python_type(text)))

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Integer, bindparam, case, func, select
+from sqlalchemy import ColumnElement, Connection, Integer, bindparam, case, func, null, select
 
 from clusterd.core.model.faults import Health, Level
 from clusterd.core.model.spares import SpareState
@@ -33,8 +33,6 @@ def _how_many(condition: ColumnElement[bool]) -> ColumnElement[int]:
 
 def _node_sums(c: Any) -> list[ColumnElement[Any]]:
     return [
-        func.min(c.name),
-        func.max(c.name),
         _how_many(c.withheld),
         _how_many(c.unenforced),
         _how_many(c.needs_person),
@@ -50,15 +48,18 @@ def _nodes(row: Any) -> Nodes:
 
 
 def fleet(connection: Connection) -> Nodes:
-    return _nodes(connection.execute(select(*_node_sums(tables.nodes.c))).one())
+    return _nodes(connection.execute(select(null(), null(), *_node_sums(tables.nodes.c))).one())
 
 
 def fleet_in_groups(connection: Connection, size: int) -> list[Nodes]:
     c = tables.nodes.c
-    group = ((func.row_number(type_=Integer).over(order_by=c.name) - 1) // size).label("number")
+    place = func.row_number(type_=Integer).over(order_by=(c.sort_key, c.name)) - 1
+    total = select(func.count()).select_from(tables.nodes).scalar_subquery()
     brief = c.name, c.health, c.withheld, c.unenforced, c.needs_person, c.devices
-    rows = select(*brief, group).subquery().c
-    query = select(*_node_sums(rows)).group_by(rows.number).order_by(rows.number)
+    rows = select(*brief, place.label("place"), (place // size).label("number")).subquery().c
+    ends = rows.place % size == 0, (rows.place % size == size - 1) | (rows.place == total - 1)
+    names = (func.max(case((is_end, rows.name))) for is_end in ends)
+    query = select(*names, *_node_sums(rows)).group_by(rows.number).order_by(rows.number)
     return [_nodes(row) for row in connection.execute(query)]
 
 

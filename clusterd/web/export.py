@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from clusterd.bounds import clean_text
+from clusterd.core.model.faults import Level
 from clusterd.web.backend import Backend
 from clusterd.web.errors import ApiError, Code
 from clusterd.web.filters import MAX_PAGE, Filter
@@ -21,6 +22,10 @@ MAX_CELL = 32_000  # a spreadsheet takes little more
 
 def _columns(model: type[BaseModel]) -> Iterator[tuple[str, ...]]:
     for name, field in model.model_fields.items():
+        if (
+            field.annotation is Level
+        ):  # its values name one vendor's chips, and `need` has the words
+            continue
         kinds = (field.annotation, *get_args(field.annotation))
         inner = next((k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), None)
         yield from ((name, *path) for path in _columns(inner)) if inner else [(name,)]

@@ -30,7 +30,9 @@ class Fault(BaseModel):
     unit: str = Field(description="The id of the device, switch port or host component.")
     subject: str = Field(description="The part and unit in words.")
     code: str
+    name: str = Field(description="The code as people know it, such as `Xid 79`.")
     level: Level
+    need: str = Field(description="The level in words.")
     message: str = Field(description="As its reporter put it.")
     meaning: str = Field(description="Empty if the code is not known.")
     remedy: str

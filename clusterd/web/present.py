@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from clusterd.codes import explain
+from clusterd.codes.wording import wording
 from clusterd.core.model import faults, incidents, nodes, pods, repairs
 from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.faults import Health, Level, Suppression
@@ -48,6 +49,8 @@ def _field_types(kind: type[BaseModel]) -> dict[str, tuple[Any, ...]]:
 
 
 def _fault(kind: type[M], fault: faults.Fault, *records: object, **given: Any) -> M:
+    words = wording(fault)
+    given |= {"subject": words.subject, "name": words.code, "need": fault.level.meaning}
     return _model(kind, fault, explain(fault), *records, **given)
 
 

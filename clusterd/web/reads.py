@@ -14,7 +14,7 @@ from clusterd.web.backend import Backend
 from clusterd.web.errors import Code, documented
 
 LISTS: dict[str, tuple[type[filters.Filter], str]] = {
-    "nodes": (filters.Nodes, "Nodes, by name"),
+    "nodes": (filters.Nodes, "Nodes, in the natural order of their names"),
     "jobs": (filters.Jobs, "Jobs, newest first"),
     "pods": (filters.Pods, "Pods, by rank"),
     "incidents": (filters.Incidents, "Incidents, newest first"),
@@ -44,11 +44,17 @@ def _add_list(router: APIRouter, backend: Backend, name: str) -> None:
     page_of: Any = models.Page
     model = create_model(f"{kind.item.__name__}Page", __base__=page_of[kind.item])
 
-    @router.get(f"/{name}", response_model=model, name=f"list_{name}", summary=title)
+    @router.get(
+        f"/{name}",
+        response_model=model,
+        responses=documented(Code.NOT_FOUND),
+        name=f"list_{name}",
+        summary=title,
+    )
     async def page(asked: Annotated[paged, Query()]) -> Response:
         return await _answer(backend, lambda db: asked.page(db, asked.limit, asked.cursor))
 
-    whole: Any = kind
+    whole: Any = filters.sortable(kind)
     answers = documented(Code.TOO_LARGE)
     answers[200] = {"content": {"text/csv": {}}}
 

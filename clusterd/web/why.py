@@ -41,7 +41,7 @@ class Explanation(BaseModel):
 
 def _fault(fault: models.Fault) -> Iterator[str]:
     if fault.meaning:
-        yield f"Fault {fault.code} means: {fault.meaning}"
+        yield f"{fault.name} means: {fault.meaning}"
     yield f"Remedy: {fault.remedy}"
 
 
@@ -70,7 +70,7 @@ def _of_health(node: models.NodeDetail) -> Iterator[str]:
     # The same choice as the core's for the reason.
     worst = max(counted, key=lambda fault: (fault.stops_jobs, fault.level.severity), default=None)
     if worst and not is_broken and worst.code:
-        what = f"{worst.subject} has fault {worst.code} ({worst.level.meaning})"
+        what = f"{worst.subject} has {worst.name} ({worst.need})"
         yield f"Since {utc(worst.opened)}, {what}"
     if worst and (is_broken or worst.code):
         yield from _fault(worst)

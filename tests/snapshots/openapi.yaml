@@ -141,6 +141,19 @@ paths:
           anyOf:
           - {type: boolean}
       - in: query
+        name: search
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: sort
+        required: false
+        schema:
+          anyOf:
+          - enum: [-code, -level, -node, -opened, code, level, node, opened]
+            type: string
+      - in: query
         name: limit
         required: false
         schema: {default: 100, maximum: 500, minimum: 1, type: integer}
@@ -149,12 +162,16 @@ paths:
         required: false
         schema:
           anyOf:
-          - {maxLength: 2048, pattern: '^[0-9]{1,12}\.[0-9]{9}~', type: string}
+          - {maxLength: 8192, pattern: '^[0-9]{1,12}\.[0-9]{9}~|^~', type: string}
       responses:
         '200':
           content:
             application/json:
               schema: {$ref: '#/components/schemas/FaultRecordPage'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
         '422':
           content:
             application/json:
@@ -209,6 +226,19 @@ paths:
         schema:
           anyOf:
           - {type: boolean}
+      - in: query
+        name: search
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: sort
+        required: false
+        schema:
+          anyOf:
+          - enum: [-code, -level, -node, -opened, code, level, node, opened]
+            type: string
       responses:
         '200':
           content:
@@ -322,11 +352,24 @@ paths:
           anyOf:
           - {maxLength: 1024, type: string}
       - in: query
+        name: search
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
         name: needs_person
         required: false
         schema:
           anyOf:
           - {type: boolean}
+      - in: query
+        name: sort
+        required: false
+        schema:
+          anyOf:
+          - enum: [-action, -job, -lasted, -opened, -outcome, action, job, lasted, opened, outcome]
+            type: string
       - in: query
         name: limit
         required: false
@@ -336,12 +379,16 @@ paths:
         required: false
         schema:
           anyOf:
-          - {maxLength: 2048, pattern: '^[0-9]{1,18}$', type: string}
+          - {maxLength: 8192, pattern: '^[0-9]{1,18}$|^~', type: string}
       responses:
         '200':
           content:
             application/json:
               schema: {$ref: '#/components/schemas/IncidentPage'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
         '422':
           content:
             application/json:
@@ -410,11 +457,24 @@ paths:
           anyOf:
           - {maxLength: 1024, type: string}
       - in: query
+        name: search
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
         name: needs_person
         required: false
         schema:
           anyOf:
           - {type: boolean}
+      - in: query
+        name: sort
+        required: false
+        schema:
+          anyOf:
+          - enum: [-action, -job, -lasted, -opened, -outcome, action, job, lasted, opened, outcome]
+            type: string
       responses:
         '200':
           content:
@@ -546,6 +606,13 @@ paths:
           - enum: [deleted, failed, pending, recovering, running, succeeded]
             type: string
       - in: query
+        name: sort
+        required: false
+        schema:
+          anyOf:
+          - enum: [-created, -name, -status, created, name, status]
+            type: string
+      - in: query
         name: limit
         required: false
         schema: {default: 100, maximum: 500, minimum: 1, type: integer}
@@ -554,12 +621,16 @@ paths:
         required: false
         schema:
           anyOf:
-          - {maxLength: 2048, pattern: '^[0-9]{1,12}\.[0-9]{9}~', type: string}
+          - {maxLength: 8192, pattern: '^[0-9]{1,12}\.[0-9]{9}~|^~', type: string}
       responses:
         '200':
           content:
             application/json:
               schema: {$ref: '#/components/schemas/JobPage'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
         '422':
           content:
             application/json:
@@ -607,6 +678,13 @@ paths:
         schema:
           anyOf:
           - enum: [deleted, failed, pending, recovering, running, succeeded]
+            type: string
+      - in: query
+        name: sort
+        required: false
+        schema:
+          anyOf:
+          - enum: [-created, -name, -status, created, name, status]
             type: string
       responses:
         '200':
@@ -697,6 +775,13 @@ paths:
           - enum: [decision, evidence, job, node, operator, outcome, phase, refusal, report, signal]
             type: string
       - in: query
+        name: sort
+        required: false
+        schema:
+          anyOf:
+          - enum: [-time, time]
+            type: string
+      - in: query
         name: limit
         required: false
         schema: {default: 100, maximum: 500, minimum: 1, type: integer}
@@ -705,12 +790,16 @@ paths:
         required: false
         schema:
           anyOf:
-          - {maxLength: 2048, pattern: '^[0-9]{1,18}$', type: string}
+          - {maxLength: 8192, pattern: '^[0-9]{1,18}$|^~', type: string}
       responses:
         '200':
           content:
             application/json:
               schema: {$ref: '#/components/schemas/EntryPage'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
         '422':
           content:
             application/json:
@@ -764,6 +853,13 @@ paths:
         schema:
           anyOf:
           - enum: [decision, evidence, job, node, operator, outcome, phase, refusal, report, signal]
+            type: string
+      - in: query
+        name: sort
+        required: false
+        schema:
+          anyOf:
+          - enum: [-time, time]
             type: string
       responses:
         '200':
@@ -860,6 +956,13 @@ paths:
           anyOf:
           - {maxLength: 1024, type: string}
       - in: query
+        name: sort
+        required: false
+        schema:
+          anyOf:
+          - enum: [-devices, -health, -name, devices, health, name]
+            type: string
+      - in: query
         name: limit
         required: false
         schema: {default: 100, maximum: 500, minimum: 1, type: integer}
@@ -868,12 +971,16 @@ paths:
         required: false
         schema:
           anyOf:
-          - {maxLength: 2048, type: string}
+          - {maxLength: 8192, type: string}
       responses:
         '200':
           content:
             application/json:
               schema: {$ref: '#/components/schemas/NodePage'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
         '422':
           content:
             application/json:
@@ -930,6 +1037,13 @@ paths:
         schema:
           anyOf:
           - {maxLength: 1024, type: string}
+      - in: query
+        name: sort
+        required: false
+        schema:
+          anyOf:
+          - enum: [-devices, -health, -name, devices, health, name]
+            type: string
       responses:
         '200':
           content:
@@ -1038,6 +1152,19 @@ paths:
           anyOf:
           - {maxLength: 1024, type: string}
       - in: query
+        name: search
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: sort
+        required: false
+        schema:
+          anyOf:
+          - enum: [-node, -rank, node, rank]
+            type: string
+      - in: query
         name: limit
         required: false
         schema: {default: 100, maximum: 500, minimum: 1, type: integer}
@@ -1046,12 +1173,16 @@ paths:
         required: false
         schema:
           anyOf:
-          - {maxLength: 2048, pattern: '^[0-9]{1,18}~', type: string}
+          - {maxLength: 8192, pattern: '^[0-9]{1,18}~|^~', type: string}
       responses:
         '200':
           content:
             application/json:
               schema: {$ref: '#/components/schemas/PodPage'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
         '422':
           content:
             application/json:
@@ -1077,6 +1208,19 @@ paths:
         schema:
           anyOf:
           - {maxLength: 1024, type: string}
+      - in: query
+        name: search
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: sort
+        required: false
+        schema:
+          anyOf:
+          - enum: [-node, -rank, node, rank]
+            type: string
       responses:
         '200':
           content:
@@ -1504,6 +1648,8 @@ schemas:
         type: string
       meaning: {type: string}
       message: {type: string}
+      name: {type: string}
+      need: {type: string}
       node: {type: string}
       part:
         enum: [device, host, network, node, switch]
@@ -1511,7 +1657,7 @@ schemas:
       remedy: {type: string}
       subject: {type: string}
       unit: {type: string}
-    required: [node, part, unit, subject, code, level, message, meaning, remedy]
+    required: [node, part, unit, subject, code, name, level, need, message, meaning, remedy]
     type: object
   FaultRecord:
     properties:
@@ -1525,6 +1671,8 @@ schemas:
         type: string
       meaning: {type: string}
       message: {type: string}
+      name: {type: string}
+      need: {type: string}
       node: {type: string}
       opened: {format: date-time, type: string}
       part:
@@ -1534,7 +1682,7 @@ schemas:
       source: {type: string}
       subject: {type: string}
       unit: {type: string}
-    required: [node, part, unit, subject, code, level, message, meaning, remedy, source, opened, closed]
+    required: [node, part, unit, subject, code, name, level, need, message, meaning, remedy, source, opened, closed]
     type: object
   FaultRecordPage:
     properties:
@@ -2207,6 +2355,8 @@ schemas:
         type: string
       meaning: {type: string}
       message: {type: string}
+      name: {type: string}
+      need: {type: string}
       node: {type: string}
       opened: {format: date-time, type: string}
       part:
@@ -2217,7 +2367,7 @@ schemas:
       stops_jobs: {type: boolean}
       subject: {type: string}
       unit: {type: string}
-    required: [node, part, unit, subject, code, level, message, meaning, remedy, source, opened, stops_jobs, hidden_by, hidden_because]
+    required: [node, part, unit, subject, code, name, level, need, message, meaning, remedy, source, opened, stops_jobs, hidden_by, hidden_because]
     type: object
   Order:
     additionalProperties: false

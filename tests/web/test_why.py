@@ -127,12 +127,12 @@ def test_the_remedy_is_for_the_fault_in_the_headline(explain, story, node):
     node.fail(Fault("gpu-remap-pending", Level.PRE_SEPARATE, unit="1"), NEEDS_RESET)
     told = explain(story)
     assert told.startswith("Node node-0 is faulty: device 0 of node-0 has fault 48")
-    assert "Fault 48 means" in told and "remap-pending means" not in told
+    assert "Xid 48 means" in told and "remap-pending means" not in told
 
 
 def test_a_healthy_nodes_remedy_names_its_device(explain, story, node):
     node.fail(Fault("13", Level.NOT_HANDLE, unit="2"))
-    assert "is healthy. Since 2027-01-15 08:00:00 UTC, device 2 has fault 13" in explain(story)
+    assert "is healthy. Since 2027-01-15 08:00:00 UTC, GPU 2 has Xid 13" in explain(story)
 
 
 def test_a_cause_that_is_no_longer_true_is_replaced(explain, story, node):
@@ -141,7 +141,7 @@ def test_a_cause_that_is_no_longer_true_is_replaced(explain, story, node):
     assert "fault 48" not in explain(story)
     told = explain(story, "1")
     assert "UTC: device 3 of node-0 has fault 79 (needs repair), at PCI address 0000:13:00" in told
-    assert "Fault 79 means" in told
+    assert "Xid 79 means" in told
 
 
 def test_an_incident_lasts_from_its_opening_and_ends_as_released(explain, story, node):

@@ -16,7 +16,6 @@ from clusterd.store import queries, totals
 from clusterd.times import moment
 from clusterd.web import details, filters, models, present, why
 from clusterd.web.costs import CostsQuery, job_cost, report, total_cost
-from clusterd.web.errors import ApiError
 from clusterd.web.summary import summarise
 
 ROWS = 50
@@ -27,8 +26,15 @@ _CHOICES = {
     "status": JobStatus,
     "outcome": Outcome,
     "action": Action,
-    "level": Level,
+    "level": [level.meaning for level in Level],
     "kind": EntryKind,
+}
+_SEARCHED: dict[str, Any] = {
+    "nodes": filters.Nodes,
+    "jobs": filters.Jobs,
+    "incidents": filters.Incidents,
+    "faults": filters.Faults,
+    "pods": filters.Pods,
 }
 # The length of a bar of the chart, and how many there are.
 _PERIODS = {"1h": (120, 30), "24h": (3600, 24), "7d": (6 * 3600, 28), "30d": (86400, 30)}
@@ -87,7 +93,13 @@ def listing(connection: Connection, asked: Any) -> Values:
     ids = {item.job for item in page.items if isinstance(item, models.Entry) and item.job}
     jobs = queries.jobs_by_id(connection, ids) if ids else {}
     names = {key: f"{view.spec.namespace}/{view.spec.name}" for key, view in jobs.items()}
-    return {"page": page, "choices": _CHOICES, "job_names": names}
+    return {
+        "page": page,
+        "choices": _CHOICES,
+        "job_names": names,
+        "orders": asked.orders,
+        "known": type(asked).model_fields,
+    }
 
 
 def node(connection: Connection, name: str) -> Values:
@@ -125,15 +137,19 @@ def costs(connection: Connection, asked: CostsQuery) -> Values:
 
 
 def search(connection: Connection, asked: SearchQuery) -> Values:
-    text = asked.q.strip()
-    try:
-        kind, name = why.identify(connection, text)
-    except ApiError:
-        kind, name = None, ""
-    return {
-        "text": text,
-        "exact": (f"{kind}s", name) if kind else None,
-        "nodes": filters.Nodes(search=text).page(connection, SOME_ROWS),
-        "jobs": filters.Jobs(search=text).page(connection, SOME_ROWS),
-        "faults": filters.Faults(code=text or None).page(connection, SOME_ROWS),
+    """Shows every kind of match, or leads to the one thing that has exactly this name."""
+    text = " ".join(asked.q.split())
+    pages = {
+        name: kind(search=text).page(connection, SOME_ROWS) for name, kind in _SEARCHED.items()
     }
+    found = {name: page for name, page in pages.items() if page.items and text}
+    matches = [(name, item) for name, page in found.items() for item in page.items]
+    exact = None
+    match matches:
+        case [("nodes", models.Node(name=name))] if name.lower() == text.lower():
+            exact = "nodes", name
+        case [("incidents", models.Incident(id=number))] if str(number) == text.lstrip("#"):
+            exact = "incidents", str(number)
+        case [] if job := queries.jobs(id=text).first(connection):
+            exact = "jobs", job.spec.id
+    return {"text": text, "exact": exact, "found": found}

@@ -44,8 +44,10 @@ def _given(request: Request) -> dict[str, str]:
 
 
 def _asked(kind: type[M], request: Request, **defaults: object) -> M:
+    """Ignores unknown parameters, which chat tools and mail add to links."""
+    known = {name: value for name, value in _given(request).items() if name in kind.model_fields}
     try:
-        return kind.model_validate(defaults | _given(request))
+        return kind.model_validate(defaults | known)
     except ValidationError as error:
         problems = [{**each, "loc": ("query", *each["loc"])} for each in error.errors()]
         raise RequestValidationError(problems) from None

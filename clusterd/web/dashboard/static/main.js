@@ -34,6 +34,8 @@ document.addEventListener("keydown", (event) => {
     moveWithin(group, event);
   }
 });
+// After Back, a form would still show what was typed for the next page.
+addEventListener("pageshow", () => document.querySelector(".filters")?.reset());
 // Empty fields would only clutter a link that is shared.
 document.querySelector(".filters")?.addEventListener("formdata", ({ formData }) => {
   for (const [name, value] of [...formData]) if (!value) formData.delete(name);

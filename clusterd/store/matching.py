@@ -1,0 +1,58 @@
+"""Matches what people type, whatever its case and spaces."""
+
+from typing import Any
+
+from sqlalchemy import Column, ColumnElement, Connection, Select, func, select
+
+from clusterd.store import tables
+from clusterd.store.reading import has_rows
+
+Match = str | Select[Any]  # a value, or a query for several
+
+
+class Part(str):
+    """Matches every value that contains it."""
+
+
+def squeezed(text: str) -> str:
+    return "".join(text.split())
+
+
+def contains(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
+    return func.replace(column, " ", "", type_=column.type).icontains(
+        squeezed(text), autoescape=True
+    )
+
+
+def condition(column: ColumnElement[Any], value: object) -> ColumnElement[bool]:
+    if isinstance(value, Select):
+        return column.in_(value)
+    return contains(column, value) if isinstance(value, Part) else column == value
+
+
+def _spellings(text: str) -> list[str]:
+    bare = text.strip()
+    return list(dict.fromkeys((text, bare, bare.lower(), bare.upper())))
+
+
+def whole_or_part(connection: Connection, text: str, *columns: Column[str]) -> str:
+    """A whole value means only itself, so that `gpu-1` does not bring `gpu-10` along."""
+    for spelling in _spellings(text):
+        if any(has_rows(connection, column.table, column == spelling) for column in columns):
+            return spelling
+    return Part(text)
+
+
+def runs_of(connection: Connection, text: str) -> Match:
+    """Matches a job by its id, or else every run of the jobs with that name or part of one."""
+    c = tables.jobs.c
+    choices: list[ColumnElement[bool]] = []
+    for spelling in _spellings(text):
+        namespace, _, name = spelling.rpartition("/")
+        named = (c.name == name) & (c.namespace == namespace) if namespace else c.name == name
+        choices += [c.id == spelling, named]
+    for choice in (*choices, contains(c.namespace + "/" + c.name, text)):
+        runs = select(c.id).where(choice).correlate(None)
+        if found := connection.scalars(runs.limit(2)).all():
+            return runs if found[1:] else found[0]
+    return text
