@@ -33,7 +33,7 @@ def _evidence(cx: Context, job: Job, status: DriverStatus) -> list[Evidence]:
         pod = affected.pod
         for finding in affected.findings if pod.phase is not PodPhase.SUCCEEDED else ():
             is_sub_healthy = finding.fault.level is Level.SUB_HEALTH and (
-                job.leaves(pod, finding.fault) or pod.uid in switching
+                job.leaves(pod, finding.fault, cx.config.slowness) or pod.uid in switching
             )
             retried = finding.suppression is Suppression.RETRY and status.in_flow
             if retried or (finding.known_to_job and (finding.stops_jobs or is_sub_healthy)):

@@ -4,17 +4,18 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from clusterd.core.model.config import Slowness
 from clusterd.core.model.effects import JobRef, PodRef
 from clusterd.core.model.faults import AGENT, Fault, Finding, Report
 from clusterd.core.model.incidents import Diagnosis, Incident
 from clusterd.core.model.nodes import AgentState, NodeFacts, NodeRecord, NodeView
 from clusterd.core.model.pods import JobSpec, Pod
-from clusterd.core.model.policy import Policy, SubHealth
+from clusterd.core.model.policy import Eviction, Policy, SubHealth
 from clusterd.core.model.ranks import RankMap
 from clusterd.core.model.records import ClusterRecord, JobRecord, PendingWrite, Problem
 from clusterd.core.model.repairs import RepairStatus, Slot, Step
 from clusterd.core.model.roster import Roster
-from clusterd.core.model.slowdowns import SLOW
+from clusterd.core.model.slowdowns import SLOW, SLOW_CHIP
 from clusterd.core.model.values import Instant, Value
 from clusterd.core.model.views import JobView
 
@@ -129,15 +130,20 @@ class Job:
             self.is_running if self.policy.is_gang else self.roster.up >= max(self.pods_needed, 1)
         )
 
-    def sub_health(self, pod: Pod, fault: Fault | None) -> SubHealth:
+    def sub_health(self, pod: Pod, fault: Fault | None, slowness: Slowness) -> SubHealth:
         """What to do about a sub-healthy fault. Slowness counts only for the pod that is moved."""
         chosen, move = self.policy.sub_health, self.record.move
         if move and move.slowdown.pod == pod.uid and (fault is None or fault.code == SLOW):
             return SubHealth.FORCE_EXIT if chosen is SubHealth.FORCE_EXIT else SubHealth.GRACE_EXIT
+        may_move = self.policy.eviction is not Eviction.OFF and not self.spec.other_rescheduler
+        if chosen is SubHealth.IGNORE and slowness.moves and may_move:
+            held = self.pod_faults[pod.uid].findings if pod.uid in self.pod_faults else ()
+            if SLOW_CHIP in ([fault.code] if fault else [each.fault.code for each in held]):
+                return SubHealth.GRACE_EXIT
         return SubHealth.IGNORE if fault and fault.code == SLOW else chosen
 
-    def leaves(self, pod: Pod, fault: Fault) -> bool:
-        return self.sub_health(pod, fault) in (SubHealth.GRACE_EXIT, SubHealth.FORCE_EXIT)
+    def leaves(self, pod: Pod, fault: Fault, slowness: Slowness) -> bool:
+        return self.sub_health(pod, fault, slowness) in (SubHealth.GRACE_EXIT, SubHealth.FORCE_EXIT)
 
     def live_pod_faults(self) -> list[PodFaults]:
         """Returns the findings of the pods that still exist, those on related faults included."""

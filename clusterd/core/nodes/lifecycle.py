@@ -65,7 +65,9 @@ def _calls_for_isolation(cx: Context, node: Node, finding: faults.Finding) -> bo
     if fault.code == SHORTFALL:
         return False  # it outlasts the fault behind it, and the scheduler avoids those devices
     if fault.level is faults.Level.SUB_HEALTH:
-        strategies = (job.sub_health(pod, fault) for job, pod in holders(cx, node, fault))
+        strategies = (
+            job.sub_health(pod, fault, cx.config.slowness) for job, pod in holders(cx, node, fault)
+        )
         matters = any(strategy is not SubHealth.IGNORE for strategy in strategies)
         return matters or not in_service
     return fault.level.withholds

@@ -291,7 +291,7 @@ async def test_one_slow_pair_raises_one_fault_despite_a_cut_row_and_a_rotation(
         assert not [subject for subject in server.problems if "ping" in subject]
 
 
-def test_under_the_charts_role_a_slow_chip_moves_only_a_job_that_asks(plane, space, tmp_path):
+def test_under_the_charts_role_a_slow_chip_moves_a_job_only_on_request(plane, space, tmp_path):
     admin, nodes = plane.admin, new_nodes(plane, space, 2, super_pod=8)
     configure_mesh(admin, "on")
     started = [
@@ -319,5 +319,9 @@ def test_under_the_charts_role_a_slow_chip_moves_only_a_job_that_asks(plane, spa
         assert ["taints" in admin.get("Node", None, n.name)["spec"] for n in nodes] == [False, True]
         said = process.command_line("why", nodes[0].name).stdout
         assert f"device 3 of {nodes[0].name} has fault 110001010" in said
+
+        process.use("on", slow_nodes="move", isolation_cap=2, isolation_rate=2)
+        until(lambda: not is_running("ignore-0"))
+        assert "taints" in admin.get("Node", None, nodes[0].name)["spec"]
     finally:
         process.stop()

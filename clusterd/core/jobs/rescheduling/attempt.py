@@ -93,7 +93,8 @@ def _begin(cx: Context, job: Job, causes: Collection[Cause], scope: Scope) -> No
     )
     only_sub_health = all(cause.kind is Kind.SUB_HEALTH for cause in causes)
     saving = only_sub_health and all(
-        job.sub_health(cause.pod, None) is SubHealth.GRACE_EXIT for cause in causes
+        job.sub_health(cause.pod, None, cx.config.slowness) is SubHealth.GRACE_EXIT
+        for cause in causes
     )
     force = not saving and (only_sub_health or policy.eviction is Eviction.FORCE)
     attempt = record.attempt = RescheduleAttempt(cx.now, force, reason, whole_job=scope.whole_job)

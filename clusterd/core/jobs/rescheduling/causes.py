@@ -118,7 +118,10 @@ def _of_hardware(cx: Context, job: Job, affected: PodFaults) -> Cause | None:
         )
         for finding in findings
         if _evicts(finding)
-        or (finding.fault.level is Level.SUB_HEALTH and job.leaves(pod, finding.fault))
+        or (
+            finding.fault.level is Level.SUB_HEALTH
+            and job.leaves(pod, finding.fault, cx.config.slowness)
+        )
     ]
     return min(
         causes,

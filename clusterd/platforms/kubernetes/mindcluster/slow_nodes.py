@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from clusterd.core.model.slowdowns import SLOW_CHIP
 from clusterd.core.prose import duration, listing
 from clusterd.kubeclient.queue import rounds
 from clusterd.mindcluster import gojson, profiling
@@ -23,7 +24,7 @@ from clusterd.platforms.kubernetes.objects import ConfigMap
 
 log = logging.getLogger(__name__)
 
-SLOW, RECOVERED = "110001010", "100001011"
+RECOVERED = "100001011"
 SPACING = 0.5
 # NodeD handles an order's deletion and its creation in any order, and none in its first 2 s.
 RESTART_PAUSE = 3.0
@@ -103,10 +104,10 @@ class SlowNodes(SummaryListener):
                         job.progress = messages.read_progress(found.data)
         for node, faults in self._faults.held.items():
             for fault in faults:
-                if fault.code == SLOW and (summary := self._tracker.summaries.get(fault.id)):
+                if fault.code == SLOW_CHIP and (summary := self._tracker.summaries.get(fault.id)):
                     job = self._jobs.setdefault(fault.id, _Job(fault.id, summary.namespace))
                     chips = frozenset(fault.devices)
-                    job.verdicts.append(Verdict(node, job.id, fault.kind, SLOW, chips, ""))
+                    job.verdicts.append(Verdict(node, job.id, fault.kind, SLOW_CHIP, chips, ""))
 
     def _on_config_map(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
         found = new or old
@@ -194,7 +195,9 @@ class SlowNodes(SummaryListener):
                 job.verdicts_end = min(job.verdicts_end, now + PLACING_WAIT)
                 job.verdicts = job.verdicts if now < job.verdicts_end else []
             due = min(due, *(t if t > now else math.inf for t in (job.resumes, job.verdicts_end)))
-        self._faults.want((SLOW,), (one for job in self._jobs.values() for one in job.verdicts))
+        self._faults.want(
+            (SLOW_CHIP,), (one for job in self._jobs.values() for one in job.verdicts)
+        )
         return due
 
     def _follow(self, job: _Job, request: messages.Request, summary: Summary, now: float) -> float:
@@ -288,4 +291,6 @@ def _verdicts(job: _Job, ranks: Iterable[int]) -> Iterator[Verdict]:
             by_node[place.node].append(rank)
     for node, own in by_node.items():
         chips = frozenset(job.places[rank].chip for rank in own)
-        yield Verdict(node, job.id, "Node", SLOW, chips, f"the {job.title}, {listing('rank', own)}")
+        yield Verdict(
+            node, job.id, "Node", SLOW_CHIP, chips, f"the {job.title}, {listing('rank', own)}"
+        )
