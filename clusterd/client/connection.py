@@ -6,13 +6,14 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import grpc
 
 from clusterd.client.channel import open_channel, server_at
 from clusterd.client.messages import FaultType, Result, Signal, read_signal
+from clusterd.client.times import TimesSender
 from clusterd.wire import recover_pb2 as wire
 from clusterd.wire.recover_pb2_grpc import RecoverStub
 
@@ -56,6 +57,7 @@ class Client:
         self._identity = wire.ClientInfo(jobId=self._job, role="sdk")
         self._stub = RecoverStub(self._channel)
         self._closed = threading.Event()
+        self._times = TimesSender(self._channel, self._job, self._closed)
         self._signals: queue.SimpleQueue[Signal | None] = queue.SimpleQueue()
         try:
             self._retry(self._register)
@@ -106,6 +108,17 @@ class Client:
         status = wire.Status(code=result)
         request = wire.RecoverStatusRequest(jobId=self._job, status=status, strategy=strategy)
         self._report(self._stub.ReportRecoverStatus, request)
+
+    def report_step(
+        self,
+        step: int,
+        seconds: float,
+        own: Sequence[float],
+        ranks_per_pod: int,
+        stages: Sequence[int] = (),
+    ) -> None:
+        """`own` has each rank's seconds outside collectives. This never waits, and may be lost."""
+        self._times.add(step, seconds, own, ranks_per_pod, stages)
 
     def close(self) -> None:
         self._closed.set()

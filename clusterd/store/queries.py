@@ -186,6 +186,7 @@ def incidents(
     outcome: Outcome | None = None,
     needs_person: bool | None = None,
     category: str | None = None,
+    slowdowns: bool = True,
     search: str | None = None,
     since: float | None = None,
     until: float | None = None,
@@ -193,6 +194,7 @@ def incidents(
     c, lines = tables.incidents.c, tables.journal.c
     where = _equal(c, id=id, job=job, outcome=outcome, action=action, category=category)
     where += _equal(c, needs_person=needs_person) + _between(c.opened, since, until)
+    where += [] if slowdowns else [c.slowed.is_(None)]
     if namespace is not None:
         where.append(c.job.in_(jobs_in(namespace)))
     if node is not None:

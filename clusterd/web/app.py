@@ -109,6 +109,7 @@ class StatusView:
         self._app = make_app(self.backend, self._feed, self.metrics, auth)
 
     def hear(self, effect: Effect) -> None:
+        self.backend.hear(effect)
         self._feed.hear(effect)
         self.metrics.hear(effect)
 

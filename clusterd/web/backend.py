@@ -11,6 +11,8 @@ from sqlalchemy import Connection, Engine
 
 from clusterd import __version__
 from clusterd.core.model.config import Rescheduling
+from clusterd.core.model.effects import Effect, JobForgotten, JobTimed
+from clusterd.core.model.slowdowns import HeatMap
 from clusterd.engine.port import Port
 from clusterd.store import sight
 from clusterd.store.reading import reading
@@ -46,8 +48,15 @@ class Backend:
         select_nodes: SelectNodes | None = None,
     ) -> None:
         self.engine, self.database, self.mode = engine, database, mode
+        self.heat: dict[str, HeatMap] = {}  # by job. It is not stored, so only the leader has it
         self._threads = ThreadPoolExecutor(READERS, thread_name_prefix="web")
         self._waiting, self._select_nodes = 0, select_nodes
+
+    def hear(self, effect: Effect) -> None:
+        if isinstance(effect, JobTimed):
+            self.heat[effect.job] = effect.heat
+        elif isinstance(effect, JobForgotten):
+            self.heat.pop(effect.job, None)
 
     async def select_nodes(self, selector: str) -> list[str]:
         return await self._select_nodes(selector) if self._select_nodes else []

@@ -12,6 +12,7 @@ from clusterd.core.model.nodes import AgentState, NodePhase
 from clusterd.core.model.pods import PodPhase
 from clusterd.core.model.policy import Eviction, Strategy, SubHealth
 from clusterd.core.model.repairs import RepairOutcome, Step
+from clusterd.core.model.slowdowns import SlowKind
 from clusterd.core.model.views import JobStatus
 
 T = TypeVar("T")
@@ -250,7 +251,26 @@ class Finding(BaseModel):
     message: str
 
 
+class Slowdown(BaseModel):
+    kind: SlowKind
+    summary: str
+    evidence: str = Field(description="Why it is of that kind.")
+    ranks: list[int] = Field(description="The first 256.")
+    node: str | None = Field(description="The one that is blamed.")
+    ratio: float = Field(description="To the peers' own time, or to the usual wait.")
+    share: float = Field(description="Of the job's throughput, that it takes now.")
+    lost_seconds: float
+    accelerator_hours_lost: float
+    since: datetime
+    ended: datetime | None
+    note: str | None = Field(description="Why the job is not moved, or how the slowdown ended.")
+    incident: int | None
+
+
 class JobDetail(Job):
+    slowdowns: list[Slowdown] = Field(description="The open ones, then the last four that ended.")
+    throughput_lost: float = Field(description="The share that the worst open one takes.")
+    slowed_seconds: float = Field(description="By which all of them have set it back.")
     protection: str = Field(description="In words, what is done for it after a fault.")
     policy: Policy
     findings: list[Finding]
@@ -286,7 +306,8 @@ class Incident(BaseModel):
     category: str = Field(description="The kind of cause, by which costs are grouped.")
     job: str | None = Field(description="Its id. Null if no job was stopped.")
     job_name: str | None
-    stopped_job: bool = Field(description="False if the job ran on, so that nothing was lost.")
+    stopped_job: bool = Field(description="False if the job ran on.")
+    slowed_job: bool = Field(description="It ran on, but slower.")
     relapses: int = Field(description="How often the job crashed again before it had recovered.")
     node: str | None
     action: Action

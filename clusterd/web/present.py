@@ -249,6 +249,18 @@ def job_detail(
     timeout = policy.replacement_timeout
     return models.JobDetail(
         **dict(job(view)),
+        slowdowns=[
+            _model(
+                models.Slowdown,
+                each,
+                summary=each.text,
+                accelerator_hours_lost=round(each.devices * each.lost_seconds / 3600, 6),
+            )
+            for each in view.slowdowns
+        ],
+        # Only the slowest rank holds the others up.
+        throughput_lost=max((each.share for each in view.slowdowns), default=0),
+        slowed_seconds=view.slowed_seconds,
         protection=protection.of_job(view.spec, mode),
         policy=_model(
             models.Policy, policy, strategies=strategies, replacement_timeout_seconds=timeout
@@ -275,13 +287,14 @@ def phases(case: incidents.Incident) -> models.Phases:
 
 def incident(case: incidents.Incident) -> models.Incident:
     seconds = phases(case)
-    idle = case.devices if derived.stopped_job(case) else 0
+    idle = case.devices if derived.stopped_job(case) else case.slowed or 0
     return _model(
         models.Incident,
         case,
         cause=case.headline,
         needs_person=None if case.acknowledged_by else case.needs_person,
         stopped_job=derived.stopped_job(case),
+        slowed_job=case.slowed is not None,
         category=derived.category(case),
         began=derived.outage(case).began,
         seconds=seconds,

@@ -13,7 +13,7 @@ from clusterd.core.model.incidents import Action, Outcome
 from clusterd.core.model.views import JobStatus
 from clusterd.core.prose import listing
 from clusterd.store import queries
-from clusterd.web import details, filters, models, protection
+from clusterd.web import details, filters, models, protection, slowness
 from clusterd.web.errors import ApiError, Code
 from clusterd.web.words import BLAMES, amount, count, duration, sentence, utc
 
@@ -125,6 +125,8 @@ def _unless_told(found: models.Diagnosis, incident: models.Incident) -> str:
 
 def blame(incident: models.IncidentDetail) -> str:
     """Says whose fault it was, as far as the evidence goes."""
+    if incident.slowed_job:
+        return ""
     for piece in incident.evidence:
         if piece.fault and not piece.fault.code:
             return f"The cause lay with node {piece.node}, not with the job's code."
@@ -175,9 +177,8 @@ def _of_outcome(incident: models.IncidentDetail) -> Iterator[str]:
     if incident.relapses:
         yield f"The job crashed {count(incident.relapses, 'more time')} before it had recovered"
     if incident.outcome is Outcome.OPEN:
-        yield "It is still open" + (
-            f"; the job ran again after {lasted}" if incident.resumed else f" after {lasted}"
-        )
+        again = "; the job ran again" if incident.resumed else ""
+        yield f"It is still open{again} after {lasted}{cost * incident.slowed_job}"
     else:
         yield f"It ended as {incident.outcome} after {lasted}{cost}"
     if incident.redone_steps is None and incident.resumed:
@@ -203,11 +204,13 @@ def _of_job(connection: Connection, job: models.JobDetail) -> Iterator[str]:
     if job.budget_left is not None and job.reschedulings and job.policy.protected is None:
         done = count(job.reschedulings, "rescheduling")
         yield f"It has had {done}, and may have {job.budget_left or 'no'} more"
+    for slowdown in [each for each in job.slowdowns if not each.ended] or job.slowdowns[:1]:
+        yield from slowness.sentences(slowdown)
     touching = queries.incidents_touching(job.id).first(connection)
     if touching:
         verb = "touched" if touching.closed else "touches"
         yield f"Incident {touching.id} {verb} it: {touching.cause}"
-    if latest := queries.incidents(job=job.id).first(connection):
+    if latest := queries.incidents(job=job.id, slowdowns=False).first(connection):
         yield from _of_incident(details.incident(connection, latest.id))
     elif touching:
         yield "The server has not stopped it for that"

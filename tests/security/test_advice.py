@@ -15,7 +15,7 @@ from tests.support.reach import AGENT, LAUNCHER
 from tests.support.security import DIRECT, REFUSALS, Keys, bearer, request_about, status
 from tests.support.waiting import eventually, until
 
-(REPORT,), (ATTEND,) = AGENT, LAUNCHER
+(REPORT,), ATTEND = AGENT, min(LAUNCHER)
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ def named(*parts):
 
 PUBLIC = named("/grpc.health.", "/Recover/HealthCheck")
 AGENT = named("/clusterd.v1.NodeAgents/Attend")
-LAUNCHER = named("/clusterd.v1.Launchers/Attend")
+LAUNCHER = named("/clusterd.v1.Launchers/Attend") | {"/clusterd.v1.Launchers/ReportTimes"}
 CLIENT = named(
     "/Recover/Init", "/Recover/Re", "SubscribeProcess", "SubscribeNotify", "SubscribeData"
 )

@@ -110,7 +110,7 @@ def bearer(token):
 def request_about(method, subject):
     """The least request that names a job or a node, if the method's can."""
     request = METHODS[method]()
-    for field in ("jobId", "jobID", "node"):
+    for field in ("jobId", "jobID", "job", "node"):
         if hasattr(request, field):
             setattr(request, field, subject)
     if hasattr(request, "identity"):

@@ -8,6 +8,7 @@ import os
 import queue
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -37,6 +38,7 @@ class Controller:
         self._killed: set[Peer] = set()  # ranks whose death we have ordered
         self._round = 0  # answers from before a stop are told apart by it
         self._gradients: dict[int, float] | None = None  # None between steps
+        self._began, self._seconds = 0.0, [0.0] * self._world
         self._stopped = False
         self._repairing = ""
         self._done = False
@@ -119,19 +121,21 @@ class Controller:
     def _begin_step(self) -> None:
         if self._gradients is None and not self._stopped and len(self._ranks) == self._world:
             self._round += 1
-            self._gradients = {}
+            self._gradients, self._began = {}, time.monotonic()
             for peer, _ in self._ranks.values():
                 peer.send(round=self._round, weight=self._weight)
 
     def _take_gradient(self, rank: int, answer: dict[str, Any]) -> None:
         if self._gradients is None or answer["round"] != self._round:
             return
-        self._gradients[rank] = answer["gradient"]
+        self._gradients[rank], self._seconds[rank] = answer["gradient"], answer["seconds"]
         if len(self._gradients) < self._world:
             return
         self._weight -= _LEARNING_RATE * sum(sorted(self._gradients.values())) / self._world
         self._step += 1
         self._gradients = None
+        seconds, per_pod = time.monotonic() - self._began, int(os.environ["LOCAL_WORLD_SIZE"])
+        self._client.report_step(self._step, seconds, self._seconds, per_pod)
         processes = [pid for _, (_, pid) in sorted(self._ranks.items())]
         self._write("progress.json", step=self._step, processes=processes)
         if self._repairing:  # a repair has worked only once a step has

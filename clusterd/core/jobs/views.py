@@ -35,6 +35,8 @@ def _status(cx: Context, job: Job, caveat: str) -> tuple[JobStatus, str]:
     if trial := job.record.trial:
         length = duration(trial.until - trial.since)
         caveat = caveat or f"it runs again, and counts as recovered once it has run for {length}"
+    slow = (each.text for each in job.record.slowdowns.values() if each.incident)
+    caveat = caveat or next(slow, "")
     return (JobStatus.RUNNING, caveat) if job.is_running else (JobStatus.PENDING, _progress(job))
 
 

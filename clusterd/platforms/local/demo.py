@@ -1,4 +1,4 @@
-"""`clusterd demo`: runs the example job, breaks it twice, and tells what happens."""
+"""`clusterd demo`: runs the example job, breaks it twice, slows it, and tells what happens."""
 
 import asyncio
 import json
@@ -19,6 +19,7 @@ from clusterd.platforms.local.summary import summary, verdict
 from clusterd.workloads.model import Workload
 
 _STEPS_BETWEEN = 10
+_STEPS_TO_SETTLE = 50  # for the server to know the ranks' usual pace
 
 
 async def run_demo(workload: Workload, once: bool, as_json: bool) -> int:
@@ -67,8 +68,8 @@ class _Story:
         node = self._cluster.controller.pods[self._victim.name].state.node
         device = await self._break("2. A GPU falls off the bus", self._lose_device)
         is_back = await self._await_repair(node)
-        await self._train()
-        self._narrator.write("\n3. The job is told to finish")
+        await self._slow_down()
+        self._narrator.write("\n4. The job is told to finish")
         (self._work / "finish").touch()
         await self._cluster.within(STAGE_WAIT, lambda: self._cluster.ending, "the job to end")
         self._narrator.say(verdict(self._cluster))
@@ -96,6 +97,19 @@ class _Story:
         )
         return incident
 
+    async def _slow_down(self) -> None:
+        await self._train(_STEPS_TO_SETTLE)
+        self._narrator.write("\n3. A GPU slows down, and reports no fault")
+        rank, incidents = len(self._progress()[1]) - 1, self._cluster.incidents
+        self._narrator.say(f"rank {rank} now takes twice as long over its work")
+        (self._work / f"slow-{rank}").touch()
+
+        def found() -> list[Incident]:
+            return [one for one in incidents.values() if one.slowed is not None and one.node]
+
+        await self._cluster.within(STAGE_WAIT, found, "the slow node to be named")
+        self._narrator.say(f"=> {found()[0].cause}")
+
     async def _await_repair(self, node: str) -> bool:
         views = self._cluster.views
         await self._cluster.within(STAGE_WAIT, lambda: views[node].repairs, f"{node}'s repair")
@@ -116,9 +130,9 @@ class _Story:
         text = "79, GPU has fallen off the bus."
         write_xid(self._cluster, self._narrator, pod.node, pod.devices[0], text)
 
-    async def _train(self) -> None:
+    async def _train(self, steps: int = _STEPS_BETWEEN) -> None:
         """Lets the job take a few steps. They show only in its own file, so this polls."""
-        goal = self._progress()[0] + _STEPS_BETWEEN
+        goal = self._progress()[0] + steps
         deadline = time.monotonic() + STAGE_WAIT
         while self._progress()[0] < goal:
             if self._cluster.ending or time.monotonic() > deadline:

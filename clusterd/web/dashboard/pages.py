@@ -8,13 +8,13 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection
 
-from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.faults import Health, Level
 from clusterd.core.model.incidents import Action, EntryKind, Outcome
 from clusterd.core.model.views import JobStatus
 from clusterd.store import queries, totals
 from clusterd.times import moment
-from clusterd.web import details, filters, models, present, why
+from clusterd.web import details, filters, models, present, slowness, why
+from clusterd.web.backend import Backend
 from clusterd.web.costs import CostsQuery, job_cost, report, total_cost
 from clusterd.web.summary import summarise
 
@@ -110,10 +110,11 @@ def node(connection: Connection, name: str) -> Values:
     }
 
 
-def job(connection: Connection, name: str, mode: Rescheduling) -> Values:
-    found = details.job(connection, name, mode)
+def job(connection: Connection, name: str, backend: Backend) -> Values:
+    found = details.job(connection, name, backend.mode)
     incidents = filters.Incidents.model_construct(job=found.id).page(connection, SOME_ROWS)
-    latest = details.incident(connection, incidents.items[0].id) if incidents.items else None
+    stop = queries.incidents(job=found.id, slowdowns=False).first(connection)
+    latest, heat = stop and details.incident(connection, stop.id), backend.heat.get(found.id)
     return {
         "job": found,
         "cost": job_cost(connection, found.id),
@@ -123,6 +124,8 @@ def job(connection: Connection, name: str, mode: Rescheduling) -> Values:
             for one in queries.incidents_touching(found.id).page(connection, SOME_ROWS).items
         ],
         "latest": latest,
+        "slowdowns": [(each, list(slowness.sentences(each))) for each in found.slowdowns],
+        "heat": heat and slowness.picture(heat),
         "blame": why.blame(latest) if latest else "",
     }
 

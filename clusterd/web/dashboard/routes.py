@@ -123,7 +123,7 @@ def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None
 
     @router.get("/jobs/{name:text}")
     async def page_job(request: Request, name: str) -> Response:
-        return await shown.show(request, "job", lambda db: pages.job(db, name, backend.mode))
+        return await shown.show(request, "job", lambda db: pages.job(db, name, backend))
 
     @router.get("/incidents/{id}")
     async def page_incident(request: Request, id: Number) -> Response:

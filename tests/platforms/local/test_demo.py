@@ -4,7 +4,7 @@ import signal
 from tests.support.runs import Run, is_gone
 from tests.support.waiting import until
 
-STORY = [("recover-in-place", "recovered"), ("recover", "recovered")]
+STORY = [("recover-in-place", "recovered"), ("recover", "recovered"), ("none", "cancelled")]
 
 
 def outcomes(incidents):
@@ -24,7 +24,8 @@ def test_the_demo_recovers_twice_and_keeps_serving(tmp_path):
         run.process.send_signal(signal.SIGINT)
         assert run.finish()[0] == 0
     assert result["status"] == "succeeded"
-    assert outcomes(result["incidents"]) == outcomes(reversed(served))[:2] == STORY
+    assert outcomes(result["incidents"]) == outcomes(reversed(served))[:3] == STORY
+    assert "=> rank 3 on virtual-spare takes " in run.stderr
     assert (summary["headline"], summary["jobs"]["failed"]) == ("2 incidents need a person", 1)
     added = [nodes[f"virtual-{number}"] for number in range(2, 6)]
     assert [node["health"] for node in added] == ["healthy", "degraded", "healthy", "faulty"]
