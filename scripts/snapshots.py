@@ -47,6 +47,7 @@ JSON_OUTPUT: dict[str, Any] = {
     **{name: f"POST /api/v1/{name}" for name in ("acknowledge", "isolate", "release")},
     **{name: f"POST /api/v1/{name}" for name in ("pause", "repair", "resume")},
     **{name: f"GET /api/v1/{name}" for name in ("incidents", "jobs", "lemons", "nodes", "why")},
+    **{name: f"GET /api/v1/{name}" for name in ("faults", "report")},
     **dict.fromkeys(("db backup", "db copy", "db restore"), answers.Copied),
     **dict.fromkeys(("demo", "run"), Summary),
     **dict.fromkeys(("ranktable build", "ranktable convert"), "hccl.json"),

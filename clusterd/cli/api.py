@@ -24,7 +24,7 @@ _OWN_TOKEN_LIFE = 600
 _PAGE = 500
 _UNKNOWN = "the order's outcome is unknown; read the journal before you give it again"
 # Each answer that we ask for has one of these.
-_KEYS = {"items", "headline", "sentences", "message", "phase"}
+_KEYS = {"items", "headline", "sentences", "message", "phase", "total"}
 
 
 def _default_place() -> str:

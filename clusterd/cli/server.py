@@ -17,7 +17,16 @@ from clusterd import __version__
 from clusterd.cli import collector, logs
 from clusterd.cli.listeners import Listeners
 from clusterd.cli.liveness import serve_liveness
-from clusterd.cli.wiring import StartError, Wiring, Work, database_files, platform, retention, web
+from clusterd.cli.wiring import (
+    StartError,
+    Wiring,
+    Work,
+    database_files,
+    platform,
+    retention,
+    starts,
+    web,
+)
 from clusterd.cli.wiring.security import Security
 from clusterd.engine import relay
 from clusterd.engine.leadership import Leadership
@@ -82,6 +91,7 @@ class _Server:
         serve_liveness(wiring)
         database_files.attach(wiring, self._database)
         retention.attach(wiring, self._database)
+        starts.attach(wiring, self._database)
         web.attach(
             wiring,
             engine,

@@ -16,6 +16,7 @@ from yarl import URL
 from clusterd import codes
 from clusterd.access.addresses import is_loopback, read_networks
 from clusterd.access.identity import read_accounts, read_namespaces
+from clusterd.access.proxy import check_header, read_grants
 from clusterd.core.model import config
 from clusterd.core.model.config import Limits, NodeCount, RepairMode, Repairs, Rescheduling, Waits
 from clusterd.core.model.repairs import Executor, Step
@@ -131,6 +132,10 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     service_accounts: Annotated[str, _checked_by(read_accounts)] | None = None
     managed_secret: Annotated[str, _checked_by(_object_key)] | None = None
     anonymous_view: bool = False
+    proxy_addresses: Annotated[str, _checked_by(read_networks)] | None = None
+    proxy_roles: Annotated[str, _checked_by(read_grants)] | None = None
+    proxy_user_header: Annotated[str, _checked_by(check_header)] = "X-Forwarded-User"
+    proxy_groups_header: Annotated[str, _checked_by(check_header)] = "X-Forwarded-Groups"
     max_connections: int = Field(50_000, ge=1, le=10**7)
     max_connections_per_address: int = Field(512, ge=1, le=10**7)
     call_rate: float = Field(200, ge=1, le=10**6)
@@ -210,6 +215,10 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
             raise ValueError("managed_secret needs --platform kubernetes")
         if self.operator_token and not self.operator_token.get_secret_value().strip():
             raise ValueError("operator_token is blank")
+        if bool(self.proxy_addresses) != bool(self.proxy_roles):
+            raise ValueError("proxy_addresses and proxy_roles go together")
+        if self.proxy_addresses and self.anonymous_view:
+            raise ValueError("choose proxy_addresses or anonymous_view")
         return self
 
     @pydantic.model_validator(mode="after")
@@ -242,7 +251,8 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     @property
     def secrets_file(self) -> Path | None:
         """Returns `token_secrets_file`, or else the file to create. None leaves tokens off."""
-        if self.token_secrets_file or (is_loopback(self.address) and not self.service_accounts):
+        has_roles = self.service_accounts or self.proxy_addresses
+        if self.token_secrets_file or (is_loopback(self.address) and not has_roles):
             return self.token_secrets_file
         return self._data_folder / "clusterd.secrets"
 

@@ -1,14 +1,16 @@
 """Sums the cost of outages in a period. Only the part inside the period counts."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from clusterd.core.model.incidents import Outcome
 from clusterd.store import tables
-from clusterd.store.queries import unindexed
+from clusterd.store.queries import jobs_in, unindexed
 
 MAX_RECOVERIES = 5000
 _c = tables.incidents.c
@@ -23,6 +25,15 @@ class Loss(NamedTuple):
     decide: float
     repair: float
 
+    @property
+    def lost(self) -> float:
+        return self.detect + self.decide + self.repair
+
+
+def added(losses: Sequence[Loss]) -> Loss:
+    columns = range(1, len(Loss._fields))
+    return Loss._make(["", *(sum(map(itemgetter(column), losses)) for column in columns)])
+
 
 def _loss(key: str, count: int, seconds: float, known: float, decided: float, lost: float) -> Loss:
     """Splits three sums from each outage's start into phases. Those sums are cheaper in SQL."""
@@ -34,12 +45,15 @@ class Outages:
     since: float
     until: float  # no later than now
     job: str | None = None
+    namespace: str | None = None
 
     def _where(self, by_time: bool = True) -> list[ColumnElement[bool]]:
         # SQLite would take the index by time whenever it can, and then have to sort.
         by_time &= self.job is None
         stopped = _c.stopped_job if by_time else _c.stopped_job.is_not(False)
         where = [_c.ended > self.since, _c.began < self.until, stopped]
+        if self.namespace is not None:
+            where.append(unindexed(_c.job).in_(jobs_in(self.namespace)))
         return where if self.job is None else [*where, _c.job == self.job]
 
     def _at_least(self, time: ColumnElement[float]) -> ColumnElement[float]:
@@ -66,25 +80,19 @@ class Outages:
         """Returns a column to group by. For one job it is unindexed, so the job's index is used."""
         return _c[name] if self.job is None else unindexed(_c[name])
 
-    def by_cause(self, connection: Connection, limit: int) -> tuple[Loss, list[Loss]]:
-        """Returns the total and the costliest causes, both from one pass over the rows."""
-        key = self._key("category")
-        query = select(key, *self._sums()).where(*self._where(by_time=False)).group_by(key)
-        rows = sorted(connection.execute(query), key=lambda row: (-row[-1], -row[2], row[0]))
-        sums = (sum(row[column] for row in rows) for column in range(1, len(Loss._fields)))
-        return _loss("", *sums), [_loss(*row) for row in rows[:limit]]
-
-    def costliest(
-        self, connection: Connection, by: Literal["job", "faulty_node"], limit: int
+    def by(
+        self, connection: Connection, name: Literal["job", "category", "faulty_node", "namespace"]
     ) -> list[Loss]:
-        """Ranks by one sum, and splits only the winners into phases: that is twice as fast."""
-        key, where = self._key(by), self._where(by_time=False)
-        lost = func.sum(_c.devices * (self._at_most(_c.ended) - self._at_least(_c.began)))
-        ranked = select(key).where(key > "", *where).group_by(key).order_by(lost.desc(), key)
-        names = connection.scalars(ranked.limit(limit)).all()
-        query = select(key, *self._sums()).where(key.in_(names), *where).group_by(key)
-        losses = {row[0]: _loss(*row) for row in connection.execute(query)}
-        return [losses[name] for name in names]
+        """Returns every group, the costliest first. The key of what has none is empty."""
+        key = self._key("job" if name == "namespace" else name).label("key")
+        query = select(key, *self._sums()).where(*self._where(by_time=False)).group_by(key)
+        if name == "namespace":
+            of_jobs, jobs = query.subquery(), tables.jobs
+            sums = (func.sum(column) for column in list(of_jobs.c)[1:])
+            joined = of_jobs.outerjoin(jobs, jobs.c.id == of_jobs.c.key)
+            query = select(jobs.c.namespace, *sums).select_from(joined).group_by(jobs.c.namespace)
+        losses = [_loss(key or "", int(n), *sums) for key, n, *sums in connection.execute(query)]
+        return sorted(losses, key=lambda loss: (-loss.lost, -loss.seconds, loss.key))
 
     def recovery_times(
         self, connection: Connection, *quantiles: float

@@ -2,12 +2,15 @@
 
 from typing import NamedTuple
 
-from clusterd.core.model.faults import NODE_STATUS, Level, Part
+from clusterd.core.model.faults import NODE_STATUS, Fault, Level, Part
 from clusterd.core.model.incidents import Action, Evidence, Incident, Outcome
 from clusterd.core.model.nodes import AgentState, NodeView
 
 # A fault that is older was there before the job stopped, or its reporter's clock is wrong.
 MAX_DETECTION = 300
+PLANNED = "planned work"
+# The diagnoses that blame the node on which the log was written.
+CAUSES_IN_A_NODE = ("device_hardware", "device_fabric")
 
 
 class Outage(NamedTuple):
@@ -42,20 +45,30 @@ def hardware_evidence(incident: Incident) -> Evidence | None:
     return next((piece for piece in incident.evidence if piece.fault), None)
 
 
+def faulty_node(incident: Incident) -> str:
+    """Returns the node that the incident is charged to, if any."""
+    if evidence := hardware_evidence(incident):
+        return evidence.node
+    if incident.slowed is not None:
+        return incident.node
+    return next((one.node for one in incident.diagnoses if one.cause in CAUSES_IN_A_NODE), "")
+
+
+def fault_category(fault: Fault) -> str:
+    if not fault.code and fault.message:  # the server's own finding, or an operator's
+        is_lost = fault.level is Level.SEPARATE_NODE and fault.part is Part.NODE
+        return "node lost" if is_lost else "taken out of service"
+    return f"{fault.part} fault {fault.code}".strip()
+
+
 def category(incident: Incident) -> str:
     """Returns the cause, without the names that are particular to one incident."""
     if incident.slowed is not None:
         return incident.rule.replace("-", " ")
     if (evidence := hardware_evidence(incident)) and (fault := evidence.fault):
-        if not fault.code and fault.message:  # the server's own finding, or an operator's
-            return (
-                "node lost"
-                if fault.level is Level.SEPARATE_NODE and fault.part is Part.NODE
-                else "taken out of service"
-            )
-        return f"{fault.part} fault {fault.code}".strip()
+        return fault_category(fault)
     if incident.evidence and incident.evidence[0].planned:
-        return "planned work"
+        return PLANNED
     return incident.diagnoses[0].cause if incident.diagnoses else "process or pod failure"
 
 

@@ -2,8 +2,6 @@
 
 import math
 from collections import Counter
-from itertools import groupby
-from operator import itemgetter
 from typing import NamedTuple
 
 import msgspec
@@ -13,7 +11,7 @@ from clusterd.core.model.faults import OPERATOR, Level
 from clusterd.core.model.incidents import Incident
 from clusterd.core.model.nodes import NodeRecord
 from clusterd.core.model.repairs import Repair
-from clusterd.store import tables
+from clusterd.store import derived, tables
 
 MAX_JOBS = 5000
 SIGNIFICANCE = 0.01
@@ -34,19 +32,28 @@ class Lemon(NamedTuple):
         return self.p_value < SIGNIFICANCE
 
 
-def _faults(connection: Connection, since: float) -> Counter[str]:
+class Failure(NamedTuple):
+    node: str
+    opened: float
+    closed: float
+
+
+def failures(connection: Connection, since: float, until: float = tables.NOT_YET) -> list[Failure]:
     """Faults that overlap count once, since one breakdown often raises several."""
-    c, counts = tables.faults.c, Counter[str]()
+    c, found = tables.faults.c, list[Failure]()
     lasting = [level.value for level in Level if level.withholds and not level.is_transient]
     query = select(c.node, c.opened, func.coalesce(c.closed, tables.NOT_YET)).where(
-        c.opened >= since, c.level.in_(lasting), ~c.span.contains(f'"source":"{OPERATOR}"')
+        c.closed.is_(None) | (c.closed >= since),
+        c.opened < until,
+        c.level.in_(lasting),
+        ~c.span.contains(f'"source":"{OPERATOR}"'),
     )
-    for node, spans in groupby(sorted(connection.execute(query)), itemgetter(0)):
-        until = -math.inf
-        for _, opened, closed in spans:
-            counts[node] += opened > until
-            until = max(until, closed)
-    return counts
+    for one in map(Failure._make, sorted(connection.execute(query))):
+        if found and found[-1].node == one.node and one.opened <= found[-1].closed:
+            found[-1] = found[-1]._replace(closed=max(one.closed, found[-1].closed))
+        else:
+            found.append(one)
+    return found
 
 
 def _repairs(connection: Connection, since: float) -> Counter[str]:
@@ -65,7 +72,9 @@ def _repairs(connection: Connection, since: float) -> Counter[str]:
 def _failed_jobs(connection: Connection, since: float) -> Counter[str]:
     """Each name of a job counts once, where its first failure began, however often it failed."""
     c = tables.incidents.c
-    unexplained = c.opened >= since, c.stopped_job, c.node > "", c.faulty_node == ""
+    # A node that only a log blames has no fault on record.
+    no_fault = (c.faulty_node == "") | c.category.in_(derived.CAUSES_IN_A_NODE)
+    unexplained = c.opened >= since, c.stopped_job, c.node > "", no_fault
     crashed = (~c.incident.contains(f'{words}"') for words in _TAKEN_AWAY)
     first = func.min(c.id)
     firsts = select(first).where(*unexplained, *crashed).group_by(c.job)
@@ -94,8 +103,8 @@ def ranked(connection: Connection, since: float) -> list[Lemon]:
     """Returns the present nodes that have anything against them, the worst first."""
     c = tables.nodes.c
     devices = {row.name: row.devices for row in connection.execute(select(c.name, c.devices))}
-    faults, repairs = _faults(connection, since), _repairs(connection, since)
-    failed = _failed_jobs(connection, since)
+    faults = Counter(one.node for one in failures(connection, since) if one.opened >= since)
+    repairs, failed = _repairs(connection, since), _failed_jobs(connection, since)
     # Nodes without accelerators run no job, and would make all the others look unlucky.
     fleet = len({name for name, count in devices.items() if count} | failed.keys())
     jobs = failed.total()

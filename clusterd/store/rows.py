@@ -63,7 +63,7 @@ def _job_row(job: StoredJob) -> Row:
 
 
 def _incident_row(incident: Incident) -> Row:
-    times, evidence = derived.outage(incident), derived.hardware_evidence(incident)
+    times = derived.outage(incident)
     return {
         "job": incident.job,
         "node": incident.node,
@@ -76,7 +76,7 @@ def _incident_row(incident: Incident) -> Row:
         "stopped_job": derived.stopped_job(incident),
         "devices": clamp_count(incident.devices),
         "category": derived.category(incident),
-        "faulty_node": evidence.node if evidence else incident.node * (incident.slowed is not None),
+        "faulty_node": derived.faulty_node(incident),
         "slowed": incident.slowed,
         "began": times.began,
         "decided": times.decided or tables.NOT_YET,

@@ -38,7 +38,7 @@ def _shadows(sight: Sight, schema: str | None, hint: str) -> list[CTE]:
     own = select(jobs.c.id).where(sight.covers(jobs.c))
 
     def shown(one: Any) -> ColumnElement[bool]:
-        if one is jobs:
+        if "namespace" in one.c:  # a job's own row, or its run
             return sight.covers(one.c)
         return one.c.job.in_(own) if "job" in one.c else false()
 

@@ -1,6 +1,7 @@
 """Commits the core's changes, and reads them back as a snapshot."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from clusterd.core.model.nodes import NodeRecord, NodeView
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.records import Changes, ClusterRecord, PendingWrite, Problem, Snapshot
 from clusterd.core.model.views import JobView
-from clusterd.store import refusals, rows, tables
+from clusterd.store import refusals, rows, tables, usage
 from clusterd.store.database import translated_errors, watchdog
 from clusterd.store.files import files_of
 from clusterd.store.reading import DamagedRowError, has_rows
@@ -80,9 +81,14 @@ def _decisions(connection: Connection) -> Snapshot:
 
 
 class SqlStore:
-    def __init__(self, database: Engine, fence: Callable[[Connection], None] | None = None) -> None:
+    def __init__(
+        self,
+        database: Engine,
+        fence: Callable[[Connection], None] | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
         """`fence` opens each commit, and raises StoreError if this server may not write."""
-        self._database, self._fence = database, fence
+        self._database, self._fence, self._clock = database, fence, clock
         self._refused, self._files = set[str](), files_of(database)
 
     def is_new(self) -> bool:
@@ -94,13 +100,13 @@ class SqlStore:
         """Stores the changes. A row that is refused is set aside, and shown as a problem."""
         parts = [part for part in rows.by_table(changes) if part[1]]
         try:
-            self._commit(parts, sifting=False)
+            self._commit(changes, parts, sifting=False)
         except Exception as error:
             if not refusals.is_refusal(error):
                 raise
-            self._commit(parts, sifting=True)
+            self._commit(changes, parts, sifting=True)
 
-    def _commit(self, parts: list[rows.Part], sifting: bool) -> None:
+    def _commit(self, changes: Changes, parts: list[rows.Part], sifting: bool) -> None:
         refused: refusals.Causes = {}
         with self._transaction(sum(len(values) for _, values, _ in parts)) as connection:
             for part in parts:
@@ -108,10 +114,25 @@ class SqlStore:
                     refused |= refusals.write_around(connection, part)
                 else:
                     rows.write(connection, part)
+            self._note_usage(connection, changes, sifting)
             if not parts and connection.dialect.name == "sqlite":  # on Postgres the fence writes
                 connection.exec_driver_sql("PRAGMA user_version = 0")
             shown = refusals.show(connection, self._refused, parts, refused)
         self._refused = shown
+
+    def _note_usage(self, connection: Connection, changes: Changes, sifting: bool) -> None:
+        now = self._clock()
+        kinds: list[Any] = [(usage.note_jobs, changes.jobs), (usage.note_nodes, changes.nodes)]
+        for note, values in kinds:
+            if not sifting:
+                note(connection, values, now)
+            for key, value in values.items() if sifting else ():
+                try:
+                    with connection.begin_nested():
+                        note(connection, {key: value}, now)
+                except Exception as error:
+                    if not refusals.is_refusal(error):  # else its own row shows the problem
+                        raise
 
     @contextmanager
     def _transaction(self, size: int) -> Iterator[Connection]:

@@ -176,6 +176,24 @@ _index(faults, "faults_by_time", "opened id level")
 _index(faults, "faults_by_end", "closed")
 _index(faults, "faults_by_code", "code opened")
 
+
+def _spans(name: str, /, **types: Any) -> Table:
+    """Defines a table of stretches of time. Each key has at most one that ends `NOT_YET`."""
+    key = next(iter(types))
+    columns = types | {"devices": Integer, "began": Double, "ended": Double}
+    made = (
+        Column(n, kind, primary_key=n in (key, "ended"), nullable=False)
+        for n, kind in columns.items()
+    )
+    table = Table(name, metadata, *made)
+    _index(table, f"{name}_by_end", "ended")
+    return table
+
+
+runs = _spans("runs", id=AnyText, namespace=AnyText, name=AnyText)  # of jobs
+benchings = _spans("benchings", node=AnyText, cause=AnyText)
+starts = _table("starts", at=Double, text=AnyText, settings=Text)  # of a leading server
+
 # What replicas share on Postgres.
 lease = _table("lease", id=Integer, term=BigInteger, holder=Text, expires=Double)
 lease.append_constraint(UniqueConstraint("term"))

@@ -8,17 +8,20 @@ from sqlalchemy import Connection
 
 from clusterd.core.model.views import JobView
 from clusterd.store import queries
-from clusterd.store.costs import Loss, Outages
+from clusterd.store.costs import Loss, Outages, added
 from clusterd.store.derived import MAX_DETECTION
+from clusterd.store.report import Period
 from clusterd.times import moment
-from clusterd.web import details, filters, models
+from clusterd.web import causes, details, filters, models
+from clusterd.web.words import count
 
 WEEK = 7 * 86400
+NO_NODE = "No node's fault"
 NOT_COUNTED = [
     "Steps that are trained again, back to the last checkpoint, unless the job reports them.",
     "Start-up and checkpoint loading after a rescheduled job's pods are running.",
-    "Slower training on sub-healthy hardware, or with fewer ranks.",
-    "Idle devices that are withheld, and time in the queue before a job first runs.",
+    "Slow nodes and benched devices, which the report adds.",
+    "Training with fewer ranks, and time in the queue.",
     "The time until a fault is first noticed, unless its reporter dates it; "
     f"at most {MAX_DETECTION // 60} minutes of it count.",
 ]
@@ -32,6 +35,10 @@ class Cost(BaseModel):
 
 class NamedCost(Cost):
     name: str
+
+
+class CauseCost(NamedCost):
+    meaning: str | None = Field(description="If its name does not say it.")
 
 
 class JobCost(NamedCost):
@@ -51,21 +58,34 @@ class Recoveries(BaseModel):
     p95_seconds: float | None
 
 
+class Rest(BaseModel):
+    """The rows that make each list add up to the total."""
+
+    by_job: list[NamedCost]
+    by_namespace: list[NamedCost]
+    by_cause: list[NamedCost]
+    by_node: list[NamedCost]
+
+
 class Costs(BaseModel):
     since: datetime
     until: datetime
     total: Cost
+    slowed_hours: float = Field(description="Lost to slow nodes and links, beside the total.")
     recoveries: Recoveries
     by_job: list[JobCost]
-    by_cause: list[NamedCost]
+    by_namespace: list[NamedCost]
+    by_cause: list[CauseCost]
     by_node: list[NamedCost] = Field(
         description="Only outages with a fault on that node: a program's own crash is no node's."
     )
+    rest: Rest
     not_counted: list[str]
 
 
 class CostsQuery(filters.Period):
     job: filters.Name | None = Field(default=None, description="Its id, `namespace/name` or name.")
+    namespace: filters.Name | None = None
     limit: int = Field(
         20, ge=1, le=filters.MAX_PAGE, description="Of each list, which has the costliest first."
     )
@@ -104,28 +124,65 @@ def job_cost(connection: Connection, job: str) -> JobCost:
     return _job_cost(loss, queries.jobs(id=job).first(connection), period)
 
 
-def report(connection: Connection, asked: CostsQuery) -> Costs:
+def others(number: int, noun: str) -> str:
+    return count(number, f"other {noun}")
+
+
+def outages(connection: Connection, asked: CostsQuery) -> Outages:
     now = time.time()
     until = now if asked.until is None else min(asked.until, now)
     since = until - WEEK if asked.since is None else min(asked.since, until)
     job = None if asked.job is None else details.stored_job(connection, asked.job).spec.id
-    period = Outages(since, until, job)
-    total, causes = period.by_cause(connection, asked.limit)
-    jobs = [total._replace(key=job)] if job else period.costliest(connection, "job", asked.limit)
-    views = queries.jobs_by_id(connection, {loss.key for loss in jobs})
+    return Outages(since, until, job, asked.namespace)
+
+
+def recoveries(connection: Connection, period: Outages) -> Recoveries:
     recovered, (median, p95) = period.recovery_times(connection, 0.5, 0.95)
-    nodes = period.costliest(connection, "faulty_node", asked.limit)
+    return Recoveries(
+        count=recovered,
+        median_seconds=median and round(median, 3),
+        p95_seconds=p95 and round(p95, 3),
+    )
+
+
+def _named(loss: Loss) -> NamedCost:
+    return NamedCost(**dict(_cost(loss)), name=loss.key)
+
+
+def report(connection: Connection, asked: CostsQuery) -> Costs:
+    period, limit = outages(connection, asked), asked.limit
+    of_causes, jobs, spaces, nodes = (
+        period.by(connection, name) for name in ("category", "job", "namespace", "faulty_node")
+    )
+    total = added(of_causes)
+    jobs = [total._replace(key=period.job)] if period.job else jobs
+    views = queries.jobs_by_id(connection, {loss.key for loss in jobs[:limit]})
+    no_node = [loss._replace(key=NO_NODE) for loss in nodes if not loss.key]
+    nodes = [loss for loss in nodes if loss.key]
+
+    def rest(losses: list[Loss], noun: str) -> list[NamedCost]:
+        cut = losses[limit:]
+        return [_named(added(cut)._replace(key=others(len(cut), noun)))] if cut else []
+
+    slowed = Period(period.since, period.until, period.job, period.namespace).slowed
     return Costs(
-        since=moment(since),
-        until=moment(until),
+        since=moment(period.since),
+        until=moment(period.until),
         total=_cost(total),
-        recoveries=Recoveries(
-            count=recovered,
-            median_seconds=median and round(median, 3),
-            p95_seconds=p95 and round(p95, 3),
+        slowed_hours=round(sum(slowed(connection, "category").values()) / 3600, 6),
+        recoveries=recoveries(connection, period),
+        by_job=[_job_cost(loss, views.get(loss.key), period) for loss in jobs[:limit]],
+        by_namespace=list(map(_named, spaces[:limit])),
+        by_cause=[
+            CauseCost(**dict(_named(loss)), meaning=causes.meaning(loss.key) or None)
+            for loss in of_causes[:limit]
+        ],
+        by_node=list(map(_named, nodes[:limit])),
+        rest=Rest(
+            by_job=rest(jobs, "job"),
+            by_namespace=rest(spaces, "namespace"),
+            by_cause=rest(of_causes, "cause"),
+            by_node=[*rest(nodes, "node"), *map(_named, no_node)],
         ),
-        by_job=[_job_cost(loss, views.get(loss.key), period) for loss in jobs],
-        by_cause=[NamedCost(**dict(_cost(loss)), name=loss.key) for loss in causes],
-        by_node=[NamedCost(**dict(_cost(loss)), name=loss.key) for loss in nodes],
         not_counted=NOT_COUNTED,
     )

@@ -9,7 +9,7 @@ from pydantic import BaseModel, create_model
 from sqlalchemy import Connection
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from clusterd.web import costs, details, export, filters, lemons, models, summary, why
+from clusterd.web import costs, details, export, filters, lemons, models, report, summary, why
 from clusterd.web.backend import Backend
 from clusterd.web.errors import Code, documented
 
@@ -86,8 +86,13 @@ def routes(backend: Backend) -> APIRouter:
 
     @router.get("/costs", response_model=costs.Costs, responses=missing)
     async def get_costs(asked: Annotated[costs.CostsQuery, Query()]) -> Response:
-        """Accelerator-hours lost by job, cause, node and phase; by default in the last week."""
+        """Accelerator-hours lost by job, team, cause and node; by default in the last week."""
         return await _answer(backend, lambda db: costs.report(db, asked))
+
+    @router.get("/report", response_model=report.Report, responses=missing)
+    async def get_report(asked: Annotated[report.ReportQuery, Query()]) -> Response:
+        """Goodput, hours lost, times between failures and changes; by default in the last week."""
+        return await _answer(backend, lambda db: report.write(db, asked))
 
     @router.get("/lemons", response_model=lemons.Lemons)
     async def get_lemons(asked: Annotated[lemons.LemonsQuery, Query()]) -> Response:

@@ -12,11 +12,12 @@ from clusterd.web.errors import ApiError, Code
 SIGHT: ContextVar[Sight | None] = ContextVar("sight", default=None)
 
 _LISTS = ("jobs", "pods", "incidents", "journal")
+_OTHERS = ("job", "incident", "costs", "report")
 # These take all that they say of jobs from `Backend.read`, and say nothing of the cluster as a
 # whole, which would be untrue of the few rows that they get.
 ROUTES = {
     *(f"{form}_{name}" for name in _LISTS for form in ("list", "export", "page")),
-    *(f"{form}_{name}" for name in ("job", "incident", "costs") for form in ("get", "page")),
+    *(f"{form}_{name}" for name in _OTHERS for form in ("get", "page")),
     *("explain", "get_feed", "page_search", "page_docs"),
     "page_overview",  # it only leads them to their jobs
 }

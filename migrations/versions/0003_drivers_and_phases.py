@@ -127,8 +127,44 @@ def _add_columns() -> None:
     op.create_index("nodes_in_brief", "nodes", brief.split())
 
 
+def _add_spans(name: str, key: str, *texts: str) -> sa.Table:
+    table = op.create_table(
+        name,
+        sa.Column(key, sa.Text, primary_key=True),
+        *(sa.Column(text, sa.Text, nullable=False) for text in texts),
+        sa.Column("devices", sa.Integer, nullable=False),
+        sa.Column("began", sa.Double, nullable=False),
+        sa.Column("ended", sa.Double, primary_key=True),
+    )
+    op.create_index(f"{name}_by_end", name, ["ended"])
+    return table
+
+
+def _add_tables() -> None:
+    op.create_table(
+        "starts",
+        sa.Column("at", sa.Double, primary_key=True),
+        sa.Column("text", sa.Text, nullable=False),
+        sa.Column("settings", sa.Text, nullable=False),
+    )
+    _add_spans("benchings", "node", "cause")
+    runs, rows = _add_spans("runs", "id", "namespace", "name"), []
+    # A job that has ended holds no devices, but its incidents know how many it had.
+    most = "(SELECT max(devices) FROM incidents WHERE job = jobs.id)"
+    jobs = sa.text(f'SELECT id, namespace, name, finished, "view", {most} FROM jobs')
+    for *names, finished, text, had in op.get_bind().execute(jobs):
+        try:
+            view = json.loads(text)
+            devices = min(max(view.get("devices", 0), had or 0), 2**31 - 1)
+            rows.append((*names, devices, float(view["started"]), finished or 1e18))
+        except (ValueError, TypeError, AttributeError, KeyError):  # damaged, or never started
+            continue
+    op.bulk_insert(runs, [dict(zip(runs.c.keys(), row, strict=True)) for row in rows])
+
+
 def upgrade() -> None:
     _add_columns()
+    _add_tables()
     _fill_columns()
     _rewrite("jobs", "id", "record", upgrade_job, "{")
     _rewrite("node_memories", "name", "memory", upgrade_node, '"quarantine"')

@@ -170,6 +170,7 @@ def test_every_table_is_limited_on_both_databases(database_url):
             "jobs": 3,
             "incidents": 30,
             "journal": 600,
+            "runs": 3,
         }
         with reading(database) as connection:  # the same one, from the pool
             assert connection.scalar(select(func.count()).select_from(tables.jobs)) == 8

@@ -241,6 +241,7 @@ env --check:
       type: array
   required: [checked, findings]
   type: object
+faults: GET /api/v1/faults
 history:
   properties:
     items:
@@ -475,6 +476,7 @@ replay:
       type: object
   required: [days, faults, nodes_with_faults, peak_nodes_faulty, node_hours_faulty, faults_after_repair, relapses_within, nodes, runs, savings, assumptions]
   type: object
+report: GET /api/v1/report
 resume: POST /api/v1/resume
 run:
   properties:

@@ -74,6 +74,12 @@ paths:
           anyOf:
           - {maxLength: 1024, type: string}
       - in: query
+        name: namespace
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
         name: limit
         required: false
         schema: {default: 20, maximum: 500, minimum: 1, type: integer}
@@ -1334,6 +1340,60 @@ paths:
       security:
       - HTTPBearer: []
       tags: [Orders]
+  /api/v1/report:
+    get:
+      operationId: get_report
+      parameters:
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: until
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {format: date, type: string}
+          - {pattern: '^([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d)$', type: string}
+      - in: query
+        name: job
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: namespace
+        required: false
+        schema:
+          anyOf:
+          - {maxLength: 1024, type: string}
+      - in: query
+        name: limit
+        required: false
+        schema: {default: 20, maximum: 10000, minimum: 1, type: integer}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Report'}
+        '404':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '422':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+        '503':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Failure'}
+      tags: [Reading]
   /api/v1/resume:
     post:
       operationId: resume
@@ -1479,6 +1539,46 @@ schemas:
         type: array
     required: [incident_count, incidents, node_count, nodes, blind]
     type: object
+  Breakdown:
+    properties:
+      rest:
+        anyOf:
+        - {$ref: '#/components/schemas/Share'}
+        - {type: 'null'}
+      rows:
+        items: {$ref: '#/components/schemas/Share'}
+        type: array
+      unassigned:
+        anyOf:
+        - {$ref: '#/components/schemas/Share'}
+        - {type: 'null'}
+    required: [rows, rest, unassigned]
+    type: object
+  CauseCost:
+    properties:
+      accelerator_hours: {type: number}
+      by_phase: {$ref: '#/components/schemas/Phases'}
+      incidents: {type: integer}
+      meaning:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      name: {type: string}
+    required: [incidents, accelerator_hours, by_phase, name, meaning]
+    type: object
+  Change:
+    properties:
+      at: {format: date-time, type: string}
+      kind:
+        enum: [order, start]
+        type: string
+      node:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      text: {type: string}
+    required: [at, kind, text, node]
+    type: object
   Client:
     properties:
       connected: {type: boolean}
@@ -1496,10 +1596,13 @@ schemas:
   Costs:
     properties:
       by_cause:
-        items: {$ref: '#/components/schemas/NamedCost'}
+        items: {$ref: '#/components/schemas/CauseCost'}
         type: array
       by_job:
         items: {$ref: '#/components/schemas/JobCost'}
+        type: array
+      by_namespace:
+        items: {$ref: '#/components/schemas/NamedCost'}
         type: array
       by_node:
         items: {$ref: '#/components/schemas/NamedCost'}
@@ -1508,10 +1611,12 @@ schemas:
         items: {type: string}
         type: array
       recoveries: {$ref: '#/components/schemas/Recoveries'}
+      rest: {$ref: '#/components/schemas/Rest'}
       since: {format: date-time, type: string}
+      slowed_hours: {type: number}
       total: {$ref: '#/components/schemas/Cost'}
       until: {format: date-time, type: string}
-    required: [since, until, total, recoveries, by_job, by_cause, by_node, not_counted]
+    required: [since, until, total, slowed_hours, recoveries, by_job, by_namespace, by_cause, by_node, rest, not_counted]
     type: object
   Device:
     properties:
@@ -1719,6 +1824,14 @@ schemas:
         - {type: 'null'}
       who: {type: string}
     required: [who, reason, since, until, device, evict]
+    type: object
+  Hours:
+    properties:
+      benched: {type: number}
+      slowed: {type: number}
+      stopped: {type: number}
+      total: {type: number}
+    required: [stopped, slowed, benched, total]
     type: object
   Incident:
     properties:
@@ -2494,6 +2607,36 @@ schemas:
         - {type: 'null'}
     required: [count, median_seconds, p95_seconds]
     type: object
+  Reliability:
+    properties:
+      job_failures: {type: integer}
+      node_failures:
+        anyOf:
+        - {type: integer}
+        - {type: 'null'}
+      node_seconds_between_failures:
+        anyOf:
+        - {type: number}
+        - {type: 'null'}
+      recoveries: {$ref: '#/components/schemas/Recoveries'}
+      repairs:
+        anyOf:
+        - {type: integer}
+        - {type: 'null'}
+      seconds_between_job_failures:
+        anyOf:
+        - {type: number}
+        - {type: 'null'}
+      seconds_between_node_failures:
+        anyOf:
+        - {type: number}
+        - {type: 'null'}
+      seconds_to_repair:
+        anyOf:
+        - {type: number}
+        - {type: 'null'}
+    required: [job_failures, seconds_between_job_failures, recoveries, node_failures, seconds_between_node_failures, node_seconds_between_failures, repairs, seconds_to_repair]
+    type: object
   Repair:
     properties:
       began: {format: date-time, type: string}
@@ -2585,6 +2728,45 @@ schemas:
         type: string
     required: [step, began, ended, error]
     type: object
+  Report:
+    properties:
+      by_cause: {$ref: '#/components/schemas/Breakdown'}
+      by_job: {$ref: '#/components/schemas/Breakdown'}
+      by_node: {$ref: '#/components/schemas/Breakdown'}
+      by_team: {$ref: '#/components/schemas/Breakdown'}
+      change_count:
+        anyOf:
+        - {type: integer}
+        - {type: 'null'}
+      changes:
+        items: {$ref: '#/components/schemas/Change'}
+        type: array
+      reliability: {$ref: '#/components/schemas/Reliability'}
+      since: {format: date-time, type: string}
+      total: {$ref: '#/components/schemas/Share'}
+      until: {format: date-time, type: string}
+      whole_cluster: {type: boolean}
+      worst_nodes:
+        items: {$ref: '#/components/schemas/WorstNode'}
+        type: array
+    required: [since, until, whole_cluster, total, by_job, by_team, by_cause, by_node, reliability, worst_nodes, change_count, changes]
+    type: object
+  Rest:
+    properties:
+      by_cause:
+        items: {$ref: '#/components/schemas/NamedCost'}
+        type: array
+      by_job:
+        items: {$ref: '#/components/schemas/NamedCost'}
+        type: array
+      by_namespace:
+        items: {$ref: '#/components/schemas/NamedCost'}
+        type: array
+      by_node:
+        items: {$ref: '#/components/schemas/NamedCost'}
+        type: array
+    required: [by_job, by_namespace, by_cause, by_node]
+    type: object
   ServerState:
     properties:
       platform_lost: {default: false, type: boolean}
@@ -2597,6 +2779,29 @@ schemas:
         type: string
       version: {type: string}
     required: [status, reason, version, reschedule]
+    type: object
+  Share:
+    properties:
+      goodput:
+        anyOf:
+        - {type: number}
+        - {type: 'null'}
+      held_hours:
+        anyOf:
+        - {type: number}
+        - {type: 'null'}
+      id:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      lost: {$ref: '#/components/schemas/Hours'}
+      meaning:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      name: {type: string}
+      outages: {type: integer}
+    required: [name, id, meaning, outages, lost, held_hours, goodput]
     type: object
   StandingOrder:
     properties:
@@ -2666,6 +2871,13 @@ schemas:
         - {exclusiveMinimum: 0.0, maximum: 31622400.0, type: number}
         - {type: 'null'}
       who: {default: '', maxLength: 100, type: string}
+    type: object
+  WorstNode:
+    properties:
+      failures: {type: integer}
+      faulty_seconds: {type: number}
+      name: {type: string}
+    required: [name, failures, faulty_seconds]
     type: object
   WouldHave:
     properties:

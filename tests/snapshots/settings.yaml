@@ -117,6 +117,18 @@ power_command:
 pre_exit_wait: {default: 10, maximum: 316224000, minimum: 0, type: number}
 probation: {default: 7200, maximum: 316224000, minimum: 0, type: number}
 profile: {default: none, type: string}
+proxy_addresses:
+  anyOf:
+  - {type: string}
+  - {type: 'null'}
+  default: null
+proxy_groups_header: {default: X-Forwarded-Groups, type: string}
+proxy_roles:
+  anyOf:
+  - {type: string}
+  - {type: 'null'}
+  default: null
+proxy_user_header: {default: X-Forwarded-User, type: string}
 rack_wait: {default: 12, maximum: 316224000, minimum: 0, type: number}
 rank_table_job_parallelism: {default: 1, maximum: 32, minimum: 1, type: integer}
 rank_table_pod_parallelism: {default: 1, maximum: 32, minimum: 1, type: integer}
@@ -185,6 +197,10 @@ service_accounts:
 settle_window: {default: 0, maximum: 316224000, minimum: 0, type: number}
 signal_spacing: {default: 2.2, maximum: 316224000, minimum: 0, type: number}
 site_config_dir: {default: /user1/mindx-dl/clusterd, format: path, type: string}
+slow_nodes:
+  default: report
+  enum: [move, report]
+  type: string
 straggler_wait: {default: 20, maximum: 316224000, minimum: 0, type: number}
 succeeded_job_retention: {default: 3600, exclusiveMinimum: 0, maximum: 316224000, type: number}
 ticket_wait: {default: 3600, maximum: 316224000, minimum: 0, type: number}

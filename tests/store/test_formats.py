@@ -67,7 +67,7 @@ def rows(file):
             (name, row[0]): values(dict(row))
             for (name,) in names
             for row in connection.execute(f"SELECT * FROM {name}")
-            if name != "alembic_version"
+            if name not in ("alembic_version", "runs", "benchings")  # the last two are derived
         }
 
 
@@ -107,6 +107,13 @@ def test_every_key_and_value_of_a_database_is_read(sample, database_url, tmp_pat
     before = {key: {(moved(p), v) for p, v in row if moved(p)} for key, row in before.items()}
     assert before.keys() == after.keys()
     assert {key: lost for key in before if (lost := before[key] - after[key])} == {}
+
+
+@each("story.sql")
+def test_a_job_that_was_running_is_in_the_report(sample, tmp_path):
+    with open_database(restored(sample.read_text(), tmp_path)) as database, reading(database) as db:
+        view, runs = queries.jobs(id="llm").first(db), db.execute(select(tables.runs)).all()
+    assert ("llm", view.spec.namespace, view.spec.name, 4, view.started, tables.NOT_YET) in runs
 
 
 @each("story.sql")

@@ -21,7 +21,7 @@ from clusterd.core.model.records import Changes, StoredJob
 from clusterd.core.model.views import JobStatus, JobView
 from clusterd.engine.port import StoreError
 from clusterd.store import announcements, queries, totals
-from clusterd.store.costs import Loss, Outages
+from clusterd.store.costs import Loss, Outages, added
 from clusterd.store.database import open_database
 from clusterd.store.reading import reading
 from clusterd.store.retention import Retention
@@ -168,17 +168,19 @@ def test_costs_are_cut_to_the_period(database):
     period = Outages(1000, 1100)
     with reading(database) as connection:
         assert period.total(connection) == Loss("", 3, 35, 16, 24 + 40, 80 + 20)
-        assert period.costliest(connection, "job", 9) == [
+        assert period.by(connection, "job") == [
             Loss("a", 2, 25, 16, 24, 100),
             Loss("b", 1, 10, 0, 40, 0),
         ]
-        assert period.costliest(connection, "faulty_node", 9) == [Loss("n1", 1, 15, 16, 24, 80)]
-        total, causes = period.by_cause(connection, 9)
+        assert period.by(connection, "faulty_node") == [
+            Loss("n1", 1, 15, 16, 24, 80),
+            Loss("", 2, 20, 0, 40, 20),
+        ]
+        causes = period.by(connection, "category")
         assert [loss.key for loss in causes] == ["device fault 79", "process or pod failure"]
-        assert period.by_cause(connection, 1) == (total, causes[:1])
-        assert total == period.total(connection)
-        assert Outages(1000, 1100, "b").by_cause(connection, 9)[0] == Loss("", 1, 10, 0, 40, 0)
-        assert Outages(0, 1).by_cause(connection, 9) == (Loss("", 0, 0, 0, 0, 0), [])
+        assert added(causes) == period.total(connection)
+        assert Outages(1000, 1100, "b").total(connection) == Loss("", 1, 10, 0, 40, 0)
+        assert Outages(0, 1).by(connection, "category") == []
         assert period.recovery_times(connection, 0.5, 0.95) == (2, [15, 20])
         assert Outages(0, 1100, "d").total(connection).detect == 8 * 300
         assert totals.oldest_outage(connection) == 1090

@@ -14,6 +14,8 @@ from tests.support.kubernetes_server import KubernetesServer
 from tests.support.security import DIRECT, Keys, bearer, tls_target
 from tests.support.waiting import until
 
+PROXY = "127.0.0.7"
+
 
 @contextmanager
 def secured_cluster(home, **settings):
@@ -22,7 +24,10 @@ def secured_cluster(home, **settings):
     settings = keys.settings | {
         "cleartext": "pods",
         "trusted_callers": "127.0.9.0/24",
-        "service_accounts": "agent=a/noded, viewer=a/monitor, operator=a/admin, job=b/*",
+        "service_accounts": "agent=a/noded, viewer=a/monitor, operator=a/admin, job=b/*, "
+        "team=a/research",
+        "proxy_addresses": PROXY,
+        "proxy_roles": "team=*",
         "log_level": "debug",
         **settings,
     }

@@ -11,10 +11,12 @@ from clusterd.cli.wiring import Wiring
 from clusterd.core.model.events import ProblemSeen
 from clusterd.engine.port import StoreError
 from clusterd.settings import Settings
+from clusterd.store import usage
 from clusterd.store.archives import Archives
 from clusterd.store.retention import Retention
 from clusterd.store.rotation import Rotation, Rules
 from clusterd.store.stray_faults import close_strays
+from clusterd.times import DAY
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +48,7 @@ class _Sweeper:
         self._database, self._folder = database, settings.archive_folder
         self.rotation = rotation_of(settings, database, time.time())
         self._strays_closed = False
+        self._keep_usage_for, self._forgot = settings.incident_retention, 0.0
 
     def sweep(self) -> str:
         """Returns what went wrong, if anything. Nothing here may end the server."""
@@ -53,6 +56,9 @@ class _Sweeper:
             if not self._strays_closed:  # only a crash leaves them
                 close_strays(self._database, time.time())
                 self._strays_closed = True
+            if (now := time.time()) - self._forgot > DAY:
+                usage.forget(self._database, now - self._keep_usage_for)
+                self._forgot = now
             if moved := self.rotation.sweep(time.time()):
                 log.info("moved %d records to the archives in %s", moved, self._folder)
         except StoreError as error:

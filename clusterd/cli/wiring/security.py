@@ -12,6 +12,7 @@ from clusterd.access.http_auth import HttpAuthConfig
 from clusterd.access.identity import read_accounts
 from clusterd.access.local_server import LocalServer, announced
 from clusterd.access.own_secrets import OwnSecrets
+from clusterd.access.proxy import Proxy, read_grants
 from clusterd.access.refusals import Refusals
 from clusterd.access.tokens import read_keyring
 from clusterd.access.watched import Watched
@@ -53,7 +54,12 @@ class Security:
         )
         of_http = self.certificates if settings.http_tls else None
         self.http_auth = HttpAuthConfig(
-            self.authenticator, self.addresses, of_http, settings.anonymous_view, self._refusals
+            self.authenticator,
+            self.addresses,
+            of_http,
+            settings.anonymous_view,
+            self._refusals,
+            _proxy(settings),
         )
 
     def _read_files(self) -> None:
@@ -85,7 +91,9 @@ class Security:
     def attach_cluster(self, cluster: "Cluster") -> None:
         from clusterd.platforms.kubernetes.accounts import ServiceAccounts
         from clusterd.platforms.kubernetes.pod_addresses import PodAddresses
+        from clusterd.platforms.kubernetes.rbac import Rbac
 
+        self.authenticator.rights = Rbac(cluster)
         if accounts := self._settings.service_accounts:
             self.authenticator.accounts = ServiceAccounts(cluster, read_accounts(accounts))
         if self._is_closed and self._settings.cleartext != "off":
@@ -138,6 +146,8 @@ class Security:
         if not self.http_auth.wants_token_to_read:
             changes = "" if tokens.knows_operators else ", and this machine may make changes"
             lines.append(f"over HTTP, {self._anyone(encrypted)} may read all{changes}")
+        if proxies := self._settings.proxy_addresses:
+            lines.append(f"over HTTP, {proxies} may speak for any user")
         if tokens.knows_operators and not encrypted:
             lines.append("HTTP is not encrypted, so the tokens sent over it can be overheard")
         return lines
@@ -145,6 +155,16 @@ class Security:
     def _anyone(self, over_tls: bool) -> str:
         is_mutual = over_tls and self._settings.tls_client_ca_file
         return "anyone with a client certificate" if is_mutual else "anyone"
+
+
+def _proxy(settings: Settings) -> Proxy | None:
+    if not (settings.proxy_addresses and settings.proxy_roles):
+        return None
+    grants = read_grants(settings.proxy_roles)
+    if settings.platform != "kubernetes" and any(grant.asks_rbac for grant in grants):
+        raise StartError("proxy_roles: write team/NAMESPACE=GROUP; only Kubernetes can tell them")
+    addresses = Addresses(trusted=read_networks(settings.proxy_addresses))
+    return Proxy(addresses, settings.proxy_user_header, settings.proxy_groups_header, grants)
 
 
 def _follow(wiring: Wiring, watched: Watched[Any]) -> None:

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from clusterd import __version__
-from clusterd.web import protection, teams, words
+from clusterd.web import costs, protection, teams, words
 
 _TONES = {
     "good": "healthy running succeeded recovered cleared verified Running Succeeded",
@@ -52,6 +52,7 @@ _templates.globals |= {
     "version": __version__,
     "ACTIONS": words.ACTIONS,
     "BLAMES": words.BLAMES,
+    "NO_NODE": costs.NO_NODE,
     "SWITCH": protection.SWITCH,
 }
 _templates.filters |= {

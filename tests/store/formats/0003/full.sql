@@ -11,6 +11,14 @@ CREATE TABLE announcements (
 	PRIMARY KEY (incident)
 );
 INSERT INTO "announcements" VALUES(3281,0,1,0);
+CREATE TABLE benchings (
+	node TEXT NOT NULL, 
+	cause TEXT NOT NULL, 
+	devices INTEGER NOT NULL, 
+	began DOUBLE NOT NULL, 
+	ended DOUBLE NOT NULL, 
+	PRIMARY KEY (node, ended)
+);
 CREATE TABLE cluster (
 	id INTEGER NOT NULL, 
 	record TEXT NOT NULL, 
@@ -146,35 +154,56 @@ CREATE TABLE problems (
 	PRIMARY KEY (subject)
 );
 INSERT INTO "problems" VALUES('t3186','t3187',3188.5);
-CREATE INDEX jobs_by_age ON jobs (created, id);
-CREATE INDEX jobs_by_status ON jobs (status, created, id);
+CREATE TABLE runs (
+	id TEXT NOT NULL, 
+	namespace TEXT NOT NULL, 
+	name TEXT NOT NULL, 
+	devices INTEGER NOT NULL, 
+	began DOUBLE NOT NULL, 
+	ended DOUBLE NOT NULL, 
+	PRIMARY KEY (id, ended)
+);
+INSERT INTO "runs" VALUES('t102','t103','t104',971,967.5,969.5);
+INSERT INTO "runs" VALUES('t1005','t1006','t1007',1850,1846.5,1848.5);
+INSERT INTO "runs" VALUES('t1884','t1885','t1886',2732,2728.5,2730.5);
+INSERT INTO "runs" VALUES('t2766','t2767','t2768',2858,2854.5,2856.5);
+CREATE TABLE starts (
+	at DOUBLE NOT NULL, 
+	text TEXT NOT NULL, 
+	settings TEXT NOT NULL, 
+	PRIMARY KEY (at)
+);
 CREATE INDEX jobs_by_end ON jobs (finished);
 CREATE INDEX jobs_by_name ON jobs (name);
-CREATE INDEX incidents_by_job ON incidents (job, id);
-CREATE INDEX incidents_by_end ON incidents (closed);
-CREATE INDEX incidents_by_need ON incidents (needs_person, id);
-CREATE INDEX incidents_by_outage ON incidents (stopped_job, ended, began, opened, decided, devices, outcome);
-CREATE INDEX incidents_by_node ON incidents (node, id);
+CREATE INDEX jobs_by_age ON jobs (created, id);
+CREATE INDEX jobs_by_status ON jobs (status, created, id);
 CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incident_costs_by_category ON incidents (category, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
 CREATE INDEX incidents_by_time ON incidents (opened);
-CREATE INDEX journal_by_job ON journal (job, id);
+CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
+CREATE INDEX incidents_by_node ON incidents (node, id);
+CREATE INDEX incidents_by_job ON incidents (job, id);
+CREATE INDEX incidents_by_need ON incidents (needs_person, id);
+CREATE INDEX incident_costs_by_category ON incidents (category, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX incidents_by_outage ON incidents (stopped_job, ended, began, opened, decided, devices, outcome);
+CREATE INDEX incidents_by_end ON incidents (closed);
+CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
 CREATE INDEX journal_by_node ON journal (node, id);
-CREATE INDEX journal_by_time ON journal (at);
+CREATE INDEX journal_by_job ON journal (job, id);
 CREATE INDEX journal_by_kind ON journal (kind, id);
 CREATE INDEX journal_by_incident ON journal (incident, id);
+CREATE INDEX journal_by_time ON journal (at);
 CREATE INDEX nodes_by_health ON nodes (health, name);
-CREATE INDEX pods_by_node ON pods (node);
 CREATE INDEX pods_by_job ON pods (job, rank, uid);
+CREATE INDEX pods_by_node ON pods (node);
 CREATE INDEX faults_by_end ON faults (closed);
 CREATE INDEX faults_by_node ON faults (node, opened);
-CREATE INDEX faults_by_code ON faults (code, opened);
 CREATE INDEX faults_by_time ON faults (opened, id, level);
+CREATE INDEX faults_by_code ON faults (code, opened);
 CREATE INDEX incidents_not_acted_on ON incidents (would_replace, ended, job);
 CREATE INDEX nodes_in_repair ON nodes (in_repair);
 CREATE INDEX nodes_by_spare ON nodes (spare);
 CREATE INDEX nodes_unseen ON nodes (unseen);
 CREATE INDEX nodes_in_brief ON nodes (sort_key, name, health, withheld, needs_person, devices, unenforced, planned_work);
+CREATE INDEX benchings_by_end ON benchings (ended);
+CREATE INDEX runs_by_end ON runs (ended);
 COMMIT;

@@ -10,6 +10,14 @@ CREATE TABLE announcements (
 	ended BOOLEAN NOT NULL, held BOOLEAN DEFAULT 0 NOT NULL, 
 	PRIMARY KEY (incident)
 );
+CREATE TABLE benchings (
+	node TEXT NOT NULL, 
+	cause TEXT NOT NULL, 
+	devices INTEGER NOT NULL, 
+	began DOUBLE NOT NULL, 
+	ended DOUBLE NOT NULL, 
+	PRIMARY KEY (node, ended)
+);
 CREATE TABLE cluster (
 	id INTEGER NOT NULL, 
 	record TEXT NOT NULL, 
@@ -59,7 +67,7 @@ CREATE TABLE jobs (
 	record TEXT, sort_key TEXT DEFAULT '' NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "jobs" VALUES('llm','default','llm','recovering',1800000000.0,NULL,'{"spec":{"id":"llm","namespace":"default","name":"llm","kind":"AscendJob","size":2,"policy":{"framework":"pytorch","process_recovery":true,"strategies":["retry","dump","recover"],"eviction":"grace","retries":3}},"status":"recovering","created":1800000000.0,"reason":"device 1 of node-1 has fault E1 (needs repair)","phase":"deciding","started":1800000000.0,"pods_up":2,"devices":4,"reschedulings":1,"budget":3,"client":{"role":"taskd","registered":1800000000.0,"connected":true},"incident":2}','{"spec":{"id":"llm","namespace":"default","name":"llm","kind":"AscendJob","size":2,"policy":{"framework":"pytorch","process_recovery":true,"strategies":["retry","dump","recover"],"eviction":"grace","retries":3}},"created":1800000000.0,"started":1800000000.0,"incident":2,"last_incident":2,"suspects":[{"node":"node-1","fault":{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0},"received":1800000000.0}],"episode":{"began":1800000000.0,"force":false,"reason":"Rescheduling 1 of at most 3 replaces pod llm-1, because device 1 of node-1 has fault E1 (needs repair) and process-level recovery keeps the others alive.","doomed":{"llm-1#2":false},"names":["llm-1"],"ranks":[1],"last_deletion":1800000000.0},"reschedulings":1,"restart_file":{"type":"RestartFile","job":{"id":"llm","namespace":"default","name":"llm"},"ranks":[2,3]},"drivers":{"mindcluster":{"client":{"role":"taskd","registered":1800000000.0,"reads_restart_file":false},"leader":["llm-0#1",0],"leader_state":{},"flow":{"type":"Recovery","id":"18FAE27693B40000-0D45F5EDAF0B4B0A1BFCC1B5B639D90E","phase":"deciding","entered":1800000001.0,"configured":["retry","dump","recover"],"staying":[],"replace_by":1800000271.0,"dismissed":[1]},"faults":{"ranks":{"3":1},"pods":{"1":{"uid":"llm-1#2","name":"llm-1","node":"node-1","hardware":true,"must_leave":true}},"first_at":1800000000.0,"reported":true,"doomed":[3],"last_hardware_at":1800000000.0,"told":[2,3]},"seen_hardware":[["llm-1#2",3,1]],"mailbox":{"question":{"kind":"global","id":"18FAE27693B40000-0D45F5EDAF0B4B0A1BFCC1B5B639D90E","ranks":[[2,1],[3,1]],"pods":[1],"ends_pods":true},"question_written":true,"last":{"kind":"global","id":"18FAE27693B40000-0D45F5EDAF0B4B0A1BFCC1B5B639D90E"},"last_at":1800000001.0,"last_answered":false},"signal_ids":2}},"retry_reports":{"2":[0,1800000000.0]},"leaving":{"llm-1#2":1800000001.0}}','default/llm');
+INSERT INTO "jobs" VALUES('llm','default','llm','recovering',1800000000.0,NULL,'{"spec":{"id":"llm","namespace":"default","name":"llm","kind":"AscendJob","size":2,"policy":{"framework":"pytorch","process_recovery":true,"strategies":["recover","retry","dump"],"eviction":"grace","retries":3}},"status":"recovering","created":1800000000.0,"reason":"device 1 of node-1 has fault E1 (needs repair)","phase":"deciding","started":1800000000.0,"pods_up":2,"devices":4,"reschedulings":1,"budget":3,"client":{"role":"taskd","registered":1800000000.0,"connected":true},"incident":2}','{"spec":{"id":"llm","namespace":"default","name":"llm","kind":"AscendJob","size":2,"policy":{"framework":"pytorch","process_recovery":true,"strategies":["recover","retry","dump"],"eviction":"grace","retries":3}},"created":1800000000.0,"started":1800000000.0,"incident":2,"last_incident":2,"suspects":[{"node":"node-1","fault":{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0},"received":1800000000.0}],"episode":{"began":1800000000.0,"force":false,"reason":"Rescheduling 1 of at most 3 replaces pod llm-1, because device 1 of node-1 has fault E1 (needs repair) and process-level recovery keeps the others alive.","doomed":{"llm-1#2":false},"names":["llm-1"],"ranks":[1],"last_deletion":1800000000.0},"reschedulings":1,"restart_file":{"type":"RestartFile","job":{"id":"llm","namespace":"default","name":"llm"},"ranks":[2,3]},"drivers":{"mindcluster":{"client":{"role":"taskd","registered":1800000000.0,"reads_restart_file":false},"leader":["llm-0#1",0],"leader_state":{},"flow":{"type":"Recovery","id":"18FAE27693B40000-0D45F5EDAF0B4B0A1BFCC1B5B639D90E","phase":"deciding","entered":1800000001.0,"configured":["recover","retry","dump"],"staying":[],"replace_by":1800000271.0,"dismissed":[1]},"faults":{"ranks":{"3":1},"pods":{"1":{"uid":"llm-1#2","name":"llm-1","node":"node-1","hardware":true,"must_leave":true}},"first_at":1800000000.0,"reported":true,"doomed":[3],"last_hardware_at":1800000000.0,"told":[2,3]},"seen_hardware":[["llm-1#2",3,1]],"mailbox":{"question":{"kind":"global","id":"18FAE27693B40000-0D45F5EDAF0B4B0A1BFCC1B5B639D90E","ranks":[[2,1],[3,1]],"pods":[1],"ends_pods":true},"question_written":true,"last":{"kind":"global","id":"18FAE27693B40000-0D45F5EDAF0B4B0A1BFCC1B5B639D90E"},"last_at":1800000001.0,"last_answered":false},"signal_ids":2}},"retry_reports":{"2":[0,1800000000.0]},"leaving":{"llm-1#2":1800000001.0}}','default/llm');
 CREATE TABLE journal (
 	id INTEGER NOT NULL, 
 	at DOUBLE NOT NULL, 
@@ -122,8 +130,8 @@ CREATE TABLE nodes (
 	"view" TEXT NOT NULL, unenforced BOOLEAN DEFAULT 0 NOT NULL, planned_work BOOLEAN DEFAULT 0 NOT NULL, in_repair BOOLEAN DEFAULT 0 NOT NULL, spare TEXT DEFAULT '' NOT NULL, unseen BOOLEAN DEFAULT 0 NOT NULL, sort_key TEXT DEFAULT '' NOT NULL, address TEXT DEFAULT '' NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "nodes" VALUES('node-0',0,1,0,'unknown','{"name":"node-0","health":"unknown","reason":"nothing reports on its devices","facts":{},"findings":[{"fault":{"code":"","level":"PreSeparateFault","part":"host","component":"System","since":1800000000.0,"message":"ops isolated the node for 60 min: new firmware"},"source":"operator","received":1800000000.0,"stops_jobs":false}],"in_use":["0","1"],"public":[{"sender":"CCAE","id":"fault-0001","kind":"NPU","code":"220001001","level":"SeparateNPU","devices":["7"],"since":1800000000.0}],"holds":[{"word":{"who":"ops","why":"new firmware","since":1800000000.0,"until":1800003600.0}}],"lifecycle":{},"closed":"held by ops: new firmware","has_joined":true}',0,0,0,'',0,'node-000000000000','');
-INSERT INTO "nodes" VALUES('node-1',0,1,0,'faulty','{"name":"node-1","health":"faulty","reason":"device 1 of node-1 has fault E1 (needs repair)","facts":{},"reports":{"device-plugin":{"faults":[{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0}]}},"findings":[{"fault":{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0},"source":"device-plugin","received":1800000000.0,"stops_jobs":true,"unusable":true}],"in_use":["0","1"],"lifecycle":{"phase":"isolated","reason":"device 1 of node-1 has fault E1 (needs repair)","since":1800000000.0},"closed":"device 1 of node-1 has fault E1 (needs repair)","has_joined":true}',0,0,0,'',0,'node-000000000001','');
+INSERT INTO "nodes" VALUES('node-0',0,1,0,'unknown','{"name":"node-0","health":"unknown","reason":"nothing reports on its devices","facts":{},"findings":[{"fault":{"code":"","level":"PreSeparateFault","part":"host","component":"System","since":1800000000.0,"message":"ops isolated the node for 60 min: new firmware"},"source":"operator","received":1800000000.0,"stops_jobs":false}],"in_use":["1","0"],"public":[{"sender":"CCAE","id":"fault-0001","kind":"NPU","code":"220001001","level":"SeparateNPU","devices":["7"],"since":1800000000.0}],"holds":[{"word":{"who":"ops","why":"new firmware","since":1800000000.0,"until":1800003600.0}}],"lifecycle":{},"closed":"held by ops: new firmware","has_joined":true}',0,0,0,'',0,'node-000000000000','');
+INSERT INTO "nodes" VALUES('node-1',0,1,0,'faulty','{"name":"node-1","health":"faulty","reason":"device 1 of node-1 has fault E1 (needs repair)","facts":{},"reports":{"device-plugin":{"faults":[{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0}]}},"findings":[{"fault":{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0},"source":"device-plugin","received":1800000000.0,"stops_jobs":true,"unusable":true}],"in_use":["1","0"],"lifecycle":{"phase":"isolated","reason":"device 1 of node-1 has fault E1 (needs repair)","since":1800000000.0},"closed":"device 1 of node-1 has fault E1 (needs repair)","has_joined":true}',0,0,0,'',0,'node-000000000001','');
 CREATE TABLE owed_writes (
 	"key" TEXT NOT NULL, 
 	due DOUBLE NOT NULL, 
@@ -163,35 +171,53 @@ CREATE TABLE problems (
 	PRIMARY KEY (subject)
 );
 INSERT INTO "problems" VALUES('ConfigMap kube-system/x','it is not JSON',1800000000.0);
-CREATE INDEX jobs_by_status ON jobs (status, created, id);
-CREATE INDEX jobs_by_end ON jobs (finished);
+CREATE TABLE runs (
+	id TEXT NOT NULL, 
+	namespace TEXT NOT NULL, 
+	name TEXT NOT NULL, 
+	devices INTEGER NOT NULL, 
+	began DOUBLE NOT NULL, 
+	ended DOUBLE NOT NULL, 
+	PRIMARY KEY (id, ended)
+);
+INSERT INTO "runs" VALUES('llm','default','llm',4,1800000000.0,1.0e+18);
+CREATE TABLE starts (
+	at DOUBLE NOT NULL, 
+	text TEXT NOT NULL, 
+	settings TEXT NOT NULL, 
+	PRIMARY KEY (at)
+);
 CREATE INDEX jobs_by_name ON jobs (name);
+CREATE INDEX jobs_by_end ON jobs (finished);
 CREATE INDEX jobs_by_age ON jobs (created, id);
-CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
-CREATE INDEX incidents_by_need ON incidents (needs_person, id);
-CREATE INDEX incidents_by_outage ON incidents (stopped_job, ended, began, opened, decided, devices, outcome);
-CREATE INDEX incidents_by_end ON incidents (closed);
+CREATE INDEX jobs_by_status ON jobs (status, created, id);
 CREATE INDEX incidents_by_node ON incidents (node, id);
 CREATE INDEX incidents_by_time ON incidents (opened);
+CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
 CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX incidents_by_need ON incidents (needs_person, id);
 CREATE INDEX incidents_by_job ON incidents (job, id);
+CREATE INDEX incidents_by_outage ON incidents (stopped_job, ended, began, opened, decided, devices, outcome);
+CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
+CREATE INDEX incidents_by_end ON incidents (closed);
 CREATE INDEX incident_costs_by_category ON incidents (category, ended, began, stopped_job, devices, opened, decided);
+CREATE INDEX journal_by_node ON journal (node, id);
 CREATE INDEX journal_by_job ON journal (job, id);
 CREATE INDEX journal_by_kind ON journal (kind, id);
 CREATE INDEX journal_by_incident ON journal (incident, id);
 CREATE INDEX journal_by_time ON journal (at);
-CREATE INDEX journal_by_node ON journal (node, id);
 CREATE INDEX nodes_by_health ON nodes (health, name);
-CREATE INDEX pods_by_node ON pods (node);
 CREATE INDEX pods_by_job ON pods (job, rank, uid);
+CREATE INDEX pods_by_node ON pods (node);
+CREATE INDEX faults_by_code ON faults (code, opened);
 CREATE INDEX faults_by_time ON faults (opened, id, level);
 CREATE INDEX faults_by_node ON faults (node, opened);
 CREATE INDEX faults_by_end ON faults (closed);
-CREATE INDEX faults_by_code ON faults (code, opened);
 CREATE INDEX incidents_not_acted_on ON incidents (would_replace, ended, job);
 CREATE INDEX nodes_in_repair ON nodes (in_repair);
 CREATE INDEX nodes_by_spare ON nodes (spare);
 CREATE INDEX nodes_unseen ON nodes (unseen);
 CREATE INDEX nodes_in_brief ON nodes (sort_key, name, health, withheld, needs_person, devices, unenforced, planned_work);
+CREATE INDEX benchings_by_end ON benchings (ended);
+CREATE INDEX runs_by_end ON runs (ended);
 COMMIT;
