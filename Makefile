@@ -10,7 +10,7 @@ STUBS_INTO ?= .
 GENERATOR_VERSION := 1.62.3
 GENERATOR := .venv/grpcio-tools-$(GENERATOR_VERSION)
 
-.PHONY: run test protection repair training conformance lint stubs manifests docs lock
+.PHONY: run test protection repair slurm training conformance lint stubs manifests docs lock
 
 run: $(INSTALLED)
 	$(BIN)/clusterd demo
@@ -23,6 +23,9 @@ protection: $(READY)
 
 repair: $(READY)
 	$(BIN)/pytest -q -m repair tests/repair
+
+slurm: $(READY)
+	$(BIN)/pytest -q -n 3 -m slurm tests/slurm
 
 training: $(FRAMEWORKS)
 	$(BIN)/pytest -q -n 2 -m training tests/training

@@ -59,8 +59,14 @@ def _object_key(text: str) -> None:
         raise ValueError("it must be NAMESPACE/NAME")
 
 
+def _is_private(address: str, platform: str) -> bool:
+    """A machine of a Slurm cluster has many users."""
+    return is_loopback(address) and platform != "slurm"
+
+
 def _cleartext_at(earlier: dict[str, Any]) -> Cleartext:
-    return "open" if is_loopback(earlier.get("address", "127.0.0.1")) else "pods"
+    is_private = _is_private(earlier.get("address", "127.0.0.1"), earlier.get("platform", ""))
+    return "open" if is_private else "pods"
 
 
 def _node_count(text: str) -> NodeCount:
@@ -98,6 +104,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     liveness_key_file: Path | None = None
     site_config_dir: Path = Path("/user1/mindx-dl/clusterd")
     image_config_dir: Path = Path("/home/hwMindX")
+    slurm_poll_period: Period = 10
     kubernetes_write_rate: float = Field(200, gt=0)
     node_conditions: Annotated[str, _checked_by(read_conditions)] | None = None
     reschedule: Rescheduling = Rescheduling.OFF
@@ -237,6 +244,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     def executors(self) -> dict[Step, Executor]:
         """Returns what carries out a step of a repair in the agent's place."""
         given = (
+            (self.platform == "slurm", Step.REBOOT, Executor.PLATFORM),
             (self.reboot_command, Step.REBOOT, Executor.COMMAND),
             (self.reboot_by_janitor, Step.REBOOT, Executor.REBOOT_NODE),
             (self.power_command, Step.POWER_CYCLE, Executor.COMMAND),
@@ -252,7 +260,8 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     def secrets_file(self) -> Path | None:
         """Returns `token_secrets_file`, or else the file to create. None leaves tokens off."""
         has_roles = self.service_accounts or self.proxy_addresses
-        if self.token_secrets_file or (is_loopback(self.address) and not has_roles):
+        is_private = _is_private(self.address, self.platform)
+        if self.token_secrets_file or (is_private and not has_roles):
             return self.token_secrets_file
         return self._data_folder / "clusterd.secrets"
 

@@ -1,4 +1,4 @@
-"""What every platform must do, on its real scheduler.
+"""What every platform must do, on its real scheduler. Slurm takes root, so its output is replayed.
 
 For the platform NAME, `tests/platforms/NAME/contract.py` has an async context manager
 `scheduler(folder)`. It runs one job of three pods, and gives an object with:
@@ -6,7 +6,8 @@ For the platform NAME, `tests/platforms/NAME/contract.py` has an async context m
 - `settings`: what the platform needs to reach the scheduler, and to be allowed to delete pods;
 - `pods()`: the UID of each pod that runs, by name, as the scheduler itself has it;
 - `replace(name)`: starts a successor of a deleted pod, unless the scheduler does so itself;
-- `fail(name, text)`: makes a pod log `text` and exit with an error.
+- `fail(name, text)`: makes a pod log `text` and exit with an error;
+- `requeues`, if the job gets no single new pod, and is started again whole.
 """
 
 from importlib import import_module
@@ -39,7 +40,10 @@ async def test_the_contract(name, tmp_path):
         assert platform.capabilities.runs_pods
         job, pods = await reports_everything_before_synced(engine, scheduler)
         engine.issue(CaughtUp())
-        await deletes_exactly_one_uid(engine, scheduler, job, *pods[:2])
+        if getattr(scheduler, "requeues", False):
+            pods = (await requeues_exactly_once(engine, scheduler, job, pods))[::-1]
+        else:
+            await deletes_exactly_one_uid(engine, scheduler, job, *pods[:2])
         await answer_to(engine, UnknownWrite(job))
         await has_a_failed_pod_diagnosed(engine, scheduler, pods[2])
 
@@ -63,6 +67,21 @@ async def reports_everything_before_synced(engine, scheduler):
     assert {pod.name: pod.uid for pod in pods.values()} == scheduler.pods()
     assert all(pod.job == spec.id and pod.node in nodes for pod in pods.values())
     return JobRef(spec.id, spec.namespace, spec.name, spec.group), [pods[n] for n in range(3)]
+
+
+async def requeues_exactly_once(engine, scheduler, job, pods):
+    """Returns the pods of the next attempt."""
+    writes = [DeletePod(job, PodRef(p.uid, job.namespace, p.name), False, "a test") for p in pods]
+    for write in writes:
+        assert await answer_to(engine, write) == ""
+    await eventually(lambda: len(engine.seen(events.PodGone)) == 3)
+    scheduler.replace(pods[0].name)
+    successors = scheduler.pods()
+    assert not set(successors.values()) & {pod.uid for pod in pods}
+    await eventually(lambda: engine.seen(events.PodSeen)[-1].pod.uid in successors.values())
+    assert await answer_to(engine, writes[0]) == ""
+    assert scheduler.pods() == successors
+    return [event.pod for event in engine.seen(events.PodSeen)[-3:]]
 
 
 async def deletes_exactly_one_uid(engine, scheduler, job, pod, neighbour):

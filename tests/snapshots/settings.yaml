@@ -106,7 +106,7 @@ operator_token:
 pending_reason_period: {default: 30, exclusiveMinimum: 0, maximum: 316224000, type: number}
 platform:
   default: none
-  enum: [kubernetes, local, none]
+  enum: [kubernetes, local, none, slurm]
   type: string
 platform_wait: {default: 300, maximum: 316224000, minimum: 0, type: number}
 power_command:
@@ -201,6 +201,7 @@ slow_nodes:
   default: report
   enum: [move, report]
   type: string
+slurm_poll_period: {default: 10, exclusiveMinimum: 0, maximum: 316224000, type: number}
 straggler_wait: {default: 20, maximum: 316224000, minimum: 0, type: number}
 succeeded_job_retention: {default: 3600, exclusiveMinimum: 0, maximum: 316224000, type: number}
 ticket_wait: {default: 3600, maximum: 316224000, minimum: 0, type: number}
