@@ -22,6 +22,7 @@ def test_every_invariant_holds_through_every_phase():
     seen = sum((run(seed).seen for seed in SEEDS), Counter())
     upsets = {"crash", "outage", "failover", "exception", "clock jump", "freeze", "lost report"}
     assert {*Phase, *upsets, "twin", "deletion", "held deletion", "kill"} <= seen.keys()
+    assert seen["trial"] and seen["crash loop"]
 
 
 COMPLAINTS = (
@@ -34,6 +35,9 @@ COMPLAINTS = (
     "a rank that the controller waits for",
     "no signal came while never-started",
     "no signal came while",
+    "called recovered too soon",
+    "a crash loop is several incidents",
+    "a job that ran on is billed",
 )
 
 

@@ -39,6 +39,7 @@ from clusterd.mindcluster.code_rules import BUILT_IN
 from tests.support.json_store import JsonStore
 from tests.support.simulation_client import PER_POD
 from tests.support.simulation_platform import DEVICES, ApiServer, Machine, Workload, reordered
+from tests.support.simulation_truth import Incidents, check_node
 from tests.support.simulation_twins import check_restart
 from tests.support.story import START
 
@@ -108,7 +109,7 @@ class Simulation:
         self._writes_at = self._stored_at = 0
         self._left_to_people, self._stored_again = set(), set()
         self.config = self._configure()
-        self._store = JsonStore()
+        self._store, self._told = JsonStore(), Incidents(self)
         self.core, self.api = None, ApiServer(self)
         self.offset = self._bugs_until = 0  # of the server's clock; the end of a spell of errors
         self._held = None  # effects, while the database is away
@@ -284,6 +285,7 @@ class Simulation:
         if self._agents and self.now - self._beat_at > 10:
             self._beat_at = self.now
             batch = (*(events.AgentBeat(m.name) for m in self.machines.values() if m.alive), *batch)
+        self._told.hear(batch)
         output = self.core.step(batch, self.clock)
         for error in output.errors:
             if not isinstance(error, InjectedError):
@@ -323,6 +325,7 @@ class Simulation:
                 else:
                     self.note(job, "the signal is lost")
             case effects.NodeChanged(node=view):
+                check_node(view)
                 self.machines[view.name].view = view
                 for job in self.jobs.values():
                     job.changed()
@@ -377,6 +380,7 @@ class Simulation:
                 assert (before, entry.text) != ("idle", "idle"), "a flow ends twice"
                 self.seen[entry.text] += 1
         for incident in rows.incidents.values():
+            self._told.check(incident)
             is_revived = incident.outcome is Outcome.FAILED and not incident.needs_person
             assert is_revived or incident.id not in self._closed, (
                 "an incident changes after its end"

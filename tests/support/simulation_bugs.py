@@ -3,9 +3,10 @@
 from contextlib import contextmanager
 from unittest import mock
 
-from clusterd.core import restore
-from clusterd.core.jobs import strategy
+from clusterd.core import incident_log, restore
+from clusterd.core.jobs import reconcile, strategy, trial
 from clusterd.core.jobs.rescheduling import decision
+from clusterd.core.model.incidents import Outcome
 from clusterd.core.model.repairs import Executor
 from clusterd.core.nodes.repair import drain, slots, verification
 from clusterd.core.safety import limits
@@ -35,6 +36,14 @@ def _no_blank(send):
     return planted
 
 
+def _conclude_as(outcome):
+    return lambda _: lambda cx, job, _: incident_log.conclude(cx, job, outcome, "planted")
+
+
+def _always_replaced(has_replaced):
+    return lambda job, incident: has_replaced(job, incident) or not job.policy.process_recovery
+
+
 def _always(result):
     return lambda _: lambda *arguments, **named: result
 
@@ -50,6 +59,9 @@ BUGS = {
     "ignores a late device fault": (plan, "why_restart_cannot_work", _always("")),
     "kills straight after a stop": (mailbox, "_send", _no_blank),
     "crowds its signals": (mailbox, "_is_due", _always(True)),
+    "trusts a restart": (trial, "begin", _conclude_as(Outcome.RECOVERED)),
+    "splits a crash loop": (incident_log, "note_relapse", _conclude_as(Outcome.RELAPSED)),
+    "takes any fault for a stop": (reconcile, "_has_replaced_pods", _always_replaced),
 }
 REPAIR_BUGS = {
     "repairs under a job": (drain, "in_the_way", _always([])),
