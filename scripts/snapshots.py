@@ -69,7 +69,7 @@ JSON_OUTPUT: dict[str, Any] = {
 }
 
 _PROSE = ("title", "summary", "description")
-_ENGINE: Any = SimpleNamespace(store_error="", standing_by=False, synced=True)
+_ENGINE: Any = SimpleNamespace(store_error="", standing_by=False, synced=True, platform_lost=False)
 
 
 def _normalised(part: Any, root: Any) -> Any:

@@ -59,6 +59,10 @@ JsonAtEnd = Annotated[
 ]
 Limit = Annotated[int, Option(min=1, metavar="N", help="The most rows to print.")]
 Search = Annotated[str | None, Option(metavar="TEXT", help="A part of the name.")]
+Sort = Annotated[
+    str | None,
+    Option(metavar="KEY", help="A column to sort by. `--sort=-KEY` reverses it."),
+]
 Job = Annotated[
     str | None,
     Option("--job", metavar="JOB", help="Only this job's: a name, namespace/name or id."),

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
+from clusterd.core import prose
 from clusterd.core.model.config import Config, Waits
 from clusterd.core.model.effects import Effect, Journaled, Write
+from clusterd.core.model.faults import Fault
 from clusterd.core.model.incidents import Entry, EntryKind, Outcome
 from clusterd.core.model.records import Changes, ClusterRecord, PendingWrite
 from clusterd.core.model.state import Job, Node, World
@@ -50,6 +52,9 @@ class Context:
         if self.world.platform_lost:
             return False
         return self.reached(max(deadline, self.world.awake_since + self.waits.client_return_wait))
+
+    def describe(self, node: Node, fault: Fault) -> str:
+        return prose.describe(node.name, fault, self.config.wording(fault))
 
     def enqueue_node(self, name: str) -> Node:
         """Queues the node for reconciliation and returns it. An unknown one is created."""

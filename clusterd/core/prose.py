@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from clusterd.core.model.faults import Fault
+from clusterd.core.model.faults import Fault, Wording
 
 _LISTED = 8
 _VAGUE = ("NodeCondition", "Resource")  # the codes of these say little without their message
@@ -24,12 +24,18 @@ def duration(seconds: float) -> str:
     return f"{seconds:.3g} s"
 
 
-def describe(node: str, fault: Fault) -> str:
+def describe(node: str, fault: Fault, words: Wording) -> str:
+    """`GPU 3 of node-1 fell off the bus (Xid 79, needs repair)`."""
     if not fault.code and fault.message:
         return f"{node}: {fault.message}"
-    code = f"fault {fault.code}" if fault.code else "a fault"
-    text = f"{fault.subject} of {node} has {code} ({fault.level.meaning})"
-    return f"{text}: {fault.message}" if fault.message and fault.component in _VAGUE else text
+    subject, need = f"{words.subject} of {node}", fault.level.meaning
+    if fault.message and fault.component in _VAGUE:
+        return f"{subject} has {words.code} ({need}): {fault.message}"
+    if not words.meaning or fault.code.endswith("-missing"):  # what is missing reports nothing
+        return f"{subject} has {words.code} ({need})"
+    itself = f"the {words.subject.partition(' ')[0]} "
+    told = words.meaning.removeprefix(itself)
+    return f"{subject} {'reports ' * (told == words.meaning)}{told} ({words.code}, {need})"
 
 
 def from_origin(origin: str) -> str:

@@ -16,7 +16,6 @@ from clusterd.core.model.faults import (
 )
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.state import Job, Node
-from clusterd.core.prose import describe
 
 SHORTFALL = "allocatable-shortfall"  # a fault's code. It concerns only the pods yet to be placed
 UNKNOWN_INSTANCE = "?"  # the pod may hold some part of the device, or none
@@ -104,8 +103,8 @@ def has_several_holders(node: Node, fault: Fault) -> bool:
     return len(found) > 1
 
 
-def describe_for(node: Node, pod: Pod, fault: Fault) -> str:
-    text = describe(node.name, fault)
+def describe_for(cx: Context, node: Node, pod: Pod, fault: Fault) -> str:
+    text = cx.describe(node, fault)
     devices = device_ids(node, pod)
     instances = _listed(node.reports.get(AGENT, _NO_REPORT).instances, pod)
     unresolved = len(devices) > 1 and _instances_of(fault.unit, instances) == {UNKNOWN_INSTANCE}

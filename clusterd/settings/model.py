@@ -17,6 +17,7 @@ from clusterd import codes
 from clusterd.access.addresses import is_loopback, read_networks
 from clusterd.access.identity import read_accounts, read_namespaces
 from clusterd.access.proxy import check_header, read_grants
+from clusterd.codes.wording import wording
 from clusterd.core.model import config
 from clusterd.core.model.config import Limits, NodeCount, RepairMode, Repairs, Rescheduling, Waits
 from clusterd.core.model.repairs import Executor, Step
@@ -288,6 +289,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
             BUILT_IN,
             self.reschedule if platform.has_controllers else Rescheduling.ON,
             platform=platform,
+            wording=wording,
             limits=Limits(
                 _node_count(self.isolation_cap),
                 _node_count(self.isolation_rate) if self.isolation_rate else None,

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Column, ColumnElement, Row, select
 
+from clusterd.codes.wording import wording
 from clusterd.core.model.incidents import FaultSpan, Incident
 from clusterd.core.model.views import JobView
 from clusterd.core.prose import describe
@@ -89,7 +90,7 @@ def _fault(row: Row[Any]) -> Record:
         id=row.id,
         at=span.opened,
         node=span.node,
-        text=describe(span.node, span.fault),
+        text=describe(span.node, span.fault, wording(span.fault)),
         data=msgspec.Raw(row.span),
     )
 

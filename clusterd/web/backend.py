@@ -38,6 +38,9 @@ class Server(Port, Protocol):
     @property
     def synced(self) -> bool: ...
 
+    @property
+    def platform_lost(self) -> bool: ...
+
 
 class Backend:
     def __init__(
@@ -97,4 +100,4 @@ class Backend:
         if not self.engine.synced:
             reason = "the server has not yet heard of every node and pod"
             return state(status="loading", reason=reason)
-        return state(status="ok", reason="")
+        return state(status="ok", reason="", platform_lost=self.engine.platform_lost)

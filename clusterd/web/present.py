@@ -70,7 +70,7 @@ def _reason(view: nodes.NodeView) -> str:
     holds = [f.fault.message for f in view.findings if f.source == faults.OPERATOR]
     is_broken = view.health in (Health.FAULTY, Health.DEGRADED)
     overruled = [
-        f"an operator has overruled this, though it is still open: {describe(view.name, f.fault)}"
+        f"{describe(view.name, f.fault, wording(f.fault))}, but an operator has overruled that"
         for f in view.faults
         if f.suppression is Suppression.OVERRIDE and f.fault.level is not Level.NOT_HANDLE
     ]

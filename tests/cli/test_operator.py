@@ -48,7 +48,7 @@ def test_an_outage_is_listed_and_explained(server, clusterd):
     assert "reschedule-pod  recovered" in clusterd("incidents", "--job", "train")
     assert "not the job's code" in clusterd("why", "train")
     assert "It ended as recovered" in clusterd("why", number)
-    assert clusterd("why", "train-n1").startswith("Node train-n1 is faulty: device 3")
+    assert clusterd("why", "train-n1").startswith("Node train-n1 is faulty: GPU 3")
     assert clusterd("why", f"#{number}", "--json")["kind"] == "incident"
 
 

@@ -146,7 +146,7 @@ def test_every_kind_of_fault_ends_in_the_same_weights(tmp_path, undisturbed):
         with broken_device(run.address, "b", "1"):
             until(lambda: is_gone(doomed), "the rank on the device to be ended")
             job.start_pod(1, "c")
-            job.recovers("recover", "device 1 of b has fault 79")
+            job.recovers("recover", "GPU 1 of b fell off the bus")
         assert displaced.wait(PATIENCE) == 1
         assert "a newer launcher has pod rank 1" in run.output(displaced)
 

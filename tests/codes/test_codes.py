@@ -10,7 +10,7 @@ from scripts.generate_levels import XIDS
 @pytest.mark.parametrize(
     ("fault", "meaning", "remedy"),
     [
-        (Fault("79", Level.SEPARATE), "PCIe bus", "out of service"),
+        (Fault("79", Level.SEPARATE), "off the bus", "out of service"),
         (Fault("80c98008", Level.RESTART_REQUEST), "ECC error in an AI Core", "Repeat"),
         (Fault("80E01801", Level.MANUALLY_SEPARATE), "HBM", "release"),
         (Fault("81078603", Level.PRE_SEPARATE, Part.NETWORK), "link loss", "once its job"),

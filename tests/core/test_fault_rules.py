@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from clusterd.codes.wording import wording
 from clusterd.core.health import public
 from clusterd.core.model import events
 from clusterd.core.model.config import RepeatPolicy
@@ -440,7 +441,7 @@ def test_a_switch_port_that_was_down_before_the_job_ran_is_not_held_against_it(s
 
 @pytest.mark.parametrize("level", Level)
 def test_people_read_a_level_in_the_plain_words_of_the_manual(level):
-    text = describe("n", Fault("79", level, unit="0"))
-    assert text == f"device 0 of n has fault 79 ({level.meaning})"
+    text = describe("n", fault := Fault("79", level, unit="0"), wording(fault))
+    assert text == f"GPU 0 of n fell off the bus (Xid 79, {level.meaning})"
     manual = Path(__file__).parents[2] / "docs/reference/faults.md"
     assert f"| `{level}` | {level.meaning} |" in manual.read_text()

@@ -3,7 +3,7 @@
 import pytest
 
 from clusterd import drivers
-from clusterd.core import tenancy
+from clusterd.core import prose
 from clusterd.core.model import events
 from clusterd.core.model.effects import JobChanged, RestartFile, Write
 from clusterd.core.model.events import Status
@@ -243,7 +243,7 @@ def test_a_fault_that_an_earlier_release_worded_otherwise_is_no_new_evidence(mon
     story = Story()
     job = story.job()
     with monkeypatch.context() as earlier:
-        earlier.setattr(tenancy, "describe", lambda node, fault: f"{node}: {fault.level}")
+        earlier.setattr(prose, "describe", lambda node, fault, _: f"{node}: {fault.level}")
         story.fault("node-1", "0")
     story.restart()
     story.wait(10)

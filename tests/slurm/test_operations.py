@@ -46,7 +46,7 @@ def test_a_faulty_node_is_drained_until_its_probation_ends_and_the_cap_holds(slu
     with Site(slurm, probation=4, isolation_cap=1) as site:
         site.xid_79("n1")
         until(lambda: drained(slurm) == ["n1"], "the drain")
-        assert slurm.reason("n1").startswith("clusterd: device 0 of n1 has fault 79")
+        assert slurm.reason("n1").startswith("clusterd: GPU 0 of n1 fell off the bus")
         site.boot("n1")
         site.await_node("n1", phase="probation")
         assert drained(slurm) == ["n1"]

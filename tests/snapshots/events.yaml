@@ -89,12 +89,13 @@ webhook:
         shared_labels:
           items: {type: string}
           type: array
+        slowed_job: {type: boolean}
         stopped_job: {type: boolean}
         ticket:
           items: {type: string}
           type: array
         would_replace: {type: integer}
-      required: [id, cause, category, job, job_name, stopped_job, relapses, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
+      required: [id, cause, category, job, job_name, stopped_job, slowed_job, relapses, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
       type: object
     text: {type: string}
   required: [id, event, at, text, incident]

@@ -1897,12 +1897,13 @@ schemas:
       shared_labels:
         items: {type: string}
         type: array
+      slowed_job: {type: boolean}
       stopped_job: {type: boolean}
       ticket:
         items: {type: string}
         type: array
       would_replace: {type: integer}
-    required: [id, cause, category, job, job_name, stopped_job, relapses, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
+    required: [id, cause, category, job, job_name, stopped_job, slowed_job, relapses, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost]
     type: object
   IncidentDetail:
     properties:
@@ -1980,6 +1981,7 @@ schemas:
       shared_labels:
         items: {type: string}
         type: array
+      slowed_job: {type: boolean}
       stopped_job: {type: boolean}
       ticket:
         items: {type: string}
@@ -1989,7 +1991,7 @@ schemas:
         type: array
       timeline_complete: {type: boolean}
       would_replace: {type: integer}
-    required: [id, cause, category, job, job_name, stopped_job, relapses, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost, evidence, passed_over, diagnoses, notes, timeline, timeline_complete]
+    required: [id, cause, category, job, job_name, stopped_job, slowed_job, relapses, node, action, rule, reason, outcome, needs_person, ticket, nodes, shared_labels, jobs_touched, acknowledged_by, would_replace, began, opened, decided, resumed, closed, seconds, redone_steps, device_count, accelerator_hours_lost, evidence, passed_over, diagnoses, notes, timeline, timeline_complete]
     type: object
   IncidentPage:
     properties:
@@ -2166,6 +2168,10 @@ schemas:
       protection: {type: string}
       reason: {type: string}
       reschedulings: {type: integer}
+      slowdowns:
+        items: {$ref: '#/components/schemas/Slowdown'}
+        type: array
+      slowed_seconds: {type: number}
       started:
         anyOf:
         - {format: date-time, type: string}
@@ -2173,7 +2179,8 @@ schemas:
       status:
         enum: [deleted, failed, pending, recovering, running, succeeded]
         type: string
-    required: [id, namespace, name, kind, status, reason, phase, created, started, finished, pod_count, pods_up, device_count, reschedulings, budget_left, client, incident, protection, policy, findings, pods, pods_next]
+      throughput_lost: {type: number}
+    required: [id, namespace, name, kind, status, reason, phase, created, started, finished, pod_count, pods_up, device_count, reschedulings, budget_left, client, incident, slowdowns, throughput_lost, slowed_seconds, protection, policy, findings, pods, pods_next]
     type: object
   JobPage:
     properties:
@@ -2802,6 +2809,39 @@ schemas:
       name: {type: string}
       outages: {type: integer}
     required: [name, id, meaning, outages, lost, held_hours, goodput]
+    type: object
+  Slowdown:
+    properties:
+      accelerator_hours_lost: {type: number}
+      ended:
+        anyOf:
+        - {format: date-time, type: string}
+        - {type: 'null'}
+      evidence: {type: string}
+      incident:
+        anyOf:
+        - {type: integer}
+        - {type: 'null'}
+      kind:
+        enum: [communication, imbalance, node]
+        type: string
+      lost_seconds: {type: number}
+      node:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      note:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+      ranks:
+        items: {type: integer}
+        type: array
+      ratio: {type: number}
+      share: {type: number}
+      since: {format: date-time, type: string}
+      summary: {type: string}
+    required: [kind, summary, evidence, ranks, node, ratio, share, lost_seconds, accelerator_hours_lost, since, ended, note, incident]
     type: object
   StandingOrder:
     properties:

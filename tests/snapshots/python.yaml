@@ -7,6 +7,7 @@ clusterd.client.Client:
   receive: '(self, timeout: float | None = None) -> Signal | None'
   report_fault: '(self, ranks: Mapping[int, FaultType] | Iterable[int]) -> None'
   report_result: '(self, strategy: str, result: Result = <OK: 0>) -> None'
+  report_step: '(self, step: int, seconds: float, own: Sequence[float], ranks_per_pod: int, stages: Sequence[int] = ()) -> None'
   report_stopped: '(self, result: Result = <OK: 0>) -> None'
 clusterd.client.ClientError:
   base: Exception

@@ -4,7 +4,7 @@ import math
 
 from clusterd.core.model import events
 from clusterd.core.model.faults import OPERATOR, Health, Suppression
-from clusterd.core.model.incidents import Outcome
+from clusterd.core.model.incidents import Action, Outcome
 from clusterd.core.model.nodes import AgentState
 from clusterd.core.model.pods import PodPhase
 from clusterd.store import derived
@@ -47,7 +47,7 @@ class Incidents:
         if incident.id not in self._opened:
             self._opened[incident.id] = simulation.now
             self._check_new(job, incident)
-        if incident.outcome is Outcome.RECOVERED and not job.role:
+        if incident.outcome is Outcome.RECOVERED and not (job.role or incident.counts_steps):
             self._check_recovered(job, incident)
         if incident.outcome is not Outcome.OPEN:
             self._ended[job.id] = incident, simulation.now
@@ -65,4 +65,5 @@ class Incidents:
         ran = simulation.now - self._crashed.get(job.id, -math.inf)
         assert ran >= simulation.config.waits.recovery_wait - 1, "it is called recovered too soon"
         stopped = self._disturbed.get(job.id, -math.inf) > self._opened[incident.id] - 5
+        stopped |= incident.action is not Action.NONE  # its processes may have restarted in place
         assert stopped or not incident.evidence[0].fault, "a job that ran on is billed"

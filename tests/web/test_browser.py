@@ -58,7 +58,7 @@ def test_a_fault_arrives_live_leads_to_its_incident_and_the_node_is_released(ser
     number = latest_incident(server, job="train", action="reschedule-pod")["id"]
     page.get_by_role("link", name=f"Incident #{number}").click()
     expect(page.get_by_role("heading", name="Reschedule the pod")).to_be_visible()
-    expect(page.locator(".timeline .evidence").first).to_contain_text("device 3 of train-n1")
+    expect(page.locator(".timeline .evidence").first).to_contain_text("GPU 3 of train-n1 fell off")
 
     server.place_pod("train", 1, "spare")
     expect(page.locator(".heading .state")).to_have_text("Recovered")

@@ -28,6 +28,7 @@ def incidents(
     ] = False,
     since: options.Since = None,
     until: options.Until = None,
+    sort: options.Sort = None,
     limit: options.Limit = 50,
     url: options.Url = None,
     as_json: options.Json = False,
@@ -39,6 +40,7 @@ def incidents(
     page = api.listed(
         "incidents",
         limit,
+        sort=sort and sort.lower(),
         outcome=outcome and outcome.lower(),
         job=job,
         namespace=namespace,

@@ -25,6 +25,7 @@ def jobs(
     search: options.Search = None,
     since: options.Since = None,
     until: options.Until = None,
+    sort: options.Sort = None,
     limit: options.Limit = 100,
     url: options.Url = None,
     as_json: options.Json = False,
@@ -35,6 +36,7 @@ def jobs(
     page = Api(url).listed(
         "jobs",
         limit,
+        sort=sort and sort.lower(),
         status=status and status.lower(),
         namespace=namespace,
         search=search,

@@ -40,6 +40,7 @@ def nodes(
         bool, Option("--unseen", help="Only those whose faults would go unnoticed.")
     ] = False,
     search: options.Search = None,
+    sort: options.Sort = None,
     limit: options.Limit = 1000,
     url: options.Url = None,
     as_json: options.Json = False,
@@ -50,6 +51,7 @@ def nodes(
     page = Api(url).listed(
         "nodes",
         limit,
+        sort=sort and sort.lower(),
         health=health and health.lower(),
         withheld=withheld or None,
         unseen=unseen or None,

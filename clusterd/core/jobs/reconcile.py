@@ -19,7 +19,7 @@ MAX_STORED_PREDECESSORS = 64
 
 def _fault_evidence(cx: Context, pod: Pod, finding: Finding) -> Evidence:
     node = cx.world.nodes[pod.node]
-    text = describe_for(node, pod, finding.fault)
+    text = describe_for(cx, node, pod, finding.fault)
     if finding.source in (OPERATOR, REPAIR):
         return Evidence(cx.now, text, pod.node, pod.name, disruption=True, planned=True)
     return Evidence(cx.now, text, pod.node, pod.name, finding.fault, origin_of(node, finding))

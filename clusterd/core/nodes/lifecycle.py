@@ -16,7 +16,7 @@ from clusterd.core.model.state import Node
 from clusterd.core.nodes import phases
 from clusterd.core.nodes.phases import Trigger, fire, note
 from clusterd.core.nodes.repair import start, steps
-from clusterd.core.prose import describe, duration
+from clusterd.core.prose import duration
 from clusterd.core.safety import enforcement, limits
 from clusterd.core.tenancy import SHORTFALL, holders
 
@@ -130,7 +130,7 @@ def _in_service(cx: Context, node: Node, causes: list[faults.Finding]) -> None:
         _ask_for_room(cx, node)
         return
     worst = max(causes, key=lambda finding: finding.fault.level.severity)
-    reason = describe(node.name, worst.fault)
+    reason = cx.describe(node, worst.fault)
     lasting = _is_lasting(causes)
     returned = node.record.returned
     relapses = returned[1] + 1 if lasting and returned and limits.acts_on(cx, node) else 0
@@ -155,17 +155,17 @@ def _is_well(node: Node, causes: list[faults.Finding]) -> bool:
     return not causes and node.agent not in (AgentState.AWAITED, AgentState.SILENT)
 
 
-def _reason(node: Node, causes: list[faults.Finding]) -> str:
+def _reason(cx: Context, node: Node, causes: list[faults.Finding]) -> str:
     """Keeps the reason for an isolation as long as it is true."""
     worst_first = sorted(causes, key=lambda finding: -finding.fault.level.severity)
-    reasons = [describe(node.name, finding.fault) for finding in worst_first]
+    reasons = [cx.describe(node, finding.fault) for finding in worst_first]
     return node.record.lifecycle.reason if node.record.lifecycle.reason in reasons else reasons[0]
 
 
 def _isolated(cx: Context, node: Node, causes: list[faults.Finding]) -> None:
     lifecycle = node.record.lifecycle
     if _is_lasting(causes):
-        reason = _reason(node, causes)
+        reason = _reason(cx, node, causes)
         node.record.lifecycle = replace(lifecycle, reason=reason, lasting=True, planned=False)
         phases.index(cx, node)
         node.repair_status = node.repair_status or start.for_faults(cx, node, causes)
@@ -185,7 +185,7 @@ def _on_probation(cx: Context, node: Node, causes: list[faults.Finding]) -> None
     if _is_lasting(causes):
         _isolate(cx, node, lifecycle.relapses + 1)
         cause = next(finding.fault for finding in causes if not finding.excused)
-        note(cx, node, f"it has relapsed on probation: {describe(node.name, cause)}")
+        note(cx, node, f"it has relapsed on probation: {cx.describe(node, cause)}")
         cx.enqueue_node(node.name)
     elif _is_well(node, causes) and cx.reached(lifecycle.deadline or 0):
         _return_to_service(cx, node, Trigger.DEADLINE)

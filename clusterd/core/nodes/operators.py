@@ -33,7 +33,7 @@ from clusterd.core.model.state import Node
 from clusterd.core.nodes import hold_report
 from clusterd.core.nodes.phases import Trigger, fire
 from clusterd.core.nodes.repair import ladder, slots, start
-from clusterd.core.prose import describe, duration
+from clusterd.core.prose import duration
 from clusterd.core.safety import limits
 from clusterd.core.safety.enforcement import why_unenforced
 
@@ -139,7 +139,7 @@ def _release(cx: Context, node: Node, request: events.Release) -> Reply:
         f for f in overridden if f.fault.level.withholds and f.fault.kind not in request.kinds
     ]
     if request.kinds and others:
-        return Reply(Status.BUSY, f"it has another fault: {describe(node.name, others[0].fault)}")
+        return Reply(Status.BUSY, f"it has another fault: {cx.describe(node, others[0].fault)}")
     if request.seconds is not None and (why := _why_it_cannot_lapse(node, device, overridden)):
         return Reply(Status.INVALID, f"{node.name} cannot be released for a time, since {why}")
     is_for_good = device is None and request.seconds is None
@@ -148,7 +148,7 @@ def _release(cx: Context, node: Node, request: events.Release) -> Reply:
         for f in reported
         if f.fault.level.withholds and not f.suppression and f not in overridden and not is_for_good
     ]
-    stays = describe(node.name, left[0].fault) if left else ""
+    stays = cx.describe(node, left[0].fault) if left else ""
     frees_node = not (left or record.lifecycle.in_service)
     if device is not None and not (overridden or frees_node or _is_kept_out(cx, node, device)):
         why = stays or ("the whole node is held" * any(h.device is None for h in record.holds))

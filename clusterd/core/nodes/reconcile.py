@@ -35,7 +35,6 @@ from clusterd.core.model.state import Node, PodFaults
 from clusterd.core.nodes import history, lifecycle, operators, spares
 from clusterd.core.nodes.incidents.follow import follow
 from clusterd.core.nodes.repair import drain
-from clusterd.core.prose import describe
 from clusterd.core.safety import enforcement
 from clusterd.core.tenancy import affects, devices_in_use
 
@@ -105,8 +104,8 @@ def _findings(cx: Context, node: Node, public_faults: tuple[PublicFault, ...]) -
     return findings
 
 
-def _describe(node: Node, finding: Finding) -> str:
-    return describe(node.name, finding.fault) + ", which comes and goes" * finding.flapping
+def _describe(cx: Context, node: Node, finding: Finding) -> str:
+    return cx.describe(node, finding.fault) + ", which comes and goes" * finding.flapping
 
 
 def _health(cx: Context, node: Node, findings: list[Finding]) -> tuple[Health, str]:
@@ -122,13 +121,13 @@ def _health(cx: Context, node: Node, findings: list[Finding]) -> tuple[Health, s
     counted = [finding for finding in counted if finding is not down]
     worst = max(counted, key=lambda f: (f.stops_jobs, f.fault.level.severity), default=None)
     if worst and worst.stops_jobs:
-        return Health.FAULTY, _describe(node, worst)
+        return Health.FAULTY, _describe(cx, node, worst)
     if down:
         return Health.UNKNOWN, down.fault.message
     if node.agent is AgentState.SILENT:
         return Health.UNKNOWN, "its agent is silent"
     if worst and worst.fault.level is not Level.NOT_HANDLE:
-        return Health.DEGRADED, _describe(node, worst)
+        return Health.DEGRADED, _describe(cx, node, worst)
     if doubt := inventory.doubt(cx, node):
         return Health.UNKNOWN, doubt
     if node.record.repair and (not planned or _is_in_our_hands(node)):

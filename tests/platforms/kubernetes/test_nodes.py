@@ -90,7 +90,7 @@ def test_an_isolated_node_has_a_condition_until_it_returns(plane, server, space)
     agent.report(1)
     faulty = until(lambda: conditions(plane, node).get(ISOLATED))
     assert (faulty["status"], faulty["reason"]) == ("True", "Faulty")
-    assert faulty["message"] == f"device 1 of {node} has fault 79 (needs repair)"
+    assert faulty["message"] == f"GPU 1 of {node} fell off the bus (Xid 79, needs repair)"
     assert is_tainted(plane, node)
 
     agent.report()

@@ -110,7 +110,7 @@ def _of_hardware(cx: Context, job: Job, affected: PodFaults) -> Cause | None:
         Cause(
             pod,
             _kind_of(finding),
-            describe_for(cx.world.nodes[pod.node], pod, finding.fault),
+            describe_for(cx, cx.world.nodes[pod.node], pod, finding.fault),
             _why_held_back(cx, pod, finding),
             finding.fault.device is not None,
             ignores_pause=finding.source == OPERATOR,

@@ -15,14 +15,13 @@ from clusterd.core.model.repairs import RepairOutcome
 from clusterd.core.model.state import Node
 from clusterd.core.nodes.incidents import needs, shared, ticket
 from clusterd.core.nodes.phases import note
-from clusterd.core.prose import describe
 from clusterd.core.tenancy import holders, origin_of
 
 MAX_JOBS = 100
 
 
 def _evidence(cx: Context, node: Node, finding: Finding) -> Evidence:
-    text, origin = ticket.describe_in_full(node, finding.fault), origin_of(node, finding)
+    text, origin = ticket.describe_in_full(cx, node, finding.fault), origin_of(node, finding)
     return Evidence(cx.now, text, node.name, fault=finding.fault, origin=origin)
 
 
@@ -84,8 +83,8 @@ def _note_jobs(cx: Context, node: Node, number: int, serious: list[Finding]) -> 
 def _update_own(cx: Context, node: Node, incident: Incident, serious: list[Finding]) -> None:
     faults = [finding for finding in serious if finding.fault.unit != FLAPPING]
     cause = incident.cause
-    if faults and not any(cause.startswith(describe(node.name, f.fault)) for f in faults):
-        cause = ticket.describe_in_full(node, _worst(faults).fault)
+    if faults and not any(cause.startswith(cx.describe(node, f.fault)) for f in faults):
+        cause = ticket.describe_in_full(cx, node, _worst(faults).fault)
     need = needs.why(cx, node, serious)
     is_unsure = node.agent is AgentState.AWAITED and needs.unattended(node, serious)
     if is_unsure and incident.needs_person and not node.record.repair:

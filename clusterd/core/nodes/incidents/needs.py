@@ -7,7 +7,7 @@ from clusterd.core.health import inventory
 from clusterd.core.model.faults import FLAPPING, OPERATOR, Finding, Suppression
 from clusterd.core.model.nodes import AgentState
 from clusterd.core.model.state import Node
-from clusterd.core.prose import describe, duration
+from clusterd.core.prose import duration
 
 
 def serious(findings: Sequence[Finding], *, excused: bool = False) -> list[Finding]:
@@ -62,5 +62,5 @@ def why(cx: Context, node: Node, findings: Sequence[Finding]) -> str:
         return beyond  # until then, the incident of the job that it stopped speaks for it
     if node.refusal:
         return f"it is not isolated, because {node.refusal}"
-    flapping = (describe(node.name, finding.fault) for finding in findings if finding.flapping)
+    flapping = (cx.describe(node, finding.fault) for finding in findings if finding.flapping)
     return next((f"{text}, which comes and goes" for text in flapping), waited)

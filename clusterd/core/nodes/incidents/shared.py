@@ -86,11 +86,14 @@ def _in_common(nodes: Sequence[Node]) -> tuple[str, ...]:
     return tuple(label for label in first if label in common)
 
 
-def _cause(incident: Incident, count: int, shared: Sequence[str]) -> str:
+def _cause(cx: Context, incident: Incident, count: int, shared: Sequence[str]) -> str:
     faults = (piece.fault for piece in incident.evidence if piece.fault)
     fault = next((one for one in faults if one.kind == incident.kind), None)
-    what = f"fault {fault.code}" if fault and fault.code else "the same fault"
-    what += f" ({fault.message})" if fault and not fault.code else ""
+    what = "the same fault"
+    if fault:
+        words = cx.config.wording(fault)
+        told = words.meaning if fault.code else fault.message
+        what = (words.code if fault.code else what) + (f" ({told})" if told else "")
     where = f"they share {shared[0]}" if shared else "they share no topology label"
     return f"{count} nodes have {what}; {where}"
 
@@ -108,7 +111,7 @@ def _ticket(cx: Context, incident: Incident, members: Sequence[Node]) -> Iterato
         yield from ticket.write(cx, node, _findings(node, incident.kind))
     if not given_up:
         first = members[0]
-        yield from (ticket.evidence(first, one) for one in _findings(first, incident.kind)[:1])
+        yield from (ticket.evidence(cx, first, one) for one in _findings(first, incident.kind)[:1])
         yield from ticket.tried(cx, first)
     if refused := [node for node in members if node.refusal]:
         verb = "are not" if limits.acts_on(cx, refused[0]) else "would not be"
@@ -135,7 +138,7 @@ def _rewrite(cx: Context, incident: Incident, members: Sequence[Node]) -> None:
         incident_log.amend(
             cx,
             incident.id,
-            cause=_cause(incident, len(names), shared),
+            cause=_cause(cx, incident, len(names), shared),
             nodes=names,
             shared=shared,
             joined=cx.now,

@@ -10,7 +10,7 @@ from clusterd.core.model.repairs import Step
 from clusterd.core.model.state import Node
 from clusterd.core.nodes.repair import drain, slots
 from clusterd.core.nodes.repair.ladder import NOUNS
-from clusterd.core.prose import describe, duration
+from clusterd.core.prose import duration
 from clusterd.core.safety import limits
 
 LISTED = 8
@@ -37,9 +37,9 @@ def remember_devices(node: Node, before: NodeView | None, findings: Sequence[Fin
     record.faulty_devices = known | {key: one for key, one in now.items() if one.id in faulty}
 
 
-def describe_in_full(node: Node, fault: Fault) -> str:
+def describe_in_full(cx: Context, node: Node, fault: Fault) -> str:
     """Adds the device's address, since its number may mean another device after a reboot."""
-    text = describe(node.name, fault)
+    text = cx.describe(node, fault)
     if fault.code == DEVICE_MISSING:
         return f"{text}: {fault.message}" if fault.message else text
     devices = node.view.devices if node.view else ()
@@ -72,8 +72,8 @@ def _hardware(node: Node, findings: Sequence[Finding]) -> Iterator[str]:
             yield f"Device {device.id}: {_identity(device)}"
 
 
-def evidence(node: Node, finding: Finding) -> str:
-    text, message = describe_in_full(node, finding.fault), finding.fault.message
+def evidence(cx: Context, node: Node, finding: Finding) -> str:
+    text, message = describe_in_full(cx, node, finding.fault), finding.fault.message
     return f"Evidence: {text}" + ("" if message in text else f": {message}")
 
 
@@ -110,7 +110,7 @@ def _next(cx: Context, node: Node) -> str:
 
 
 def write(cx: Context, node: Node, findings: Sequence[Finding]) -> tuple[str, ...]:
-    faults = [evidence(node, f) for f in findings if f.fault.unit != FLAPPING][:LISTED]
+    faults = [evidence(cx, node, f) for f in findings if f.fault.unit != FLAPPING][:LISTED]
     return (
         *_hardware(node, findings),
         *(faults or [f"Evidence: {node.record.lifecycle.reason}"]),

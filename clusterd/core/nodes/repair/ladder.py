@@ -8,7 +8,6 @@ from clusterd.core.model.faults import Finding, Level, Part
 from clusterd.core.model.nodes import AgentState
 from clusterd.core.model.repairs import LADDER, Executor, Step
 from clusterd.core.model.state import Node
-from clusterd.core.prose import describe
 
 _DAY = 86400
 # How often a step may be taken on one node, and within what time.
@@ -44,7 +43,7 @@ def needed(cx: Context, node: Node, causes: Sequence[Finding]) -> tuple[Step | N
     for finding in causes:
         if finding.fault.level.withholds and not finding.fault.level.is_transient:
             if (step := _step_for(cx, finding)) is None:
-                return None, f"no reset or reboot mends it: {describe(node.name, finding.fault)}"
+                return None, f"no reset or reboot mends it: {cx.describe(node, finding.fault)}"
             highest = max(highest, step, key=LADDER.index)
     return highest, ""
 

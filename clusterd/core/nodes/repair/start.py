@@ -15,7 +15,7 @@ from clusterd.core.model.repairs import Repair, RepairRequest, RepairStatus, Ste
 from clusterd.core.model.state import Node
 from clusterd.core.nodes.phases import Trigger, fire, note
 from clusterd.core.nodes.repair import drain, ladder, slots
-from clusterd.core.prose import describe, listing
+from clusterd.core.prose import listing
 from clusterd.core.safety import limits
 
 _NO_CHECK = "it has no agent that could verify a repair"
@@ -154,7 +154,7 @@ def answer(cx: Context, node: Node, order: RepairNode) -> Reply:
         return Reply(Status.INVALID, f"{node.name} cannot be repaired: {planned}")
     open_faults = (f.fault for f in faults if f.fault.code and f.fault.level.withholds)
     if planned.step is Step.CHECK and (fault := next(open_faults, None)):
-        why = f"{describe(node.name, fault)}. A reboot ends a fault that has been mended"
+        why = f"{cx.describe(node, fault)}. A reboot ends a fault that has been mended"
         return Reply(Status.INVALID, f"{node.name} would fail its check, as {why}")
     if record.repair and not (record.repair.awaits_jobs and order.evict):
         hint = "; --evict would move its jobs" * record.repair.awaits_jobs

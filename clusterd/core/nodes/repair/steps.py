@@ -234,7 +234,7 @@ def _has_had_its_time(cx: Context, node: Node, repair: Repair) -> bool:
 
 
 def verifying(cx: Context, node: Node, repair: Repair, findings: Sequence[Finding]) -> str:
-    doubt = verification.doubt(node, repair, findings)
+    doubt = verification.doubt(cx, node, repair, findings)
     if repair.order and repair.order.boot != _boot(node):
         _withdraw_order(node)
         cx.enqueue_node(node.name)

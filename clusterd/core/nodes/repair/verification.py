@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from clusterd.core.context import Context
 from clusterd.core.model.faults import AGENT, OPERATOR, Finding, Level, Suppression
 from clusterd.core.model.nodes import AgentState
 from clusterd.core.model.repairs import Repair, Step
 from clusterd.core.model.state import Node
-from clusterd.core.prose import describe
 from clusterd.core.tenancy import SHORTFALL
 
 
@@ -23,7 +23,7 @@ def _counts(node: Node, finding: Finding, repair: Repair) -> bool:
     return fault.level.withholds or (fault.level is Level.SUB_HEALTH and is_new)
 
 
-def doubt(node: Node, repair: Repair, findings: Sequence[Finding]) -> str:
+def doubt(cx: Context, node: Node, repair: Repair, findings: Sequence[Finding]) -> str:
     """Returns why the node cannot be called well, or nothing."""
     inventory, report = node.record.inventory, node.reports.get(AGENT)
     if not (node.facts and node.facts.ready):
@@ -32,7 +32,7 @@ def doubt(node: Node, repair: Repair, findings: Sequence[Finding]) -> str:
         return "its agent has not reported"
     for finding in findings:
         if _counts(node, finding, repair):
-            return describe(node.name, finding.fault)
+            return cx.describe(node, finding.fault)
     if inventory.missing:
         return f"{len(inventory.missing)} of its devices and ports are not back"
     for probe, error in report.probe_errors:
