@@ -201,7 +201,7 @@ def pod_seen(cx: Context, event: events.PodSeen) -> None:
     place(cx, pod)
     cx.changes.pods[pod.uid] = pod
     if old and old.is_live and pod.phase is PodPhase.FAILED and not pod.terminating:
-        presence.note_loss(cx, pod.node, pod.uid, f"pod {pod.name} has failed")
+        presence.note_loss(cx, pod.node, pod.uid, "a pod on it has failed")
     elif pod.phase is PodPhase.SUCCEEDED or pod.terminating:
         presence.withdraw_loss(cx, pod.node, presence.client_of(pod.job))
 

@@ -90,6 +90,7 @@ tls:
 tokens:
   # The service accounts that have each role, as NAMESPACE/NAME, or * for all. Agents need no entry.
   viewer: []
+  team: [] # each reads the namespaces in which its RBAC lets it get pods/log
   operator: []
   job: []
   # A Secret whose key `secrets` is what `clusterd token` derives tokens from.

@@ -143,6 +143,10 @@ rules:
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
+  # Which namespaces a team may read.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 ---
 # Source: clusterd/templates/role.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -216,6 +216,7 @@ EXAMPLES = {
     ("reference/client.md", "from clusterd"): None,
     ("reference/diagnosis.md", "harmless"): load_rules,
     ("reference/kubernetes.md", "enabled:"): is_isolation_policy,
+    ("reference/security.md", "proxy_addresses:"): is_settings,
     ("reference/security.md", "service_accounts:"): is_settings,
     ("reference/security.md", "volumes:"): has_our_audience,
     ("reference/services.md", "apiVersion"): asks_for_slow_nodes,

@@ -9,6 +9,10 @@ from sqlalchemy import func, select
 
 from clusterd.access.identity import Identity, Role, TokenError
 from clusterd.access.tokens import Keyring
+from clusterd.core.model import events
+from clusterd.core.model.config import Rescheduling
+from clusterd.core.model.faults import Report
+from clusterd.core.model.policy import Eviction
 from clusterd.store import sight, tables
 from clusterd.store.database import open_database
 from clusterd.store.reading import reading
@@ -18,6 +22,7 @@ from tests.support.reach import all_routes
 from tests.support.security import Keys
 from tests.support.server import Server
 from tests.support.status_view import RESCHEDULED, SETTINGS, lost_gpu, report
+from tests.support.story import Story
 from tests.support.waiting import until
 
 OTHER = "zebra"  # in every name that is the other team's
@@ -125,7 +130,7 @@ def test_their_own_is_all_there_and_the_totals_hold_nothing_else(server, who):
         assert limited.get("/api/v1/why?subject=ours").status_code == 200
         home = limited.get("/", follow_redirects=True)
         assert "vision/ours" in home.text
-        pages = ("/jobs", "/jobs/ours", "/incidents", "/costs", "/journal")
+        pages = ("/jobs", "/jobs/ours", "/incidents", "/costs", "/report", "/journal")
         links = {
             link
             for page in pages
@@ -185,3 +190,13 @@ def test_a_token_keeps_its_namespaces_and_is_revoked_by_its_name():
     for wrong in (team._replace(namespaces=()), team._replace(role=Role.VIEWER)):
         with pytest.raises(ValueError, match="a team's token takes"):
             Keyring(secrets).issue(wrong)
+
+
+def test_a_lost_node_does_not_name_the_other_teams_pod_that_gave_it_away():
+    story = Story(rescheduling=Rescheduling.ON)
+    ours, theirs = (story.job(name, 1, 1, eviction=Eviction.FORCE) for name in ("ours", OTHER))
+    story.post(events.AgentReported("node-0", Report()))
+    theirs.crash(0)
+    story.wait(120)
+    assert "its agent is silent, and" in ours.incident.cause
+    assert OTHER not in str(ours.incidents)

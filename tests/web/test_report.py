@@ -20,6 +20,7 @@ from clusterd.store.database import open_database
 from clusterd.store.reading import reading
 from clusterd.store.sql import SqlStore
 from clusterd.web import costs, report
+from tests.support import loopback
 from tests.support.fleet import DEVICES
 from tests.support.status_view import api, items, lost_gpu, reschedule
 from tests.support.waiting import until
@@ -167,7 +168,8 @@ def test_the_page_and_the_commands_tell_what_the_api_does(server):
         incident["accelerator_hours_lost"], abs=1e-4
     )
     assert 0 < told["total"]["goodput"] < 1
-    for text in (server.command_line("report").stdout,):
+    page = loopback.get(f"{server.url}/report").text
+    for text in (page, server.command_line("report").stdout):
         for part in (
             "default/train",
             "train-n1",

@@ -80,7 +80,10 @@ def agent_disconnected(cx: Context, event: AgentDisconnected) -> None:
 
 
 def note_loss(cx: Context, name: str, what: str, text: str, delay: float = 0) -> None:
-    """Notes that a pod or client on the node was lost. The agent's next heartbeat clears it."""
+    """Notes that a pod or client on the node was lost. The agent's next heartbeat clears it.
+
+    Every job on the node may be told `text`, so it names none.
+    """
     node = cx.world.nodes.get(name)
     if node is None:
         return

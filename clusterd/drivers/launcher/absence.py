@@ -14,7 +14,7 @@ def note_left(cx: Context, job: Job, connected: ConnectedLauncher) -> None:
     """The node's agent is one witness: if it is silent too, the node is lost."""
     pod, status = job.roster.at(connected.launcher.pod_rank), connected.status
     if pod and pod.is_live and not (pod.terminating or status.leaving or status.is_done):
-        text, wait = f"the launcher of pod {pod.name} has gone", cx.waits.client_return_wait
+        text, wait = "a launcher on it has gone", cx.waits.client_return_wait
         presence.note_loss(cx, pod.node, presence.client_of(job.id), text, wait)
 
 

@@ -141,7 +141,7 @@ def take_report(cx: Context, job: Job, ranks: RankFaults, origin: str) -> None:
         if is_original(job, pod_rank) and (pod := job.roster.at(pod_rank)):
             cx.write(BlamePod(job.ref, ref(pod), blame))
             if blame is Blame.SOFTWARE:
-                presence.note_loss(cx, pod.node, pod.uid, f"the job lost the ranks of {pod.name}")
+                presence.note_loss(cx, pod.node, pod.uid, "a job lost its ranks there")
 
 
 def _hardware_faults(job: Job) -> Iterator[tuple[Pod, Finding]]:

@@ -200,7 +200,7 @@ def unsubscribed(cx: Context, event: messages.Unsubscribed) -> None:
         return
     del job.connections[NAME]
     if (leader := job.roster.at(0)) and leader.is_live and not leader.terminating:
-        text = f"the client in {leader.name} has gone"
+        text = "a job's client on it has gone"
         presence.note_loss(
             cx, leader.node, presence.client_of(job.id), text, cx.waits.client_return_wait
         )

@@ -16,7 +16,7 @@ from sqlalchemy import Connection
 
 from clusterd.access.identity import Role
 from clusterd.store import queries
-from clusterd.web import filters, present, teams
+from clusterd.web import filters, present, report, teams
 from clusterd.web.backend import Backend
 from clusterd.web.costs import CostsQuery
 from clusterd.web.dashboard import pages, reference
@@ -99,6 +99,10 @@ def _route(shown: _Pages, template: str, query: Any, page: Any, **defaults: obje
     return handle
 
 
+def _report(connection: Connection, asked: report.ReportQuery) -> pages.Values:
+    return {"report": report.write(connection, asked)}
+
+
 def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None:
     router, shown = APIRouter(include_in_schema=False), _Pages(backend, feed, asks_token)
     for name, (kind, _) in LISTS.items():
@@ -107,6 +111,9 @@ def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None
         )
     router.get("/costs", name="page_costs")(
         _route(shown, "costs", CostsQuery, pages.costs, limit=pages.SOME_ROWS)
+    )
+    router.get("/report", name="page_report")(
+        _route(shown, "report", report.ReportQuery, _report, limit=pages.SOME_ROWS)
     )
     router.get("/search", name="page_search")(
         _route(shown, "search", pages.SearchQuery, pages.search)

@@ -91,7 +91,7 @@ redfish_credentials_file: /etc/clusterd/redfish/credentials
 redfish_ca_file: /etc/clusterd/redfish-authority/ca.crt
 {{- end }}
 {{- $accounts := list (printf "agent=%s/clusterd-noded" .Release.Namespace) }}
-{{- range $role := list "viewer" "operator" "job" }}
+{{- range $role := list "viewer" "team" "operator" "job" }}
 {{- range get $.Values.tokens $role }}{{ $accounts = append $accounts (printf "%s=%s" $role .) }}{{ end }}
 {{- end }}
 service_accounts: {{ join "," $accounts | quote }}
