@@ -5,6 +5,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from clusterd.codes.wording import wording
 from clusterd.core.model.faults import AGENT, Device, Fault, Finding, Health, Level, Report
 from clusterd.core.model.incidents import (
     Action,
@@ -65,7 +66,7 @@ def _incident(chance, number, at, job, node):
     fault = Fault(
         code, _CODES[code], unit=str(chance.randrange(8)), since=at - chance.uniform(0, 9)
     )
-    text, ended = describe(node, fault), at + chance.uniform(15, 100)
+    text, ended = describe(node, fault, wording(fault)), at + chance.uniform(15, 100)
     return Incident(
         number,
         at,
