@@ -270,7 +270,7 @@ def test_a_fault_is_printed_with_its_meaning_and_remedy(tmp_path):
     (tmp_path / "saved").write_text(XID + "79, \x1b]0;title\x07\n")
     printed = CliRunner().invoke(app, ["probe", str(tmp_path / "saved")]).stdout
     assert f"{GPU}: 79 (needs repair)" in printed
-    assert "off the PCIe bus" in printed
+    assert "fell off the bus" in printed
     assert "out of service" in printed
     assert "\x1b" not in printed
     missing = CliRunner().invoke(app, ["probe", str(tmp_path / "none")])

@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+import signal
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -87,7 +88,7 @@ def test_the_keyboard_is_enough_and_keeps_its_place(server, page):
     expect(page).to_have_url(f"{server.url}/nodes/a-1")
 
     page.goto(f"{server.url}/nodes")
-    page.get_by_label("Name", exact=True).fill("A-")
+    page.get_by_label("Name or address").fill("A-")
     page.keyboard.press("Enter")
     expect(page).to_have_url(f"{server.url}/nodes?search=A-")
     expect(page.locator("tbody tr")).to_have_count(2)
@@ -221,3 +222,72 @@ def test_the_printed_link_signs_in_and_its_buttons_work(tmp_path, page):
         page.get_by_label("Reason").fill("upgrade")
         page.keyboard.press("Enter")
         expect(page.locator("#notices")).to_contain_text("upgrade", timeout=60_000)
+
+
+def test_a_list_is_sorted_by_keyboard_and_its_form_follows_the_address(server, page):
+    for name in ("sorted-2", "sorted-1"):
+        report(server, name)
+    report(server, "sorted-10", lost_gpu())
+    names = page.locator("td.name")
+    page.goto(f"{server.url}/nodes?search=sorted&utm_source=chat")
+    expect(names).to_have_text(["sorted-1", "sorted-2", "sorted-10"])
+    page.get_by_role("link", name="Health", exact=True).press("Enter")
+    expect(page).to_have_url(f"{server.url}/nodes?search=sorted&sort=health")
+    expect(names).to_have_text(["sorted-10", "sorted-1", "sorted-2"])
+    expect(page.locator("th[aria-sort=ascending]")).to_have_text("Health")
+    export = page.get_by_role("link", name="Export")
+    expect(export).to_have_attribute("href", "/api/v1/nodes.csv?search=sorted&sort=health")
+
+    page.get_by_label("Name or address").fill("sorted-2")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(f"{server.url}/nodes?search=sorted-2&sort=health")
+    page.go_back()
+    expect(page.get_by_label("Name or address")).to_have_value("sorted")
+
+    page.goto(f"{server.url}/faults?open=false")
+    page.get_by_role("textbox", name="Node").fill("sorted")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(f"{server.url}/faults?node=sorted&open=false")
+
+
+def test_the_dialog_asks_for_a_reason_and_offers_only_what_can_be_done(server, page):
+    report(server, "held")
+    page.goto(f"{server.url}/nodes/held")
+    page.get_by_role("button", name="Isolate device 3").click()
+    expect(page.get_by_text("the whole node gets none")).to_be_visible()
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="Isolate held").click()
+    page.get_by_label("Reason").fill("  ")
+    page.keyboard.press("Enter")
+    expect(page.locator("dialog [name=reason]:invalid")).to_be_visible()
+    page.get_by_label("Reason").fill("fan")
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Release held").click()
+    expect(page.get_by_label("Reason")).to_be_visible()
+    expect(page.get_by_label("For how long")).to_be_hidden()
+
+
+def test_an_unanswered_order_says_so_and_leaves_the_next_dialog_alone(server, page):
+    report(server, "frozen")
+    page.clock.install()
+    page.goto(f"{server.url}/nodes/frozen")
+
+    def give(button):
+        page.get_by_role("button", name=button).click()
+        page.get_by_label("Reason").fill("fan")
+        page.keyboard.press("Enter")
+
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        give("Isolate device 1")
+        page.clock.fast_forward(16_000)
+        expect(page.locator("#order-error")).to_contain_text("its outcome is unknown")
+        page.keyboard.press("Escape")
+        give("Isolate device 2")
+        page.get_by_role("button", name="Close").click()
+        expect(page.get_by_role("status")).to_contain_text("may still be carried out")
+        page.get_by_role("button", name="Isolate frozen").click()
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    expect(page.get_by_role("status")).to_have_text("Device 2 of frozen is isolated.")
+    expect(page.get_by_role("heading", name="Isolate frozen")).to_be_visible()
