@@ -28,7 +28,8 @@ slurm: $(READY)
 	$(BIN)/pytest -q -n 3 -m slurm tests/slurm
 
 training: $(FRAMEWORKS)
-	$(BIN)/pytest -q -n 2 -m training tests/training
+	$(BIN)/pytest -q -n 2 -m training tests/training --ignore tests/training/test_slow.py
+	$(BIN)/pytest -q -m training tests/training/test_slow.py  # alone: a busy machine slows ranks too
 
 conformance: $(READY)
 	$(BIN)/python -m tests.conformance

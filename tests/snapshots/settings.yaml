@@ -197,6 +197,7 @@ service_accounts:
 settle_window: {default: 0, maximum: 316224000, minimum: 0, type: number}
 signal_spacing: {default: 2.2, maximum: 316224000, minimum: 0, type: number}
 site_config_dir: {default: /user1/mindx-dl/clusterd, format: path, type: string}
+slow_node_wait: {default: 60, maximum: 316224000, minimum: 0, type: number}
 slow_nodes:
   default: report
   enum: [move, report]

@@ -17,7 +17,7 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_
 from torch.nn.parallel import DistributedDataParallel
 
 LOOP, SLOW = sys.argv[1:]
-RANK, WORK = int(os.environ["RANK"]), 0.04
+RANK, WORK = int(os.environ["RANK"]), 0.08
 STEPS, SLOW_UNTIL = (10**5, 10**5) if "ENDLESS" in os.environ else (130, 100)
 steps = itertools.count()
 

@@ -47,6 +47,7 @@ class Waits(Value, frozen=True):
     reboot_wait: float = 1500
     verify_wait: float = 1800
     ticket_wait: float = 3600
+    slow_node_wait: float = 60
 
 
 class Relation(Value, frozen=True):

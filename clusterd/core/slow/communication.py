@@ -6,6 +6,7 @@ from statistics import median
 WINDOW, MOSTLY, CLEARS_AT = 20, 16, 4  # steps
 GROWTH = 1.5  # of the shortest wait
 LEAST_EXCESS = 0.1  # of the step
+_LEAST_SECONDS = 0.025  # a busy host alone delays a collective by less
 _OTHER_WORK = 1.2  # times more or less: the program has changed, and its waits may have too
 _MEMORY = 100  # steps
 
@@ -35,7 +36,9 @@ class SlowCommunication:
         if self._earlier:
             self.usual_wait, usual_own = map(median, zip(*self._earlier, strict=True))
         was_slow, usual = self.is_slow, self.usual_wait
-        limit = max(GROWTH * usual, usual + LEAST_EXCESS * (usual + usual_own))
+        limit = max(
+            GROWTH * usual, usual + LEAST_EXCESS * (usual + usual_own), usual + _LEAST_SECONDS
+        )
         longer = sum(each > limit for each, _ in self._recent)
         self.is_slow = longer > CLEARS_AT if was_slow else longer >= MOSTLY
         if not usual_own / _OTHER_WORK <= own <= usual_own * _OTHER_WORK:

@@ -35,6 +35,8 @@ def why_not(cx: Context, job: Job, slowdown: Slowdown) -> str:
     judged = decision.judge(cx, job, [Cause(pod, Kind.SUB_HEALTH, slowdown.text)])
     if isinstance(judged, decision.Refusal):
         return judged.why
+    if cx.now < slowdown.since + cx.waits.slow_node_wait:
+        return f"it has not been slow for {duration(cx.waits.slow_node_wait)} yet"
     return limits.refusal(cx) if node.record.lifecycle.in_service else limits.why_paused(cx)
 
 

@@ -14,7 +14,7 @@ from clusterd.core.slow.communication import SlowCommunication
 from clusterd.core.slow.ranks import WINDOW, WINDOWS, SlowRanks
 
 WARM_UP = 10  # steps after each start, which may compile and fill caches
-UPDATE_PERIOD = 30  # seconds, at which the figures of an open slowdown are stored
+UPDATE_PERIOD = 15  # seconds, at which the figures of an open slowdown are stored
 _NAME = "timings"
 
 

@@ -14,11 +14,15 @@ CODES = {"of_work": codes.slowing("work"), "of_links": codes.slowing("links")}
 MOVES = {"eviction": Eviction.GRACE, "sub_health": SubHealth.GRACE_EXIT, "pod_rescheduling": True}
 
 
+def acting(**settings):
+    return Story(rescheduling=Rescheduling.ON, slow_node_wait=0, **settings)
+
+
 class Run:
     """Four pods of two ranks. A step takes a second, and a tenth more for its collectives."""
 
     def __init__(self, story=None, name="train", pods=4, first_node=0, **policy):
-        self.story = story or Story(rescheduling=Rescheduling.ON, slowness=Slowness(**CODES))
+        self.story = story or acting(slowness=Slowness(**CODES))
         self.job = self.story.job(name, pods, 2, first_node=first_node, **policy)
         self.ranks, self.step = 2 * pods, 0
         for node in range(20):
@@ -161,6 +165,12 @@ def test_a_move_that_helps_keeps_the_node_out_until_it_is_released():
     assert run.blamed == {}
 
 
+def test_a_job_is_not_moved_for_under_a_minute_of_slowness():
+    run = Run(Story(rescheduling=Rescheduling.ON), **MOVES).train(40).train(20, [5]).train(40)
+    assert (len(run.job.incidents), run.job.deleted()) == (1, [])
+    assert run.train(60, [5]).job.deleted() == ["train-2"]
+
+
 def test_a_move_that_does_not_help_clears_the_node_and_is_the_last():
     run = Run(**MOVES).train(40).train(16, [5])
     run.move(2, "node-9")
@@ -182,14 +192,14 @@ def test_two_slow_nodes_are_left_one_after_the_other():
 
 def test_the_clusters_policy_moves_a_protected_job_but_not_one_that_is_only_watched():
     for protected, deleted in ((True, 4), (False, 0)):
-        story = Story(rescheduling=Rescheduling.ON, slowness=Slowness(moves=True))
+        story = acting(slowness=Slowness(moves=True))
         eviction = Eviction.GRACE if protected else Eviction.OFF
         run = Run(story, protected=protected, eviction=eviction).train(40).train(16, [5])
         assert len(run.job.deleted()) == deleted
 
 
 def test_at_the_cap_the_job_runs_on_and_moves_once_there_is_room():
-    story = Story(rescheduling=Rescheduling.ON, limits=Limits(NodeCount(1), NodeCount(9)))
+    story = acting(limits=Limits(NodeCount(1), NodeCount(9)))
     run = Run(story, **MOVES)
     story.fault("node-19")
     run.train(40).train(40, [5])
