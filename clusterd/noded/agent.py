@@ -222,7 +222,9 @@ def _log_changes(old: Report, new: Report) -> None:
     before = {fault.key: fault for fault in old.faults}
     for fault in new.faults:
         if before.pop(fault.key, None) != fault:
-            log.warning("%s: %s, %s: %s", fault.subject, fault.code, fault.level, fault.message)
+            log.warning(
+                "%s: %s, %s: %s", fault.subject, fault.code, fault.level.meaning, fault.message
+            )
     for fault in before.values():
         log.info("%s: %s has ended", fault.subject, fault.code)
     for probe, cause in sorted(set(new.probe_errors) - set(old.probe_errors)):

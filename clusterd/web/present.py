@@ -287,12 +287,13 @@ def phases(case: incidents.Incident) -> models.Phases:
 
 def incident(case: incidents.Incident) -> models.Incident:
     seconds = phases(case)
+    need = case.needs_person.replace(case.cause, case.headline, 1)
     idle = case.devices if derived.stopped_job(case) else case.slowed or 0
     return _model(
         models.Incident,
         case,
         cause=case.headline,
-        needs_person=None if case.acknowledged_by else case.needs_person,
+        needs_person=None if case.acknowledged_by else need,
         stopped_job=derived.stopped_job(case),
         slowed_job=case.slowed is not None,
         category=derived.category(case),

@@ -175,7 +175,7 @@ def _of_outcome(incident: models.IncidentDetail) -> Iterator[str]:
     hours = incident.accelerator_hours_lost
     cost = f", at a cost of {amount(hours)} accelerator-hours" if hours else ""
     if incident.relapses:
-        yield f"The job crashed {count(incident.relapses, 'more time')} before it had recovered"
+        yield f"The job crashed {incident.relapses + 1} times in a row"
     if incident.outcome is Outcome.OPEN:
         again = "; the job ran again" if incident.resumed else ""
         yield f"It is still open{again} after {lasted}{cost * incident.slowed_job}"

@@ -1,16 +1,23 @@
 from operator import itemgetter
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from clusterd.cli import options, output
+
+
+def _outcome(incident: Any) -> str:
+    state = "acknowledged" if incident["acknowledged_by"] else "needs a person"
+    is_marked = incident["acknowledged_by"] or incident["needs_person"]
+    return f"{incident['outcome']} ({state})" if is_marked else str(incident["outcome"])
+
 
 _COLUMNS: output.Columns = {
     "ID": itemgetter("id"),
     "OPENED": lambda incident: output.utc(incident["opened"]),
     "JOB": itemgetter("job_name"),
     "ACTION": itemgetter("action"),
-    "OUTCOME": itemgetter("outcome"),
+    "OUTCOME": _outcome,
     "SECONDS": lambda incident: f"{sum(incident['seconds'].values()):.1f}",
     "CAUSE": itemgetter("cause"),
 }

@@ -81,6 +81,7 @@ async def test_stock_arguments_and_role_without_crds_and_through_an_outage(
         await leader.stopped()
         await leader.signal("globalFault")
         assert is_alive()
+        await eventually(lambda: "lost touch" in server.command_line("status").stdout)
         await asyncio.to_thread(plane.start_api_server)
 
         def listed_ranks():
