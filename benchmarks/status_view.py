@@ -41,6 +41,7 @@ def paths(incidents, journal):
         *("incidents?action=dump", "faults?open=true", "faults?level=ManuallySeparateNPU"),
         *(f"journal?cursor={journal // 2}", "journal?kind=operator", "journal?until=60d"),
         *("journal?job=past-1&kind=phase", "costs?since=30d", "costs?since=90d"),
+        *("report", "report?since=90d"),
         *(f"nodes/{NODE}", "jobs/job0", f"incidents/{incidents // 2}"),
     ]
     pages = ["/", "/?period=30d", "/search?q=gpu-159", "/docs", *(f"/{path}" for path in lists)]

@@ -7,7 +7,7 @@ that a report on last week also knows the jobs to which nothing happened.
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Engine, Row, Table, select
+from sqlalchemy import BindParameter, Connection, Engine, Row, Select, Table, bindparam, select
 
 from clusterd.bounds import clamp_count
 from clusterd.core.model.faults import OPERATOR
@@ -19,6 +19,10 @@ from clusterd.store.database import translated_errors
 from clusterd.store.tables import NOT_YET, benchings, runs, storable
 
 _KEYS_AT_ONCE = 1000
+# Built once, since a recovery's commit waits for them.
+_KEYS: BindParameter[Any] = bindparam("keys", expanding=True)
+_BENCHED_NOW = select(benchings).where(benchings.c.node.in_(_KEYS), benchings.c.ended == NOT_YET)
+_RUNS = select(runs).where(runs.c.id.in_(_KEYS)).order_by(runs.c.id, runs.c.ended)
 
 
 class Benched(NamedTuple):
@@ -44,13 +48,11 @@ def benched(node: NodeView) -> Benched | None:
     return Benched("probation" if node.lifecycle.phase is NodePhase.PROBATION else "repair", idle)
 
 
-def _latest(
-    connection: Connection, table: Table, keys: Collection[str], *where: Any
-) -> dict[str, Row[Any]]:
-    found, listed = {}, list(keys)
+def _latest(connection: Connection, query: Select[Any], keys: Collection[str]) -> dict[str, Any]:
+    found, listed = dict[str, Any](), list(keys)
     for start in range(0, len(listed), _KEYS_AT_ONCE):
-        query = select(table).where(table.c[0].in_(listed[start : start + _KEYS_AT_ONCE]), *where)
-        found |= {row[0]: row for row in connection.execute(query.order_by(table.c.ended))}
+        rows = connection.execute(query, {"keys": listed[start : start + _KEYS_AT_ONCE]})
+        found |= {row[0]: row for row in rows}
     return found
 
 
@@ -63,7 +65,7 @@ def _end(connection: Connection, table: Table, row: Row[Any], at: float) -> None
 
 
 def note_nodes(connection: Connection, nodes: Mapping[str, NodeView | None], now: float) -> None:
-    before = _latest(connection, benchings, nodes, benchings.c.ended == NOT_YET)
+    before = _latest(connection, _BENCHED_NOW, nodes)
     for name, view in nodes.items():
         old, new = before.get(storable(name)), benched(view) if view else None
         if (Benched(old.cause, old.devices) if old else None) == new:
@@ -77,7 +79,7 @@ def note_nodes(connection: Connection, nodes: Mapping[str, NodeView | None], now
 
 def note_jobs(connection: Connection, jobs: Mapping[str, StoredJob], now: float) -> None:
     """A run has the most devices that it ever had, since an outage takes them for a while."""
-    before = _latest(connection, runs, jobs)
+    before = _latest(connection, _RUNS, jobs)
     for key, view in ((key, job.view) for key, job in jobs.items()):
         old, devices = before.get(storable(key)), clamp_count(view.devices)
         is_on = view.status in (JobStatus.RUNNING, JobStatus.RECOVERING)

@@ -42,7 +42,7 @@ class Breakdown(BaseModel):
 
     rows: list[Share] = Field(description="Those that lost most first.")
     rest: Share | None = Field(description="Those past `limit`.")
-    unassigned: Share | None = Field(description="What is no job's, no team's or no node's.")
+    unassigned: Share | None = Field(description="Benched devices, or what is no node's fault.")
 
 
 class Reliability(BaseModel):
@@ -156,14 +156,16 @@ def _names(
     return names
 
 
-def _worst_nodes(failures: list[lemons.Failure], period: report.Period) -> list[WorstNode]:
+def _worst_nodes(
+    failures: list[lemons.Failure], period: report.Period, limit: int
+) -> list[WorstNode]:
     counts, lengths = Counter[str](), defaultdict[str, float](float)
     for node, opened, closed in failures:
         counts[node] += opened >= period.since
         lengths[node] += min(closed, period.until) - max(opened, period.since)
     return [
         WorstNode(name=node, failures=counts[node], faulty_seconds=round(lengths[node], 3))
-        for node in sorted(counts, key=lambda node: (-counts[node], -lengths[node], node))
+        for node in sorted(counts, key=lambda node: (-counts[node], -lengths[node], node))[:limit]
     ]
 
 
@@ -231,12 +233,12 @@ def write(connection: Connection, asked: ReportQuery) -> Report:
         until=moment(period.until),
         whole_cluster=is_whole,
         total=_share("Total", _added(of_jobs.values())),
-        by_job=_breakdown(of_jobs, limit, "job", "No job's"),
-        by_team=_breakdown(of_teams, limit, "team", "No team's"),
+        by_job=_breakdown(of_jobs, limit, "job", "Benched devices"),
+        by_team=_breakdown(of_teams, limit, "team", "Benched devices"),
         by_cause=_breakdown(of_causes, limit, "cause", "No known cause"),
         by_node=_breakdown(of_nodes, limit, "node", costs.NO_NODE),
         reliability=_reliability(connection, outages, period, running, failures),
-        worst_nodes=_worst_nodes(failures or [], period)[:limit],
+        worst_nodes=_worst_nodes(failures or [], period, limit),
         change_count=change_count,
         changes=[
             Change(at=moment(at), kind=kind, text=text, node=node or None)

@@ -107,7 +107,11 @@ def test_a_day_adds_up_as_by_hand(day):
     assert (made.total.held_hours, made.total.goodput) == (188, pytest.approx(156 / 188))
     goodput = {row.name: (row.held_hours, row.goodput) for row in made.by_job.rows}
     assert goodput == {"a/big": (160, 0.8), "b/quiet": (28, 1)}
-    assert lost([*made.by_team.rows, made.by_team.unassigned]) == {"a": 32, "b": 0, "No team's": 16}
+    assert lost([*made.by_team.rows, made.by_team.unassigned]) == {
+        "a": 32,
+        "b": 0,
+        "Benched devices": 16,
+    }
     assert lost(made.by_cause.rows) == {
         "device fault 79": 24,
         "device_hardware": 8,
