@@ -35,7 +35,7 @@ def describe(node: str, fault: Fault, words: Wording) -> str:
         return f"{subject} has {words.code} ({need})"
     itself = f"the {words.subject.partition(' ')[0]} "
     told = words.meaning.removeprefix(itself)
-    return f"{subject} {'reports ' * (told == words.meaning)}{told} ({words.code}, {need})"
+    return f"{subject} {'reports: ' * (told == words.meaning)}{told} ({words.code}, {need})"
 
 
 def from_origin(origin: str) -> str:

@@ -82,9 +82,8 @@ def the_demo_and_the_runbook(checkout):
             until(lambda: "out of memory" in api.get("why?subject=too-big").text, "a diagnosis")
             node, job, *_ = (one["id"] for one in api.get("incidents").json()["items"])
         terminal.stand_ins[r"http://127[\d.]+:8080"] = url
-        # On a busy machine, two of the second job's crashes may share an incident.
-        terminal.stand_ins[r"([Ii]ncident|acknowledge) 5\b"] = rf"\1 {job}"
-        terminal.stand_ins[r"incident 6\b"] = f"incident {node}"
+        terminal.stand_ins[r"incident 5\b"] = f"incident {node}"
+        terminal.stand_ins[r"([Ii]ncident|acknowledge) 4\b"] = rf"\1 {job}"
         run_folder.append(Path(demo.said(r"logs in (\S+)")[1]))
         return True
 

@@ -3,12 +3,15 @@ import re
 import shutil
 import signal
 import threading
+import time
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from clusterd.store.database import open_database
+from tests.support import fleet
 from tests.support.security import Keys
 from tests.support.server import Server
 from tests.support.status_view import (
@@ -291,3 +294,24 @@ def test_an_unanswered_order_says_so_and_leaves_the_next_dialog_alone(server, pa
         server.process.send_signal(signal.SIGCONT)
     expect(page.get_by_role("status")).to_have_text("Device 2 of frozen is isolated.")
     expect(page.get_by_role("heading", name="Isolate frozen")).to_be_visible()
+
+
+def test_a_grouped_map_by_keyboard_over_tls(tmp_path, browser, database_url):
+    with open_database(database_url) as database:
+        fleet.fill(database, time.time(), nodes=1, incidents=20)
+    keys = Keys(tmp_path)
+    settings = {name: value for name, value in keys.settings.items() if "client_ca" not in name}
+    server = Server(tmp_path, database_url, anonymous_view=True, **settings)
+    for number in range(600):
+        server.add_node(f"gpu-{number}")
+    with server, browser.new_context(ignore_https_errors=True) as context:
+        page = context.new_page()
+        page.goto(server.url)
+        assert page.url.startswith("https://")
+        expect(page.locator("#pulse")).to_have_text("Live")
+        expect(page.locator(".map a")).to_have_count(300)
+        page.locator(".map a").first.focus()
+        for _ in range(5):
+            page.keyboard.press("ArrowRight")
+        page.keyboard.press("Enter")
+        expect(page.locator("td.name")).to_have_text(["gpu-10", "gpu-11"])

@@ -137,7 +137,7 @@ def test_an_nvidia_cluster_reads_words_and_never_npu(server):
     assert [path for path, text in texts.items() if "NPU" in text] == []
     for path in ("/incidents", "/api/v1/incidents.csv", "/nodes", "/api/v1/journal.csv"):
         assert "GPU 3 of words-n1 fell off the bus (Xid 79, needs repair)" in texts[path], path
-    told = "GPU 1 of words-n0 reports a double-bit error in GPU memory (Xid 48, needs a reset)"
+    told = "GPU 1 of words-n0 reports: a double-bit error in GPU memory (Xid 48, needs a reset)"
     assert told in texts["/nodes"]
     assert "First decision" in texts[f"/incidents/{number}"]
 

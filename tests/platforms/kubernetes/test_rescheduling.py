@@ -366,6 +366,8 @@ def test_all_nodes_faulty_stay_under_the_cap_and_room_goes_to_what_is_still_faul
         scene.incident(pods[node][0], rule="limit-on-harm")
     until(lambda: len(scene.deleted()) == CAP)
     assert scene.tainted() == set(isolated)
+    told = [scene.server.get(f"/api/v1/nodes/{node}")["new_pods"] for node in (isolated[0], healed)]
+    assert told == ["It gets no new pods.", "New pods can still get all of its devices."]
 
     scene.agent(healed).report()
     for node in isolated:

@@ -318,7 +318,7 @@ def test_under_the_charts_role_a_slow_chip_moves_a_job_only_on_request(plane, sp
         assert is_running("ignore-0")
         assert ["taints" in admin.get("Node", None, n.name)["spec"] for n in nodes] == [False, True]
         said = process.command_line("why", nodes[0].name).stdout
-        assert f"device 3 of {nodes[0].name} reports the node is slower" in said
+        assert f"device 3 of {nodes[0].name} reports: the node is slower" in said
 
         process.use("on", slow_nodes="move", isolation_cap=2, isolation_rate=2)
         until(lambda: not is_running("ignore-0"))
