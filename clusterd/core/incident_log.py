@@ -160,6 +160,8 @@ def decide(
         return
     minor = action in (Action.NONE, Action.RESCHEDULE_POD)
     if minor and incident.action not in (Action.NONE, action):
+        if incident.relapses and action is Action.NONE:  # why the crash loop goes no further
+            amend(cx, incident.id, notes=(*incident.notes, reason)[-MAX_EVIDENCE:])
         return
     earlier = {passed.option: passed for passed in (*incident.passed_over, *passed_over)}
     earlier.pop(action, None)

@@ -52,6 +52,7 @@ def test_a_crash_loop_is_one_incident_that_never_recovered(story, runs_for):
     job.crash(0)
     story.wait(2)
     assert (outcomes(job), job.incident.relapses, job.incident.resumed) == (["failed"], 2, None)
+    assert "its budget is spent" in job.incident.notes[-1]
 
 
 def test_a_job_that_crashed_twice_must_run_for_longer(story):

@@ -61,6 +61,7 @@ class Launches:
 
     def serve(self, *settings):
         ports = f"--grpc-port={self._ports[0]}", f"--http-port={self._ports[1]}"
+        settings = "recovery_wait=0", *settings  # no test can wait for minutes
         self.server = self._start("serve", *ports, *(f"--set={each}" for each in settings))
 
     def await_server(self):
