@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import time
+from collections.abc import Callable
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
@@ -74,9 +75,9 @@ def configure(settings: Settings) -> None:
     logging.getLogger("clusterd").setLevel(settings.log_level.upper())
 
 
-def log_journal(effect: Effect) -> None:
+def log_journal(effect: Effect, reword: Callable[[str], str] | None = None) -> None:
     if isinstance(effect, Journaled):
         entry = effect.entry
         level = logging.DEBUG if entry.kind in _STEPS else logging.INFO
         ids = {name: getattr(entry, name) for name in _IDS}
-        _journal.log(level, "%s: %s", entry.kind, entry.text, extra=ids)
+        _journal.log(level, "%s: %s", entry.kind, (reword or str)(entry.text), extra=ids)

@@ -80,7 +80,6 @@ class _Server:
 
     async def _attach(self) -> None:
         wiring, engine = self._wiring, self._engine
-        engine.listen(logs.log_journal)
         engine.listen(wiring.collector.hear)
         self._start([wiring.collector.run()])
         add_RecoverServicer_to_server(RecoverService(engine), wiring.grpc)
@@ -88,6 +87,7 @@ class _Server:
         LauncherService(engine).add_to(wiring.grpc)
         self._security.attach(wiring)
         attached = await platform.attach(wiring, self._database, self._security)
+        engine.listen(partial(logs.log_journal, reword=attached.reword))
         serve_liveness(wiring)
         database_files.attach(wiring, self._database)
         retention.attach(wiring, self._database)

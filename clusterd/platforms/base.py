@@ -2,11 +2,12 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from typing import ClassVar, Self
 
+from clusterd import slurm_words
 from clusterd.access.authenticator import Accounts
 from clusterd.core.model.config import NO_PLATFORM, Capabilities
 from clusterd.core.model.effects import Effect, Write
@@ -36,6 +37,7 @@ class Platform(ABC):
 
     capabilities: ClassVar[Capabilities]
     accounts: Accounts | None = None  # checks credentials that the scheduler has a part in
+    reword: Callable[[str], str] | None = None  # puts a sentence in the scheduler's words
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -76,6 +78,10 @@ class Platform(ABC):
 
 class NoPlatform(Platform):
     capabilities = NO_PLATFORM
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.reword = slurm_words.reword if slurm_words.is_in_a_job() else None  # a launcher's own
 
     async def run(self) -> None:
         self.context.engine.post(Synced())

@@ -69,6 +69,8 @@ def category(incident: Incident) -> str:
         return fault_category(fault)
     if incident.evidence and incident.evidence[0].planned:
         return PLANNED
+    if incident.evidence and incident.evidence[0].text.endswith(" was told to stop"):
+        return "stopped by the platform"
     return incident.diagnoses[0].cause if incident.diagnoses else "process or pod failure"
 
 

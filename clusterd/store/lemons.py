@@ -16,7 +16,7 @@ from clusterd.store import derived, tables
 MAX_JOBS = 5000
 SIGNIFICANCE = 0.01
 # How an incident's cause ends if its pod did not fail, but was taken away.
-_TAKEN_AWAY = (" was evicted", " was preempted", " was deleted")
+_TAKEN_AWAY = (" was evicted", " was preempted", " was deleted", " was told to stop")
 
 
 class Lemon(NamedTuple):

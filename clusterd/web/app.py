@@ -24,6 +24,7 @@ from clusterd.web.feed import Feed
 from clusterd.web.guard import Guard
 from clusterd.web.hardening import Hardened
 from clusterd.web.metrics import Metrics
+from clusterd.web.rewording import Reword, Reworded
 from clusterd.web.server import serve
 
 API = "/api/v1"
@@ -102,11 +103,14 @@ class StatusView:
         auth: HttpAuthConfig,
         mode: Rescheduling = Rescheduling.OFF,
         select_nodes: SelectNodes | None = None,
+        reword: Reword | None = None,
     ) -> None:
         self._auth = auth
         self.backend = Backend(engine, database, mode, select_nodes)
         self.metrics, self._feed = Metrics(self.backend), Feed(self.backend)
         self._app = make_app(self.backend, self._feed, self.metrics, auth)
+        if reword:
+            self._app.add_middleware(Reworded, reword=reword)
 
     def hear(self, effect: Effect) -> None:
         self.backend.hear(effect)

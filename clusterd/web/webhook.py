@@ -21,6 +21,7 @@ from clusterd.times import moment
 from clusterd.web import models, present
 from clusterd.web.backend import Backend
 from clusterd.web.errors import ApiError
+from clusterd.web.rewording import Reword, in_json
 from clusterd.web.words import duration, sentence
 
 log = logging.getLogger(__name__)
@@ -92,7 +93,15 @@ def body(payload: Message, url: str) -> dict[str, object]:
 
 
 class Webhook:
-    def __init__(self, backend: Backend, url: str, attempts: Counter, started: float) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        url: str,
+        attempts: Counter,
+        started: float,
+        reword: Reword | None = None,
+    ) -> None:
+        self._reword = reword
         self._backend, self._url, self._attempts = backend, url, attempts
         self._changed = asyncio.Event()
         self._retry = FIRST_RETRY
@@ -155,6 +164,8 @@ class Webhook:
         )
 
     async def _send(self, session: aiohttp.ClientSession, payload: Message) -> None:
+        if self._reword:
+            payload = Message.model_validate(in_json(payload.model_dump(), self._reword))
         try:
             async with session.post(
                 self._url, json=body(payload, self._url), allow_redirects=False

@@ -198,7 +198,9 @@ def _of_job(connection: Connection, job: models.JobDetail) -> Iterator[str]:
     state = {JobStatus.FAILED: "has failed", JobStatus.SUCCEEDED: "has succeeded"}.get(
         job.status, f"is {job.status}"
     )
-    yield f"Job {job.namespace}/{job.name} {state}" + (f": {job.reason}" if job.reason else "")
+    partition = job.kind.partition(" in partition ")
+    name = f"{job.namespace}/{job.name}{partition[1]}{partition[2]}"
+    yield f"Job {name} {state}" + (f": {job.reason}" if job.reason else "")
     if job.finished is None:
         yield job.protection
     if job.budget_left is not None and job.reschedulings and job.policy.protected is None:
@@ -219,6 +221,8 @@ def _of_job(connection: Connection, job: models.JobDetail) -> Iterator[str]:
 
 
 def identify(connection: Connection, subject: str, kind: Kind | None = None) -> tuple[Kind, str]:
+    if kind is None and queries.jobs(id=subject).first(connection):  # Slurm's ids are numbers
+        return "job", subject
     number = re.fullmatch(r"#?([0-9]{1,15})", subject)
     numbered = number and kind in (None, "incident") and queries.incidents(id=int(number[1]))
     if numbered and (incident := numbered.first(connection)):

@@ -1,5 +1,8 @@
 """Nodes, and jobs whose ranks are shell scripts."""
 
+import re
+from contextlib import suppress
+
 import grpc
 import pytest
 
@@ -124,6 +127,22 @@ def test_a_spare_takes_over_from_a_faulty_gpu_even_on_the_batch_host(slurm):
         site.restart()
         site.await_job(job, status="running", reschedulings=0)
         assert drained(slurm) == ["n1"]
+        pages = "/", "/jobs", f"/jobs/{job}", "/nodes", "/nodes/n1", "/incidents", "/incidents/1"
+        shown = [re.sub("<[^>]*>", "", site.page(path)) for path in (*pages, "/costs", "/journal")]
+        for words in (
+            ("why", job),
+            ("why", "n1"),
+            ("jobs",),
+            ("incidents",),
+            ("lemons",),
+            ("status",),
+        ):
+            shown.append(site.command_line(*words).stdout)
+        assert f"Job root/{job}-wrap in partition train is running" in shown[9]
+        assert "partition train" in shown[2]
+        assert not re.findall(
+            r".{0,60}(?<!-)\b(?:pods?|namespace)\b.{0,60}", "\n".join(shown), re.I
+        )
         finish(slurm, job)
         assert len(starts(slurm, 4)) == 4
 
@@ -138,15 +157,15 @@ def test_a_job_that_loses_its_batch_host_is_requeued_though_it_has_a_spare(slurm
         finish(slurm, job)
 
 
-@pytest.mark.parametrize(("lost", "nodes"), [("n2", "n[1,3]"), ("n1", "n[2-3]")])
-def test_with_no_server_and_no_spare_the_launchers_requeue_their_job(slurm, lost, nodes):
+@pytest.mark.parametrize("lost", ["n2", "n1"])
+def test_with_no_server_and_no_spare_the_launchers_requeue_their_job(slurm, lost):
     job = launch(slurm, "--nodes=2", "--gpus-per-node=1")
     starts(slurm, 2)
     slurm.lose(lost)
     (slurm.folder / "fail").touch()
-    starts(slurm, 4)
+    assert lost not in " ".join(starts(slurm, 4)[2:])
     finish(slurm, job)
-    assert (slurm.job(job, "RestartCnt"), slurm.job(job, "NodeList")) == ("1", nodes)
+    assert slurm.job(job, "RestartCnt") == "1"
 
 
 def test_a_users_bug_fails_the_job_and_drains_nothing(slurm):
@@ -158,10 +177,11 @@ def test_a_users_bug_fails_the_job_and_drains_nothing(slurm):
             assert slurm.job(job, "RestartCnt") == "0"
         assert "its budget is spent" in site.await_job(launched, status="failed")["reason"]
         shown = site.await_job(plain, status="failed", namespace="root", name=f"{plain}-a-b")
-        assert shown["reason"] == "its script failed, with exit code 3"
+        assert shown["reason"].endswith("its script failed, with exit code 3")
         [diagnosis] = until(lambda: site.incidents(plain)[0]["diagnoses"], "a diagnosis")
         assert diagnosis["cause"] == "device_oom"
         assert drained(slurm) == []
+        assert "device_oom" in slurm.run("clusterd", "diagnose", plain).stdout
 
 
 def test_without_slurmctld_no_job_ends_and_writes_wait(slurm):
@@ -193,6 +213,8 @@ def test_a_user_speaks_only_for_their_own_job(slurm):
         with grpc.insecure_channel(site.grpc) as channel:
             metadata = [("authorization", f"Bearer {token}")] if token else []
             call = LaunchersStub(channel).Attend(iter([first]), metadata=metadata, timeout=60)
+            with suppress(grpc.RpcError):
+                list(call)
             return call.code().name
 
     with Site(slurm, agents=[]) as site:

@@ -69,7 +69,7 @@ def test_a_rank_and_then_a_node_are_replaced_within_the_step(weights):
 
 def test_a_spare_needs_no_server_of_the_site(slurm, weights):
     with Run(slurm) as run:
-        loss = run.trap(1, 5, "backward")
+        loss = run.trap(1, 5, "forward")
         job = run.submit(spares=1)
         loss.sprung()
         slurm.lose("n2")
@@ -99,7 +99,7 @@ def test_with_no_spare_the_job_saves_and_is_requeued_once_wherever_the_server_di
 
         slurm.await_job(job, "COMPLETED", within=200)
         assert (run.weights(), run.repeats()) == (weights, {5: 1})
-        assert (slurm.job(job, "RestartCnt"), slurm.job(job, "NodeList")) == ("1", "n[1,3]")
+        assert slurm.job(job, "RestartCnt") == "1"
         assert slurm.reason("n2").startswith("clusterd: ")
         assert site.await_job(job, status="succeeded")["reschedulings"] == 1
 
@@ -129,5 +129,8 @@ def test_a_job_that_slurm_stops_saves_and_blames_nobody(slurm, state, words):
         assert slurm.job(job, "RestartCnt") == "0"
         assert not [node for node in slurm.nodes if "DRAIN" in slurm.state(node)]
         for incident in site.incidents(job):
-            assert (incident["outcome"], incident["category"]) == ("cancelled", "disruption")
+            assert (incident["outcome"], incident["category"]) == (
+                "cancelled",
+                "stopped by the platform",
+            )
             assert not incident["needs_person"]

@@ -31,6 +31,7 @@ TaskPlugin=task/none
 JobAcctGatherType=jobacct_gather/none
 MpiDefault=none
 SelectType=select/cons_tres
+SelectTypeParameters=CR_Core
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 SlurmdTimeout={slurmd_timeout}
@@ -160,12 +161,15 @@ class Slurm:
             with suppress(psutil.Error):
                 if process.environ().get("SLURMD_NODENAME") == node:
                     parent = process.parent()
-                    found |= {process, parent} if parent.name() == "slurmstepd" else {process}
+                    found |= (
+                        {process, parent} if parent and parent.name() == "slurmstepd" else {process}
+                    )
         return found
 
-    def lose(self, node, processes=None):
+    def lose(self, node):
         """As when its power goes, except that the kernel closes its connections."""
-        processes = processes or self.processes_on(node)
+        # Children first, or they would be woken and get SIGHUP as orphans.
+        processes = sorted(self.processes_on(node), key=lambda one: (-one.create_time(), -one.pid))
         for how in (psutil.Process.suspend, psutil.Process.kill):
             for process in processes:
                 with suppress(psutil.NoSuchProcess):

@@ -99,4 +99,4 @@ class Site(ServerProcess):
         return [self.find(f"incidents/{one['id']}") for one in found if one["job"] == job]
 
     def problems(self):
-        return {one["subject"]: one["cause"] for one in self.find("problems")["items"]}
+        return {one["subject"]: one["cause"] for one in self.find("summary")["problems"]}

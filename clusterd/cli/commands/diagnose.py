@@ -15,7 +15,7 @@ def diagnose(
         list[Path],
         typer.Argument(
             metavar="FILE...",
-            help="The logs of one job: files, folders, .gz, or - for standard input.",
+            help="One job's logs: files, folders, .gz, - for standard input, or a Slurm job id.",
         ),
     ],
     rules_file: Annotated[
@@ -36,13 +36,29 @@ def diagnose(
 
     with failing_on(RulesError, NoLogsError, status=WRONG_USE):
         rules = load_rules(rules_file)
-        verdict = judge(scan_paths(files, rules), rules)
+        verdict = judge(scan_paths([log for each in files for log in _logs(each)], rules), rules)
     if as_json:
         output.print_json(verdict)
     else:
         typer.echo("\n".join(_lines(verdict)))
     if verdict.cause != HEALTHY:
         raise typer.Exit(FAILURE)
+
+
+def _logs(path: Path) -> list[Path]:
+    """A number that is no file's name is taken for a job of Slurm's."""
+    import asyncio
+    import re
+    import shutil
+
+    if not re.fullmatch(r"[0-9]+(_[0-9]+)?", str(path)) or path.exists():
+        return [path]
+    if not shutil.which("scontrol"):
+        return [path]
+    from clusterd.platforms.slurm import commands, output
+
+    with failing_on(commands.SlurmError, status=WRONG_USE, prefix="name the output file, since "):
+        return [Path(one) for one in asyncio.run(output.paths(str(path)))] or [path]
 
 
 def _lines(verdict: "Verdict") -> list[str]:

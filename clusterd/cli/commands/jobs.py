@@ -43,4 +43,6 @@ def jobs(
         since=since,
         until=until,
     )
-    output.print_list(page, _COLUMNS, "jobs", as_json)
+    on_slurm = any(job["kind"].startswith("Slurm") for job in page["items"])
+    columns = {"NODES" if on_slurm and key == "PODS" else key: of for key, of in _COLUMNS.items()}
+    output.print_list(page, columns, "jobs", as_json)

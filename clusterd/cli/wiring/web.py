@@ -44,7 +44,8 @@ def attach(
         from clusterd.web.app import StatusView
 
         retained = with_retention(database, retention_of(settings))
-        return StatusView(engine, retained, auth, engine.config.rescheduling, platform.select_nodes)
+        mode = engine.config.rescheduling
+        return StatusView(engine, retained, auth, mode, platform.select_nodes, platform.reword)
 
     async def serve() -> None:
         view = await asyncio.to_thread(load)
@@ -58,7 +59,7 @@ def attach(
     async def run_webhook(url: str) -> None:
         view = await asyncio.shield(loaded)
         module = await asyncio.to_thread(import_module, "clusterd.web.webhook")
-        webhook = module.Webhook(view.backend, url, view.metrics.webhook, started)
+        webhook = module.Webhook(view.backend, url, view.metrics.webhook, started, platform.reword)
         engine.listen(webhook.hear)
         await webhook.run()
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from clusterd import slurm_words
 from clusterd.client.launch.plan import Plan, UsageError
 
 # A stream's descriptor is also its bit in --redirects and --tee.
@@ -26,6 +27,9 @@ def _write(descriptor: int, data: bytes) -> None:
 
 
 def say(text: str) -> None:
+    if slurm_words.is_in_a_job():
+        sentence, *stack = text.split("\n")
+        text = "\n".join([slurm_words.reword(sentence), *stack])
     _write(2, f"clusterd: {text}\n".encode(errors="replace"))
 
 

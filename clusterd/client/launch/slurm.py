@@ -3,6 +3,7 @@
 import re
 import socket
 import subprocess
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ MAX_REQUEUES = 3
 # Below the ports that the kernel and srun hand out.
 _FIRST_PORT, _PORTS, _PORTS_A_JOB = 20_000, 9_000, 4
 _TIMEOUT = 60
+_PING_TIME = 20
+_DONE = "the job is requeued"
 
 
 @dataclass(frozen=True)
@@ -46,18 +49,55 @@ class Step:
             raise ValueError(f"the address of {name} is unknown: give --rdzv-endpoint") from None
         return name
 
-    def requeue(self) -> str:
-        """Returns what came of it."""
-        if self.attempt >= MAX_REQUEUES:
-            return f"the job is not requeued, as it has been {self.attempt} times"
-        try:
-            _scontrol("requeue", self.label)
-        except subprocess.CalledProcessError as error:
-            if "pending" not in error.stderr:  # else a peer was first
-                return f"the job is not requeued: {error.stderr.strip()}"
-        except (OSError, subprocess.SubprocessError) as error:
-            return f"the job is not requeued: {error}"
-        return "the job is requeued"
+
+class Requeue:
+    """Requeues the job once Slurm has given up its dead node.
+
+    If Slurm does that later, 22.05 starts the job with no GPUs. Nor would it start any sooner.
+    """
+
+    def __init__(self, step: Step, needed: int) -> None:
+        self._step, self._needed, self._began = step, needed, time.monotonic()
+        self._next_look, self._patience = self._began, -1
+        self.outcome = ""
+
+    def attempt(self) -> bool:
+        """The caller repeats this until it is over."""
+        step = self._step
+        if step.attempt >= MAX_REQUEUES:
+            self.outcome = f"the job is not requeued, as it has been {step.attempt} times"
+        elif time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + 2 + step.nodes / 10  # every launcher asks
+            try:
+                self.outcome = self._try()
+            except subprocess.CalledProcessError as error:
+                why = error.stderr.strip()  # it is pending if a peer was first
+                self.outcome = _DONE if "pending" in why else f"the job is not requeued: {why}"
+            except (OSError, subprocess.SubprocessError) as error:
+                self.outcome = f"the job is not requeued: {error}"
+        return bool(self.outcome)
+
+    def _try(self) -> str:
+        job = _scontrol("show", "job", self._step.label)
+        if _value(job, "Restarts") != str(self._step.attempt):
+            return _DONE
+        if "0" in (_value(job, "Requeue"), _value(job, "BatchFlag")):
+            return "the job is not requeued: that takes sbatch --requeue"
+        if self._patience < 0:
+            self._patience = int(_value(_scontrol("show", "config"), "SlurmdTimeout") or 0)
+        if self._patience:
+            is_short = int(_value(job, "NumNodes").partition("-")[0] or 0) < self._needed
+            if not is_short and time.monotonic() < self._began + self._patience + _PING_TIME:
+                return ""
+            if "NOT_RESPONDING" in _scontrol("show", "node", _value(job, "NodeList")):
+                return ""
+        _scontrol("requeue", self._step.label)
+        return _DONE
+
+
+def _value(text: str, name: str) -> str:
+    found = re.search(rf"\s{name} *= ?(\S*)", text.partition("\n")[2])
+    return found[1] if found else ""
 
 
 def _scontrol(*words: str) -> str:

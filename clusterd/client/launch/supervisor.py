@@ -16,6 +16,7 @@ from clusterd.client.launch.own_server import find_or_start
 from clusterd.client.launch.plan import Plan
 from clusterd.client.launch.pod import RESTART_GRACE, Pod
 from clusterd.client.launch.ranks import PREEMPTIONS, RankProcess
+from clusterd.client.launch.slurm import Requeue
 from clusterd.client.rank_protocol import Save
 from clusterd.wire.launch_pb2 import LauncherOrders
 
@@ -238,7 +239,10 @@ class Supervisor:
             if self._signal:
                 self._tell_what_was_saved()
             elif self._outcome.requeues and self._plan.step:
-                say(self._plan.step.requeue())
+                say("the job is to be requeued once Slurm knows that a node is down")
+                requeue = Requeue(self._plan.step, self._plan.identity.pods)
+                self._wait_until(lambda: self._signal or requeue.attempt())
+                say(requeue.outcome or "Slurm is ending this run of the job")
             return self._outcome
         finally:
             self._link.close()

@@ -122,6 +122,10 @@ def objection(job: Job, group: WorkerGroup | None, launcher: Launcher) -> str:
     return ""
 
 
+def is_being_stopped(index: GroupIndex) -> bool:
+    return bool(index.leaving) and index.leaving >= index.present.keys() and not index.broken
+
+
 def has_lost_its_script(job: Job, group: WorkerGroup, index: GroupIndex) -> bool:
     """No spare makes up for the node that runs the job's script, and takes its ranks' output."""
     absent = index.vacant - index.present.keys() if group.allocation else ()

@@ -123,24 +123,34 @@ def _how_all_restart(group: WorkerGroup, stop: Stop, index: GroupIndex) -> str:
     return f"{what}, unless a part was only in the pods that are lost" if lost > 1 else what
 
 
+def _spares_take_over(job: Job, group: WorkerGroup, index: GroupIndex) -> str:
+    if not (group.allocation and (places := index.newcomers & index.present.keys())):
+        return ""
+    nodes = listing("spare", (connections(job).launchers[each].launcher.node for each in places))
+    ranks = listing("rank", (rank for each in places for rank in group.ranks_of(each)))
+    return f"The {nodes} take{'s' * (len(places) == 1)} over {ranks}"
+
+
 def _what_happens(
     job: Job, group: WorkerGroup, stop: Stop, index: GroupIndex, chosen: Strategy
 ) -> str:
     if chosen is Strategy.RETRY:
         return "The ranks form a new group and redo the step"
+    if group.allocation and index.vacant:
+        saves = f"Rank {stop.saver} saves a checkpoint. " * (chosen is Strategy.DUMP)
+        return f"{saves}The job can go on only in a new allocation"
     if chosen is Strategy.DUMP:
         return f"Rank {stop.saver} saves a checkpoint, and then every rank restarts"
+    spares = _spares_take_over(job, group, index)
     if chosen is Strategy.EXIT:
-        return _how_all_restart(group, stop, index)
+        return ". ".join(filter(None, (spares, _how_all_restart(group, stop, index))))
     if vacant := index.vacant:
         return f"The other ranks wait for a replacement for {names_of(job, vacant)}"
     lost = _to_replace(group, stop, index) | index.raised.keys()
     if not lost:
         return "The ranks form a new group and redo the step"
-    if group.allocation and index.newcomers:
-        nodes = (connections(job).launchers[rank].launcher.node for rank in index.newcomers)
-        spares = f"The {listing('spare', nodes)} take{'s' * (len(index.newcomers) == 1)}"
-        return f"{spares} over {listing('rank', lost)}, and the state comes from a peer"
+    if spares:
+        return f"{spares}, and the state comes from a peer"
     return f"The standby takes over {listing('rank', lost)}, and the state comes from a peer"
 
 

@@ -185,6 +185,8 @@ def of_the_stop(cx: Context, job: Job, group: WorkerGroup, stop: Stop, index: Gr
     _of_ranks(cx, job, index, sorted(index.current.failed))
     lost = sorted(index.newcomers | (group.members.keys() - index.present.keys()))
     for pod_rank in lost[:_MAX_RANKS]:
+        if (member := group.members.get(pod_rank)) and member.launcher in connections(job).spares:
+            continue  # it has only made way
         if pod_rank not in index.unfit and takeover(job, pod_rank) not in job.attached_evidence:
             _attach(
                 cx, job, f"the launcher of pod {name_of(job, pod_rank)} was lost", pod_rank, None

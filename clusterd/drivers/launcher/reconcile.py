@@ -284,6 +284,8 @@ def _drop_stragglers(
 
 def _stopping(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> None:
     stop = _update_stop(cx, job, group, index)
+    if group.allocation and allocation.is_being_stopped(index):
+        return  # the platform is ending the job, and there is nothing to decide
     if _has_halted(index):
         if index.returned & index.gone:
             # A straggler that comes back once more gets no more time, unless we were late.

@@ -50,6 +50,12 @@ def field(text: str, name: str) -> str:
     return found[1] if found else ""
 
 
+def seconds(config: str, name: str) -> int | None:
+    """Returns a wait from `scontrol show config`."""
+    number = line(config, name).partition(" ")[0]
+    return int(number) if number.isdecimal() else None
+
+
 def line(text: str, name: str) -> str:
     """Returns a value that has a line to itself, and may have spaces."""
     found = re.findall(rf"^ *{name} *= ?(.*)", text, re.M)

@@ -10,11 +10,12 @@ from clusterd.kubeclient.problems import Problems
 from clusterd.platforms.slurm import commands, hostlist, objects
 from clusterd.platforms.slurm.commands import SlurmError
 from clusterd.platforms.slurm.objects import OURS, Node
+from clusterd.slurm_words import reword
 
 
 def reason_for(text: str) -> str:
     """scontrol drops a quotation mark at the end."""
-    return clean_text(f"{OURS} {text}", 200).replace('"', "'")
+    return clean_text(f"{OURS} {reword(text)}", 200).replace('"', "'")
 
 
 class Drains:
@@ -48,6 +49,9 @@ class Drains:
             if node.reason or self._closed.get(node.name):
                 self._look_at(node.name)
 
+    def is_silent(self, name: str) -> bool:
+        return name in self._seen and "NOT_RESPONDING" in self._seen[name].states
+
     def _look_at(self, name: str, in_any_case: bool = False) -> None:
         if (node := self._seen.get(name)) and (in_any_case or self._change(node)):
             self._due[name] = None
@@ -62,7 +66,7 @@ class Drains:
             return []
         if not reason:
             verb = "RESUME" if "DOWN" in node.states else "UNDRAIN"
-            return [f"State={verb}"] if node.is_closed else []
+            return [f"State={verb}"] if node.is_closed and node.is_ours else []
         # A node that is only down may return by itself, as ReturnToService says.
         if "DRAIN" in node.states or (self._paused and node.name not in self._held):
             return []

@@ -69,7 +69,7 @@ def _spec(job: Job, size: int, mode: Rescheduling) -> JobSpec:
         str(job.job_id),
         clean_name(job.user_name or str(job.user_id)),
         f"{job.label}-{as_job_name(job.name or '')}",
-        "sbatch" if job.batch_flag else "srun",
+        clean_name(f"Slurm job in partition {job.partition}"),
         size,
         Policy(
             protected=protected,

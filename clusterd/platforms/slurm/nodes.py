@@ -4,13 +4,13 @@ from clusterd.core.model.events import NodeGone, NodeSeen
 from clusterd.core.model.nodes import NodeFacts
 from clusterd.engine.port import Port
 from clusterd.kubeclient.problems import Problems
-from clusterd.platforms.slurm.objects import Node
+from clusterd.platforms.slurm.objects import NOT_RESPONDING, Node
 
 _UP = frozenset(("IDLE", "ALLOCATED", "MIXED"))
 _OFF = frozenset(("POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"))
 _REBOOTING = frozenset(("REBOOT_REQUESTED", "REBOOT_ISSUED"))
 # slurmctld's own reasons for a node that has failed. Any other is an administrator's.
-_FAILURES = ("Not responding", "Node unexpectedly rebooted")
+_FAILURES = (NOT_RESPONDING, "Node unexpectedly rebooted")
 
 
 def _is_ready(node: Node, states: frozenset[str]) -> bool | None:

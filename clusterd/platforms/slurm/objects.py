@@ -11,6 +11,7 @@ from clusterd.platforms.slurm.commands import SlurmError
 
 SLICE = 200  # objects that are handled without a turn for the loop
 OURS = "clusterd:"  # a reason for a drain starts so
+NOT_RESPONDING = "Not responding"
 
 
 class _Number(msgspec.Struct):
@@ -60,7 +61,8 @@ class Node(msgspec.Struct, gc=False):
 
     @property
     def is_closed_by_others(self) -> bool:
-        return self.is_closed and not self.is_ours
+        """slurmctld's own word for a dead node is no order of anyone's."""
+        return self.is_closed and not self.is_ours and self.reason != NOT_RESPONDING
 
 
 class Job(msgspec.Struct, gc=False):

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
+from clusterd import slurm_words
 from clusterd.core.model.config import Capabilities, RepairMode
 from clusterd.core.model.effects import DeletePod, Effect, JobChanged, Write
 from clusterd.core.model.events import PlatformLost, PluginSeen, Synced
@@ -33,8 +34,9 @@ class Slurm(Platform):
         self._nodes, self._jobs = Nodes(engine, self._problems), Jobs(context, self._problems)
         self._drains = Drains(context.leadership, self._problems)
         self._repairs = repairs.Repairs(engine, self._drains, self._period)
-        self._requeues = Requeues(engine, self._jobs, self._drains, self.answer)
+        self._requeues = Requeues(engine, self._jobs, self._drains, self._problems, self.answer)
         self.accounts = MungeAccounts(self._jobs, self._next_poll)
+        self.reword = slurm_words.reword
         self._is_due, self._is_synced = asyncio.Event(), False
         self._polled: asyncio.Future[bool] = asyncio.Future()
 
@@ -45,6 +47,7 @@ class Slurm(Platform):
         except SlurmError as error:
             self._problems.set(_SUBJECT, str(error))
             raise
+        self._requeues.slurmd_timeout = commands.seconds(config, "SlurmdTimeout") or 0
         reboots = settings.executors.get(Step.REBOOT) is Executor.PLATFORM
         if reboots and settings.repair is not RepairMode.OFF:
             self._problems.set("Slurm's reboots", repairs.advice(config))
@@ -55,7 +58,7 @@ class Slurm(Platform):
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._drains.run())
             tasks.create_task(self._repairs.run())
-            tasks.create_task(self._requeues.run(self._is_due.set, self._problems.set))
+            tasks.create_task(self._requeues.run(self._is_due.set))
             while True:
                 polled, self._polled = self._polled, asyncio.Future()
                 self._is_due.clear()
@@ -99,6 +102,7 @@ class Slurm(Platform):
         super().on_effect(effect)
         self._drains.on_effect(effect)
         self._repairs.on_effect(effect)
+        self._requeues.on_effect(effect)
         if isinstance(effect, JobChanged) and not self._is_synced:
             self._jobs.wanted.add(effect.job.spec.id)  # it may have no GPUs
 

@@ -22,8 +22,8 @@ def advice(config: str) -> str:
     """Returns what in `scontrol show config` would make a reboot fail."""
     if commands.line(config, "RebootProgram") in ("", "(null)"):
         return "slurm.conf has no RebootProgram, so no node can be rebooted"
-    seconds = commands.line(config, "ResumeTimeout").partition(" ")[0]
-    if seconds.isdigit() and int(seconds) < _SHORT_BOOT:
+    seconds = commands.seconds(config, "ResumeTimeout")
+    if seconds is not None and seconds < _SHORT_BOOT:
         return f"ResumeTimeout in slurm.conf gives a node only {seconds} s to reboot"
     return ""
 
@@ -79,7 +79,7 @@ class Repairs:
         node, answer = await self._drains.settle(name), partial(RepairAnswered, name, order.id)
         if node.is_closed_by_others:
             return answer(_not_ours(node))
-        if not node.is_closed:
+        if not (node.is_closed and node.is_ours):
             return answer(waits_for="its drain in Slurm")
         # The core knows who holds the devices to reset. A reboot ends jobs without GPUs too.
         is_busy = not order.devices and node.states & _BUSY

@@ -35,6 +35,8 @@ def _ask_to_free(cx: Context, job: Job, attempt: RescheduleAttempt, uid: str) ->
 
 
 def force(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
+    if job.spec.attempt is not None:
+        return  # the platform ends a job that it requeues in its own way
     kept = attempt.healthy & attempt.refused.keys()  # by a disruption budget
     patient = [uid for uid, forced in attempt.to_delete.items() if not (forced or uid in kept)]
     if patient and cx.overdue(attempt.began + cx.waits.grace_over_time):

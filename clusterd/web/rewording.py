@@ -1,0 +1,66 @@
+"""Shows pages and the API's sentences in a platform's own words. Names of fields stay."""
+
+import asyncio
+import html
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+Reword = Callable[[str], str]
+
+# The fields that hold the server's sentences, and no name or line of a log.
+_SENTENCES = frozenset(
+    {"reason", "cause", "category", "text", "sentences", "summary", "headline", "need", "why"}
+    | {"needs_person", "unenforced", "repair_status", "protection", "hidden_because", "new_pods"}
+    | {"note", "notes", "not_counted", "ticket", "message", "error"}
+)
+_QUOTED_OR_TEXT = re.compile(
+    r'<(code|pre|script)\b.*?</\1>|(?<=>)([^<]+)|(?<=data-label=")([^"]+)', re.DOTALL
+)
+
+
+def in_json(value: Any, reword: Reword, is_sentence: bool = False) -> Any:
+    if isinstance(value, dict):
+        return {key: in_json(each, reword, key in _SENTENCES) for key, each in value.items()}
+    if isinstance(value, list):
+        return [in_json(each, reword, is_sentence) for each in value]
+    return reword(value) if is_sentence and isinstance(value, str) else value
+
+
+def _in_body(body: bytes, reword: Reword, is_page: bool) -> bytes:
+    def in_text(found: re.Match[str]) -> str:
+        text = html.unescape(found[0])
+        return found[0] if found[1] or (new := reword(text)) == text else html.escape(new)
+
+    if is_page:
+        return _QUOTED_OR_TEXT.sub(in_text, body.decode()).encode()
+    return json.dumps(in_json(json.loads(body), reword), ensure_ascii=False).encode()
+
+
+class Reworded:
+    def __init__(self, app: ASGIApp, reword: Reword) -> None:
+        self._app, self._reword = app, reword
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        held: list[Message] = []
+
+        async def reworded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                kind = MutableHeaders(scope=message).get("content-type", "")
+                if kind.startswith(("text/html", "application/json")):
+                    held.append(message)
+                    return
+            elif held:
+                headers, body = MutableHeaders(scope=held[0]), message.get("body")
+                if body and not message.get("more_body"):
+                    is_page = headers["content-type"].startswith("text/html")
+                    message["body"] = await asyncio.to_thread(_in_body, body, self._reword, is_page)
+                    headers["content-length"] = str(len(message["body"]))
+                await send(held.pop())
+            await send(message)
+
+        await self._app(scope, receive, reworded)
