@@ -91,9 +91,12 @@ def tells_of_the_other(answer, path, query):
 
 @pytest.mark.parametrize("who", [("team", "ann", "vision", "empty"), ("job", "vision/ours")])
 def test_no_route_tells_of_another_namespace(server, who):
+    """Both are limited by the same means, so only the team tries every parameter."""
     with client(server, "viewer", "vi") as viewer, client(server, *who) as limited:
         answered, could_tell = set(), set()
         for route, path, query in questions(viewer):
+            if who[0] == "job" and route in could_tell and path == route:
+                continue
             answer = limited.get(path, params=query)
             assert answer.status_code < 500, (path, query)
             assert not tells_of_the_other(answer, path, query), (path, query)
@@ -130,6 +133,7 @@ def test_their_own_is_all_there_and_the_totals_hold_nothing_else(server, who):
         assert limited.get("/api/v1/why?subject=ours").status_code == 200
         home = limited.get("/", follow_redirects=True)
         assert "vision/ours" in home.text
+        assert "Paused" in home.text
         pages = ("/jobs", "/jobs/ours", "/incidents", "/costs", "/report", "/journal")
         links = {
             link

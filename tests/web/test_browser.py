@@ -109,7 +109,8 @@ def test_every_page_fits_a_phone_and_keeps_text_as_text(server, page):
     name = NASTY + "long" * 40
     number = fail_job(server, name)["id"]
     page.set_viewport_size({"width": 360, "height": 700})
-    for path in ("", "incidents", "nodes", "jobs", "pods", "faults", "journal", "costs", "docs"):
+    lists = ("incidents", "nodes", "jobs", "pods", "faults", "journal")
+    for path in ("", *lists, "costs", "report", "docs"):
         page.goto(f"{server.url}/{path}")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
         assert page.locator("main img").count() == 0, path

@@ -78,9 +78,11 @@ class _Pages:
         live = {"revision": self._feed.revision, "asks_token": self._asks_token and not is_operator}
         around = {"live": live, "server": self._backend.state(), "given": _given(request)}
         around |= _caller(request)
+        # A team is told too, or its job's page would promise a recovery.
+        pause = await self._backend.read_all(lambda db: queries.pause(db, time.time()))
 
         def make(connection: Connection) -> Response:
-            values, pause = page(connection), queries.pause(connection, time.time())
+            values = page(connection)
             if exact := values.get("exact"):
                 return RedirectResponse(link(*exact), 303)
             shown = present.operator_order(pause) if pause else None
