@@ -9,11 +9,11 @@ from statistics import median
 
 SLOW = 1.15  # times its peers' median
 LATE = 1.1  # in one step. It is lower, so that a slow rank shows through uneven data
-LEAST_EXCESS = 0.05  # of the step
+LEAST_EXCESS = 0.03  # of the step
 # Steps, and in how many of them it must be late. The noisier the job, the longer the one it takes.
-WINDOWS = {20: 16, 25: 19, 30: 23, 60: 45}
+WINDOWS = {20: 16, 24: 17, 27: 19, 30: 20, 60: 40}
 WINDOW, CLEARS_AT = 20, 4
-CHANCE = 1e-9  # that a rank is late so often, if it is like its peers
+CHANCE = 1e-8  # that a rank is late so often, if it is like its peers
 MEMORY = 240  # steps
 _ENOUGH = 15  # steps, to know what was usual
 _ALL = (1 << MEMORY) - 1
