@@ -48,7 +48,7 @@ def failures(connection: Connection, since: float, until: float = tables.NOT_YET
         c.level.in_(lasting),
         ~c.span.contains(f'"source":"{OPERATOR}"'),
     )
-    for one in map(Failure._make, sorted(connection.execute(query))):
+    for one in sorted(map(Failure._make, connection.execute(query))):
         if found and found[-1].node == one.node and one.opened <= found[-1].closed:
             found[-1] = found[-1]._replace(closed=max(one.closed, found[-1].closed))
         else:

@@ -34,6 +34,8 @@ async def _refuse(request: Request, raised: Exception) -> Response:
     error, headers = error_of(raised), dict(getattr(raised, "headers", None) or {})
     if error.code is Code.UNAUTHORIZED:
         headers["WWW-Authenticate"] = "Bearer"
+    if error.code is Code.NOT_FOUND and teams.is_limited():  # it may be another team's
+        error.message += f", as far as {request.state.identity} may read"
     wants_page = "text/html" in request.headers.get("accept", "")
     if wants_page and not request.scope["path"].startswith("/api/"):
         signs_in = error.code is Code.UNAUTHORIZED

@@ -129,7 +129,11 @@ def test_their_own_is_all_there_and_the_totals_hold_nothing_else(server, who):
             assert own == told != []
         whole, own = (one.get("/api/v1/costs").json()["total"] for one in (viewer, limited))
         assert whole["incidents"] > own["incidents"] == 1
-        assert limited.get("/api/v1/jobs/zebra-train").status_code == 404
+        theirs, nobodys = (
+            limited.get(f"/api/v1/jobs/{name}").text for name in ("zebra-train", "x")
+        )
+        assert theirs.replace("zebra-train", "x") == nobodys
+        assert f"there is no job 'x', as far as {who[0]} {who[1]} may read" in nobodys
         assert limited.get("/api/v1/why?subject=ours").status_code == 200
         home = limited.get("/", follow_redirects=True)
         assert "vision/ours" in home.text
