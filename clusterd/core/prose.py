@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from clusterd.core.model.faults import Fault, Wording
+from clusterd.core.model.slowdowns import SLOW
 
 _LISTED = 8
 _VAGUE = ("NodeCondition", "Resource")  # the codes of these say little without their message
@@ -29,6 +30,8 @@ def describe(node: str, fault: Fault, words: Wording) -> str:
     if not fault.code and fault.message:
         return f"{node}: {fault.message}"
     subject, need = f"{words.subject} of {node}", fault.level.meaning
+    if fault.code == SLOW:
+        return f"{subject} is slow ({need}): {fault.message}"
     if fault.message and fault.component in _VAGUE:
         return f"{subject} has {words.code} ({need}): {fault.message}"
     if not words.meaning or fault.code.endswith("-missing"):  # what is missing reports nothing

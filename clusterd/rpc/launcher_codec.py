@@ -52,6 +52,7 @@ def orders_message(orders: Orders | None, launcher: Launcher) -> wire.LauncherOr
         keep_processes=orders.keep_processes,
         replace=orders.replace[start:end],
         saver=orders.saver,
+        notice="" if pod_rank else orders.notice,
         succeeded=orders.succeeded,
         max_restarts=min(orders.max_restarts, 2**32 - 1),
         save_first=orders.save_first,

@@ -214,6 +214,11 @@ def incidents_by_id(connection: Connection, ids: set[int]) -> dict[int, Incident
     return {one.id: one for one in listing.page(connection, len(ids)).items} if ids else {}
 
 
+def open_slowdowns() -> Listing[Incident]:
+    c = tables.incidents.c
+    return replace(incidents(), where=[c.outcome == Outcome.OPEN, c.slowed.is_not(None)])
+
+
 def incidents_touching(job: str) -> Listing[Incident]:
     """Lists the incidents of nodes whose timelines name the job."""
     c, lines = tables.incidents.c, tables.journal.c

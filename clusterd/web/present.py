@@ -246,7 +246,7 @@ def job_detail(
 ) -> models.JobDetail:
     policy = view.spec.policy
     strategies = [strategy for strategy in Strategy if policy.uses(strategy)]
-    timeout = policy.replacement_timeout
+    timeout, now = policy.replacement_timeout, time.time()
     return models.JobDetail(
         **dict(job(view)),
         slowdowns=[
@@ -254,13 +254,15 @@ def job_detail(
                 models.Slowdown,
                 each,
                 summary=each.text,
-                accelerator_hours_lost=round(each.devices * each.lost_seconds / 3600, 6),
+                lost_seconds=each.lost_by(now),
+                accelerator_hours_lost=round(each.devices * each.lost_by(now) / 3600, 6),
             )
             for each in view.slowdowns
         ],
         # Only the slowest rank holds the others up.
         throughput_lost=max((each.share for each in view.slowdowns), default=0),
-        slowed_seconds=view.slowed_seconds,
+        slowed_seconds=view.slowed_seconds
+        + sum(each.lost_by(now) - each.lost_seconds for each in view.slowdowns),
         protection=protection.of_job(view.spec, mode),
         policy=_model(
             models.Policy, policy, strategies=strategies, replacement_timeout_seconds=timeout

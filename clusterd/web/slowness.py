@@ -41,6 +41,7 @@ class Picture(NamedTuple):
     times: list[datetime]  # at which each column begins
     cells: list[Cell]  # only those that stand out
     step_seconds: float
+    alone: int
 
 
 def picture(heat: HeatMap) -> Picture:
@@ -54,7 +55,7 @@ def picture(heat: HeatMap) -> Picture:
         for row, percent in enumerate(column.cells)
         if (shade := bisect_right(SHADES, percent))
     ]
-    return Picture(rows, times, cells, heat.columns[-1].step_seconds)
+    return Picture(rows, times, cells, heat.columns[-1].step_seconds, heat.alone)
 
 
 def _times(percent: int) -> str:

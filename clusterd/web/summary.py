@@ -56,6 +56,7 @@ class Summary(BaseModel):
     would_have: protection.WouldHave
     device_count: int
     jobs: dict[JobStatus, int]
+    slowdowns: list[models.Incident] = Field(description="The open ones; at most ten.")
     open_incidents: int
     open_faults: int
     problem_count: int
@@ -85,6 +86,9 @@ def _headline(summary: Summary) -> str:
         return "The server is loading the cluster"
     if recovering := summary.jobs[JobStatus.RECOVERING]:
         return f"{count(recovering, 'job')} recovering; nothing needs a person yet"
+    if summary.slowdowns:
+        jobs = {each.job for each in summary.slowdowns}
+        return f"{'A job is' if len(jobs) == 1 else 'Jobs are'} slowed; nothing needs a person"
     if unseen := summary.nodes_unseen:
         return f"Nothing needs a person, but the server cannot see {count(unseen, 'node')}"
     if size and summary.nodes[Health.UNKNOWN] == size:
@@ -132,6 +136,9 @@ def summarise(connection: Connection, server: models.ServerState) -> Summary:
         would_have=protection.would_have(connection, server.reschedule, fleet.unenforced, now),
         device_count=fleet.devices,
         jobs=totals.jobs_by_status(connection),
+        slowdowns=[
+            present.incident(one) for one in queries.open_slowdowns().page(connection, LISTED).items
+        ],
         open_incidents=queries.incidents(outcome=Outcome.OPEN).count(connection, MAX_COUNTED),
         open_faults=queries.faults(open=True).count(connection, MAX_COUNTED),
         problem_count=problems.count(connection, MAX_COUNTED),

@@ -422,6 +422,7 @@ class LauncherOrders(_message.Message):
     PODS_FIELD_NUMBER: _builtins.int
     REQUEUE_FIELD_NUMBER: _builtins.int
     PEER_IS_ABSENT_FIELD_NUMBER: _builtins.int
+    NOTICE_FIELD_NUMBER: _builtins.int
     kind: Global___LauncherOrders.Kind.ValueType
     generation: _builtins.int
     reason: _builtins.str
@@ -440,6 +441,8 @@ class LauncherOrders(_message.Message):
     """with END: the job can go on only in a new allocation, and must ask for it"""
     peer_is_absent: _builtins.bool
     """so a step that is much too slow counts as stalled"""
+    notice: _builtins.str
+    """with RUN, for pod rank 0 to print: what slows the job"""
     @_builtins.property
     def replace(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """ranks whose processes must go in any case"""
@@ -462,10 +465,11 @@ class LauncherOrders(_message.Message):
         pods: _builtins.int = ...,
         requeue: _builtins.bool = ...,
         peer_is_absent: _builtins.bool = ...,
+        notice: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "keep_processes", b"keep_processes", "kind", b"kind", "max_restarts", b"max_restarts", "peer_is_absent", b"peer_is_absent", "pod_rank", b"pod_rank", "pods", b"pods", "reason", b"reason", "replace", b"replace", "requeue", b"requeue", "save_first", b"save_first", "saver", b"saver", "store_address", b"store_address", "store_port", b"store_port", "succeeded", b"succeeded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "keep_processes", b"keep_processes", "kind", b"kind", "max_restarts", b"max_restarts", "notice", b"notice", "peer_is_absent", b"peer_is_absent", "pod_rank", b"pod_rank", "pods", b"pods", "reason", b"reason", "replace", b"replace", "requeue", b"requeue", "save_first", b"save_first", "saver", b"saver", "store_address", b"store_address", "store_port", b"store_port", "succeeded", b"succeeded"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

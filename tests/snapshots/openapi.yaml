@@ -2893,6 +2893,9 @@ schemas:
         items: {$ref: '#/components/schemas/Problem'}
         type: array
       server: {$ref: '#/components/schemas/ServerState'}
+      slowdowns:
+        items: {$ref: '#/components/schemas/Incident'}
+        type: array
       spares:
         additionalProperties: {type: integer}
         propertyNames:
@@ -2900,7 +2903,7 @@ schemas:
           type: string
         type: object
       would_have: {$ref: '#/components/schemas/WouldHave'}
-    required: [at, headline, needs_person, attention, server, pause, nodes, nodes_withheld, nodes_unseen, nodes_in_planned_work, nodes_in_repair, spares, would_have, device_count, jobs, open_incidents, open_faults, problem_count, problems]
+    required: [at, headline, needs_person, attention, server, pause, nodes, nodes_withheld, nodes_unseen, nodes_in_planned_work, nodes_in_repair, spares, would_have, device_count, jobs, slowdowns, open_incidents, open_faults, problem_count, problems]
     type: object
   TimedOrder:
     additionalProperties: false

@@ -54,6 +54,7 @@ def named_by_65_and_cleared_by_125(run, loop, slow, pods, ranks=1):
     assert slowdown(run, is_over=True)["incident"] == found["incident"]
     gates[1].unlink()
     assert [each.wait(PATIENCE) for each in launchers] == [0] * pods
+    assert "the job's page has the figures" in run.output(launchers[0])
     return found, why
 
 
@@ -118,4 +119,4 @@ def test_the_script_gets_its_port_after_the_check_and_the_check_needs_no_script(
     alone = run.launch("--check")
     assert (trains.wait(PATIENCE), alone.wait(PATIENCE)) == (0, 0)
     assert "checked 2 ranks in two rounds" in run.output(trains)
-    assert "checked 1 rank in two rounds: none failed" in run.output(alone)
+    assert "one rank has no other to compare" in run.output(alone)

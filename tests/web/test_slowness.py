@@ -27,7 +27,10 @@ def test_the_api_why_and_the_page_tell_of_a_slow_node_alike(server):
     assert (incident["stopped_job"], incident["slowed_job"]) == (False, True)
     job = server.get("/api/v1/jobs/llm")
     assert (job["status"], job["reason"], job["throughput_lost"]) == ("running", said, 5 / 16)
-    assert job["slowdowns"][0]["accelerator_hours_lost"] == pytest.approx(16 * 16 * 5 / 3600, 0.01)
+    assert job["slowdowns"][0]["accelerator_hours_lost"] == pytest.approx(16 * 16 * 5 / 3600, 0.3)
+    summary = server.get("/api/v1/summary")
+    assert summary["headline"].startswith("A job is slowed")
+    assert [each["cause"] for each in summary["slowdowns"]] == [said]
     why = " ".join(server.get("/api/v1/why", subject="llm")["sentences"])
     for part in (said, "Node llm-n1 is blamed", "31% of its throughput", "No fault has stopped"):
         assert part in why

@@ -23,6 +23,8 @@ def _lines(summary: Any) -> Iterator[str]:
         yield f"  incident {incident['id']} ({where}): {told}"
     for node in summary["attention"]["nodes"]:
         yield f"  node {node['name']}: {node['needs_person']}"
+    for incident in summary["slowdowns"]:
+        yield f"  incident {incident['id']} ({incident['job_name']}): {incident['cause']}"
     if unseen := summary["nodes_unseen"]:
         yield f"  nodes: {unseen:,} would show no fault; see `clusterd nodes --unseen`"
     if pause := summary["pause"]:

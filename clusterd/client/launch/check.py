@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
+from statistics import median
 from typing import Any
 
 import msgspec
@@ -125,6 +126,10 @@ def main() -> None:
     store.set(f"left/{rank}", "")
     if rank == 0:
         say(f"checked {units} {noun}{'s' * (units > 1)} in two rounds: {len(bad) or 'none'} failed")
+        usual = (1000 * median(each) for each in zip(*rounds[1], strict=True))
+        say("the products usually took {:.0f} ms, and the all-reduce {:.0f} ms".format(*usual))
+        if units == 1:
+            say("one rank has no other to compare with, so only its results were checked")
         store.wait([f"left/{each}" for each in range(world)])
 
 

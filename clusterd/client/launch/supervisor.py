@@ -93,6 +93,8 @@ class Supervisor:
             self._end(Outcome(0, "the job succeeded") if orders.succeeded else failure)
         elif orders.reason and (orders.reason != self._orders.reason) and not self._outcome:
             say(orders.reason)
+        if orders.notice and orders.notice != self._orders.notice:
+            say(f"{orders.notice}; the job's page has the figures")
         self._orders = orders
 
     def _lost(self, outage: Outage) -> None:

@@ -10,6 +10,7 @@ from clusterd.core.jobs.rescheduling.attempt import reschedule
 from clusterd.core.model.faults import OPERATOR, REPAIR, Finding, Level, Suppression
 from clusterd.core.model.incidents import Action, EntryKind, Evidence, Incident, Outcome
 from clusterd.core.model.pods import Pod, PodPhase
+from clusterd.core.model.slowdowns import TIMINGS
 from clusterd.core.model.state import Job
 from clusterd.core.prose import duration
 from clusterd.core.tenancy import describe_for, origin_of
@@ -20,7 +21,7 @@ MAX_STORED_PREDECESSORS = 64
 def _fault_evidence(cx: Context, pod: Pod, finding: Finding) -> Evidence:
     node = cx.world.nodes[pod.node]
     text = describe_for(cx, node, pod, finding.fault)
-    if finding.source in (OPERATOR, REPAIR):
+    if finding.source in (OPERATOR, REPAIR, TIMINGS):  # a move is a trial, and proves no fault
         return Evidence(cx.now, text, pod.node, pod.name, disruption=True, planned=True)
     return Evidence(cx.now, text, pod.node, pod.name, finding.fault, origin_of(node, finding))
 

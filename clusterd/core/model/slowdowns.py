@@ -32,6 +32,12 @@ class Slowdown(Value, frozen=True):
     ended: Instant | None = None
     incident: int | None = None
 
+    def lost_by(self, now: float) -> float:
+        """Goes on at its average rate, as its incident's cost does."""
+        lasted = self.updated - self.since
+        is_open = self.ended is None and lasted > 0
+        return self.lost_seconds * ((now - self.since) / lasted if is_open else 1)
+
     @property
     def key(self) -> str:
         return self.pod or self.kind.value
@@ -63,3 +69,4 @@ class HeatMap(Value, frozen=True):
     ranks: int
     ranks_per_row: int
     columns: tuple[HeatColumn, ...] = ()
+    alone: int = 0  # ranks with no peer in their stage, which cannot be judged

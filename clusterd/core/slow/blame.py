@@ -41,12 +41,13 @@ def _of_node(
     earlier = slowness.sighting(cx, pod.node)
     if earlier and earlier.place != place:
         return f"the node {earlier.text}"
-    seen = f"was slow in job {job.spec.namespace}/{job.spec.name} too"
     if earlier is None and ranks != [0]:
-        slowness.note_sighting(cx, pod.node, Sighting(cx.now, seen, place))
+        slowness.note_sighting(
+            cx, pod.node, Sighting(cx.now, "was slow under other ranks too", place)
+        )
     # Rank 0 may take up logging or saving at any time.
     if any(timings.ranks.was_normal(rank) for rank in ranks if rank):
-        return "the same work took no longer than its peers' before"
+        return "earlier in this job, the same work was done as fast as the peers'"
     return ""
 
 
@@ -79,7 +80,7 @@ def _of_ranks(cx: Context, job: Job, timings: Timings) -> Iterator[tuple[Slowdow
             rest += ranks
     if rest:
         where = f" on {min(names)}" if len(names) == 1 else ""
-        why = "nothing points to a node, so the program may give out its work unevenly"
+        why = "nothing points to a node, so the cause may be in the program"
         if job.record.moved_in_vain:
             why = "a move to another node did not help, so no node is blamed"
         yield _slowdown(cx, timings, SlowKind.IMBALANCE, rest, where, why), None

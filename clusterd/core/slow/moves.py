@@ -1,12 +1,15 @@
 """Moves a job off a slow node if it asks for that, one pod at a time, and judges the result."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
+from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.health import slowness
 from clusterd.core.jobs.rescheduling import decision, refusals
 from clusterd.core.jobs.rescheduling.causes import Cause, Kind
-from clusterd.core.model.incidents import EntryKind
+from clusterd.core.model.incidents import Action, EntryKind
 from clusterd.core.model.policy import SubHealth
 from clusterd.core.model.slowdowns import Move, Slowdown
 from clusterd.core.model.state import Job
@@ -40,17 +43,30 @@ def why_not(cx: Context, job: Job, slowdown: Slowdown) -> str:
     return limits.refusal(cx) if node.record.lifecycle.in_service else limits.why_paused(cx)
 
 
+def _amend(cx: Context, slowdown: Slowdown, **fields: Any) -> None:
+    """The incident closes when the pod goes, and the result comes later."""
+    if incident := incident_log.recall(cx, slowdown.incident or 0):
+        incident_log.save(cx, replace(incident, **fields))
+
+
 def begin(cx: Context, job: Job, slowdown: Slowdown, timings: Timings) -> None:
     """The node's fault now counts against the pod, and rescheduling does the rest."""
     job.record.move = Move(slowdown, timings.step_seconds)
     text = f"The job is moved off {slowdown.node}, to see whether that makes it faster."
     cx.log(EntryKind.DECISION, text, job, slowdown.node, slowdown.incident)
+    _amend(cx, slowdown, action=Action.RESCHEDULE_POD, reason=text)
     cx.enqueue_node(slowdown.node)
     cx.enqueue(job)
 
 
 def _finish(cx: Context, job: Job, move: Move, text: str) -> None:
-    job.record.move = None
+    record, slowdown = job.record, move.slowdown
+    record.move = None
+    _amend(cx, slowdown, reason=f"The job was to move off {slowdown.node}, and {text}.")
+    record.past_slowdowns = tuple(
+        replace(each, note=f"{each.note}, and {text}") if each.pod == slowdown.pod else each
+        for each in record.past_slowdowns
+    )
     cx.log(EntryKind.OUTCOME, text, job, move.slowdown.node, move.slowdown.incident)
     if move.slowdown.node in cx.world.nodes:
         cx.enqueue_node(move.slowdown.node)
@@ -86,5 +102,6 @@ def judge(cx: Context, job: Job, timings: Timings) -> None:
         slowness.clear(cx, slowdown)
         slowness.note_sighting(cx, slowdown.node, None)
         job.record.moved_in_vain = True
+        _amend(cx, slowdown, node="", rule="uneven-work")
         text = f"the move has not helped: {steps}"
         _finish(cx, job, move, f"{text}. {slowdown.node} is cleared, and the job is moved no more")

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.health import slowness
-from clusterd.core.model.incidents import EntryKind, Evidence, Incident, Outcome
+from clusterd.core.model.incidents import Action, EntryKind, Evidence, Incident, Outcome
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.slowdowns import Slowdown, SlowKind
 from clusterd.core.model.state import Job
@@ -22,13 +22,19 @@ def _show(cx: Context, job: Job, slowdown: Slowdown) -> None:
         return
     assert slowdown.incident is not None
     lasted = max(cx.now - slowdown.since, slowdown.lost_seconds, 1e-3)
-    stays = f" The job is not moved, because {slowdown.note}." * bool(slowdown.note)
+    stays = f" It is not moved, because {slowdown.note}." * bool(
+        slowdown.note and not slowdown.ended
+    )
+    incident = cx.world.incidents[slowdown.incident]
+    is_moved = incident.action is not Action.NONE
     incident_log.amend(
         cx,
         slowdown.incident,
         cause=slowdown.text,
         node=slowdown.node,
-        reason=f"The job runs on; {slowdown.evidence}.{'' if slowdown.ended else stays}",
+        reason=incident.reason
+        if is_moved
+        else f"The job is not stopped; {slowdown.evidence}.{stays}",
         slowed=slowdown.devices * slowdown.lost_seconds / lasted,
     )
 
@@ -138,7 +144,7 @@ def follow(cx: Context, job: Job) -> None:
             if found:
                 found.ranks.slow -= set(slowdown.ranks)
                 found.restart()
-            _close(cx, job, slowdown, Outcome.CANCELLED, f"the job has left {slowdown.node}")
+            _close(cx, job, slowdown, Outcome.CLEARED, f"the job has left {slowdown.node}")
         elif cx.overdue(slowdown.updated + SILENCE):
             close_all(cx, job, "no more steps were timed")
             break

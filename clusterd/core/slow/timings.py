@@ -1,8 +1,10 @@
 """Passes a job's steps to the detectors, and queues the job when they have news."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from itertools import islice
 from statistics import median
+
+from msgspec.structs import replace
 
 from clusterd.core.context import Context
 from clusterd.core.model.effects import JobTimed
@@ -83,7 +85,8 @@ def timed(cx: Context, event: StepTimed) -> None:
     if steps % heat.STEPS == 0:
         latest, seconds = list(islice(timings.ranks.ratios, heat.STEPS)), timings.step_seconds
         picture = timings.heat.add(cx.now - heat.STEPS * gap * seconds, seconds, latest)
-        cx.effects.append(JobTimed(job.id, picture))
+        sizes = Counter(event.stages).values() if event.stages else [len(event.own)]
+        cx.effects.append(JobTimed(job.id, replace(picture, alone=[*sizes].count(1))))
     is_due = any(cx.now >= each.updated + UPDATE_PERIOD for each in record.slowdowns.values())
     timings.has_news |= is_due or (steps in WINDOWS and bool(record.move or record.slowdowns))
     if timings.has_news and timings.can_judge:

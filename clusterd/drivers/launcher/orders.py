@@ -1,7 +1,9 @@
 """Derives the launchers' orders from the worker group."""
 
 from clusterd.core.context import Context
+from clusterd.core.model.slowdowns import Slowdown, SlowKind
 from clusterd.core.model.state import Job
+from clusterd.core.prose import listing
 
 from . import choice, preemption, vacancy
 from .index import connections
@@ -14,6 +16,15 @@ def _members(job: Job, group: WorkerGroup) -> dict[str, int]:
     if given and given.members and given.generation == group.generation:
         return given.members
     return {member.launcher: pod_rank for pod_rank, member in group.members.items()}
+
+
+def _notice(slowdown: Slowdown) -> str:
+    """It holds no figure, since each change of the orders wakes every launcher's stream."""
+    if slowdown.kind is SlowKind.NODE:
+        return f"{slowdown.node} slows {listing('rank', slowdown.ranks)} down"
+    if slowdown.kind is SlowKind.COMMUNICATION:
+        return "communication is slow"
+    return f"rank {slowdown.ranks[0]} keeps taking longer than its peers"
 
 
 def _orders(cx: Context, job: Job, group: WorkerGroup) -> Orders:
@@ -54,6 +65,7 @@ def _orders(cx: Context, job: Job, group: WorkerGroup) -> Orders:
         group.replace,
         max_restarts=choice.restart_budget(job, group)[0],
         peer_is_absent=connections(job).peer_is_absent,
+        notice="; ".join(map(_notice, job.record.slowdowns.values())),
     )
 
 

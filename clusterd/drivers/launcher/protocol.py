@@ -111,6 +111,7 @@ class Orders(Value, frozen=True):
     save_first: bool = False
     peer_is_absent: bool = False
     requeue: bool = False
+    notice: str = ""
 
 
 class Ordered(Effect, frozen=True):

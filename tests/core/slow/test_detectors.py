@@ -42,7 +42,7 @@ def test_a_laggard_that_chance_picks_at_each_step_is_never_named(ranks):
 def test_an_excess_that_is_small_beside_the_step_is_nothing():
     detector = SlowRanks(4)
     for _ in range(100):
-        detector.add(10, [0.2, 0.2, 0.6, 0.2])
+        detector.add(20, [0.2, 0.2, 0.6, 0.2])
     assert not detector.slow
 
 

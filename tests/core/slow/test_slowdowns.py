@@ -177,6 +177,10 @@ def test_a_move_that_does_not_help_clears_the_node_and_is_the_last():
     run.train(60, [5])
     assert (run.found, run.blamed) == ([("imbalance", "", (5,))], {})
     assert run.story.view("node-2").takes_pods
+    slowed, stopped = run.job.incidents
+    assert (slowed.node, slowed.action) == ("", "reschedule-pod")
+    assert "the move has not helped" in slowed.reason
+    assert (stopped.began, any(piece.fault for piece in stopped.evidence)) == (None, False)
     assert (run.train(40).train(40, [3]).blamed, run.job.deleted()) == ({}, [])
 
 
@@ -236,7 +240,8 @@ def test_a_slowdown_does_not_outlive_its_evidence(end):
         run.story.wait(3700)
     else:
         run.job.replace(2)
-    assert (run.found, run.blamed, run.job.incidents[0].outcome) == ([], {}, "cancelled")
+    assert (run.found, run.blamed) == ([], {})
+    assert run.job.incidents[0].closed
 
 
 @pytest.mark.shared
