@@ -82,7 +82,7 @@ def noise(options):
             views = (view for view, _ in islice(_run(name, seed, 100), 100, 400))
             lag, view = next((n, one) for n, one in zip(count(1), views) if one.slowdowns)
             lags.append(lag)
-            blamed += view.slowdowns[0].kind == "node"
+            blamed += any(each.node for one in (view, *islice(views, 30)) for each in one.slowdowns)
         healthy = {"hours": options.hours, "steps": steps, "verdicts": verdicts}
         slow = {"runs": len(lags), "median": median(lags), "most": max(lags), "blamed": blamed}
         yield {

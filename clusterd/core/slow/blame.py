@@ -37,6 +37,8 @@ def _of_node(
     move = job.record.move
     if not is_rare or job.record.moved_in_vain or (move and ranks[0] in move.slowdown.ranks):
         return ""
+    if timings.ranks.certain.isdisjoint(ranks):
+        return ""
     place = -1 if ranks[-1] >= timings.ranks.count - timings.ranks_per_pod else pod.rank
     earlier = slowness.sighting(cx, pod.node)
     if earlier and earlier.place != place:

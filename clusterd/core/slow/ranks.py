@@ -14,6 +14,7 @@ LEAST_EXCESS = 0.03  # of the step
 WINDOWS = {20: 16, 24: 17, 27: 19, 30: 20, 60: 40}
 WINDOW, CLEARS_AT = 20, 4
 CHANCE = 1e-8  # that a rank is late so often, if it is like its peers
+CERTAIN = 1e-12  # and the same, before its node may be blamed
 MEMORY = 240  # steps
 _ENOUGH = 15  # steps, to know what was usual
 _ALL = (1 << MEMORY) - 1
@@ -42,6 +43,7 @@ class SlowRanks:
     def __init__(self, count: int, slow: Iterable[int] = ()) -> None:
         self.count, self.slow = count, {rank for rank in slow if rank < count}
         self.ratios: deque[array[float]] = deque(maxlen=max(WINDOWS))  # the newest step first
+        self.certain: set[int] = set()  # of the slow
         self.steps = 0
         self.usual = 0.0  # own time in the last step, of the heaviest stage
         self._late = [0] * count  # a bit for each step, with the newest lowest
@@ -60,7 +62,7 @@ class SlowRanks:
         return median(row[rank] for row in islice(self.ratios, steps))
 
     def add(self, seconds: float, own: Sequence[float], stages: Sequence[int] = ()) -> bool:
-        """Judges one more step. Returns whether the set of slow ranks has changed."""
+        """Judges one more step. Returns whether a verdict has changed."""
         ratios = self._compare(own, stages, LEAST_EXCESS * seconds)
         self.ratios.appendleft(array("f", ratios))
         self._late = [
@@ -72,12 +74,13 @@ class SlowRanks:
             self._note_normal(range(self.count))
         if self.steps < WINDOW:
             return False
-        before = self.slow
-        self.slow = {rank for rank in before if ratios[rank] > SLOW or not self._has_cleared(rank)}
-        late = [rank for rank, ratio in enumerate(ratios) if ratio > LATE and rank not in before]
+        before = self.slow, self.certain
+        self.slow = {r for r in self.slow if ratios[r] > SLOW or not self._has_cleared(r)}
+        certain = self.certain = self.certain & self.slow
+        late = [rank for rank, ratio in enumerate(ratios) if ratio > LATE and rank not in certain]
         for window in (each for each in WINDOWS if each <= self.steps and late):
             self._name(window, late)
-        return self.slow != before
+        return (self.slow, self.certain) != before
 
     def _compare(self, own: Sequence[float], stages: Sequence[int], excess: float) -> list[float]:
         if not stages:
@@ -103,7 +106,7 @@ class SlowRanks:
             rank
             for rank in late
             if (self._late[rank] & recent).bit_count() >= least
-            and rank not in self.slow
+            and rank not in self.certain
             and self.ratio(rank, window) > SLOW
         ]
         if not suspects:
@@ -111,10 +114,12 @@ class SlowRanks:
         # Uneven data makes every rank late at times, so the others say what chance alone does.
         others = [bits.bit_count() for bits in self._late if (bits & recent).bit_count() < least]
         rate = (sum(others) + 1) / (len(others) * min(self.steps, MEMORY) + 2)
-        unlikely = [k for k in range(window + 1) if _chance(k, window, rate) < CHANCE]
-        named = [rank for rank in suspects if (self._late[rank] & recent).bit_count() in unlikely]
+        by_count = {late: _chance(late, window, rate) for late in range(least, window + 1)}
+        chances = {rank: by_count[(self._late[rank] & recent).bit_count()] for rank in suspects}
+        named = [rank for rank in suspects if chances[rank] < CHANCE]
         self._note_normal(named, window)
         self.slow.update(named)
+        self.certain.update(rank for rank in named if chances[rank] < CERTAIN)
 
     def _note_normal(self, ranks: Iterable[int], before: int = 0) -> None:
         steps = min(self.steps, MEMORY) - before

@@ -39,6 +39,15 @@ def test_a_laggard_that_chance_picks_at_each_step_is_never_named(ranks):
     assert named([2 if rank == lag else 1 for rank in range(ranks)] for lag in lags) == {}
 
 
+def test_amid_uneven_data_a_rank_is_named_some_steps_before_that_is_certain():
+    detector, states = SlowRanks(10), []
+    for step in range(200):
+        late = {step % 9, (step + 4) % 9, 9 if step >= 100 else None}
+        detector.add(1.3, [1.3 if rank in late else 1 for rank in range(10)])
+        states.append((len(detector.slow), len(detector.certain)))
+    assert list(dict.fromkeys(states)) == [(0, 0), (1, 0), (1, 1)]
+
+
 def test_an_excess_that_is_small_beside_the_step_is_nothing():
     detector = SlowRanks(4)
     for _ in range(100):
