@@ -54,7 +54,6 @@ manifests: $(READY)
 docs: $(READY)
 	$(BIN)/python -m scripts.write_reference
 	$(BIN)/python -m scripts.snapshots
-	$(BIN)/python scripts/draw_phases.py
 
 lock:
 	$(BIN)/pip freeze --exclude-editable | grep '==' | sed 's/+.*//' > constraints.txt

@@ -1,19 +1,28 @@
-"""Writes the generated parts of settings.md and cli.md. `make docs` runs it."""
+"""Writes the generated parts of settings.md, cli.md and tables.md. `make docs` runs it."""
 
 import inspect
 import re
 import tomllib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import typer
 
+from clusterd import lint
 from clusterd.cli.app import app
+from clusterd.diagnosis.rules import load_rules
+from clusterd.drivers.mindcluster.state import NEXT, Phase
+from clusterd.noded import probes
+from clusterd.probing.config import Check
+from clusterd.probing.probe import Probe
+from clusterd.settings import node_conditions
 from clusterd.settings.model import AllSettings
 from clusterd.settings.profiles import PROFILES, TUNED
 from clusterd.settings.shown import printable
+from clusterd.workloads import policy, variables
 from scripts.snapshots import JSON_OUTPUT, schema_of
 
 FOLDER = Path(__file__).parents[1] / "docs/reference"
@@ -131,7 +140,56 @@ def _commands() -> Iterator[str]:
         yield from _answers(name)
 
 
-PAGES = {"settings.md": _settings, "cli.md": _commands}
+def _codes(values: Iterable[object]) -> str:
+    return ", ".join(map(_code, values))
+
+
+def _first_sentence(module: Any) -> str:
+    return re.split(r"\.(?:\s|$)", module.__doc__)[0]
+
+
+def _probes() -> Iterator[list[str]]:
+    for name, module in probes.modules().items():
+        own = [one for one in Probe.__subclasses__() if one.__module__ == module.__name__]
+        if own:  # otherwise it only reads saved output
+            pace = Check("", "true") if name == "checks" else own[0]
+            yield [_code(name), _first_sentence(module), f"{pace.period:g}", f"{pace.timeout:g}"]
+
+
+def _variables() -> Iterator[list[str]]:
+    """A check states its demand only of a wrong value."""
+    names = defaultdict(list)
+    for name, check in sorted(variables.CHECKS.items()):
+        demand = check("?") or check("")
+        names[demand.removesuffix(", not '?'") or "may be anything"].append(name)
+    return ([_codes(alike), demand] for demand, alike in names.items())
+
+
+def _tables() -> Iterator[str]:
+    yield "## Probes"
+    yield _table(["Probe", "Reads", "Period (s)", "Timeout (s)"], list(_probes()))
+    yield "## Node conditions"
+    levels = node_conditions.DEFAULTS.items()
+    yield _table(["Level", "Conditions"], [[_code(k), _codes(v.split())] for k, v in levels])
+    yield "## A job's settings"
+    yield f"Labels: {_codes(policy.POLICY_LABELS)}."
+    yield f"Annotations: {_codes(policy.POLICY_ANNOTATIONS)}."
+    yield "## Lint rules"
+    groups = dict.fromkeys(inspect.getmodule(rule) for _, rule in sorted(lint.RULES.items()))
+    yield "\n".join(f"- {_first_sentence(module)}." for module in groups)
+    yield "## Causes"
+    causes = sorted(load_rules().causes.items(), key=lambda one: (one[1].blames, one[0]))
+    rows = [[_code(name), cause.blames, cause.summary] for name, cause in causes]
+    yield _table(["Cause", "Blames", "Summary"], rows)
+    yield "## Checked variables"
+    yield _table(["Variables", "Each"], list(_variables()))
+    yield "## Phases of a recovery"
+    ends = {start: " & ".join(end for end in Phase if end in NEXT[start]) for start in Phase}
+    arrows = (f"    {start} --> {end}" for start, end in ends.items() if end)
+    yield "\n".join(["```mermaid", "flowchart TD", *arrows, "```"])
+
+
+PAGES = {"settings.md": _settings, "cli.md": _commands, "tables.md": _tables}
 
 
 def refreshed(name: str) -> str:

@@ -11,7 +11,7 @@ ConditionLevels = Mapping[tuple[str, str, str], Level | None]
 # A condition names no GPU, so none of these evicts. Left out are those that an application or a
 # pod's volume can set (XIDErrors, KernelReady, ReadonlyFilesystem, XfsShutdown), that the last
 # boot's records set (CperHardwareErrorFatal), and that an upgrade sets (KubeletUnhealthy).
-_DEFAULTS = {
+DEFAULTS = {
     "PreSeparateFault": (
         # node-problem-detector
         "KernelDeadlock DiskBadBlock CorruptDockerOverlay2 "
@@ -56,7 +56,7 @@ def _enter(table: dict[tuple[str, str, str], Level | None], entry: str) -> None:
 def read_conditions(text: str) -> ConditionLevels:
     """Returns the defaults with the site's changes, in lower case. `off` ends all so far."""
     table: dict[tuple[str, str, str], Level | None] = {}
-    defaults = (f"{name}={level}" for level, names in _DEFAULTS.items() for name in names.split())
+    defaults = (f"{name}={level}" for level, names in DEFAULTS.items() for name in names.split())
     for entry in filter(str.strip, (*defaults, *text.split(","))):
         if entry.strip().lower() == "off":
             table = dict.fromkeys(table)

@@ -1,8 +1,7 @@
-"""What can be checked by reading: links, command lines, examples of files, and the diagram."""
+"""What can be checked by reading: links, command lines and examples of files."""
 
 import json
 import re
-import runpy
 import shlex
 import subprocess
 import sys
@@ -75,12 +74,6 @@ def test_the_runbook_quotes_what_the_server_says():
     pieces = [piece.strip() for quote in quotes for piece in quote.split("…")]
     assert pieces
     assert [piece for piece in pieces if piece not in source] == []
-
-
-def test_the_diagram_is_fresh():
-    script = runpy.run_path(str(ROOT / "scripts/draw_phases.py"))
-    page = read(script["PAGE"])
-    assert script["redrawn"](page) == page, "run `make docs`"
 
 
 @cache
@@ -223,6 +216,7 @@ EXAMPLES = {
     ("reference/services.md", '{"id"'): is_public_fault,
     ("reference/services.md", '{"publicFault'): is_public_fault_config,
     ("reference/settings.md", "profile:"): is_settings,
+    ("reference/slow.md", "repair:"): agent_config.load,
     ("reference/spares.md", "spares:"): makes_placeholders,
     ("reference/status-view.md", "{"): is_webhook_message,
 }

@@ -2,6 +2,10 @@
 
 A storm of faults and crashes is followed by calm, in which everything must settle. `run(seed)`
 raises `BrokenInvariantError` with the trace, and does the same again for the same seed.
+
+It fails on an internal error, a signal that a client would choke on or that comes too late, a
+deletion that is repeated, has no cause or lands in a pause, a breach of a budget or the cap, and a
+decision that changes with a restart or with the order of observations.
 """
 
 import heapq
