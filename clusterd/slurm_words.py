@@ -30,6 +30,7 @@ _PHRASES = {
     "the label clusterd/protect=on": "clusterd launch, or sbatch --comment=clusterd/protect=on",
     "the job was deleted": "the job has ended",
     "is being deleted": "is being taken from the job",
+    "pods exist": "nodes are allocated",
     "namespace/name": "user/name",
     "namespaces": "users",
     "namespace": "user",
@@ -41,6 +42,7 @@ _PHRASES = {
 _FOUND = re.compile(
     rf"(?<![\w/.=-])(?:{'|'.join(map(re.escape, _PHRASES))})(?![\w/=-]|\.\w)", re.IGNORECASE
 )
+_FAILED = re.compile(r"\b[Pp]od (\S+) failed\b")
 
 
 def _replacement(found: re.Match[str]) -> str:
@@ -49,7 +51,7 @@ def _replacement(found: re.Match[str]) -> str:
 
 
 def reword(text: str) -> str:
-    return _FOUND.sub(_replacement, text)
+    return _FOUND.sub(_replacement, _FAILED.sub(r"the job's script on \1 failed", text))
 
 
 def is_in_a_job() -> bool:

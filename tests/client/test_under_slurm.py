@@ -81,6 +81,7 @@ def test_wrong_use(variables, flags, cause):
     [
         ("the launcher of pod n2 was lost", "the launcher of node n2 was lost"),
         ("It gets no new pods.", "It gets no new jobs."),
+        ("pod n1 failed with exit code 3", "the job's script on n1 failed with exit code 3"),
         ("Pods up", "Nodes up"),
         ("pod pod-3 of pod/7-pod, in pod.py", "node pod-3 of pod/7-pod, in pod.py"),
     ],

@@ -21,9 +21,13 @@ from tests.support.tools import programs
 from tests.support.waiting import until
 
 NO_KUBELET = "no kubelet runs the pods; tests/deploy runs their containers as processes"
+ON_SLURM = "it takes root; tests/slurm runs it on a real Slurm"
 NOT_RUN = {
     "clusterd db hand-over": "tests/store/test_ownership.py runs it on a refused database",
     "clusterd launch --nnodes 4": "it takes four hosts; tests/training runs such lines on loopback",
+    "srun ": ON_SLURM,
+    "sbatch ": ON_SLURM,
+    "sudo -u slurm": ON_SLURM,
     "make run": "it installs packages, then runs `clusterd demo`, as docs/try-it.md does",
     "make test": "this is part of it",
     "python3 -m venv": "the tests run in such an environment; scripts/check-install.sh makes one",

@@ -1,5 +1,8 @@
 """Real PyTorch ranks under `srun clusterd launch`."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 from tests.support.launches import TRAPPED, Launches
@@ -8,6 +11,7 @@ from tests.support.slurm_site import Site
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.slurm, pytest.mark.timeout(400)]
+EXAMPLES = Path(__file__).parents[2] / "examples"
 STEPS = 12
 
 
@@ -102,6 +106,17 @@ def test_with_no_spare_the_job_saves_and_is_requeued_once_wherever_the_server_di
         assert slurm.job(job, "RestartCnt") == "1"
         assert slurm.reason("n2").startswith("clusterd: ")
         assert site.await_job(job, status="succeeded")["reschedulings"] == 1
+
+
+def test_the_example_saves_at_its_signal_before_the_limit(slurm):
+    for name in ("train.py", "train.sbatch"):
+        shutil.copy(EXAMPLES / name, slurm.folder)
+    job = slurm.run("sbatch", "--parsable", "train.sbatch", "--steps=1000000").stdout.strip()
+    until(lambda: "step 0:" in slurm.output(job), "training", 200)
+    slurm.run("scancel", "--signal=USR1", job)
+    slurm.await_job(job, "FAILED")  # it is unfinished
+    assert list(slurm.folder.glob(f"checkpoints-{job}/step-*"))
+    assert slurm.job(job, "RestartCnt") == "0"
 
 
 @pytest.mark.parametrize(

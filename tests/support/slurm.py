@@ -166,16 +166,17 @@ class Slurm:
                     )
         return found
 
-    def lose(self, node):
-        """As when its power goes, except that the kernel closes its connections."""
+    def lose(self, node, is_silent=False):
+        """Kills all on the node. If silent, it only freezes the jobs, and returns them."""
         # Children first, or they would be woken and get SIGHUP as orphans.
         processes = sorted(self.processes_on(node), key=lambda one: (-one.create_time(), -one.pid))
-        for how in (psutil.Process.suspend, psutil.Process.kill):
+        for how in (psutil.Process.suspend, psutil.Process.kill)[: 2 - is_silent]:
             for process in processes:
                 with suppress(psutil.NoSuchProcess):
                     how(process)
         self.end(node)
         self.end(f"agent-{node}")
+        return processes if is_silent else []
 
     def _stop(self):
         for output in sorted(self.folder.glob("*.out")):

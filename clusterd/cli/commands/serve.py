@@ -10,7 +10,7 @@ from clusterd.cli.exits import fail
 @interrupts.abrupt()  # until it handles Ctrl-C itself
 def serve(
     platform: Annotated[
-        str | None, Option(metavar="none|kubernetes", help="Where jobs run. Default: none.")
+        str | None, Option(metavar="none|kubernetes|slurm", help="Where jobs run. Default: none.")
     ] = None,
     reschedule: Annotated[
         str | None,

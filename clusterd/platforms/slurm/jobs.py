@@ -147,13 +147,15 @@ class Jobs:
         spec = _spec(job, before.spec.size if before else 0, self._context.settings.reschedule)
         if "COMPLETING" in states:  # 22.05 does not say yet whether it ends or is requeued
             why = "preempted" if job.is_preempted else ""
+            pods = pods or _pods(job, spec)
             leaving = [replace(pod, terminating=True, disruption=why) for pod in pods]
-            if before or job.restart_cnt:
-                self._tell(job, before.spec if before else spec, leaving)
+            self._tell(job, before.spec if before else replace(spec, size=len(pods)), leaving)
         elif states & _QUEUED:
             self._tell(job, replace(spec, scheduled=False), [])
         elif states & _ALLOCATED:
             pods = _pods(job, spec)
+            if states & {"SUSPENDED", "STOPPED"}:
+                spec = _halted(spec, Halt.SUSPENDED, "Slurm has suspended it")
             self._tell(job, replace(spec, size=len(pods)), pods)
         elif reason := next((_STOPPED[state] for state in states & _STOPPED.keys()), ""):
             if before:
@@ -170,11 +172,8 @@ class Jobs:
 
     def _end(self, job: Job, spec: JobSpec, pods: list[Pod]) -> None:
         pods = pods or _pods(job, spec)
-        failed = spec.controller.halt is Halt.FAILED
-        ended = [
-            replace(pod, phase=PodPhase.FAILED if failed else PodPhase.SUCCEEDED, terminating=False)
-            for pod in pods
-        ]
+        phase = PodPhase.FAILED if spec.controller.halt is Halt.FAILED else PodPhase.SUCCEEDED
+        ended = [replace(pod, node=pod.name, phase=phase, terminating=False) for pod in pods]
         self._tell(job, replace(spec, size=len(ended)), ended)
 
     def _fail(self, job: Job, spec: JobSpec, before: Told | None, reason: str) -> None:
@@ -188,6 +187,8 @@ class Jobs:
         failed = replace(
             first, phase=PodPhase.FAILED, terminating=False, exit_code=job.exit_status or None
         )
+        if others:  # any node may have made the script fail, so its own must not be blamed
+            failed = replace(failed, node="")
         self._tell(job, replace(spec, size=len(pods)), [failed, *others])
         read = partial(output.read, job.label, job.user_id)
         self._context.diagnoser.submit(FailedPod(spec.id, first.name, first.node, read))
@@ -206,7 +207,7 @@ class Jobs:
 
     def _forget(self, told: Told, reason: str) -> None:
         if not told.is_gone:
-            if not told.spec.controller.halt:
+            if told.spec.controller.halt in (None, Halt.SUSPENDED):
                 self._post(JobSeen(_halted(told.spec, None, reason)))
             self._post(JobGone(told.spec.id))
             for uid in told.pods:

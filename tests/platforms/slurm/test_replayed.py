@@ -248,6 +248,16 @@ async def test_a_job_that_slurm_keeps_without_its_batch_host_has_a_failed_pod(re
         assert model(engine)[2]["2/0/n1"].phase is PodPhase.FAILED
 
 
+async def test_a_failed_script_of_several_nodes_blames_none_of_them(replay):
+    async with polling(replay) as engine:
+        replay.jobs[2] |= {"job_state": "FAILED", "exit_code": 9}
+        replay.publish()
+        await eventually(lambda: model(engine)[1]["2"].controller.halt)
+    pods = (event.pod for event in engine.seen(events.PodSeen))
+    first = next(pod for pod in pods if pod.job == "2" and pod.phase is PodPhase.FAILED)
+    assert (first.name, first.node, first.exit_code) == ("n1", "", 137)
+
+
 async def test_only_a_plain_file_of_the_jobs_user_is_read(replay):
     with replay.on_the_path():
         replay.put("output", "CUDA out of memory")
