@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
 from clusterd.core.model.config import Rescheduling
-from clusterd.core.model.faults import Health, Suppression
+from clusterd.core.model.faults import Health, Part, Suppression
 from clusterd.core.model.incidents import Action, Outcome
 from clusterd.core.model.views import JobStatus
 from clusterd.core.prose import listing
@@ -128,7 +128,8 @@ def blame(incident: models.IncidentDetail) -> str:
     if incident.slowed_job:
         return ""
     for piece in incident.evidence:
-        if piece.fault and not piece.fault.code:
+        # A host's fault may be a full disk, or its software.
+        if piece.fault and (not piece.fault.code or piece.fault.part is Part.HOST):
             return f"The cause lay with node {piece.node}, not with the job's code."
         if piece.fault:
             return f"The cause was a hardware fault on {piece.node}, not the job's code."

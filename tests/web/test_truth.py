@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from clusterd.cli import api as client
-from clusterd.core.model.faults import Fault, Level
+from clusterd.core.model.faults import Fault, Level, Part
 from tests.support import loopback
 from tests.support.server import Server
 from tests.support.status_view import (
@@ -153,3 +153,10 @@ def test_an_order_that_times_out_has_an_unknown_outcome(server, monkeypatch, cap
         server.process.send_signal(signal.SIGCONT)
         caller.close()
     assert "the order's outcome is unknown" in capsys.readouterr().err
+
+
+def test_a_full_disk_is_not_called_a_hardware_fault(server):
+    server.add_job("disk", RESCHEDULED)
+    report(server, "disk-n1", Fault("mount-full", Level.SEPARATE_NODE, Part.HOST, "/data"))
+    number = latest_incident(server, job="disk")["id"]
+    assert "The cause lay with node disk-n1" in text_of(server, f"/incidents/{number}")

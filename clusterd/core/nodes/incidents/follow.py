@@ -62,7 +62,7 @@ def _open(cx: Context, node: Node, serious: list[Finding], fresh: list[Finding])
         why = "a job that uses it can run on" if _is_used(cx, node, first) else "no job uses it"
         rule, reason = "no-job-stopped", f"No job is stopped, because {why}."
     else:
-        rule, reason = "stays-broken", "The node stays broken."
+        rule, reason = "stays-broken", "The fault lasted, so the node got an incident of its own."
     incident_log.amend(cx, record.incident, rule=rule, reason=reason)
     node.awaits_incident = False
     for finding in serious:
