@@ -1,4 +1,5 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag clusterd:0.2.0 .
+# MindCluster's Deployment starts the server through /bin/bash, so the base must have it.
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
