@@ -8,6 +8,7 @@ With --nodes N it measures how long a poll of that many replayed nodes holds the
 
 import argparse
 import asyncio
+import gc
 import statistics
 import sys
 import tempfile
@@ -85,6 +86,7 @@ class Engine(RecordingEngine):
 
 
 async def poll(count):
+    gc.set_threshold(*gc.get_threshold()[:2], 10**9)  # the server too picks the time for a full one
     with tempfile.TemporaryDirectory() as folder:
         replay, engine, gaps = Replay(Path(folder, "slurm")), Engine(), []
         replay.nodes = {f"n{n}": replay.nodes["n1"] | {"name": f"n{n}"} for n in range(count)}

@@ -31,6 +31,9 @@ _PHRASES = {
     "the job was deleted": "the job has ended",
     "is being deleted": "is being taken from the job",
     "pods exist": "nodes are allocated",
+    "as a gang: after a fault, all its workers start again": (
+        "from faults: it is requeued, unless launchers recover it where it runs"
+    ),
     "namespace/name": "user/name",
     "namespaces": "users",
     "namespace": "user",

@@ -85,6 +85,7 @@ def noded(
     import logging
     import re
     import socket
+    from dataclasses import replace
 
     from clusterd.access.credentials import Credentials
     from clusterd.noded import agent, link, setup
@@ -109,7 +110,8 @@ def noded(
             fail(f"{node!r} is not a node name: use letters, digits, '.', '_' and '-'", WRONG_USE)
         with failing_on(ValueError, status=WRONG_USE):
             credentials = Credentials.from_environment()
-            credentials = credentials.vouched_for(f"agent {node}" if by_munge else "")
+        if by_munge:  # it is not tried here, since munged may come later
+            credentials = replace(credentials, claim=f"agent {node}")
         with failing_on(ValueError, status=WRONG_USE, prefix="the server "):
             address = link.target(server, credentials.default_grpc_port)
             stream = link.Link(address, node, credentials)

@@ -16,7 +16,7 @@ from clusterd.diagnosis.live import FailedPod
 from clusterd.kubeclient.problems import Problems
 from clusterd.platforms.base import Context
 from clusterd.platforms.slurm import hostlist, output
-from clusterd.platforms.slurm.objects import Job
+from clusterd.platforms.slurm.objects import Job, in_slices
 
 _ALLOCATED = frozenset(("RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "RESIZING", "SIGNALING"))
 _QUEUED = frozenset(("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT"))
@@ -127,7 +127,8 @@ class Jobs:
     async def update(self, jobs: list[Job]) -> None:
         self.listed, unreadable = {str(job.job_id): job for job in jobs}, ""
         self.wanted &= self.listed.keys()
-        for key, job in self.listed.items():
+        async for job in in_slices(jobs):
+            key = str(job.job_id)
             is_waiting = job.states & _QUEUED and not job.restart_cnt
             if key in self.told or (not is_waiting and (key in self.wanted or job.has_gpus)):
                 try:

@@ -4,7 +4,7 @@ from clusterd.core.model.events import NodeGone, NodeSeen
 from clusterd.core.model.nodes import NodeFacts
 from clusterd.engine.port import Port
 from clusterd.kubeclient.problems import Problems
-from clusterd.platforms.slurm.objects import NOT_RESPONDING, Node
+from clusterd.platforms.slurm.objects import NOT_RESPONDING, Node, in_slices
 
 _UP = frozenset(("IDLE", "ALLOCATED", "MIXED"))
 _OFF = frozenset(("POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"))
@@ -37,7 +37,7 @@ class Nodes:
 
     async def update(self, nodes: list[Node]) -> None:
         gone, unknown = set(self._told), []
-        for node in nodes:
+        async for node in in_slices(nodes):
             states, before = node.states, self._told.get(node.name)
             if "FUTURE" in states:
                 continue

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import AsyncIterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -132,12 +133,19 @@ class _Listing(msgspec.Struct):
 
 
 T = TypeVar("T", Node, Job)
+E = TypeVar("E")
+
+
+async def in_slices(entries: list[E]) -> AsyncIterator[E]:
+    for at, entry in enumerate(entries, 1):
+        yield entry
+        if at % SLICE == 0:
+            await asyncio.sleep(0)
 
 
 async def read(output: bytes, kind: type[T]) -> list[T]:
     """Raises SlurmError. A command that cannot reach slurmctld exits with 0, and lists nothing."""
     what = f"{kind.__name__.lower()}s"
-    found: list[T] = []
     try:
         listing = msgspec.json.decode(output, type=_Listing)
         if listing.errors:
@@ -146,14 +154,10 @@ async def read(output: bytes, kind: type[T]) -> list[T]:
         if entries is None or (kind is Node and not entries):
             raise SlurmError(f"Slurm's answer has no {what}")
         decoder = msgspec.json.Decoder(kind)
-        for start in range(0, len(entries), SLICE):
-            # A user may put any bytes in a name or a comment.
-            texts = (str(entry, errors="replace") for entry in entries[start : start + SLICE])
-            found += map(decoder.decode, texts)
-            await asyncio.sleep(0)
+        # A user may put any bytes in a name or a comment.
+        return [decoder.decode(str(one, errors="replace")) async for one in in_slices(entries)]
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise SlurmError(f"Slurm's list of {what} cannot be read: {error}") from None
-    return found
 
 
 def _said(error: dict[str, Any]) -> str:
