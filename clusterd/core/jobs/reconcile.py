@@ -84,7 +84,9 @@ def _close_incident_if_over(cx: Context, job: Job, has_faults: bool) -> None:
     if has_faults or busy or not job.is_back:
         limit = waits.grace_over_time + waits.replacement_wait
         seen_to = incident.resumed or incident.needs_person or incident_log.is_owners(job, incident)
-        if not seen_to and cx.reached(max(incident.opened, incident.relapsed) + limit):
+        if not (seen_to or job.spec.is_queued) and cx.reached(
+            max(incident.opened, incident.relapsed) + limit
+        ):
             incident_log.ask_for_person(cx, job, f"not resolved after {duration(limit)}")
         return
     replaced = _has_replaced_pods(job, incident)

@@ -140,3 +140,8 @@ class JobSpec(Value, frozen=True):
     roles: tuple[RoleSize, ...] = ()  # in the order of their pods' ranks; empty if not known
     # How often it has been requeued, if it gets all its nodes at once and never a single new pod.
     attempt: int | None = None
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether it waits for its next allocation, which may rightly take days."""
+        return self.attempt is not None and not self.scheduled

@@ -100,6 +100,10 @@ def test_a_lost_launcher_costs_one_requeue_after_the_save():
     job.story.wait(5)
     assert job.requeues == {"0"}
     job.leave(0)
+    queued = JobSpec("train", "ada", "train", "", 2, POLICY, scheduled=False, attempt=1)
+    job.story.post(events.JobSeen(queued), *map(events.PodGone, job.uids))
+    job.story.wait(86400)
+    assert (job.view.status, job.incident.needs_person) == ("recovering", "")
     job.allocate(1)
     assert job.come(0).status == "not-registered"
     assert job.launch(attempt=1) == ["", ""]

@@ -180,7 +180,7 @@ def _give_up_if_late(cx: Context, job: Job, attempt: RescheduleAttempt) -> None:
     limit = cx.waits.grace_over_time + cx.waits.replacement_wait
     # After a pause or an outage, pods may have been deleted only just now.
     deadline = max(attempt.began + limit, attempt.last_deletion + cx.waits.replacement_wait)
-    if driver_status(cx, job).scaled_in or not cx.overdue(deadline):
+    if job.spec.is_queued or driver_status(cx, job).scaled_in or not cx.overdue(deadline):
         return
     placed = {p.name for p in job.roster.pods.values() if p.node and p.uid not in attempt.to_delete}
     if len(placed) >= job.spec.size:  # an old pod lingers, but is in nobody's way
