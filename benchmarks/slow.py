@@ -69,7 +69,7 @@ def _run(name, seed, slow_from=None):
 def noise(options):
     for name in ("AR", "SE", "ST"):
         verdicts, steps = Counter(), 0
-        for seed in range(options.hours // 10):
+        for seed in range(options.seed, options.seed + options.hours // 10):
             seen = set()
             for view, age in _run(name, seed):
                 seen.update((each.kind, each.since) for each in view.slowdowns)
@@ -78,7 +78,7 @@ def noise(options):
                     break
             verdicts.update(kind.value for kind, _ in seen)
         lags, blamed = [], 0
-        for seed in range(options.hours):
+        for seed in range(options.seed, options.seed + options.hours):
             views = (view for view, _ in islice(_run(name, seed, 100), 100, 400))
             lag, view = next((n, one) for n, one in zip(count(1), views) if one.slowdowns)
             lags.append(lag)
@@ -180,6 +180,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("what", choices=["noise", "rank", "server"])
     parser.add_argument("--hours", type=int, default=1000, help="and runs with a slow rank")
+    parser.add_argument(
+        "--seed", type=int, default=10_000, help="the rules were tuned on lower ones"
+    )
     parser.add_argument("--pods", type=int, default=2000)
     options = parser.parse_args()
     for row in globals()[options.what](options):

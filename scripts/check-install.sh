@@ -67,7 +67,8 @@ demo = subprocess.run(command, capture_output=True, text=True, timeout=120)
 assert demo.returncode == 0 and "Warning" not in demo.stderr, demo.stderr
 incidents = json.loads(demo.stdout)["incidents"]
 story = [(one["action"], one["outcome"], bool(one["reason"])) for one in incidents]
-assert story == [("recover-in-place", "recovered", True), ("recover", "recovered", True)], incidents
+recoveries = [("recover-in-place", "recovered", True), ("recover", "recovered", True)]
+assert story == [*recoveries, ("none", "cancelled", True)], incidents
 PYTHON
 }
 

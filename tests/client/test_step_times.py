@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from clusterd.client.launch import pairing
-from clusterd.client.launch.pairing import Result
+from clusterd.client import pairing
 from clusterd.client.launch.step_times import Collector
+from clusterd.client.pairing import Result
 from clusterd.client.sampling import is_sampled
 from clusterd.rpc import step_times
 from clusterd.rpc.step_times import Assembler

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 
-from clusterd.client.launch import check
+from clusterd.client.training import check
 
 name, node = sys.argv[1:]
 

@@ -24,7 +24,7 @@ MAX_MESSAGE = 200_000
 EXTRA = 220
 CPUS = "CLUSTERD_RANK_CPUS"  # among an order's variables, the processors to run on
 CHECK = "CLUSTERD_RANK_CHECK"  # and that the check comes first
-CHECK_MODULE = "clusterd.client.launch.check"
+CHECK_MODULE = "clusterd.client.training.check"
 
 Order = dict[str, Any]
 

@@ -16,10 +16,9 @@ import torch
 import torch.distributed as dist
 from torch.distributed import PrefixStore, TCPStore  # type: ignore[attr-defined]
 
-from clusterd.client import rank_protocol
-from clusterd.client.launch import pairing
-from clusterd.client.launch.output import say
-from clusterd.client.launch.pairing import Result
+from clusterd.client import pairing, rank_protocol
+from clusterd.client.pairing import Result
+from clusterd.client.training.messages import say
 from clusterd.watcher import Sight
 
 _PAIR_WAIT = timedelta(seconds=60)
