@@ -17,6 +17,7 @@ def server(tmp_path_factory):
 
 
 def test_the_api_why_and_the_page_tell_of_a_slow_node_alike(server):
+    server.get("/healthz")  # the status view keeps heat maps only once it has loaded
     with client_of(server, "llm") as client:
         for step in range(60):
             own = [15 if rank == 11 and step >= 40 else 10 for rank in range(16)]

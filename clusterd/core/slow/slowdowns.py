@@ -144,7 +144,8 @@ def follow(cx: Context, job: Job) -> None:
             if found:
                 found.ranks.slow -= set(slowdown.ranks)
                 found.restart()
-            _close(cx, job, slowdown, Outcome.CLEARED, f"the job has left {slowdown.node}")
+            outcome = Outcome.CLEARED if record.move else Outcome.CANCELLED
+            _close(cx, job, slowdown, outcome, f"the job has left {slowdown.node}")
         elif cx.overdue(slowdown.updated + SILENCE):
             close_all(cx, job, "no more steps were timed")
             break

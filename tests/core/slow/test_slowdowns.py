@@ -241,7 +241,7 @@ def test_a_slowdown_does_not_outlive_its_evidence(end):
     else:
         run.job.replace(2)
     assert (run.found, run.blamed) == ([], {})
-    assert run.job.incidents[0].closed
+    assert run.job.incidents[0].outcome == "cancelled"
 
 
 @pytest.mark.shared
