@@ -175,8 +175,8 @@ def _tables() -> Iterator[str]:
     yield f"Labels: {_codes(policy.POLICY_LABELS)}."
     yield f"Annotations: {_codes(policy.POLICY_ANNOTATIONS)}."
     yield "## Lint rules"
-    groups = dict.fromkeys(inspect.getmodule(rule) for _, rule in sorted(lint.RULES.items()))
-    yield "\n".join(f"- {_first_sentence(module)}." for module in groups)
+    rules = [[str(number), _first_sentence(rule)] for number, rule in sorted(lint.RULES.items())]
+    yield _table(["Rule", "Demands"], rules)
     yield "## Causes"
     causes = sorted(load_rules().causes.items(), key=lambda one: (one[1].blames, one[0]))
     rows = [[_code(name), cause.blames, cause.summary] for name, cause in causes]

@@ -25,6 +25,7 @@ def _same_namespace(job: Job, config_map: Field) -> Complaints:
 
 
 def _reset_config_exists(job: Job) -> Complaints:
+    """`reset-config-<job>` is there if `recover-strategy`, `pod-rescheduling` or `graceExit` is."""
     needs = {
         "recover-strategy": bool(job.value("recover-strategy")),
         "pod-rescheduling": job.value("pod-rescheduling") == "on",
@@ -39,6 +40,7 @@ def _reset_config_exists(job: Job) -> Complaints:
 
 
 def _reset_config_is_sound(job: Job) -> Complaints:
+    """`reset-config-<job>` has the job's namespace, `reset: "true"` and the key `reset.json`."""
     name = f"reset-config-{job.manifest.name}"
     if (found := job.config_map(name)) is None:
         return
@@ -60,6 +62,7 @@ def _has_status(text: str) -> bool:
 
 
 def _rank_table_is_filled(job: Job) -> Complaints:
+    """A mounted `rings-config-*` fits the job's name, namespace and `ring-controller.atlas`."""
     for mounted in _mounted_tables(job):
         name, due = mounted.rendered(), f"rings-config-{job.manifest.name}"
         if name != due:
@@ -82,6 +85,7 @@ def _rank_table_is_filled(job: Job) -> Complaints:
 
 
 def _rank_table_lags(job: Job) -> Complaints:
+    """A job that is rescheduled does not take its rank table from a ConfigMap, which lags."""
     for mounted in _mounted_tables(job) if job.reschedules else ():
         cause = "A mounted ConfigMap is updated late, so a rescheduled pod may read the old table"
         fix = "Mount the operator's file instead, as a hostPath volume named ranktable"
@@ -89,6 +93,7 @@ def _rank_table_lags(job: Job) -> Complaints:
 
 
 def _deploy_name(job: Job) -> Complaints:
+    """A Deployment with a rank table labels its pods with its name, as `deploy-name`."""
     if job.kind is Deployment and _mounted_tables(job):
         label = job.roles[0].metadata["labels"]["deploy-name"]
         if label.rendered() != job.manifest.name:
@@ -97,6 +102,7 @@ def _deploy_name(job: Job) -> Complaints:
 
 
 def _deployment_size(job: Job) -> Complaints:
+    """A Deployment of rule 18 with several replicas sets `huawei.com/schedule_minAvailable`."""
     if job.kind is Deployment and job.uses_mindcluster and (role := job.roles[0]).replicas > 1:
         if role.metadata["annotations"][LEAST_PODS].present:
             return

@@ -7,6 +7,7 @@ from clusterd.workloads.kinds.pytorch_job import PyTorchJob
 
 
 def _objections(job: Job) -> Complaints:
+    """Deleting a pod would not end the job."""
     objections = job.manifest.job.controller_behaviour().objections if job.is_acted_on else {}
     places = {"": job.spec} | {role.parsed.name.lower(): role.field for role in job.roles}
     for role, clause in objections.items():
@@ -18,6 +19,7 @@ def _objections(job: Job) -> Complaints:
 
 
 def _room_for_a_round(job: Job) -> Complaints:
+    """A labelled Job's or JobSet's `backoffLimit` has room for a restart of all its pods."""
     parsed = job.manifest.job
     if not job.reschedules or job.manifest.errors:
         return
@@ -32,7 +34,10 @@ def _room_for_a_round(job: Job) -> Complaints:
 
 
 def _grace_on_a_dead_node(job: Job) -> Complaints:
-    """MindCluster's own jobs need `grace` for their last checkpoint, so they are left alone."""
+    """A labelled job outside rule 18 avoids `grace` if successors would wait for a dead node.
+
+    MindCluster's own jobs need `grace` for their last checkpoint, so they are left alone.
+    """
     waits = not (job.uses_mindcluster or job.manifest.job.replaces_terminating())
     if waits and job.value("fault-scheduling") == "grace":
         cause = (
@@ -43,6 +48,7 @@ def _grace_on_a_dead_node(job: Job) -> Complaints:
 
 
 def _exit_code(job: Job) -> Complaints:
+    """A PyTorchJob does not use `restartPolicy: ExitCode`."""
     for role in job.roles if job.kind is PyTorchJob else ():
         if (field := job.manifest.restart_policy(role.parsed)).rendered() == "ExitCode":
             cause = "With ExitCode, a CUDA error or a lost peer exits below 128 and fails the job"

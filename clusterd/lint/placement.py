@@ -57,6 +57,7 @@ def _hardware(job: Job, role: Role) -> tuple[str, tuple[int, ...]]:
 
 
 def _requests(job: Job) -> Complaints:
+    """NPU requests are whole and equal their limits, and whole and virtual chips do not mix."""
     for container in (one for role in job.roles for one in role.containers):
         requests, limits = container["resources"]["requests"], container["resources"]["limits"]
         for name in filter(ascend.VENDOR.owns, requests.entries | limits.entries):
@@ -79,6 +80,7 @@ def _requests(job: Job) -> Complaints:
 
 
 def _chips_fit(job: Job) -> Complaints:
+    """A pod's chips fit the schedule policy or `accelerator-type`; 310 and 950 are not counted."""
     for role in job.roles_with_chips:
         resource, amount = role.asked[0]
         if resource == ascend.NPU and not job.value(SCHEDULE_POLICY):
@@ -96,6 +98,7 @@ def _chips_fit(job: Job) -> Complaints:
 
 
 def _same_chips(job: Job) -> Complaints:
+    """Roles have equally many chips in a pod, in an Ascend job or under `clusterd launch`."""
     # HCCL's rank tables, Ascend Operator and `clusterd launch` all take the pods to be equal.
     must_match = job.kind is AscendJob or job.manifest.job.wants_ascend() or job.is_launched
     for role in job.roles_with_chips[1:] if must_match else ():
@@ -108,6 +111,7 @@ def _same_chips(job: Job) -> Complaints:
 
 
 def _visible_devices(job: Job) -> Complaints:
+    """`ASCEND_VISIBLE_DEVICES` reads the right annotation, and runtime variables are valid."""
     for container in (one for role in job.roles for one in role.containers):
         asked = [name for name in accelerators_of(container) if ascend.VENDOR.owns(name)]
         for entry in container["env"].items:
@@ -128,6 +132,7 @@ def _visible_devices(job: Job) -> Complaints:
 
 
 def _known_names(job: Job) -> Complaints:
+    """The schedule policy, `accelerator-type` and `host-arch` are known names."""
     places = [(SCHEDULE_POLICY, field) for field in job.everywhere(SCHEDULE_POLICY)]
     for key in ("accelerator-type", "host-arch"):
         places += [(key, role.pod["nodeSelector"][key]) for role in job.roles]
@@ -145,6 +150,7 @@ def _known_names(job: Job) -> Complaints:
 
 
 def _one_architecture(job: Job) -> Complaints:
+    """All roles have the same `host-arch`."""
     chosen = [at for role in job.roles if (at := role.pod["nodeSelector"]["host-arch"]).present]
     for field in chosen[1:]:
         if field.rendered() != (first := chosen[0].rendered()):
@@ -161,6 +167,7 @@ def _node_chips(job: Job) -> int:
 
 
 def _blocks(job: Job) -> Complaints:
+    """`sp-block` divides the job evenly, and `ra-block` is a power of two up to it and 64."""
     super_pod, rack = job.setting("sp-block"), job.setting("ra-block")
     size = whole_number(super_pod.rendered()) or 0
     total = sum(role.replicas * role.chips for role in job.roles_with_chips)
@@ -179,6 +186,7 @@ def _blocks(job: Job) -> Complaints:
 
 
 def _tor_affinity(job: Job) -> Complaints:
+    """`tor-affinity` is a known schema, and `null` with TensorFlow."""
     for field in job.everywhere("tor-affinity"):
         if (schema := field.rendered()) not in _TOR_SCHEMAS:
             cause = f"There is no tor-affinity {shown(schema)}"
@@ -188,6 +196,7 @@ def _tor_affinity(job: Job) -> Complaints:
 
 
 def _scheduler(job: Job) -> Complaints:
+    """Volcano schedules an Ascend job, a Volcano Job or a labelled Deployment."""
     on_volcano = job.kind.from_mindcluster  # unless it says otherwise
     fields = [role.pod["schedulerName"] for role in job.roles]
     for field in [job.spec["schedulerName"], *fields] if on_volcano else fields:

@@ -22,6 +22,7 @@ _TASKD_PORT = 9601
 
 
 def _known_values(job: Job) -> Complaints:
+    """Recovery labels have known values, and `clusterd/protect` does not stand beside them."""
     for key, values in _VALUES.items():
         for field in job.everywhere(key):
             if (value := field.rendered()) not in values:
@@ -37,6 +38,7 @@ def _known_values(job: Job) -> Complaints:
 
 
 def _settings_agree(job: Job) -> Complaints:
+    """The roles agree on each setting, and in an AscendJob or Volcano Job with the job's labels."""
     for key in (*policy.POLICY_LABELS, *policy.POLICY_ANNOTATIONS):
         places = job.everywhere(key)
         # The Ascend plugin joins the labels of the job and its pods. We compare only the roles.
@@ -54,6 +56,7 @@ def _settings_agree(job: Job) -> Complaints:
 
 
 def _misplaced(job: Job) -> Complaints:
+    """Settings stand on the object where they are read, as a label or annotation as due."""
     deployment = job.kind is Deployment
     home = "spec.template.metadata" if deployment else "metadata"
     for key in (*policy.POLICY_LABELS, *policy.POLICY_ANNOTATIONS):
@@ -74,6 +77,7 @@ def _misplaced(job: Job) -> Complaints:
 
 
 def _retry_count(job: Job) -> Complaints:
+    """`fault-retry-times` is a whole number from 0, and should not be over 100."""
     for field in job.everywhere("fault-retry-times"):
         count = policy.whole_number(field.rendered())
         if count is None or count < 0:
@@ -85,6 +89,7 @@ def _retry_count(job: Job) -> Complaints:
 
 
 def _retries_need_never(job: Job) -> Complaints:
+    """Retries go with `restartPolicy: Never` in an AscendJob or Volcano Job."""
     for role in job.roles if job.retries else ():
         field = job.manifest.restart_policy(role.parsed)
         restart = field.rendered() or job.manifest.job.default_restart_policy(role.parsed)
@@ -98,6 +103,7 @@ def _retries_need_never(job: Job) -> Complaints:
 
 
 def _needs_rescheduling(job: Job) -> Complaints:
+    """Whatever needs a pod deleted has `fault-scheduling` set to `grace` or `force`."""
     asked = {
         "fault-retry-times": job.retries > 0,
         "pod-rescheduling": job.value("pod-rescheduling") == "on",
@@ -122,6 +128,7 @@ def _volcano_actions(job: Job, event: str) -> list[Field]:
 
 
 def _volcano_on_failure(job: Job) -> Complaints:
+    """A Volcano Job with retries answers `PodFailed` with `Ignore` or `RestartTask`."""
     for action in _volcano_actions(job, "PodFailed"):
         if job.retries and action.rendered() not in ("Ignore", "RestartTask"):
             cause = "Volcano deals with a failed pod before fault-retry-times can"
@@ -129,6 +136,7 @@ def _volcano_on_failure(job: Job) -> Complaints:
 
 
 def _volcano_on_eviction(job: Job) -> Complaints:
+    """A Volcano Job with `pod-rescheduling` does not answer `PodEvicted` with `RestartJob`."""
     for action in _volcano_actions(job, "PodEvicted"):
         if job.value("pod-rescheduling") == "on" and action.rendered() == "RestartJob":
             cause = "Volcano restarts the whole job when pod-rescheduling deletes one pod"
@@ -136,6 +144,7 @@ def _volcano_on_eviction(job: Job) -> Complaints:
 
 
 def _grace_period(job: Job) -> Complaints:
+    """With `grace`, the pods' grace period is over 0 and under `grace-over-time`."""
     limit = job.grace_over_time
     for role in job.roles if job.value("fault-scheduling") == "grace" else ():
         field = role.pod[_GRACE_PERIOD]
@@ -146,6 +155,7 @@ def _grace_period(job: Job) -> Complaints:
 
 
 def _force_period(job: Job) -> Complaints:
+    """With `force`, the pods ask for no grace period."""
     for role in job.roles if job.value("fault-scheduling") == "force" else ():
         if (seconds := (field := role.pod[_GRACE_PERIOD]).integer() or 0) > 0:
             cause = f"{_GRACE_PERIOD} is {seconds}, but force deletes a pod at once"
@@ -153,6 +163,7 @@ def _force_period(job: Job) -> Complaints:
 
 
 def _host_network(job: Job) -> Complaints:
+    """`force`, `pod-rescheduling` and `hostNetwork` are not all on."""
     if job.value("fault-scheduling") == "force" and job.value("pod-rescheduling") == "on":
         for role in job.roles:
             if (field := role.pod["hostNetwork"]).flag():
@@ -161,6 +172,7 @@ def _host_network(job: Job) -> Complaints:
 
 
 def _budgets_agree(job: Job) -> Complaints:
+    """`fault-retry-times` equals a finite `maxRetry` or `backoffLimit`."""
     name, limit = job.kind.limit_name, job.manifest.job.restart_limit() or 0
     if job.retries and not job.manifest.errors and 0 < limit != job.retries:
         cause = (
@@ -171,6 +183,7 @@ def _budgets_agree(job: Job) -> Complaints:
 
 
 def _strategy_words(job: Job) -> Complaints:
+    """`recover-strategy` is known words and commas, with no space."""
     for field in job.everywhere("recover-strategy"):
         for word in policy.strategy_words(field.rendered()):
             if word not in policy.STRATEGY_WORDS:
@@ -182,6 +195,7 @@ def _strategy_words(job: Job) -> Complaints:
 
 
 def _strategy_supported(job: Job) -> Complaints:
+    """Process-level recovery has a strategy, and a framework or launcher that supports it."""
     strategy = job.setting("recover-strategy")
     words = policy.strategy_words(job.value("recover-strategy"))
     if job.value("process-recover-enable") == "on" and not words:
@@ -203,6 +217,7 @@ def _strategy_supported(job: Job) -> Complaints:
 
 
 def _timeouts(job: Job) -> Complaints:
+    """`wait-reschedule-timeout` is 30 to 270, and `MINDIO_WAIT_MINDX_TIME` 1 to 3600."""
     for field in job.everywhere("wait-reschedule-timeout"):
         if not 30 <= (policy.whole_number(field.rendered()) or 0) <= 270:
             cause = f"wait-reschedule-timeout is {shown(field.rendered())}, so 270 is used instead"
@@ -215,6 +230,7 @@ def _timeouts(job: Job) -> Complaints:
 
 
 def _agents_can_connect(job: Job) -> Complaints:
+    """With `recover-strategy` and no launcher, each role has `POD_IP`, `TTP_PORT` and port 9601."""
     for role in job.roles if job.value("recover-strategy") else ():
         lacking = [] if role.variables("POD_IP") else ["POD_IP (from status.podIP)"]
         imports = any(container["envFrom"].items for container in role.containers)

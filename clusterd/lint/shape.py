@@ -17,6 +17,7 @@ def _is_text(value: Field) -> bool:
 
 
 def _values_are_text(job: Job) -> Complaints:
+    """Label and annotation values are strings."""
     for metadata in (*job.metadatas, *(one["metadata"] for one in job.bystanders)):
         for section in ("labels", "annotations"):
             for key, value in metadata[section].entries.items():
@@ -31,6 +32,7 @@ def _values_are_text(job: Job) -> Complaints:
 
 
 def _framework(job: Job) -> Complaints:
+    """An AscendJob's `framework` is `pytorch`, `mindspore` or `tensorflow`."""
     label = job.metadata["labels"]["framework"]
     if job.kind is AscendJob and (name := label.rendered()) not in LEADERS:
         state = shown(name) if name else "missing"
@@ -39,12 +41,14 @@ def _framework(job: Job) -> Complaints:
 
 
 def _roles(job: Job) -> Complaints:
+    """An AscendJob has its framework's roles and one leader, and an MPIJob one launcher."""
     manifest = job.manifest
     for struct, key, cause, fix in () if manifest.errors else manifest.job.validation_errors():
         yield error(manifest.field_of(struct).at(key), cause, fix)
 
 
 def _replicas(job: Job) -> Complaints:
+    """`replicas` is not negative, nor over 20,000 in an AscendJob."""
     for role in job.roles:
         cause = f"{role.name} has {role.replicas:,} replicas"
         if role.replicas < 0:
@@ -54,6 +58,7 @@ def _replicas(job: Job) -> Complaints:
 
 
 def _containers(job: Job) -> Complaints:
+    """Each container has an image, and each AscendJob role a container `ascend`."""
     if not job.roles and not job.spec["clusterSelector"].present:  # a RayJob's, for another's pods
         yield error(job.spec, "The job describes no pods", "Add a role with a pod template")
     for role in job.roles:
@@ -70,6 +75,7 @@ def _containers(job: Job) -> Complaints:
 
 
 def _policies(job: Job) -> Complaints:
+    """`successPolicy` and `restartPolicy` are ones that the kind has."""
     success = job.spec["successPolicy"]
     if job.kind is AscendJob and success.rendered() not in ("", "AllWorkers"):
         cause = f"There is no successPolicy {shown(success.rendered())}"
@@ -90,6 +96,7 @@ def _gang(job: Job) -> tuple[Field, int, int]:
 
 
 def _gang_too_large(job: Job) -> Complaints:
+    """`minAvailable` is no more than the number of pods."""
     field, least, total = _gang(job)
     if least > total:
         cause = f"minAvailable is {least} and the replicas add up to {total}, so no pod ever starts"
@@ -97,6 +104,7 @@ def _gang_too_large(job: Job) -> Complaints:
 
 
 def _gang_too_small(job: Job) -> Complaints:
+    """`minAvailable` is no less than the number of pods."""
     field, least, total = _gang(job)
     if least < total:
         cause = (
@@ -107,6 +115,7 @@ def _gang_too_small(job: Job) -> Complaints:
 
 
 def _leader_port(job: Job) -> Complaints:
+    """`ascendjob-port` is 1 to 65520, or for MindSpore 1024 to 65535."""
     allowed = LEADER_PORTS.get(job.manifest.framework, LEADER_PORTS["pytorch"])
     least, most = max(allowed[0], 1), allowed[-1]
     for role in job.roles if job.kind is AscendJob else ():

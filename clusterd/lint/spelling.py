@@ -34,6 +34,7 @@ def _meant(key: str) -> str | None:
 
 
 def _misspelt_keys(job: Job) -> Complaints:
+    """No label or annotation is a near miss for a setting's name."""
     sections = (one[name].entries for one in job.metadatas for name in ("labels", "annotations"))
     written = ((key, section) for section in sections for key in section if key not in _KNOWN)
     for key, section in islice(written, _MOST_KEYS):

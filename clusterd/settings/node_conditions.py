@@ -8,6 +8,8 @@ from clusterd.core.model.faults import Level
 # By type, status and reason. An empty reason stands for any other, and None for no fault.
 ConditionLevels = Mapping[tuple[str, str, str], Level | None]
 
+# The names are from each monitor's source or manual, and ReadOnlyRootFileSystem from a published
+# description of a node.
 # A condition names no GPU, so none of these evicts. Left out are those that an application or a
 # pod's volume can set (XIDErrors, KernelReady, ReadonlyFilesystem, XfsShutdown), that the last
 # boot's records set (CperHardwareErrorFatal), and that an upgrade sets (KubeletUnhealthy).

@@ -14,7 +14,7 @@ def serve(
     ] = None,
     reschedule: Annotated[
         str | None,
-        Option(metavar="off|auto|on", help="Delete pods and taint nodes itself. Default: off."),
+        Option(metavar="off|auto|on|all", help="Delete pods and taint nodes itself. Default: off."),
     ] = None,
     database: setting_options.Database = None,
     grpc_port: Annotated[int | None, Option(metavar="PORT", help="Default: 8899.")] = None,
