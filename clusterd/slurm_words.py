@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 
 # Where "node" alone would be wrong. The longer of two that begin alike comes first.
 _PHRASES = {
@@ -29,6 +30,7 @@ _PHRASES = {
     "the label clusterd/protect, on it or its namespace, is off": "nothing asks for it",
     "the label clusterd/protect=on": "clusterd launch, or sbatch --comment=clusterd/protect=on",
     "the job was deleted": "the job has ended",
+    "is deleted:": "has ended:",
     "is being deleted": "is being taken from the job",
     "pods exist": "nodes are allocated",
     "as a gang: after a fault, all its workers start again": (
@@ -41,10 +43,27 @@ _PHRASES = {
     "pods": "nodes",
     "pod": "node",
 }
-# A word within a name, a path or an option stays.
-_FOUND = re.compile(
-    rf"(?<![\w/.=-])(?:{'|'.join(map(re.escape, _PHRASES))})(?![\w/=-]|\.\w)", re.IGNORECASE
+# What follows one of these is an operator's reason, a script's error or a check's output.
+_QUOTE_BEGINS = re.compile(
+    r"\brank \d+ raised "
+    r"|\b(?:isolated?|released) (?:the node|device )"
+    r"|\b(?:paused the server|ended the pause|let repairs go on|acknowledged incident)"
+    r"|\b(?:held|isolated|faults|ordered|paused) by (?!pods? |jobs )"
+    r"|\): "
 )
+
+
+def _any_of(phrases: Iterable[str]) -> re.Pattern[str]:
+    """A word within a name, a path, an option or quotation marks stays."""
+    choice = "|".join(map(re.escape, phrases))
+    return re.compile(
+        rf"(?<![\w/.='\"“-])(?<!partition )(?:{choice})(?![\w/=-]|\.\w)", re.IGNORECASE
+    )
+
+
+_FOUND = _any_of(_PHRASES)
+# Nothing marks where a quote ends, but a phrase this long is the server's.
+_FOUND_LATER = _any_of(phrase for phrase in _PHRASES if len(phrase.split()) > 4)
 _FAILED = re.compile(r"\b[Pp]od (\S+) failed\b")
 
 
@@ -54,7 +73,9 @@ def _replacement(found: re.Match[str]) -> str:
 
 
 def reword(text: str) -> str:
-    return _FOUND.sub(_replacement, _FAILED.sub(r"the job's script on \1 failed", text))
+    end = quote.end() if (quote := _QUOTE_BEGINS.search(text)) else len(text)
+    ours = _FAILED.sub(r"the job's script on \1 failed", text[:end])
+    return _FOUND.sub(_replacement, ours) + _FOUND_LATER.sub(_replacement, text[end:])
 
 
 def is_in_a_job() -> bool:

@@ -10,6 +10,7 @@ from clusterd.core.model.nodes import AgentState, NodeView
 MAX_DETECTION = 300
 PLANNED = "planned work"
 # The diagnoses that blame the node on which the log was written.
+LAUNCHER_LOST = "launcher or its node lost"
 CAUSES_IN_A_NODE = ("device_hardware", "device_fabric")
 
 
@@ -71,7 +72,10 @@ def category(incident: Incident) -> str:
         return PLANNED
     if incident.evidence and incident.evidence[0].text.endswith(" was told to stop"):
         return "stopped by the platform"
-    return incident.diagnoses[0].cause if incident.diagnoses else "process or pod failure"
+    if incident.diagnoses:
+        return incident.diagnoses[0].cause
+    is_lost = incident.evidence and incident.evidence[0].text.endswith(" was lost")
+    return LAUNCHER_LOST if is_lost else "process or pod failure"
 
 
 def withheld(node: NodeView) -> bool:

@@ -19,19 +19,35 @@ _SENTENCES = frozenset(
     | {"note", "notes", "not_counted", "ticket", "message", "error"}
 )
 _QUOTED_OR_TEXT = re.compile(
-    r'<(code|pre|script)\b.*?</\1>|(?<=>)([^<]+)|(?<=data-label=")([^"]+)', re.DOTALL
+    r'<(bdi|code|pre|script)\b.*?</\1>|(?<=>)([^<]+)|(?<=data-label=")([^"]+)', re.DOTALL
 )
 
 
-def in_json(value: Any, reword: Reword, is_sentence: bool = False) -> Any:
+def _is_quoted(record: dict[str, Any], key: str) -> bool:
+    """An order's reason is its operator's, and a coded fault's message is its reporter's."""
+    is_fault = bool(record.get("code") and record.get("level"))
+    return (key == "reason" and "who" in record) or (key == "message" and is_fault)
+
+
+def in_json(
+    value: Any, reword: Reword, is_sentence: bool = False, fields: frozenset[str] = _SENTENCES
+) -> Any:
     if isinstance(value, dict):
-        return {key: in_json(each, reword, key in _SENTENCES) for key, each in value.items()}
+        return {
+            key: in_json(
+                each,
+                reword,
+                key in fields and not _is_quoted(value, key),
+                fields | {"name"} if key == "by_cause" else fields,
+            )
+            for key, each in value.items()
+        }
     if isinstance(value, list):
-        return [in_json(each, reword, is_sentence) for each in value]
+        return [in_json(each, reword, is_sentence, fields) for each in value]
     return reword(value) if is_sentence and isinstance(value, str) else value
 
 
-def _in_body(body: bytes, reword: Reword, is_page: bool) -> bytes:
+def in_body(body: bytes, reword: Reword, is_page: bool) -> bytes:
     def in_text(found: re.Match[str]) -> str:
         text = html.unescape(found[0])
         return found[0] if found[1] or (new := reword(text)) == text else html.escape(new)
@@ -58,7 +74,7 @@ class Reworded:
                 headers, body = MutableHeaders(scope=held[0]), message.get("body")
                 if body and not message.get("more_body"):
                     is_page = headers["content-type"].startswith("text/html")
-                    message["body"] = await asyncio.to_thread(_in_body, body, self._reword, is_page)
+                    message["body"] = await asyncio.to_thread(in_body, body, self._reword, is_page)
                     headers["content-length"] = str(len(message["body"]))
                 await send(held.pop())
             await send(message)

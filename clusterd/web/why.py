@@ -12,7 +12,7 @@ from clusterd.core.model.faults import Health, Part, Suppression
 from clusterd.core.model.incidents import Action, Outcome
 from clusterd.core.model.views import JobStatus
 from clusterd.core.prose import listing
-from clusterd.store import queries
+from clusterd.store import derived, queries
 from clusterd.web import details, filters, models, protection, slowness
 from clusterd.web.errors import ApiError, Code
 from clusterd.web.words import BLAMES, amount, count, duration, sentence, utc
@@ -53,7 +53,8 @@ def _by(order: models.StandingOrder) -> str:
 def _of_new_pods(node: models.NodeDetail, mode: Rescheduling) -> Iterator[str]:
     if node.unenforced:
         yield f"It would be isolated, but {node.unenforced}"
-    if node.unenforced or node.faults or node.withheld_devices or not node.takes_pods:
+    is_closed = node.planned_work or node.withheld_devices or not node.takes_pods
+    if node.unenforced or node.faults or is_closed:
         yield node.new_pods
     if node.unenforced and mode is Rescheduling.OFF:
         yield protection.SWITCH
@@ -143,6 +144,9 @@ def blame(incident: models.IncidentDetail) -> str:
             return f"{_unless_told(found, incident)} {points}".strip()
     for found in incident.diagnoses:
         return f"{_unless_told(found, incident)} No hardware fault was reported.".strip()
+    if incident.category == derived.LAUNCHER_LOST:
+        node = f"node {incident.node}" if incident.node else "its node"
+        return f"Either {node} failed or was cut off, or the launcher was killed. Look there first."
     return "No hardware fault was reported, so look at the job's own log first."
 
 

@@ -15,6 +15,7 @@ from clusterd.web import details, why
 from clusterd.web.dashboard import pages
 from clusterd.web.dashboard.render import render
 from clusterd.web.models import ServerState
+from tests.drivers.launcher.test_allocations import Allocated
 from tests.support.story_repairs import NEEDS_RESET, OFF_THE_BUS, Machine, repairing
 
 
@@ -175,3 +176,19 @@ def test_a_node_that_the_cap_leaves_open_is_not_said_to_be_closed(explain):
     assert "It gets no new pods" in explain(story, "node-1")
     assert "It gets no new pods" not in explain(story)
     assert "New pods can still get all of its devices" in explain(story)
+
+
+def test_a_node_that_an_administrator_closed_is_said_to_take_nothing(explain, story):
+    story.node("node-0", cordoned=True)
+    assert "It gets no new pods, since it is cordoned." in explain(story)
+
+
+def test_a_lost_launcher_points_to_its_node_and_not_to_the_jobs_log(read, explain):
+    job = Allocated()
+    job.lose(1)
+    job.story.wait(60)
+    [lost] = {one.id for one in job.story.incidents if one.cause.endswith("was lost")}
+    told = explain(job.story, str(lost))
+    assert "Either node node-1 failed or was cut off" in told and "log" not in told
+    shown = read(job.story, lambda db: details.incident(db, lost))
+    assert shown.category == "launcher or its node lost"
