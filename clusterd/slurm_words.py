@@ -28,7 +28,12 @@ _PHRASES = {
     "reschedule the job": "requeue the job",
     "the job restarts whenever a pod is evicted": "Slurm gives a running job no new node",
     "the label clusterd/protect, on it or its namespace, is off": "nothing asks for it",
-    "the label clusterd/protect=on": "clusterd launch, or sbatch --comment=clusterd/protect=on",
+    "the label clusterd/protect=on": (
+        "clusterd launch with MINDX_SERVER_IP set, or sbatch --comment=clusterd/protect=on"
+    ),
+    "it is not protected, because this server only watches": (
+        "this server only watches, so nothing but the job's own launchers would recover it"
+    ),
     "the job was deleted": "the job has ended",
     "is deleted:": "has ended:",
     "is being deleted": "is being taken from the job",

@@ -82,6 +82,11 @@ def test_wrong_use(variables, flags, cause):
         ("the launcher of pod n2 was lost", "the launcher of node n2 was lost"),
         ("It gets no new pods.", "It gets no new jobs."),
         ("pod n1 failed with exit code 3", "the job's script on n1 failed with exit code 3"),
+        ("Job ada/7 is deleted: it was cancelled", "Job ada/7 has ended: it was cancelled"),
+        (
+            "It is not protected, because this server only watches.",
+            "This server only watches, so nothing but the job's own launchers would recover it.",
+        ),
         ("Pods up", "Nodes up"),
         ("pod pod-3 of pod/7-pod, in pod.py", "node pod-3 of pod/7-pod, in pod.py"),
     ],
