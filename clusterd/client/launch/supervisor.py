@@ -89,7 +89,8 @@ class Supervisor:
             say(f"the server {'admits this launcher' if self._outage.refused else 'answers'}")
         self._outage, self._outage_shown, self._has_met_server = None, False, True
         if orders.kind == LauncherOrders.END:
-            failure = Outcome(1, f"the job failed: {orders.reason}", True, orders.requeue)
+            what = "this run of the job" if orders.requeue else "the job"
+            failure = Outcome(1, f"{what} failed: {orders.reason}", True, orders.requeue)
             self._end(Outcome(0, "the job succeeded") if orders.succeeded else failure)
         elif orders.reason and (orders.reason != self._orders.reason) and not self._outcome:
             say(orders.reason)

@@ -22,6 +22,8 @@ def _progress(job: Job) -> str:
 
 def _status(cx: Context, job: Job, caveat: str) -> tuple[JobStatus, str]:
     if ended := job.record.ending:
+        if job.spec.is_queued:
+            return JobStatus.PENDING, f"it is requeued, after its last run ended: {ended.reason}"
         if ended.succeeded:
             return JobStatus.SUCCEEDED, ended.reason
         return JobStatus.FAILED, with_diagnosis(job.record.diagnosed, ended.reason)
@@ -50,7 +52,7 @@ def view(cx: Context, job: Job) -> JobView:
         reason,
         driver.phase,
         record.started,
-        record.ending.at if record.ending else None,
+        record.ending.at if record.ending and not job.spec.is_queued else None,
         job.roster.up,
         job.roster.devices,
         record.reschedulings,

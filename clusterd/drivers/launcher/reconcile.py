@@ -26,7 +26,8 @@ def _enter(cx: Context, job: Job, group: WorkerGroup, phase: GroupPhase) -> None
 
 
 def _fail(cx: Context, job: Job, group: WorkerGroup, rule: str, why: str) -> None:
-    incident_log.decide(cx, job, Action.EXIT, rule, f"The job is stopped for good, because {why}.")
+    what = "left to its launchers to requeue" if group.asks_for_requeue else "stopped for good"
+    incident_log.decide(cx, job, Action.EXIT, rule, f"The job is {what}, because {why}.")
     incident = incident_log.incident_of(cx, job)
     cause = f"{incident.cause}; " if incident and rule != "script-bug" else ""
     ending.end(cx, job, succeeded=False, reason=f"{cause}{why}")

@@ -118,6 +118,17 @@ def test_a_server_that_only_watches_leaves_the_requeue_to_the_launchers():
     job.state(0, parked(save_error=""), parked())
     job.story.wait(100)
     assert (job.orders.kind, job.orders.requeue, job.requeues) == ("end", True, set())
+    assert job.incident.reason.startswith("The job is left to its launchers to requeue")
+    job.leave(0)
+    queued = JobSpec("train", "ada", "train", "", 2, POLICY, scheduled=False, attempt=1)
+    job.story.post(events.JobSeen(queued), *map(events.PodGone, job.uids))
+    job.story.wait(86400)
+    assert (job.view.status, job.view.finished) == ("pending", None)
+    assert job.view.reason.startswith("it is requeued")
+    job.allocate(1)
+    assert job.launch(attempt=1) == ["", ""]
+    job.train()
+    assert job.view.status == "running"
 
 
 def test_launchers_that_are_all_told_to_stop_cause_no_requeue():
