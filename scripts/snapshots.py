@@ -18,6 +18,7 @@ from unittest.mock import Mock
 
 import msgspec
 import yaml
+from prometheus_client.core import Metric
 from prometheus_client.parser import text_string_to_metric_families
 
 from clusterd.access import credentials
@@ -100,9 +101,13 @@ def schema_of(kind: Any) -> Any:
     return _normalised(schema, schema)
 
 
-def _openapi() -> Any:
+def openapi_document() -> dict[str, Any]:
     backend = Backend(_ENGINE, Mock())
-    document = make_app(backend, Feed(backend), Metrics(backend), Mock()).openapi()
+    return make_app(backend, Feed(backend), Metrics(backend), Mock()).openapi()
+
+
+def _openapi() -> Any:
+    document = openapi_document()
     schemas = document["components"]["schemas"]
     objects = {name: schema for name, schema in schemas.items() if "properties" in schema}
     return _normalised({"paths": document["paths"], "schemas": objects}, document)
@@ -113,12 +118,16 @@ def _settings() -> Any:
     return {name: _normalised(schema["properties"][name], schema) for name in NAMES}
 
 
-def _metrics() -> Any:
+def metric_families() -> list[Metric]:
     with tempfile.TemporaryDirectory() as folder, open_database(f"{folder}/db") as database:
         text = bytes(asyncio.run(Metrics(Backend(_ENGINE, database)).scrape()).body).decode()
+    return [one for one in text_string_to_metric_families(text) if one.name.startswith("clusterd_")]
+
+
+def _metrics() -> Any:
     metrics: dict[str, Any] = {}
-    for family in text_string_to_metric_families(text):
-        for sample in family.samples if family.name.startswith("clusterd_") else ():
+    for family in metric_families():
+        for sample in family.samples:
             metric = metrics.setdefault(sample.name, {"type": family.type})
             for label, value in sample.labels.items():
                 labels = metric.setdefault("labels", {})

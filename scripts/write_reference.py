@@ -13,17 +13,20 @@ import typer
 
 from clusterd import lint
 from clusterd.cli.app import app
+from clusterd.core.nodes import phases
 from clusterd.diagnosis.rules import load_rules
 from clusterd.drivers.mindcluster.state import NEXT, Phase
 from clusterd.noded import probes
 from clusterd.probing.config import Check
 from clusterd.probing.probe import Probe
+from clusterd.rpc import permissions
 from clusterd.settings import node_conditions
 from clusterd.settings.model import AllSettings
 from clusterd.settings.profiles import PROFILES, TUNED
 from clusterd.settings.shown import printable
+from clusterd.web import errors
 from clusterd.workloads import policy, variables
-from scripts.snapshots import JSON_OUTPUT, schema_of
+from scripts.snapshots import JSON_OUTPUT, metric_families, openapi_document, schema_of
 
 FOLDER = Path(__file__).parents[1] / "docs/reference"
 MARK = "<!-- The rest is written by `make docs`. -->\n"
@@ -165,6 +168,36 @@ def _variables() -> Iterator[list[str]]:
     return ([_codes(alike), demand] for demand, alike in names.items())
 
 
+def _routes() -> Iterator[list[str]]:
+    for path, methods in openapi_document()["paths"].items():
+        for method, route in () if path.endswith(".csv") else methods.items():
+            does = " ".join(route.get("description", route["summary"]).split())
+            names = [one["name"] for one in route.get("parameters", ()) if one["in"] == "query"]
+            yield [_code(f"{method.upper()} {path}"), does, _codes(names)]
+
+
+def _metrics() -> Iterator[list[str]]:
+    for family in metric_families():
+        name = f"{family.name}_total" if family.type == "counter" else family.name
+        labels = sorted({label for sample in family.samples for label in sample.labels})
+        yield [_code(name), family.type, _codes(labels), family.documentation]
+
+
+def _permissions() -> Iterator[list[str]]:
+    methods = defaultdict(list)
+    for method, rule in permissions.RULES.items():
+        methods[_codes(sorted(rule.roles)) or "Anyone"].append(method.removeprefix("/"))
+    return ([roles, _codes(alike)] for roles, alike in methods.items())
+
+
+def _node_phases() -> Iterator[list[str]]:
+    triggers = defaultdict(list)
+    for (start, trigger), end in phases.NEXT.items():
+        if start is not end:
+            triggers[start, end].append(trigger.name.lower().replace("_", " "))
+    return ([*map(_code, move), ", ".join(why)] for move, why in sorted(triggers.items()))
+
+
 def _tables() -> Iterator[str]:
     yield "## Probes"
     yield _table(["Probe", "Reads", "Period (s)", "Timeout (s)"], list(_probes()))
@@ -187,6 +220,16 @@ def _tables() -> Iterator[str]:
     ends = {start: " & ".join(end for end in Phase if end in NEXT[start]) for start in Phase}
     arrows = (f"    {start} --> {end}" for start, end in ends.items() if end)
     yield "\n".join(["```mermaid", "flowchart TD", *arrows, "```"])
+    yield "## Phases of a node"
+    yield _table(["From", "To", "On"], list(_node_phases()))
+    yield "## Routes"
+    yield _table(["Route", "Does", "Parameters"], list(_routes()))
+    yield "## API errors"
+    yield _table(["Status", "`code`"], [[str(n), _code(code)] for code, n in errors.STATUS.items()])
+    yield "## Metrics"
+    yield _table(["Metric", "Type", "Labels", "Meaning"], list(_metrics()))
+    yield "## gRPC permissions"
+    yield _table(["Roles", "Methods"], list(_permissions()))
 
 
 PAGES = {"settings.md": _settings, "cli.md": _commands, "tables.md": _tables}
