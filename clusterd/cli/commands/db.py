@@ -75,7 +75,9 @@ def copy(
 
 @db.command("hand-over")
 def hand_over(
-    platform: Annotated[str, typer.Argument(metavar="none|kubernetes", help="Its next server's.")],
+    platform: Annotated[
+        str, typer.Argument(metavar="none|kubernetes|slurm", help="Its next server's.")
+    ],
     database: setting_options.Database = None,
     config: setting_options.File = None,
     as_json: options.Json = False,
