@@ -9,8 +9,9 @@ from clusterd.core.model.nodes import AgentState, NodeView
 # A fault that is older was there before the job stopped, or its reporter's clock is wrong.
 MAX_DETECTION = 300
 PLANNED = "planned work"
-# The diagnoses that blame the node on which the log was written.
+STOPPED = "stopped by the platform"
 LAUNCHER_LOST = "launcher or its node lost"
+# The diagnoses that blame the node on which the log was written.
 CAUSES_IN_A_NODE = ("device_hardware", "device_fabric")
 
 
@@ -71,7 +72,7 @@ def category(incident: Incident) -> str:
     if incident.evidence and incident.evidence[0].planned:
         return PLANNED
     if incident.evidence and incident.evidence[0].text.endswith(" was told to stop"):
-        return "stopped by the platform"
+        return STOPPED
     if incident.diagnoses:
         return incident.diagnoses[0].cause
     is_lost = incident.evidence and incident.evidence[0].text.endswith(" was lost")

@@ -65,10 +65,10 @@ class Period:
         return {name: seconds for name, seconds in connection.execute(query.group_by(c[by]))}  # noqa: C416
 
     def failures(self, connection: Connection) -> int:
-        """Counts the outages that began in the period, planned work aside."""
+        """Counts the outages that began in the period, less intended stops."""
         c = _incidents
         where = c.stopped_job, *self._overlaps(c), c.began >= self.since, *self._of_jobs()
-        unplanned = queries.unindexed(c.category) != derived.PLANNED
+        unplanned = queries.unindexed(c.category).not_in((derived.PLANNED, derived.STOPPED))
         return connection.scalar(select(func.count()).where(*where, unplanned)) or 0
 
     def changes(self, connection: Connection, limit: int) -> tuple[int, list[Any]]:

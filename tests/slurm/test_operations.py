@@ -168,6 +168,17 @@ def test_with_no_server_and_no_spare_the_launchers_requeue_their_job(slurm, lost
     assert slurm.job(job, "RestartCnt") == "1"
 
 
+def test_a_job_that_its_launchers_requeued_is_shown_as_waiting(slurm):
+    with Site(slurm, agents=[], reschedule="off") as site:
+        job = launch(slurm, "--nodes=2", "--gpus-per-node=1")
+        starts(slurm, 2)
+        slurm.scontrol("update", "NodeName=n[3-4]", "State=DRAIN", "Reason=new fans")
+        slurm.lose("n2")
+        (slurm.folder / "fail").touch()
+        slurm.await_job(job, "PENDING")
+        assert site.await_job(job, status="pending")["reason"].startswith("it is requeued")
+
+
 def test_a_users_bug_fails_the_job_and_drains_nothing(slurm):
     with Site(slurm, reschedule="all") as site:
         launched = launch(slurm, "--nodes=2", "--gpus-per-node=1", script="exit 1")

@@ -11,11 +11,12 @@ from clusterd.store import totals
 from clusterd.store.database import open_database
 from clusterd.store.reading import reading
 from clusterd.store.sql import SqlStore
-from clusterd.web import details, why
+from clusterd.web import details, report, why
 from clusterd.web.dashboard import pages
 from clusterd.web.dashboard.render import render
 from clusterd.web.models import ServerState
 from tests.drivers.launcher.test_allocations import Allocated
+from tests.support.story_launchers import parked
 from tests.support.story_repairs import NEEDS_RESET, OFF_THE_BUS, Machine, repairing
 
 
@@ -192,3 +193,16 @@ def test_a_lost_launcher_points_to_its_node_and_not_to_the_jobs_log(read, explai
     assert "Either node node-1 failed or was cut off" in told and "log" not in told
     shown = read(job.story, lambda db: details.incident(db, lost))
     assert shown.category == "launcher or its node lost"
+
+
+def test_a_time_limit_is_an_outage_and_no_failure(read, monkeypatch):
+    job = Allocated(nodes=2)
+    for place in (0, 1):
+        job.state(place, parked(), parked(), leaving=True, signal="SIGUSR1")
+    job.leave(0, 1)
+    job.story.wait(3600)
+    began = job.incident.opened
+    monkeypatch.setattr("time.time", lambda: began + 3600)
+    asked = report.ReportQuery.model_construct(since=began - 60)
+    made = read(job.story, lambda db: report.write(db, asked))
+    assert (made.total.outages, made.reliability.job_failures) == (1, 0)
