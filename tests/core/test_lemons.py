@@ -11,7 +11,8 @@ HOUR, DAY = 3600, 86400
 
 
 def release(machine, **more):
-    assert machine.story.post(events.Release("ann", "", machine.name, **more)) == events.Reply()
+    reply = machine.story.post(events.Release("ann", "", machine.name, **more))
+    assert reply.status is events.Status.OK
 
 
 def repair_by_hand(machine):

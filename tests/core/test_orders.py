@@ -65,6 +65,16 @@ def test_a_release_names_the_hold_of_another(story, node):
     assert told == "Node node-0 is released. That lifts the hold by ann, with no end (fan)."
 
 
+@pytest.mark.parametrize("dry_run", [True, False])
+def test_a_release_names_the_serious_faults_that_it_overrules(story, node, dry_run):
+    node.fail(
+        OFF_THE_BUS, Fault("48", Level.RESTART, unit="7"), Fault("13", Level.NOT_HANDLE, unit="1")
+    )
+    told = story.post(events.Release("bob", "", "node-0", dry_run=dry_run)).text
+    assert "released. That overrules what is still open: " in told
+    assert told.endswith("), and 1 more.")
+
+
 def test_a_shorter_pause_leaves_the_longer_one(story):
     story.post(events.Pause("ann", "upgrade"))
     assert "already paused by ann" in story.post(events.Pause("bob", "", 60)).text

@@ -10,6 +10,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from clusterd.core.model.faults import Fault, Level
 from clusterd.store.database import open_database
 from tests.support import fleet
 from tests.support.security import Keys
@@ -23,6 +24,7 @@ from tests.support.status_view import (
     lost_gpu,
     report,
 )
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.browser
 expect.set_options(timeout=30_000)
@@ -72,7 +74,9 @@ def test_a_fault_arrives_live_leads_to_its_incident_and_the_node_is_released(ser
     page.get_by_role("button", name="Release train-n1").click()
     page.get_by_label("Reason").fill("reseated the card")
     page.keyboard.press("Enter")
-    expect(page.get_by_role("status")).to_have_text("Node train-n1 is released.")
+    expect(page.get_by_role("status")).to_contain_text(
+        "Node train-n1 is released. That overrules what is still open: GPU 3 of train-n1 fell off"
+    )
     expect(page.get_by_text("gets no new pods", exact=True)).to_be_hidden()
     assert server.get("/api/v1/nodes/train-n1")["takes_pods"]
     assert items(server, "journal", kind="operator")[0]["text"].endswith("reseated the card")
@@ -120,6 +124,19 @@ def test_every_page_fits_a_phone_and_keeps_text_as_text(server, page):
         expect(page).to_have_url(re.compile(f"/{kind}/"))
         expect(page.locator("h1")).to_contain_text("<img src=x onerror=")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, kind
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_a_long_code_is_shown_whole(server, page, width):
+    code = "Hardware Failure / Parameter Plane Cable / Link Down"
+    report(
+        server, "c87ddef7-1c2b-4b4e-ade6-e987e114a205", Fault(code, Level.SEPARATE_NODE, unit="0")
+    )
+    until(lambda: items(server, "faults"))
+    page.set_viewport_size({"width": width, "height": 700})
+    page.goto(f"{server.url}/faults")
+    for box in (page.get_by_text(code, exact=True), page.locator(".card:has(> table)")):
+        assert box.evaluate("(box) => box.scrollWidth <= box.clientWidth")
 
 
 def test_another_site_cannot_make_the_browser_write(server, page, tmp_path):

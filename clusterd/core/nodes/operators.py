@@ -165,6 +165,11 @@ def _release(cx: Context, node: Node, request: events.Release) -> Reply:
         for h in record.holds
         if device in (None, h.device) and h.order.who != request.who
     ]
+    if serious := [f.fault for f in overridden if f.fault.level.withholds]:
+        others_too = f", and {len(serious) - 1} more" * (len(serious) > 1)
+        notes += [
+            f"That overrules what is still open: {cx.describe(node, serious[0])}{others_too}."
+        ]
     notes += [f"The node stays out: {stays}."] * bool(stays)
     if not request.dry_run:
         _lift(cx, node, request, overridden, frees_node=not left)
