@@ -120,6 +120,12 @@ def retained(connection: Connection) -> Conditions:
     return [retention.is_listed(time.time())] if retention else []
 
 
+def shown(connection: Connection) -> Conditions:
+    """Keeps the jobs that have a page: within retention, or an incident still points to them."""
+    cited = tables.jobs.c.id.in_(select(tables.incidents.c.job))
+    return [listed | cited for listed in retained(connection)]
+
+
 def jobs(
     *only: ColumnElement[bool],
     id: str | None = None,

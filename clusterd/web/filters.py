@@ -139,7 +139,8 @@ class Jobs(Period, Filter):
     status: Annotated[JobStatus, _forgiving(JobStatus)] | None = None
 
     def matches(self, connection: Connection) -> Listing[Any]:
-        return queries.jobs(*queries.retained(connection), **self._given(connection))
+        among = queries.shown if self.search else queries.retained
+        return queries.jobs(*among(connection), **self._given(connection))
 
 
 class _OfJobOrNode(Filter):

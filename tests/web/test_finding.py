@@ -13,6 +13,7 @@ from clusterd.core.model.views import JobStatus, JobView
 from clusterd.store import totals
 from clusterd.store.database import open_database
 from clusterd.store.reading import reading
+from clusterd.store.retention import Retention
 from clusterd.store.sql import SqlStore
 from clusterd.web import filters
 from clusterd.web.dashboard import pages
@@ -107,6 +108,18 @@ def test_filters_forgive_and_a_name_finds_all_its_runs(db):
         ("faults", {"level": "RestartNPU"}, ["119"]),
     ):
         assert walk(db, name, **asked) == expected, asked
+
+
+def test_a_name_finds_a_run_that_succeeded_long_ago_while_it_has_an_incident(database_url):
+    changes = rows()
+    for uid in ("uid-1", "quiet"):
+        spec = JobSpec(uid, "ml", "llama", "Job", 1)
+        changes.jobs[uid] = StoredJob(JobView(spec, JobStatus.SUCCEEDED, 1, finished=2), None)
+    with open_database(database_url) as database:
+        SqlStore(database).commit(changes)
+        with reading(database.execution_options(retention=Retention(60, 60, 60))) as db:
+            assert walk(db, "jobs") == ["uid-3", "uid-2"]
+            assert walk(db, "jobs", search="llama") == ["uid-3", "uid-2", "uid-1"]
 
 
 def test_the_search_shows_every_kind_of_match(db):
