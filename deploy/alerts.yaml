@@ -27,8 +27,11 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "Waiting for a person: {{ $value }} {{ $labels.kind }}(s)."
-          description: "`clusterd status` lists them."
+          summary: >-
+            {{ if eq $labels.kind "blindness" }}clusterd is blind, so faults would go unnoticed.
+            {{- else if eq $value 1.0 }}1 {{ $labels.kind }} needs a person.
+            {{- else }}{{ $value }} {{ $labels.kind }}s need a person.{{ end }}
+          description: "`clusterd status` says why."
       - alert: ClusterdLongOutage
         expr: max by (job) (clusterd_longest_outage_seconds) > 900
         labels: {severity: warning}

@@ -135,7 +135,10 @@ def _share(name: str, sums: _Sums) -> Share:
 
 
 def _breakdown(sums: Mapping[str, _Sums], limit: int, noun: str, nobody: str) -> Breakdown:
-    ranked = sorted(filter(None, sums), key=lambda key: (-sums[key].lost, -sums[key].held, key))
+    def rank(key: str) -> tuple[float, float, float, str]:
+        return -sums[key].lost, -sums[key].outages, -sums[key].held, key
+
+    ranked = sorted(filter(None, sums), key=rank)
     rest = [sums[key] for key in ranked[limit:]]
     return Breakdown(
         rows=[_share(key, sums[key]) for key in ranked[:limit]],

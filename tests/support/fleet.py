@@ -74,7 +74,7 @@ def _incident(chance, number, at, job, node):
         job.id,
         f"{job.namespace}/{job.name}",
         node,
-        chance.choice((8, 64, 128, 1024)),
+        chance.choice((8, 32, 64, 128)),  # no more than its job holds
         began=fault.since,
         evidence=(Evidence(at, text, node, fault=fault),),
         action=Action.RECOVER,

@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -10,11 +11,13 @@ from pathlib import Path
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from sqlalchemy import NullPool, create_engine
 
 from clusterd.core.model import events
 from clusterd.core.model.faults import Fault, Level, Part
 from clusterd.core.model.nodes import NodeFacts
 from clusterd.core.model.policy import Policy
+from clusterd.store import announcements
 from tests.support import loopback
 from tests.support.ports import free_port
 from tests.support.process import clean_environment
@@ -53,10 +56,15 @@ def test_metrics_count_an_incident_once(server):
 def test_prometheus_takes_the_rules_and_raises_an_alert(server, tmp_path):
     tools, address = programs("prometheus"), f"127.0.0.1:{free_port()}"
     fail_job(server, "doomed")
+    others = [
+        {"record": "clusterd_needs_person", "expr": f"vector({number})", "labels": {"kind": kind}}
+        for kind, number in (("blindness", 1), ("node", 2))
+    ]
+    (tmp_path / "others.yml").write_text(json.dumps({"groups": [{"name": "a", "rules": others}]}))
     target = {"targets": [server.url.removeprefix("http://")]}
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "200ms"},
-        "rule_files": [str(RULES)],
+        "rule_files": [str(RULES), "others.yml"],
         "scrape_configs": [{"job_name": "clusterd", "static_configs": [target]}],
     }
     (tmp_path / "prometheus.yml").write_text(json.dumps(config))
@@ -68,12 +76,21 @@ def test_prometheus_takes_the_rules_and_raises_an_alert(server, tmp_path):
             found = answer.raise_for_status().json()["data"]["alerts"]
         except httpx.HTTPError:
             return set()
-        return {alert["labels"]["alertname"] for alert in found}
+        return {
+            alert["annotations"]["summary"]
+            for alert in found
+            if alert["labels"]["alertname"] == "ClusterdNeedsPerson"
+        }
 
     with subprocess.Popen([tools / "prometheus", *flags], cwd=tmp_path) as prometheus:
         try:
-            until(lambda: prometheus.poll() is not None or "ClusterdNeedsPerson" in alerts())
+            until(lambda: prometheus.poll() is not None or len(alerts()) == 3)
             assert prometheus.poll() is None, "it refuses the rules"
+            assert alerts() == {
+                "1 incident needs a person.",
+                "2 nodes need a person.",
+                "clusterd is blind, so faults would go unnoticed.",
+            }
         finally:
             prometheus.kill()
 
@@ -124,6 +141,11 @@ def test_the_webhook_hears_everything_once_in_spite_of_an_outage_and_a_restart(t
         assert {m["incident"]["id"] for m in taken(400)} == {second}
 
 
+def is_due(server):
+    with create_engine(server.settings["database"], poolclass=NullPool).connect() as connection:
+        return any(due.news for due in announcements.due(connection, time.time()))
+
+
 def test_forty_ports_are_one_incident_one_message_and_one_release(tmp_path, receiver):
     url, receiver.status = f"http://127.0.0.1:{receiver.server_port}/hook", 200
     down = Fault("port-down", Level.PRE_SEPARATE_NODE, Part.HOST, "mlx5_0/1")
@@ -140,6 +162,8 @@ def test_forty_ports_are_one_incident_one_message_and_one_release(tmp_path, rece
         assert (message["event"], len(message["incident"]["nodes"])) == ("needs-person", 40)
         for part in ("40 nodes have fault port-down", "leaf=s1", "job default/train"):
             assert part in message["text"]
+        # A message that is sent but not yet recorded would rightly come again.
+        until(lambda: not is_due(server), "its record")
         server.kill()
         server.start()
         assert server.get("/api/v1/summary")["headline"] == "1 incident needs a person"

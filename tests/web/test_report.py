@@ -100,6 +100,14 @@ def lost(rows):
     return {row.name: row.lost.total for row in rows if row}
 
 
+def test_an_outage_that_cost_nothing_ranks_above_jobs_that_had_none(day):
+    SqlStore(day, clock=lambda: hour(9.5)).commit(
+        Changes(jobs=job("c/small", "running", 1), incidents=outage(5, "c/small", 1, 9.5, 9.5))
+    )
+    made, _ = ask(day, since=9.25, limit=1)
+    assert [(row.name, row.outages) for row in made.by_job.rows] == [("c/small", 1)]
+
+
 def test_a_day_adds_up_as_by_hand(day):
     made, _ = ask(day)
     # Benched: 1 device for 2 hours, 6 for 1, and 8 for 1 on an operator's order.

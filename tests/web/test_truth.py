@@ -43,7 +43,9 @@ def test_a_blind_server_needs_a_person(tmp_path):
         report(server, "well")
         report(server, "broken", lost_gpu())
         until(lambda: headline(server) == "The server cannot see 2 of 2 nodes")
-        assert server.command_line("status").returncode == 1
+        status = server.command_line("status")
+        assert status.returncode == 1
+        assert "a fault on 2 would go unnoticed" in status.stdout
         assert 'clusterd_needs_person{kind="blindness"} 1' in text_of(server, "/metrics")
         assert "verdict bad" in text_of(server, "/")
         assert all("silent" in node["reason"] for node in items(server, "nodes", unseen=True))
@@ -160,3 +162,16 @@ def test_a_full_disk_is_not_called_a_hardware_fault(server):
     report(server, "disk-n1", Fault("mount-full", Level.SEPARATE_NODE, Part.HOST, "/data"))
     number = latest_incident(server, job="disk")["id"]
     assert "The cause lay with node disk-n1" in text_of(server, f"/incidents/{number}")
+
+
+def test_a_ticket_shows_its_command_as_code_and_keeps_text_as_text(tmp_path):
+    with Server(tmp_path, **SETTINGS | {"repair": "on"}) as server:
+        report(server, "worn", Fault("64", Level.SEPARATE, unit="0", message="`<img>`"))
+        number = latest_incident(server, needs_person=True)["id"]
+        for path in ("/nodes/worn", f"/incidents/{number}"):
+            page = loopback.get(server.url + path).text
+            assert "run <code>clusterd re" in page
+            assert "<img>" not in page
+        listed = server.command_line("nodes").stdout
+        assert "it cannot be repaired" in listed
+        assert listed.count("Xid 64") == 1

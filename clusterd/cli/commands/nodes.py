@@ -16,7 +16,8 @@ def _withheld(node: Any) -> str:
 def _reason(node: Any) -> str:
     reason = ": ".join(filter(None, ("in planned work" * node["planned_work"], node["reason"])))
     until = f" (until {output.utc(node['deadline'])})" if node["deadline"] else ""
-    return "; ".join(filter(None, (reason, node["repair_status"]))) + until
+    repair = (node["repair_status"] or "").removesuffix(f": {node['reason']}")
+    return "; ".join(filter(None, (reason, repair))) + until
 
 
 _COLUMNS: output.Columns = {

@@ -26,7 +26,7 @@ def _lines(summary: Any) -> Iterator[str]:
     for incident in summary["slowdowns"]:
         yield f"  incident {incident['id']} ({incident['job_name']}): {incident['cause']}"
     if unseen := summary["nodes_unseen"]:
-        yield f"  nodes: {unseen:,} would show no fault; see `clusterd nodes --unseen`"
+        yield f"  nodes: a fault on {unseen:,} would go unnoticed; see `clusterd nodes --unseen`"
     if pause := summary["pause"]:
         until = f" until {output.utc(pause['until'])}" if pause["until"] else ""
         yield f"Paused by {pause['who']}{until}: {pause['reason']}"
