@@ -36,17 +36,15 @@ _RANK = """
 import time, torch, torch.distributed as dist
 from statistics import median
 dist.init_process_group("gloo")
-layers = (torch.nn.Linear(8, 8) for _ in range(100))
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
 optimizer, times = torch.optim.SGD(model.parameters(), 0), []
-for step in range(400):
-    began = time.perf_counter()
-    time.sleep(0.045)
+for step in range(2000):
+    began = time.thread_time()
     loss = model(torch.ones(8)).sum()
     loss.backward()
     optimizer.step()
     dist.all_reduce(loss.detach())
-    times.append(time.perf_counter() - began)
+    times.append(time.thread_time() - began)
 if dist.get_rank() == 0:
     print(median(times[20:]))
 dist.destroy_process_group()
@@ -93,6 +91,7 @@ def noise(options):
 
 
 def rank(_):
+    """The steps do next to nothing, since a real one varies by more than the timing costs."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "rank.py").write_text(_RANK)
         command = [sys.executable, "-m", "clusterd", "launch", "--nproc-per-node=2", "rank.py"]
@@ -102,9 +101,9 @@ def rank(_):
             ran = subprocess.run(
                 command, cwd=folder, env=variables, capture_output=True, check=True
             )
-            found[switch].append(round(1000 * float(ran.stdout), 2))
-    cost = 100 * (median(found["1"]) / median(found["0"]) - 1)
-    yield {"timed_ms": found["1"], "untimed_ms": found["0"], "percent": round(cost, 2)}
+            found[switch].append(round(1000 * float(ran.stdout), 3))
+    cost = 100 * (median(found["1"]) - median(found["0"])) / 50
+    yield {"timed_ms": found["1"], "untimed_ms": found["0"], "percent_of_50_ms": round(cost, 2)}
 
 
 class _Launcher(launchers.Launcher):

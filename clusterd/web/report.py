@@ -46,7 +46,9 @@ class Breakdown(BaseModel):
 
 
 class Reliability(BaseModel):
-    job_failures: int = Field(description="Outages that began in the period, planned work aside.")
+    job_failures: int = Field(
+        description="Outages begun in the period, planned work and stops aside."
+    )
     seconds_between_job_failures: float | None = Field(description="Of one job's running time.")
     recoveries: costs.Recoveries
     node_failures: int | None = Field(description="That needed more than a restart.")

@@ -8,6 +8,7 @@ import hashlib
 import itertools
 import os
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -39,11 +40,14 @@ class Model(torch.nn.Module):
 
 
 def delayed(_, bucket):
-    def wait(summed):
-        time.sleep(WORK * model.is_slow)
-        return summed.value()
+    """The delay is on a thread of its own, since a callback may run in the backward pass."""
+    done, seconds = torch.futures.Future(), WORK * model.is_slow
 
-    return allreduce_hook(None, bucket).then(wait)
+    def arrive(summed):
+        threading.Timer(seconds, done.set_result, [summed.value()]).start()
+
+    allreduce_hook(None, bucket).then(arrive)
+    return done
 
 
 def step(wrapped, optimizer):

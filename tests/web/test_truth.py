@@ -83,7 +83,7 @@ def test_a_released_fault_shows_until_it_recurs_and_then_counts(server):
     order(server, "release", node="released")
     page = text_of(server, "/nodes/released")
     assert "fell off the bus (Xid 79, needs repair), but an operator has overruled that" in page
-    assert "It can get new pods" in page and "Nothing is wrong" not in page
+    assert "It can get new pods" in page and "No fault is open" not in page
 
     report(server, "released", lost_gpu(since=2))
     until(lambda: server.get("/api/v1/nodes/released")["health"] == "faulty")

@@ -10,6 +10,7 @@ from clusterd.core.model.pods import Pod
 from clusterd.core.model.slowdowns import Slowdown, SlowKind
 from clusterd.core.model.state import Job
 from clusterd.core.slow import blame, moves, timings
+from clusterd.core.slow.ranks import SLOW
 from clusterd.core.slow.timings import Timings
 
 KEPT = 4  # slowdowns that have ended
@@ -90,6 +91,8 @@ def _update(cx: Context, job: Job, found: Timings, new: Slowdown, pod: Pod | Non
     new = replace(new, node=pod.node if pod else "", pod=uid, devices=job.roster.devices)
     if old := job.record.slowdowns.get(new.key):
         new = replace(new, since=old.since, incident=old.incident, lost_seconds=old.lost_seconds)
+        if new.ratio <= SLOW:  # it is about to clear, and is remembered as it was
+            new = replace(new, text=old.text, ratio=old.ratio)
     else:
         new = _open(cx, job, new)
     if pod and uid and (old is None or (old.ranks != new.ranks and slowness.is_blamed(cx, old))):

@@ -80,6 +80,13 @@ def test_a_rank_that_turns_slow_is_named_with_its_device_and_its_cost_and_nothin
     assert incident.slowed * (incident.closed - incident.began) == pytest.approx(8 * 100, rel=0.03)
 
 
+@pytest.mark.parametrize("steps", range(20, 32))
+def test_a_slowdown_that_has_cleared_says_how_slow_it_was(steps):
+    (past,) = Run().train(40).train(steps, [5]).train(20).job.view.slowdowns
+    assert past.ended
+    assert past.ratio > 1.2
+
+
 def test_if_all_of_a_pods_ranks_are_slow_the_host_is_blamed():
     assert Run().train(40).train(20, [2, 3]).blamed == {"node-1": [""]}
 
