@@ -106,9 +106,10 @@ class StatusView:
         mode: Rescheduling = Rescheduling.OFF,
         select_nodes: SelectNodes | None = None,
         reword: Reword | None = None,
+        has_platform: bool = True,
     ) -> None:
         self._auth = auth
-        self.backend = Backend(engine, database, mode, select_nodes)
+        self.backend = Backend(engine, database, mode, select_nodes, has_platform)
         self.metrics, self._feed = Metrics(self.backend), Feed(self.backend)
         self._app = make_app(self.backend, self._feed, self.metrics, auth)
         if reword:

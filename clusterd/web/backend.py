@@ -49,7 +49,9 @@ class Backend:
         database: Engine,
         mode: Rescheduling = Rescheduling.OFF,
         select_nodes: SelectNodes | None = None,
+        has_platform: bool = True,
     ) -> None:
+        self.has_platform = has_platform
         self.engine, self.database, self.mode = engine, database, mode
         self.heat: dict[str, HeatMap] = {}  # by job. It is not stored, so only the leader has it
         self._threads = ThreadPoolExecutor(READERS, thread_name_prefix="web")
@@ -91,7 +93,9 @@ class Backend:
             SIGHT.reset(before)
 
     def state(self) -> ServerState:
-        state = partial(ServerState, version=__version__, reschedule=self.mode)
+        state = partial(
+            ServerState, version=__version__, reschedule=self.mode, has_platform=self.has_platform
+        )
         if self.engine.store_error:
             reason = f"no job is recovered for now: {self.engine.store_error}"
             return state(status="database-lost", reason=reason)

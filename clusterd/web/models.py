@@ -382,6 +382,7 @@ class ServerState(BaseModel):
     reason: str = Field(description="Empty when all is well.")
     version: str
     reschedule: Rescheduling = Field(description="As in effect. With `off` it only watches.")
+    has_platform: bool = Field(default=True, description="Without one, it can act on no node.")
     platform_lost: bool = Field(
         default=False, description="It has lost touch with the platform, and acts on nothing."
     )

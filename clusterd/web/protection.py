@@ -7,6 +7,7 @@ from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.pods import JobSpec
 from clusterd.core.model.policy import Eviction
 from clusterd.store import totals
+from clusterd.web.models import ServerState
 from clusterd.web.words import count
 
 DAYS = 7
@@ -22,7 +23,8 @@ class WouldHave(BaseModel):
     text: str = Field(description="The same in words. Empty if there is nothing to say.")
 
 
-def would_have(connection: Connection, mode: Rescheduling, nodes: int, now: float) -> WouldHave:
+def would_have(connection: Connection, server: ServerState, nodes: int, now: float) -> WouldHave:
+    mode = server.reschedule
     jobs, pods = totals.would_replace(connection, now - DAYS * 86400)
     how = ", as far as the limits on harm allow"
     if mode is not Rescheduling.OFF:
@@ -31,7 +33,9 @@ def would_have(connection: Connection, mode: Rescheduling, nodes: int, now: floa
     if pods and mode is not Rescheduling.ALL:
         replaced = f"{count(pods, 'pod')} of {count(jobs, 'job')}"
         parts.append(f"In the last {DAYS} days, {replaced} would have been replaced.")
-    if mode is Rescheduling.OFF:
+    if not server.has_platform:
+        parts = ["This server has no platform, so it keeps no work off a broken node."]
+    elif mode is Rescheduling.OFF:
         parts = ["This server only watches.", *parts, SWITCH]
     return WouldHave(nodes=nodes, jobs=jobs, pods=pods, text=" ".join(parts))
 

@@ -133,7 +133,7 @@ def summarise(connection: Connection, server: models.ServerState) -> Summary:
         nodes_in_planned_work=totals.in_planned_work(connection),
         nodes_in_repair=totals.in_repair(connection),
         spares=totals.spares(connection),
-        would_have=protection.would_have(connection, server.reschedule, fleet.unenforced, now),
+        would_have=protection.would_have(connection, server, fleet.unenforced, now),
         device_count=fleet.devices,
         jobs=totals.jobs_by_status(connection),
         slowdowns=[

@@ -56,7 +56,8 @@ def _of_new_pods(node: models.NodeDetail, mode: Rescheduling) -> Iterator[str]:
     is_closed = node.planned_work or node.withheld_devices or not node.takes_pods
     if node.unenforced or node.faults or is_closed:
         yield node.new_pods
-    if node.unenforced and mode is Rescheduling.OFF:
+    is_on_a_platform = node.ready is not None
+    if node.unenforced and is_on_a_platform and mode is Rescheduling.OFF:
         yield protection.SWITCH
 
 

@@ -11,11 +11,11 @@ from clusterd.rpc.scopes import Scopes
 from clusterd.wire.agent_pb2 import AgentMessage
 from clusterd.wire.agent_pb2_grpc import NodeAgentsStub
 from tests.support.process import ServerProcess
-from tests.support.reach import AGENT, LAUNCHER
+from tests.support.reach import AGENT
 from tests.support.security import DIRECT, REFUSALS, Keys, bearer, request_about, status
 from tests.support.waiting import eventually, until
 
-(REPORT,), ATTEND = AGENT, min(LAUNCHER)
+(REPORT,), ATTEND = AGENT, "/clusterd.v1.Launchers/Attend"
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 feed state:
   properties:
+    has_platform: {default: true, type: boolean}
     platform_lost: {default: false, type: boolean}
     reason: {type: string}
     reschedule:

@@ -2776,6 +2776,7 @@ schemas:
     type: object
   ServerState:
     properties:
+      has_platform: {default: true, type: boolean}
       platform_lost: {default: false, type: boolean}
       reason: {type: string}
       reschedule:

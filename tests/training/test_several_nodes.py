@@ -10,7 +10,6 @@ import pytest
 
 from tests.support.launches import PATIENCE, TRAPPED, Launches
 from tests.support.ports import free_port
-from tests.support.reach import LAUNCHER
 from tests.support.runs import lines_of
 from tests.support.security import DIRECT, METHODS, request_about, start
 from tests.support.waiting import until
@@ -89,7 +88,7 @@ def test_the_endpoint_admits_only_launchers_of_its_job(tmp_path):
             found = {method: await call.code() for method, call in calls.items()}
         return {m: code.name for m, code in found.items() if code.name != "UNIMPLEMENTED"}
 
-    (attend,), secret = LAUNCHER, {"CLUSTERD_JOB_SECRET": "ours"}
+    attend, secret = "/clusterd.v1.Launchers/Attend", {"CLUSTERD_JOB_SECRET": "ours"}
     with Nodes(tmp_path) as run:
         peer = run.node("--nnodes=2", "--node-rank=1", **secret)
         host = run.node("--nnodes=2", **secret)

@@ -9,17 +9,20 @@ import typer
 from clusterd.cli import api as client
 from clusterd.core.model.faults import Fault, Level, Part
 from tests.support import loopback
+from tests.support.process import ServerProcess
 from tests.support.server import Server
 from tests.support.status_view import (
     RESCHEDULED,
     SETTINGS,
     api,
+    channel_to,
     fail_job,
     items,
     latest_incident,
     lost_gpu,
     report,
     reschedule,
+    send_report,
 )
 from tests.support.waiting import until
 
@@ -76,6 +79,18 @@ def test_a_capped_node_is_open_to_pods_and_stops_asking_once_acknowledged(tmp_pa
         )
         assert "acknowledged by ann" in text_of(server, "/nodes")
         assert server.command_line("status").returncode == 0
+
+
+def test_a_server_with_no_platform_advises_no_setting_that_it_cannot_use(tmp_path):
+    with ServerProcess(tmp_path, ["serve"], {}) as server:
+        until(lambda: "gRPC on" in server.log)
+        with channel_to(server) as channel:
+            send_report(channel, "alone", [lost_gpu()])
+        until(lambda: server.get("/api/v1/summary")["nodes"]["faulty"])
+        why = " ".join(server.get("/api/v1/why", subject="alone")["sentences"])
+        for text in (why, text_of(server, "/"), text_of(server, "/nodes/alone")):
+            assert "has no platform" in text
+            assert "reschedule=all" not in text
 
 
 def test_a_released_fault_shows_until_it_recurs_and_then_counts(server):

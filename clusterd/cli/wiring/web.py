@@ -44,8 +44,10 @@ def attach(
         from clusterd.web.app import StatusView
 
         retained = with_retention(database, retention_of(settings))
-        mode = engine.config.rescheduling
-        return StatusView(engine, retained, auth, mode, platform.select_nodes, platform.reword)
+        mode, runs_pods = engine.config.rescheduling, engine.config.platform.runs_pods
+        return StatusView(
+            engine, retained, auth, mode, platform.select_nodes, platform.reword, runs_pods
+        )
 
     async def serve() -> None:
         view = await asyncio.to_thread(load)
