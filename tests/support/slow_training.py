@@ -56,6 +56,7 @@ def step(wrapped, optimizer):
     optimizer.step()
 
 
+torch.set_num_threads(1)  # or the ranks would spin against each other
 torch.manual_seed(0)
 model, rows = Model(), torch.randn(STEPS * 4 * int(os.environ["WORLD_SIZE"]), 4)
 if LOOP == "training":

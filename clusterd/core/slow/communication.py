@@ -41,7 +41,7 @@ class SlowCommunication:
         )
         longer = sum(each > limit for each, _ in self._recent)
         self.is_slow = longer > CLEARS_AT if was_slow else longer >= MOSTLY
-        if not usual_own / _OTHER_WORK <= own <= usual_own * _OTHER_WORK:
+        if not (was_slow or usual_own / _OTHER_WORK <= own <= usual_own * _OTHER_WORK):
             self.is_slow = False
             self._earlier.clear()
         return self.is_slow != was_slow

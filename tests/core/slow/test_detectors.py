@@ -106,6 +106,7 @@ def test_communication_is_slow_while_the_shortest_wait_has_grown_and_the_work_ha
     assert is_slow_after(usual, (5000, 0.4, 1))
     assert not is_slow_after(usual, (50, 0.4, 1), (16, 0.1, 1))
     assert not is_slow_after(usual, (50, 0.4, 2))  # a larger batch
+    assert is_slow_after(usual, (50, 0.4, 1), (20, 0.4, 2), (50, 0.4, 1))
     assert not is_slow_after(usual, (50, 0.18, 1))  # under a tenth of the step
     assert not is_slow_after((500, 0.4, 1))
 
