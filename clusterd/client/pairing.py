@@ -38,20 +38,19 @@ def _excess(seconds: Sequence[float], factor: float) -> dict[int, float]:
     return slow | {at: math.inf for at, each in enumerate(seconds) if math.isinf(each)}
 
 
-def _in_both(rounds: Sequence[Sequence[float]], factor: float) -> dict[int, float]:
+def _in_both(rounds: Sequence[Sequence[float]], factor: float) -> dict[int, str]:
+    """Says how each pod did that was slow in both rounds."""
     first, second = (_excess(each, factor) for each in rounds)
-    return {at: min(ratio, second[at]) for at, ratio in first.items() if at in second}
+    ratios = {at: min(ratio, second[at]) for at, ratio in first.items() if at in second}
+    return {
+        at: "failed" if math.isinf(ratio) else f"took {ratio:.1f} times as long as the others'"
+        for at, ratio in ratios.items()
+    }
 
 
 def verdicts(*rounds: Sequence[Result]) -> dict[int, str]:
     """A pod is bad only if it is slow in both rounds, and so may be its partner among five."""
-    found = {}
     exchanges = _in_both([[each.exchange for each in one] for one in rounds], SLOW_EXCHANGE)
-    for at, ratio in exchanges.items():
-        how = "failed" if math.isinf(ratio) else f"took {ratio:.1f} times as long as the others'"
-        found[at] = f"its all-reduce {how}, in both rounds"
     computes = _in_both([[each.compute for each in one] for one in rounds], SLOW_COMPUTE)
-    for at, ratio in computes.items():
-        how = "failed" if math.isinf(ratio) else f"took {ratio:.1f} times as long as the others'"
-        found[at] = f"its matrix products {how}"
-    return found
+    found = {at: f"its all-reduce {how}, in both rounds" for at, how in exchanges.items()}
+    return found | {at: f"its matrix products {how}" for at, how in computes.items()}

@@ -79,7 +79,7 @@ def faults(node: Node) -> Iterator[tuple[str, Fault]]:
         return
     released = {key for each in record.overrides if each.order.until is None for key in each.faults}
     for pod, found in list(record.slow.items()):
-        left = tuple(fault for fault in found if f"{fault.key}|{fault.level}" not in released)
+        left = tuple(fault for fault in found if fault.override_key not in released)
         if left and record.lifecycle.phase is not NodePhase.VERIFYING:
             record.slow[pod] = left
         else:

@@ -112,6 +112,11 @@ class Fault(Value, frozen=True):
         return f"{key}|{self.instance}" if self.instance else key
 
     @property
+    def override_key(self) -> str:
+        """Includes the level, so that a fault which gets worse is no longer overridden."""
+        return f"{self.key}|{self.level}"
+
+    @property
     def kind(self) -> str:
         """What is the same for this fault on any node and device."""
         return f"{self.part}|{self.component}|{self.code or self.unit}"

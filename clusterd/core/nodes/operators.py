@@ -52,11 +52,6 @@ def _subject(device: str | None) -> str:
     return "the node" if device is None else f"device {device}"
 
 
-def _identity(fault: Fault) -> str:
-    """Includes the level, so that a fault which gets worse is no longer overridden."""
-    return f"{fault.key}|{fault.level}"
-
-
 def _outlasts(order: OperatorOrder, other: OperatorOrder) -> bool:
     return order.until is None or (other.until is not None and order.until >= other.until)
 
@@ -194,8 +189,8 @@ def _lift(
         logged = {damping.identity(f) for f in overridden if f.source == AGENT}
         node.recurrences = {key: one for key, one in node.recurrences.items() if key not in logged}
     if overridden:
-        keys = frozenset(_identity(finding.fault) for finding in overridden)
-        began = {_identity(f.fault): f.fault.since for f in overridden if f.source == AGENT}
+        keys = frozenset(finding.fault.override_key for finding in overridden)
+        began = {f.fault.override_key: f.fault.since for f in overridden if f.source == AGENT}
         record.overrides = (*record.overrides, FaultOverride(order, keys, began))
         tell_agent(cx, node)
     if frees_node:
@@ -311,9 +306,9 @@ def held_faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
 
 def _still_open(override: FaultOverride, findings: list[Finding]) -> frozenset[str]:
     return override.faults & {
-        _identity(f.fault)
+        f.fault.override_key
         for f in findings
-        if f.source != AGENT or override.began.get(_identity(f.fault)) in (None, f.fault.since)
+        if f.source != AGENT or override.began.get(f.fault.override_key) in (None, f.fault.since)
     }
 
 
@@ -328,7 +323,7 @@ def apply_overrides(cx: Context, node: Node, findings: list[Finding]) -> list[Fi
     overridden = {identity for override in node.record.overrides for identity in override.faults}
     return [
         replace(f, suppression=Suppression.OVERRIDE, stops_jobs=False)
-        if _identity(f.fault) in overridden
+        if f.fault.override_key in overridden
         else f
         for f in findings
     ]

@@ -18,7 +18,7 @@ SILENCE = 3600  # seconds without a step to judge
 
 
 def _show(cx: Context, job: Job, slowdown: Slowdown) -> None:
-    """Opens or updates the incident, which counts the devices' worth of work that is lost."""
+    """Updates the incident, which counts the devices' worth of work that is lost."""
     if slowdown.incident not in cx.world.incidents:
         return
     assert slowdown.incident is not None
@@ -86,7 +86,8 @@ def _take_loss(found: Timings, slowdown: Slowdown, others: set[int]) -> float:
     return sum(found.lost.pop(rank, 0) for rank in ranks)
 
 
-def _update(cx: Context, job: Job, found: Timings, new: Slowdown, pod: Pod | None) -> None:
+def _update(cx: Context, job: Job, found: Timings, new: Slowdown, pod: Pod | None) -> str:
+    """Returns the key under which the job now has the slowdown."""
     uid = pod.uid if pod and new.kind is SlowKind.NODE else ""
     new = replace(new, node=pod.node if pod else "", pod=uid, devices=job.roster.devices)
     if old := job.record.slowdowns.get(new.key):
@@ -103,6 +104,7 @@ def _update(cx: Context, job: Job, found: Timings, new: Slowdown, pod: Pod | Non
         if not new.note:
             moves.begin(cx, job, new, found)
     job.record.slowdowns[new.key] = replace(new, updated=cx.now)
+    return new.key
 
 
 def _judge(cx: Context, job: Job, found: Timings) -> None:
@@ -114,8 +116,7 @@ def _judge(cx: Context, job: Job, found: Timings) -> None:
     moves.judge(cx, job, found)
     over = dict(known)
     for new, pod in list(blame.judge(cx, job, found)):
-        over.pop(pod.uid if pod and new.kind is SlowKind.NODE else new.key, None)
-        _update(cx, job, found, new, pod)
+        over.pop(_update(cx, job, found, new, pod), None)
     for old in over.values():
         move, why = job.record.move, "the job is as fast as it was"
         if move and move.slowdown.key == old.key:
