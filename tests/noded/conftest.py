@@ -2,16 +2,14 @@
 
 import os
 import shutil
-import subprocess
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import pytest
 import yaml
 
 from clusterd.noded import probes
 from tests.support.agents import listening, noded
-from tests.support.tools import programs
+from tests.support.machines import build_driver
 
 # Prints the file named after its arguments, and notes each call.
 TOOL = """#!/bin/sh
@@ -82,12 +80,4 @@ def host(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def build(tmp_path_factory):
-    compiler = shutil.which("cc") or programs("gcc") / "gcc"
-
-    def build(name):
-        library = tmp_path_factory.mktemp(name) / "library.so"
-        source = Path(__file__).parent / "drivers" / f"{name}.c"
-        subprocess.run([compiler, "-shared", "-fPIC", "-o", library, source], check=True)
-        return library
-
-    return build
+    return lambda name: build_driver(name, tmp_path_factory.mktemp(name) / "library.so")

@@ -2,8 +2,6 @@
 
 import itertools
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -17,7 +15,7 @@ from clusterd.probing.readings import ProbeError, Reading
 from clusterd.vendors.nvidia import kernel_log
 from clusterd.vendors.nvidia.probes import _session, nvml
 from tests.support.agents import is_open
-from tests.support.tools import programs
+from tests.support.machines import build_driver
 
 LIBRARY = "lib/libnvidia-ml.so.1"
 PENDING = ("0", "gpu-remap-pending", "PreSeparateNPU")
@@ -188,11 +186,8 @@ def test_a_driver_upgrade(gpus, node, folder):
     gpus.set(0, version=2, gpus=0)
     with pytest.raises(ProbeError, match="version mismatch"):
         node.read()
-    compiler = shutil.which("cc") or programs("gcc") / "gcc"
-    source = Path(__file__).parent / "drivers/nvml.c"
     new = gpus.write(f"{folder}/libnvidia-ml.so.1", "")
-    flags = ["-shared", "-fPIC", "-DVERSION=2", f"-Wl,-soname,{new.name}", "-o", new]
-    subprocess.run([compiler, *flags, source], check=True)
+    build_driver("nvml", new, "-DVERSION=2", f"-Wl,-soname,{new.name}")
     with pytest.raises(ProbeError, match="lists no GPU"):
         node.read()
     gpus.set(0, gpus=2)

@@ -28,6 +28,14 @@ while [ -e "$1.hold" ]; do sleep 0.1; done
 _STARTING = threading.Semaphore(3)  # or each start would take as long as all of them
 
 
+def build_driver(name, library, *flags):
+    """Compiles the stand-in for a vendor's library."""
+    compiler = shutil.which("cc") or programs("gcc") / "gcc"
+    source = DRIVERS / f"{name}.c"
+    subprocess.run([compiler, "-shared", "-fPIC", *flags, "-o", library, source], check=True)
+    return library
+
+
 def xid(number, bus="10"):
     """The first virtual device is on bus 10, and the stand-in NVML's first GPU on 40."""
     return f"NVRM: Xid (PCI:0000:{bus}:00): {number}, pid=1, name=python, detail"
@@ -49,12 +57,7 @@ class Machine:
         site["disable"] = [kind for kind in probes.modules() if kind not in ("kernel-log", driver)]
         if driver:
             site["periods"] = {driver: 1}
-            library, compiler = (
-                self.write(_LIBRARIES[driver], ""),
-                shutil.which("cc") or programs("gcc") / "gcc",
-            )
-            source = DRIVERS / f"{driver}.c"
-            subprocess.run([compiler, "-shared", "-fPIC", "-o", library, source], check=True)
+            build_driver(driver, self.write(_LIBRARIES[driver], ""))
         self.write("site.yaml", yaml.dump(site))
         for empty in ("calls", "agent.log", "dev/kmsg", "knobs/open.0"):
             self.write(empty, "")
