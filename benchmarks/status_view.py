@@ -3,6 +3,7 @@
 python -m benchmarks.status_view [--nodes 16000] [--journal 1000000] [--postgres] [--json]
 
 A dashboard here is not a browser: it keeps the feed open and fetches its page as the script does.
+Each has its own viewer's token. As under the chart, clients use TLS and tokens, and HTTP is plain.
 No agent is connected: the nodes, with their devices and faults, are restored from the database.
 """
 
@@ -17,20 +18,27 @@ import time
 from contextlib import ExitStack, contextmanager
 from itertools import count, cycle, islice
 from pathlib import Path
+from unittest.mock import patch
 
 import aiohttp
 import httpx
+import psutil
 
 from benchmarks.signals import POLICY, percentiles, recover
 from clusterd.client import Client
 from clusterd.store.database import open_database
 from tests.support import fleet, postgres
+from tests.support.security import Keys, tls_target
 from tests.support.server import Server
 from tests.support.waiting import until
 
 JOBS, PODS = 20, 32
 NODE = fleet.node_name(7)
-DASHBOARDS = ("/", "/incidents", "/", "/jobs/job0", "/", "/costs", "/nodes", "/", "/journal", "/")
+DASHBOARDS = (
+    *("/", "/jobs/job{n}", "/incidents", "/", "/jobs/job{n}", "/nodes?health=faulty", "/jobs"),
+    *("/", "/jobs/job{n}", "/nodes/job{n}-n1", "/costs", "/?period=7d", "/incidents/1{n}"),
+    *("/journal", "/jobs/job{n}", "/nodes", "/faults?open=true", "/pods?job=job{n}", "/report"),
+)
 
 
 def paths(incidents, journal):
@@ -63,7 +71,7 @@ def p95_of_each(url, asked, repeats):
     return {path: round(1000 * sorted(times)[rank], 1) for path, times in samples.items()}
 
 
-async def dashboard(session, path, refreshes):
+async def dashboard(url, token, path, refreshes):
     behind = asyncio.Event()
 
     async def listen():
@@ -81,28 +89,31 @@ async def dashboard(session, path, refreshes):
             async with session.get(path, headers={"X-Refresh": "1"}) as page:
                 await page.read()
             refreshes.value += 1
-            await asyncio.sleep(max(0.5, 4 * (time.monotonic() - began)))
+            await asyncio.sleep(max(0.5, min(4 * (time.monotonic() - began), 10)))
 
-    await asyncio.gather(listen(), refresh())
+    headers = {"Authorization": f"Bearer {token}"}
+    async with aiohttp.ClientSession(url, headers=headers, raise_for_status=True) as session:
+        await asyncio.gather(listen(), refresh())
 
 
-def show_dashboards(url, how_many, refreshes):
+def show_dashboards(url, tokens, refreshes):
     async def show():
-        async with aiohttp.ClientSession(url, raise_for_status=True) as session:
-            shown = islice(cycle(DASHBOARDS), how_many)
-            await asyncio.gather(*(dashboard(session, path, refreshes) for path in shown))
+        async with asyncio.TaskGroup() as group:
+            for number, (token, path) in enumerate(zip(tokens, cycle(DASHBOARDS))):
+                group.create_task(dashboard(url, token, path.format(n=number % JOBS), refreshes))
 
+    os.nice(19)  # real browsers take none of the server's cores
     asyncio.run(show())
 
 
 @contextmanager
-def open_dashboards(url, how_many):
+def open_dashboards(url, tokens):
     context = multiprocessing.get_context("spawn")
     refreshes = context.Value("i", 0)
-    process = context.Process(target=show_dashboards, args=(url, how_many, refreshes))
+    process = context.Process(target=show_dashboards, args=(url, tokens, refreshes))
     process.start()
     try:
-        until(lambda: refreshes.value >= how_many, "the dashboards")
+        until(lambda: refreshes.value >= len(tokens), "the dashboards")
         yield refreshes
         assert process.is_alive()
     finally:
@@ -111,39 +122,62 @@ def open_dashboards(url, how_many):
 
 
 def signals(server, clients, turns, recoveries):
-    samples = []
+    """Returns the times, the deciding process's processor time, and all memory."""
+    decider, samples = psutil.Process(server.process.pid), []
+    began, before = time.monotonic(), sum(decider.cpu_times()[:2])
     for turn in islice(turns, recoveries):
         job = f"job{turn % JOBS}"
         samples += recover(server, job, clients[job], 1 + turn // JOBS % (PODS - 1))
         time.sleep(0.03)  # so that the samples span many refreshes
-    return percentiles(samples)
+    return percentiles(samples) | {
+        "seconds": round(time.monotonic() - began, 1),
+        "decider_cpu_seconds": round(sum(decider.cpu_times()[:2]) - before, 1),
+        "pss_mib": sum(p.memory_full_info().pss for p in (decider, *decider.children())) >> 20,
+    }
 
 
 def node_count(server):
     return sum(server.get("/api/v1/summary")["nodes"].values())
 
 
-def measure(folder, database, args):
-    began = time.monotonic()
-    incidents = args.journal // fleet.LINES_PER_INCIDENT
+def client_of(server, keys, job):
+    variables = {
+        "CLUSTERD_CA_FILE": str(keys.authority.cert),
+        "CLUSTERD_TOKEN": keys.token("job", job),
+    }
+    with patch.dict(os.environ, variables):
+        return Client(tls_target(server.log), job)
+
+
+def fill(database, args):
     with open_database(database) as engine:
-        fleet.fill(engine, time.time(), args.nodes, incidents)
+        fleet.fill(engine, time.time(), args.nodes, args.journal // fleet.LINES_PER_INCIDENT)
         if args.postgres:  # as autovacuum would have, over the months
             with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
                 connection.exec_driver_sql("VACUUM ANALYZE")
-    server = Server(folder, database, heartbeat_loss=86400)
+
+
+def measure(folder, database, args):
+    began, keys = time.monotonic(), Keys(folder)
+    incidents = args.journal // fleet.LINES_PER_INCIDENT
+    fill(database, args)
+    secure = {name: value for name, value in keys.settings.items() if name != "tls_client_ca_file"}
+    server = Server(folder, database, heartbeat_loss=86400, http_tls=False, **secure)
     for number in range(args.nodes):
         server.add_node(fleet.node_name(number))
     for number in range(JOBS):
         server.add_job(f"job{number}", POLICY, PODS)
     with server, ExitStack() as stack:
+        viewers = [keys.token("viewer", f"viewer{number}") for number in range(args.dashboards)]
+        url = server.url
+        server.url = url.replace("//", f"//:{keys.token('viewer', 'benchmark')}@")
         size = args.nodes + JOBS * PODS
         until(lambda: node_count(server) == size, "the nodes to be stored", within=120)
         set_up = time.monotonic() - began
-        clients = {job: stack.enter_context(Client(server.grpc, job)) for job in server.jobs}
+        clients = {job: stack.enter_context(client_of(server, keys, job)) for job in server.jobs}
         turns = count()
-        alone = signals(server, clients, turns, args.recoveries // 3 + 1)
-        with open_dashboards(server.url, args.dashboards) as refreshes:
+        alone = signals(server, clients, turns, args.recoveries)
+        with open_dashboards(url, viewers) as refreshes:
             watched = signals(server, clients, turns, args.recoveries)
         each = p95_of_each(server.url, paths(incidents, args.journal), args.repeats)
         return {
@@ -163,7 +197,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=16_000)
     parser.add_argument("--journal", type=int, default=1_000_000)
-    parser.add_argument("--dashboards", type=int, default=20)
+    parser.add_argument("--dashboards", type=int, default=50)
     parser.add_argument("--recoveries", type=int, default=300)
     parser.add_argument("--repeats", type=int, default=20)
     parser.add_argument("--postgres", action="store_true")
