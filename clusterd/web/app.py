@@ -113,7 +113,7 @@ class StatusView:
         self.metrics, self._feed = Metrics(self.backend), Feed(self.backend)
         self._app = make_app(self.backend, self._feed, self.metrics, auth)
         if reword:
-            self._app.add_middleware(Reworded, reword=reword)
+            self._app.add_middleware(Reworded, reword=reword, readers=self.backend.readers)
 
     def hear(self, effect: Effect) -> None:
         self.backend.hear(effect)
@@ -121,4 +121,5 @@ class StatusView:
         self.metrics.hear(effect)
 
     async def serve(self, listeners: list[socket.socket]) -> None:
-        await asyncio.gather(self._feed.run(), serve(self._app, listeners, self._auth))
+        http = serve(self._app, listeners, self._auth)
+        await asyncio.gather(self._feed.run(), self.backend.readers.run(), http)

@@ -1,8 +1,9 @@
 """Gives the status view all that it may use: the store, the engine and the nodes' labels."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial
 from typing import Protocol, TypeVar
@@ -18,13 +19,12 @@ from clusterd.store import sight
 from clusterd.store.reading import reading
 from clusterd.web.errors import ApiError, Code
 from clusterd.web.models import ServerState
+from clusterd.web.readers import THREADS, Readers
 from clusterd.web.teams import SIGHT
 
 T = TypeVar("T")
 SelectNodes = Callable[[str], Awaitable[list[str]]]  # by a label selector; may raise LookupError
 
-# Few, since each competes for the interpreter lock with the loop that decides on recoveries.
-READERS = 2
 MAX_WAITING = 256
 
 
@@ -42,6 +42,14 @@ class Server(Port, Protocol):
     def platform_lost(self) -> bool: ...
 
 
+def in_sight(query: Callable[[Connection], T], database: Engine) -> T:
+    """Runs `query` on what the caller may see."""
+    with reading(database) as connection:
+        if limited := SIGHT.get():
+            sight.limit(connection, limited)
+        return query(connection)
+
+
 class Backend:
     def __init__(
         self,
@@ -54,7 +62,8 @@ class Backend:
         self.has_platform = has_platform
         self.engine, self.database, self.mode = engine, database, mode
         self.heat: dict[str, HeatMap] = {}  # by job. It is not stored, so only the leader has it
-        self._threads = ThreadPoolExecutor(READERS, thread_name_prefix="web")
+        self.readers = Readers(database)
+        self._threads = ThreadPoolExecutor(THREADS, thread_name_prefix="web")
         self._waiting, self._select_nodes = 0, select_nodes
 
     def hear(self, effect: Effect) -> None:
@@ -66,23 +75,31 @@ class Backend:
     async def select_nodes(self, selector: str) -> list[str]:
         return await self._select_nodes(selector) if self._select_nodes else []
 
-    async def read(self, query: Callable[[Connection], T]) -> T:
-        """Runs `query` on a thread, on what the caller may see. It should format there too."""
-
-        def run() -> T:
-            with reading(self.database) as connection:
-                if limited := SIGHT.get():
-                    sight.limit(connection, limited)
-                return query(connection)
-
+    @contextmanager
+    def _queued(self) -> Iterator[None]:
         if self._waiting >= MAX_WAITING:
             raise ApiError(Code.UNAVAILABLE, "too many requests are waiting; try again")
         self._waiting += 1
         try:
-            loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(self._threads, copy_context().run, run)
+            yield
         finally:
             self._waiting -= 1
+
+    async def show(self, task: Callable[[Engine], T]) -> T:
+        """Leaves `task` to the readers. It must use `in_sight`, and should format there too."""
+        with self._queued():
+            return await self.readers.do(task)
+
+    async def view(self, query: Callable[[Connection], T]) -> T:
+        """Leaves `query` to the readers, on what the caller may see. It must pickle."""
+        return await self.show(partial(in_sight, query))
+
+    async def read(self, query: Callable[[Connection], T]) -> T:
+        """Runs a small query in this process, so that no order or webhook waits behind pages."""
+        with self._queued():
+            return await asyncio.get_running_loop().run_in_executor(
+                self._threads, copy_context().run, in_sight, query, self.database
+            )
 
     async def read_all(self, query: Callable[[Connection], T]) -> T:
         """Reads for the server itself, whoever the caller is."""

@@ -38,6 +38,9 @@ class ApiError(Exception):
         super().__init__(message)
         self.error = Error(code=code, message=message, parameter=parameter)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ApiError, (self.error.code, self.error.message, self.error.parameter)
+
 
 def documented(*codes: Code) -> dict[int | str, dict[str, Any]]:
     return {STATUS[code]: {"model": Failure, "description": code} for code in codes}

@@ -58,18 +58,22 @@ def _slice(connection: Connection, asked: Filter, cursor: str | None) -> tuple[s
     return _lines([_cell(item, path) for path in columns] for item in items), page.next
 
 
+def _is_too_long(connection: Connection, asked: Filter) -> bool:
+    return asked.listing(connection).count(connection, MAX_ROWS + 1) > MAX_ROWS
+
+
 async def _stream(backend: Backend, asked: Filter) -> AsyncIterator[str]:
     yield _lines([[".".join(path) for path in _columns(asked.item)]])
     cursor = None
     while True:
-        text, cursor = await backend.read(partial(_slice, asked=asked, cursor=cursor))
+        text, cursor = await backend.view(partial(_slice, asked=asked, cursor=cursor))
         yield text
         if cursor is None:
             return
 
 
 async def as_csv(backend: Backend, asked: Filter, name: str) -> StreamingResponse:
-    if await backend.read(lambda db: asked.listing(db).count(db, MAX_ROWS + 1)) > MAX_ROWS:
+    if await backend.view(partial(_is_too_long, asked=asked)):
         message = f"an export has at most {MAX_ROWS:,} rows; narrow it, as with since and until"
         raise ApiError(Code.TOO_LARGE, message)
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}

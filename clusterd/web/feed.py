@@ -111,7 +111,7 @@ class Feed:
                 preface, more = "", True
                 with contextlib.suppress(StoreError, ApiError):  # the next tick tries again
                     while more and after is not None and not self._stopped:
-                        after, text, more = await self._backend.read(partial(_entries, after=after))
+                        after, text, more = await self._backend.view(partial(_entries, after=after))
                         yield text
                 if not follow:
                     return

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from enum import StrEnum
+from functools import cache
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, create_model
@@ -77,6 +78,11 @@ class Filter(Parameters):
     cursors: ClassVar[str] = ""
     query: ClassVar[Callable[..., Listing[Any]]]
     present_one: ClassVar[Callable[[Any], BaseModel]]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The classes that `sortable` and `paged` make have no name to be pickled by."""
+        kind = next(kind for kind in type(self).__mro__ if kind.__name__ in globals())
+        return _unpickled, (kind, dict(self))
 
     def matches(self, connection: Connection) -> Listing[Any]:
         return type(self).query(**self._given(connection))
@@ -228,6 +234,7 @@ def sortable(kind: type[Filter]) -> Any:
     return create_model(f"Sorted{kind.__name__}", __base__=kind, sort=sort)
 
 
+@cache
 def paged(kind: type[Filter]) -> Any:
     """Extends a filter with `sort`, `limit` and `cursor`."""
     pattern = f"{kind.cursors}|^{SORTED}" if kind.cursors else None
@@ -238,3 +245,7 @@ def paged(kind: type[Filter]) -> Any:
         limit=(int, Field(100, ge=1, le=MAX_PAGE)),
         cursor=(cursor | None, Field(None, description="The `next` of the page before.")),
     )
+
+
+def _unpickled(kind: type[Filter], values: dict[str, Any]) -> Any:
+    return paged(kind).model_construct(**values)

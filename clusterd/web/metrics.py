@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import prometheus_client
 from fastapi import Response
@@ -74,6 +75,10 @@ def _of_store(connection: Connection, server: ServerState) -> Iterator[Metric]:
     )
 
 
+def _stored(server: ServerState, connection: Connection) -> list[Metric]:
+    return list(_of_store(connection, server))
+
+
 @dataclass
 class _Scrape(Collector):
     families: list[Metric]
@@ -137,7 +142,7 @@ class Metrics:
     async def scrape(self) -> Response:
         server = self._backend.state()
         try:
-            stored = await self._backend.read(lambda db: list(_of_store(db, server)))
+            stored = await self._backend.view(partial(_stored, server))
         except StoreError:
             stored = []
         works = bool(stored) and server.status != "database-lost"

@@ -1,6 +1,7 @@
 """The REST API's reading routes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Response
@@ -33,8 +34,14 @@ class _AnyText(PathConvertor):
 register_url_convertor("text", _AnyText())
 
 
-async def _answer(backend: Backend, query: Callable[[Connection], BaseModel]) -> Response:
-    body = await backend.read(lambda connection: query(connection).model_dump_json())
+def _json(query: Callable[..., BaseModel], arguments: tuple[Any, ...], db: Connection) -> str:
+    return query(db, *arguments).model_dump_json()
+
+
+async def _answer(
+    backend: Backend, query: Callable[..., BaseModel], *arguments: object
+) -> Response:
+    body = await backend.view(partial(_json, query, arguments))
     return Response(body, media_type="application/json")
 
 
@@ -52,7 +59,7 @@ def _add_list(router: APIRouter, backend: Backend, name: str) -> None:
         summary=title,
     )
     async def page(asked: Annotated[paged, Query()]) -> Response:
-        return await _answer(backend, lambda db: asked.page(db, asked.limit, asked.cursor))
+        return await _answer(backend, asked.page, asked.limit, asked.cursor)
 
     whole: Any = filters.sortable(kind)
     answers = documented(Code.TOO_LARGE)
@@ -76,28 +83,27 @@ def routes(backend: Backend) -> APIRouter:
     @router.get("/summary", response_model=summary.Summary)
     async def get_summary() -> Response:
         """What needs a person, and the counts."""
-        state = backend.state()
-        return await _answer(backend, lambda db: summary.summarise(db, state))
+        return await _answer(backend, summary.summarise, backend.state())
 
     @router.get("/why", response_model=why.Explanation, responses=missing, summary="Explain")
     async def explain(asked: Annotated[why.Question, Query()]) -> Response:
         """A node, job or incident in a few sentences."""
-        return await _answer(backend, lambda db: why.answer(db, asked, backend.mode))
+        return await _answer(backend, why.answer, asked, backend.mode)
 
     @router.get("/costs", response_model=costs.Costs, responses=missing)
     async def get_costs(asked: Annotated[costs.CostsQuery, Query()]) -> Response:
         """Accelerator-hours lost by job, team, cause and node; by default in the last week."""
-        return await _answer(backend, lambda db: costs.report(db, asked))
+        return await _answer(backend, costs.report, asked)
 
     @router.get("/report", response_model=report.Report, responses=missing)
     async def get_report(asked: Annotated[report.ReportQuery, Query()]) -> Response:
         """Goodput, hours lost, times between failures and changes; by default in the last week."""
-        return await _answer(backend, lambda db: report.write(db, asked))
+        return await _answer(backend, report.write, asked)
 
     @router.get("/lemons", response_model=lemons.Lemons)
     async def get_lemons(asked: Annotated[lemons.LemonsQuery, Query()]) -> Response:
         """Nodes by their faults, repairs and failed jobs; by default in the last 30 days."""
-        return await _answer(backend, lambda db: lemons.report(db, asked))
+        return await _answer(backend, lemons.report, asked)
 
     for name in LISTS:
         _add_list(router, backend, name)
@@ -105,16 +111,16 @@ def routes(backend: Backend) -> APIRouter:
     @router.get("/nodes/{name:text}", response_model=models.NodeDetail, responses=missing)
     async def get_node(name: str) -> Response:
         """Returns a node with its devices, open faults, holds and pods."""
-        return await _answer(backend, lambda db: details.node(db, name))
+        return await _answer(backend, details.node, name)
 
     @router.get("/jobs/{job:text}", response_model=models.JobDetail, responses=missing)
     async def get_job(job: str) -> Response:
         """Returns a job by id, or the newest with this `namespace/name` or name."""
-        return await _answer(backend, lambda db: details.job(db, job, backend.mode))
+        return await _answer(backend, details.job, job, backend.mode)
 
     @router.get("/incidents/{id}", response_model=models.IncidentDetail, responses=missing)
     async def get_incident(id: Number) -> Response:
         """Returns an incident with its evidence, the options passed over, and its timeline."""
-        return await _answer(backend, lambda db: details.incident(db, id))
+        return await _answer(backend, details.incident, id)
 
     return router

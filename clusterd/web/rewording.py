@@ -1,17 +1,20 @@
 """Shows pages and the API's sentences in a platform's own words. Names of fields stay."""
 
-import asyncio
 import html
 import json
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from clusterd.web.readers import Readers
+
 Reword = Callable[[str], str]
 
+_SHORT = 2048  # bytes that are reworded at once, so that no probe waits behind pages
 # The fields that hold the server's sentences, and no name or line of a log.
 _SENTENCES = frozenset(
     {"reason", "cause", "category", "text", "sentences", "summary", "headline", "need", "why"}
@@ -47,7 +50,7 @@ def in_json(
     return reword(value) if is_sentence and isinstance(value, str) else value
 
 
-def in_body(body: bytes, reword: Reword, is_page: bool) -> bytes:
+def in_body(body: bytes, reword: Reword, is_page: bool, _database: object = None) -> bytes:
     def in_text(found: re.Match[str]) -> str:
         text = html.unescape(found[0])
         return found[0] if found[1] or (new := reword(text)) == text else html.escape(new)
@@ -58,8 +61,8 @@ def in_body(body: bytes, reword: Reword, is_page: bool) -> bytes:
 
 
 class Reworded:
-    def __init__(self, app: ASGIApp, reword: Reword) -> None:
-        self._app, self._reword = app, reword
+    def __init__(self, app: ASGIApp, reword: Reword, readers: Readers) -> None:
+        self._app, self._reword, self._readers = app, reword, readers
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         held: list[Message] = []
@@ -74,7 +77,8 @@ class Reworded:
                 headers, body = MutableHeaders(scope=held[0]), message.get("body")
                 if body and not message.get("more_body"):
                     is_page = headers["content-type"].startswith("text/html")
-                    message["body"] = await asyncio.to_thread(in_body, body, self._reword, is_page)
+                    task = partial(in_body, body, self._reword, is_page)
+                    message["body"] = task() if len(body) < _SHORT else await self._readers.do(task)
                     headers["content-length"] = str(len(message["body"]))
                 await send(held.pop())
             await send(message)

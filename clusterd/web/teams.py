@@ -8,12 +8,12 @@ from clusterd.access.identity import Identity, Role
 from clusterd.store.sight import Sight
 from clusterd.web.errors import ApiError, Code
 
-# The guard sets it for each request, and `Backend.read` applies it. None is the whole cluster.
+# The guard sets it for each request, and `in_sight` applies it. None is the whole cluster.
 SIGHT: ContextVar[Sight | None] = ContextVar("sight", default=None)
 
 _LISTS = ("jobs", "pods", "incidents", "journal")
 _OTHERS = ("job", "incident", "costs", "report")
-# These take all that they say of jobs from `Backend.read`, and say nothing of the cluster as a
+# These take all that they say of jobs from `in_sight`, and say nothing of the cluster as a
 # whole, which would be untrue of the few rows that they get.
 ROUTES = {
     *(f"{form}_{name}" for name in _LISTS for form in ("list", "export", "page")),

@@ -2,19 +2,19 @@
 
 import math
 import time
-from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection
 
+from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.faults import Health, Level
 from clusterd.core.model.incidents import Action, EntryKind, Outcome
+from clusterd.core.model.slowdowns import HeatMap
 from clusterd.core.model.views import JobStatus
 from clusterd.store import queries, totals
 from clusterd.times import moment
 from clusterd.web import details, filters, models, present, slowness, why
-from clusterd.web.backend import Backend
 from clusterd.web.costs import CostsQuery, job_cost, report, total_cost
 from clusterd.web.summary import summarise
 
@@ -67,10 +67,8 @@ def _bars(connection: Connection, period: str) -> list[Bar]:
     return bars
 
 
-def overview(
-    server: Callable[[], models.ServerState], connection: Connection, asked: OverviewQuery
-) -> Values:
-    summary = summarise(connection, server())
+def overview(connection: Connection, asked: OverviewQuery, server: models.ServerState) -> Values:
+    summary = summarise(connection, server)
     size = sum(summary.nodes.values())
     per_cell = 2 ** math.ceil(math.log2(max(size / MAX_CELLS, 1)))
     under_way = filters.Incidents(outcome=Outcome.OPEN).page(connection, SOME_ROWS).items
@@ -110,11 +108,11 @@ def node(connection: Connection, name: str) -> Values:
     }
 
 
-def job(connection: Connection, name: str, backend: Backend) -> Values:
-    found = details.job(connection, name, backend.mode)
+def job(connection: Connection, name: str, mode: Rescheduling, heat: HeatMap | None) -> Values:
+    found = details.job(connection, name, mode)
     incidents = filters.Incidents.model_construct(job=found.id).page(connection, SOME_ROWS)
     stop = queries.incidents(job=found.id, slowdowns=False).first(connection)
-    latest, heat = stop and details.incident(connection, stop.id), backend.heat.get(found.id)
+    latest = stop and details.incident(connection, stop.id)
     return {
         "job": found,
         "cost": job_cost(connection, found.id),

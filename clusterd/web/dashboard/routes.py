@@ -12,12 +12,13 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, ValidationError
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Engine
 
 from clusterd.access.identity import Role
 from clusterd.store import queries
-from clusterd.web import filters, present, report, teams
-from clusterd.web.backend import Backend
+from clusterd.store.reading import reading
+from clusterd.web import details, filters, present, report, teams
+from clusterd.web.backend import Backend, in_sight
 from clusterd.web.costs import CostsQuery
 from clusterd.web.dashboard import pages, reference
 from clusterd.web.dashboard.render import link, render
@@ -26,6 +27,7 @@ from clusterd.web.feed import Feed
 from clusterd.web.reads import LISTS, Number
 
 M = TypeVar("M", bound=BaseModel)
+Page = Callable[[Connection], pages.Values]
 
 _SHARED_FOR = 1
 
@@ -53,14 +55,23 @@ def _asked(kind: type[M], request: Request, **defaults: object) -> M:
         raise RequestValidationError(problems) from None
 
 
+def _rendered(template: str, page: Page, around: pages.Values, database: Engine) -> Response:
+    # A team is told too, or its job's page would promise a recovery.
+    with reading(database) as connection:
+        pause = queries.pause(connection, time.time())
+    values = in_sight(page, database)
+    if exact := values.get("exact"):
+        return RedirectResponse(link(*exact), 303)
+    shown = present.operator_order(pause) if pause else None
+    return HTMLResponse(render(template, **values, **around, pause=shown))
+
+
 class _Pages:
     def __init__(self, backend: Backend, feed: Feed, asks_token: bool) -> None:
         self._backend, self._feed, self._asks_token = backend, feed, asks_token
         self._shared: dict[tuple[object, ...], asyncio.Future[Response]] = {}
 
-    async def show(
-        self, request: Request, template: str, page: Callable[[Connection], pages.Values]
-    ) -> Response:
+    async def show(self, request: Request, template: str, page: Page) -> Response:
         """Renders a page. All open dashboards refresh after a change, and share one rendering."""
         if "x-refresh" not in request.headers:
             return await self._render(request, template, page)
@@ -71,24 +82,12 @@ class _Pages:
             asyncio.get_running_loop().call_later(_SHARED_FOR, self._shared.pop, key)
         return await asyncio.shield(self._shared[key])
 
-    async def _render(
-        self, request: Request, template: str, page: Callable[[Connection], pages.Values]
-    ) -> Response:
+    async def _render(self, request: Request, template: str, page: Page) -> Response:
         is_operator = request.state.by_proxy and request.state.identity.role is Role.OPERATOR
         live = {"revision": self._feed.revision, "asks_token": self._asks_token and not is_operator}
         around = {"live": live, "server": self._backend.state(), "given": _given(request)}
         around |= _caller(request)
-        # A team is told too, or its job's page would promise a recovery.
-        pause = await self._backend.read_all(lambda db: queries.pause(db, time.time()))
-
-        def make(connection: Connection) -> Response:
-            values = page(connection)
-            if exact := values.get("exact"):
-                return RedirectResponse(link(*exact), 303)
-            shown = present.operator_order(pause) if pause else None
-            return HTMLResponse(render(template, **values, **around, pause=shown))
-
-        return await self._backend.read(make)
+        return await self._backend.show(partial(_rendered, template, page, around))
 
 
 def _route(shown: _Pages, template: str, query: Any, page: Any, **defaults: object) -> Any:
@@ -96,13 +95,17 @@ def _route(shown: _Pages, template: str, query: Any, page: Any, **defaults: obje
 
     async def handle(request: Request) -> Response:
         asked = _asked(query, request, **defaults)
-        return await shown.show(request, template, lambda db: page(db, asked))
+        return await shown.show(request, template, partial(page, asked=asked))
 
     return handle
 
 
 def _report(connection: Connection, asked: report.ReportQuery) -> pages.Values:
     return {"report": report.write(connection, asked)}
+
+
+def _job_id(connection: Connection, name: str) -> str:
+    return details.stored_job(connection, name).spec.id
 
 
 def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None:
@@ -120,23 +123,29 @@ def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None
     router.get("/search", name="page_search")(
         _route(shown, "search", pages.SearchQuery, pages.search)
     )
-    whole = _route(shown, "overview", pages.OverviewQuery, partial(pages.overview, backend.state))
 
     @router.get("/")
-    async def page_overview(request: Request) -> Any:
-        return RedirectResponse("/jobs", 303) if teams.is_limited() else await whole(request)
+    async def page_overview(request: Request) -> Response:
+        if teams.is_limited():
+            return RedirectResponse("/jobs", 303)
+        asked = _asked(pages.OverviewQuery, request)
+        page = partial(pages.overview, asked=asked, server=backend.state())
+        return await shown.show(request, "overview", page)
 
     @router.get("/nodes/{name:text}")
     async def page_node(request: Request, name: str) -> Response:
-        return await shown.show(request, "node", lambda db: pages.node(db, name))
+        return await shown.show(request, "node", partial(pages.node, name=name))
 
     @router.get("/jobs/{name:text}")
     async def page_job(request: Request, name: str) -> Response:
-        return await shown.show(request, "job", lambda db: pages.job(db, name, backend))
+        if backend.heat:  # it goes by id, and only this job's is sent along
+            name = await backend.view(partial(_job_id, name=name))
+        page = partial(pages.job, name=name, mode=backend.mode, heat=backend.heat.get(name))
+        return await shown.show(request, "job", page)
 
     @router.get("/incidents/{id}")
     async def page_incident(request: Request, id: Number) -> Response:
-        return await shown.show(request, "incident", lambda db: pages.incident(db, id))
+        return await shown.show(request, "incident", partial(pages.incident, number=id))
 
     @router.get("/docs")
     def page_docs(request: Request) -> Response:
