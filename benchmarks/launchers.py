@@ -1,9 +1,10 @@
 """One large job under `clusterd launch`: its start, its recoveries, and restarts of the server.
 
-python -m benchmarks.launchers [--pods 1024 2048 4096] [--rounds 3] [--json]
+python -m benchmarks.launchers [--pods 1024 4096 12500] [--rounds 3] [--json]
 
 The server is a real process on SQLite. The launchers are simulated, each on its own connection and
-loopback address, and obey at once. A job of two pods, in another process, recovers meanwhile.
+loopback address, with a token, and obey at once. A job of two pods, in another process, recovers
+meanwhile.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.scale import frames
+from benchmarks.scale.keys import Keys
 from benchmarks.scale.remote import Remote
 from benchmarks.signals import percentiles
 from clusterd.core.model.effects import IncidentChanged
@@ -32,7 +34,6 @@ from tests.support.server import Server
 
 RANKS = 8
 POLICY = Policy("pytorch", True, frozenset({Strategy.IN_PLACE, Strategy.RECOVER}))
-_OPENING = frames.opening("/clusterd.v1.Launchers/Attend")
 HEARTBEAT = frames.framed(LauncherMessage())
 
 
@@ -78,14 +79,19 @@ class Launcher:
             "node": f"{self._job.name}-n{self._admit}",
         }
         self._stated = self.states
-        return _OPENING + frames.framed(LauncherMessage(identity=identity, status=self._status()))
+        return self._job.opening + frames.framed(
+            LauncherMessage(identity=identity, status=self._status())
+        )
 
     async def _attend(self):
         connect, pause = asyncio.get_running_loop().create_connection, 0.1
         ends = {"host": "127.0.0.1", "port": self._job.port, "local_addr": (self._address, 0)}
         while True:
             with suppress(OSError):
-                _, stream = await connect(lambda: frames.Stream(self._first, self._obey), **ends)
+                async with asyncio.timeout(20):  # gRPC's own limit
+                    _, stream = await connect(
+                        lambda: frames.Stream(self._first, self._obey), **ends
+                    )
                 self._send(stream, b"")
                 try:
                     await stream.closed.wait()
@@ -107,6 +113,7 @@ class Launcher:
     def _obey(self, stream, message):
         orders, job = LauncherOrders.FromString(message), self._job
         job.connected += self.stream is None
+        job.ordered(orders.kind)
         self.stream = stream
         if orders.kind == LauncherOrders.RUN and orders.generation > self.generation:
             self.generation, self.states = orders.generation, ["training"] * RANKS
@@ -121,17 +128,23 @@ class Launcher:
 
     def state(self):
         if self.stream and self.states != self._stated:
-            self._stated = self.states
+            self._stated, self._job.reported = self.states, time.perf_counter()
             self._send(self.stream, frames.framed(LauncherMessage(status=self._status())))
 
 
 class Job:
-    def __init__(self, name, pods, port, first_address):
+    def __init__(self, name, pods, port, keys, first_address):
         self.name, self.pods, self.port = name, pods, port
+        self.opening = frames.opening("/clusterd.v1.Launchers/Attend", keys.token("job", name))
         self.first_address = ipaddress.ip_address(first_address)
         self.connected = self._running = self._generation = 0
         self.killed, self._launchers, self._whole = set(), [], asyncio.Event()
-        self._samples, self._sampling = [], None
+        self._samples, self._sampling, self._kind, self.reported = [], None, None, 0
+
+    def ordered(self, kind):
+        if self._sampling and kind != self._kind:
+            self._samples.append(time.perf_counter() - self.reported)
+        self._kind = kind
 
     def started(self, generation):
         self._running = self._running * (generation == self._generation) + 1
@@ -158,17 +171,15 @@ class Job:
 
     async def _sample(self):
         while True:
-            began = time.perf_counter()
             self.kill_a_rank()
             await self._whole.wait()
-            self._samples.append(time.perf_counter() - began)
             await asyncio.sleep(0.03)
 
     def recover_again_and_again(self):
         self._samples, self._sampling = [], asyncio.create_task(self._sample())
 
     async def samples(self):
-        """From a rank's death to the last RUN order, of each recovery."""
+        """From a report to the next order: a death to HALT, and the last halt to RUN."""
         await self._whole.wait()
         self._sampling.cancel()
         return self._samples
@@ -226,7 +237,7 @@ class Bench:
         self.small.recover_again_and_again()
         work()
         samples = self.small.samples()
-        return {"recoveries": len(samples), **percentiles(samples)}
+        return {"signals": len(samples), **percentiles(samples)}
 
     def _kill_the_server(self):
         self.server.kill()
@@ -251,13 +262,16 @@ class Bench:
         def deaths():
             return self._medians(lambda: self._round(self.large.kill_a_rank), rounds)
 
+        def losses():
+            return self._medians(lambda: self._round(self._lose_a_pod), rounds)
+
         self.small.launch()
         yield "first start", self._timed(self.large.launch, self._runs)
         time.sleep(2)
         yield "small job at rest", self._meanwhile(lambda: time.sleep(2))
         yield "a rank dies", deaths()
-        yield "a pod is lost", self._medians(lambda: self._round(self._lose_a_pod), rounds)
-        yield "small job during rounds", self._meanwhile(deaths)
+        yield "a pod is lost", losses()
+        yield "small job during rounds", self._meanwhile(lambda: (deaths(), losses()))
         yield "restart", self._restart()
         yield "restart, and a rank dies 11 s later", self._restart_and_death(11)
         yield "restart, and a rank dies at once", self._restart_and_death(0)
@@ -265,13 +279,15 @@ class Bench:
 
 def measure(pods, rounds, limit):
     with ExitStack() as stack:
-        server = Server(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        keys = Keys(folder)
+        server = Server(folder, **keys.tokens)
         server.add_job("large", POLICY, pods, RANKS)
         server.add_job("small", POLICY, 2, RANKS)
         stack.enter_context(server)
         port = server.settings["grpc_port"]
-        large = stack.enter_context(Remote(Job, "large", pods, port, "127.2.0.1"))
-        small = stack.enter_context(Remote(Job, "small", 2, port, "127.3.0.1"))
+        large = stack.enter_context(Remote(Job, "large", pods, port, keys, "127.2.0.1"))
+        small = stack.enter_context(Remote(Job, "small", 2, port, keys, "127.3.0.1"))
         try:
             yield from Bench(server, large, small, pods, limit).rows(rounds)
         except TimeoutError as error:
@@ -280,7 +296,7 @@ def measure(pods, rounds, limit):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--pods", type=int, nargs="+", default=[1024, 2048, 4096])
+    parser.add_argument("--pods", type=int, nargs="+", default=[1024, 4096, 12_500])
     parser.add_argument("--rounds", type=int, default=3, help="recoveries to take a median of")
     parser.add_argument("--limit", type=float, default=180, help="seconds for any one wait")
     parser.add_argument("--json", action="store_true")

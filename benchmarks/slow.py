@@ -23,6 +23,7 @@ import psutil
 
 from benchmarks import launchers
 from benchmarks.scale import frames
+from benchmarks.scale.keys import Keys
 from benchmarks.scale.remote import Remote
 from clusterd.client.sampling import is_sampled
 from clusterd.core.model import events
@@ -153,10 +154,11 @@ def server(options):
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory() as folder:
-        served = Server(Path(folder))
+        keys = Keys(Path(folder))
+        served = Server(Path(folder), **keys.tokens)
         served.add_job("large", launchers.POLICY, options.pods, launchers.RANKS)
         port = served.settings["grpc_port"]
-        with served, Remote(_Job, "large", options.pods, port, "127.2.0.1") as job:
+        with served, Remote(_Job, "large", options.pods, port, keys, "127.2.0.1") as job:
             process = psutil.Process(served.process.pid)
             job.launch()
             while not job.facts()["runs"]:

@@ -1,7 +1,6 @@
 """Thousands of agents in one process, each with a connection and a loopback address of its own.
 
-They keep `noded`'s timing but write HTTP/2's frames themselves: as many grpcio channels would take
-more of the machine than the server that is being measured.
+They keep `noded`'s timing, and call as the chart's do: over TLS, with a service account's token.
 """
 
 import asyncio
@@ -12,39 +11,14 @@ from contextlib import suppress
 from typing import NamedTuple
 from uuid import NAMESPACE_DNS, uuid5
 
+from benchmarks.scale import frames
+from benchmarks.scale.stand_in import token_of
 from clusterd.noded.link import FIRST_RETRY, LAST_RETRY, REFRESH_PERIOD
 from clusterd.wire.agent_pb2 import DESCRIPTOR, AgentMessage, AgentOrders, AgentReport
 
 _PORTS = [AgentReport.Port(part="host", unit=f"mlx5_{number}") for number in range(8)]
-_DATA, _HEADERS, _RESET, _SETTINGS, _PING, _GO_AWAY = 0, 1, 3, 4, 6, 7
-_ACK = _END_STREAM = 1
-_END_HEADERS = 4
-_REQUEST = {
-    ":method": "POST",
-    ":scheme": "http",
-    ":path": f"/{DESCRIPTOR.services_by_name['NodeAgents'].full_name}/Attend",
-    ":authority": "clusterd",
-    "content-type": "application/grpc",
-    "te": "trailers",
-}
-
-
-def _frame(kind, payload=b"", flags=0, stream=0):
-    return len(payload).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload
-
-
-def _message(message):
-    body = message.SerializeToString()
-    return _frame(_DATA, b"\0" + len(body).to_bytes(4) + body, stream=1)
-
-
-_LITERALS = "".join(f"\0{chr(len(k))}{k}{chr(len(v))}{v}" for k, v in _REQUEST.items()).encode()
-_OPENING = (
-    b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-    + _frame(_SETTINGS)
-    + _frame(_HEADERS, _LITERALS, _END_HEADERS, stream=1)
-)
-_HEARTBEAT = _message(AgentMessage())
+_PATH = f"/{DESCRIPTOR.services_by_name['NodeAgents'].full_name}/Attend"
+_HEARTBEAT = frames.framed(AgentMessage())
 
 
 class Hardware(NamedTuple):
@@ -57,51 +31,12 @@ ASCEND = Hardware("Ascend910", "huawei.com/Ascend910", "8C084E00")
 NVIDIA = Hardware("NVIDIA H100", "nvidia.com/gpu", "79")
 
 
-class _Stream(asyncio.Protocol):
-    def __init__(self, agent):
-        self.closed = asyncio.Event()
-        self._agent, self._unread, self._timer = agent, b"", None
-        self._refresh = time.monotonic() + REFRESH_PERIOD * random.random()  # as after hours
-
-    def connection_made(self, transport):
-        self.transport = transport
-        transport.write(_OPENING + self._agent.report())
-
-    def connection_lost(self, _):
-        if self._timer:
-            self._timer.cancel()
-        self.closed.set()
-
-    def data_received(self, data):
-        data = self._unread + data
-        while len(data) >= 9 and len(data) >= (end := 9 + int.from_bytes(data[:3])):
-            self._take(data[3], data[4], data[9:end])
-            data = data[end:]
-        self._unread = data
-
-    def _take(self, kind, flags, payload):
-        if kind in (_SETTINGS, _PING) and not flags & _ACK:
-            self.transport.write(_frame(kind, payload if kind == _PING else b"", _ACK))
-        elif kind == _DATA and payload:
-            self._agent.stream, self._agent.greeted = self, time.time()
-            self._wait(AgentOrders.FromString(payload[5:]).heartbeat_seconds)
-        elif kind in (_RESET, _GO_AWAY) or (kind == _HEADERS and flags & _END_STREAM):
-            self.transport.close()
-
-    def _wait(self, period):
-        self._timer = asyncio.get_running_loop().call_later(period, self._beat, period)
-
-    def _beat(self, period):
-        is_due = time.monotonic() > self._refresh
-        self._refresh += REFRESH_PERIOD * is_due
-        self.transport.write(self._agent.report() if is_due else _HEARTBEAT)
-        self._wait(period)
-
-
 class _Agent:
     def __init__(self, node, address, hardware):
         self.faults, self.stream, self.greeted = [], None, 0
         self._node, self._address, self._hardware = node, address, hardware
+        self._refresh = time.monotonic() + REFRESH_PERIOD * random.random()  # as after hours
+        self._timer = None
 
     def report(self):
         kind = {"model": self._hardware.model, "resource": self._hardware.resource}
@@ -109,17 +44,38 @@ class _Agent:
         report = AgentReport(devices=devices, faults=self.faults, boot=self._node, ports=_PORTS)
         for device in report.devices:
             device.uuid = f"GPU-{uuid5(NAMESPACE_DNS, self._node + device.id)}"
-        return _message(AgentMessage(node=self._node, report=report))
+        return frames.framed(AgentMessage(node=self._node, report=report))
 
-    async def run(self, port):
+    def _first(self):
+        return frames.opening(_PATH, token_of(self._node)) + self.report()
+
+    def _hear(self, stream, message):
+        if self.stream is None:
+            self.stream, self.greeted = stream, time.time()
+            self._wait(AgentOrders.FromString(message).heartbeat_seconds)
+
+    def _wait(self, period):
+        self._timer = asyncio.get_running_loop().call_later(period, self._beat, period)
+
+    def _beat(self, period):
+        is_due = time.monotonic() > self._refresh
+        self._refresh += REFRESH_PERIOD * is_due
+        self.stream.send(self.report() if is_due else _HEARTBEAT)
+        self._wait(period)
+
+    async def run(self, port, tls):
         retry, connect = FIRST_RETRY, asyncio.get_running_loop().create_connection
         await asyncio.sleep(random.uniform(0, LAST_RETRY))
         while True:
             began = time.monotonic()
             with suppress(OSError):
                 ends = {"host": "127.0.0.1", "port": port, "local_addr": (self._address, 0)}
-                _, stream = await connect(lambda: _Stream(self), **ends)
+                _, stream = await connect(
+                    lambda: frames.Stream(self._first, self._hear), **ends, **tls
+                )
                 await stream.closed.wait()
+            if self._timer:
+                self._timer.cancel()
             self.stream = None
             if time.monotonic() - began > LAST_RETRY:
                 retry = FIRST_RETRY
@@ -128,13 +84,13 @@ class _Agent:
 
 
 class Agents:
-    def __init__(self, nodes, port, hardware):
-        self._code = hardware.fault_code
+    def __init__(self, nodes, port, keys, hardware):
+        self._code, tls = hardware.fault_code, keys.dialling()
         first = ipaddress.ip_address("127.1.0.1")
         self._agents = {
             node: _Agent(node, str(first + n), hardware) for n, node in enumerate(nodes)
         }
-        self._tasks = [asyncio.create_task(agent.run(port)) for agent in self._agents.values()]
+        self._tasks = [asyncio.create_task(agent.run(port, tls)) for agent in self._agents.values()]
 
     def last_greeted(self):
         """When the last one got its stream, or None while one has none."""
@@ -148,7 +104,7 @@ class Agents:
         for agent in map(self._agents.get, nodes):
             agent.faults = [fault] if level else []
             if agent.stream:
-                agent.stream.transport.write(agent.report())
+                agent.stream.send(agent.report())
         return began
 
     def hang_up(self, count):

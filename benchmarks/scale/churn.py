@@ -19,7 +19,6 @@ import psutil
 
 from benchmarks.scale import layout, rows
 from benchmarks.scale.rig import assembled
-from clusterd.client import Client
 from tests.support.waiting import until
 
 
@@ -56,7 +55,7 @@ class Churn:
         self._break_and_mend()
         self._renew_node()
         rig.agents.hang_up(5)
-        with Client(server.grpc, job.uid) as client:
+        with server.client(job) as client:
             rows.recover(rig, job, client)
         page = ("", "jobs", "nodes", "incidents", f"jobs/{job.uid}", "metrics")[count % 6]
         httpx.get(f"{server.url}/{page}", trust_env=False, verify=False).raise_for_status()

@@ -1,27 +1,32 @@
 """A server among its load: the stand-in and the agents, each in a process of its own."""
 
 import json
+import os
 import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
+from unittest.mock import patch
 
 import grpc
 import httpx
 import psutil
 
 from benchmarks.scale.agents import ASCEND, NVIDIA, Agents
+from benchmarks.scale.keys import SERVER_NAME, Keys
 from benchmarks.scale.layout import Layout
 from benchmarks.scale.remote import Remote
 from benchmarks.scale.specimens import Specimens
-from benchmarks.scale.stand_in import StandIn
+from benchmarks.scale.stand_in import AGENTS_ACCOUNT, StandIn
 from benchmarks.scale.unlabelled import Unlabelled
+from clusterd.client import Client
 from clusterd.wire.recover_pb2 import ClientInfo
 from clusterd.wire.recover_pb2_grpc import RecoverStub
 from tests.support import postgres
 from tests.support.kubernetes import ControlPlane
+from tests.support.ports import free_port
 from tests.support.process import ServerProcess
 from tests.support.waiting import until
 
@@ -29,14 +34,31 @@ _EAGER = [(f"grpc.{bound}_reconnect_backoff_ms", 100) for bound in ("initial", "
 
 
 class Server(ServerProcess):
+    """It takes only TLS and tokens. A second port would halve the open files left for agents."""
+
     def __init__(self, folder, kubeconfig, mode="on", **settings):
         arguments = ["serve", "--platform=kubernetes", "--profile=default", f"--reschedule={mode}"]
-        super().__init__(folder, arguments, {"log_format": "json", **settings})
+        self.keys, self.port = Keys(folder), free_port()
+        settings |= (
+            self.keys.tls | self.keys.tokens | {"service_accounts": f"agent={AGENTS_ACCOUNT}"}
+        )
+        settings |= {"cleartext": "off", "grpc_tls_port": self.port, "log_format": "json"}
+        super().__init__(folder, arguments, settings)
+        self.grpc = f"127.0.0.1:{self.port}"
         self.env["KUBECONFIG"], self._read = str(kubeconfig), 0
 
     def start(self):
         self.started = time.time()
         super().start()
+
+    def client(self, job):
+        with patch.dict(
+            os.environ,
+            CLUSTERD_TOKEN=self.keys.token("job", job.uid),
+            CLUSTERD_CA_FILE=str(self.keys.certificate),
+            CLUSTERD_SERVER_NAME=SERVER_NAME,
+        ):
+            return Client(self.grpc, job.uid)
 
     def news(self):
         """The lines that its log has gained. One of the journal is logged once it is committed."""
@@ -62,13 +84,17 @@ class Server(ServerProcess):
     def time_to_decide(self, job):
         """From the start of the process until it lets a client register, which takes a commit."""
         job_info = ClientInfo(jobId=job.uid, role="sdk")
-        with grpc.insecure_channel(self.grpc, _EAGER) as channel:
+        token = [("authorization", f"Bearer {self.keys.token('job', job.uid)}")]
+        tls = grpc.ssl_channel_credentials(self.keys.certificate.read_bytes())
+        options = [*_EAGER, ("grpc.ssl_target_name_override", SERVER_NAME)]
+        with grpc.secure_channel(self.grpc, tls, options) as channel:
             stub = RecoverStub(channel)
 
             def is_registered():
                 assert self.process.poll() is None, self.log[-2000:]
                 with suppress(grpc.RpcError):
-                    return not any(call(job_info).code for call in (stub.Init, stub.Register))
+                    calls = stub.Init, stub.Register
+                    return not any(call(job_info, metadata=token).code for call in calls)
 
             until(is_registered, "a registration", 600)
         return round(time.time() - self.started, 1)
@@ -76,6 +102,7 @@ class Server(ServerProcess):
     def time_to_obey(self):
         """The same where no job has a client: until it has loaded, and has committed an order."""
         with httpx.Client(base_url=self.url, trust_env=False, verify=False, timeout=600) as http:
+            http.headers["Authorization"] = f"Bearer {self.keys.token('operator', 'benchmark')}"
 
             def has_loaded():
                 assert self.process.poll() is None, self.log[-2000:]
@@ -131,8 +158,10 @@ def assembled(size, with_postgres=False, unlabelled=False, **settings):
 
         def add_agents(nodes):
             names = [node.name for node in nodes]
-            port, hardware = server.settings["grpc_port"], NVIDIA if unlabelled else ASCEND
-            rig.agents = stack.enter_context(Remote(Agents, names, port, hardware))
+            hardware = NVIDIA if unlabelled else ASCEND
+            rig.agents = stack.enter_context(
+                Remote(Agents, names, server.port, server.keys, hardware)
+            )
 
         rig.add_agents = add_agents
         yield rig

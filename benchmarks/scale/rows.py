@@ -6,7 +6,6 @@ import time
 from contextlib import ExitStack
 
 from benchmarks.signals import percentiles
-from clusterd.client import Client
 from tests.support.kubernetes_objects import DeviceFault
 from tests.support.waiting import until
 
@@ -45,7 +44,7 @@ def _signal_times(rig, is_enough):
     samples = []
     with ExitStack() as stack:
         jobs = rig.layout.probes
-        clients = [stack.enter_context(Client(rig.server.grpc, job.uid)) for job in jobs]
+        clients = [stack.enter_context(rig.server.client(job)) for job in jobs]
         turns = itertools.cycle(zip(jobs, clients, strict=True))
         while not is_enough(samples):
             samples += recover(rig, *next(turns))
@@ -108,7 +107,7 @@ def agent_faults(rig, jobs):
 def large_job(rig, count):
     """From a pod's loss to the recovery's result on the PodGroup. All others answer at once."""
     job, samples = rig.layout.large, []
-    with Client(rig.server.grpc, job.uid) as client:
+    with rig.server.client(job) as client:
         for turn in range(count):
             rank, spare = turn + 1, rig.layout.spare.pop()
             rig.layout.spare.insert(0, job.nodes[rank])

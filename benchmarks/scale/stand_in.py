@@ -24,6 +24,19 @@ REWRITE_PERIOD = 300
 _SERVED = {f"{prefix}/{plural}" for prefix, plural in KINDS.values()}
 _SERVED |= {"/api/v1/events", "/apis/batch/v1/jobs"}
 _HISTORY = 20_000
+AGENTS_ACCOUNT = "clusterd/agent"
+
+
+def token_of(node):
+    """An agent's token, about as long as a real one."""
+    return f"{node}.{'x' * 800}.{'y' * 342}"
+
+
+def _review(spec):
+    name = f"system:serviceaccount:{AGENTS_ACCOUNT.replace('/', ':')}"
+    extra = {"authentication.kubernetes.io/node-name": [spec["token"].partition(".")[0]]}
+    user = {"username": name, "extra": extra}
+    return {"status": {"authenticated": True, "audiences": spec["audiences"], "user": user}}
 
 
 class _Stored(NamedTuple):
@@ -168,6 +181,8 @@ class StandIn:
 
     async def _answer(self, request):
         collection, namespace, name = _address(request.path)
+        if collection.endswith("/tokenreviews"):
+            return _reply(msgspec.json.encode(_review((await request.json())["spec"])), 201)
         if collection not in _SERVED:
             return _reply(b"{}", 404)
         if request.method == "GET" and not name:
