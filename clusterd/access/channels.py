@@ -15,6 +15,8 @@ OPTIONS = (
     ("grpc.keepalive_timeout_ms", 10_000),
     ("grpc.http2.ping_timeout_ms", 10_000),  # internal, but it is what times an unanswered ping
     ("grpc.http2.max_pings_without_data", 0),
+    # Our messages are small, and the probe would cost the server a ping for each order.
+    ("grpc.http2.bdp_probe", 0),
     ("grpc.enable_http_proxy", 0),
 )
 

@@ -18,7 +18,7 @@ import grpc
 from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
-from clusterd.access.allowances import MAX_WAIT, Allowance, Allowances, TokenBucket
+from clusterd.access.allowances import Allowance, Allowances, TokenBucket
 from clusterd.access.identity import Identity, Role, TokenError, UndecidedError
 from clusterd.access.refusals import Refusals
 from clusterd.rpc.callers import address_of
@@ -44,8 +44,8 @@ class _TooManyError(Exception):
     """The caller is over its allowance."""
 
 
-async def _pay(bucket: TokenBucket, cost: float, max_wait: float = MAX_WAIT) -> None:
-    if not await bucket.acquire(cost, max_wait):
+async def _pay(bucket: TokenBucket, cost: float) -> None:
+    if not await bucket.acquire(cost):
         raise _TooManyError
 
 
@@ -69,18 +69,21 @@ class _MeteredContext:
         bucket: TokenBucket,
         identity: Identity | None,
     ) -> None:
-        self.identity = identity
+        self.identity, self.write = identity, context.write
         self._context, self._parse, self._bucket = context, parse, bucket
         self._unread: list[Any] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._context, name)
 
-    async def _next(self, cost: float) -> Any:
+    async def read(self, cost: float = 1) -> Any:
+        if self._unread:
+            return self._unread.pop()
         data = await self._context.read()
         if data is _EOF:
             return _EOF
-        await _pay(self._bucket, cost + len(data) // BYTES_PER_CALL, math.inf)
+        if wait := self._bucket.reserve(math.inf, cost + len(data) // BYTES_PER_CALL):
+            await asyncio.sleep(wait)
         try:
             return self._parse(data)
         except DecodeError:
@@ -90,16 +93,13 @@ class _MeteredContext:
         """Waits for the first message, which `read` then returns again."""
         try:
             async with asyncio.timeout(FIRST_MESSAGE_WAIT), turns:
-                first = await self._next(0)
+                first = await self.read(cost=0)
         except TimeoutError:
             raise RefusedError(StatusCode.DEADLINE_EXCEEDED, "no request came") from None
         if first is _EOF:
             raise RefusedError(StatusCode.INVALID_ARGUMENT, "no request came")
         self._unread.append(first)
         return first
-
-    async def read(self) -> Any:
-        return self._unread.pop() if self._unread else await self._next(1)
 
     async def __aiter__(self) -> AsyncIterator[Any]:
         while (message := await self.read()) is not _EOF:

@@ -2,6 +2,9 @@
 
 import re
 from bisect import bisect_left
+from functools import lru_cache
+
+from msgspec.structs import replace
 
 from clusterd.bounds import clean_text
 from clusterd.core.model.policy import Strategy
@@ -30,34 +33,46 @@ def job_of(identity: wire.LauncherIdentity) -> str:
     return _name(identity.job, "job id")
 
 
-def orders_message(orders: Orders | None, launcher: Launcher) -> wire.LauncherOrders:
-    if orders is None or (orders.kind is OrderKind.RUN and launcher.id not in orders.members):
-        orders = Orders(OrderKind.WAIT)
-    kind, pod_rank = orders.kind, orders.members.get(launcher.id, launcher.pod_rank)
-    if kind is OrderKind.SAVE and launcher.id not in orders.members:
-        kind = OrderKind.HALT  # a rank of its last generation may have the saver's number
-    start, end = (
-        bisect_left(orders.replace, each * launcher.ranks_per_pod)
-        for each in (pod_rank, pod_rank + 1)
-    )
-    return wire.LauncherOrders(
-        kind=wire.LauncherOrders.Kind.Value(kind.name),
-        pod_rank=pod_rank,
-        pods=len(orders.members),
-        peer_is_absent=orders.peer_is_absent,
-        generation=orders.generation,
-        reason=orders.own_reasons.get(launcher.id, orders.reason),
-        store_address=orders.store[0],
-        store_port=orders.store[1],
-        keep_processes=orders.keep_processes,
-        replace=orders.replace[start:end],
-        saver=orders.saver,
-        notice="" if pod_rank else orders.notice,
-        succeeded=orders.succeeded,
-        max_restarts=min(orders.max_restarts, 2**32 - 1),
-        save_first=orders.save_first,
-        requeue=orders.requeue,
-    )
+class OrderMessages:
+    """Words one job's orders for each of its launchers. What they share is built only once."""
+
+    def __init__(self, orders: Orders | None) -> None:
+        self.orders = orders = orders or Orders(OrderKind.WAIT)
+        self._shared = wire.LauncherOrders(
+            kind=wire.LauncherOrders.Kind.Value(orders.kind.name),
+            pods=len(orders.members),
+            peer_is_absent=orders.peer_is_absent,
+            generation=orders.generation,
+            reason=orders.reason,
+            store_address=orders.store[0],
+            store_port=orders.store[1],
+            keep_processes=orders.keep_processes,
+            saver=orders.saver,
+            succeeded=orders.succeeded,
+            max_restarts=min(orders.max_restarts, 2**32 - 1),
+            save_first=orders.save_first,
+            requeue=orders.requeue,
+        ).SerializeToString()
+
+    def to(self, launcher: Launcher) -> wire.LauncherOrders:
+        orders, message = self.orders, wire.LauncherOrders.FromString(self._shared)
+        if (pod_rank := orders.members.get(launcher.id)) is None:
+            pod_rank = launcher.pod_rank
+            if orders.kind is OrderKind.RUN:
+                return wire.LauncherOrders(kind=wire.LauncherOrders.WAIT, pod_rank=pod_rank)
+            if orders.kind is OrderKind.SAVE:
+                # A rank of its last generation may have the saver's number.
+                message.kind = wire.LauncherOrders.HALT
+        message.pod_rank = pod_rank
+        if launcher.id in orders.own_reasons:
+            message.reason = orders.own_reasons[launcher.id]
+        if not pod_rank:
+            message.notice = orders.notice
+        start = bisect_left(orders.replace, pod_rank * launcher.ranks_per_pod)
+        end = bisect_left(orders.replace, (pod_rank + 1) * launcher.ranks_per_pod)
+        if start < end:
+            message.replace.extend(orders.replace[start:end])
+        return message
 
 
 def read_launcher(identity: wire.LauncherIdentity) -> Launcher:
@@ -91,10 +106,24 @@ def read_launcher(identity: wire.LauncherIdentity) -> Launcher:
 
 
 def read_status(status: wire.LauncherStatus, launcher: Launcher) -> LauncherStatus:
+    """Changes the message, which must not be read again."""
     if len(status.ranks) != (launcher.ranks_per_pod if status.generation else 0):
         raise ValueError("a status lists every rank of its pod, once a generation has started")
     if not 0 < status.port < 2**16:
         raise ValueError(f"{status.port} is not a port")
+    port, step_seconds = status.port, _seconds(status.step_seconds)
+    status.port = status.step_seconds = 0
+    data = status.SerializeToString()
+    rest = _decode_alike(data) if len(data) < 1024 else _decode(status)
+    return replace(rest, port=port, step_seconds=step_seconds)
+
+
+@lru_cache(maxsize=256)  # a job's launchers differ in little else
+def _decode_alike(data: bytes) -> LauncherStatus:
+    return _decode(wire.LauncherStatus.FromString(data))
+
+
+def _decode(status: wire.LauncherStatus) -> LauncherStatus:
     return LauncherStatus(
         _count(status.generation),
         status.halted,
@@ -105,7 +134,7 @@ def read_status(status: wire.LauncherStatus, launcher: Launcher) -> LauncherStat
         status.sharded,
         status.can_save,
         _count(status.first_step),
-        _seconds(status.step_seconds),
+        status.step_seconds,
         tuple(map(_rank, status.ranks)),
         _count(status.skipped),
         why_restarts=_text(status.why_restarts),

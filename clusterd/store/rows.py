@@ -11,11 +11,12 @@ from sqlalchemy import Connection, Table
 
 from clusterd import drivers
 from clusterd.bounds import MAX_COUNT, clamp_count
+from clusterd.core.errors import without_large_fields
 from clusterd.core.model.effects import Write
 from clusterd.core.model.incidents import FaultSpan, Incident
 from clusterd.core.model.nodes import NodeView
 from clusterd.core.model.pods import Pod
-from clusterd.core.model.records import Changes, PendingWrite, StoredJob
+from clusterd.core.model.records import Changes, JobRecord, PendingWrite, StoredJob
 from clusterd.store import derived, tables
 
 Row = dict[str, Any]
@@ -48,6 +49,13 @@ def _write_row(pending: PendingWrite) -> Row:
     return {"due": pending.due, "write": _readable_json(pending.write)}
 
 
+def _record_json(record: JobRecord) -> str:
+    """Its large fields hold only names and ranks, and checking them would hold up other jobs."""
+    rest = without_large_fields(record)
+    checked = _readable_json(rest, drivers.record_type())
+    return checked if rest is record else _json(record)
+
+
 def _job_row(job: StoredJob) -> Row:
     view = job.view
     return {
@@ -57,7 +65,7 @@ def _job_row(job: StoredJob) -> Row:
         "created": view.created,
         "finished": view.finished,
         "view": _json(view),
-        "record": _readable_json(job.record, drivers.record_type()) if job.record else None,
+        "record": _record_json(job.record) if job.record else None,
         "sort_key": tables.sort_key(f"{view.spec.namespace}/{view.spec.name}"),
     }
 

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import grpc
 import pytest
 
 from clusterd.core.model.events import Reply
@@ -12,12 +13,13 @@ from clusterd.drivers.launcher.protocol import (
     OrderKind,
     Orders,
 )
-from clusterd.rpc import launchers
-from clusterd.rpc.launchers import AT_ONCE
+from clusterd.rpc import launcher_streams, launchers
+from clusterd.rpc.launcher_streams import AT_ONCE
 from clusterd.wire.launch_pb2 import LauncherMessage, LauncherOrders
 
 IDENTITY = {"launcher": "a", "ranks_per_pod": 1, "address": "a", "job_name": "a", "node": "a"}
 STATUS = {"port": 1000}
+PODS = 3 * AT_ONCE
 
 
 class Engine:
@@ -78,10 +80,10 @@ def service(engine):
 
 @pytest.fixture
 async def calls(service, monkeypatch):
-    """A hundred of a large job, and last that of a small one."""
-    monkeypatch.setattr(launchers, "LONGEST_TURN", 1000)
+    """Those of a large job, and last that of a small one."""
+    monkeypatch.setattr(launcher_streams, "LONGEST_TURN", 1000)
     monkeypatch.setattr(launchers, "SILENCE", 1000)
-    calls = [*(Call("large", pod_rank, 100) for pod_rank in range(100)), Call("small", 0, 1)]
+    calls = [*(Call("large", pod_rank, PODS) for pod_rank in range(PODS)), Call("small", 0, 1)]
     tasks = [asyncio.create_task(service.Attend(None, call)) for call in calls]
     await settle()
     yield calls
@@ -110,7 +112,7 @@ async def test_a_small_jobs_order_passes_those_of_a_large_one(engine, calls):
 async def test_launchers_that_do_not_read_keep_no_order_from_their_peers(
     engine, calls, monkeypatch
 ):
-    monkeypatch.setattr(launchers, "LONGEST_TURN", 0)
+    monkeypatch.setattr(launcher_streams, "LONGEST_TURN", 0)
     await halt_while_none_reads(engine, calls)
     assert told(calls) == len(calls)
 
@@ -119,22 +121,76 @@ async def test_a_small_jobs_status_passes_those_of_a_large_one(engine, calls):
     for call in calls:
         call.unread.put_nowait(LauncherMessage(status=STATUS))
     await settle()
-    for _ in range(AT_ONCE + 1):
+    for _ in range(2):
         engine.places.release()
     await settle()
     assert [event.job for event in engine.posted] == ["large"] * AT_ONCE + ["small"]
 
 
-async def test_a_launcher_whose_status_waits_its_turn_is_not_silent(engine, service, calls):
-    calls[0].unread.put_nowait(LauncherMessage(status=STATUS))
+async def test_a_launcher_whose_news_waits_its_turn_is_not_silent(engine, service, calls):
+    calls[0].unread.put_nowait(LauncherMessage(failed_check="too slow"))
     await settle()
     for _ in range(10):
         service._check_silence()
+    await settle()
+    left = [event.stream for event in engine.posted if isinstance(event, LauncherLeft)]
+    assert sorted(left) == list(range(2, len(calls) + 1))
+
+
+async def test_the_core_gets_a_launchers_last_status_before_it_leaves(engine, calls):
+    for message in (
+        LauncherMessage(status=STATUS | {"leaving": leaves}) for leaves in (False, True)
+    ):
+        calls[0].unread.put_nowait(message)
+    calls[0].unread.put_nowait(None)
+    await settle()
+    assert [type(event) for event in engine.posted] == [LauncherStated, LauncherLeft]
+    assert engine.posted[0].status.leaving
+
+
+async def test_a_later_status_that_is_nonsense_ends_only_its_own_call(engine, calls):
+    calls[0].unread.put_nowait(LauncherMessage(status=STATUS | {"generation": 1}))
+    calls[1].unread.put_nowait(LauncherMessage(status=STATUS))
     engine.places.release()
     await settle()
-    about_it = [type(e) for e in engine.posted if e.stream == 1]
-    assert about_it == [LauncherStated]
-    assert sum(isinstance(event, LauncherLeft) for event in engine.posted) == len(calls) - 1
+    assert calls[0].kind is grpc.StatusCode.INVALID_ARGUMENT
+    assert [(type(event), event.stream) for event in engine.posted] == [
+        (LauncherStated, 2),
+        (LauncherLeft, 1),
+    ]
+
+
+async def test_alike_statuses_keep_their_own_ports_and_paces(engine, calls):
+    for number, call in enumerate(calls[:3], 1):
+        call.unread.put_nowait(LauncherMessage(status={"port": number, "step_seconds": number}))
+    engine.places.release()
+    await settle()
+    found = [(event.status.port, event.status.step_seconds) for event in engine.posted]
+    assert found == [(1, 1), (2, 2), (3, 3)]
+
+
+async def test_a_launcher_that_reads_again_gets_the_latest_orders(engine, calls):
+    await halt_while_none_reads(engine, calls)
+    engine.tell(Ordered("large", Orders(OrderKind.END)))
+    for call in calls:
+        call.reads.set()
+    await settle()
+    assert {call.kind for call in calls[:-1]} == {LauncherOrders.END}
+
+
+@pytest.mark.parametrize(("kind", "is_heard"), [(OrderKind.HALT, True), (OrderKind.RUN, False)])
+async def test_statuses_wait_only_for_the_orders_that_start_a_generation(
+    engine, calls, kind, is_heard
+):
+    calls[1].reads.clear()
+    engine.tell(Ordered("large", Orders(kind, 1, members={"a": 0})))
+    calls[0].unread.put_nowait(LauncherMessage(status=STATUS))
+    engine.places.release()
+    await settle()
+    assert bool(engine.posted) == is_heard
+    calls[1].reads.set()
+    await settle()
+    assert len(engine.posted) == 1
 
 
 async def test_the_core_learns_where_a_launcher_calls_from(engine, calls):

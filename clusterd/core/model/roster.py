@@ -44,7 +44,10 @@ class Roster:
 
     def at(self, rank: int) -> Pod | None:
         """Returns the pod that counts for a rank, not one that is ending, a backup or a helper."""
-        pods = [p for p in self._by_rank.get(rank, ()) if p.size or not self._has_devices]
+        found = self._by_rank.get(rank, ())
+        if len(found) == 1 and found[0].size:  # the usual case, asked for each pod of a large job
+            return found[0]
+        pods = [p for p in found if p.size or not self._has_devices]
         return min(pods, key=lambda p: (p.backup, p.terminating, not p.is_live), default=None)
 
     def original(self, rank: int) -> Pod | None:

@@ -61,6 +61,7 @@ class GroupIndex:
     # Of those that are present:
     done: PodRanks = field(default_factory=set)
     marking_steps: PodRanks = field(default_factory=set)
+    finished: dict[int, int] = field(default_factory=dict)  # the most steps, unless it is leaving
     sharded: PodRanks = field(default_factory=set)
     copying: dict[int, int] = field(default_factory=dict)  # and how often
     restarting: PodRanks = field(default_factory=set)  # their ranks cannot join a new group
@@ -105,8 +106,7 @@ class GroupIndex:
 
     @property
     def finished_steps(self) -> int:
-        statuses = (each for each in self.present.values() if not each.leaving)
-        return max((rank.finished_steps for each in statuses for rank in each.ranks), default=0)
+        return max(self.finished.values(), default=0)
 
 
 @dataclass(slots=True)

@@ -138,13 +138,17 @@ def _is_patient(rank: Rank) -> bool:
 def _classify_status(index: GroupIndex, pod_rank: int, status: LauncherStatus) -> None:
     current, states, holders, has_raised = index.current, set(), [], False
     started = bool(status.ranks) and status.generation == current.number
+    finished, parked = 0, RankState.PARKED
     for number, rank in enumerate(status.ranks, pod_rank * index.ranks_per_pod):
         states.add(rank.state)
+        if rank.finished_steps > finished:
+            finished = rank.finished_steps
         has_raised = has_raised or bool(rank.error)
-        if rank.holds_state and rank.state is RankState.PARKED and not status.leaving:
+        if rank.holds_state and rank.state is parked and not status.leaving:
             holders.append(number)
         if started and rank.begun_steps > current.begun_steps:
             current.begun_steps = rank.begun_steps
+    _note(index.finished, pod_rank, 0 if status.leaving else finished)
     _mark(index.done, pod_rank, states == _ONLY_DONE)
     _mark(index.marking_steps, pod_rank, status.marks_steps)
     _mark(index.sharded, pod_rank, status.sharded)
@@ -169,9 +173,9 @@ def _classify_status(index: GroupIndex, pod_rank: int, status: LauncherStatus) -
     else:
         current.failed.pop(pod_rank, None)
     stalled = status.ranks if pod_rank in current.stalled else ()
-    _mark(current.waiting, pod_rank, any(rank.waits_in for rank in stalled))
-    _mark(current.patient, pod_rank, any(map(_is_patient, stalled)))
-    _mark(current.working, pod_rank, any(rank.may_be_working for rank in stalled))
+    _mark(current.waiting, pod_rank, stalled and any(rank.waits_in for rank in stalled))
+    _mark(current.patient, pod_rank, stalled and any(map(_is_patient, stalled)))
+    _mark(current.working, pod_rank, stalled and any(rank.may_be_working for rank in stalled))
 
 
 def _follow_the_pods(cx: Context, job: Job, group: WorkerGroup, index: GroupIndex) -> None:

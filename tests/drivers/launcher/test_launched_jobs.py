@@ -13,7 +13,7 @@ from clusterd.drivers.launcher import indexing, protocol, reconcile
 from clusterd.drivers.launcher.index import connections
 from clusterd.drivers.launcher.protocol import Rank, RankState
 from clusterd.drivers.launcher.state import GroupPhase
-from clusterd.rpc.launcher_codec import orders_message
+from clusterd.rpc.launcher_codec import OrderMessages
 from clusterd.store.derived import outage
 from tests.support.simulation import BrokenInvariantError, run
 from tests.support.simulation_launchers import STRATEGIES, LaunchedSimulation
@@ -235,7 +235,7 @@ def test_without_a_platform_a_person_is_asked_for_the_replacement(plain):
     assert group.incident.needs_person == need
     group.join(1)
     peer, told = (
-        orders_message(group.orders, group.identities[pod_rank]).reason for pod_rank in (0, 1)
+        OrderMessages(group.orders).to(group.identities[pod_rank]).reason for pod_rank in (0, 1)
     )
     assert (peer, group.incident.needs_person) == (group.orders.reason, need)
     assert told.startswith("This launcher's own hardware is faulty: device 0 of node-1 has fault")
