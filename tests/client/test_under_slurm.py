@@ -2,7 +2,7 @@
 
 import pytest
 
-from clusterd.client.launch import plan
+from clusterd.client.launch import plan, slurm
 from clusterd.slurm_words import reword
 
 # As 22.05.8 sets them for the second of three nodes, under device cgroups.
@@ -38,6 +38,31 @@ def test_it_needs_no_flag():
     assert (pod.pod_rank, pod.pods, pod.ranks_per_pod, pod.is_spare) == (1, 3, 2, False)
     assert (made.endpoint.host, made.endpoint.may_host) == ("localhost", False)
     assert make({"SLURM_JOB_ID": "4218"}).endpoint.port != made.endpoint.port
+
+
+def scontrol(folder, **answers):
+    """Puts a stand-in on the path. It answers `show WHAT`, and notes other commands in `calls`."""
+    cases = "".join(f"{what}) echo '{text}';; " for what, text in answers.items())
+    script = f'#!/bin/sh\ncase "$2" in {cases}*) echo "$@" >> {folder}/calls;; esac\n'
+    (folder / "scontrol").write_text(script)
+    (folder / "scontrol").chmod(0o755)
+
+
+def test_the_launchers_meet_at_the_address_that_slurm_has_for_the_first_node(tmp_path):
+    scontrol(tmp_path, node="NodeName=n08\n   NodeAddr=127.0.0.8 NodeHostName=h")
+    assert slurm.find(SRUN | {"SLURM_STEP_NODELIST": "n[08-09]"}).first_host() == "127.0.0.8"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "state", "is_over"),
+    [(3, "ALLOCATED", False), (2, "DOWN+NOT_RESPONDING", False), (2, "ALLOCATED", True)],
+)
+def test_the_job_is_requeued_once_slurm_has_given_up_its_dead_node(tmp_path, nodes, state, is_over):
+    job = f"JobName=a Requeue=0\n   Requeue=1 Restarts=1 BatchFlag=1\n   NumNodes={nodes}"
+    config = "Configuration data\nSlurmdTimeout           = 300 sec"
+    scontrol(tmp_path, job=job, config=config, node=f"NodeName=n08\n   State={state}")
+    assert slurm.Requeue(slurm.find(SRUN), needed=3).attempt() is is_over
+    assert [file.read_text() for file in tmp_path.glob("calls")] == ["requeue 4217\n"] * is_over
 
 
 def test_gpus_are_never_named_by_slurms_renumbering(monkeypatch):

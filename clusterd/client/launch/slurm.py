@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+from clusterd.slurm_text import PING_TIME, expand, field, seconds
+
 MAX_REQUEUES = 3
 # Below the ports that the kernel and srun hand out.
 _FIRST_PORT, _PORTS, _PORTS_A_JOB = 20_000, 9_000, 4
 _TIMEOUT = 60
-_PING_TIME = 20
 _DONE = "the job is requeued"
 
 
@@ -38,11 +39,10 @@ class Step:
 
     def first_host(self) -> str:
         """A node's name need not be a host's, and a container may have no scontrol."""
-        item = re.findall(r"(?:[^,\[]|\[.*?\])+", self.node_list)[0]
-        name = re.sub(r"\[(\d+).*?\]", r"\1", item)
+        name = expand(self.node_list)[0]
         with suppress(OSError, subprocess.SubprocessError):
-            if found := re.search(r"\bNodeAddr=(\S+)", _scontrol("show", "node", name)):
-                return found[1]
+            if address := field(_scontrol("show", "node", name), "NodeAddr"):
+                return address
         try:
             socket.getaddrinfo(name, None)
         except OSError:
@@ -79,25 +79,20 @@ class Requeue:
 
     def _try(self) -> str:
         job = _scontrol("show", "job", self._step.label)
-        if _value(job, "Restarts") != str(self._step.attempt):
+        if field(job, "Restarts") != str(self._step.attempt):
             return _DONE
-        if "0" in (_value(job, "Requeue"), _value(job, "BatchFlag")):
+        if "0" in (field(job, "Requeue"), field(job, "BatchFlag")):
             return "the job is not requeued: that takes sbatch --requeue"
         if self._patience < 0:
-            self._patience = int(_value(_scontrol("show", "config"), "SlurmdTimeout") or 0)
+            self._patience = seconds(_scontrol("show", "config"), "SlurmdTimeout") or 0
         if self._patience:
-            is_short = int(_value(job, "NumNodes").partition("-")[0] or 0) < self._needed
-            if not is_short and time.monotonic() < self._began + self._patience + _PING_TIME:
+            is_short = int(field(job, "NumNodes").partition("-")[0] or 0) < self._needed
+            if not is_short and time.monotonic() < self._began + self._patience + PING_TIME:
                 return ""
-            if "NOT_RESPONDING" in _scontrol("show", "node", _value(job, "NodeList")):
+            if "NOT_RESPONDING" in _scontrol("show", "node", field(job, "NodeList")):
                 return ""
         _scontrol("requeue", self._step.label)
         return _DONE
-
-
-def _value(text: str, name: str) -> str:
-    found = re.search(rf"\s{name} *= ?(\S*)", text.partition("\n")[2])
-    return found[1] if found else ""
 
 
 def _scontrol(*words: str) -> str:

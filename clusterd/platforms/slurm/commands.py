@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from subprocess import DEVNULL, PIPE
 
 from clusterd.platforms.base import PlatformError
@@ -42,21 +41,3 @@ async def run(*words: str) -> bytes:
 
 async def scontrol(*words: str) -> str:
     return (await run("scontrol", *words)).decode(errors="replace")
-
-
-def field(text: str, name: str) -> str:
-    """Returns a one-word value from `scontrol show`. The first line has a job's name."""
-    found = re.search(rf" {name}=(\S*)", text.partition("\n")[2])
-    return found[1] if found else ""
-
-
-def seconds(config: str, name: str) -> int | None:
-    """Returns a wait from `scontrol show config`."""
-    number = line(config, name).partition(" ")[0]
-    return int(number) if number.isdecimal() else None
-
-
-def line(text: str, name: str) -> str:
-    """Returns a value that has a line to itself, and may have spaces."""
-    found = re.findall(rf"^ *{name} *= ?(.*)", text, re.M)
-    return found[-1] if found else ""

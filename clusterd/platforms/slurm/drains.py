@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Iterable
 
+from clusterd import slurm_text
 from clusterd.bounds import clean_text
 from clusterd.core.model.effects import Effect, NodeChanged, NodeForgotten, PauseChanged
 from clusterd.engine.leadership import Leadership
 from clusterd.kubeclient.problems import Problems
-from clusterd.platforms.slurm import commands, hostlist, objects
+from clusterd.platforms.slurm import commands, objects
 from clusterd.platforms.slurm.commands import SlurmError
 from clusterd.platforms.slurm.objects import OURS, Node
 from clusterd.slurm_words import reword
@@ -84,7 +85,7 @@ class Drains:
 
     async def settle(self, name: str) -> Node:
         """Returns the node as it is afterwards. Slurm cannot compare and set, so it reads first."""
-        if not hostlist.is_name(name):
+        if not slurm_text.is_name(name):
             raise SlurmError(f"{name!r} is not safe to give to scontrol as a node's name")
         async with self.lock:
             node = await objects.fetch_node(name)

@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from clusterd import slurm_text
 from clusterd.access.identity import as_job_name
 from clusterd.bounds import clean_name
 from clusterd.core.model.config import Rescheduling
@@ -15,7 +16,7 @@ from clusterd.core.model.policy import Eviction, Policy
 from clusterd.diagnosis.live import FailedPod
 from clusterd.kubeclient.problems import Problems
 from clusterd.platforms.base import Context
-from clusterd.platforms.slurm import hostlist, output
+from clusterd.platforms.slurm import output
 from clusterd.platforms.slurm.objects import Job, in_slices
 
 _ALLOCATED = frozenset(("RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "RESIZING", "SIGNALING"))
@@ -90,7 +91,7 @@ def _spec(job: Job, size: int, mode: Rescheduling) -> JobSpec:
 
 def _pods(job: Job, spec: JobSpec) -> list[Pod]:
     """Slurm's index of a GPU need not be the agent's, so the devices stay unnamed."""
-    names, host = hostlist.expand(job.nodes or ""), job.batch_host if job.batch_flag else None
+    names, host = slurm_text.expand(job.nodes or ""), job.batch_host if job.batch_flag else None
     gpus = dict(zip(names, map(_gpus, job.gres_detail), strict=False))
     phase = PodPhase.PENDING if "CONFIGURING" in job.states else PodPhase.RUNNING
     # With --no-kill, Slurm lets a job hold its other nodes even when its script has died.

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from clusterd import slurm_text
 from clusterd.platforms.slurm import commands
 from clusterd.platforms.slurm.commands import SlurmError
 
@@ -181,7 +182,7 @@ async def fetch() -> tuple[list[Node], list[Job]]:
 async def fetch_node(name: str) -> Node:
     """Reads one node as text, since 22.05 gives JSON only of all."""
     text = await commands.scontrol("--all", "show", "node", name)
-    if not (state := commands.field(text, "State")):
+    if not (state := slurm_text.field(text, "State")):
         raise SlurmError(f"Slurm does not show the state of node {name}")
-    reason = re.sub(r" \[\S+@\S+\]$", "", commands.line(text, "Reason"))
+    reason = re.sub(r" \[\S+@\S+\]$", "", slurm_text.line(text, "Reason"))
     return Node(name, re.findall(r"\w+", state), reason=reason)

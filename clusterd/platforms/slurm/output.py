@@ -5,6 +5,7 @@ import os
 import stat
 from contextlib import suppress
 
+from clusterd import slurm_text
 from clusterd.diagnosis.live import TAIL_BYTES
 from clusterd.platforms.slurm import commands
 from clusterd.platforms.slurm.commands import SlurmError
@@ -13,7 +14,7 @@ from clusterd.platforms.slurm.commands import SlurmError
 async def paths(job: str) -> list[str]:
     """Raises SlurmError. The JSON of 22.05 lacks the default path, and expands no `%j`."""
     text = await commands.scontrol("--all", "show", "job", job)
-    found = (commands.line(text, name) for name in ("StdOut", "StdErr"))
+    found = (slurm_text.line(text, name) for name in ("StdOut", "StdErr"))
     return [*dict.fromkeys(filter(None, found))]
 
 

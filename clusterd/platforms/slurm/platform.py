@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
-from clusterd import slurm_words
+from clusterd import slurm_text, slurm_words
 from clusterd.core.model.config import Capabilities, RepairMode
 from clusterd.core.model.effects import DeletePod, Effect, JobChanged, Write
 from clusterd.core.model.events import PlatformLost, PluginSeen, Synced
@@ -47,11 +47,11 @@ class Slurm(Platform):
         except SlurmError as error:
             self._problems.set(_SUBJECT, str(error))
             raise
-        self._requeues.slurmd_timeout = commands.seconds(config, "SlurmdTimeout") or 0
+        self._requeues.slurmd_timeout = slurm_text.seconds(config, "SlurmdTimeout") or 0
         reboots = settings.executors.get(Step.REBOOT) is Executor.PLATFORM
         if reboots and settings.repair is not RepairMode.OFF:
             self._problems.set("Slurm's reboots", repairs.advice(config))
-        return {"ClusterName": commands.line(config, "ClusterName")}
+        return {"ClusterName": slurm_text.line(config, "ClusterName")}
 
     async def run(self) -> None:
         self.context.engine.post(PluginSeen(False))

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from functools import partial
 
+from clusterd import slurm_text
 from clusterd.core.model.effects import Effect, NodeChanged, NodeForgotten, RepairOrdered
 from clusterd.core.model.events import RepairAnswered
 from clusterd.core.model.repairs import Executor, RepairOrder, Step
@@ -20,9 +21,9 @@ _BUSY = frozenset(("ALLOCATED", "MIXED", "COMPLETING"))
 
 def advice(config: str) -> str:
     """Returns what in `scontrol show config` would make a reboot fail."""
-    if commands.line(config, "RebootProgram") in ("", "(null)"):
+    if slurm_text.line(config, "RebootProgram") in ("", "(null)"):
         return "slurm.conf has no RebootProgram, so no node can be rebooted"
-    seconds = commands.seconds(config, "ResumeTimeout")
+    seconds = slurm_text.seconds(config, "ResumeTimeout")
     if seconds is not None and seconds < _SHORT_BOOT:
         return f"ResumeTimeout in slurm.conf gives a node only {seconds} s to reboot"
     return ""
@@ -87,7 +88,7 @@ class Repairs:
 
     async def _reboot(self, name: str, order: RepairOrder) -> RepairAnswered:
         """The reason names the order, so that a repeat does not reboot the node again."""
-        if commands.line(await commands.scontrol("show", "config"), "RebootProgram") == "(null)":
+        if slurm_text.line(await commands.scontrol("show", "config"), "RebootProgram") == "(null)":
             return RepairAnswered(name, order.id, "slurm.conf has no RebootProgram")
         async with self._drains.lock:
             node = await objects.fetch_node(name)

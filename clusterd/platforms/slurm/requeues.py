@@ -10,12 +10,11 @@ from clusterd.core.model.events import CheckDeletion, Status
 from clusterd.core.model.nodes import AgentState
 from clusterd.engine.port import Port, UnavailableError
 from clusterd.kubeclient.problems import Problems
-from clusterd.platforms.slurm import commands, hostlist
+from clusterd.platforms.slurm import commands
 from clusterd.platforms.slurm.commands import SlurmError
 from clusterd.platforms.slurm.drains import Drains
 from clusterd.platforms.slurm.jobs import Jobs, Told
-
-_PING_TIME = 20
+from clusterd.slurm_text import PING_TIME, expand, field
 
 
 class Requeues:
@@ -74,9 +73,9 @@ class Requeues:
         If it does so after the requeue, 22.05 starts the job with no GPUs. Nor would the job
         start any sooner, since it cannot complete on a dead node.
         """
-        is_early = time.monotonic() < self._since[told.spec.id] + self.slurmd_timeout + _PING_TIME
+        is_early = time.monotonic() < self._since[told.spec.id] + self.slurmd_timeout + PING_TIME
         failed = {write.pod.name for write in writes if write.grounds is Grounds.OWN_FAILURE}
-        for name in hostlist.expand(told.job.nodes or "") if self.slurmd_timeout else ():
+        for name in expand(told.job.nodes or "") if self.slurmd_timeout else ():
             is_suspect = name in self._lost or (name in failed and name not in self._heard)
             if (is_suspect and is_early) or self._drains.is_silent(name):
                 return name
@@ -98,7 +97,7 @@ class Requeues:
             return reply.text
         # Slurm would also requeue a job that has ended, or that has been requeued and runs again.
         now = await commands.scontrol("--all", "show", "job", told.job.label)
-        is_running = commands.field(now, "JobState") in ("RUNNING", "SUSPENDED")
-        if is_running and commands.field(now, "Restarts") == str(told.spec.attempt):
+        is_running = field(now, "JobState") in ("RUNNING", "SUSPENDED")
+        if is_running and field(now, "Restarts") == str(told.spec.attempt):
             await self._drains.write("requeue", told.job.label)
         return ""

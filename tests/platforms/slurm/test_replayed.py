@@ -7,12 +7,13 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from clusterd import slurm_text
 from clusterd.core.model import events
 from clusterd.core.model.effects import DeletePod, JobRef, NodeChanged, PauseChanged, PodRef
 from clusterd.core.model.faults import Health
 from clusterd.core.model.nodes import NodeView
 from clusterd.core.model.pods import Halt, PodPhase
-from clusterd.platforms.slurm import commands, hostlist, objects, output
+from clusterd.platforms.slurm import commands, objects, output
 from tests.support.platforms import running_platform
 from tests.support.recording_engine import RecordingEngine
 from tests.support.slurm_replay import RECORDED, Replay
@@ -95,13 +96,13 @@ async def test_an_old_and_a_new_release_give_the_same_model(tmp_path):
     ],
 )
 def test_lists_of_nodes(text, names):
-    assert hostlist.expand(text) == names
+    assert slurm_text.expand(text) == names
 
 
 @pytest.mark.parametrize("text", ["n[1-", "n[3-1]", "n[1-999999999]", "n[a]", "a,,b"])
 def test_a_broken_list_is_an_error(text):
     with pytest.raises(ValueError, match="is no"):
-        hostlist.expand(text)
+        slurm_text.expand(text)
 
 
 @pytest.mark.parametrize(

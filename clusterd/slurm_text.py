@@ -1,11 +1,30 @@
-"""Expands Slurm's lists of names, such as `n[08-10],m1`."""
+"""Parses what Slurm prints: `scontrol show`, and lists of names such as `n[08-10],m1`."""
 
 import re
 from itertools import product
 
+PING_TIME = 20  # beyond `SlurmdTimeout`, until Slurm has given up a dead node
 MAX_NAMES = 100_000
 _ITEM = re.compile(r"(?:[^,\[\]]|\[[0-9,-]+\])+")
 _NAME = re.compile(r"[A-Za-z0-9_][\w.-]{0,252}", re.ASCII)
+
+
+def field(text: str, name: str) -> str:
+    """Returns a one-word value from `scontrol show`. The first line has a job's name."""
+    found = re.search(rf" {name}=(\S*)", text.partition("\n")[2])
+    return found[1] if found else ""
+
+
+def seconds(config: str, name: str) -> int | None:
+    """Returns a wait from `scontrol show config`."""
+    number = line(config, name).partition(" ")[0]
+    return int(number) if number.isdecimal() else None
+
+
+def line(text: str, name: str) -> str:
+    """Returns a value that has a line to itself, and may have spaces."""
+    found = re.findall(rf"^ *{name} *= ?(.*)", text, re.M)
+    return found[-1] if found else ""
 
 
 def is_name(text: str) -> bool:
