@@ -17,6 +17,8 @@ from clusterd.probing.readings import Family
 
 __all__ = ["Code", "Explanation", "Family", "explain", "first_steps", "lookup", "table"]
 
+SLOW_NODE = "110001010"  # the public fault, for a job whose steps we do not time ourselves
+
 
 class Code(Value, frozen=True):
     code: str

@@ -55,7 +55,7 @@ def amend(cx: Context, number: int, **fields: Any) -> None:
         save(cx, after)
 
 
-def open_incident(cx: Context, first: Evidence, job: Job | None = None) -> int:
+def open_incident(cx: Context, first: Evidence, job: Job | None = None, **fields: Any) -> int:
     cx.world.last_incident += 1
     # Only a job's outage starts before its incident does.
     began = min(first.fault.since, cx.now) if job and first.fault and first.fault.since else None
@@ -63,11 +63,10 @@ def open_incident(cx: Context, first: Evidence, job: Job | None = None) -> int:
         cx.world.last_incident, cx.now, first.text, node=first.node, began=began, evidence=(first,)
     )
     if job:
-        name = f"{job.spec.namespace}/{job.spec.name}"
         # The other replicas of a job that is no gang go on working.
         idle = job.roster.devices // (1 if job.policy.is_gang else max(job.roster.members, 1))
-        incident = replace(incident, job=job.id, job_name=name, devices=idle)
-    save(cx, incident)
+        incident = replace(incident, job=job.id, job_name=job.spec.full_name, devices=idle)
+    save(cx, replace(incident, **fields))
     cx.log(EntryKind.EVIDENCE, first.text + from_origin(first.origin), job, first.node, incident.id)
     return incident.id
 
@@ -220,7 +219,7 @@ def add_diagnosis(cx: Context, job: Job, diagnosis: Diagnosis) -> None:
     if incident.closed and cx.now - incident.closed > DIAGNOSIS_DELAY:
         return
     node = cx.world.nodes.get(diagnosis.node)
-    findings = node.view.findings[:MAX_EVIDENCE] if node and node.view else ()
+    findings = node.findings[:MAX_EVIDENCE] if node else ()
     diagnosis = replace(diagnosis, node_faults=tuple(finding.fault for finding in findings))
     if diagnosis not in incident.diagnoses:
         save(cx, incident := replace(incident, diagnoses=(*incident.diagnoses, diagnosis)))

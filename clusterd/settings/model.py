@@ -299,7 +299,10 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
                 self.flap_limit,
             ),
             slowness=config.Slowness(
-                self.slow_nodes == "move", codes.slowing("work"), codes.slowing("links")
+                self.slow_nodes == "move",
+                codes.slowing("work"),
+                codes.slowing("links"),
+                frozenset({codes.SLOW_NODE}),
             ),
             repairs=Repairs(
                 self.repair, _node_count(self.repair_cap), codes.first_steps(), self.executors

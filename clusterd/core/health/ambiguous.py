@@ -32,7 +32,7 @@ def note_new_faults(cx: Context, node: Node, before: NodeView | None, after: Nod
         job = next((job for job, _ in holders(cx, node, fault)), None)
         if job is None or has_several_holders(node, fault):
             continue
-        name, cluster = f"{job.spec.namespace}/{job.spec.name}", cx.world.cluster
+        name, cluster = job.spec.full_name, cx.world.cluster
         recent = [one for one in cluster.ambiguous_faults if cx.now - one.received < WINDOW]
         # Two places show that a job is at fault, and a large one must not crowd out the others.
         known = {(o.node, o.device) for o in recent if (o.job, o.code) == (name, fault.code)}

@@ -33,9 +33,8 @@ def _holds_up_a_recovery(cx: Context, node: Node) -> bool:
 
 
 def _is_lost(cx: Context, node: Node, finding: Finding) -> bool:
-    before = node.view.findings if node.view else ()
     return (
-        any(f.stops_jobs and presence.is_down(f) for f in before)
+        any(f.stops_jobs and presence.is_down(f) for f in node.findings)
         or presence.has_sign_of_loss(cx, node)
         or _holds_up_a_recovery(cx, node)
         or _has_waited(cx, finding)

@@ -44,8 +44,7 @@ def _is_part_of_the_work(cx: Context, node: Node, finding: Finding) -> bool:
 
 def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
     """A fault that has counted once goes on counting: a cordon for its repair mends nothing."""
-    before = node.view.findings if node.view else ()
-    counted = {(f.source, f.fault.key) for f in before if not f.excused}
+    counted = {(f.source, f.fault.key) for f in node.findings if not f.excused}
     return [
         replace(f, excused=True)
         if (f.source, f.fault.key) not in counted and _is_part_of_the_work(cx, node, f)

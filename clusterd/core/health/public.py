@@ -19,8 +19,7 @@ MIN_LIFE = 5
 
 
 def _is_flapping(node: Node, fault: PublicFault) -> bool:
-    findings = node.view.findings if node.view else ()
-    return any(finding.flapping and finding.fault.code == fault.code for finding in findings)
+    return any(finding.flapping and finding.fault.code == fault.code for finding in node.findings)
 
 
 def receive(cx: Context, sent: PublicFaultsSent) -> Reply:

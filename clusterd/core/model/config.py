@@ -127,6 +127,7 @@ class Slowness(Value, frozen=True):
     # The meanings of the codes that explain a slow rank, and slow communication.
     of_work: dict[str, str] = {}
     of_links: dict[str, str] = {}
+    of_nodes: frozenset[str] = frozenset()  # the codes by which a reporter calls a node slow
 
 
 class Capabilities(Value, frozen=True):

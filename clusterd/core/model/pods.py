@@ -142,6 +142,10 @@ class JobSpec(Value, frozen=True):
     attempt: int | None = None
 
     @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
     def is_queued(self) -> bool:
         """Whether it waits for its next allocation, which may rightly take days."""
         return self.attempt is not None and not self.scheduled

@@ -6,7 +6,6 @@ from clusterd.core.model.values import Instant, Value
 
 SLOW = "slow"  # a fault's code
 TIMINGS = "timings"  # and its source
-SLOW_CHIP = "110001010"  # the public fault, for a job whose steps we do not time ourselves
 
 
 class SlowKind(StrEnum):

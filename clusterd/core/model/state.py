@@ -15,7 +15,7 @@ from clusterd.core.model.ranks import RankMap
 from clusterd.core.model.records import ClusterRecord, JobRecord, PendingWrite, Problem
 from clusterd.core.model.repairs import RepairStatus, Slot, Step
 from clusterd.core.model.roster import Roster
-from clusterd.core.model.slowdowns import SLOW, SLOW_CHIP
+from clusterd.core.model.slowdowns import SLOW
 from clusterd.core.model.values import Instant, Value
 from clusterd.core.model.views import JobView
 
@@ -58,6 +58,11 @@ class Node:
     repair_status: RepairStatus | None = None
     awaits_incident: bool = False  # it opens one, unless enough other nodes get the same fault
     was_released: bool = False  # by an operator, since its last pass
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """As of its last pass."""
+        return self.view.findings if self.view else ()
 
     @property
     def permitted_steps(self) -> frozenset[Step]:
@@ -137,21 +142,24 @@ class Job:
             return SubHealth.FORCE_EXIT if chosen is SubHealth.FORCE_EXIT else SubHealth.GRACE_EXIT
         may_move = self.policy.eviction is not Eviction.OFF and not self.spec.other_rescheduler
         if chosen is SubHealth.IGNORE and slowness.moves and may_move:
-            held = self.pod_faults[pod.uid].findings if pod.uid in self.pod_faults else ()
-            if SLOW_CHIP in ([fault.code] if fault else [each.fault.code for each in held]):
+            faults = [fault] if fault else [each.fault for each in self.findings_of(pod.uid)]
+            if any(each.code in slowness.of_nodes for each in faults):
                 return SubHealth.GRACE_EXIT
         return SubHealth.IGNORE if fault and fault.code == SLOW else chosen
 
     def leaves(self, pod: Pod, fault: Fault, slowness: Slowness) -> bool:
         return self.sub_health(pod, fault, slowness) in (SubHealth.GRACE_EXIT, SubHealth.FORCE_EXIT)
 
+    def findings_of(self, uid: str) -> tuple[Finding, ...]:
+        return self.pod_faults[uid].findings if uid in self.pod_faults else ()
+
     def live_pod_faults(self) -> list[PodFaults]:
         """Returns the findings of the pods that still exist, those on related faults included."""
         found = []
         for uid in self.pod_faults | self.record.related_findings:
             if pod := self.roster.pods.get(uid):
-                own = self.pod_faults[uid].findings if uid in self.pod_faults else ()
-                found.append(PodFaults(pod, own + self.record.related_findings.get(uid, ())))
+                related = self.record.related_findings.get(uid, ())
+                found.append(PodFaults(pod, self.findings_of(uid) + related))
         return found
 
 

@@ -28,8 +28,7 @@ def reach(cx: Context, node: Node, device: str | None) -> list[str]:
 
 
 def _those_that_stay(cx: Context, node: Node, device: str | None) -> Iterator[str]:
-    findings = node.view.findings if node.view else ()
-    held = [f.fault for f in findings if f.source == OPERATOR and f.fault.device == device]
+    held = [f.fault for f in node.findings if f.source == OPERATOR and f.fault.device == device]
     for pod in node.pods.values():
         if not pod.is_live or pod.terminating or not any(affects(node, pod, f) for f in held):
             continue
@@ -37,7 +36,7 @@ def _those_that_stay(cx: Context, node: Node, device: str | None) -> Iterator[st
         if job is None:
             yield f"Pod {pod.namespace}/{pod.name} is not evicted: it belongs to no known job."
         elif not (job.record.attempt and pod.uid in job.record.attempt.to_delete):
-            name, why = f"Job {job.spec.namespace}/{job.spec.name}", job.record.refusal
+            name, why = f"Job {job.spec.full_name}", job.record.refusal
             yield f"{name} is not evicted. {why}" if why else f"{name} is not evicted yet."
 
 

@@ -121,7 +121,7 @@ def _release(cx: Context, node: Node, request: events.Release) -> Reply:
     if record.repair and record.lifecycle.phase is NodePhase.REPAIRING:
         step = ladder.NOUNS[record.repair.step]
         return Reply(Status.BUSY, f"the {step} of {node.name} is under way; release it after that")
-    findings, early = node.view.findings if node.view else (), inventory.premature(cx, node)
+    findings, early = node.findings, inventory.premature(cx, node)
     reported = [
         f
         for f in findings

@@ -74,9 +74,7 @@ def _is_in_our_hands(node: Node) -> bool:
 
 
 def _findings(cx: Context, node: Node, public_faults: tuple[PublicFault, ...]) -> list[Finding]:
-    received = (
-        {(f.source, f.fault.key): f.received for f in node.view.findings} if node.view else {}
-    )
+    received = {(f.source, f.fault.key): f.received for f in node.findings}
     found = _open_faults(cx, node, public_faults)
     findings = [
         Finding(fault, source, received.get((source, fault.key), cx.now), _stops_jobs(node, fault))

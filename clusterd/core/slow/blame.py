@@ -18,8 +18,7 @@ _FEW = 0.05  # of a job's nodes. More that turn slow together point to the progr
 
 
 def _reported(job: Job, pod: Pod, meanings: Mapping[str, str], devices: set[str]) -> str:
-    findings = job.pod_faults[pod.uid].findings if pod.uid in job.pod_faults else ()
-    for fault in (finding.fault for finding in findings):
+    for fault in (finding.fault for finding in job.findings_of(pod.uid)):
         if fault.code in meanings and (not devices or fault.device in (None, *devices)):
             return f"{meanings[fault.code]} ({fault.code}, on {fault.subject} of {pod.node})"
     return ""

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.health import slowness
-from clusterd.core.model.incidents import Action, EntryKind, Evidence, Incident, Outcome
+from clusterd.core.model.incidents import Action, EntryKind, Evidence, Outcome
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.slowdowns import Slowdown, SlowKind
 from clusterd.core.model.state import Job
@@ -42,24 +42,20 @@ def _show(cx: Context, job: Job, slowdown: Slowdown) -> None:
 
 def _open(cx: Context, job: Job, slowdown: Slowdown) -> Slowdown:
     number, text = None, f"{slowdown.text}; {slowdown.evidence}"
-    if slowdown.kind is not SlowKind.IMBALANCE:
-        number = cx.world.last_incident = cx.world.last_incident + 1
-        incident = Incident(
-            number,
-            cx.now,
-            slowdown.text,
-            job.id,
-            f"{job.spec.namespace}/{job.spec.name}",
-            slowdown.node,
-            slowdown.devices,
-            slowdown.since,
-            (Evidence(cx.now, text, slowdown.node),),
+    if slowdown.kind is SlowKind.IMBALANCE:
+        cx.log(EntryKind.EVIDENCE, text, job, slowdown.node)
+    else:
+        number = incident_log.open_incident(
+            cx,
+            Evidence(cx.now, text, slowdown.node),
+            job,
+            cause=slowdown.text,
+            devices=slowdown.devices,
+            began=slowdown.since,
             rule=f"slow-{slowdown.kind}",
             decided=cx.now,
             slowed=0,
         )
-        incident_log.save(cx, incident)
-    cx.log(EntryKind.EVIDENCE, text, job, slowdown.node, number)
     return replace(
         slowdown, incident=number, lost_seconds=slowdown.share * (cx.now - slowdown.since)
     )

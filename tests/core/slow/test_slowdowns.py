@@ -7,6 +7,7 @@ from clusterd.core.model import events
 from clusterd.core.model.config import Limits, NodeCount, Rescheduling, Slowness
 from clusterd.core.model.faults import Health, Level, Part
 from clusterd.core.model.policy import Eviction, SubHealth
+from clusterd.settings.model import Settings
 from tests.support.story import Story
 from tests.support.stragglers import trace
 
@@ -207,6 +208,18 @@ def test_the_clusters_policy_moves_a_protected_job_but_not_one_that_is_only_watc
         eviction = Eviction.GRACE if protected else Eviction.OFF
         run = Run(story, protected=protected, eviction=eviction).train(40).train(16, [5])
         assert len(run.job.deleted()) == deleted
+
+
+@pytest.mark.parametrize(
+    ("policy", "code", "deleted"),
+    [("move", codes.SLOW_NODE, 4), ("move", "E1", 0), ("report", codes.SLOW_NODE, 0)],
+)
+def test_the_clusters_policy_also_moves_a_job_whose_node_is_reported_slow(policy, code, deleted):
+    slowness = Settings(slow_nodes=policy).core_config().slowness
+    run = Run(acting(slowness=slowness), eviction=Eviction.GRACE)
+    run.story.fault("node-2", "1", Level.SUB_HEALTH, code)
+    run.story.wait(60)
+    assert len(run.job.deleted()) == deleted
 
 
 def test_at_the_cap_the_job_runs_on_and_moves_once_there_is_room():

@@ -41,9 +41,10 @@ def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
             cx, node, delayed.finding
         ):
             del node.record.delayed[key]
-    earlier = node.view.findings if node.view else ()
     explained = {
-        finding.fault.key for finding in earlier if finding.suppression is Suppression.COMPANION
+        finding.fault.key
+        for finding in node.findings
+        if finding.suppression is Suppression.COMPANION
     }
     judged = []
     for finding in findings:

@@ -18,8 +18,7 @@ def _is_contained(finding: Finding) -> bool:
 
 def apply(cx: Context, node: Node, findings: list[Finding]) -> list[Finding]:
     # Once the victim has gone, the error does not become that of the pod that is left.
-    before = node.view.findings if node.view else ()
-    shared = {f.fault.key for f in before if _is_contained(f) and not f.stops_jobs}
+    shared = {f.fault.key for f in node.findings if _is_contained(f) and not f.stops_jobs}
     return [
         replace(f, stops_jobs=False)
         if _is_contained(f) and (f.fault.key in shared or has_several_holders(node, f.fault))

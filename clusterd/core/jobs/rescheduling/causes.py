@@ -64,8 +64,7 @@ def summary(causes: Collection[Cause]) -> str:
 
 
 def is_on_dead_node(job: Job, uid: str) -> bool:
-    findings = job.pod_faults[uid].findings if uid in job.pod_faults else ()
-    return any(finding.stops_jobs and presence.is_down(finding) for finding in findings)
+    return any(each.stops_jobs and presence.is_down(each) for each in job.findings_of(uid))
 
 
 def _why_held_back(cx: Context, pod: Pod, finding: Finding) -> str:

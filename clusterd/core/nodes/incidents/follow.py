@@ -75,7 +75,7 @@ def _note_jobs(cx: Context, node: Node, number: int, serious: list[Finding]) -> 
         for job, _ in holders(cx, node, finding.fault):
             known = cx.world.incidents[number].jobs
             if job.id not in known and len(known) < MAX_JOBS:
-                name = f"{job.spec.namespace}/{job.spec.name}"
+                name = job.spec.full_name
                 incident_log.amend(cx, number, jobs=known | {job.id: name})
                 cx.log(EntryKind.EVIDENCE, f"it touches job {name}", job, node.name, number)
 

@@ -40,9 +40,7 @@ def _beside(cx: Context, node: Node, kind: str) -> list[Node]:
 
 
 def _findings(node: Node, kind: str) -> list[Finding]:
-    return [
-        f for f in needs.serious(node.view.findings if node.view else ()) if f.fault.kind == kind
-    ]
+    return [f for f in needs.serious(node.findings) if f.fault.kind == kind]
 
 
 def _takes(cx: Context, incident: Incident, node: Node, kind: str) -> bool:

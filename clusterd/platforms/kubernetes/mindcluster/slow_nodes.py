@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from clusterd.core.model.slowdowns import SLOW_CHIP
+from clusterd.codes import SLOW_NODE
 from clusterd.core.prose import duration, listing
 from clusterd.kubeclient.queue import rounds
 from clusterd.mindcluster import gojson, profiling
@@ -104,10 +104,10 @@ class SlowNodes(SummaryListener):
                         job.progress = messages.read_progress(found.data)
         for node, faults in self._faults.held.items():
             for fault in faults:
-                if fault.code == SLOW_CHIP and (summary := self._tracker.summaries.get(fault.id)):
+                if fault.code == SLOW_NODE and (summary := self._tracker.summaries.get(fault.id)):
                     job = self._jobs.setdefault(fault.id, _Job(fault.id, summary.namespace))
                     chips = frozenset(fault.devices)
-                    job.verdicts.append(Verdict(node, job.id, fault.kind, SLOW_CHIP, chips, ""))
+                    job.verdicts.append(Verdict(node, job.id, fault.kind, SLOW_NODE, chips, ""))
 
     def _on_config_map(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
         found = new or old
@@ -196,7 +196,7 @@ class SlowNodes(SummaryListener):
                 job.verdicts = job.verdicts if now < job.verdicts_end else []
             due = min(due, *(t if t > now else math.inf for t in (job.resumes, job.verdicts_end)))
         self._faults.want(
-            (SLOW_CHIP,), (one for job in self._jobs.values() for one in job.verdicts)
+            (SLOW_NODE,), (one for job in self._jobs.values() for one in job.verdicts)
         )
         return due
 
@@ -292,5 +292,5 @@ def _verdicts(job: _Job, ranks: Iterable[int]) -> Iterator[Verdict]:
     for node, own in by_node.items():
         chips = frozenset(job.places[rank].chip for rank in own)
         yield Verdict(
-            node, job.id, "Node", SLOW_CHIP, chips, f"the {job.title}, {listing('rank', own)}"
+            node, job.id, "Node", SLOW_NODE, chips, f"the {job.title}, {listing('rank', own)}"
         )
