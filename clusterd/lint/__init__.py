@@ -1,4 +1,4 @@
-"""Finds what would keep a job from starting or recovering. See docs/reference/lint.md."""
+"""Finds what would keep a job from starting or recovering. See docs/reference/manifests.md."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -16,7 +16,7 @@ settings: {}
 # operator_token and webhook_url, each as {name: SECRET, key: KEY}.
 secretSettings: {}
 
-# Whole nodes that only a protected job's replacement may take: docs/reference/spares.md.
+# Whole nodes that only a protected job's replacement may take: docs/reference/rescheduling.md#spares.
 spares:
   count: 0
   resource: nvidia.com/gpu

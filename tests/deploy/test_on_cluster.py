@@ -326,7 +326,7 @@ def test_mindclusters_service_outlasts_install_upgrade_and_uninstall(plane):
     commands = re.findall(r"kubectl .* patch service .*", notes)
     assert len(commands) == 2
     for command in commands:
-        assert command in (ROOT / "docs/reference/chart.md").read_text()
+        assert command in (ROOT / "docs/mindcluster.md").read_text()
         kind = "merge" if "--type merge" in command else "strategic-merge"
         plane.admin.http.patch(
             f"{chart.collection(service)}/clusterd-grpc-svc",

@@ -23,8 +23,6 @@ from tests.support.waiting import until
 NO_KUBELET = "no kubelet runs the pods; tests/deploy runs their containers as processes"
 ON_SLURM = "it takes root; tests/slurm runs it on a real Slurm"
 NOT_RUN = {
-    "clusterd db hand-over": "tests/store/test_ownership.py runs it on a refused database",
-    "clusterd launch --nnodes 4": "it takes four hosts; tests/training runs such lines on loopback",
     "srun ": ON_SLURM,
     "sbatch ": ON_SLURM,
     "sudo -u slurm": ON_SLURM,
@@ -41,7 +39,6 @@ NOT_RUN = {
 }
 STATUSES = {
     "clusterd status": (0, 1),  # its first line tells which
-    "echo 'NVRM": (1,),
     "echo 'torch": (1,),
 }
 
@@ -51,12 +48,12 @@ def reference(*names):
 
 
 BESIDE_THE_DEMO = ["docs/try-it.md", *reference("api"), "docs/operate.md"]
-ON_ITS_DATABASE = reference("history", "replay")
+ON_ITS_DATABASE = reference("database", "replay")
 ON_KUBERNETES = ["docs/install.md"]
-BESIDE_MINDCLUSTER = ["docs/mindcluster.md", *reference("mindcluster", "chart", "rank-tables")]
+BESIDE_MINDCLUSTER = ["docs/mindcluster.md", *reference("services")]
 WITH_PYTORCH = ["docs/pytorch.md"]
 ON_A_CLOSED_SERVER = reference("security")
-ANYWHERE = reference("agent", "diagnosis", "environment")
+ANYWHERE = reference("diagnosis")
 FOLLOWED = {
     *BESIDE_THE_DEMO,
     *ON_ITS_DATABASE,

@@ -18,8 +18,7 @@ from clusterd.mindcluster import gojson, isolations, public_fault_config, public
 from clusterd.mindcluster.slow import node_messages
 from clusterd.noded import config as agent_config
 from clusterd.platforms.kubernetes.accounts import AUDIENCE
-from clusterd.web import errors, webhook
-from tests.support.chart import render
+from clusterd.web import webhook
 from tests.support.manual import FENCED, PAGES, ROOT, SHELLS, blocks, commands, first_missing, read
 
 every_page = pytest.mark.parametrize("page", [*PAGES, "CONTRIBUTING.md"])
@@ -173,14 +172,6 @@ def asks_for_slow_nodes(file):
     assert node_messages.read_request(found["data"]).slow_node
 
 
-def is_chart_values(file):
-    assert render(file.read_text()).objects
-
-
-def is_error(file):
-    errors.Failure.model_validate_json(file.read_text())
-
-
 def has_our_audience(file):
     (volume,) = yaml.safe_load(file.read_text())["volumes"]
     (source,) = volume["projected"]["sources"]
@@ -192,33 +183,23 @@ def is_webhook_message(file):
 
 
 # By page and the block's start. None is for a block that test_commands.py runs.
-def makes_placeholders(path):
-    assert render(f"reschedule: all\n{path.read_text()}").find("Deployment", "clusterd-spare")
-
-
 EXAMPLES = {
     ("frameworks.md", "from clusterd.client.training.huggingface"): is_run,
     ("frameworks.md", "from clusterd.client.training.lightning"): is_run,
-    ("install.md", "# job.yaml"): None,
     ("pytorch.md", "from clusterd"): excerpt_of("examples/train.py"),
     ("pytorch.md", "metadata:"): excerpt_of("examples/kubernetes.yaml"),
     ("reference/agent.md", "levels:"): agent_config.load,
-    ("reference/api.md", '{"error"'): is_error,
-    ("reference/chart.md", "reschedule:"): is_chart_values,
+    ("reference/api.md", "{"): is_webhook_message,
     ("reference/client.md", "from clusterd"): None,
     ("reference/diagnosis.md", "harmless"): load_rules,
-    ("reference/kubernetes.md", "enabled:"): is_isolation_policy,
+    ("reference/faults.md", "enabled:"): is_isolation_policy,
     ("reference/repair.md", "repair:"): agent_config.load,
     ("reference/security.md", "proxy_addresses:"): is_settings,
-    ("reference/security.md", "service_accounts:"): is_settings,
     ("reference/security.md", "volumes:"): has_our_audience,
     ("reference/services.md", "apiVersion"): asks_for_slow_nodes,
     ("reference/services.md", '{"id"'): is_public_fault,
     ("reference/services.md", '{"publicFault'): is_public_fault_config,
     ("reference/settings.md", "profile:"): is_settings,
-    ("reference/slow.md", "repair:"): agent_config.load,
-    ("reference/spares.md", "spares:"): makes_placeholders,
-    ("reference/status-view.md", "{"): is_webhook_message,
 }
 
 

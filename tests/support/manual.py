@@ -2,7 +2,6 @@
 
 A `sh` block holds commands. In a `console` block they follow `$ `, with output beneath: its lines
 must appear in that order, `…` stands for anything, and times, addresses and process ids may differ.
-Any other block whose first line is `# NAME.yaml` is saved under that name.
 """
 
 import os
@@ -27,11 +26,6 @@ _VARYING = re.compile(r"(…|\d+(?:[.:]\d+)+|\d{4,})")
 class Block(NamedTuple):
     language: str
     text: str
-
-    @property
-    def file_name(self):
-        named = re.match(r"# (\S+\.yaml)\n", self.text)
-        return named and named[1]
 
 
 class Command(NamedTuple):
@@ -105,8 +99,6 @@ class Terminal:
 
     def follow(self, page):
         for block in blocks(page):
-            if block.file_name:
-                (self.folder / block.file_name).write_text(block.text)
             for command in commands(block):
                 if not entry_for(command.text, self._not_run):
                     self._check(page, command)

@@ -218,7 +218,7 @@ def stream_of(job: Job) -> int | None:
 
 
 def is_taskd(job: Job) -> bool:
-    """TaskD needs more care than our own client. docs/reference/mindcluster.md says how."""
+    """Some signals hang the real TaskD, so it gets others than our own client does."""
     client = state_of(job).client
     return client is not None and client.role == "taskd"
 

@@ -1,1 +1,1 @@
-"""`hccl.json`, the rank table that training reads. See docs/reference/rank-tables.md."""
+"""`hccl.json`, the rank table that training reads. See docs/reference/services.md."""

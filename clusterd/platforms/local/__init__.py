@@ -1,1 +1,1 @@
-"""Runs a manifest's pods as processes on one machine. See docs/reference/local.md."""
+"""Runs a manifest's pods as processes on one machine. See docs/reference/manifests.md."""
