@@ -30,12 +30,16 @@ class _Bearer(
     intercept_unary_unary = intercept_unary_stream = intercept_stream_stream = _intercept
 
 
+def join_host_port(host: str, port: int | str) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def server_at(host: str) -> str:
     """Returns the server's `HOST:PORT`. Raises ValueError if the credentials cannot be used."""
     credentials, host = Credentials.from_environment(), host.strip("[]")
     variable = "CLUSTERD_GRPC_TLS_PORT" if credentials.uses_tls else "CLUSTERD_GRPC_PORT"
     port = os.environ.get(variable) or credentials.default_grpc_port
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return join_host_port(host, port)
 
 
 def open_channel(server: str, claim: str = "") -> grpc.Channel:

@@ -15,6 +15,8 @@ import msgspec
 VARIABLE = "CLUSTERD_RANK_LINE"
 # Has the rank write its Python stack, even if it holds the interpreter lock for good.
 STACK_SIGNAL = signal.SIGRTMIN + 7
+# A scheduler may send these to every process of a job, which must then live to save.
+PREEMPTIONS = (signal.SIGTERM, signal.SIGUSR1)
 
 _Message = TypeVar("_Message")
 

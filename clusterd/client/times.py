@@ -19,7 +19,7 @@ class TimesSender:
     def __init__(self, channel: grpc.Channel, job: str, closed: threading.Event) -> None:
         self._stub, self._job, self._closed = LaunchersStub(channel), job, closed
         self._unsent: deque[wire.StepTimes] = deque(maxlen=_MOST)
-        threading.Thread(target=self._send, name="clusterd-times", daemon=True).start()
+        self._started = threading.Lock()  # taken for good by the first step
 
     def add(
         self, step: int, seconds: float, own: Sequence[float], per_pod: int, stages: Sequence[int]
@@ -32,6 +32,8 @@ class TimesSender:
             times.own.extend(own)
             times.waits.extend(max(seconds - each, 0) for each in own)
             self._unsent.append(times)
+            if self._started.acquire(blocking=False):
+                threading.Thread(target=self._send, name="clusterd-times", daemon=True).start()
 
     def _send(self) -> None:
         while not self._closed.wait(_PERIOD):

@@ -123,6 +123,21 @@ def test_a_closed_client_refuses(server):
         client.report_stopped()
 
 
+def test_only_a_client_that_times_steps_has_a_thread_for_them(server):
+    earlier = set(threading.enumerate())
+
+    def senders():
+        return [thread.name for thread in {*threading.enumerate()} - earlier].count(
+            "clusterd-times"
+        )
+
+    with Client() as client:
+        assert senders() == 0
+        for step in range(3):
+            client.report_step(step, 10, [9, 9], 2)
+        assert senders() == 1
+
+
 def test_a_job_without_recovery(server):
     server.init_codes = [403]
     with pytest.raises(RecoveryDisabledError, match="recover-strategy"):

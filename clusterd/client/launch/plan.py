@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from clusterd import vendors
 from clusterd.access.credentials import Credentials
 from clusterd.access.identity import as_job_name
-from clusterd.client.channel import server_at
+from clusterd.client.channel import join_host_port, server_at
 from clusterd.client.launch import network, numa, slurm
 from clusterd.client.launch.fork_server import How
 from clusterd.client.launch.fork_server_main import CHECK_MODULE, CPUS
@@ -90,7 +90,7 @@ class Endpoint(NamedTuple):
     must_host: bool
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return join_host_port(self.host, self.port)
 
 
 class Route(NamedTuple):

@@ -20,6 +20,7 @@ from clusterd.client.launch.output import say
 from clusterd.client.launch.plan import Plan
 from clusterd.client.launch.stillness import Stillness
 from clusterd.client.rank_protocol import (
+    PREEMPTIONS,
     Connection,
     Halt,
     Progress,
@@ -39,7 +40,6 @@ _STACK_SETTLE = 0.4  # a dump comes in many small writes, and a busy machine may
 _KILL_WAIT = 10
 _STACK_BYTES = 1 << 20
 _STACK_LINES = 60
-PREEMPTIONS = (signal.SIGTERM, signal.SIGUSR1)
 # A scheduler that signals every process of a job may come to the launcher last.
 _SIGNAL_WAIT = 1
 

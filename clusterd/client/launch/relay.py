@@ -10,6 +10,8 @@ from typing import Any
 
 import grpc
 
+from clusterd.client.channel import join_host_port
+
 _SERVICE, _METHOD = "clusterd.v1.Launchers", "Attend"
 _SPARE_STREAMS = 32
 _OPTIONS = [
@@ -31,7 +33,7 @@ class Relay:
             ThreadPoolExecutor(most), options=_OPTIONS, maximum_concurrent_rpcs=most
         )
         try:
-            self._server.add_insecure_port(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+            self._server.add_insecure_port(join_host_port(host, port))
         except RuntimeError:
             raise OSError("another process took it first") from None
 

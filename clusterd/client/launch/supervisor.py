@@ -15,9 +15,9 @@ from clusterd.client.launch.output import Output, say
 from clusterd.client.launch.own_server import find_or_start
 from clusterd.client.launch.plan import Plan
 from clusterd.client.launch.pod import RESTART_GRACE, Pod
-from clusterd.client.launch.ranks import PREEMPTIONS, RankProcess
+from clusterd.client.launch.ranks import RankProcess
 from clusterd.client.launch.slurm import Requeue
-from clusterd.client.rank_protocol import Save
+from clusterd.client.rank_protocol import PREEMPTIONS, Save
 from clusterd.wire.launch_pb2 import LauncherOrders
 
 # Progress is in shared memory and wakes nobody, so it is polled.

@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
-from clusterd.client.training.state import seed_host
+from clusterd.client.training.state import derive_seed, seed_host
 
 _OPTIONS = (
     "num_workers",
@@ -73,7 +73,7 @@ class Batches:
             self._rest = None
 
     def _rest_of_epoch(self) -> Iterator[Any]:
-        loader, seed = self._loader, hash((self._seed, self.epoch)) % 2**63
+        loader, seed = self._loader, derive_seed(self._seed, self.epoch)
         order = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
         for sampler in (order, getattr(order, "sampler", None)):
             if set_epoch := getattr(sampler, "set_epoch", None):
@@ -82,7 +82,7 @@ class Batches:
                 generator.manual_seed(seed)
         rank = torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
         with _seeded(seed):
-            orders = [(hash((seed, rank, n)) % 2**63, each) for n, each in enumerate(order)]
+            orders = [(derive_seed(seed, rank, n), each) for n, each in enumerate(order)]
             if not orders:
                 raise ValueError("the loader has no batches")
             options = {name: getattr(loader, name) for name in _OPTIONS}

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from clusterd.client.training.state import seed_host
+from clusterd.client.training.state import derive_seed, seed_host
 
 _LIBRARIES = {
     "accelerate",
@@ -19,10 +19,6 @@ _LIBRARIES = {
     "transformers",
 }
 _ORDER, _CONTENT = range(2)
-
-
-def _mix(*numbers: int) -> int:
-    return hash(numbers) % 2**63
 
 
 def is_from_library(thing: object) -> bool:
@@ -65,8 +61,8 @@ class _Indices:
         seed_host(seed)
         for place, indices in enumerate(self._inner):
             if place >= self.left_out:
-                yield self._give(_mix(seed, place, _CONTENT, self._data_rank), indices)
-            seed_host(_mix(seed, place, _ORDER))
+                yield self._give(derive_seed(seed, place, _CONTENT, self._data_rank), indices)
+            seed_host(derive_seed(seed, place, _ORDER))
 
 
 def _samplers(loader: Any) -> Iterator[Any]:
@@ -124,10 +120,10 @@ class Epochs:
         """
         left_out = max(done - 1, 0) if len(self._indices) == len(self.loaders) == 1 else 0
         for generator, first in self._generators.items():
-            generator.manual_seed(_mix(first, epoch))
+            generator.manual_seed(derive_seed(first, epoch))
         for number, indices in enumerate(self._indices):
-            indices.epoch_seed, indices.left_out = _mix(seed, epoch, number), left_out
-        seed_host(_mix(seed, epoch))
+            indices.epoch_seed, indices.left_out = derive_seed(seed, epoch, number), left_out
+        seed_host(derive_seed(seed, epoch))
         return left_out
 
     def release(self) -> None:

@@ -27,7 +27,7 @@ from clusterd.client.training.launcher_connection import LauncherConnection
 from clusterd.client.training.memory import Memory
 from clusterd.client.training.messages import describe, say
 from clusterd.client.training.placement import Part
-from clusterd.client.training.state import seed_host
+from clusterd.client.training.state import derive_seed, seed_all
 from clusterd.client.training.weights import NotFiniteError, Weights
 
 _SAMPLE = 32  # numbers of a batch
@@ -276,10 +276,7 @@ class Protection(abc.ABC):
 
     def reseed(self, *place: int) -> None:
         """Ranks that the script seeded alike stay alike, as tensor parallelism needs."""
-        seed, device = hash((self.seed, *place)) % 2**63, self.peers.device
-        seed_host(seed)
-        if device.type != "cpu":
-            torch.get_device_module(device).manual_seed(seed)
+        seed_all(derive_seed(self.seed, *place), self.peers.device)
 
     def draw(self, batches: Iterator[Any], epoch: int, place: int) -> Any:
         """However many random numbers the reading takes, those of the step are the same."""

@@ -14,6 +14,7 @@ import msgspec
 from clusterd import step_timer, watcher
 from clusterd.client import rank_protocol
 from clusterd.client.rank_protocol import (
+    PREEMPTIONS,
     Connection,
     Halt,
     Order,
@@ -27,8 +28,6 @@ from clusterd.client.rank_protocol import (
 
 # Sockets that were being opened at the moment of a halt are cut by the next round.
 _ABORT_PERIOD = 0.05
-# A scheduler may send these to every process of a job, which must then live to save.
-_NOTICES = (signal.SIGTERM, signal.SIGUSR1)
 
 
 class LauncherConnection:
@@ -47,7 +46,7 @@ class LauncherConnection:
         self._parked, self._lock, self._pid = threading.Event(), threading.Lock(), os.getpid()
         faulthandler.register(rank_protocol.STACK_SIGNAL, stack, all_threads=True)
         self._connection.send(report)
-        for number in _NOTICES if threading.current_thread() is threading.main_thread() else ():
+        for number in PREEMPTIONS if threading.current_thread() is threading.main_thread() else ():
             if signal.getsignal(number) is signal.SIG_DFL:
                 signal.signal(number, self._signalled)
         threading.Thread(target=self._listen, name="clusterd-orders", daemon=True).start()

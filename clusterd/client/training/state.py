@@ -51,6 +51,16 @@ def _refilled(present: Any, saved: Any) -> Any:
     return saved
 
 
+def derive_seed(*numbers: int) -> int:
+    return hash(numbers) % 2**63
+
+
+def seed_all(seed: int, device: torch.device) -> None:
+    seed_host(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
 def seed_host(seed: int) -> None:
     random.seed(seed)
     torch.default_generator.manual_seed(seed)
@@ -182,10 +192,7 @@ class State:
 
     def seed_step(self, rank: int) -> None:
         """Seeds the generators from the step and the rank, so a replacement draws the same."""
-        seed = hash((self.seed, self.finished, rank)) % 2**63
-        seed_host(seed)
-        if self.device.type != "cpu":
-            torch.get_device_module(self.device).manual_seed(seed)
+        seed_all(derive_seed(self.seed, self.finished, rank), self.device)
 
     def check_portable(self) -> None:
         """Checks at start-up that the state can be saved and loaded, not during a recovery."""
