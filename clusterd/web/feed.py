@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 import time
 from collections.abc import AsyncIterator
 from functools import partial
@@ -25,6 +26,7 @@ HEARTBEAT = 5
 _SETTLE = 0.15
 _PAUSE = 0.5
 _STANDBY_PAUSE = 1.5
+_SPACING = 0.01  # between two streams, on average
 _BATCH = 200
 _CHANGES = (
     effects.Journaled,
@@ -116,6 +118,8 @@ class Feed:
                 if not follow:
                     return
                 await tick.wait()
+                # If all spoke at once, their dashboards would all ask at once, and hold the loop.
+                await asyncio.sleep(random.uniform(0, min(_PAUSE, _SPACING * (self._streams - 1))))
         finally:
             self._streams -= 1
 
