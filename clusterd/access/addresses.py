@@ -21,6 +21,10 @@ def canonical(address: str) -> str:
     return str(getattr(parsed, "ipv4_mapped", None) or parsed)
 
 
+def endpoint(address: str, port: int | str) -> str:
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
 def is_loopback(address: str) -> bool:
     return ipaddress.ip_address(canonical(address)).is_loopback
 

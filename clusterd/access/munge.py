@@ -4,12 +4,11 @@ Each holds a claim, such as `job 42 0`. That also makes it worthless to Slurm, w
 hash of their message.
 """
 
-import asyncio
 import re
 import subprocess
-from subprocess import PIPE
 
 from clusterd.access.identity import TokenError, UndecidedError
+from clusterd.programs import run_program
 
 PREFIX = "MUNGE:"
 _CREDENTIAL = re.compile(r"MUNGE:[A-Za-z0-9+/=]{1,2048}:")
@@ -34,21 +33,12 @@ async def decode(credential: str) -> tuple[int, str]:
     if not _CREDENTIAL.fullmatch(credential):
         raise TokenError("the token is wrong")
     try:
-        process = await asyncio.create_subprocess_exec(
-            "unmunge", "--numeric", "--keys=UID", stdin=PIPE, stdout=PIPE, stderr=PIPE
-        )
-    except OSError as error:
-        raise UndecidedError(f"the server cannot run unmunge: {error.strerror}") from None
-    try:
-        async with asyncio.timeout(_TIMEOUT):
-            output, _ = await process.communicate(credential.encode())
+        command = ["unmunge", "--numeric", "--keys=UID"]
+        status, output, _ = await run_program(command, _TIMEOUT, credential.encode())
     except TimeoutError:
         raise UndecidedError("the server's munged does not answer") from None
-    finally:
-        if process.returncode is None:
-            process.kill()
-            await process.wait()
-    status = process.returncode or 0
+    except OSError as error:
+        raise UndecidedError(f"the server cannot run unmunge: {error.strerror}") from None
     if status and status < _FIRST_VERDICT:
         raise UndecidedError("the server cannot reach its munged")
     found = re.fullmatch(r"UID: +(\d+)\n\nclusterd (.*)", output.decode(errors="replace"))

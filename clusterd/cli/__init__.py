@@ -9,13 +9,13 @@ from clusterd.cli import interrupts
 def main() -> None:
     with interrupts.abrupt():
         from clusterd.cli.app import app
-        from clusterd.cli.exits import WRONG_USE
+        from clusterd.cli.exits import WRONG_USE, complain
         from clusterd.cli.stock_flags import FlagError, translate
 
     try:
         arguments = translate(sys.argv[1:], os.environ, interactive=os.isatty(0))
     except FlagError as error:
-        print(f"clusterd: {error}", file=sys.stderr)
+        complain(error)
         sys.exit(WRONG_USE)
     try:
         app(args=arguments, prog_name="clusterd")

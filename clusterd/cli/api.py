@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from urllib.parse import urlencode, urlsplit
 
 from clusterd.access import local_server
+from clusterd.access.addresses import endpoint
 from clusterd.access.credentials import Credentials
 from clusterd.access.identity import Identity, Role
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail, failing_on
@@ -32,7 +33,7 @@ def _default_place() -> str:
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
     host = (not in_pod and os.environ.get("POD_IP")) or "127.0.0.1"
     port = os.environ.get("CLUSTERD_HTTP_PORT", "")
-    return f"{f'[{host}]' if ':' in host else host}:{port if port.isdigit() else 8080}"
+    return endpoint(host, port if port.isdigit() else 8080)
 
 
 def _user() -> str:
@@ -128,11 +129,15 @@ class Api:
         """Fetches up to `limit` items, from as many pages as that takes."""
         items: list[Any] = []
         cursor = None
-        while True:
+        while len(items) < limit:
             page = self.get(path, **query, limit=min(_PAGE, limit - len(items)), cursor=cursor)
-            items, cursor = items + page["items"], page["next"]
-            if cursor is None or len(items) >= limit:
-                return {"items": items, "next": cursor}
+            items += page["items"]
+            if (cursor := page["next"]) is None:
+                break
+        for kind in ("job", "node"):
+            if query.get(kind) and not items:  # a typing error must not read as all clear
+                self.get("why", subject=query[kind], kind=kind)
+        return {"items": items, "next": cursor}
 
     def order(self, name: str, reason: str, **fields: object) -> Any:
         headers = {"Content-Type": "application/json"}

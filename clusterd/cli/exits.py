@@ -10,8 +10,12 @@ FAILURE = 1
 WRONG_USE = 2
 
 
-def fail(message: object, status: int = FAILURE) -> NoReturn:
+def complain(message: object) -> None:
     typer.echo(f"clusterd: {message}", err=True)
+
+
+def fail(message: object, status: int = FAILURE) -> NoReturn:
+    complain(message)
     raise typer.Exit(status)
 
 

@@ -8,7 +8,7 @@ import socket
 
 import grpc
 
-from clusterd.access.addresses import is_loopback
+from clusterd.access.addresses import endpoint, is_loopback
 from clusterd.access.http_auth import MAX_CONNECTIONS as HTTP_CONNECTIONS
 from clusterd.cli.wiring import StartError
 from clusterd.cli.wiring.security import Security
@@ -29,10 +29,6 @@ def _raise_file_limit(connections: int, ports: int) -> int:
     soft = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     return min(connections, max(soft // 4, soft - _RESERVED_FILES) // ports)
-
-
-def endpoint(address: str, port: int) -> str:
-    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
 
 
 def bind(address: str, port: int, purpose: str) -> socket.socket:
@@ -58,12 +54,12 @@ class Listeners:
         self.grpc = make_server([security.guard], most)
         self._grpc_ports = [self._listen(*port) for port in ports]
         self.grpc_endpoint = endpoint(settings.address, self._grpc_ports[0])
-        self.http = bind(settings.address, settings.http_port, "HTTP")
-        self.http_sockets = [self.http]
+        http = bind(settings.address, settings.http_port, "HTTP")
+        self.http_sockets = [http]
         if not is_loopback(settings.address):
             # `kubectl port-forward` dials loopback inside the pod.
             with contextlib.suppress(StartError):
-                self.http_sockets.append(bind("127.0.0.1", self.http.getsockname()[1], "HTTP"))
+                self.http_sockets.append(bind("127.0.0.1", http.getsockname()[1], "HTTP"))
         if most < settings.max_connections:
             log.info("the limit on open files leaves %d connections for each gRPC port", most)
 

@@ -61,7 +61,7 @@ Limit = Annotated[int, Option(min=1, metavar="N", help="The most rows to print."
 Search = Annotated[str | None, Option(metavar="TEXT", help="A part of the name.")]
 Sort = Annotated[
     str | None,
-    Option(metavar="KEY", help="A column to sort by. `--sort=-KEY` reverses it."),
+    Option(metavar="KEY", parser=str.lower, help="A column to sort by. `--sort=-KEY` reverses it."),
 ]
 Job = Annotated[
     str | None,

@@ -66,12 +66,12 @@ def wait(api: "Api", names: Iterable[str], waits_for: Callable[[Any], str]) -> l
         told = ""
         while what := waits_for(node := api.get(f"nodes/{quote(name, safe='')}")):
             if what != told:
-                typer.echo(output.plain(f"{name}: {what}"), err=True)
+                output.say(f"{name}: {what}", err=True)
             told = what
             api.close()  # the server would drop an idle connection
             time.sleep(POLL)
         if told:
-            typer.echo(output.plain(f"{name}: it is {node['phase']}"), err=True)
+            output.say(f"{name}: it is {node['phase']}", err=True)
         nodes.append(node)
     return nodes
 

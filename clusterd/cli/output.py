@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,8 +19,8 @@ def plain(text: object) -> str:
     return str(text).translate(_ESCAPES)
 
 
-def say(text: object) -> None:
-    typer.echo(plain(text))
+def say(text: object, err: bool = False) -> None:
+    typer.echo(plain(text), err=err)
 
 
 def _whole(value: object) -> object:
@@ -52,13 +52,18 @@ def show(answer: object, as_json: bool, *lines: str) -> None:
 
 
 def print_list(page: Any, columns: Columns, what: str, as_json: bool) -> None:
-    """Prints a table. On a terminal long cells wrap; in a pipe, a row is always one line."""
     if as_json:
         print_json(page)
-        return
-    if not page["items"]:
-        typer.echo(f"No {what}.", err=True)
-        return
+    elif not page["items"]:
+        say(f"No {what}.", err=True)
+    else:
+        print_table(page["items"], columns)
+        if page["next"]:
+            say(f"There are more {what}; raise --limit.", err=True)
+
+
+def print_table(items: Iterable[Any], columns: Columns) -> None:
+    """On a terminal long cells wrap; in a pipe, a row is always one line."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -66,12 +71,10 @@ def print_list(page: Any, columns: Columns, what: str, as_json: bool) -> None:
     table = Table(box=None, pad_edge=False)
     for name in columns:
         table.add_column(name, overflow="fold")
-    for item in page["items"]:
+    for item in items:
         cells = (cell(item) for cell in columns.values())
         table.add_row(*(Text("-" if cell in (None, "") else plain(cell)) for cell in cells))
     console = Console(width=None if sys.stdout.isatty() else _UNLIMITED)
     with console.capture() as captured:
         console.print(table)
     typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
-    if page["next"]:
-        typer.echo(f"There are more {what}; raise --limit.", err=True)

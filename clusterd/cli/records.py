@@ -1,8 +1,6 @@
 """Reads the database and archives, for the commands that work without a server."""
 
-import typer
-
-from clusterd.cli.exits import fail
+from clusterd.cli.exits import complain, fail
 from clusterd.engine.port import StoreError
 from clusterd.settings import Settings
 from clusterd.store.database import NewerFormatError, parse_url, read_only, require_format
@@ -22,11 +20,11 @@ def search(settings: Settings, query: Query, limit: int) -> Search:
             fail(error)
         found.problems.append(f"{error}; only the archives were searched")
     if settings.job_dir and not folder.exists():
-        typer.echo(f"clusterd: warning: there are no archives in {folder}", err=True)
+        complain(f"warning: there are no archives in {folder}")
     try:
         found.in_archives(folder)
     except StoreError as error:
         found.problems.append(str(error))
     for problem in found.problems:
-        typer.echo(f"clusterd: {problem}", err=True)
+        complain(problem)
     return found

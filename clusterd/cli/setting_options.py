@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Option
 
-from clusterd.cli.exits import WRONG_USE, failing_on
+from clusterd.cli.exits import WRONG_USE, complain, failing_on
 
 if TYPE_CHECKING:
     from clusterd.settings import Chosen
@@ -35,5 +34,5 @@ def choose(file: Path | None, assignments: list[str] | None, **flags: object) ->
     with failing_on(settings.SettingsError, status=WRONG_USE):
         chosen = settings.choose(flags | settings.assignments(assignments or []), file)
     for warning in chosen.warnings:
-        typer.echo(f"clusterd: warning: {warning}", err=True)
+        complain(f"warning: {warning}")
     return chosen

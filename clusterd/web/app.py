@@ -6,16 +6,14 @@ from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from sqlalchemy import Engine
 from starlette.exceptions import HTTPException
 
 from clusterd import __version__
 from clusterd.access.http_auth import HttpAuthConfig
-from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.effects import Effect
 from clusterd.engine.port import StoreError, UnavailableError
 from clusterd.web import models, reads, teams, writes
-from clusterd.web.backend import Backend, SelectNodes, Server
+from clusterd.web.backend import Backend
 from clusterd.web.callers import Callers
 from clusterd.web.dashboard import routes as dashboard
 from clusterd.web.dashboard import sign_in
@@ -99,21 +97,13 @@ class StatusView:
     """The whole HTTP side. It may be built on any thread, and is then used on the loop."""
 
     def __init__(
-        self,
-        engine: Server,
-        database: Engine,
-        auth: HttpAuthConfig,
-        mode: Rescheduling = Rescheduling.OFF,
-        select_nodes: SelectNodes | None = None,
-        reword: Reword | None = None,
-        has_platform: bool = True,
+        self, backend: Backend, auth: HttpAuthConfig, reword: Reword | None = None
     ) -> None:
-        self._auth = auth
-        self.backend = Backend(engine, database, mode, select_nodes, has_platform)
-        self.metrics, self._feed = Metrics(self.backend), Feed(self.backend)
-        self._app = make_app(self.backend, self._feed, self.metrics, auth)
+        self.backend, self._auth = backend, auth
+        self.metrics, self._feed = Metrics(backend), Feed(backend)
+        self._app = make_app(backend, self._feed, self.metrics, auth)
         if reword:
-            self._app.add_middleware(Reworded, reword=reword, readers=self.backend.readers)
+            self._app.add_middleware(Reworded, reword=reword, readers=backend.readers)
 
     def hear(self, effect: Effect) -> None:
         self.backend.hear(effect)

@@ -1,4 +1,4 @@
-"""Finds the nodes that an order is for, and the jobs on them."""
+"""Finds the nodes that an order is for."""
 
 from typing import Annotated, Self
 

@@ -10,6 +10,7 @@ from clusterd.access.addresses import Addresses
 from clusterd.access.authenticator import Authenticator
 from clusterd.access.http_auth import HttpAuthConfig
 from clusterd.web.app import StatusView
+from clusterd.web.backend import Backend
 from tests.support.security import METHODS, REFUSALS, request_about, start
 
 
@@ -63,7 +64,7 @@ def _leaves(routes, prefix=""):
 
 def all_routes():
     auth = HttpAuthConfig(Authenticator(), Addresses(), None, False)
-    app = StatusView(types.SimpleNamespace(standing_by=False), None, auth)._app
+    app = StatusView(Backend(types.SimpleNamespace(standing_by=False), None), auth)._app
     found = set(_leaves(app.routes))
     assert found > {("POST", "/api/v1/pause"), ("GET", "/metrics"), ("GET", "/nodes/1"), *PROBES}
     return found - {("POST", "/sign-in")}  # it takes its token from the form

@@ -21,4 +21,4 @@ def config(
     if as_json:
         output.print_json(explained)
     else:
-        output.print_list({"items": explained.items(), "next": None}, _COLUMNS, "settings", False)
+        output.print_table(explained.items(), _COLUMNS)

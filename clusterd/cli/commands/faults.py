@@ -1,13 +1,19 @@
 from operator import itemgetter
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from clusterd.cli import options, output
 
-
-def _meaning(fault: Any) -> Any:
-    return fault["meaning"] or fault["message"]
+_COLUMNS: output.Columns = {
+    "OPENED": lambda fault: output.utc(fault["opened"]),
+    "CLEARED": lambda fault: fault["closed"] and output.utc(fault["closed"]),
+    "NODE": itemgetter("node"),
+    "PART": itemgetter("subject"),
+    "FAULT": itemgetter("name"),
+    "LEVEL": itemgetter("need"),
+    "MEANING": lambda fault: fault["meaning"] or fault["message"],
+}
 
 
 def faults(
@@ -27,19 +33,7 @@ def faults(
     """List open and past faults, newest first."""
     from clusterd.cli.api import Api
 
-    api = Api(url)
-    page = api.listed(
+    page = Api(url).listed(
         "faults", limit, open=open, node=node, search=search, since=since, until=until
     )
-    if node and not page["items"]:  # a typing error must not read as all clear
-        api.get("why", subject=node, kind="node")
-    columns: output.Columns = {
-        "OPENED": lambda fault: output.utc(fault["opened"]),
-        "CLEARED": lambda fault: fault["closed"] and output.utc(fault["closed"]),
-        "NODE": itemgetter("node"),
-        "PART": itemgetter("subject"),
-        "FAULT": itemgetter("name"),
-        "LEVEL": itemgetter("need"),
-        "MEANING": _meaning,
-    }
-    output.print_list(page, columns, "faults", as_json)
+    output.print_list(page, _COLUMNS, "faults", as_json)

@@ -43,12 +43,11 @@ def incidents(
     """List incidents, newest first."""
     from clusterd.cli.api import Api
 
-    api = Api(url)
-    page = api.listed(
+    page = Api(url).listed(
         "incidents",
         limit,
-        sort=sort and sort.lower(),
-        outcome=outcome and outcome.lower(),
+        sort=sort,
+        outcome=outcome,
         job=job,
         namespace=namespace,
         node=node,
@@ -56,7 +55,4 @@ def incidents(
         since=since,
         until=until,
     )
-    for kind, name in (("job", job), ("node", node)):
-        if name and not page["items"]:  # a typing error must not read as all clear
-            api.get("why", subject=name, kind=kind)
     output.print_list(page, _COLUMNS, "incidents", as_json)

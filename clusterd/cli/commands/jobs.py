@@ -19,9 +19,7 @@ def jobs(
     status: Annotated[
         str | None, Option(metavar="STATE", help="Such as pending, running or failed.")
     ] = None,
-    namespace: Annotated[
-        str | None, Option("--namespace", "-n", metavar="NAME", help="Only its jobs.")
-    ] = None,
+    namespace: options.Namespace = None,
     search: options.Search = None,
     since: options.Since = None,
     until: options.Until = None,
@@ -36,8 +34,8 @@ def jobs(
     page = Api(url).listed(
         "jobs",
         limit,
-        sort=sort and sort.lower(),
-        status=status and status.lower(),
+        sort=sort,
+        status=status,
         namespace=namespace,
         search=search,
         since=since,

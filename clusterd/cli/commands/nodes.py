@@ -52,8 +52,8 @@ def nodes(
     page = Api(url).listed(
         "nodes",
         limit,
-        sort=sort and sort.lower(),
-        health=health and health.lower(),
+        sort=sort,
+        health=health,
         withheld=withheld or None,
         unseen=unseen or None,
         search=search,

@@ -1,7 +1,6 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-import typer
 from typer import Option
 
 from clusterd.cli import options, orders, output
@@ -15,8 +14,7 @@ def _is_verified(node: Any, ordered: datetime) -> bool:
         if last and datetime.fromisoformat(last["ended"]) >= ordered
         else "called-off"
     )
-    text = f"{node['name']}: its repair has ended as {outcome}"
-    typer.echo(output.plain(text), err=True)
+    output.say(f"{node['name']}: its repair has ended as {outcome}", err=True)
     return bool(outcome == "verified")
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from clusterd.cli import options, output, setting_options
-from clusterd.cli.exits import FAILURE, WRONG_USE, fail
+from clusterd.cli.exits import WRONG_USE, fail
 from clusterd.cli.inputs import read_input
 from clusterd.times import DAY
 
@@ -40,7 +40,7 @@ def _read(source: str, settings: "Settings") -> "Trace":
     theirs = settings.model_copy(update={"database": source})
     found = search(theirs, Query((Kind.FAULT,)), trace.MAX_FAULTS + 1)
     if found.problems:
-        fail("a part of the history cannot be read, so nothing was replayed", FAILURE)
+        fail("a part of the history cannot be read, so nothing was replayed")
     if len(found.records) > trace.MAX_FAULTS:
         raise trace.TraceError(f"it holds more than {trace.MAX_FAULTS:,} faults")
     return trace.from_spans(msgspec.json.decode(r.data, type=FaultSpan) for r in found.records)
@@ -52,7 +52,7 @@ def _print_savings(savings: "Savings") -> None:
             output.say("")
             output.say(f"What {what} could have saved, of {savings.outages} outages:")
             columns = {name.replace("_", " ").upper(): attrgetter(name) for name in vars(rows[0])}
-            output.print_list({"items": rows, "next": None}, columns, what, False)
+            output.print_table(rows, columns)
 
 
 def _print(report: "Replayed") -> None:
@@ -71,7 +71,7 @@ def _print(report: "Replayed") -> None:
     ]
     titles = ("", "BASELINE", "AGAINST")[: len(runs) + 1]
     columns = {title: itemgetter(index) for index, title in enumerate(titles)}
-    output.print_list({"items": rows, "next": None}, columns, "results", False)
+    output.print_table(rows, columns)
     _print_savings(report.savings)
     for line in ("", "Assumed:", *(f"  {text}" for text in report.assumptions)):
         output.say(line)

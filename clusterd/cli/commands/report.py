@@ -98,6 +98,6 @@ def report(
     for rows, columns in _tables(answer):
         if rows:
             output.say("")
-            output.print_list({"items": rows, "next": None}, columns, "rows", False)
+            output.print_table(rows, columns)
     if earlier := (answer["change_count"] or 0) - len(answer["changes"]):
         output.say(f"And {earlier:,} earlier; raise --limit.")

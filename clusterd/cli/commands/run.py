@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from clusterd.cli import interrupts, options
+from clusterd.cli import interrupts, options, setting_options
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail, failing_on
 
 
@@ -14,10 +14,7 @@ def run(
         list[str] | None,
         typer.Argument(metavar="[-- COMMAND...]", help="Replaces the containers' command."),
     ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="Any setting; repeatable."),
-    ] = None,
+    settings: setting_options.Assignments = None,
     database: Annotated[
         str | None,
         typer.Option(metavar="URL", help="Where to keep the history. By default it is not kept."),

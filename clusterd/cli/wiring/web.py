@@ -42,12 +42,12 @@ def attach(
 
     def load() -> "StatusView":
         from clusterd.web.app import StatusView
+        from clusterd.web.backend import Backend
 
         retained = with_retention(database, retention_of(settings))
         mode, runs_pods = engine.config.rescheduling, engine.config.platform.runs_pods
-        return StatusView(
-            engine, retained, auth, mode, platform.select_nodes, platform.reword, runs_pods
-        )
+        backend = Backend(engine, retained, mode, platform.select_nodes, runs_pods)
+        return StatusView(backend, auth, platform.reword)
 
     async def serve() -> None:
         view = await asyncio.to_thread(load)
