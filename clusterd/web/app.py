@@ -111,5 +111,4 @@ class StatusView:
         self.metrics.hear(effect)
 
     async def serve(self, listeners: list[socket.socket]) -> None:
-        http = serve(self._app, listeners, self._auth)
-        await asyncio.gather(self._feed.run(), self.backend.readers.run(), http)
+        await asyncio.gather(self._feed.run(), serve(self._app, listeners, self._auth))

@@ -13,6 +13,7 @@ from clusterd.store.database import open_database
 from clusterd.store.files import files_of
 from clusterd.web import readers
 from tests.support import loopback
+from tests.support.process import ServerProcess
 from tests.support.security import Keys
 from tests.support.server import Server
 from tests.support.status_view import RESCHEDULED, SETTINGS, api, reschedule
@@ -78,6 +79,21 @@ def test_the_child_keeps_a_team_to_its_own_jobs(tmp_path):
         assert child.io_counters().write_chars > before
         assert server.kill(signal.SIGTERM) == 0
         assert not child.is_running()
+
+
+def test_a_deposed_leader_leaves_no_child_behind(tmp_path, postgres):
+    settings = {"database": postgres.new_database(), "lease": 3}
+    old, new = (ServerProcess(tmp_path, ["serve"], settings) for _ in range(2))
+    with old:
+        until(lambda: old.url in old.log, "the leader")
+        child = child_of(old)
+        old.process.send_signal(signal.SIGSTOP)
+        with new:
+            until(lambda: new.url in new.log and new.get("/livez")["status"] == "ok", "a leader")
+            old.process.send_signal(signal.SIGCONT)
+            until(lambda: "standing by" in old.log, "the old leader to start afresh")
+            assert not child.is_running()
+            assert old.get("/api/v1/summary")["server"]["status"] == "standby"
 
 
 @pytest.fixture

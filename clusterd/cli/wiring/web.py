@@ -58,6 +58,11 @@ def attach(
         loaded.set_result(view)
         await view.serve(listeners)
 
+    async def run_readers() -> None:
+        """A task of its own, so that a server that stops waits until the child has gone."""
+        view = await asyncio.shield(loaded)
+        await view.backend.readers.run()
+
     async def run_webhook(url: str) -> None:
         view = await asyncio.shield(loaded)
         module = await asyncio.to_thread(import_module, "clusterd.web.webhook")
@@ -69,4 +74,4 @@ def attach(
     # A secret that is read from a file often ends in a line break.
     if settings.webhook_url and (url := settings.webhook_url.get_secret_value().strip()):
         wiring.spawn(run_webhook(url))
-    wiring.standby_work.append(serve())
+    wiring.standby_work.extend((serve(), run_readers()))
