@@ -3,10 +3,8 @@
 import asyncio
 import copy
 import logging
-import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
-from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TypeVar
@@ -16,6 +14,7 @@ from clusterd.noded.tracker import FaultTracker
 from clusterd.probing.commands import RepairError
 from clusterd.probing.machine import Machine
 from clusterd.probing.probe import Probe
+from clusterd.probing.queries import start_thread
 from clusterd.probing.readings import AbsentError, ProbeError
 
 REDISCOVERY_PERIOD = 60  # a driver may load after the agent has started
@@ -26,18 +25,7 @@ T = TypeVar("T")
 
 
 def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
-    """Runs `work` on a daemon thread. A hung executor thread would keep the process alive."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(future)
+    return asyncio.wrap_future(start_thread(work))
 
 
 class ProbeRunner:

@@ -1,7 +1,6 @@
 """Runs the commands of a repair. Unlike a probe's tools, they may be long, loud and cancelled."""
 
 import asyncio
-import os
 import signal
 import subprocess
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clusterd import reaper
-from clusterd.probing.machine import MAX_OUTPUT, Machine, decode
+from clusterd.probing.machine import MAX_OUTPUT, Machine, child_environment, decode
 from clusterd.probing.readings import tidy
 
 STOP_WAIT = 3  # between SIGTERM and SIGKILL
@@ -72,7 +71,6 @@ class Commands:
         name = Path(name or command[0]).name
         if (program := self.machine.tool(command[0])) is None:
             raise RepairError(f"{command[0]} is not installed, or not executable")
-        environment = {k: v for k, v in os.environ.items() if k != "CLUSTERD_TOKEN"}
         try:
             process, watcher = await asyncio.get_running_loop().subprocess_exec(
                 _Watcher,
@@ -80,7 +78,7 @@ class Commands:
                 *command[1:],
                 stdin=subprocess.DEVNULL,
                 stderr=subprocess.STDOUT,
-                env=environment | {"LC_ALL": "C"},
+                env=child_environment() | {"LC_ALL": "C"},
                 start_new_session=True,
             )
         except (OSError, ValueError) as error:

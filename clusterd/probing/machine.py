@@ -23,6 +23,11 @@ _NO_SERIAL = re.compile(
 _NOISE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\x00")
 
 
+def child_environment() -> dict[str, str]:
+    """Leaves out the agent's token, since what a tool prints is shown to every viewer."""
+    return {name: value for name, value in os.environ.items() if name != "CLUSTERD_TOKEN"}
+
+
 @dataclass
 class Machine:
     config: Config
@@ -86,7 +91,7 @@ class Machine:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=os.environ | {"LC_ALL": "C", "TZ": "UTC"},
+                env=child_environment() | {"LC_ALL": "C", "TZ": "UTC"},
                 start_new_session=True,
             )
             self._running.add(process)

@@ -3,12 +3,28 @@
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import Generic, TypeVar
 
 from clusterd.probing.readings import ProbeError
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
+
+
+def start_thread(work: Callable[[], T]) -> Future[T]:
+    """Runs `work` on a daemon thread. A hung executor thread would keep the process alive."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 class NoAnswerYetError(ProbeError):
@@ -26,7 +42,7 @@ class Queries(Generic[K, T]):
     def ask(self, keys: Iterable[K]) -> dict[K, T | ProbeError]:
         wanted = dict.fromkeys(keys)
         self._late = {k: late for k, late in self._late.items() if k in wanted or not late.done()}
-        started = {key: self._start(key) for key in wanted if key not in self._late}
+        started = {k: start_thread(partial(self._query, k)) for k in wanted if k not in self._late}
         wait(started.values(), self._limit)
         self._late |= started
         return {key: self._answer(key) for key in wanted}
@@ -40,16 +56,3 @@ class Queries(Generic[K, T]):
             return error
         except OSError as error:
             return ProbeError(str(error))
-
-    def _start(self, key: K) -> Future[T]:
-        future: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                future.set_result(self._query(key))
-            except Exception as error:
-                future.set_exception(error)
-
-        # An executor's thread would keep the process alive while it hangs.
-        threading.Thread(target=run, daemon=True).start()
-        return future

@@ -259,6 +259,14 @@ async def test_bmc(host):
         await server.shows(staying[1])
 
 
+async def test_a_check_inherits_the_agents_variables_but_not_its_token(host):
+    host.env |= {"CLUSTERD_TOKEN": "secret", "SITE": "east"}
+    check = {"name": "a", "command": ["/bin/sh", "-c", 'echo "$SITE$CLUSTERD_TOKEN"; exit 2']}
+    async with host.agent("checks", checks=[check]) as server:
+        report = await server.report(lambda report: report.faults)
+    assert report.faults[0].message == "east"
+
+
 async def test_mounts_storage_and_checks(host):
     table = "1 0 259:1 / / ro - squashfs /dev/loop0 ro\n2 1 253:0 / /my\\040data rw shared:1 - "
     host.write("proc/1/mountinfo", table + "ext4 /dev/mapper/data rw,errors=remount-ro\n")

@@ -1,5 +1,6 @@
 from clusterd.vendors.vendor import Vendor
 
+OPERATOR_ROOT = "/run/nvidia/driver"  # where the GPU Operator installs the driver
 VENDOR = Vendor(
     "nvidia",
     "nvidia.com/gpu",

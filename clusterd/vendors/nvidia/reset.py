@@ -4,8 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from clusterd.core.model.faults import Device
 from clusterd.probing.commands import Commands, Finished
-
-OPERATOR_ROOT = "/run/nvidia/driver"  # where the GPU Operator installs the driver
+from clusterd.vendors.nvidia import OPERATOR_ROOT
 
 
 async def _smi(commands: Commands, *arguments: str) -> Finished:

@@ -16,13 +16,13 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
-from clusterd.probing.machine import decode, wait_readable
+from clusterd.probing.machine import child_environment, decode, wait_readable
 from clusterd.probing.readings import ProbeError
+from clusterd.vendors.nvidia import OPERATOR_ROOT
 from clusterd.vendors.nvidia.probes._health import Health
 
 _PROGRAM = Path(__file__).with_name("_nvml_process.py")
 _EXIT_WAIT = 0.5
-_OPERATOR_ROOT = "run/nvidia/driver"  # where the GPU Operator installs the driver
 _LIBRARY_FOLDERS = ("usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu")
 
 
@@ -56,11 +56,11 @@ _DECODER = msgspec.json.Decoder(Opened | Refused | Gpu | Xid)
 
 def _environment(host: Path) -> dict[str, str]:
     """Prefers the host's library. A container keeps the one that it started with, or has none."""
-    roots = (_OPERATOR_ROOT,) if host == Path("/") else (_OPERATOR_ROOT, "")
+    roots = (OPERATOR_ROOT,) if host == Path("/") else (OPERATOR_ROOT, "")
     for root, folder in product(roots, _LIBRARY_FOLDERS):
-        if os.access(library := host / root / folder / "libnvidia-ml.so.1", os.R_OK):
-            return os.environ | {"LD_PRELOAD": str(library)}
-    return dict(os.environ)
+        if os.access(library := host / root.lstrip("/") / folder / "libnvidia-ml.so.1", os.R_OK):
+            return child_environment() | {"LD_PRELOAD": str(library)}
+    return child_environment()
 
 
 class Session:
