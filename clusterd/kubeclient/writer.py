@@ -1,8 +1,8 @@
 """Writes labels, annotations and ConfigMaps. Merge patches leave other writers' fields alone."""
 
 import hashlib
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from typing import Any
 
@@ -118,6 +118,15 @@ class Writer(WriteQueue):
 
 def _merged(older: Json, newer: Json) -> Json:
     return {part: {**older.get(part, {}), **newer.get(part, {})} for part in older | newer}
+
+
+@contextmanager
+def ignore_gone() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if not is_gone(error):
+            raise
 
 
 def is_gone(error: ApiError) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from msgspec import inspect
 
 T = TypeVar("T")
 
+MOST_BYTES = 1_000_000  # a ConfigMap holds 1 MiB
 _ENCODER = msgspec.json.Encoder(order="deterministic")
 _LONG_NUMBER = re.compile(r"[0-9]{19}")
 _ESCAPES = [(char, f"\\u{ord(char):04x}") for char in "<>&\u2028\u2029"]
@@ -32,6 +34,13 @@ def encode(value: object) -> str:
     for char, escape in _ESCAPES:
         text = text.replace(char, escape)
     return text
+
+
+def truncated(items: list[T], render: Callable[[list[T]], str]) -> tuple[str, int]:
+    """Returns the text of as many of the first items as fit in a ConfigMap, and how many."""
+    while (size := len((text := render(items)).encode())) > MOST_BYTES:
+        items = items[: len(items) * MOST_BYTES // size]
+    return text, len(items)
 
 
 def digest(text: str) -> str:

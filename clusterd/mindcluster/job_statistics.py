@@ -11,7 +11,6 @@ from clusterd.mindcluster.job_summaries import Summary
 from clusterd.mindcluster.reported_jobs import Status
 
 _MOST_JOBS = 10_000
-_MOST_BYTES = 1_000_000  # a ConfigMap holds 1 MiB
 
 
 class Statistic(gojson.Record, omit_defaults=True):
@@ -50,7 +49,5 @@ def write_statistics(statistics: Iterable[Statistic]) -> dict[str, str]:
     """If not all fit, those that stopped longest ago are left out. `totalJob` counts them too."""
     ordered = sorted(statistics, key=attrgetter("id"))
     ordered.sort(key=lambda one: -one.stopped or -math.inf)
-    listed = ordered[:_MOST_JOBS]
-    while (size := len((text := gojson.encode(listed)).encode())) > _MOST_BYTES:
-        del listed[len(listed) * _MOST_BYTES // size :]
+    text, _ = gojson.truncated(ordered[:_MOST_JOBS], gojson.encode)
     return {"data": text, "totalJob": str(len(ordered))}

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from clusterd.core.model.values import Value
 from clusterd.core.model.views import JobStatus, JobView
 from clusterd.mindcluster import gojson
+from clusterd.mindcluster.hccl.table import INITIALIZING
 from clusterd.mindcluster.reported_jobs import ReportedGroup, ReportedJob, Status, site_id
 from clusterd.mindcluster.server_tables import ServerTable, server_table
 
 NAME_PREFIX = "job-summary-"
 LABEL = "outside-job-info"
-PENDING_TABLE = '{"status":"initializing"}'
 OPTIONAL_KEYS = ("deleteTime", "masterAddr", "sharedTorIp")
 
 
@@ -41,7 +41,7 @@ class Summary(Value, frozen=True):
 
     def config_maps(self) -> dict[str, dict[str, str]]:
         """Returns the data of each part, by its ConfigMap's name."""
-        parts = self.table.parts() if self.table else [PENDING_TABLE]
+        parts = self.table.parts() if self.table else [INITIALIZING]
         data = {
             "job_id": self.job,
             "job_name": self.name,

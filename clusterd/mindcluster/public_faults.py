@@ -19,7 +19,6 @@ _KINDS = ("NPU", "Node", "Network", "Storage")
 _EARLIEST = 1_735_689_600_000
 _CHIPS = frozenset(range(32))
 _MOST_RECORDED = 4_500
-_MOST_BYTES = 1_000_000  # a ConfigMap holds 1 MiB
 
 
 class Influence(gojson.Record, rename="camel"):
@@ -125,14 +124,12 @@ class _Recorded(gojson.Record, rename="camel", omit_defaults=True):
 def write_record(faults_by_node: Mapping[str, Iterable[PublicFault]]) -> dict[str, str | None]:
     """Returns the data of `statistic-fault-info`. None marks a key that must not be there."""
     faults = [(node, fault) for node in sorted(faults_by_node) for fault in faults_by_node[node]]
-    listed = faults[:_MOST_RECORDED]
-    while (size := len((text := _listing(listed)).encode())) > _MOST_BYTES:
-        del listed[len(listed) * _MOST_BYTES // size :]
-    notice = f"Only {len(listed)} of the {len(faults)} public faults are listed."
+    text, listed = gojson.truncated(faults[:_MOST_RECORDED], _listing)
+    notice = f"Only {listed} of the {len(faults)} public faults are listed."
     return {
         "PublicFaults": text,
         "FaultNum": gojson.encode({"publicFaultNum": len(faults)}),
-        "Description": notice if len(listed) < len(faults) else None,
+        "Description": notice if listed < len(faults) else None,
     }
 
 

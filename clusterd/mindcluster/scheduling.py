@@ -17,7 +17,6 @@ _QUEUE_REASONS = (
     "NotEnoughResources",
 )
 _LONGEST_MESSAGE = 1_000
-_MOST_BYTES = 1_000_000  # a ConfigMap holds 1 MiB
 
 
 class Obstacle(Value, frozen=True):
@@ -104,7 +103,7 @@ def write_report(entries: Mapping[str, Entry]) -> dict[str, str]:
         text = gojson.encode(replace(entry, obstacle=replace(entry.obstacle, message=message)))
         key = f"{entry.name[: 252 - len(job)].rstrip('.')}.{job}"
         size += len(key) + len(text.encode())
-        if size > _MOST_BYTES:
+        if size > gojson.MOST_BYTES:
             break
         data[key] = text
     return data

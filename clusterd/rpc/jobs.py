@@ -6,7 +6,8 @@ import uuid
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
-from clusterd.mindcluster.job_summaries import PENDING_TABLE, Summary
+from clusterd.mindcluster.hccl.table import INITIALIZING
+from clusterd.mindcluster.job_summaries import Summary
 from clusterd.mindcluster.reported_jobs import Status
 from clusterd.rpc.callers import BucketsByAddress
 from clusterd.rpc.subscriptions import RATE_LIMITED, Context, Mailbox, Subscribers, refuse
@@ -107,7 +108,7 @@ def _chips(summary: Summary) -> int:
     return summary.table.chips if summary.table else 0
 
 
-async def _signal(summary: Summary, pending_table: str = PENDING_TABLE) -> job_pb2.JobSummarySignal:
+async def _signal(summary: Summary, pending_table: str = INITIALIZING) -> job_pb2.JobSummarySignal:
     table, total = "", 1
     if found := summary.table:
         table, total = await asyncio.to_thread(found.whole) if found.is_large else found.whole()

@@ -14,7 +14,7 @@ from clusterd.engine.port import UnavailableError
 from clusterd.kubeclient.api import PODS, ApiError
 from clusterd.kubeclient.objects import DISRUPTION_TARGET, Object
 from clusterd.kubeclient.queue import Done, NotYetError, Priority, RefusedError
-from clusterd.kubeclient.writer import Json, is_gone
+from clusterd.kubeclient.writer import Json, ignore_gone
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.events import record_event
 from clusterd.platforms.kubernetes.jobs import JobWatch
@@ -186,18 +186,14 @@ class Deletions:
     async def _patch(self, write: DeletePod, part: str, metadata: Json, **rest: Json) -> None:
         pod = write.pod
         patch = {"metadata": {"uid": pod.uid, **metadata}, **rest}
-        try:
+        with ignore_gone():
             await self._cluster.api.request(
                 "PATCH", PODS.path(pod.namespace, pod.name) + part, patch
             )
-        except ApiError as error:
-            if not is_gone(error):
-                raise
 
 
 def _is_tracked(write: DeletePod, pod: Pod) -> bool:
     """Returns whether a Job would count the deletion, or hold up the pod, and is not to."""
     owner = pod.metadata.controller
     of_job = owner is not None and (owner.api_version, owner.kind) == ("batch/v1", "Job")
-    is_live = pod.status.phase not in ("Failed", "Succeeded")
-    return of_job and is_live and write.uncounted
+    return of_job and not pod.status.has_ended and write.uncounted

@@ -131,7 +131,7 @@ class Drains:
         for pod in await api.select(PODS.path(), _Resident, fieldSelector=f"spec.nodeName={name}"):
             # A dead node's kubelet will never confirm that a pod has stopped.
             is_lost = pod.metadata.deletion_timestamp and not node.ready
-            if pod.status.phase in ("Succeeded", "Failed") or is_lost:
+            if pod.status.has_ended or is_lost:
                 continue
             if why := self._before_reset(pod) if order.devices else await self._clear(pod, began):
                 waiting[why].append(pod.metadata.key)

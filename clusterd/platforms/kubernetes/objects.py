@@ -176,6 +176,10 @@ class PodStatus(Slim):
         wanted = DISRUPTION_TARGET, "True"
         self.conditions = tuple(c for c in self.conditions if (c.type, c.status) == wanted)
 
+    @property
+    def has_ended(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
 
 class Pod(Object):
     spec: PodSpec = field(default_factory=PodSpec)

@@ -89,6 +89,6 @@ def _tunnels(node: Node | None) -> list[tuple[str, str]]:
 def _addresses(pod: Pod) -> set[str]:
     status = pod.status
     # A pod that has ended still shows its address, which another may have by now.
-    if status.phase in ("Succeeded", "Failed"):
+    if status.has_ended:
         return set()
     return {canonical(ip) for ip in (status.pod_ip, *(each.ip for each in status.pod_ips)) if ip}

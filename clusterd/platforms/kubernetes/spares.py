@@ -9,9 +9,9 @@ from functools import partial
 from clusterd.core.model.effects import Effect, NodeChanged, NodeForgotten
 from clusterd.core.model.events import SpareRefused
 from clusterd.core.model.spares import Spare, SpareState
-from clusterd.kubeclient.api import PODS, ApiError
+from clusterd.kubeclient.api import PODS
 from clusterd.kubeclient.queue import NotYetError, Priority
-from clusterd.kubeclient.writer import is_gone
+from clusterd.kubeclient.writer import ignore_gone
 from clusterd.platforms.kubernetes.cluster import Cluster
 from clusterd.platforms.kubernetes.objects import Pod
 from clusterd.platforms.kubernetes.placement import Unplaced
@@ -75,11 +75,8 @@ class Spares:
             "metadata": {"resourceVersion": meta.resource_version},
             "spec": {"tolerations": tolerations},
         }
-        try:
+        with ignore_gone():
             await self._cluster.api.request("PATCH", PODS.path(meta.namespace, meta.name), patch)
-        except ApiError as error:
-            if not is_gone(error):
-                raise
 
     def _admitted(self, job: str, error: str) -> None:
         for name, spare in self._due.items() if error else ():
@@ -132,11 +129,8 @@ class Spares:
         for pod in cluster.placeholders_on(name) if self._due.get(name) == spare else ():
             meta = pod.metadata
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}}
-            try:
+            with ignore_gone():
                 await cluster.api.request("DELETE", PODS.path(meta.namespace, meta.name), options)
-            except ApiError as error:
-                if not is_gone(error):
-                    raise
 
 
 def _waits(pod: Pod) -> bool:
