@@ -15,10 +15,11 @@ from clusterd.core.model.nodes import NodeRecord, NodeView
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.records import Changes, ClusterRecord, PendingWrite, Problem, Snapshot
 from clusterd.core.model.views import JobView
-from clusterd.store import refusals, rows, tables, usage
+from clusterd.store import refusals, rows, tables
 from clusterd.store.database import translated_errors, watchdog
 from clusterd.store.files import files_of
 from clusterd.store.reading import DamagedRowError, has_rows
+from clusterd.store.usage import Usage
 
 log = logging.getLogger(__name__)
 
@@ -90,6 +91,7 @@ class SqlStore:
         """`fence` opens each commit, and raises StoreError if this server may not write."""
         self._database, self._fence, self._clock = database, fence, clock
         self._refused, self._files = set[str](), files_of(database)
+        self._usage: Usage | None = None
 
     def is_new(self) -> bool:
         main_tables = tables.nodes, tables.jobs, tables.journal
@@ -108,19 +110,21 @@ class SqlStore:
 
     def _commit(self, changes: Changes, parts: list[rows.Part], sifting: bool) -> None:
         refused: refusals.Causes = {}
+        usage, self._usage = self._usage, None  # it is read anew if this commit fails
         with self._transaction(sum(len(values) for _, values, _ in parts)) as connection:
             for part in parts:
                 if sifting:
                     refused |= refusals.write_around(connection, part)
                 else:
                     rows.write(connection, part)
-            self._note_usage(connection, changes, sifting)
+            usage = usage or Usage(connection)
+            self._note(connection, usage, changes, sifting)
             if not parts and connection.dialect.name == "sqlite":  # on Postgres the fence writes
                 connection.exec_driver_sql("PRAGMA user_version = 0")
             shown = refusals.show(connection, self._refused, parts, refused)
-        self._refused = shown
+        self._refused, self._usage = shown, usage
 
-    def _note_usage(self, connection: Connection, changes: Changes, sifting: bool) -> None:
+    def _note(self, connection: Connection, usage: Usage, changes: Changes, sifting: bool) -> None:
         now = self._clock()
         kinds: list[Any] = [(usage.note_jobs, changes.jobs), (usage.note_nodes, changes.nodes)]
         for note, values in kinds:
@@ -155,6 +159,7 @@ class SqlStore:
             nodes = _decoded(connection, tables.nodes.c.view, NodeView, drop=True)
             pods = _decoded(connection, tables.pods.c.pod, Pod, drop=True)
             problems = [Problem(*row) for row in connection.execute(tables.problems.select())]
+            self._usage = Usage(connection)
         snapshot.job_views, snapshot.problems = _read(views), problems
         snapshot.nodes, snapshot.pods = _read(nodes), _read(pods)
         repairs = refusals.mend(snapshot)

@@ -4,10 +4,10 @@ Both follow from the views as they are stored. They outlive their job's and node
 that a report on last week also knows the jobs to which nothing happened.
 """
 
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from sqlalchemy import BindParameter, Connection, Engine, Row, Select, Table, bindparam, select
+from sqlalchemy import Connection, Engine, Table, bindparam, select
 
 from clusterd.bounds import clamp_count
 from clusterd.core.model.faults import OPERATOR
@@ -16,13 +16,10 @@ from clusterd.core.model.records import StoredJob
 from clusterd.core.model.views import JobStatus
 from clusterd.store import derived
 from clusterd.store.database import translated_errors
+from clusterd.store.rows import Row
 from clusterd.store.tables import NOT_YET, benchings, runs, storable
 
 _KEYS_AT_ONCE = 1000
-# Built once, since a recovery's commit waits for them.
-_KEYS: BindParameter[Any] = bindparam("keys", expanding=True)
-_BENCHED_NOW = select(benchings).where(benchings.c.node.in_(_KEYS), benchings.c.ended == NOT_YET)
-_RUNS = select(runs).where(runs.c.id.in_(_KEYS)).order_by(runs.c.id, runs.c.ended)
 
 
 class Benched(NamedTuple):
@@ -48,51 +45,83 @@ def benched(node: NodeView) -> Benched | None:
     return Benched("probation" if node.lifecycle.phase is NodePhase.PROBATION else "repair", idle)
 
 
-def _latest(connection: Connection, query: Select[Any], keys: Collection[str]) -> dict[str, Any]:
-    found, listed = dict[str, Any](), list(keys)
-    for start in range(0, len(listed), _KEYS_AT_ONCE):
-        rows = connection.execute(query, {"keys": listed[start : start + _KEYS_AT_ONCE]})
-        found |= {row[0]: row for row in rows}
+class _Spans:
+    """The rows of a table that have not ended, by key."""
+
+    def __init__(self, connection: Connection, table: Table) -> None:
+        rows = connection.execute(select(table).where(table.c.ended == NOT_YET))
+        self.open: dict[str, Row] = {row[0]: row._asdict() for row in rows}
+        # Built once, since a recovery's commit waits for them.
+        own = table.c[0] == bindparam("key"), table.c.ended == NOT_YET
+        self._delete, self._insert = table.delete().where(*own), table.insert()
+
+    def write(self, connection: Connection, changed: Mapping[str, list[Row]]) -> None:
+        """Puts each key's rows in the place of its open one."""
+        gone = [{"key": key} for key in changed if key in self.open]
+        added = [row for rows in changed.values() for row in rows]
+        for statement, rows in ((self._delete, gone), (self._insert, added)):
+            if rows:
+                connection.execute(statement, rows)
+        for key, rows in changed.items():
+            self.open.pop(key, None)
+            self.open.update({key: row for row in rows if row["ended"] == NOT_YET})
+
+
+def _ended(row: Row | None, at: float) -> list[Row]:
+    return [row | {"ended": at}] if row and at > row["began"] else []
+
+
+def _have_run(connection: Connection, jobs: list[str]) -> set[str]:
+    found = set[str]()
+    for start in range(0, len(jobs), _KEYS_AT_ONCE):
+        some = runs.c.id.in_(jobs[start : start + _KEYS_AT_ONCE])
+        found.update(connection.scalars(select(runs.c.id).where(some)))
     return found
 
 
-def _end(connection: Connection, table: Table, row: Row[Any], at: float) -> None:
-    still_open = table.c[0] == row[0], table.c.ended == NOT_YET
-    if at > row.began:
-        connection.execute(table.update().where(*still_open).values(ended=at))
-    else:
-        connection.execute(table.delete().where(*still_open))
+class Usage:
+    """Remembers what is open, so that a recovery's commit reads nothing.
 
+    It is true only while its transactions are committed, and no other server writes.
+    """
 
-def note_nodes(connection: Connection, nodes: Mapping[str, NodeView | None], now: float) -> None:
-    before = _latest(connection, _BENCHED_NOW, nodes)
-    for name, view in nodes.items():
-        old, new = before.get(storable(name)), benched(view) if view else None
-        if (Benched(old.cause, old.devices) if old else None) == new:
-            continue
-        if old:
-            _end(connection, benchings, old, now)
-        if new:
-            row = {"node": name, "began": now, "ended": NOT_YET, **new._asdict()}
-            connection.execute(benchings.insert(), row)
+    def __init__(self, connection: Connection) -> None:
+        self._runs, self._benchings = _Spans(connection, runs), _Spans(connection, benchings)
 
+    def note_nodes(
+        self, connection: Connection, nodes: Mapping[str, NodeView | None], now: float
+    ) -> None:
+        changed = {}
+        for name, view in zip(map(storable, nodes), nodes.values(), strict=True):
+            old, new = self._benchings.open.get(name), benched(view) if view else None
+            if (old and Benched(old["cause"], old["devices"])) != new:
+                changed[name] = _ended(old, now)
+                if new:
+                    times = {"began": now, "ended": NOT_YET}
+                    changed[name].append({"node": name, **new._asdict(), **times})
+        self._benchings.write(connection, changed)
 
-def note_jobs(connection: Connection, jobs: Mapping[str, StoredJob], now: float) -> None:
-    """A run has the most devices that it ever had, since an outage takes them for a while."""
-    before = _latest(connection, _RUNS, jobs)
-    for key, view in ((key, job.view) for key, job in jobs.items()):
-        old, devices = before.get(storable(key)), clamp_count(view.devices)
-        is_on = view.status in (JobStatus.RUNNING, JobStatus.RECOVERING)
-        if old and old.ended == NOT_YET:
-            if devices > old.devices:
-                own = runs.c.id == key, runs.c.ended == NOT_YET
-                connection.execute(runs.update().where(*own).values(devices=devices))
-            if not is_on:
-                _end(connection, runs, old, view.finished or now)
-        elif view.started and (is_on or (view.finished and not old)):
-            named = {"id": key, "namespace": view.spec.namespace, "name": view.spec.name}
-            times = {"began": now if old else view.started, "ended": view.finished or NOT_YET}
-            connection.execute(runs.insert(), {**named, **times, "devices": devices})
+    def note_jobs(self, connection: Connection, jobs: Mapping[str, StoredJob], now: float) -> None:
+        """A run has the most devices that it ever had, since an outage takes them for a while."""
+        changed, begun = {}, {}
+        for key, view in ((storable(key), job.view) for key, job in jobs.items()):
+            is_on = view.status in (JobStatus.RUNNING, JobStatus.RECOVERING)
+            devices = clamp_count(view.devices)
+            if old := self._runs.open.get(key):
+                run = old | {"devices": max(devices, old["devices"])}
+                if not is_on or run != old:
+                    changed[key] = [run] if is_on else _ended(run, view.finished or now)
+            elif view.started and (is_on or view.finished):
+                named = {"id": key, "namespace": view.spec.namespace, "name": view.spec.name}
+                times = {"began": view.started, "ended": view.finished or NOT_YET}
+                begun[key] = is_on, {**named, **times, "devices": devices}
+        earlier = _have_run(connection, list(begun))
+        for key, (is_on, run) in begun.items():
+            if key not in earlier:
+                changed[key] = [run]
+            elif is_on:
+                changed[key] = [run | {"began": now}]
+        self._runs.write(connection, changed)
 
 
 def forget(database: Engine, before: float) -> None:

@@ -1,10 +1,12 @@
 """The report and the costs: on a day whose numbers are worked out by hand, and through a server."""
 
+import itertools
 import json
 import time
 
 import pytest
 from msgspec.structs import replace
+from sqlalchemy import event
 
 from clusterd.cli.wiring.starts import values
 from clusterd.core.model.faults import AGENT, OPERATOR, Fault, Finding, Health, Level, Part, Report
@@ -14,6 +16,7 @@ from clusterd.core.model.pods import JobSpec
 from clusterd.core.model.policy import Policy
 from clusterd.core.model.records import Changes, StoredJob
 from clusterd.core.model.views import JobStatus, JobView
+from clusterd.engine.port import StoreError
 from clusterd.settings import Settings
 from clusterd.store import sight, starts, tables, usage
 from clusterd.store.database import open_database
@@ -60,11 +63,14 @@ def span(node, code, opened, closed):
 @pytest.fixture
 def day(database_url):
     def at(when, **rows):
-        SqlStore(database, clock=lambda: hour(when)).commit(Changes(**rows))
+        times.append(hour(when))
+        store.commit(Changes(**rows))
 
     hardware = (Evidence(0, "", "n1", fault=lost_gpu()),)
     from_log = (Diagnosis("p", "n2", "device_hardware", "infrastructure"),)
     with open_database(database_url) as database:
+        times = []
+        store = SqlStore(database, clock=lambda: times[-1])
         starts.note(database, hour(-1), values(Settings()), 1e9)
         at(0, jobs=job("a/big", "running", 16) | job("b/quiet", "running", 4))
         at(0, nodes={"n1": IDLE, "n2": replace(IDLE, name="n2")})
@@ -163,6 +169,26 @@ def test_a_day_adds_up_as_by_hand(day):
 
     usage.forget(day, hour(9.5))
     assert lost(ask(day)[0].by_job.rows) == {"a/big": 32}
+
+
+def test_usage_is_right_after_a_failed_commit_and_after_another_leader(database_url):
+    def fail(_):
+        raise OSError("the disk is full")
+
+    with open_database(database_url) as database:
+        clock = itertools.count(1).__next__
+        store, other = SqlStore(database, clock=clock), SqlStore(database, clock=clock)
+        store.commit(Changes(nodes={"n1": IDLE}))
+        event.listen(database, "commit", fail, once=True)
+        with pytest.raises(StoreError):
+            store.commit(Changes(nodes={"n1": BROKEN}))
+        store.commit(Changes(nodes={"n1": BROKEN}))
+        other.commit(Changes(nodes={"n1": IDLE}))
+        store.load()
+        store.commit(Changes(nodes={"n1": BROKEN}))
+        with reading(database) as connection:
+            rows = connection.execute(tables.benchings.select()).all()
+    assert sorted((row.began, row.ended) for row in rows) == [(3, 4), (5, tables.NOT_YET)]
 
 
 def test_the_page_and_the_commands_tell_what_the_api_does(server):
