@@ -75,8 +75,8 @@ def _reason(view: nodes.NodeView) -> str:
         if f.suppression is Suppression.OVERRIDE and f.fault.level is not Level.NOT_HANDLE
     ]
     besides = [] if is_broken else overruled[:1] + holds[:1]
-    if view.agent is nodes.AgentState.SILENT and "silent" not in view.reason:
-        besides.append("its agent is silent")
+    if view.agent is nodes.AgentState.SILENT and nodes.SILENCE not in view.reason:
+        besides.append(nodes.SILENCE)
     return "; ".join(filter(None, (view.reason.removeprefix(f"{view.name}: "), *besides)))
 
 

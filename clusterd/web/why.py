@@ -204,8 +204,10 @@ def _of_job(connection: Connection, job: models.JobDetail) -> Iterator[str]:
     state = {JobStatus.FAILED: "has failed", JobStatus.SUCCEEDED: "has succeeded"}.get(
         job.status, f"is {job.status}"
     )
-    partition = job.kind.partition(" in partition ")
-    name = f"{job.namespace}/{job.name}{partition[1]}{partition[2]}"
+    spec = details.stored_job(connection, job.id).spec
+    # Only Slurm counts attempts, and a job's group there is its partition.
+    partition = "" if spec.attempt is None else f" in partition {spec.group}"
+    name = f"{job.namespace}/{job.name}{partition}"
     yield f"Job {name} {state}" + (f": {job.reason}" if job.reason else "")
     if job.finished is None:
         yield job.protection

@@ -4,14 +4,15 @@ import pytest
 
 from clusterd.core.model import effects, events
 from clusterd.core.model.config import Limits, NodeCount, RepairMode
-from clusterd.core.model.faults import Fault, Level, Part
+from clusterd.core.model.faults import Fault, Health, Level, Part
+from clusterd.core.model.nodes import SILENCE, AgentState, NodeView
 from clusterd.core.model.records import Changes
 from clusterd.core.model.repairs import Step
 from clusterd.store import totals
 from clusterd.store.database import open_database
 from clusterd.store.reading import reading
 from clusterd.store.sql import SqlStore
-from clusterd.web import details, report, why
+from clusterd.web import details, present, report, why
 from clusterd.web.dashboard import pages
 from clusterd.web.dashboard.render import render
 from clusterd.web.models import ServerState
@@ -206,3 +207,11 @@ def test_a_time_limit_is_an_outage_and_no_failure(read, monkeypatch):
     asked = report.ReportQuery.model_construct(since=began - 60)
     made = read(job.story, lambda db: report.write(db, asked))
     assert (made.total.outages, made.reliability.job_failures) == (1, 0)
+
+
+def test_a_silent_agent_is_told_once_whatever_else_is_silent():
+    def told(reason):
+        return present.node(NodeView("n", Health.FAULTY, reason=reason, agent=AgentState.SILENT))
+
+    assert told("silent data corruption").reason == f"silent data corruption; {SILENCE}"
+    assert told(f"{SILENCE}, and a pod was lost").reason.count(SILENCE) == 1

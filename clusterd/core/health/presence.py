@@ -9,7 +9,7 @@ from clusterd.core.context import Context
 from clusterd.core.model.events import AgentDisconnected
 from clusterd.core.model.faults import AGENT, SERVER, Fault, Finding, Level, Part
 from clusterd.core.model.incidents import EntryKind
-from clusterd.core.model.nodes import AgentState
+from clusterd.core.model.nodes import SILENCE, AgentState
 from clusterd.core.model.state import Node
 from clusterd.core.prose import duration
 from clusterd.core.safety.mass_silence import is_one_of_many
@@ -132,5 +132,5 @@ def faults(cx: Context, node: Node) -> Iterator[tuple[str, Fault]]:
     elif node.agent is AgentState.SILENT:
         for counts_from, text in node.record.losses.values():
             if cx.reached(counts_from) and not is_one_of_many(cx, node):
-                yield _fault(f"its agent is silent, and {text}", LOST)
+                yield _fault(f"{SILENCE}, and {text}", LOST)
                 break

@@ -39,6 +39,9 @@ class NodeFacts(Value, frozen=True):
     placeholder: Placeholder | None = None  # it holds the node as a spare
 
 
+SILENCE = "its agent is silent"
+
+
 class AgentState(StrEnum):
     ABSENT = "absent"  # none has ever reported
     REPORTING = "reporting"

@@ -29,7 +29,7 @@ from clusterd.core.model.faults import (
     Suppression,
 )
 from clusterd.core.model.incidents import EntryKind
-from clusterd.core.model.nodes import AgentState, NodePhase, NodeView
+from clusterd.core.model.nodes import SILENCE, AgentState, NodePhase, NodeView
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.state import Node, PodFaults
 from clusterd.core.nodes import history, lifecycle, operators, spares
@@ -123,7 +123,7 @@ def _health(cx: Context, node: Node, findings: list[Finding]) -> tuple[Health, s
     if down:
         return Health.UNKNOWN, down.fault.message
     if node.agent is AgentState.SILENT:
-        return Health.UNKNOWN, "its agent is silent"
+        return Health.UNKNOWN, SILENCE
     if worst and worst.fault.level is not Level.NOT_HANDLE:
         return Health.DEGRADED, _describe(cx, node, worst)
     if doubt := inventory.doubt(cx, node):
