@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from clusterd.web.dashboard.render import fragment
+
 Schema = dict[str, Any]
 
 
@@ -21,10 +23,11 @@ def kinds(schema: Schema) -> list[tuple[str, str | None]]:
     return [(schema.get("format") or schema.get("type", "any"), None)]
 
 
-def values(document: Schema) -> dict[str, Any]:
+def content(document: Schema) -> object:
     operations = [
         {"method": method.upper(), "path": path, "description": "", "parameters": [], **operation}
         for path, methods in document["paths"].items()
         for method, operation in methods.items()
     ]
-    return {"operations": operations, "models": document["components"]["schemas"], "kinds": kinds}
+    models = document["components"]["schemas"]
+    return fragment("api", operations=operations, models=models, kinds=kinds)

@@ -69,5 +69,10 @@ _templates.filters |= {
 }
 
 
+def fragment(template: str, **values: Any) -> object:
+    """Renders a part that other templates may print as it is."""
+    return _templates.get_template(f"{template}.html").make_module(values)
+
+
 def render(template: str, **values: Any) -> str:
     return _templates.get_template(f"{template}.html").render(values)

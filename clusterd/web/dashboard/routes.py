@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -147,10 +147,11 @@ def add_to(app: FastAPI, backend: Backend, feed: Feed, asks_token: bool) -> None
     async def page_incident(request: Request, id: Number) -> Response:
         return await shown.show(request, "incident", partial(pages.incident, number=id))
 
+    api = cache(lambda: reference.content(app.openapi()))
+
     @router.get("/docs")
     def page_docs(request: Request) -> Response:
-        values = reference.values(app.openapi()) | _caller(request)
-        return HTMLResponse(render("docs", live=None, **values))
+        return HTMLResponse(render("docs", live=None, api=api(), **_caller(request)))
 
     app.include_router(router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
