@@ -27,6 +27,7 @@ import psutil
 from benchmarks.signals import POLICY, percentiles, recover
 from clusterd.client import Client
 from clusterd.store.database import open_database
+from clusterd.web.reads import LISTS
 from tests.support import fleet, postgres
 from tests.support.security import Keys, tls_target
 from tests.support.server import Server
@@ -41,23 +42,41 @@ DASHBOARDS = (
 )
 
 
-def paths(incidents, journal):
-    lists = [
-        *("nodes", "jobs", "pods", "incidents", "faults", "journal", "costs"),
-        *("nodes?health=faulty", "nodes?search=1599", "nodes?withheld=true", "pods?job=job0"),
-        *("jobs?search=job1", f"incidents?node={NODE}", "incidents?since=30d&until=29d"),
-        *("incidents?action=dump", "faults?open=true", "faults?level=ManuallySeparateNPU"),
+def paths(incidents, journal, of_team=False):
+    """`of_team` keeps those that a token for team-0 may read."""
+    of_jobs = [
+        *("jobs", "pods", "incidents", "journal", "costs", "report"),
+        *("pods?job=job0", "jobs?search=job1", "jobs?search=run-4", f"incidents?node={NODE}"),
+        *("incidents?since=30d&until=29d", "incidents?action=dump", "incidents?job=run-"),
+        *("incidents?node=gpu-1", "incidents?namespace=team-0", "incidents?category=79"),
+        *("incidents?search=off+the+bus", "incidents?search=nothing+like+it"),
         *(f"journal?cursor={journal // 2}", "journal?kind=operator", "journal?until=60d"),
-        *("journal?job=past-1&kind=phase", "costs?since=30d", "costs?since=90d"),
-        *("report", "report?since=90d"),
+        *(
+            "journal?job=past-0&kind=phase",
+            "journal?node=nothing",
+            "journal?node=gpu-1",
+            "journal?job=run-",
+        ),
+        *(f"{sums}?since={days}d" for sums in ("costs", "report") for days in (30, 90)),
+        *(f"{sums}?since=90d&namespace=team-0" for sums in ("costs", "report")),
+        *("jobs/past-0", "incidents/1"),
+    ]
+    of_cluster = [
+        *("nodes", "nodes?health=faulty", "nodes?search=1599", "nodes?withheld=true"),
+        *("nodes?needs_person=true", "faults", "faults?open=true", "faults?code=Xid+79"),
+        *("faults?level=ManuallySeparateNPU", "faults?search=nothing+like+it"),
         *(f"nodes/{NODE}", "jobs/job0", f"incidents/{incidents // 2}"),
     ]
-    pages = ["/", "/?period=30d", "/search?q=gpu-159", "/docs", *(f"/{path}" for path in lists)]
-    return (
-        pages
-        + [f"/api/v1/{path}" for path in (*lists, "summary", "why?subject=job0")]
-        + ["/metrics"]
-    )
+    lists = of_jobs if of_team else of_jobs + of_cluster
+    for name in (name for name in LISTS if name in lists):
+        orders = (sign + order for order in LISTS[name][0].orders for sign in ("", "-"))
+        lists += [f"{name}?sort={order}" for order in orders]
+    pages = [*lists, *(f"search?q={text}" for text in ("gpu-159", "Xid+79", "nothing+like+it"))]
+    api = [*lists, "why?subject=past-0"]
+    if not of_team:
+        pages += ["", "?period=30d", "docs", "metrics"]
+        api += ["summary", "why?subject=job0", "lemons", "lemons?since=90d"]
+    return [f"/{path}" for path in pages] + [f"/api/v1/{path}" for path in api]
 
 
 def p95_of_each(url, asked, repeats):
@@ -180,6 +199,9 @@ def measure(folder, database, args):
         with open_dashboards(url, viewers) as refreshes:
             watched = signals(server, clients, turns, args.recoveries)
         each = p95_of_each(server.url, paths(incidents, args.journal), args.repeats)
+        team = url.replace("//", f"//:{keys.token('team', 'ann', namespaces=('team-0',))}@")
+        limited = p95_of_each(team, paths(incidents, args.journal, of_team=True), args.repeats)
+        each |= {f"{path} for a team": took for path, took in limited.items()}
         return {
             "nodes": node_count(server),
             "journal_rows": server.get("/api/v1/journal", limit=1)["items"][0]["id"],

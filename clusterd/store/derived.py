@@ -1,9 +1,10 @@
 """Derives what the status view shows from a record. SQL filters by the same values."""
 
+import re
 from typing import NamedTuple
 
-from clusterd.core.model.faults import NODE_STATUS, Fault, Level, Part
-from clusterd.core.model.incidents import Action, Evidence, Incident, Outcome
+from clusterd.core.model.faults import NODE_STATUS, OPERATOR, Fault, Level, Part
+from clusterd.core.model.incidents import Action, Evidence, FaultSpan, Incident, Outcome
 from clusterd.core.model.nodes import AgentState, NodeView
 
 # A fault that is older was there before the job stopped, or its reporter's clock is wrong.
@@ -13,6 +14,7 @@ STOPPED = "stopped by the platform"
 LAUNCHER_LOST = "launcher or its node lost"
 # The diagnoses that blame the node on which the log was written.
 CAUSES_IN_A_NODE = ("device_hardware", "device_fabric")
+_OF_FAULT = re.compile(rf"({'|'.join(Part)}) fault (.+)", re.DOTALL)
 
 
 class Outage(NamedTuple):
@@ -63,6 +65,12 @@ def fault_category(fault: Fault) -> str:
     return f"{fault.part} fault {fault.code}".strip()
 
 
+def fault_of(category: str) -> Fault | None:
+    """Undoes `fault_category`, as far as the fault's part and code go."""
+    parts = _OF_FAULT.fullmatch(category)
+    return parts and Fault(parts[2], Level.SEPARATE, Part(parts[1]))
+
+
 def category(incident: Incident) -> str:
     """Returns the cause, without the names that are particular to one incident."""
     if incident.slowed is not None:
@@ -77,6 +85,12 @@ def category(incident: Incident) -> str:
         return incident.diagnoses[0].cause
     is_lost = incident.evidence and incident.evidence[0].text.endswith(" was lost")
     return LAUNCHER_LOST if is_lost else "process or pod failure"
+
+
+def is_breakdown(span: FaultSpan) -> bool:
+    """Returns whether the fault needs more than a restart, and is no operator's order."""
+    level = span.fault.level
+    return level.withholds and not level.is_transient and span.source != OPERATOR
 
 
 def withheld(node: NodeView) -> bool:

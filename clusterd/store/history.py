@@ -12,7 +12,7 @@ from clusterd.core.model.incidents import FaultSpan, Incident
 from clusterd.core.model.views import JobView
 from clusterd.core.prose import describe
 from clusterd.store import tables
-from clusterd.store.queries import entry_of
+from clusterd.store.queries import ENTRY_COLUMNS, entry_of
 from clusterd.store.reading import Listing
 
 
@@ -100,7 +100,7 @@ _NAME = select(_jobs.namespace + "/" + _jobs.name).where(_jobs.id == _lines.job)
 _ROWS: dict[Kind, tuple[list[Any], Callable[[Row[Any]], Record]]] = {
     Kind.JOB: ([_jobs.id, _jobs.namespace, _jobs.name, _jobs.view], _job),
     Kind.INCIDENT: ([tables.incidents.c.incident], _incident),
-    Kind.ENTRY: ([*_lines, _NAME], _entry),
+    Kind.ENTRY: ([*ENTRY_COLUMNS, _NAME], _entry),
     Kind.FAULT: ([tables.faults.c.id, tables.faults.c.span], _fault),
 }
 

@@ -1,5 +1,6 @@
 """Ranks nodes by their faults, their repairs, and the jobs that began to fail on them."""
 
+import heapq
 import math
 from collections import Counter
 from typing import NamedTuple
@@ -7,11 +8,12 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import Connection, func, select
 
-from clusterd.core.model.faults import OPERATOR, Level
 from clusterd.core.model.incidents import Incident
 from clusterd.core.model.nodes import NodeRecord
 from clusterd.core.model.repairs import Repair
 from clusterd.store import derived, tables
+from clusterd.store.queries import unindexed
+from clusterd.store.reading import plain_rows
 
 MAX_JOBS = 5000
 SIGNIFICANCE = 0.01
@@ -32,27 +34,34 @@ class Lemon(NamedTuple):
         return self.p_value < SIGNIFICANCE
 
 
-class Failure(NamedTuple):
-    node: str
-    opened: float
-    closed: float
+class Breakdowns(NamedTuple):
+    """Of a period. Faults that overlap count once, since one breakdown often raises several."""
+
+    begun: dict[str, int]  # by node, as is the next
+    seconds: dict[str, float]
+    mended: list[float]  # the whole length of each that ended
 
 
-def failures(connection: Connection, since: float, until: float = tables.NOT_YET) -> list[Failure]:
-    """Faults that overlap count once, since one breakdown often raises several."""
-    c, found = tables.faults.c, list[Failure]()
-    lasting = [level.value for level in Level if level.withholds and not level.is_transient]
-    query = select(c.node, c.opened, func.coalesce(c.closed, tables.NOT_YET)).where(
-        c.closed.is_(None) | (c.closed >= since),
-        c.opened < until,
-        c.level.in_(lasting),
-        ~c.span.contains(f'"source":"{OPERATOR}"'),
-    )
-    for one in sorted(map(Failure._make, connection.execute(query))):
-        if found and found[-1].node == one.node and one.opened <= found[-1].closed:
-            found[-1] = found[-1]._replace(closed=max(one.closed, found[-1].closed))
-        else:
-            found.append(one)
+def breakdowns(connection: Connection, since: float, until: float = tables.NOT_YET) -> Breakdowns:
+    c, found = tables.faults.c, Breakdowns({}, {}, [])
+    ended = func.coalesce(c.closed, tables.NOT_YET)
+    query = select(c.node, c.opened, ended).where(c.breakdown, ended >= since, c.opened < until)
+    rows = plain_rows(connection, query.order_by(c.node, c.opened))
+    # One plain loop, since there are tens of thousands. A last row of no node ends it.
+    begun, seconds, mended = found
+    node, began, end, count, faulty = None, 0.0, 0.0, 0, 0.0
+    for name, opened, closed in (*rows, (None, 0.0, 0.0)):
+        if name == node and opened <= end:
+            end = max(end, closed)
+            continue
+        if node is not None:
+            count += began >= since
+            faulty += (end if end < until else until) - (began if began > since else since)
+            if end <= until:
+                mended.append(end - began)
+            if name != node:
+                begun[node], seconds[node], count, faulty = count, faulty, 0, 0.0
+        node, began, end = name, opened, closed
     return found
 
 
@@ -74,7 +83,12 @@ def _failed_jobs(connection: Connection, since: float) -> Counter[str]:
     c = tables.incidents.c
     # A node that only a log blames has no fault on record.
     no_fault = (c.faulty_node == "") | c.category.in_(derived.CAUSES_IN_A_NODE)
-    unexplained = c.opened >= since, c.stopped_job, c.node > "", no_fault
+    unexplained = (
+        no_fault,
+        c.opened + 0 >= since,
+        c.stopped_job.is_not(False),
+        unindexed(c.node) > "",
+    )
     crashed = (~c.incident.contains(f'{words}"') for words in _TAKEN_AWAY)
     first = func.min(c.id)
     firsts = select(first).where(*unexplained, *crashed).group_by(c.job)
@@ -99,22 +113,23 @@ def p_value(count: int, jobs: int, fleet: int) -> float:
     return min(1, fleet * sum(map(chance, range(count, jobs + 1))))
 
 
-def ranked(connection: Connection, since: float) -> list[Lemon]:
-    """Returns the present nodes that have anything against them, the worst first."""
+def ranked(connection: Connection, since: float, limit: int) -> tuple[int, list[Lemon]]:
+    """Counts the present nodes that have anything against them, and returns the worst."""
     c = tables.nodes.c
-    devices = {row.name: row.devices for row in connection.execute(select(c.name, c.devices))}
-    faults = Counter(one.node for one in failures(connection, since) if one.opened >= since)
+    devices = dict(plain_rows(connection, select(c.name, c.devices)))
+    faults = breakdowns(connection, since).begun
     repairs, failed = _repairs(connection, since), _failed_jobs(connection, since)
     # Nodes without accelerators run no job, and would make all the others look unlucky.
     fleet = len({name for name, count in devices.items() if count} | failed.keys())
     jobs = failed.total()
     chances = {count: p_value(count, jobs, fleet) for count in {0, *failed.values()}}
-    expected = jobs / max(fleet, 1)
-    lemons = [
-        Lemon(name, faults[name], repairs[name], failed[name], expected, chances[failed[name]])
-        for name in sorted(devices)
+    ranks = []
+    for name in devices:
+        against = faults.get(name, 0) + repairs.get(name, 0)
+        chance = chances[failed.get(name, 0)]
+        if against or chance < SIGNIFICANCE:
+            ranks.append((chance >= SIGNIFICANCE, -against, chance, name))
+    return len(ranks), [
+        Lemon(name, faults.get(name, 0), repairs[name], failed[name], jobs / max(fleet, 1), chance)
+        for *_, chance, name in heapq.nsmallest(limit, ranks)
     ]
-    return sorted(
-        (one for one in lemons if one.faults or one.repairs or one.beyond_chance),
-        key=lambda one: (not one.beyond_chance, -one.faults - one.repairs, one.p_value),
-    )

@@ -1,5 +1,6 @@
 """Matches what people type, whatever its case and spaces."""
 
+import re
 from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, Select, func, select
@@ -14,20 +15,23 @@ class Part(str):
     """Matches every value that contains it."""
 
 
-def squeezed(text: str) -> str:
-    return "".join(text.split())
-
-
 def contains(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
-    return func.replace(column, " ", "", type_=column.type).icontains(
-        squeezed(text), autoescape=True
-    )
+    squeezed = func.replace(column, " ", "", type_=column.type)
+    return squeezed.icontains("".join(text.split()), autoescape=True)
+
+
+def has_words(column: ColumnElement[str], *parts: str) -> ColumnElement[bool]:
+    """Matches a column of `tables.words` that has these parts in this order."""
+    escaped = (re.sub("[/%_]", r"/\g<0>", tables.words(part)) for part in parts)
+    return column.like(f"%{'%'.join(escaped)}%", escape="/")
 
 
 def condition(column: ColumnElement[Any], value: object) -> ColumnElement[bool]:
     if isinstance(value, Select):
         return column.in_(value)
-    return contains(column, value) if isinstance(value, Part) else column == value
+    if isinstance(value, Part):  # the first half leads an index past the rows that have no value
+        return (column > "") & contains(column, value)
+    return column == value
 
 
 def _spellings(text: str) -> list[str]:

@@ -14,9 +14,10 @@ from sqlalchemy import (
     Connection,
     Engine,
     Row,
-    Select,
+    exists,
     func,
     literal_column,
+    or_,
     select,
     tuple_,
     union,
@@ -29,12 +30,13 @@ from clusterd.core.model.pods import Pod
 from clusterd.core.model.records import ClusterRecord, Problem
 from clusterd.core.model.views import JobStatus, JobView
 from clusterd.store import tables
-from clusterd.store.matching import Match, condition, contains
+from clusterd.store.matching import Match, Part, condition, contains, has_words
 from clusterd.store.reading import Listing, has_rows
 from clusterd.store.retention import Retention
 
 T = TypeVar("T")
 Conditions = list[ColumnElement[bool]]
+ENTRY_COLUMNS = [tables.journal.c[name] for name in Entry.__struct_fields__]
 
 
 @cache
@@ -122,7 +124,7 @@ def retained(connection: Connection) -> Conditions:
 
 def shown(connection: Connection) -> Conditions:
     """Keeps the jobs that have a page: within retention, or an incident still points to them."""
-    cited = tables.jobs.c.id.in_(select(tables.incidents.c.job))
+    cited = exists().where(tables.incidents.c.job == tables.jobs.c.id).correlate(tables.jobs)
     return [listed | cited for listed in retained(connection)]
 
 
@@ -139,9 +141,10 @@ def jobs(
     c = tables.jobs.c
     where = _equal(c, id=id, name=name, status=status, namespace=namespace)
     where += _holds(c.namespace + "/" + c.name, search) + _between(c.created, since, until)
-    if only:
+    if only and not search:
         # On its own, so that the few that are left are found by their index.
-        where.append(c.id.in_(select(c.id).where(*only).correlate(None)))
+        only = (c.id.in_(select(c.id).where(*only).correlate(None)),)
+    where += only
     return Listing([c.view], [c.created, c.id], _decoder(JobView), where, descending=True)
 
 
@@ -159,9 +162,7 @@ def find_job(connection: Connection, text: str) -> JobView | None:
 
 
 def is_shown(connection: Connection, job: str) -> bool:
-    """Returns whether the job is within retention, or an incident still points to it."""
-    is_kept = has_rows(connection, tables.jobs, tables.jobs.c.id == job, *retained(connection))
-    return is_kept or has_rows(connection, tables.incidents, tables.incidents.c.job == job)
+    return has_rows(connection, tables.jobs, tables.jobs.c.id == job, *shown(connection))
 
 
 def pods(
@@ -176,10 +177,6 @@ def health_of(connection: Connection, names: set[str]) -> dict[str, Health]:
     c = tables.nodes.c
     rows = connection.execute(select(c.name, c.health).where(c.name.in_(names)))
     return {name: Health(health) for name, health in rows}
-
-
-def jobs_in(namespace: str) -> Select[Any]:
-    return select(tables.jobs.c.id).where(tables.jobs.c.namespace == namespace).correlate(None)
 
 
 def incidents(
@@ -199,10 +196,9 @@ def incidents(
 ) -> Listing[Incident]:
     c, lines = tables.incidents.c, tables.journal.c
     where = _equal(c, id=id, job=job, outcome=outcome, action=action, category=category)
-    where += _equal(c, needs_person=needs_person) + _between(c.opened, since, until)
+    where += _equal(c, needs_person=needs_person, namespace=namespace)
+    where += _between(c.opened, since, until)
     where += [] if slowdowns else [c.slowed.is_(None)]
-    if namespace is not None:
-        where.append(c.job.in_(jobs_in(namespace)))
     if node is not None:
         # The column has only the node of the first evidence.
         named = select(lines.incident).where(condition(lines.node, node))
@@ -210,7 +206,7 @@ def incidents(
     if number := re.fullmatch(r"\s*#?([0-9]{1,15})\s*", search or ""):
         where.append(c.id == int(number[1]))
     elif search:
-        told = lines.kind == EntryKind.EVIDENCE, contains(lines.text, search)
+        told = lines.words.is_not(None), has_words(lines.words, search)
         where.append(c.id.in_(select(lines.incident).where(*told)))
     return Listing([c.incident], [c.id], _decoder(Incident), where, descending=True)
 
@@ -262,11 +258,12 @@ def faults(
 
 
 def faults_like(text: str, codes: set[str], levels: set[Level]) -> ColumnElement[bool]:
-    """Matches the faults with one of those codes or levels, or with the text in their message."""
+    """Matches the faults with one of those codes or levels, or with the words of the text."""
     c = tables.faults.c
-    words = (re.sub("[/%_]", r"/\g<0>", word) for word in text.split())
-    message = c.span.icontains(f'"message":"%{"%".join(words)}', escape="/")
-    return c.code.in_(codes) | c.level.in_(levels) | contains(c.code, text) | message
+    known = (
+        unindexed(column).in_(some) for column, some in ((c.code, codes), (c.level, levels)) if some
+    )
+    return or_(*known, has_words(c.words, *text.split()))
 
 
 def entry_of(row: Row[Any]) -> Entry:
@@ -292,7 +289,9 @@ def journal(
     if until is not None:
         last = select(other.id).where(other.at < until).order_by(other.at.desc(), other.id.desc())
         where.append(c.id <= last.limit(1).scalar_subquery())
-    return Listing(list(c), [c.id], entry_of, where, descending=not oldest_first)
+    found = Listing(ENTRY_COLUMNS, [c.id], entry_of, where, descending=not oldest_first)
+    # The sum keeps a planner from walking all the lines in order, in search of a rare name.
+    return found.sorted([c.id + 0], found.descending) if isinstance(node, Part) else found
 
 
 def last_entry(connection: Connection) -> int:

@@ -9,7 +9,18 @@ from types import GenericAlias
 from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
-from sqlalchemy import Column, ColumnElement, Connection, Engine, Row, func, literal, select, tuple_
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Engine,
+    Executable,
+    Row,
+    func,
+    literal,
+    select,
+    tuple_,
+)
 
 from clusterd.engine.port import StoreError
 from clusterd.store.database import translated_errors
@@ -64,6 +75,12 @@ def has_rows(connection: Connection, table: Any, *where: ColumnElement[bool]) ->
     return bool(connection.scalar(select(literal(1)).select_from(table).where(*where).limit(1)))
 
 
+def plain_rows(connection: Connection, query: Executable) -> Sequence[Any]:
+    """Returns the driver's own tuples, which halves the time for many rows of texts and numbers."""
+    with connection.execute(query) as result:
+        return result.cursor.fetchall()
+
+
 @dataclass(frozen=True)
 class Page(Generic[T]):
     items: list[T]
@@ -108,12 +125,16 @@ class Listing(Generic[T]):
 
     def page(self, connection: Connection, limit: int, cursor: str | None = None) -> Page[T]:
         keys = [column.label(f"key_{place}") for place, column in enumerate(self.key)]
-        query = select(*self.columns, *keys).where(*self.where).limit(limit + 1)
-        query = query.order_by(*(c.desc() if self.descending else c for c in self.key))
+        order = [column.desc() if self.descending else column for column in self.key]
+        where = list(self.where)
         if cursor:
             last = tuple_(*(literal(storable(value)) for value in self._values(cursor)))
             key = tuple_(*self.key)
-            query = query.where(key < last if self.descending else key > last)
+            where.append(key < last if self.descending else key > last)
+        if self.is_sorted:  # only the keys are sorted, and not the wide rows
+            first = select(self.key[-1]).where(*where).order_by(*order).limit(limit + 1)
+            where = [self.key[-1].in_(first.correlate(None))]
+        query = select(*self.columns, *keys).where(*where).order_by(*order).limit(limit + 1)
         rows = connection.execute(query).all()
         following = self._cursor(rows[limit - 1][-len(keys) :]) if len(rows) > limit else None
         return Page([self._decoded(row) for row in rows[:limit]], following)

@@ -13,7 +13,7 @@ from clusterd import drivers
 from clusterd.bounds import MAX_COUNT, clamp_count
 from clusterd.core.errors import without_large_fields
 from clusterd.core.model.effects import Write
-from clusterd.core.model.incidents import FaultSpan, Incident
+from clusterd.core.model.incidents import Entry, EntryKind, FaultSpan, Incident
 from clusterd.core.model.nodes import NodeView
 from clusterd.core.model.pods import Pod
 from clusterd.core.model.records import Changes, JobRecord, PendingWrite, StoredJob
@@ -90,7 +90,14 @@ def _incident_row(incident: Incident) -> Row:
         "decided": times.decided or tables.NOT_YET,
         "ended": times.ended or tables.NOT_YET,
         "would_replace": clamp_count(incident.would_replace),
+        "namespace": incident.job_name.partition("/")[0],
+        "sort_key": tables.sort_key(incident.job_name),
     }
+
+
+def _entry_row(entry: Entry) -> Row:
+    words = tables.words(entry.text) if entry.kind is EntryKind.EVIDENCE else None
+    return msgspec.structs.asdict(entry) | {"words": words}
 
 
 def _node_row(node: NodeView) -> Row:
@@ -123,6 +130,9 @@ def _span_row(span: FaultSpan) -> Row:
         "opened": span.opened,
         "closed": span.closed,
         "span": _json(span),
+        "sort_key": tables.sort_key(span.node),
+        "words": tables.words(f"{span.fault.code}:{span.fault.message}"),
+        "breakdown": derived.is_breakdown(span),
     }
 
 
@@ -138,7 +148,7 @@ def by_table(changes: Changes) -> Iterator[Part]:
     yield tables.jobs, changes.jobs, _job_row
     yield tables.node_memories, changes.node_records, lambda one: {"memory": _readable_json(one)}
     yield tables.incidents, changes.incidents, _incident_row
-    yield tables.journal, {entry.id: entry for entry in changes.entries}, msgspec.structs.asdict
+    yield tables.journal, {entry.id: entry for entry in changes.entries}, _entry_row
     yield tables.pending_writes, changes.pending_writes, _write_row
     yield tables.nodes, changes.nodes, _node_row
     yield tables.pods, changes.pods, _pod_row

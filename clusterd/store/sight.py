@@ -38,7 +38,8 @@ def _shadows(sight: Sight, schema: str | None, hint: str) -> list[CTE]:
     own = select(jobs.c.id).where(sight.covers(jobs.c))
 
     def shown(one: Any) -> ColumnElement[bool]:
-        if "namespace" in one.c:  # a job's own row, or its run
+        # Only a job's own row, or its run, has the name that one job's sight needs.
+        if "namespace" in one.c and (sight.job is None or "name" in one.c):
             return sight.covers(one.c)
         return one.c.job.in_(own) if "job" in one.c else false()
 

@@ -25,10 +25,6 @@ def _node(name: ColumnElement[str]) -> ColumnElement[str]:
     return func.coalesce(select(_nodes.sort_key).where(_nodes.name == name).scalar_subquery(), name)
 
 
-def _job(job: ColumnElement[str]) -> ColumnElement[str]:
-    return func.coalesce(select(_jobs.sort_key).where(_jobs.id == job).scalar_subquery(), job)
-
-
 _HEALTH = Health.FAULTY, Health.DEGRADED, Health.UNKNOWN
 _STATUS = dict.fromkeys((JobStatus.FAILED, JobStatus.RECOVERING, *JobStatus))
 _OUTCOME = dict.fromkeys((Outcome.OPEN, Outcome.FAILED, Outcome.UNKNOWN, *Outcome))
@@ -43,13 +39,13 @@ PODS: Orders = {"rank": [], "node": [_node(_pods.node)]}
 INCIDENTS: Orders = {
     "opened": [],
     "outcome": [_ranked(_incidents.outcome, _OUTCOME)],
-    "job": [_job(_incidents.job)],
+    "job": [_incidents.sort_key],
     "action": [_incidents.action],
     "lasted": [_incidents.ended - _incidents.began],
 }
 FAULTS: Orders = {
     "opened": [],
-    "node": [_node(_faults.node)],
+    "node": [_faults.sort_key],
     "code": [func.length(_faults.code, type_=Integer), _faults.code],
     "level": [_ranked(_faults.level, reversed(Level))],
 }

@@ -3,7 +3,16 @@
 import re
 from typing import Any, TypeVar
 
-from sqlalchemy import Column, Dialect, Index, MetaData, Table, TypeDecorator, UniqueConstraint
+from sqlalchemy import (
+    Column,
+    Dialect,
+    Index,
+    MetaData,
+    Table,
+    TypeDecorator,
+    UniqueConstraint,
+    true,
+)
 from sqlalchemy.types import BigInteger, Boolean, Double, Integer, Text
 
 T = TypeVar("T")
@@ -11,6 +20,7 @@ T = TypeVar("T")
 metadata = MetaData()
 # In place of null, so that one range of an index finds the outages that still last too.
 NOT_YET = 1e18
+_MAX_WORDS = 1500  # bytes, so that Postgres can index them
 
 
 def encodable(text: str) -> str:
@@ -27,6 +37,13 @@ def storable(value: T) -> T | str:
 def sort_key(name: str) -> str:
     """Puts `gpu-2` before `gpu-10`. It is stored, since SQLite could not compute it."""
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), name.lower())
+
+
+def words(text: str) -> str:
+    """Returns what a search looks through. It is stored, since computing it is most of the cost."""
+    return (
+        "".join(text.lower().split()).encode(errors="replace")[:_MAX_WORDS].decode(errors="ignore")
+    )
 
 
 class AnyText(TypeDecorator[str]):
@@ -50,8 +67,10 @@ def _table(name: str, /, *, nullable: tuple[str, ...] = (), **types: Any) -> Tab
     return Table(name, metadata, first, *rest)
 
 
-def _index(table: Table, name: str, columns: str) -> None:
-    Index(name, *(table.c[column] for column in columns.split()))
+def _index(table: Table, name: str, columns: str, only: Any = None) -> None:
+    """The columns that end most indexes spare a query from reading the table's wide rows."""
+    listed = (table.c[column] for column in columns.split())
+    Index(name, *listed, sqlite_where=only, postgresql_where=only)
 
 
 cluster = _table("cluster", id=Integer, record=Text)
@@ -102,19 +121,21 @@ incidents = _table(
     incident=Text,
     would_replace=Integer,
     slowed=Double,  # null unless it only slows its job
+    namespace=AnyText,  # of its job
+    sort_key=AnyText,  # likewise
     nullable=("closed", "slowed"),
 )
 _index(incidents, "incidents_by_job", "job id")
-_index(incidents, "incidents_by_node", "node id")
+_index(incidents, "incidents_by_node", "node id namespace")
 _index(incidents, "incidents_by_end", "closed")
 _index(incidents, "incidents_by_time", "opened")
 _index(incidents, "incidents_by_need", "needs_person id")
 _index(incidents, "incidents_not_acted_on", "would_replace ended job")
-_index(incidents, "incidents_by_outcome", "outcome id")
-_index(incidents, "incidents_by_outage", "stopped_job ended began opened decided devices outcome")
-_COSTS = "ended began stopped_job devices opened decided"
+_index(incidents, "incidents_by_outcome", "outcome id action sort_key namespace")
+_OUTAGE = "ended began devices opened decided outcome"
+_index(incidents, "incidents_by_outage", f"stopped_job {_OUTAGE} namespace category")
 for _key in ("job", "category", "faulty_node"):  # so that costs are summed by each without a sort
-    _index(incidents, f"incident_costs_by_{_key}", f"{_key} {_COSTS}")
+    _index(incidents, f"incident_costs_by_{_key}", f"{_key} namespace stopped_job {_OUTAGE}")
 
 journal = _table(
     "journal",
@@ -125,11 +146,13 @@ journal = _table(
     incident=BigInteger,
     job=AnyText,
     node=AnyText,
-    nullable=("incident",),
+    words=AnyText,  # null unless it is evidence
+    nullable=("incident", "words"),
 )
+_index(journal, "journal_evidence", "incident job words", only=journal.c.words.is_not(None))
 _index(journal, "journal_by_incident", "incident id")
 _index(journal, "journal_by_job", "job id")
-_index(journal, "journal_by_node", "node id")
+_index(journal, "journal_by_node", "node id incident job")
 _index(journal, "journal_by_time", "at")
 _index(journal, "journal_by_kind", "kind id")
 
@@ -153,7 +176,7 @@ _index(nodes, "nodes_by_health", "health name")
 _index(nodes, "nodes_in_repair", "in_repair")
 _index(nodes, "nodes_by_spare", "spare")
 _index(nodes, "nodes_unseen", "unseen")
-_BRIEF = "health withheld needs_person devices unenforced planned_work"
+_BRIEF = "health withheld needs_person devices unenforced planned_work address"
 _index(nodes, "nodes_in_brief", f"sort_key name {_BRIEF}")
 
 pods = _table("pods", uid=AnyText, job=AnyText, node=AnyText, rank=Integer, pod=Text, name=AnyText)
@@ -169,12 +192,17 @@ faults = _table(
     opened=Double,
     closed=Double,
     span=Text,
+    sort_key=AnyText,  # of its node
+    words=AnyText,
+    breakdown=Boolean,
     nullable=("closed",),
 )
 _index(faults, "faults_by_node", "node opened")
-_index(faults, "faults_by_time", "opened id level")
+_index(faults, "faults_by_time", "opened id level code words")
 _index(faults, "faults_by_end", "closed")
 _index(faults, "faults_by_code", "code opened")
+_index(faults, "faults_in_order_of_nodes", "sort_key opened id level code")
+_index(faults, "breakdowns", "node opened closed breakdown", only=faults.c.breakdown == true())
 
 
 def _spans(name: str, /, **types: Any) -> Table:
@@ -185,13 +213,13 @@ def _spans(name: str, /, **types: Any) -> Table:
         Column(n, kind, primary_key=n in (key, "ended"), nullable=False)
         for n, kind in columns.items()
     )
-    table = Table(name, metadata, *made)
-    _index(table, f"{name}_by_end", "ended")
-    return table
+    return Table(name, metadata, *made, sqlite_with_rowid=False)
 
 
 runs = _spans("runs", id=AnyText, namespace=AnyText, name=AnyText)  # of jobs
+_index(runs, "runs_by_end", "ended")
 benchings = _spans("benchings", node=AnyText, cause=AnyText)
+_index(benchings, "benchings_by_cause", "cause ended began devices")
 starts = _table("starts", at=Double, text=AnyText, settings=Text)  # of a leading server
 
 # What replicas share on Postgres.

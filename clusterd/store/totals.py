@@ -1,21 +1,19 @@
-"""Counts for the overview. The database does the adding, so Python's share stays small."""
+"""Counts for the overview and the report. The database does the adding where it can."""
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Integer, bindparam, case, func, null, select
+from sqlalchemy import ColumnElement, Connection, bindparam, case, func, literal, select, union_all
 
 from clusterd.core.model.faults import Health, Level
+from clusterd.core.model.incidents import EntryKind
 from clusterd.core.model.spares import SpareState
 from clusterd.core.model.views import JobStatus
 from clusterd.store import tables
 from clusterd.store.queries import retained, unindexed
+from clusterd.store.reading import plain_rows
 
 
-class Nodes(NamedTuple):
-    """Counts for a range of nodes, by name."""
-
-    first: str
-    last: str
+class Fleet(NamedTuple):
     by_health: dict[Health, int]
     withheld: int
     unenforced: int  # of those
@@ -27,40 +25,46 @@ class Nodes(NamedTuple):
         return sum(self.by_health.values())
 
 
+class Group(NamedTuple):
+    """A range of nodes, by name."""
+
+    first: str
+    last: str
+    by_health: dict[str, int]
+    withheld: int
+    unenforced: int  # of those
+
+
 def _how_many(condition: ColumnElement[bool]) -> ColumnElement[int]:
     return func.count(case((condition, 1)))
 
 
-def _node_sums(c: Any) -> list[ColumnElement[Any]]:
-    return [
-        _how_many(c.withheld),
-        _how_many(c.unenforced),
-        _how_many(c.needs_person),
-        func.sum(c.devices),
-        *(_how_many(c.health == health) for health in Health),
-    ]
-
-
-def _nodes(row: Any) -> Nodes:
-    first, last, withheld, unenforced, waiting, devices, *counts = row
-    by_health = dict(zip(Health, counts, strict=True))
-    return Nodes(first or "", last or "", by_health, withheld, unenforced, waiting, devices or 0)
-
-
-def fleet(connection: Connection) -> Nodes:
-    return _nodes(connection.execute(select(null(), null(), *_node_sums(tables.nodes.c))).one())
-
-
-def fleet_in_groups(connection: Connection, size: int) -> list[Nodes]:
+def fleet(connection: Connection) -> Fleet:
     c = tables.nodes.c
-    place = func.row_number(type_=Integer).over(order_by=(c.sort_key, c.name)) - 1
-    total = select(func.count()).select_from(tables.nodes).scalar_subquery()
-    brief = c.name, c.health, c.withheld, c.unenforced, c.needs_person, c.devices
-    rows = select(*brief, place.label("place"), (place // size).label("number")).subquery().c
-    ends = rows.place % size == 0, (rows.place % size == size - 1) | (rows.place == total - 1)
-    names = (func.max(case((is_end, rows.name))) for is_end in ends)
-    query = select(*names, *_node_sums(rows)).group_by(rows.number).order_by(rows.number)
-    return [_nodes(row) for row in connection.execute(query)]
+    conditions = (
+        *(c.health == health for health in Health),
+        c.withheld,
+        c.unenforced,
+        c.needs_person,
+    )
+    query = select(*map(_how_many, conditions), func.coalesce(func.sum(c.devices), 0))
+    *counts, withheld, unenforced, waiting, devices = connection.execute(query).one()
+    return Fleet(dict(zip(Health, counts, strict=True)), withheld, unenforced, waiting, devices)
+
+
+def fleet_in_groups(connection: Connection, size: int) -> list[Group]:
+    c, groups, states = tables.nodes.c, [], [health.value for health in Health]
+    query = select(c.name, c.health, c.withheld, c.unenforced).order_by(c.sort_key, c.name)
+    rows = plain_rows(connection, query)
+    for start in range(0, len(rows), size):
+        names, healths, withheld, unenforced = zip(*rows[start : start + size], strict=True)
+        by_health = {state: healths.count(state) for state in states}
+        groups.append(Group(names[0], names[-1], by_health, sum(withheld), sum(unenforced)))
+    return groups
+
+
+def nodes_with_devices(connection: Connection) -> int:
+    return connection.scalar(select(func.count()).where(tables.nodes.c.devices > 0)) or 0
 
 
 def in_planned_work(connection: Connection) -> dict[Health, int]:
@@ -121,3 +125,24 @@ def new_faults(
     bounds = ({"since": since + n * step, "until": since + (n + 1) * step} for n in range(steps))
     rows = (connection.execute(query, bound).one() for bound in bounds)
     return [(count, total - count) for count, total in rows]
+
+
+def changes(
+    connection: Connection, since: float, until: float, limit: int
+) -> tuple[int, list[Any]]:
+    """Counts the orders and starts, and returns the latest as `(at, kind, text, node)`."""
+    line, start = tables.journal.c, tables.starts.c
+    orders = select(line.at, literal("order").label("kind"), line.text, line.node).where(
+        line.kind == EntryKind.OPERATOR, line.at >= since, line.at < until
+    )
+    starts = select(start.at, literal("start"), start.text, literal(""))
+    both = union_all(orders, starts.where(start.at >= since, start.at < until)).subquery()
+    count = connection.scalar(select(func.count()).select_from(both)) or 0
+    return count, list(connection.execute(select(both).order_by(both.c.at.desc()).limit(limit)))
+
+
+def first_record(connection: Connection) -> float | None:
+    """Returns from when on the database knows of anything."""
+    columns = tables.starts.c.at, tables.journal.c.at, tables.faults.c.opened
+    firsts = (connection.scalar(select(func.min(column))) for column in columns)
+    return min((first for first in firsts if first is not None), default=None)

@@ -64,7 +64,8 @@ class _Spans:
                 connection.execute(statement, rows)
         for key, rows in changed.items():
             self.open.pop(key, None)
-            self.open.update({key: row for row in rows if row["ended"] == NOT_YET})
+            if rows and rows[-1]["ended"] == NOT_YET:
+                self.open[key] = rows[-1]
 
 
 def _ended(row: Row | None, at: float) -> list[Row]:

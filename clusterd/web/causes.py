@@ -1,13 +1,18 @@
 """Puts an incident's category into people's words."""
 
-import re
 from functools import cache
+from typing import NamedTuple
 
-from clusterd.codes import explain
-from clusterd.core.model.faults import Fault, Level, Part
+from clusterd.codes.wording import wording
+from clusterd.core.model.faults import Wording
+from clusterd.core.model.incidents import first_sentence
 from clusterd.diagnosis.rules import Cause, load_rules
+from clusterd.store import derived
 
-_OF_FAULT = re.compile(rf"({'|'.join(Part)}) fault (.+)", re.DOTALL)
+
+class Words(NamedTuple):
+    label: str
+    meaning: str | None  # None if the label says it all, or it is not known
 
 
 @cache
@@ -15,9 +20,10 @@ def _diagnosed() -> dict[str, Cause]:
     return load_rules().causes
 
 
-def meaning(category: str) -> str:
-    """Returns nothing if the category says it all, or is not known."""
-    if parts := _OF_FAULT.fullmatch(category):
-        return explain(Fault(parts[2], Level.SEPARATE, Part(parts[1]))).meaning
+def words(category: str) -> Words:
+    if fault := derived.fault_of(category):
+        called = wording(fault)
+        label = category if called.code == Wording.plain(fault).code else called.code
+        return Words(label, called.meaning or None)
     cause = None if " " in category else _diagnosed().get(category)
-    return cause.summary.partition(". ")[0].removesuffix(".") if cause else ""
+    return Words(category, first_sentence(cause.summary) if cause else None)

@@ -8,9 +8,8 @@ from sqlalchemy import Connection
 
 from clusterd.core.model.views import JobView
 from clusterd.store import queries
-from clusterd.store.costs import Loss, Outages, added
+from clusterd.store.costs import Loss, Period, added
 from clusterd.store.derived import MAX_DETECTION
-from clusterd.store.report import Period
 from clusterd.times import moment
 from clusterd.web import causes, details, filters, models
 from clusterd.web.words import count
@@ -38,6 +37,7 @@ class NamedCost(Cost):
 
 
 class CauseCost(NamedCost):
+    label: str = Field(description="What people call it, such as `Xid 79`.")
     meaning: str | None = Field(description="If its name does not say it.")
 
 
@@ -100,7 +100,7 @@ def _cost(loss: Loss) -> Cost:
     )
 
 
-def _job_cost(loss: Loss, view: JobView | None, period: Outages) -> JobCost:
+def _job_cost(loss: Loss, view: JobView | None, period: Period) -> JobCost:
     lived = 0.0
     if view and view.started:
         lived = min(view.finished or period.until, period.until) - max(view.started, period.since)
@@ -114,12 +114,12 @@ def _job_cost(loss: Loss, view: JobView | None, period: Outages) -> JobCost:
 
 
 def total_cost(connection: Connection, since: float) -> Cost:
-    return _cost(Outages(since, time.time()).total(connection))
+    return _cost(Period(since, time.time()).total(connection))
 
 
 def job_cost(connection: Connection, job: str) -> JobCost:
     """Returns a job's cost over its whole life."""
-    period = Outages(0, time.time(), job)
+    period = Period(0, time.time(), job)
     loss = period.total(connection)._replace(key=job)
     return _job_cost(loss, queries.jobs(id=job).first(connection), period)
 
@@ -128,16 +128,16 @@ def others(number: int, noun: str) -> str:
     return count(number, f"other {noun}")
 
 
-def outages(connection: Connection, asked: CostsQuery) -> Outages:
+def period_of(connection: Connection, asked: CostsQuery) -> Period:
     now = time.time()
     until = now if asked.until is None else min(asked.until, now)
     since = until - WEEK if asked.since is None else min(asked.since, until)
     job = None if asked.job is None else details.stored_job(connection, asked.job).spec.id
-    return Outages(since, until, job, asked.namespace)
+    return Period(since, until, job, asked.namespace)
 
 
-def recoveries(connection: Connection, period: Outages) -> Recoveries:
-    recovered, (median, p95) = period.recovery_times(connection, 0.5, 0.95)
+def recoveries(connection: Connection, period: Period, recovered: int) -> Recoveries:
+    median, p95 = period.recovery_times(connection, 0.5, 0.95)
     return Recoveries(
         count=recovered,
         median_seconds=median and round(median, 3),
@@ -150,39 +150,37 @@ def _named(loss: Loss) -> NamedCost:
 
 
 def report(connection: Connection, asked: CostsQuery) -> Costs:
-    period, limit = outages(connection, asked), asked.limit
-    of_causes, jobs, spaces, nodes = (
-        period.by(connection, name) for name in ("category", "job", "namespace", "faulty_node")
-    )
+    period, limit = period_of(connection, asked), asked.limit
+    of_causes, spaces, _, recovered = period.outages(connection)
     total = added(of_causes)
+    jobs, other_jobs, _ = period.costliest(connection, "job", limit)
+    nodes, other_nodes, of_no_node = period.costliest(connection, "faulty_node", limit)
     jobs = [total._replace(key=period.job)] if period.job else jobs
-    views = queries.jobs_by_id(connection, {loss.key for loss in jobs[:limit]})
-    no_node = [loss._replace(key=NO_NODE) for loss in nodes if not loss.key]
-    nodes = [loss for loss in nodes if loss.key]
+    no_node = [of_no_node._replace(key=NO_NODE)] if of_no_node else []
+    views = queries.jobs_by_id(connection, {loss.key for loss in jobs})
 
-    def rest(losses: list[Loss], noun: str) -> list[NamedCost]:
-        cut = losses[limit:]
-        return [_named(added(cut)._replace(key=others(len(cut), noun)))] if cut else []
+    def rest(shown: list[Loss], number: int, noun: str) -> list[NamedCost]:
+        left = total.less(added(shown))._replace(key=others(number, noun))
+        return [_named(left)] if number > 0 else []
 
-    slowed = Period(period.since, period.until, period.job, period.namespace).slowed
     return Costs(
         since=moment(period.since),
         until=moment(period.until),
         total=_cost(total),
-        slowed_hours=round(sum(slowed(connection, "category").values()) / 3600, 6),
-        recoveries=recoveries(connection, period),
-        by_job=[_job_cost(loss, views.get(loss.key), period) for loss in jobs[:limit]],
+        slowed_hours=round(sum(seconds for (seconds,) in period.slowed(connection)) / 3600, 6),
+        recoveries=recoveries(connection, period, recovered),
+        by_job=[_job_cost(loss, views.get(loss.key), period) for loss in jobs],
         by_namespace=list(map(_named, spaces[:limit])),
         by_cause=[
-            CauseCost(**dict(_named(loss)), meaning=causes.meaning(loss.key) or None)
+            CauseCost(**dict(_named(loss)), **causes.words(loss.key)._asdict())
             for loss in of_causes[:limit]
         ],
-        by_node=list(map(_named, nodes[:limit])),
+        by_node=list(map(_named, nodes)),
         rest=Rest(
-            by_job=rest(jobs, "job"),
-            by_namespace=rest(spaces, "namespace"),
-            by_cause=rest(of_causes, "cause"),
-            by_node=[*rest(nodes, "node"), *map(_named, no_node)],
+            by_job=rest(jobs, other_jobs, "job"),
+            by_namespace=rest(spaces[:limit], len(spaces) - limit, "namespace"),
+            by_cause=rest(of_causes[:limit], len(of_causes) - limit, "cause"),
+            by_node=[*rest(nodes + no_node, other_nodes, "node"), *map(_named, no_node)],
         ),
         not_counted=NOT_COUNTED,
     )

@@ -41,8 +41,6 @@ class LemonsQuery(filters.Parameters):
 
 def report(connection: Connection, asked: LemonsQuery) -> Lemons:
     since = time.time() - PERIOD if asked.since is None else asked.since
-    ranked = lemons.ranked(connection, since)
-    items = [
-        Lemon(**one._asdict(), beyond_chance=one.beyond_chance) for one in ranked[: asked.limit]
-    ]
-    return Lemons(since=moment(since), count=len(ranked), items=items)
+    count, worst = lemons.ranked(connection, since, asked.limit)
+    items = [Lemon(**one._asdict(), beyond_chance=one.beyond_chance) for one in worst]
+    return Lemons(since=moment(since), count=count, items=items)

@@ -1,16 +1,17 @@
 """The report on a period: goodput, the hours lost, how often things failed, and what changed."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from statistics import fmean
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
-from clusterd.store import lemons, queries, report
-from clusterd.store.costs import Loss, Outages
+from clusterd.store import lemons, queries, totals
+from clusterd.store.costs import Outages, Period
 from clusterd.times import moment
 from clusterd.web import causes, costs, teams
 
@@ -30,6 +31,7 @@ class Hours(BaseModel):
 class Share(BaseModel):
     name: str
     id: str | None = Field(description="A job's.")
+    label: str | None = Field(description="What people call a cause, such as `Xid 79`.")
     meaning: str | None = Field(description="A cause's, if its name does not say it.")
     outages: int
     lost: Hours
@@ -94,83 +96,86 @@ class ReportQuery(costs.CostsQuery):
 
 
 class _Sums(NamedTuple):
-    """In accelerator-seconds."""
+    """By key. All but the first are in accelerator-seconds."""
 
-    outages: float = 0
-    stopped: float = 0
-    slowed: float = 0
-    benched: float = 0
-    held: float = 0
+    outages: Mapping[str, float]
+    stopped: Mapping[str, float]
+    slowed: Mapping[str, float]
+    benched: Mapping[str, float]
+    held: Mapping[str, float]
 
-    @property
-    def lost(self) -> float:
-        return self.stopped + self.slowed + self.benched
-
-
-def _added(parts: Iterable[_Sums]) -> _Sums:
-    return _Sums(*map(sum, zip(*parts, strict=True)))
+    def of(self, key: str) -> list[float]:
+        return [each.get(key, 0) for each in self]
 
 
-def _joined(losses: Iterable[Loss], *others: Mapping[str, float]) -> dict[str, _Sums]:
-    """`others` are the fields that follow `stopped`."""
-    stopped = {loss.key: (loss.incidents, loss.lost) for loss in losses}
-    return {
-        key: _Sums(*stopped.get(key, (0, 0)), *(other.get(key, 0) for other in others))
-        for key in set(stopped).union(*others)
-    }
+def _stopped(rows: Sequence[Any]) -> tuple[dict[str, float], dict[str, float]]:
+    return {key: count for key, count, _ in rows}, {key: lost for key, _, lost in rows}
 
 
-def _share(name: str, sums: _Sums) -> Share:
-    stopped, slowed, benched, held = (round(seconds / 3600, 6) for seconds in sums[1:])
-    useful = max(0, sums.held - sums.stopped - sums.slowed)
+def _summed(rows: Sequence[Any], key: int) -> dict[str, float]:
+    """Sums the last column by another."""
+    sums = defaultdict[str, float](float)
+    for row in rows:
+        sums[row[key]] += row[-1]
+    return sums
+
+
+def _first(
+    sizes: Mapping[str, float], limit: int, ties: Callable[[str], tuple[float, ...]]
+) -> list[str]:
+    """Returns the keys of the largest. Only those near the top are ranked in full."""
+    least = min(heapq.nlargest(limit, sizes.values()), default=0)
+    near = sorted(key for key, size in sizes.items() if size >= least)
+    return sorted(near, key=lambda key: (sizes[key], *ties(key)), reverse=True)[:limit]
+
+
+def _share(name: str, sums: Iterable[float]) -> Share:
+    outages, stopped, slowed, benched, held = sums
+    lost = {"stopped": stopped, "slowed": slowed, "benched": benched}
+    lost["total"] = sum(lost.values())
     return Share(
         name=name,
         id=None,
+        label=None,
         meaning=None,
-        outages=round(sums.outages),
-        lost=Hours(
-            stopped=stopped, slowed=slowed, benched=benched, total=round(sums.lost / 3600, 6)
-        ),
-        held_hours=held if sums.held else None,
-        goodput=round(useful / sums.held, 6) if sums.held else None,
+        outages=round(outages),
+        lost=Hours(**{part: round(seconds / 3600, 6) for part, seconds in lost.items()}),
+        held_hours=round(held / 3600, 6) if held else None,
+        goodput=round(max(0, held - stopped - slowed) / held, 6) if held else None,
     )
 
 
-def _breakdown(sums: Mapping[str, _Sums], limit: int, noun: str, nobody: str) -> Breakdown:
-    def rank(key: str) -> tuple[float, float, float, str]:
-        return -sums[key].lost, -sums[key].outages, -sums[key].held, key
-
-    ranked = sorted(filter(None, sums), key=rank)
-    rest = [sums[key] for key in ranked[limit:]]
+def _breakdown(sums: _Sums, limit: int, noun: str, nobody: str) -> Breakdown:
+    lost: dict[str, float] = {**dict.fromkeys(sums.held, 0), **sums.stopped}
+    for key, seconds in (*sums.slowed.items(), *sums.benched.items()):
+        lost[key] = lost.get(key, 0) + seconds
+    lost.pop("", None)
+    first = _first(lost, limit, lambda key: (sums.outages.get(key, 0), sums.held.get(key, 0)))
+    shown, others = dict.fromkeys(["", *first], 0), len(lost) - len(first)
+    rest = (sum({**each, **shown}.values()) for each in sums)
     return Breakdown(
-        rows=[_share(key, sums[key]) for key in ranked[:limit]],
-        rest=_share(costs.others(len(rest), noun), _added(rest)) if rest else None,
-        unassigned=_share(nobody, sums[""]) if any(sums.get("", ())) else None,
+        rows=[_share(key, sums.of(key)) for key in first],
+        rest=_share(costs.others(others, noun), rest) if others else None,
+        unassigned=_share(nobody, sums.of("")) if any(sums.of("")) else None,
     )
 
 
-def _names(
-    connection: Connection, runs: list[report.Run], jobs: Iterable[str]
-) -> dict[str, tuple[str, str]]:
-    """Returns each job's namespace and name. One that failed as it started has had no run."""
-    names = {run.job: (run.namespace, run.name) for run in runs}
-    unnamed = [job for job in jobs if job not in names]
+def _name_jobs(connection: Connection, rows: list[Share], runs: Sequence[Any]) -> None:
+    names = {job: (namespace, name) for job, namespace, name, _, _ in runs}
+    # One that failed as it started has had no run.
+    unnamed = [row.name for row in rows if row.name not in names]
     for start in range(0, len(unnamed), _RUNS_AT_ONCE):
         views = queries.jobs_by_id(connection, set(unnamed[start : start + _RUNS_AT_ONCE]))
         names |= {job: (view.spec.namespace, view.spec.name) for job, view in views.items()}
-    return names
+    for row in rows:
+        row.id, row.name = row.name, "/".join(names.get(row.name, [row.name]))
 
 
-def _worst_nodes(
-    failures: list[lemons.Failure], period: report.Period, limit: int
-) -> list[WorstNode]:
-    counts, lengths = Counter[str](), defaultdict[str, float](float)
-    for node, opened, closed in failures:
-        counts[node] += opened >= period.since
-        lengths[node] += min(closed, period.until) - max(opened, period.since)
+def _worst_nodes(broken: lemons.Breakdowns, limit: int) -> list[WorstNode]:
+    begun, seconds, _ = broken
     return [
-        WorstNode(name=node, failures=counts[node], faulty_seconds=round(lengths[node], 3))
-        for node in sorted(counts, key=lambda node: (-counts[node], -lengths[node], node))[:limit]
+        WorstNode(name=node, failures=begun[node], faulty_seconds=round(seconds[node], 3))
+        for node in _first(begun, limit, lambda node: (seconds[node],))
     ]
 
 
@@ -180,78 +185,68 @@ def _each(seconds: float, count: int | None) -> float | None:
 
 def _reliability(
     connection: Connection,
+    period: Period,
     outages: Outages,
-    period: report.Period,
     running: float,
-    failures: list[lemons.Failure] | None,
+    broken: lemons.Breakdowns | None,
 ) -> Reliability:
-    new = None if failures is None else sum(one.opened >= period.since for one in failures)
-    mended = [one.closed - one.opened for one in failures or () if one.closed <= period.until]
+    new = sum(broken.begun.values()) if broken else None
     # A server that is a day old has not watched a week go by.
-    watched = period.until - max(period.since, report.first_record(connection) or period.since)
-    of_jobs = period.failures(connection)
+    first = totals.first_record(connection) if new else None
+    watched = period.until - max(period.since, first or period.since)
     return Reliability(
-        job_failures=of_jobs,
-        seconds_between_job_failures=_each(running, of_jobs),
-        recoveries=costs.recoveries(connection, outages),
+        job_failures=outages.failures,
+        seconds_between_job_failures=_each(running, outages.failures),
+        recoveries=costs.recoveries(connection, period, outages.recovered),
         node_failures=new,
         seconds_between_node_failures=_each(watched, new),
-        node_seconds_between_failures=_each(watched * report.nodes_with_devices(connection), new),
-        repairs=None if failures is None else len(mended),
-        seconds_to_repair=round(fmean(mended), 3) if mended else None,
+        node_seconds_between_failures=_each(watched * totals.nodes_with_devices(connection), new),
+        repairs=len(broken.mended) if broken else None,
+        seconds_to_repair=round(fmean(broken.mended), 3) if broken and broken.mended else None,
     )
 
 
 def write(connection: Connection, asked: ReportQuery) -> Report:
-    outages, limit = costs.outages(connection, asked), asked.limit
-    period = report.Period(outages.since, outages.until, outages.job, outages.namespace)
+    period, limit = costs.period_of(connection, asked), asked.limit
     is_whole = not teams.is_limited() and period.job is None and period.namespace is None
+    outages, runs = period.outages(connection), period.runs(connection)
+    slowed = period.slowed(connection, "job", "namespace", "category", "faulty_node")
+    benched = period.benched(connection, "cause") if is_whole else {}
+    benched_nodes = period.benched(connection, "node") if is_whole else {}
+    of_no_job = {"": sum(benched.values())}
 
-    def benched(by: Literal["cause", "node"]) -> dict[str, float]:
-        return period.benched(connection, by) if is_whole else {}
+    by_job, by_node = (_stopped(period.stopped(connection, by)) for by in ("job", "faulty_node"))
+    by_cause, by_team = (
+        _stopped([(loss.key, loss.incidents, loss.lost) for loss in losses])
+        for losses in (outages.causes, outages.namespaces)
+    )
+    of_jobs = _Sums(*by_job, _summed(slowed, 0), of_no_job, _summed(runs, 0))
+    of_teams = _Sums(*by_team, _summed(slowed, 1), of_no_job, _summed(runs, 1))
+    of_causes = _Sums(*by_cause, _summed(slowed, 2), benched, {})
+    of_nodes = _Sums(*by_node, _summed(slowed, 3), benched_nodes, {})
 
-    runs, by_cause = period.runs(connection), benched("cause")
-    of_causes = _joined(
-        outages.by(connection, "category"), period.slowed(connection, "category"), by_cause
+    broken = lemons.breakdowns(connection, period.since, period.until) if is_whole else None
+    change_count, changes = (
+        totals.changes(connection, period.since, period.until, limit) if is_whole else (None, [])
     )
-    of_nodes = _joined(
-        outages.by(connection, "faulty_node"),
-        period.slowed(connection, "faulty_node"),
-        benched("node"),
-    )
-    of_jobs = _joined(
-        outages.by(connection, "job"),
-        period.slowed(connection, "job"),
-        {"": sum(by_cause.values())},
-        {run.job: run.held for run in runs},
-    )
-    names, in_teams = _names(connection, runs, of_jobs), defaultdict[str, list[_Sums]](list)
-    for job, sums in of_jobs.items():
-        in_teams[names[job][0] if job in names else ""].append(sums)
-    of_teams = {team: _added(parts) for team, parts in in_teams.items()}
-
-    failures = lemons.failures(connection, period.since, period.until) if is_whole else None
-    change_count, changes = period.changes(connection, limit) if is_whole else (None, [])
-    running = sum(run.seconds for run in runs)
     made = Report(
         since=moment(period.since),
         until=moment(period.until),
         whole_cluster=is_whole,
-        total=_share("Total", _added(of_jobs.values())),
+        total=_share("Total", (sum(each.values()) for each in of_teams)),
         by_job=_breakdown(of_jobs, limit, "job", "Benched devices"),
         by_team=_breakdown(of_teams, limit, "team", "Benched devices"),
         by_cause=_breakdown(of_causes, limit, "cause", "No known cause"),
         by_node=_breakdown(of_nodes, limit, "node", costs.NO_NODE),
-        reliability=_reliability(connection, outages, period, running, failures),
-        worst_nodes=_worst_nodes(failures or [], period, limit),
+        reliability=_reliability(connection, period, outages, sum(run[-2] for run in runs), broken),
+        worst_nodes=_worst_nodes(broken, limit) if broken else [],
         change_count=change_count,
         changes=[
             Change(at=moment(at), kind=kind, text=text, node=node or None)
             for at, kind, text, node in changes
         ],
     )
-    for row in made.by_job.rows:
-        row.id, row.name = row.name, "/".join(names.get(row.name, [row.name]))
+    _name_jobs(connection, made.by_job.rows, runs)
     for row in made.by_cause.rows:
-        row.meaning = causes.meaning(row.name) or None
+        row.label, row.meaning = causes.words(row.name)
     return made

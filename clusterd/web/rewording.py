@@ -41,7 +41,7 @@ def in_json(
                 each,
                 reword,
                 key in fields and not _is_quoted(value, key),
-                fields | {"name"} if key == "by_cause" else fields,
+                fields | {"name", "label"} if key == "by_cause" else fields,
             )
             for key, each in value.items()
         }

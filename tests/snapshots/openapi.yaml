@@ -1559,12 +1559,13 @@ schemas:
       accelerator_hours: {type: number}
       by_phase: {$ref: '#/components/schemas/Phases'}
       incidents: {type: integer}
+      label: {type: string}
       meaning:
         anyOf:
         - {type: string}
         - {type: 'null'}
       name: {type: string}
-    required: [incidents, accelerator_hours, by_phase, name, meaning]
+    required: [incidents, accelerator_hours, by_phase, name, label, meaning]
     type: object
   Change:
     properties:
@@ -2802,6 +2803,10 @@ schemas:
         anyOf:
         - {type: string}
         - {type: 'null'}
+      label:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
       lost: {$ref: '#/components/schemas/Hours'}
       meaning:
         anyOf:
@@ -2809,7 +2814,7 @@ schemas:
         - {type: 'null'}
       name: {type: string}
       outages: {type: integer}
-    required: [name, id, meaning, outages, lost, held_hours, goodput]
+    required: [name, id, label, meaning, outages, lost, held_hours, goodput]
     type: object
   Slowdown:
     properties:

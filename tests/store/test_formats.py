@@ -103,6 +103,11 @@ def test_every_key_and_value_of_a_database_is_read(sample, database_url, tmp_pat
         with database.connect() as source, again.begin() as target:
             for told in source.execute(select(tables.announcements)).mappings():
                 target.execute(tables.announcements.insert(), dict(told))
+        for table in (tables.incidents, tables.journal, tables.faults):
+            derived = {"id", "namespace", "sort_key", "words", "breakdown"} & set(table.c.keys())
+            query = select(*(table.c[name] for name in derived))
+            with reading(database) as migrated, reading(again) as fresh:
+                assert set(migrated.execute(query)) == set(fresh.execute(query))
     before, after = rows(old), rows(new)
     before = {key: {(moved(p), v) for p, v in row if moved(p)} for key, row in before.items()}
     assert before.keys() == after.keys()

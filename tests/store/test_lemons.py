@@ -35,7 +35,7 @@ def rank(database_url):
             changes.spans = {(s.node, s.source, s.fault.key, s.opened): s for s in spans}
             SqlStore(database).commit(changes)
             with reading(database) as connection:
-                return lemons.ranked(connection, NOW - 1000)
+                return lemons.ranked(connection, NOW - 1000, 20)[1]
 
         yield rank
 

@@ -21,7 +21,7 @@ from clusterd.core.model.records import Changes, StoredJob
 from clusterd.core.model.views import JobStatus, JobView
 from clusterd.engine.port import StoreError
 from clusterd.store import announcements, queries, totals
-from clusterd.store.costs import Loss, Outages, added
+from clusterd.store.costs import Loss, Period, added
 from clusterd.store.database import open_database
 from clusterd.store.reading import reading
 from clusterd.store.retention import Retention
@@ -165,25 +165,29 @@ def test_costs_are_cut_to_the_period(database):
         Incident(6, 500, "", "d", devices=8, began=1, resumed=510, **done),  # a clock far behind
         Incident(7, 1010, "", "e", action=Action.HOT_SWITCH, outcome=Outcome.CANCELLED),
     )
-    period = Outages(1000, 1100)
+    period = Period(1000, 1100)
     with reading(database) as connection:
         assert period.total(connection) == Loss("", 3, 35, 16, 24 + 40, 80 + 20)
-        assert period.by(connection, "job") == [
-            Loss("a", 2, 25, 16, 24, 100),
-            Loss("b", 1, 10, 0, 40, 0),
-        ]
-        assert period.by(connection, "faulty_node") == [
-            Loss("n1", 1, 15, 16, 24, 80),
+        assert period.costliest(connection, "job", 1) == ([Loss("a", 2, 25, 16, 24, 100)], 1, None)
+        assert period.costliest(connection, "faulty_node", 1) == (
+            [Loss("n1", 1, 15, 16, 24, 80)],
+            0,
             Loss("", 2, 20, 0, 40, 20),
-        ]
-        causes = period.by(connection, "category")
+        )
+        causes, _, failures, recovered = period.outages(connection)
         assert [loss.key for loss in causes] == ["device fault 79", "process or pod failure"]
-        assert added(causes) == period.total(connection)
-        assert Outages(1000, 1100, "b").total(connection) == Loss("", 1, 10, 0, 40, 0)
-        assert Outages(0, 1).by(connection, "category") == []
-        assert period.recovery_times(connection, 0.5, 0.95) == (2, [15, 20])
-        assert Outages(0, 1100, "d").total(connection).detect == 8 * 300
+        assert (added(causes), failures, recovered) == (period.total(connection), 2, 2)
+        assert Period(1000, 1100, "b").total(connection) == Loss("", 1, 10, 0, 40, 0)
+        assert Period(0, 1).outages(connection) == ([], [], 0, 0)
+        assert period.recovery_times(connection, 0.5, 0.95) == [15, 20]
+        assert Period(0, 1100, "d").total(connection).detect == 8 * 300
         assert totals.oldest_outage(connection) == 1090
+
+
+def test_jobs_without_accelerators_are_ranked_by_how_long_they_stood_still(database):
+    commit(database, *(Incident(n, 10, "", f"job{n}", closed=10 + n % 3) for n in range(1, 4)))
+    with reading(database) as connection:
+        assert Period(0, 99).costliest(connection, "job", 1).losses[0].key == "job2"
 
 
 def test_a_hot_switch_costs_only_its_pause(database):
@@ -195,10 +199,10 @@ def test_a_hot_switch_costs_only_its_pause(database):
         Incident(2, 1002, "", "preparing", **switch),
         Incident(3, 1002, "", "migrating", training_stopped_at=1095, **switch),
     )
-    period = Outages(1000, 1100)
+    period = Period(1000, 1100)
     with reading(database) as connection:
         assert period.total(connection) == Loss("", 2, 15, 0, 0, 8 * 15)
-        assert period.recovery_times(connection, 0.5) == (1, [10])
+        assert period.recovery_times(connection, 0.5) == [10]
         assert totals.oldest_outage(connection) == 1095
 
 

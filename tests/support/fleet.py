@@ -23,8 +23,9 @@ from clusterd.core.model.policy import Policy
 from clusterd.core.model.records import Changes, StoredJob
 from clusterd.core.model.views import JobStatus, JobView
 from clusterd.core.prose import describe
-from clusterd.store import ownership
+from clusterd.store import derived, ownership
 from clusterd.store.sql import SqlStore
+from clusterd.store.tables import benchings
 
 DAY = 86400
 LINES_PER_INCIDENT = 20
@@ -63,9 +64,9 @@ def _job(number, began, ended):
 
 def _incident(chance, number, at, job, node):
     code = chance.choice(list(_CODES))
-    fault = Fault(
-        code, _CODES[code], unit=str(chance.randrange(8)), since=at - chance.uniform(0, 9)
-    )
+    said = f"NVRM: Xid (PCI:0000:3b:00): {code}, pid={number}, name=python, Ch 00000008"
+    unit, since = str(chance.randrange(8)), at - chance.uniform(0, 9)
+    fault = Fault(code, _CODES[code], unit=unit, since=since, message=said)
     text, ended = describe(node, fault, wording(fault)), at + chance.uniform(15, 100)
     return Incident(
         number,
@@ -109,8 +110,16 @@ def _history(nodes, incidents, days, now):
         yield job, _incident(chance, index + 1, at, job.view.spec, node)
 
 
+def _benching(incident):
+    times = {"began": incident.opened, "ended": incident.closed}
+    return {"node": incident.node, "cause": derived.category(incident), "devices": 1, **times}
+
+
 def fill(database, now, nodes, incidents, days=80):
-    """Each incident brings twenty lines of journal and four faults; ten share a job."""
+    """Each incident brings twenty lines of journal, four faults and a benched device.
+
+    Ten share a job.
+    """
     ownership.claim(database, "local", {})  # as the tests' server is
     store, history = SqlStore(database), _history(nodes, incidents, days, now)
     store.commit(Changes(nodes={node_name(n): _node(n, now) for n in range(nodes)}))
@@ -126,3 +135,5 @@ def fill(database, now, nodes, incidents, days=80):
                 span = FaultSpan(incident.node, AGENT, each, opened, incident.closed)
                 changes.spans[span.node, span.source, each.key, opened] = span
         store.commit(changes)
+        with database.begin() as connection:
+            connection.execute(benchings.insert(), list(map(_benching, changes.incidents.values())))

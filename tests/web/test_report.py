@@ -50,7 +50,9 @@ def job(name, status, devices, started=0, finished=None):
 
 def outage(number, name, devices, began, ended, **fields):
     fields |= {"devices": devices, "resumed": hour(ended), "closed": hour(ended)}
-    return {number: Incident(number, hour(began), "", name, outcome=Outcome.RECOVERED, **fields)}
+    return {
+        number: Incident(number, hour(began), "", name, name, outcome=Outcome.RECOVERED, **fields)
+    }
 
 
 def span(node, code, opened, closed):
@@ -133,6 +135,7 @@ def test_a_day_adds_up_as_by_hand(day):
         "process or pod failure": 4,
         "slow node": 4,
     }
+    assert [row.label for row in made.by_cause.rows[:2]] == ["Xid 79", "device_hardware"]
     assert "bus" in made.by_cause.rows[0].meaning
     assert made.by_cause.rows[1].meaning == "An accelerator reported a hardware fault"
     assert lost(made.by_node.rows) == {"n1": 32, "n2": 8}
@@ -211,7 +214,7 @@ def test_the_page_and_the_commands_tell_what_the_api_does(server):
         for part in (
             "default/train",
             "train-n1",
-            "device fault 79",
+            "Xid 79",
             "new fans",
             "probation 77 (was ",
         ):

@@ -42,7 +42,7 @@ def _tables(report: Any) -> Iterator[tuple[list[Any], output.Columns]]:
     from clusterd.web.words import amount, duration, share
 
     def name(row: Any) -> Any:
-        return f"{row['meaning']} ({row['name']})" if row["meaning"] else row["name"]
+        return f"{row['meaning']} ({row['label']})" if row["meaning"] else row["name"]
 
     def hours(kind: str) -> Any:
         return lambda row: amount(row["lost"][kind])

@@ -73,6 +73,10 @@ class Diagnosis(Value, frozen=True):
     node_faults: tuple[Fault, ...] = ()  # open on its node at the time; the core fills this in
 
 
+def first_sentence(text: str) -> str:
+    return text.partition(". ")[0].removesuffix(".")
+
+
 class Incident(Value, frozen=True):
     id: int
     opened: Instant
@@ -126,7 +130,7 @@ class Incident(Value, frozen=True):
             return ""
         # A rank that only noticed another's failure blames nobody.
         best = min(known, key=lambda one: one.blames not in ("user", "infrastructure"))
-        text = best.summary.partition(". ")[0].removesuffix(".")
+        text = first_sentence(best.summary)
         return text if text[1:2].isupper() else text[0].lower() + text[1:]
 
     @property

@@ -18,7 +18,10 @@ CREATE TABLE benchings (
 	began DOUBLE NOT NULL, 
 	ended DOUBLE NOT NULL, 
 	PRIMARY KEY (node, ended)
-);
+)
+ WITHOUT ROWID
+
+;
 CREATE TABLE cluster (
 	id INTEGER NOT NULL, 
 	record TEXT NOT NULL, 
@@ -32,10 +35,10 @@ CREATE TABLE faults (
 	level TEXT NOT NULL, 
 	opened DOUBLE NOT NULL, 
 	closed DOUBLE, 
-	span TEXT NOT NULL, 
+	span TEXT NOT NULL, sort_key TEXT DEFAULT '' NOT NULL, words TEXT DEFAULT '' NOT NULL, breakdown BOOLEAN DEFAULT 0 NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "faults" VALUES('eb835e4e5fc9ac1e3d43acf0','t3170','t3173','PreSeparateNPU',3182.5,3184.5,'{"node":"t3170","source":"t3171","fault":{"code":"t3173","level":"PreSeparateNPU","part":"node","unit":"t3176","component":"t3177","since":3178.5,"message":"t3179","instance":"t3180","ambiguous":true},"opened":3182.5,"closed":3184.5}');
+INSERT INTO "faults" VALUES('eb835e4e5fc9ac1e3d43acf0','t3170','t3173','PreSeparateNPU',3182.5,3184.5,'{"node":"t3170","source":"t3171","fault":{"code":"t3173","level":"PreSeparateNPU","part":"node","unit":"t3176","component":"t3177","since":3178.5,"message":"t3179","instance":"t3180","ambiguous":true},"opened":3182.5,"closed":3184.5}','t000000003170','t3173:t3179',1);
 CREATE TABLE incidents (
 	id INTEGER NOT NULL, 
 	job TEXT NOT NULL, 
@@ -52,11 +55,11 @@ CREATE TABLE incidents (
 	began DOUBLE NOT NULL, 
 	decided DOUBLE NOT NULL, 
 	ended DOUBLE NOT NULL, 
-	incident TEXT NOT NULL, would_replace INTEGER DEFAULT 0 NOT NULL, slowed DOUBLE, 
+	incident TEXT NOT NULL, would_replace INTEGER DEFAULT 0 NOT NULL, namespace TEXT DEFAULT '' NOT NULL, sort_key TEXT DEFAULT '' NOT NULL, slowed DOUBLE, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "incidents" VALUES(3190,'t3193','t3195',3191.5,3266.5,'recover-in-place','released',0,0,3196,'t3242','t3203',3251.5,3251.5,6512.0,'{"id":3190,"opened":3191.5,"cause":"t3192","job":"t3193","job_name":"t3194","node":"t3195","devices":3196,"began":3198.5,"evidence":[{"at":3201.5,"text":"t3202","node":"t3203","pod":"t3204","fault":{"code":"t3207","level":"PreSeparateFault","part":"switch","unit":"t3210","component":"t3211","since":3212.5,"message":"t3213","instance":"t3214","ambiguous":true},"origin":"t3216","disruption":true,"planned":true}],"diagnoses":[{"pod":"t3221","node":"t3222","cause":"t3223","blames":"t3224","summary":"t3225","lines":["t3227"],"remedies":["t3229"],"node_faults":[{"code":"t3232","level":"ManuallySeparateNPU","part":"host","unit":"t3235","component":"t3236","since":3237.5,"message":"t3238","instance":"t3239","ambiguous":true}]}],"action":"recover-in-place","rule":"t3242","reason":"t3243","passed_over":[{"option":"t3246","why":"t3247"}],"decided":3249.5,"paused":3251.5,"resumed":3253.5,"notes":["t3255"],"counts_steps":true,"redone_steps":3257,"redo_seconds":3258.5,"needs_person":"t3259","acknowledged_by":"t3260","relapses":3261,"relapsed":3262.5,"would_replace":3263,"outcome":"released","closed":3266.5,"slowed":3268.5,"ticket":["t3270"],"jobs":{"t3272":"t3273"},"kind":"t3274","nodes":["t3276"],"shared":["t3278"],"joined":3279.5}',3263,3268.5);
-INSERT INTO "incidents" VALUES(3281,'t3284','t3286',3282.5,3357.5,'recover','released',0,0,3287,'t3333','t3294',3342.5,3342.5,6694.0,'{"id":3281,"opened":3282.5,"cause":"t3283","job":"t3284","job_name":"t3285","node":"t3286","devices":3287,"began":3289.5,"evidence":[{"at":3292.5,"text":"t3293","node":"t3294","pod":"t3295","fault":{"code":"t3298","level":"ManuallySeparateNPU","part":"network","unit":"t3301","component":"t3302","since":3303.5,"message":"t3304","instance":"t3305","ambiguous":true},"origin":"t3307","disruption":true,"planned":true}],"diagnoses":[{"pod":"t3312","node":"t3313","cause":"t3314","blames":"t3315","summary":"t3316","lines":["t3318"],"remedies":["t3320"],"node_faults":[{"code":"t3323","level":"RestartRequest","part":"switch","unit":"t3326","component":"t3327","since":3328.5,"message":"t3329","instance":"t3330","ambiguous":true}]}],"action":"recover","rule":"t3333","reason":"t3334","passed_over":[{"option":"t3337","why":"t3338"}],"decided":3340.5,"paused":3342.5,"resumed":3344.5,"notes":["t3346"],"counts_steps":true,"redone_steps":3348,"redo_seconds":3349.5,"needs_person":"t3350","acknowledged_by":"t3351","relapses":3352,"relapsed":3353.5,"would_replace":3354,"outcome":"released","closed":3357.5,"slowed":3359.5,"ticket":["t3361"],"jobs":{"t3363":"t3364"},"kind":"t3365","nodes":["t3367"],"shared":["t3369"],"joined":3370.5}',3354,3359.5);
+INSERT INTO "incidents" VALUES(3190,'t3193','t3195',3191.5,3266.5,'recover-in-place','released',0,0,3196,'t3242','t3203',3251.5,3251.5,6512.0,'{"id":3190,"opened":3191.5,"cause":"t3192","job":"t3193","job_name":"t3194","node":"t3195","devices":3196,"began":3198.5,"evidence":[{"at":3201.5,"text":"t3202","node":"t3203","pod":"t3204","fault":{"code":"t3207","level":"PreSeparateFault","part":"switch","unit":"t3210","component":"t3211","since":3212.5,"message":"t3213","instance":"t3214","ambiguous":true},"origin":"t3216","disruption":true,"planned":true}],"diagnoses":[{"pod":"t3221","node":"t3222","cause":"t3223","blames":"t3224","summary":"t3225","lines":["t3227"],"remedies":["t3229"],"node_faults":[{"code":"t3232","level":"ManuallySeparateNPU","part":"host","unit":"t3235","component":"t3236","since":3237.5,"message":"t3238","instance":"t3239","ambiguous":true}]}],"action":"recover-in-place","rule":"t3242","reason":"t3243","passed_over":[{"option":"t3246","why":"t3247"}],"decided":3249.5,"paused":3251.5,"resumed":3253.5,"notes":["t3255"],"counts_steps":true,"redone_steps":3257,"redo_seconds":3258.5,"needs_person":"t3259","acknowledged_by":"t3260","relapses":3261,"relapsed":3262.5,"would_replace":3263,"outcome":"released","closed":3266.5,"slowed":3268.5,"ticket":["t3270"],"jobs":{"t3272":"t3273"},"kind":"t3274","nodes":["t3276"],"shared":["t3278"],"joined":3279.5}',3263,'t3194','t000000003194',3268.5);
+INSERT INTO "incidents" VALUES(3281,'t3284','t3286',3282.5,3357.5,'recover','released',0,0,3287,'t3333','t3294',3342.5,3342.5,6694.0,'{"id":3281,"opened":3282.5,"cause":"t3283","job":"t3284","job_name":"t3285","node":"t3286","devices":3287,"began":3289.5,"evidence":[{"at":3292.5,"text":"t3293","node":"t3294","pod":"t3295","fault":{"code":"t3298","level":"ManuallySeparateNPU","part":"network","unit":"t3301","component":"t3302","since":3303.5,"message":"t3304","instance":"t3305","ambiguous":true},"origin":"t3307","disruption":true,"planned":true}],"diagnoses":[{"pod":"t3312","node":"t3313","cause":"t3314","blames":"t3315","summary":"t3316","lines":["t3318"],"remedies":["t3320"],"node_faults":[{"code":"t3323","level":"RestartRequest","part":"switch","unit":"t3326","component":"t3327","since":3328.5,"message":"t3329","instance":"t3330","ambiguous":true}]}],"action":"recover","rule":"t3333","reason":"t3334","passed_over":[{"option":"t3337","why":"t3338"}],"decided":3340.5,"paused":3342.5,"resumed":3344.5,"notes":["t3346"],"counts_steps":true,"redone_steps":3348,"redo_seconds":3349.5,"needs_person":"t3350","acknowledged_by":"t3351","relapses":3352,"relapsed":3353.5,"would_replace":3354,"outcome":"released","closed":3357.5,"slowed":3359.5,"ticket":["t3361"],"jobs":{"t3363":"t3364"},"kind":"t3365","nodes":["t3367"],"shared":["t3369"],"joined":3370.5}',3354,'t3285','t000000003285',3359.5);
 CREATE TABLE jobs (
 	id TEXT NOT NULL, 
 	namespace TEXT NOT NULL, 
@@ -79,11 +82,11 @@ CREATE TABLE journal (
 	text TEXT NOT NULL, 
 	incident BIGINT, 
 	job TEXT NOT NULL, 
-	node TEXT NOT NULL, 
+	node TEXT NOT NULL, words TEXT, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "journal" VALUES(3372,3373.5,'report','t3375',3377,'t3378','t3379');
-INSERT INTO "journal" VALUES(3381,3382.5,'signal','t3384',3386,'t3387','t3388');
+INSERT INTO "journal" VALUES(3372,3373.5,'report','t3375',3377,'t3378','t3379',NULL);
+INSERT INTO "journal" VALUES(3381,3382.5,'signal','t3384',3386,'t3387','t3388',NULL);
 CREATE TABLE lease (
 	id INTEGER NOT NULL, 
 	term BIGINT NOT NULL, 
@@ -162,9 +165,12 @@ CREATE TABLE runs (
 	began DOUBLE NOT NULL, 
 	ended DOUBLE NOT NULL, 
 	PRIMARY KEY (id, ended)
-);
-INSERT INTO "runs" VALUES('t102','t103','t104',971,967.5,969.5);
+)
+ WITHOUT ROWID
+
+;
 INSERT INTO "runs" VALUES('t1005','t1006','t1007',1850,1846.5,1848.5);
+INSERT INTO "runs" VALUES('t102','t103','t104',971,967.5,969.5);
 INSERT INTO "runs" VALUES('t1884','t1885','t1886',2732,2728.5,2730.5);
 INSERT INTO "runs" VALUES('t2766','t2767','t2768',2858,2854.5,2856.5);
 CREATE TABLE starts (
@@ -174,36 +180,39 @@ CREATE TABLE starts (
 	PRIMARY KEY (at)
 );
 CREATE INDEX jobs_by_end ON jobs (finished);
-CREATE INDEX jobs_by_name ON jobs (name);
-CREATE INDEX jobs_by_age ON jobs (created, id);
 CREATE INDEX jobs_by_status ON jobs (status, created, id);
-CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incidents_by_time ON incidents (opened);
-CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
-CREATE INDEX incidents_by_node ON incidents (node, id);
-CREATE INDEX incidents_by_job ON incidents (job, id);
-CREATE INDEX incidents_by_need ON incidents (needs_person, id);
-CREATE INDEX incident_costs_by_category ON incidents (category, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incidents_by_outage ON incidents (stopped_job, ended, began, opened, decided, devices, outcome);
+CREATE INDEX jobs_by_age ON jobs (created, id);
+CREATE INDEX jobs_by_name ON jobs (name);
 CREATE INDEX incidents_by_end ON incidents (closed);
-CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX journal_by_node ON journal (node, id);
-CREATE INDEX journal_by_job ON journal (job, id);
-CREATE INDEX journal_by_kind ON journal (kind, id);
+CREATE INDEX incidents_by_need ON incidents (needs_person, id);
+CREATE INDEX incidents_by_time ON incidents (opened);
+CREATE INDEX incidents_by_job ON incidents (job, id);
 CREATE INDEX journal_by_incident ON journal (incident, id);
+CREATE INDEX journal_by_job ON journal (job, id);
 CREATE INDEX journal_by_time ON journal (at);
+CREATE INDEX journal_by_kind ON journal (kind, id);
 CREATE INDEX nodes_by_health ON nodes (health, name);
-CREATE INDEX pods_by_job ON pods (job, rank, uid);
 CREATE INDEX pods_by_node ON pods (node);
-CREATE INDEX faults_by_end ON faults (closed);
+CREATE INDEX pods_by_job ON pods (job, rank, uid);
 CREATE INDEX faults_by_node ON faults (node, opened);
-CREATE INDEX faults_by_time ON faults (opened, id, level);
 CREATE INDEX faults_by_code ON faults (code, opened);
+CREATE INDEX faults_by_end ON faults (closed);
+CREATE INDEX nodes_in_brief ON nodes (sort_key, name, health, withheld, needs_person, devices, unenforced, planned_work, address);
+CREATE INDEX incidents_by_outcome ON incidents (outcome, id, action, sort_key, namespace);
+CREATE INDEX incidents_by_node ON incidents (node, id, namespace);
+CREATE INDEX incidents_by_outage ON incidents (stopped_job, ended, began, devices, opened, decided, outcome, namespace, category);
+CREATE INDEX incident_costs_by_job ON incidents (job, namespace, stopped_job, ended, began, devices, opened, decided, outcome);
+CREATE INDEX incident_costs_by_category ON incidents (category, namespace, stopped_job, ended, began, devices, opened, decided, outcome);
+CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, namespace, stopped_job, ended, began, devices, opened, decided, outcome);
+CREATE INDEX journal_by_node ON journal (node, id, incident, job);
+CREATE INDEX faults_by_time ON faults (opened, id, level, code, words);
 CREATE INDEX incidents_not_acted_on ON incidents (would_replace, ended, job);
 CREATE INDEX nodes_in_repair ON nodes (in_repair);
 CREATE INDEX nodes_by_spare ON nodes (spare);
 CREATE INDEX nodes_unseen ON nodes (unseen);
-CREATE INDEX nodes_in_brief ON nodes (sort_key, name, health, withheld, needs_person, devices, unenforced, planned_work);
-CREATE INDEX benchings_by_end ON benchings (ended);
 CREATE INDEX runs_by_end ON runs (ended);
+CREATE INDEX benchings_by_cause ON benchings (cause, ended, began, devices);
+CREATE INDEX faults_in_order_of_nodes ON faults (sort_key, opened, id, level, code);
+CREATE INDEX breakdowns ON faults (node, opened, closed, breakdown) WHERE breakdown = 1;
+CREATE INDEX journal_evidence ON journal (incident, job, words) WHERE words IS NOT NULL;
 COMMIT;

@@ -17,7 +17,10 @@ CREATE TABLE benchings (
 	began DOUBLE NOT NULL, 
 	ended DOUBLE NOT NULL, 
 	PRIMARY KEY (node, ended)
-);
+)
+ WITHOUT ROWID
+
+;
 CREATE TABLE cluster (
 	id INTEGER NOT NULL, 
 	record TEXT NOT NULL, 
@@ -31,10 +34,10 @@ CREATE TABLE faults (
 	level TEXT NOT NULL, 
 	opened DOUBLE NOT NULL, 
 	closed DOUBLE, 
-	span TEXT NOT NULL, 
+	span TEXT NOT NULL, sort_key TEXT DEFAULT '' NOT NULL, words TEXT DEFAULT '' NOT NULL, breakdown BOOLEAN DEFAULT 0 NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "faults" VALUES('d32fc1ed35a207738ff80c75','node-1','E1','SeparateNPU',1800000000.0,NULL,'{"node":"node-1","source":"device-plugin","fault":{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0},"opened":1800000000.0}');
+INSERT INTO "faults" VALUES('d32fc1ed35a207738ff80c75','node-1','E1','SeparateNPU',1800000000.0,NULL,'{"node":"node-1","source":"device-plugin","fault":{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0},"opened":1800000000.0}','node-000000000001','e1:',1);
 CREATE TABLE incidents (
 	id INTEGER NOT NULL, 
 	job TEXT NOT NULL, 
@@ -51,11 +54,11 @@ CREATE TABLE incidents (
 	began DOUBLE NOT NULL, 
 	decided DOUBLE NOT NULL, 
 	ended DOUBLE NOT NULL, 
-	incident TEXT NOT NULL, would_replace INTEGER DEFAULT 0 NOT NULL, slowed DOUBLE, 
+	incident TEXT NOT NULL, would_replace INTEGER DEFAULT 0 NOT NULL, namespace TEXT DEFAULT '' NOT NULL, sort_key TEXT DEFAULT '' NOT NULL, slowed DOUBLE, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "incidents" VALUES(1,'llm','node-1',1800000000.0,1800000000.0,'retry','recovered',0,1,4,'process or pod failure','',1800000000.0,1800000000.0,1800000000.0,'{"id":1,"opened":1800000000.0,"cause":"the job reports a memory fault on rank 2","job":"llm","job_name":"default/llm","node":"node-1","devices":4,"evidence":[{"at":1800000000.0,"text":"the job reports a memory fault on rank 2","node":"node-1","pod":"llm-1"}],"action":"retry","rule":"retryable-fault","reason":"The step is redone, since the fault on rank 2 is retryable.","decided":1800000000.0,"resumed":1800000000.0,"outcome":"recovered","closed":1800000000.0}',0,NULL);
-INSERT INTO "incidents" VALUES(2,'llm','node-1',1800000000.0,NULL,'reschedule-pod','open',0,1,4,'device fault E1','node-1',1800000000.0,1800000000.0,1.0e+18,'{"id":2,"opened":1800000000.0,"cause":"device 1 of node-1 has fault E1 (needs repair)","job":"llm","job_name":"default/llm","node":"node-1","devices":4,"began":1800000000.0,"evidence":[{"at":1800000000.0,"text":"device 1 of node-1 has fault E1 (needs repair)","node":"node-1","pod":"llm-1","fault":{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0},"origin":"device-plugin"},{"at":1800000000.0,"text":"the job reports a fault on rank 3","node":"node-1","pod":"llm-1"}],"action":"reschedule-pod","rule":"process-recovery","reason":"Rescheduling 1 of at most 3 replaces pod llm-1, because device 1 of node-1 has fault E1 (needs repair) and process-level recovery keeps the others alive.","decided":1800000000.0}',0,NULL);
+INSERT INTO "incidents" VALUES(1,'llm','node-1',1800000000.0,1800000000.0,'retry','recovered',0,1,4,'process or pod failure','',1800000000.0,1800000000.0,1800000000.0,'{"id":1,"opened":1800000000.0,"cause":"the job reports a memory fault on rank 2","job":"llm","job_name":"default/llm","node":"node-1","devices":4,"evidence":[{"at":1800000000.0,"text":"the job reports a memory fault on rank 2","node":"node-1","pod":"llm-1"}],"action":"retry","rule":"retryable-fault","reason":"The step is redone, since the fault on rank 2 is retryable.","decided":1800000000.0,"resumed":1800000000.0,"outcome":"recovered","closed":1800000000.0}',0,'default','default/llm',NULL);
+INSERT INTO "incidents" VALUES(2,'llm','node-1',1800000000.0,NULL,'reschedule-pod','open',0,1,4,'device fault E1','node-1',1800000000.0,1800000000.0,1.0e+18,'{"id":2,"opened":1800000000.0,"cause":"device 1 of node-1 has fault E1 (needs repair)","job":"llm","job_name":"default/llm","node":"node-1","devices":4,"began":1800000000.0,"evidence":[{"at":1800000000.0,"text":"device 1 of node-1 has fault E1 (needs repair)","node":"node-1","pod":"llm-1","fault":{"code":"E1","level":"SeparateNPU","unit":"1","since":1800000000.0},"origin":"device-plugin"},{"at":1800000000.0,"text":"the job reports a fault on rank 3","node":"node-1","pod":"llm-1"}],"action":"reschedule-pod","rule":"process-recovery","reason":"Rescheduling 1 of at most 3 replaces pod llm-1, because device 1 of node-1 has fault E1 (needs repair) and process-level recovery keeps the others alive.","decided":1800000000.0}',0,'default','default/llm',NULL);
 CREATE TABLE jobs (
 	id TEXT NOT NULL, 
 	namespace TEXT NOT NULL, 
@@ -75,37 +78,37 @@ CREATE TABLE journal (
 	text TEXT NOT NULL, 
 	incident BIGINT, 
 	job TEXT NOT NULL, 
-	node TEXT NOT NULL, 
+	node TEXT NOT NULL, words TEXT, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "journal" VALUES(1,1800000000.0,'job','the job is running',NULL,'llm','');
-INSERT INTO "journal" VALUES(2,1800000000.0,'job','a client registered as ''taskd''',NULL,'llm','');
-INSERT INTO "journal" VALUES(3,1800000000.0,'evidence','the job reports a memory fault on rank 2',1,'llm','node-1');
-INSERT INTO "journal" VALUES(4,1800000000.0,'phase','stopping',1,'llm','');
-INSERT INTO "journal" VALUES(5,1800000000.0,'signal','sent stop for rank 2',1,'llm','');
-INSERT INTO "journal" VALUES(6,1800000000.0,'report','the client reports on stopping: ok',1,'llm','');
-INSERT INTO "journal" VALUES(7,1800000000.0,'phase','assessing',1,'llm','');
-INSERT INTO "journal" VALUES(8,1800000000.0,'phase','deciding',1,'llm','');
-INSERT INTO "journal" VALUES(9,1800000000.0,'signal','sent global for rank 2',1,'llm','');
-INSERT INTO "journal" VALUES(10,1800000000.0,'report','the client reports that it offers retry, recover, downgrade, dump, exit',1,'llm','');
-INSERT INTO "journal" VALUES(11,1800000000.0,'decision','The step is redone, since the fault on rank 2 is retryable.',1,'llm','');
-INSERT INTO "journal" VALUES(12,1800000000.0,'phase','repairing',1,'llm','');
-INSERT INTO "journal" VALUES(13,1800000000.0,'signal','sent retry for rank 2, naming pod llm-1',1,'llm','');
-INSERT INTO "journal" VALUES(14,1800000000.0,'report','the client reports on the strategy: ok',1,'llm','');
-INSERT INTO "journal" VALUES(15,1800000000.0,'phase','idle',1,'llm','');
-INSERT INTO "journal" VALUES(16,1800000000.0,'outcome','training has gone on',1,'llm','');
-INSERT INTO "journal" VALUES(17,1800000000.0,'report','public fault 220001001 of CCAE is raised on node node-0',NULL,'','node-0');
-INSERT INTO "journal" VALUES(18,1800000000.0,'operator','ops isolated the node for 60 min: new firmware',NULL,'','node-0');
-INSERT INTO "journal" VALUES(19,1800000000.0,'node','it is isolated: device 1 of node-1 has fault E1 (needs repair)',NULL,'','node-1');
-INSERT INTO "journal" VALUES(20,1800000000.0,'evidence','device 1 of node-1 has fault E1 (needs repair) (from device-plugin)',2,'llm','node-1');
-INSERT INTO "journal" VALUES(21,1800000000.0,'decision','Rescheduling 1 of at most 3 replaces pod llm-1, because device 1 of node-1 has fault E1 (needs repair) and process-level recovery keeps the others alive.',2,'llm','');
-INSERT INTO "journal" VALUES(22,1800000000.0,'evidence','the job reports a fault on rank 3',2,'llm','node-1');
-INSERT INTO "journal" VALUES(23,1800000000.0,'phase','stopping',2,'llm','');
-INSERT INTO "journal" VALUES(24,1800000000.0,'signal','sent stop for rank 3',2,'llm','');
-INSERT INTO "journal" VALUES(25,1800000001.0,'report','the client reports on stopping: ok',2,'llm','');
-INSERT INTO "journal" VALUES(26,1800000001.0,'phase','assessing',2,'llm','');
-INSERT INTO "journal" VALUES(27,1800000001.0,'phase','deciding',2,'llm','');
-INSERT INTO "journal" VALUES(28,1800000001.0,'signal','sent global for ranks 2, 3, naming pod llm-1',2,'llm','');
+INSERT INTO "journal" VALUES(1,1800000000.0,'job','the job is running',NULL,'llm','',NULL);
+INSERT INTO "journal" VALUES(2,1800000000.0,'job','a client registered as ''taskd''',NULL,'llm','',NULL);
+INSERT INTO "journal" VALUES(3,1800000000.0,'evidence','the job reports a memory fault on rank 2',1,'llm','node-1','thejobreportsamemoryfaultonrank2');
+INSERT INTO "journal" VALUES(4,1800000000.0,'phase','stopping',1,'llm','',NULL);
+INSERT INTO "journal" VALUES(5,1800000000.0,'signal','sent stop for rank 2',1,'llm','',NULL);
+INSERT INTO "journal" VALUES(6,1800000000.0,'report','the client reports on stopping: ok',1,'llm','',NULL);
+INSERT INTO "journal" VALUES(7,1800000000.0,'phase','assessing',1,'llm','',NULL);
+INSERT INTO "journal" VALUES(8,1800000000.0,'phase','deciding',1,'llm','',NULL);
+INSERT INTO "journal" VALUES(9,1800000000.0,'signal','sent global for rank 2',1,'llm','',NULL);
+INSERT INTO "journal" VALUES(10,1800000000.0,'report','the client reports that it offers retry, recover, downgrade, dump, exit',1,'llm','',NULL);
+INSERT INTO "journal" VALUES(11,1800000000.0,'decision','The step is redone, since the fault on rank 2 is retryable.',1,'llm','',NULL);
+INSERT INTO "journal" VALUES(12,1800000000.0,'phase','repairing',1,'llm','',NULL);
+INSERT INTO "journal" VALUES(13,1800000000.0,'signal','sent retry for rank 2, naming pod llm-1',1,'llm','',NULL);
+INSERT INTO "journal" VALUES(14,1800000000.0,'report','the client reports on the strategy: ok',1,'llm','',NULL);
+INSERT INTO "journal" VALUES(15,1800000000.0,'phase','idle',1,'llm','',NULL);
+INSERT INTO "journal" VALUES(16,1800000000.0,'outcome','training has gone on',1,'llm','',NULL);
+INSERT INTO "journal" VALUES(17,1800000000.0,'report','public fault 220001001 of CCAE is raised on node node-0',NULL,'','node-0',NULL);
+INSERT INTO "journal" VALUES(18,1800000000.0,'operator','ops isolated the node for 60 min: new firmware',NULL,'','node-0',NULL);
+INSERT INTO "journal" VALUES(19,1800000000.0,'node','it is isolated: device 1 of node-1 has fault E1 (needs repair)',NULL,'','node-1',NULL);
+INSERT INTO "journal" VALUES(20,1800000000.0,'evidence','device 1 of node-1 has fault E1 (needs repair) (from device-plugin)',2,'llm','node-1','device1ofnode-1hasfaulte1(needsrepair)(fromdevice-plugin)');
+INSERT INTO "journal" VALUES(21,1800000000.0,'decision','Rescheduling 1 of at most 3 replaces pod llm-1, because device 1 of node-1 has fault E1 (needs repair) and process-level recovery keeps the others alive.',2,'llm','',NULL);
+INSERT INTO "journal" VALUES(22,1800000000.0,'evidence','the job reports a fault on rank 3',2,'llm','node-1','thejobreportsafaultonrank3');
+INSERT INTO "journal" VALUES(23,1800000000.0,'phase','stopping',2,'llm','',NULL);
+INSERT INTO "journal" VALUES(24,1800000000.0,'signal','sent stop for rank 3',2,'llm','',NULL);
+INSERT INTO "journal" VALUES(25,1800000001.0,'report','the client reports on stopping: ok',2,'llm','',NULL);
+INSERT INTO "journal" VALUES(26,1800000001.0,'phase','assessing',2,'llm','',NULL);
+INSERT INTO "journal" VALUES(27,1800000001.0,'phase','deciding',2,'llm','',NULL);
+INSERT INTO "journal" VALUES(28,1800000001.0,'signal','sent global for ranks 2, 3, naming pod llm-1',2,'llm','',NULL);
 CREATE TABLE lease (
 	id INTEGER NOT NULL, 
 	term BIGINT NOT NULL, 
@@ -179,7 +182,10 @@ CREATE TABLE runs (
 	began DOUBLE NOT NULL, 
 	ended DOUBLE NOT NULL, 
 	PRIMARY KEY (id, ended)
-);
+)
+ WITHOUT ROWID
+
+;
 INSERT INTO "runs" VALUES('llm','default','llm',4,1800000000.0,1.0e+18);
 CREATE TABLE starts (
 	at DOUBLE NOT NULL, 
@@ -188,36 +194,39 @@ CREATE TABLE starts (
 	PRIMARY KEY (at)
 );
 CREATE INDEX jobs_by_name ON jobs (name);
-CREATE INDEX jobs_by_end ON jobs (finished);
 CREATE INDEX jobs_by_age ON jobs (created, id);
+CREATE INDEX jobs_by_end ON jobs (finished);
 CREATE INDEX jobs_by_status ON jobs (status, created, id);
-CREATE INDEX incidents_by_node ON incidents (node, id);
-CREATE INDEX incidents_by_time ON incidents (opened);
-CREATE INDEX incident_costs_by_job ON incidents (job, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX incidents_by_need ON incidents (needs_person, id);
 CREATE INDEX incidents_by_job ON incidents (job, id);
-CREATE INDEX incidents_by_outage ON incidents (stopped_job, ended, began, opened, decided, devices, outcome);
-CREATE INDEX incidents_by_outcome ON incidents (outcome, id);
+CREATE INDEX incidents_by_time ON incidents (opened);
 CREATE INDEX incidents_by_end ON incidents (closed);
-CREATE INDEX incident_costs_by_category ON incidents (category, ended, began, stopped_job, devices, opened, decided);
-CREATE INDEX journal_by_node ON journal (node, id);
-CREATE INDEX journal_by_job ON journal (job, id);
+CREATE INDEX incidents_by_need ON incidents (needs_person, id);
 CREATE INDEX journal_by_kind ON journal (kind, id);
-CREATE INDEX journal_by_incident ON journal (incident, id);
 CREATE INDEX journal_by_time ON journal (at);
+CREATE INDEX journal_by_job ON journal (job, id);
+CREATE INDEX journal_by_incident ON journal (incident, id);
 CREATE INDEX nodes_by_health ON nodes (health, name);
-CREATE INDEX pods_by_job ON pods (job, rank, uid);
 CREATE INDEX pods_by_node ON pods (node);
+CREATE INDEX pods_by_job ON pods (job, rank, uid);
 CREATE INDEX faults_by_code ON faults (code, opened);
-CREATE INDEX faults_by_time ON faults (opened, id, level);
-CREATE INDEX faults_by_node ON faults (node, opened);
 CREATE INDEX faults_by_end ON faults (closed);
+CREATE INDEX faults_by_node ON faults (node, opened);
+CREATE INDEX nodes_in_brief ON nodes (sort_key, name, health, withheld, needs_person, devices, unenforced, planned_work, address);
+CREATE INDEX incidents_by_outcome ON incidents (outcome, id, action, sort_key, namespace);
+CREATE INDEX incidents_by_node ON incidents (node, id, namespace);
+CREATE INDEX incidents_by_outage ON incidents (stopped_job, ended, began, devices, opened, decided, outcome, namespace, category);
+CREATE INDEX incident_costs_by_job ON incidents (job, namespace, stopped_job, ended, began, devices, opened, decided, outcome);
+CREATE INDEX incident_costs_by_category ON incidents (category, namespace, stopped_job, ended, began, devices, opened, decided, outcome);
+CREATE INDEX incident_costs_by_faulty_node ON incidents (faulty_node, namespace, stopped_job, ended, began, devices, opened, decided, outcome);
+CREATE INDEX journal_by_node ON journal (node, id, incident, job);
+CREATE INDEX faults_by_time ON faults (opened, id, level, code, words);
 CREATE INDEX incidents_not_acted_on ON incidents (would_replace, ended, job);
 CREATE INDEX nodes_in_repair ON nodes (in_repair);
 CREATE INDEX nodes_by_spare ON nodes (spare);
 CREATE INDEX nodes_unseen ON nodes (unseen);
-CREATE INDEX nodes_in_brief ON nodes (sort_key, name, health, withheld, needs_person, devices, unenforced, planned_work);
-CREATE INDEX benchings_by_end ON benchings (ended);
 CREATE INDEX runs_by_end ON runs (ended);
+CREATE INDEX benchings_by_cause ON benchings (cause, ended, began, devices);
+CREATE INDEX faults_in_order_of_nodes ON faults (sort_key, opened, id, level, code);
+CREATE INDEX breakdowns ON faults (node, opened, closed, breakdown) WHERE breakdown = 1;
+CREATE INDEX journal_evidence ON journal (incident, job, words) WHERE words IS NOT NULL;
 COMMIT;
