@@ -18,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from queue import SimpleQueue
+from threading import Event
 from typing import TypeVar
 
 from sqlalchemy import Engine
@@ -35,6 +36,7 @@ T = TypeVar("T")
 THREADS = 2
 SHARE, BURST = 0.02, 1  # of a core, and in its seconds: what may be read without a child
 LINGER = 300
+START_WAIT = 3  # a page would rather be late once than slow a recovery
 ANSWER_WAIT = 30
 RETRY_WAIT = 60  # after a child that never worked
 
@@ -62,7 +64,7 @@ class _Child:
     def __init__(self, database: Engine) -> None:
         self._database, self._pool = database, database.pool
         self._lines: SimpleQueue[Connection] = SimpleQueue()
-        self.is_ready = False
+        self.is_ready, self.settled = False, Event()
         ours, theirs = zip(*(Pipe() for _ in range(THREADS)), strict=True)
         numbers = [line.fileno() for line in theirs]
         # -P, since others may be able to write to the working directory.
@@ -86,6 +88,7 @@ class _Child:
         # The package may have been upgraded under the running server.
         version = self.ask(pickle.dumps((self._database.url, retention)))
         self.is_ready = version == __version__.encode()
+        self.settled.set()
 
     def ask(self, question: bytes) -> bytes | None:
         line = self._lines.get()
@@ -101,6 +104,7 @@ class _Child:
 
     def close(self) -> None:
         self.is_ready = False
+        self.settled.set()
         self.process.kill()
 
 
@@ -126,7 +130,8 @@ class Readers:
         return value
 
     def _ask(self, question: bytes) -> bytes:
-        child = self._child
+        if child := self._child:
+            child.settled.wait(START_WAIT)
         answered = child and child.is_ready and child.is_usable and child.ask(question)
         return answered or answer(self._database, question)
 
