@@ -170,9 +170,8 @@ class Period:
         """Returns `(job, namespace, name, seconds, accelerator-seconds)`."""
         c = tables.runs.c
         query = select(c.id, c.namespace, c.name, self._length(c), c.devices * self._length(c))
-        return plain_rows(
-            connection, query.where(*self._overlaps(c), *self._own(c.id, c.namespace))
-        )
+        where = *self._overlaps(c), *self._own(c.id, c.namespace)
+        return plain_rows(connection, query.where(*where))
 
     def recovery_times(self, connection: Connection, *quantiles: float) -> list[float | None]:
         """Returns nearest-rank quantiles of the period's latest recoveries."""

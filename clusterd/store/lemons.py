@@ -83,6 +83,7 @@ def _failed_jobs(connection: Connection, since: float) -> Counter[str]:
     c = tables.incidents.c
     # A node that only a log blames has no fault on record.
     no_fault = (c.faulty_node == "") | c.category.in_(derived.CAUSES_IN_A_NODE)
+    # Written so that SQLite takes the indexes that lead to those few.
     unexplained = (
         no_fault,
         c.opened + 0 >= since,

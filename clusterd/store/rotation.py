@@ -18,11 +18,11 @@ from clusterd.store.database import translated_errors
 from clusterd.store.history import Kind, Record, stored
 from clusterd.store.reading import Listing, reading
 from clusterd.store.retention import Retention
+from clusterd.times import DAY
 
 # Rows in a transaction. A recovery's commit may have to wait for one of these.
 BATCH = 200
 _QUERY_LIMIT = 60
-_DAY = 86400
 
 _jobs, _incidents, _lines, _faults = (
     table.c for table in (tables.jobs, tables.incidents, tables.journal, tables.faults)
@@ -147,7 +147,7 @@ class Rotation:
         """Finds rows well past retention, so that a cluster with few jobs rotates too."""
         kept = self._rules.retention.incidents
         with reading(self._database, _QUERY_LIMIT) as connection:
-            return any(rows.first(connection) for rows in _aged(now - kept - min(kept / 10, _DAY)))
+            return any(rows.first(connection) for rows in _aged(now - kept - min(kept / 10, DAY)))
 
     def _pages(self, listing: Listing[Record]) -> Iterator[list[Record]]:
         """Reads each page in its own transaction, since a long one makes SQLite's WAL grow."""

@@ -21,12 +21,9 @@ def _ranked(column: ColumnElement[str], values: Iterable[str]) -> ColumnElement[
     return case(places, value=column, else_=len(places))
 
 
-def _node(name: ColumnElement[str]) -> ColumnElement[str]:
-    return func.coalesce(select(_nodes.sort_key).where(_nodes.name == name).scalar_subquery(), name)
-
-
 _HEALTH = Health.FAULTY, Health.DEGRADED, Health.UNKNOWN
 _STATUS = dict.fromkeys((JobStatus.FAILED, JobStatus.RECOVERING, *JobStatus))
+_NODE = select(_nodes.sort_key).where(_nodes.name == _pods.node).scalar_subquery()
 _OUTCOME = dict.fromkeys((Outcome.OPEN, Outcome.FAILED, Outcome.UNKNOWN, *Outcome))
 
 NODES: Orders = {
@@ -35,7 +32,7 @@ NODES: Orders = {
     "devices": [_nodes.devices],
 }
 JOBS: Orders = {"created": [], "name": [_jobs.sort_key], "status": [_ranked(_jobs.status, _STATUS)]}
-PODS: Orders = {"rank": [], "node": [_node(_pods.node)]}
+PODS: Orders = {"rank": [], "node": [func.coalesce(_NODE, _pods.node)]}
 INCIDENTS: Orders = {
     "opened": [],
     "outcome": [_ranked(_incidents.outcome, _OUTCOME)],

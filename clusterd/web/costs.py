@@ -10,11 +10,11 @@ from clusterd.core.model.views import JobView
 from clusterd.store import queries
 from clusterd.store.costs import Loss, Period, added
 from clusterd.store.derived import MAX_DETECTION
-from clusterd.times import moment
+from clusterd.times import DAY, moment
 from clusterd.web import causes, details, filters, models
 from clusterd.web.words import count
 
-WEEK = 7 * 86400
+WEEK = 7 * DAY
 NO_NODE = "No node's fault"
 NOT_COUNTED = [
     "Steps that are trained again, back to the last checkpoint, unless the job reports them.",

@@ -22,9 +22,8 @@ MAX_CELL = 32_000  # a spreadsheet takes little more
 
 def _columns(model: type[BaseModel]) -> Iterator[tuple[str, ...]]:
     for name, field in model.model_fields.items():
-        if (
-            field.annotation is Level
-        ):  # its values name one vendor's chips, and `need` has the words
+        # A level's values name one vendor's chips, and `need` has the words.
+        if field.annotation is Level:
             continue
         kinds = (field.annotation, *get_args(field.annotation))
         inner = next((k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), None)

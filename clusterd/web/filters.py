@@ -63,10 +63,13 @@ class Parameters(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Period(Parameters):
+class Since(Parameters):
     since: Moment | None = Field(
         default=None, description="A time, a date in UTC, or how long ago: `90m`, `24h`, `7d`."
     )
+
+
+class Period(Since):
     until: Moment | None = Field(
         default=None, description="Like `since`. The moment itself is left out."
     )
@@ -109,6 +112,8 @@ class Filter(Parameters):
             given["job"] = matching.runs_of(connection, given["job"])
         if given.get("namespace"):
             given["namespace"] = given["namespace"].strip().lower()
+        if given.get("category"):  # the costs call one `Xid 79`
+            given["category"] = bare_code(given["category"])
         for name, columns in _WHOLE_OR_PART.items():
             if given.get(name):
                 given[name] = matching.whole_or_part(connection, given[name], *columns)

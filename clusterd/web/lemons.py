@@ -32,10 +32,7 @@ class Lemons(BaseModel):
     items: list[Lemon]
 
 
-class LemonsQuery(filters.Parameters):
-    since: filters.Moment | None = Field(
-        default=None, description="A time, a date in UTC, or how long ago: `90m`, `24h`, `7d`."
-    )
+class LemonsQuery(filters.Since):
     limit: int = Field(20, ge=1, le=filters.MAX_PAGE)
 
 

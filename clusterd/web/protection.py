@@ -7,6 +7,7 @@ from clusterd.core.model.config import Rescheduling
 from clusterd.core.model.pods import JobSpec
 from clusterd.core.model.policy import Eviction
 from clusterd.store import totals
+from clusterd.times import DAY
 from clusterd.web.models import ServerState
 from clusterd.web.words import count
 
@@ -25,7 +26,7 @@ class WouldHave(BaseModel):
 
 def would_have(connection: Connection, server: ServerState, nodes: int, now: float) -> WouldHave:
     mode = server.reschedule
-    jobs, pods = totals.would_replace(connection, now - DAYS * 86400)
+    jobs, pods = totals.would_replace(connection, now - DAYS * DAY)
     how = ", as far as the limits on harm allow"
     if mode is not Rescheduling.OFF:
         how = ", and still take pods" if nodes > 1 else ", and still takes pods"

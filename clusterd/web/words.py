@@ -5,7 +5,9 @@ from datetime import datetime
 
 from clusterd.core.model.faults import Suppression
 from clusterd.core.model.incidents import Action
+from clusterd.times import DAY, HOUR, MINUTE
 
+UNITS = ("d", DAY), ("h", HOUR), ("min", MINUTE)
 ACTIONS = {
     Action.NONE: "No action",
     Action.RETRY: "Retry the step",
@@ -45,7 +47,7 @@ def amount(number: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+    for unit, size in UNITS:
         if seconds >= 2 * size:
             return f"{amount(round(seconds / size, 1))} {unit}"
     if 0 < seconds < 0.9995:

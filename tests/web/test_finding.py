@@ -5,7 +5,7 @@ import time
 import pytest
 
 from clusterd.core.model.faults import Fault, Health, Level
-from clusterd.core.model.incidents import Entry, EntryKind, FaultSpan, Incident
+from clusterd.core.model.incidents import Entry, EntryKind, Evidence, FaultSpan, Incident
 from clusterd.core.model.nodes import NodeFacts, NodeView
 from clusterd.core.model.pods import JobSpec, Pod
 from clusterd.core.model.records import Changes, StoredJob
@@ -100,6 +100,7 @@ def test_filters_forgive_and_a_name_finds_all_its_runs(db):
         ("incidents", {"node": "GPU-1 "}, [11]),
         ("incidents", {"node": "u-1"}, [13, 11]),
         ("journal", {"job": "llama", "kind": "Evidence"}, [12, 11]),
+        ("journal", {"node": "u-1", "limit": 1}, [13, 11]),
         ("jobs", {"namespace": "ML ", "search": "70B "}, ["uid-3"]),
         ("nodes", {"health": "Faulty "}, ["gpu-10"]),
         ("faults", {"code": "Xid 79 "}, ["79"]),
@@ -108,6 +109,15 @@ def test_filters_forgive_and_a_name_finds_all_its_runs(db):
         ("faults", {"level": "RestartNPU"}, ["119"]),
     ):
         assert walk(db, name, **asked) == expected, asked
+
+
+def test_a_cause_is_found_by_what_the_costs_call_it(database_url):
+    lost = Incident(1, 1, "", evidence=(Evidence(1, "", fault=FAULTS["gpu-10"]),))
+    with open_database(database_url) as database:
+        SqlStore(database).commit(Changes(incidents={1: lost, 2: Incident(2, 1, "")}))
+        with reading(database) as db:
+            for name in ("Xid 79", "device fault 79"):
+                assert walk(db, "incidents", category=name) == [1]
 
 
 def test_a_name_finds_a_run_that_succeeded_long_ago_while_it_has_an_incident(database_url):

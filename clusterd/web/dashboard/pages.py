@@ -13,7 +13,7 @@ from clusterd.core.model.incidents import Action, EntryKind, Outcome
 from clusterd.core.model.slowdowns import HeatMap
 from clusterd.core.model.views import JobStatus
 from clusterd.store import queries, totals
-from clusterd.times import moment
+from clusterd.times import DAY, HOUR, moment
 from clusterd.web import details, filters, models, present, slowness, why
 from clusterd.web.costs import CostsQuery, job_cost, report, total_cost
 from clusterd.web.summary import summarise
@@ -37,7 +37,7 @@ _SEARCHED: dict[str, Any] = {
     "pods": filters.Pods,
 }
 # The length of a bar of the chart, and how many there are.
-_PERIODS = {"1h": (120, 30), "24h": (3600, 24), "7d": (6 * 3600, 28), "30d": (86400, 30)}
+_PERIODS = {"1h": (120, 30), "24h": (HOUR, 24), "7d": (6 * HOUR, 28), "30d": (DAY, 30)}
 
 Values = dict[str, Any]
 
@@ -60,11 +60,10 @@ class Bar(NamedTuple):
 def _bars(connection: Connection, period: str) -> list[Bar]:
     step, steps = _PERIODS[period]
     since = (time.time() // step + 1 - steps) * step
-    bars = []
-    for number, counts in enumerate(totals.new_faults(connection, since, step, steps)):
-        start, end = (moment(since + n * step) for n in (number, number + 1))
-        bars.append(Bar(start, end, *counts))
-    return bars
+    return [
+        Bar(moment(since + number * step), moment(since + (number + 1) * step), *counts)
+        for number, counts in enumerate(totals.new_faults(connection, since, step, steps))
+    ]
 
 
 def overview(connection: Connection, asked: OverviewQuery, server: models.ServerState) -> Values:
@@ -80,7 +79,7 @@ def overview(connection: Connection, asked: OverviewQuery, server: models.Server
         "period": asked.period,
         "periods": _PERIODS,
         "bars": _bars(connection, asked.period),
-        "lost": total_cost(connection, time.time() - 86400),
+        "lost": total_cost(connection, time.time() - DAY),
         "stopped": [one for one in under_way if one.job and not one.needs_person],
         "latest": filters.Incidents().page(connection, SOME_ROWS),
     }

@@ -27,7 +27,7 @@ def link(*path: object, **query: object) -> str:
 
 def _ago(moment: datetime) -> str:
     seconds = (datetime.now(UTC) - moment).total_seconds()
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+    for unit, size in words.UNITS:
         if abs(seconds) >= (size if size == 60 else 2 * size):
             span = f"{round(abs(seconds) / size)} {unit}"
             return f"{span} ago" if seconds > 0 else f"in {span}"
