@@ -11,12 +11,10 @@ import gc
 import json
 import os
 import sys
-import time
 
 from benchmarks.scale import rows
 from benchmarks.scale.rig import assembled
 from clusterd.core.model.config import Waits
-from tests.support.waiting import until
 
 
 def measure(rig, args):
@@ -31,18 +29,25 @@ def measure(rig, args):
     server.start()
     rig.add_agents(attended)
     yield "first_start", {"deciding_s": rig.time_to_decide(layout.probes[0])}
-    until(rig.agents.last_greeted, "the agents")
-    rig.settle()
-    yield "settled", {"after_s": round(time.time() - server.started), "cpu_s": round(server.cpu())}
+
+    def watched(row, *arguments):
+        rig.stalls.watch()
+        cpu, figures = server.cpu(), row(rig, *arguments)
+        return figures | {
+            "cpu_s": round(server.cpu() - cpu, 1),
+            "stall_ms": rig.stalls.longest_ms(),
+        }
+
+    yield "settling", watched(rows.settling)
     yield "idle", rows.idle(server, args.idle) | {"mib": server.mib()}
     if args.cost_only:
         return
     if not args.unlabelled:
-        yield "signals", rows.signals(rig, args.samples)
-    yield "agent_faults", rows.agent_faults(rig, timed)
+        yield "signals", watched(rows.signals, args.samples)
+    yield "agent_faults", watched(rows.agent_faults, timed)
     if not args.unlabelled:
-        yield "large_job", rows.large_job(rig, 5)
-    yield "storm", rows.storm(rig, storm, by_agents)
+        yield "large_job", watched(rows.large_job, 5)
+    yield "storm", watched(rows.storm, storm, by_agents)
     yield "peak", {"mib": server.mib("VmHWM")}
     yield "restart", rows.restart(rig, Waits().heartbeat_loss + 5 if args.agents else 5)
     yield "machine", {"load": round(os.getloadavg()[0], 2)}
@@ -56,13 +61,15 @@ def main():
     parser.add_argument("--idle", type=int, default=60, help="seconds")
     parser.add_argument("--cost-only", action="store_true", help="stop after the idle cost")
     parser.add_argument("--unlabelled", action="store_true")
+    parser.add_argument("--heartbeat", type=float, default=7, help="seconds")
     parser.add_argument("--postgres", action="store_true")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     if args.nodes < 100:
         parser.error("--nodes must be 100 or more")
     # The limits on harm would hold back most of the storm, and make it cheaper.
-    with assembled(args.nodes, args.postgres, args.unlabelled, isolation_cap="100%") as rig:
+    settings = {"isolation_cap": "100%", "heartbeat_period": args.heartbeat}
+    with assembled(args.nodes, args.postgres, args.unlabelled, **settings) as rig:
         gc.freeze()  # a collection here would count as the server's delay
         figures = {}
         for name, row in measure(rig, args):

@@ -19,6 +19,7 @@ from benchmarks.scale.keys import SERVER_NAME, Keys
 from benchmarks.scale.layout import Layout
 from benchmarks.scale.remote import Remote
 from benchmarks.scale.specimens import Specimens
+from benchmarks.scale.stalls import Stalls
 from benchmarks.scale.stand_in import AGENTS_ACCOUNT, StandIn
 from benchmarks.scale.unlabelled import Unlabelled
 from clusterd.client import Client
@@ -43,6 +44,7 @@ class Server(ServerProcess):
             self.keys.tls | self.keys.tokens | {"service_accounts": f"agent={AGENTS_ACCOUNT}"}
         )
         settings |= {"cleartext": "off", "grpc_tls_port": self.port, "log_format": "json"}
+        settings["liveness_port"] = free_port()
         super().__init__(folder, arguments, settings)
         self.grpc = f"127.0.0.1:{self.port}"
         self.env["KUBECONFIG"], self._read = str(kubeconfig), 0
@@ -164,4 +166,5 @@ def assembled(size, with_postgres=False, unlabelled=False, **settings):
             )
 
         rig.add_agents = add_agents
+        rig.stalls = stack.enter_context(Remote(Stalls, server.settings["liveness_port"]))
         yield rig

@@ -20,6 +20,13 @@ def idle(server, seconds):
     return {"cpu_percent": round(100 * (server.cpu() - before) / seconds, 1)}
 
 
+def settling(rig):
+    """From the first decision until all agents have come, and all jobs have been written."""
+    until(rig.agents.last_greeted, "the agents", 600)
+    rig.settle()
+    return {"after_s": round(time.time() - rig.server.started)}
+
+
 def _answered(client, report, arguments, expected):
     """When the report was made, and how long its signal took."""
     began = time.time()
@@ -173,11 +180,13 @@ def restart(rig, linger):
     server.news()
     server.start()
     figures = {"deciding_s": rig.time_to_decide(rig.layout.latecomer)}
-    greeted = until(rig.agents.last_greeted, "the agents")
+    greeted = until(rig.agents.last_greeted, "the agents", 600)
+    rig.stalls.watch()
     time.sleep(linger)
     suspected = [line for line in server.news() if "silent" in line["message"]]
     return figures | {
         "agents_back_s": round(greeted - server.started, 1),
         "taken_for_silent": len(suspected),
+        "stall_ms_after": rig.stalls.longest_ms(),
         "peak_mib": server.mib("VmHWM"),
     }

@@ -17,6 +17,7 @@ PAUSE = 0.002  # the aim for a young collection; a shorter one would promote mor
 SHORTEST_PERIOD, LONGEST_PERIOD = 0.05, 0.5
 COUNT_PERIOD = 60
 GROWTH = 1.25  # since the last full collection, which stops the server for up to a second
+BLOCKS_OF_A_TASK = 300  # each agent or launcher brings a task, and what it holds is no garbage
 
 _M_ARENA_MAX = -8
 _libc = ctypes.CDLL(None)
@@ -36,13 +37,21 @@ def next_period(period: float, pause: float) -> float:
 
 class Collector:
     def __init__(self) -> None:
-        self._blocks = sys.getallocatedblocks()
+        self._blocks, self._tasks = sys.getallocatedblocks(), 0
         self._period = LONGEST_PERIOD
+
+    def _count(self) -> None:
+        self._blocks, self._tasks = sys.getallocatedblocks(), len(asyncio.all_tasks())
+
+    def _has_grown(self) -> bool:
+        if (excess := sys.getallocatedblocks() - GROWTH * self._blocks) <= 0:
+            return False
+        return excess > BLOCKS_OF_A_TASK * (len(asyncio.all_tasks()) - self._tasks)
 
     def settle(self) -> None:
         """Exempts the existing objects from collection: they live for good, or form no cycles."""
         gc.freeze()
-        self._blocks = sys.getallocatedblocks()
+        self._count()
 
     def hear(self, effect: Effect) -> None:
         if isinstance(effect, CaughtUp):
@@ -54,9 +63,9 @@ class Collector:
         try:
             while True:
                 await self._collect_young(time.monotonic() + COUNT_PERIOD)
-                if sys.getallocatedblocks() > GROWTH * self._blocks:
+                if self._has_grown():
                     gc.collect()
-                    self._blocks = sys.getallocatedblocks()
+                    self._count()
                 if _is_glibc:  # by itself it returns only the pages at the heap's end
                     await asyncio.to_thread(_libc.malloc_trim, ctypes.c_size_t(0))
         finally:

@@ -77,6 +77,8 @@ _HANDLERS: dict[type[Event], Handler] = {
 }
 # Nodes and jobs settle in a handful of rounds. More means that two rules are at odds.
 _MAX_ROUNDS = 100
+# After a start, the wait for every node's agent ends at once. The rest go in the next steps.
+MAX_TIMERS = 128
 
 
 def _digest(record: object) -> int:
@@ -210,7 +212,9 @@ class Core:
     def _fire_timers(self) -> None:
         cx, world = self._cx, self.world
         limits.end_pause_if_expired(cx)
-        while self._timers and self._timers[0][0] <= cx.now:
+        for _ in range(MAX_TIMERS):
+            if not self._timers or self._timers[0][0] > cx.now:
+                break
             if (subject := self._timer_subject(*heapq.heappop(self._timers))) is None:
                 continue
             subject.wake_at = math.inf

@@ -30,7 +30,7 @@ def test_young_objects_are_collected_as_often_as_keeps_the_pause_short(pause_a_s
 
 
 async def test_an_old_cycle_is_freed_once_memory_has_grown(monkeypatch, hurried):
-    blocks, usual = [1000], gc.get_threshold()
+    blocks, usual = [10**6], gc.get_threshold()
     monkeypatch.setattr(collector.sys, "getallocatedblocks", lambda: blocks[0])
     async with running(collector.Collector().run()):
         await asyncio.sleep(0)
@@ -40,7 +40,12 @@ async def test_an_old_cycle_is_freed_once_memory_has_grown(monkeypatch, hurried)
         del cycle
         await eventually(lambda: young() is None)
         assert old() is not None
+        callers = [asyncio.create_task(asyncio.Event().wait()) for _ in range(5000)]
         blocks[0] *= 2
+        await asyncio.sleep(0.05)
+        assert old() is not None, "new callers explain the growth"
+        for caller in callers:
+            caller.cancel()
         await eventually(lambda: old() is None)
     assert gc.get_threshold() == usual
 

@@ -138,10 +138,8 @@ async def test_a_launcher_whose_news_waits_its_turn_is_not_silent(engine, servic
 
 
 async def test_the_core_gets_a_launchers_last_status_before_it_leaves(engine, calls):
-    for message in (
-        LauncherMessage(status=STATUS | {"leaving": leaves}) for leaves in (False, True)
-    ):
-        calls[0].unread.put_nowait(message)
+    for leaving in (False, True):
+        calls[0].unread.put_nowait(LauncherMessage(status=STATUS | {"leaving": leaving}))
     calls[0].unread.put_nowait(None)
     await settle()
     assert [type(event) for event in engine.posted] == [LauncherStated, LauncherLeft]

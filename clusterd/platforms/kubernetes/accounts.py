@@ -24,7 +24,8 @@ OUTAGE_WAIT = 1
 MAX_ACCEPTED = 50_000
 MAX_REJECTED = 5_000
 MAX_REVIEWING = 32
-MAX_WAITING = 2_048
+# After a restart all agents call at once, and one that is turned away costs another handshake.
+MAX_WAITING = 16_384
 
 _REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"
 _JWT = re.compile(r"[\w-]{1,1024}\.[\w-]{1,4096}\.[\w-]{1,2048}", re.ASCII)
