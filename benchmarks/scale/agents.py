@@ -16,6 +16,8 @@ from benchmarks.scale.stand_in import token_of
 from clusterd.noded.link import FIRST_RETRY, LAST_RETRY, REFRESH_PERIOD
 from clusterd.wire.agent_pb2 import DESCRIPTOR, AgentMessage, AgentOrders, AgentReport
 
+# With more at once, this process would be too slow to finish any of them in time.
+HANDSHAKES = 256
 _PORTS = [AgentReport.Port(part="host", unit=f"mlx5_{number}") for number in range(8)]
 _PATH = f"/{DESCRIPTOR.services_by_name['NodeAgents'].full_name}/Attend"
 _HEARTBEAT = frames.framed(AgentMessage())
@@ -63,16 +65,17 @@ class _Agent:
         self.stream.send(self.report() if is_due else _HEARTBEAT)
         self._wait(period)
 
-    async def run(self, port, tls):
+    async def run(self, port, tls, turns):
         retry, connect = FIRST_RETRY, asyncio.get_running_loop().create_connection
         await asyncio.sleep(random.uniform(0, LAST_RETRY))
         while True:
             began = time.monotonic()
             with suppress(OSError):
                 ends = {"host": "127.0.0.1", "port": port, "local_addr": (self._address, 0)}
-                _, stream = await connect(
-                    lambda: frames.Stream(self._first, self._hear), **ends, **tls
-                )
+                async with turns:
+                    _, stream = await connect(
+                        lambda: frames.Stream(self._first, self._hear), **ends, **tls
+                    )
                 await stream.closed.wait()
             if self._timer:
                 self._timer.cancel()
@@ -86,11 +89,14 @@ class _Agent:
 class Agents:
     def __init__(self, nodes, port, keys, hardware):
         self._code, tls = hardware.fault_code, keys.dialling()
+        turns = asyncio.Semaphore(HANDSHAKES)
         first = ipaddress.ip_address("127.1.0.1")
         self._agents = {
             node: _Agent(node, str(first + n), hardware) for n, node in enumerate(nodes)
         }
-        self._tasks = [asyncio.create_task(agent.run(port, tls)) for agent in self._agents.values()]
+        self._tasks = [
+            asyncio.create_task(agent.run(port, tls, turns)) for agent in self._agents.values()
+        ]
 
     def last_greeted(self):
         """When the last one got its stream, or None while one has none."""

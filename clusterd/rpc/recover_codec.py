@@ -221,7 +221,7 @@ def signal_message(job: str, signal: signals.Signal) -> pb.ProcessManageSignal:
         signalType=signal_type,
         actions=[name for name in actions if name],
         faultRanks=[pb.FaultRank(rankId=str(r), faultType=str(t.value)) for r, t in signal.ranks],
-        changeStrategy=Strategy.RECOVER if in_place else signal.strategy or "",
+        changeStrategy=signals.as_named(signal.strategy) if signal.strategy else "",
         timeout=signal.timeout,
         nodeRankIds=map(str, signal.pods),
         extraParams="dump_exit" if closing else _EXTRA_PARAMS.get(signal.strategy, ""),

@@ -10,6 +10,7 @@ from clusterd.core.model.state import Job
 from clusterd.core.prose import duration, listing
 
 from . import fault_set, mailbox, steps
+from .signals import as_named
 from .state import NEXT, Answer, Flow, Phase, Recovery, is_taskd, state_of, stream_of, told_pods
 
 # A repeated signal is answered within this time if it was news. MindIO waits only 30 s in all.
@@ -40,7 +41,7 @@ def assume_answer(cx: Context, job: Job, recovery: Recovery) -> Answer | None:
     if not is_urgent and not cx.reached(asked + ANSWER_WAIT):
         return None
     text = f"a report was probably lost in a break in contact, so {_ASSUMED[recovery.phase]}"
-    offers = {Strategy.RECOVER if s is Strategy.IN_PLACE else s for s in recovery.configured}
+    offers = set(map(as_named, recovery.configured))
     if recovery.phase is Phase.DECIDING and left < 0:
         # It has probably given up. Only a save would show soon that it has not.
         text, offers = f"{text} only if they end in a restart", offers & {Strategy.DUMP}

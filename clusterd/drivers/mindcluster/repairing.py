@@ -23,7 +23,7 @@ from . import (
     super_pod,
 )
 from .messages import RecoveryResult
-from .signals import Result
+from .signals import Result, as_named
 from .state import Answer, Phase, Recovery, is_original, is_taskd, state_of, stream_of
 
 # TaskD tries an order for 12 s, and a pod needs a moment to end.
@@ -180,8 +180,7 @@ def _take_result(cx: Context, job: Job, recovery: Recovery, sent: Strategy, answ
         return
     mailbox.withdraw_question(job)
     if sent in (Strategy.RETRY, *_REPLACING, Strategy.DUMP):
-        named = Strategy.RECOVER if sent is Strategy.IN_PLACE else sent
-        cx.write(RecoveryResult(job.ref, named, result is Result.OK))
+        cx.write(RecoveryResult(job.ref, as_named(sent), result is Result.OK))
     if sent is Strategy.DUMP:
         decisions.send_closing_exit(cx, job, recovery, Phase.RESTARTING)
     elif result is Result.OK:

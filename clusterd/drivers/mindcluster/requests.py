@@ -11,7 +11,7 @@ from clusterd.core.model.state import Job
 from clusterd.core.prose import from_origin, listing
 
 from . import elastic, fault_set, lost_reports, mailbox, maintenance, messages, repairing
-from .signals import Result
+from .signals import Result, as_named
 from .state import (
     NAME,
     Answer,
@@ -83,13 +83,11 @@ def _out_of_range(job: Job, ranks: list[int]) -> Reply | None:
 
 def _is_repeat(flow: Flow, report: messages.StatusReport) -> bool:
     """Returns whether this repeats an earlier strategy's result, and is not the fallback's."""
-    if not isinstance(flow, Recovery):
-        return False
-    for sent, result in flow.results:
-        named = Strategy.RECOVER if sent is Strategy.IN_PLACE else sent
-        if result is report.result and (named is report.strategy or result is Result.ISOLATING):
-            return True
-    return False
+    return isinstance(flow, Recovery) and any(
+        result is report.result
+        and (as_named(sent) is report.strategy or result is Result.ISOLATING)
+        for sent, result in flow.results
+    )
 
 
 def _take_work_report(cx: Context, flow: Flow | None, report: events.JobRequest) -> bool:

@@ -35,6 +35,11 @@ class Signal(Value, frozen=True):
     timeout: int = 0
 
 
+def as_named(strategy: Strategy) -> Strategy:
+    """Clients have no name of their own for a restart in place."""
+    return Strategy.RECOVER if strategy is Strategy.IN_PLACE else strategy
+
+
 class Result(StrEnum):
     """How a step went, according to the client."""
 
