@@ -10,6 +10,7 @@ import ctypes
 import gc
 import sys
 import time
+from collections.abc import Callable
 
 from clusterd.core.model.effects import CaughtUp, Effect
 
@@ -17,7 +18,7 @@ PAUSE = 0.002  # the aim for a young collection; a shorter one would promote mor
 SHORTEST_PERIOD, LONGEST_PERIOD = 0.05, 0.5
 COUNT_PERIOD = 60
 GROWTH = 1.25  # since the last full collection, which stops the server for up to a second
-BLOCKS_OF_A_TASK = 300  # each agent or launcher brings a task, and what it holds is no garbage
+BLOCKS_OF_A_CALL = 250  # what a connected agent or launcher holds, which is no garbage
 
 _M_ARENA_MAX = -8
 _libc = ctypes.CDLL(None)
@@ -36,17 +37,16 @@ def next_period(period: float, pause: float) -> float:
 
 
 class Collector:
-    def __init__(self) -> None:
-        self._blocks, self._tasks = sys.getallocatedblocks(), 0
-        self._period = LONGEST_PERIOD
+    def __init__(self, open_calls: Callable[[], int] = lambda: 0) -> None:
+        self._open_calls, self._period = open_calls, LONGEST_PERIOD
+        self._count()
 
     def _count(self) -> None:
-        self._blocks, self._tasks = sys.getallocatedblocks(), len(asyncio.all_tasks())
+        self._blocks, self._calls = sys.getallocatedblocks(), self._open_calls()
 
     def _has_grown(self) -> bool:
-        if (excess := sys.getallocatedblocks() - GROWTH * self._blocks) <= 0:
-            return False
-        return excess > BLOCKS_OF_A_TASK * (len(asyncio.all_tasks()) - self._tasks)
+        explained = BLOCKS_OF_A_CALL * max(self._open_calls() - self._calls, 0)
+        return sys.getallocatedblocks() > GROWTH * self._blocks + explained
 
     def settle(self) -> None:
         """Exempts the existing objects from collection: they live for good, or form no cycles."""

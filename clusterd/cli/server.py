@@ -74,6 +74,7 @@ class _Server:
             self._leader_work.append,
             store.is_new(),
             self.leadership,
+            collector.Collector(lambda: self._security.guard.calls),
         )
         self._tasks: list[asyncio.Task[Any]] = []
         self._writer: asyncio.Task[None] | None = None

@@ -79,6 +79,7 @@ _HANDLERS: dict[type[Event], Handler] = {
 _MAX_ROUNDS = 100
 # After a start, the wait for every node's agent ends at once. The rest go in the next steps.
 MAX_TIMERS = 128
+_OUR_ERROR = "the server could not handle this request"
 
 
 def _digest(record: object) -> int:
@@ -185,7 +186,7 @@ class Core:
                 reply = hold_report.reply_to(self._cx, event)
         except Exception as error:
             self._errors.append(error)
-            return Reply(events.Status.INVALID, "the server could not handle this request")
+            return Reply(events.Status.INVALID, _OUR_ERROR)
         return reply
 
     def _is_routine(self, request: events.Request) -> bool:
@@ -207,7 +208,7 @@ class Core:
             return recheck.check(self._cx, request.write)
         except Exception as error:
             self._errors.append(error)
-            return Reply(events.Status.LOADING, "the server could not handle this request")
+            return Reply(events.Status.LOADING, _OUR_ERROR)
 
     def _fire_timers(self) -> None:
         cx, world = self._cx, self.world

@@ -56,7 +56,7 @@ class Engine:
         self._unanswered = answers.Unanswered()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="commit")
         self._work = asyncio.Event()
-        self._store_by = math.inf
+        self._store_by, self._stepped_at = math.inf, -math.inf
         self._commit_error = ""
         self._closing = False
         self._leadership.listen(self._work.set)
@@ -157,8 +157,9 @@ class Engine:
             return news + [queued for queued in batch if not self._refuses(*queued)]
         if was_lost:
             batch.insert(0, (events.Stalled(), None))
-        elif now - self._core.next_deadline > STALL:
-            log.warning("a deadline is %.0f s late", now - self._core.next_deadline)
+        # Deadlines that the last step has left for this one are not late.
+        elif (late := now - max(self._core.next_deadline, self._stepped_at)) > STALL:
+            log.warning("a deadline is %.0f s late", late)
             batch.insert(0, (events.Stalled(), None))
         return batch
 
@@ -173,8 +174,9 @@ class Engine:
             now = self._clock()
             self._core.set_clock(now - step, now)
             self._store_by += step
+            self._stepped_at += step
         now = self._clock()
-        batch = self._admit(batch, now)
+        batch, self._stepped_at = self._admit(batch, now), now
         output = self._core.step((event for event, _ in batch), now)
         for error in output.errors:
             log.error("internal error", exc_info=error)

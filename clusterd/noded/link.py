@@ -26,7 +26,7 @@ REPORT_SPACING = 0.02  # a flood of changes becomes at most 50 reports a second
 log = logging.getLogger(__name__)
 
 
-class Obeyer(Protocol):
+class OrderHandler(Protocol):
     def release_and_read(self, releases: list[ReleasedFault]) -> None: ...
     def repair(self, order: agent_pb2.AgentOrders.Repair) -> None: ...
     def withdraw(self, order: str) -> None: ...
@@ -83,13 +83,13 @@ class Link:
     def decline(self) -> None:
         self._asked = self._answered = 0
 
-    async def run(self, obeyer: Obeyer) -> None:
+    async def run(self, handler: OrderHandler) -> None:
         address, retry = f"dns:///{self._address}", FIRST_RETRY
         while True:
             began = time.monotonic()
             try:
                 async with channels.connect(address, self._credentials, grpc.aio) as channel:
-                    problem = await self._stream(channel, obeyer)
+                    problem = await self._stream(channel, handler)
             except ValueError as error:  # a file of its credentials is being replaced
                 problem = str(error)
             if problem != self._problem:
@@ -100,7 +100,7 @@ class Link:
             await asyncio.sleep(random.uniform(retry / 4, retry))
             retry = min(2 * retry, LAST_RETRY)
 
-    async def _stream(self, channel: grpc.aio.Channel, obeyer: Obeyer) -> str:
+    async def _stream(self, channel: grpc.aio.Channel, handler: OrderHandler) -> str:
         """Returns why the stream ended."""
         metadata = channels.metadata(self._credentials)
         call = agent_pb2_grpc.NodeAgentsStub(channel).Attend(metadata=metadata)
@@ -115,7 +115,7 @@ class Link:
                 log.info("reporting %s to %s", self._node, self._address)
                 async with asyncio.TaskGroup() as group:
                     sending = group.create_task(self._send(call, orders.heartbeat_seconds))
-                    await self._listen(call, obeyer)
+                    await self._listen(call, handler)
                     sending.cancel()
             return await call.details() or "the server closed it"
         except grpc.aio.AioRpcError as error:
@@ -127,18 +127,18 @@ class Link:
             self.decline()  # the next server counts its requests anew
             self._is_repair_sent = False
 
-    async def _listen(self, call: Any, obeyer: Obeyer) -> None:
+    async def _listen(self, call: Any, handler: OrderHandler) -> None:
         with suppress(grpc.aio.AioRpcError):  # the call's status tells why
             while isinstance(orders := await call.read(), agent_pb2.AgentOrders):
                 self._asked = orders.reading or self._asked
                 if orders.reading or orders.releases:
-                    obeyer.release_and_read(
+                    handler.release_and_read(
                         [ReleasedFault(r.key, r.since, r.age, r.timed) for r in orders.releases]
                     )
                 if orders.withdrawn:
-                    obeyer.withdraw(orders.withdrawn)
+                    handler.withdraw(orders.withdrawn)
                 if orders.repair.id:
-                    obeyer.repair(orders.repair)
+                    handler.repair(orders.repair)
 
     async def _send(self, call: Any, period: float) -> None:
         period = min(period, REFRESH_PERIOD) if period >= 0.01 else 1

@@ -111,7 +111,7 @@ class Guard(grpc.aio.ServerInterceptor):
         self, policy: Policy, refusals: Refusals, rate: float, max_connections: int, has_tls: bool
     ) -> None:
         self._policy, self._refusals, self._has_tls = policy, refusals, has_tls
-        self.standing_by = False
+        self.standing_by, self.calls = False, 0
         self._allowances = Allowances(rate)
         self._max_connections = max_connections  # of one address
         self._open_calls: dict[str, Counter[str]] = {}  # by address, then by connection
@@ -176,10 +176,12 @@ class Guard(grpc.aio.ServerInterceptor):
         if is_over and not self._policy.addresses.is_shared(address):
             raise _TooManyError(f"max_connections_per_address is {self._max_connections}")
         calls[peer] += 1
+        self.calls += 1
         try:
             yield
         finally:
             calls[peer] -= 1
+            self.calls -= 1
             if not calls[peer]:
                 del calls[peer]
             if not calls:

@@ -32,7 +32,8 @@ def test_young_objects_are_collected_as_often_as_keeps_the_pause_short(pause_a_s
 async def test_an_old_cycle_is_freed_once_memory_has_grown(monkeypatch, hurried):
     blocks, usual = [10**6], gc.get_threshold()
     monkeypatch.setattr(collector.sys, "getallocatedblocks", lambda: blocks[0])
-    async with running(collector.Collector().run()):
+    calls = [0]
+    async with running(collector.Collector(lambda: calls[0]).run()):
         await asyncio.sleep(0)
         cycle = Loop()
         gc.collect(1)
@@ -40,12 +41,11 @@ async def test_an_old_cycle_is_freed_once_memory_has_grown(monkeypatch, hurried)
         del cycle
         await eventually(lambda: young() is None)
         assert old() is not None
-        callers = [asyncio.create_task(asyncio.Event().wait()) for _ in range(5000)]
+        calls[0] = 5000
         blocks[0] *= 2
         await asyncio.sleep(0.05)
         assert old() is not None, "new callers explain the growth"
-        for caller in callers:
-            caller.cancel()
+        calls[0] = 0
         await eventually(lambda: old() is None)
     assert gc.get_threshold() == usual
 

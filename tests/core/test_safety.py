@@ -6,6 +6,7 @@ from clusterd.core.model import events
 from clusterd.core.model.config import Limits, NodeCount, Rescheduling
 from clusterd.core.model.faults import Device, Fault, Level, Report
 from clusterd.core.model.policy import Eviction
+from clusterd.core.step import MAX_TIMERS
 from tests.support.story import Story
 
 DEVICES = (Device("0"), Device("1"))
@@ -161,6 +162,16 @@ def test_probation_does_not_end_while_the_agent_is_silent():
     fleet.silent = {"node-0"}
     fleet.live(200)
     assert fleet.closed == ["node-0"]
+
+
+def test_deadlines_that_fall_together_are_spread_over_steps_and_none_is_lost():
+    fleet = Fleet(size=2 * MAX_TIMERS + 1)
+    fleet.now += 60
+    silent = []
+    for _ in range(3):
+        fleet.post()
+        silent.append(sum(fleet.view(name).agent == "silent" for name in fleet.names))
+    assert silent == [MAX_TIMERS, 2 * MAX_TIMERS, len(fleet.names)]
 
 
 def test_silence_alone_is_unknown_and_with_a_lost_pod_a_fault():
