@@ -16,6 +16,7 @@ from clusterd.core.model.effects import CaughtUp, Effect
 
 PAUSE = 0.002  # the aim for a young collection; a shorter one would promote more garbage
 SHORTEST_PERIOD, LONGEST_PERIOD = 0.05, 0.5
+MOST_YOUNG = 20_000  # Python collects by itself only then, or it would walk each survivor twice
 COUNT_PERIOD = 60
 GROWTH = 1.25  # since the last full collection, which stops the server for up to a second
 BLOCKS_OF_A_CALL = 250  # what a connected agent or launcher holds, which is no garbage
@@ -59,7 +60,7 @@ class Collector:
 
     async def run(self) -> None:
         usual = gc.get_threshold()
-        gc.set_threshold(*usual[:2], 10**9)
+        gc.set_threshold(MOST_YOUNG, usual[1], 10**9)
         try:
             while True:
                 await self._collect_young(time.monotonic() + COUNT_PERIOD)

@@ -4,6 +4,7 @@ No stream needs a queue, since only the latest orders and the latest status matt
 """
 
 import asyncio
+from collections import OrderedDict
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -29,7 +30,7 @@ class Stream:
     ended: asyncio.Future[BaseException | None] = field(default_factory=asyncio.Future)
     missed: float = 0  # checks for silence since its last message
     written: wire.LauncherOrders | None = None
-    writing: asyncio.Task[None] | None = None
+    writer: asyncio.Task[None] | None = None
 
     @property
     def key(self) -> int | str:
@@ -48,11 +49,11 @@ class JobStreams:
         self.size = launcher.sizes, launcher.ranks_per_pod
         self.streams: dict[int | str, Stream] = {}
         self._engine, self._job, self._messages = engine, job, codec.OrderMessages(orders)
-        self._behind: dict[Stream, None] = {}  # may lack the latest orders
+        self._behind: OrderedDict[Stream, None] = OrderedDict()  # may lack the latest orders
         self._statuses: dict[Stream, wire.LauncherStatus] = {}  # that the core has yet to get
         self._sending: asyncio.Task[None] | None = None
         self._posting: asyncio.Task[None] | None = None
-        self._is_starting = False
+        self._is_starting, self._turn = False, 0
 
     def add(self, stream: Stream) -> None:
         if earlier := self.streams.get(stream.key):
@@ -81,30 +82,30 @@ class JobStreams:
             self._sending = asyncio.create_task(self._send_batches())
 
     async def _send_batches(self) -> None:
-        create_task = asyncio.get_running_loop().create_task
+        """Writers are replaced after each turn, since some may be stuck in a write."""
         while self._behind:
-            writes = []
-            for stream in list(islice(self._behind, AT_ONCE)):
-                del self._behind[stream]
-                if not stream.writing:  # gRPC takes one write at a time
-                    stream.writing = create_task(self._write(stream))
-                    writes.append(stream.writing)
-            if writes:
-                await asyncio.wait(writes, timeout=LONGEST_TURN)
+            self._turn += 1
+            count = min(AT_ONCE, len(self._behind))
+            writers = [asyncio.create_task(self._write(self._turn)) for _ in range(count)]
+            await asyncio.wait(writers, timeout=LONGEST_TURN)
         self._is_starting = False
 
-    async def _write(self, stream: Stream) -> None:
-        try:
-            messages = None
-            while messages is not self._messages and not stream.ended.done():
-                messages = self._messages
-                if (message := messages.to(stream.launcher)) != stream.written:
-                    stream.written = message
-                    await stream.context.write(message)
-        except Exception as error:
-            stream.end(error)
-        finally:
-            stream.writing = None
+    async def _write(self, turn: int) -> None:
+        task = asyncio.current_task()
+        while self._behind and turn == self._turn:
+            stream, _ = self._behind.popitem(last=False)
+            if stream.writer:  # gRPC takes one write at a time, and that writer will go on
+                continue
+            stream.writer, messages = task, None
+            try:
+                while messages is not self._messages and not stream.ended.done():
+                    messages = self._messages
+                    if (message := messages.to(stream.launcher)) != stream.written:
+                        stream.written = message
+                        await stream.context.write(message)
+            except Exception as error:
+                stream.end(error)
+            stream.writer = None
 
     def take_status(self, stream: Stream, status: wire.LauncherStatus) -> None:
         self._statuses[stream] = status

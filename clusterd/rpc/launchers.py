@@ -123,8 +123,8 @@ class LauncherService:
         listening = asyncio.create_task(self._listen(name, job, stream))
         try:
             error = await stream.ended
-            if stream.writing:  # a call that ends in the middle of a write sends no status at all
-                await stream.writing
+            if stream.writer:  # a call that ends in the middle of a write sends no status at all
+                await asyncio.wait([stream.writer])
             if error:
                 raise error
         finally:
