@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from urllib.parse import urlencode, urlsplit
 
 from clusterd.access import local_server
-from clusterd.access.addresses import endpoint
+from clusterd.access.addresses import join_host_port
 from clusterd.access.credentials import Credentials
 from clusterd.access.identity import Identity, Role
 from clusterd.cli.exits import FAILURE, WRONG_USE, fail, failing_on
@@ -33,7 +33,7 @@ def _default_place() -> str:
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
     host = (not in_pod and os.environ.get("POD_IP")) or "127.0.0.1"
     port = os.environ.get("CLUSTERD_HTTP_PORT", "")
-    return endpoint(host, port if port.isdigit() else 8080)
+    return join_host_port(host, port if port.isdigit() else 8080)
 
 
 def _user() -> str:

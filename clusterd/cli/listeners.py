@@ -8,7 +8,7 @@ import socket
 
 import grpc
 
-from clusterd.access.addresses import endpoint, is_loopback
+from clusterd.access.addresses import is_loopback, join_host_port
 from clusterd.access.http_auth import MAX_CONNECTIONS as HTTP_CONNECTIONS
 from clusterd.cli.wiring import StartError
 from clusterd.cli.wiring.security import Security
@@ -37,7 +37,9 @@ def bind(address: str, port: int, purpose: str) -> socket.socket:
         return socket.create_server((address, port), family=family)
     except OSError as error:
         cause = os.strerror(error.errno or 0)
-        raise StartError(f"cannot serve {purpose} on {endpoint(address, port)}: {cause}") from None
+        raise StartError(
+            f"cannot serve {purpose} on {join_host_port(address, port)}: {cause}"
+        ) from None
 
 
 class Listeners:
@@ -53,7 +55,7 @@ class Listeners:
         most = _raise_file_limit(settings.max_connections, len(ports))
         self.grpc = make_server([security.guard], most)
         self._grpc_ports = [self._listen(*port) for port in ports]
-        self.grpc_endpoint = endpoint(settings.address, self._grpc_ports[0])
+        self.grpc_endpoint = join_host_port(settings.address, self._grpc_ports[0])
         http = bind(settings.address, settings.http_port, "HTTP")
         self.http_sockets = [http]
         if not is_loopback(settings.address):
@@ -69,17 +71,21 @@ class Listeners:
         bind(address, port, "gRPC").close()
         try:
             if credentials:
-                return self.grpc.add_secure_port(endpoint(address, port), credentials)
-            return self.grpc.add_insecure_port(endpoint(address, port))
+                return self.grpc.add_secure_port(join_host_port(address, port), credentials)
+            return self.grpc.add_insecure_port(join_host_port(address, port))
         except RuntimeError:
-            raise StartError(f"cannot serve gRPC on {endpoint(address, port)}") from None
+            raise StartError(f"cannot serve gRPC on {join_host_port(address, port)}") from None
 
     def __str__(self) -> str:
         settings, has_tls = self._settings, bool(self._security.certificates)
         scheme = "https" if has_tls and settings.http_tls else "http"
-        places = [f"{scheme}://{endpoint(*one.getsockname()[:2])}" for one in self.http_sockets]
+        places = [
+            f"{scheme}://{join_host_port(*one.getsockname()[:2])}" for one in self.http_sockets
+        ]
         if settings.cleartext != "off":
             places.insert(0, f"gRPC on {self.grpc_endpoint}")
         if has_tls:
-            places.append(f"gRPC over TLS on {endpoint(settings.address, self._grpc_ports[-1])}")
+            places.append(
+                f"gRPC over TLS on {join_host_port(settings.address, self._grpc_ports[-1])}"
+            )
         return ", ".join(places)

@@ -7,6 +7,7 @@ from typing import Any
 import grpc
 
 from clusterd.access import channels
+from clusterd.access.addresses import join_host_port
 from clusterd.access.credentials import Credentials
 
 
@@ -28,10 +29,6 @@ class _Bearer(
         return continuation(details._replace(metadata=self._metadata), request)
 
     intercept_unary_unary = intercept_unary_stream = intercept_stream_stream = _intercept
-
-
-def join_host_port(host: str, port: int | str) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def server_at(host: str) -> str:

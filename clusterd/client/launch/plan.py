@@ -14,9 +14,10 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from clusterd import vendors
+from clusterd.access.addresses import join_host_port
 from clusterd.access.credentials import Credentials
 from clusterd.access.identity import as_job_name
-from clusterd.client.channel import join_host_port, server_at
+from clusterd.client.channel import server_at
 from clusterd.client.launch import network, numa, slurm
 from clusterd.client.launch.fork_server import How
 from clusterd.client.launch.fork_server_main import CHECK_MODULE, CPUS

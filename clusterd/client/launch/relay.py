@@ -10,7 +10,7 @@ from typing import Any
 
 import grpc
 
-from clusterd.client.channel import join_host_port
+from clusterd.access.addresses import join_host_port
 
 _SERVICE, _METHOD = "clusterd.v1.Launchers", "Attend"
 _SPARE_STREAMS = 32
