@@ -39,7 +39,9 @@ class Selection:
 
     def __str__(self) -> str:
         which = self.name or self.labels
-        return f"{self.resource.kind}s" + (f" ({which})" if which else "")
+        group = self.resource.group  # Kubernetes and Volcano each have a kind Job
+        kinds = f"{self.resource.kind}s" + (f" of {group}" if group else "")
+        return kinds + (f" ({which})" if which else "")
 
     @property
     def query(self) -> dict[str, str]:

@@ -13,6 +13,8 @@ from clusterd.kubeclient import informer
 from clusterd.kubeclient.api import CONFIG_MAPS, ApiError
 from clusterd.kubeclient.informer import Informer, Selection
 from clusterd.platforms.kubernetes.objects import ConfigMap
+from clusterd.workloads.kinds.batch_job import BatchJob
+from clusterd.workloads.kinds.volcano_job import VolcanoJob
 from tests.support.kubernetes import connect
 from tests.support.recording_engine import RecordingEngine
 from tests.support.waiting import eventually, running
@@ -166,3 +168,20 @@ async def test_a_watch_that_may_lag_loses_no_line(tmp_path, monkeypatch):
                 taken.set()
         await api.aclose()
     assert batches == [b"0", b"1", b"2", b"3", b"4"]
+
+
+async def test_a_cluster_without_volcano_does_not_hide_a_failing_watch_of_jobs(tmp_path):
+    async def fail(_):
+        return refusal(503, **{"Retry-After": "60"})
+
+    app, engine = web.Application(), RecordingEngine()
+    app.router.add_get(BatchJob.resource.path(), fail)
+    async with TestServer(app, host="127.0.0.1") as server:
+        cluster = await connected(tmp_path, server, engine)
+        batch, volcano = cluster.kinds[BatchJob], cluster.kinds[VolcanoJob]
+        async with running(batch.run()):
+            await batch.tried.wait()
+            async with running(volcano.run()):
+                await volcano.listed.wait()
+        await cluster.api.aclose()
+    assert [event.cause for event in engine.seen(ProblemSeen)] == ["refused with 503"]
