@@ -5,6 +5,7 @@ No stream needs a queue, since only the latest orders and the latest status matt
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -16,6 +17,7 @@ from clusterd.rpc import launcher_codec as codec
 from clusterd.wire import launch_pb2 as wire
 
 AT_ONCE = 128
+FEW = 16  # so many launchers make no flood, and wait for no room
 LONGEST_TURN = 0.1  # seconds; a launcher that does not read must not hold up its peers' orders
 
 Context = grpc.aio.ServicerContext[wire.LauncherMessage, wire.LauncherOrders]
@@ -51,15 +53,17 @@ class JobStreams:
         self._engine, self._job, self._messages = engine, job, codec.OrderMessages(orders)
         self._behind: OrderedDict[Stream, None] = OrderedDict()  # may lack the latest orders
         self._statuses: dict[Stream, wire.LauncherStatus] = {}  # that the core has yet to get
-        self._sending: asyncio.Task[None] | None = None
+        self._writers: set[asyncio.Task[None] | None] = set()
+        self._turn: asyncio.TimerHandle | None = None
         self._posting: asyncio.Task[None] | None = None
-        self._is_starting, self._turn = False, 0
+        self._may_post = asyncio.Event()
+        self._may_post.set()
 
     def add(self, stream: Stream) -> None:
         if earlier := self.streams.get(stream.key):
             earlier.end()
         self.streams[stream.key] = stream
-        self._send({stream: None})
+        self._send([stream])
 
     def remove(self, stream: Stream) -> None:
         self.post_status(stream)
@@ -72,28 +76,32 @@ class JobStreams:
 
     def order(self, orders: protocol.Orders) -> None:
         is_new = orders.generation != self._messages.orders.generation
-        self._is_starting = is_new and orders.kind is protocol.OrderKind.RUN
+        # No rank trains until the last has its order, so the answers of the first can wait.
+        if is_new and orders.kind is protocol.OrderKind.RUN:
+            self._may_post.clear()
+        else:
+            self._may_post.set()
         self._messages = codec.OrderMessages(orders)
-        self._send(dict.fromkeys(self.streams.values()))
+        self._send(self.streams.values())
 
-    def _send(self, streams: dict[Stream, None]) -> None:
-        self._behind |= streams
-        if self._sending is None or self._sending.done():
-            self._sending = asyncio.create_task(self._send_batches())
+    def _send(self, streams: Iterable[Stream]) -> None:
+        self._behind |= dict.fromkeys(streams)
+        for _ in range(min(AT_ONCE - len(self._writers), len(self._behind))):
+            self._writers.add(asyncio.create_task(self._write()))
+        if self._behind and self._turn is None:
+            self._turn = asyncio.get_running_loop().call_later(LONGEST_TURN, self._replace_writers)
 
-    async def _send_batches(self) -> None:
-        """Writers are replaced after each turn, since some may be stuck in a write."""
-        while self._behind:
-            self._turn += 1
-            count = min(AT_ONCE, len(self._behind))
-            writers = [asyncio.create_task(self._write(self._turn)) for _ in range(count)]
-            await asyncio.wait(writers, timeout=LONGEST_TURN)
-        self._is_starting = False
+    def _replace_writers(self) -> None:
+        """Some may be stuck in a write. Each ends after the one that it is at."""
+        self._writers, self._turn = set(), None
+        self._send(())
 
-    async def _write(self, turn: int) -> None:
+    async def _write(self) -> None:
         task = asyncio.current_task()
-        while self._behind and turn == self._turn:
+        while self._behind and task in self._writers:
             stream, _ = self._behind.popitem(last=False)
+            if not self._behind:
+                self._may_post.set()
             if stream.writer:  # gRPC takes one write at a time, and that writer will go on
                 continue
             stream.writer, messages = task, None
@@ -106,17 +114,18 @@ class JobStreams:
             except Exception as error:
                 stream.end(error)
             stream.writer = None
+        self._writers.discard(task)
 
     def take_status(self, stream: Stream, status: wire.LauncherStatus) -> None:
         self._statuses[stream] = status
-        if self._posting is None or self._posting.done():
+        if len(self.streams) <= FEW:
+            self.post_status(stream)
+        elif self._posting is None or self._posting.done():
             self._posting = asyncio.create_task(self._post_batches())
 
     async def _post_batches(self) -> None:
         while self._statuses:
-            # No rank trains until the last has its order, so the answers of the first can wait.
-            if self._is_starting and self._sending:
-                await asyncio.wait([self._sending])
+            await self._may_post.wait()
             await self._engine.room()
             for stream in list(islice(self._statuses, AT_ONCE)):
                 self.post_status(stream)

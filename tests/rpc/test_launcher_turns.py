@@ -79,9 +79,14 @@ def service(engine):
 
 
 @pytest.fixture
-async def calls(service, monkeypatch):
+def longest_turn():
+    return 1000
+
+
+@pytest.fixture
+async def calls(service, longest_turn, monkeypatch):
     """Those of a large job, and last that of a small one."""
-    monkeypatch.setattr(launcher_streams, "LONGEST_TURN", 1000)
+    monkeypatch.setattr(launcher_streams, "LONGEST_TURN", longest_turn)
     monkeypatch.setattr(launchers, "SILENCE", 1000)
     calls = [*(Call("large", pod_rank, PODS) for pod_rank in range(PODS)), Call("small", 0, 1)]
     tasks = [asyncio.create_task(service.Attend(None, call)) for call in calls]
@@ -109,10 +114,8 @@ async def test_a_small_jobs_order_passes_those_of_a_large_one(engine, calls):
     assert (told(calls[:-1]), told(calls[-1:])) == (AT_ONCE, 1)
 
 
-async def test_launchers_that_do_not_read_keep_no_order_from_their_peers(
-    engine, calls, monkeypatch
-):
-    monkeypatch.setattr(launcher_streams, "LONGEST_TURN", 0)
+@pytest.mark.parametrize("longest_turn", [0])
+async def test_launchers_that_do_not_read_keep_no_order_from_their_peers(engine, calls):
     await halt_while_none_reads(engine, calls)
     assert told(calls) == len(calls)
 
@@ -121,10 +124,9 @@ async def test_a_small_jobs_status_passes_those_of_a_large_one(engine, calls):
     for call in calls:
         call.unread.put_nowait(LauncherMessage(status=STATUS))
     await settle()
-    for _ in range(2):
-        engine.places.release()
+    engine.places.release()
     await settle()
-    assert [event.job for event in engine.posted] == ["large"] * AT_ONCE + ["small"]
+    assert [event.job for event in engine.posted] == ["small"] + ["large"] * AT_ONCE
 
 
 async def test_a_launcher_whose_news_waits_its_turn_is_not_silent(engine, service, calls):
@@ -180,13 +182,15 @@ async def test_a_launcher_that_reads_again_gets_the_latest_orders(engine, calls)
 async def test_statuses_wait_only_for_the_orders_that_start_a_generation(
     engine, calls, kind, is_heard
 ):
-    calls[1].reads.clear()
+    for call in calls:
+        call.reads.clear()
     engine.tell(Ordered("large", Orders(kind, 1, members={"a": 0})))
     calls[0].unread.put_nowait(LauncherMessage(status=STATUS))
     engine.places.release()
     await settle()
     assert bool(engine.posted) == is_heard
-    calls[1].reads.set()
+    for call in calls:
+        call.reads.set()
     await settle()
     assert len(engine.posted) == 1
 
