@@ -229,7 +229,7 @@ def main():
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         database = f"sqlite:///{folder}/clusterd.db"
         if args.postgres:
-            database = stack.enter_context(postgres.running()).new_database()
+            database = stack.enter_context(postgres.running(fsync=True)).new_database()
         result = measure(folder, database, args)
     if not args.json:
         result |= result.pop("p95_ms")

@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any
 
 import sqlalchemy
-import uvloop
 
 from clusterd import __version__
 from clusterd.cli import collector, logs
@@ -34,6 +33,7 @@ from clusterd.engine.loop import Engine
 from clusterd.engine.port import StoreError
 from clusterd.platforms.base import PlatformError, load_platform
 from clusterd.rpc.agents import AgentService
+from clusterd.rpc.event_loop import EventLoop
 from clusterd.rpc.launchers import LauncherService
 from clusterd.rpc.recover import RecoverService
 from clusterd.settings import Settings
@@ -196,7 +196,8 @@ def run(settings: Settings) -> str:
     sys.setswitchinterval(0.0005)
     collector.share_one_heap()
     try:
-        uvloop.run(_main(settings))
+        with asyncio.Runner(loop_factory=EventLoop) as runner:
+            runner.run(_main(settings))
     except (StartError, StoreError, PlatformError) as error:
         return str(error)
     return ""

@@ -16,7 +16,7 @@ from clusterd.engine.port import Port
 from clusterd.rpc import launcher_codec as codec
 from clusterd.wire import launch_pb2 as wire
 
-AT_ONCE = 128
+AT_ONCE = 32  # more would save a little processor time, and keep other jobs waiting
 FEW = 16  # so many launchers make no flood, and wait for no room
 LONGEST_TURN = 0.1  # seconds; a launcher that does not read must not hold up its peers' orders
 
