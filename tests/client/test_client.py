@@ -161,4 +161,4 @@ def test_it_imports_nothing_of_the_server():
     probe = "import sys, clusterd.client; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", probe], text=True).split()
     packages = {name.split(".")[1] for name in modules if name.startswith("clusterd.")}
-    assert packages == {"access", "client", "wire"}
+    assert packages == {"access", "client", "programs", "wire"}
