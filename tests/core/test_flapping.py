@@ -2,7 +2,7 @@
 
 import pytest
 
-from clusterd.core.model import events
+from clusterd.core.model import effects, events
 from clusterd.core.model.config import Limits, NodeCount, Rescheduling
 from clusterd.core.model.faults import Level, PublicFault
 from clusterd.core.model.policy import Eviction
@@ -31,6 +31,8 @@ def test_a_fault_that_flaps_fast_is_one_fault_and_one_incident(mode, level, unde
     [incident], [span] = story.incidents, story.spans.values()
     assert (incident.outcome, span.closed) == ("open", None)
     assert under_a_job or "comes and goes" in incident.needs_person
+    needs = [bool(each.incident.needs_person) for each in story.all(effects.IncidentChanged)]
+    assert needs == sorted(needs), "a person is asked for only once"
     assert len(story.journal) < 20
     story.restart()
     story.wait(50)

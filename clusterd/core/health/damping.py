@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from clusterd.core.context import Context
 from clusterd.core.model.faults import OPERATOR, SERVER, Finding
+from clusterd.core.model.incidents import Incident
 from clusterd.core.model.state import Node, Recurrence
 
 RETURNS = 3  # in a row, and the fault is flapping
@@ -64,3 +65,9 @@ def is_quiet(cx: Context, node: Node) -> bool:
     """Returns whether none of the node's faults has cleared just now."""
     latest = max((each.cleared for each in node.recurrences.values()), default=0)
     return cx.reached(latest + INCIDENT_QUIET)
+
+
+def has_settled(cx: Context, incident: Incident) -> bool:
+    """Returns whether the nodes in a job's incident are all quiet."""
+    nodes = (cx.world.nodes.get(evidence.node) for evidence in incident.evidence)
+    return all(is_quiet(cx, node) for node in nodes if node)

@@ -102,8 +102,7 @@ def _close_incident_if_over(cx: Context, job: Job, has_faults: bool) -> None:
     elif incident.action is Action.HOT_SWITCH and not incident.resumed:
         incident_log.conclude(cx, job, Outcome.CANCELLED, "the job runs on where it is")
     elif not stood_still:
-        nodes = (cx.world.nodes.get(evidence.node) for evidence in incident.evidence)
-        if all(damping.is_quiet(cx, node) for node in nodes if node):
+        if damping.has_settled(cx, incident):
             text = "its cause has cleared or was released, and the job ran on"
             incident_log.conclude(cx, job, Outcome.CLEARED, text)
     else:

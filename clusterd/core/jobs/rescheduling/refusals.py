@@ -5,6 +5,7 @@ from collections.abc import Collection
 from clusterd.core import incident_log
 from clusterd.core.context import Context
 from clusterd.core.driver import driver_status
+from clusterd.core.health import damping
 from clusterd.core.jobs import ending
 from clusterd.core.jobs.rescheduling import decision
 from clusterd.core.jobs.rescheduling.causes import UNLISTED, Cause, Kind, summary
@@ -36,7 +37,8 @@ def _ask_if_stranded(cx: Context, job: Job, causes: Collection[Cause], wait: flo
     if incident is None or driver_status(cx, job).in_flow:
         return
     if not any(cause.kind is Kind.HARDWARE for cause in causes):
-        if incident.needs_person == _STRANDED:
+        # A fault that flaps must not page anew at each return.
+        if incident.needs_person == _STRANDED and damping.has_settled(cx, incident):
             incident_log.ask_for_person(cx, job, "")
     elif not incident.needs_person and cx.reached(incident.opened + wait):
         incident_log.ask_for_person(cx, job, _STRANDED)
