@@ -48,7 +48,7 @@ server:
   replicas: 1 # more need Postgres
   resources:
     requests: {cpu: 500m, memory: 512Mi}
-    limits: {memory: 2Gi}
+    limits: {memory: 3Gi} # enough for 16,000 agents
   priorityClassName: system-cluster-critical
   nodeSelector: {}
   tolerations: []

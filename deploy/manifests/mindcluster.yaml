@@ -307,7 +307,7 @@ spec:
             failureThreshold: 6
           resources:
             limits:
-              memory: 2Gi
+              memory: 3Gi
             requests:
               cpu: 500m
               memory: 512Mi
