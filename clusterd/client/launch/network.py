@@ -17,6 +17,14 @@ def address_towards(host: str | None, port: int | None) -> str:
         return str(probe.getsockname()[0])
 
 
+def reserve_port() -> socket.socket:
+    """Keeps a loopback port from being given to others. A server may still listen on it."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder
+
+
 def host_name_is_loopback() -> bool:
     """Gloo listens where the host name points, or on loopback if it points nowhere."""
     try:

@@ -3,7 +3,6 @@
 import errno
 import os
 import signal
-import socket
 import sys
 import tempfile
 import time
@@ -34,11 +33,6 @@ _OPTIONS = [
 ]
 
 
-def _free_ports() -> tuple[int, int]:
-    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as b:
-        return one.getsockname()[1], b.getsockname()[1]
-
-
 class OwnServer:
     """Listens on loopback. A secret of its own keeps the machine's other users out.
 
@@ -51,7 +45,8 @@ class OwnServer:
         self._failed, self._relay = failed, relay
         self._folder = tempfile.TemporaryDirectory(prefix="clusterd-launch-")
         self._log = Path(self._folder.name, "server.log")
-        grpc_port, http_port = _free_ports()
+        self._ports = network.reserve_port(), network.reserve_port()
+        grpc_port, http_port = (port.getsockname()[1] for port in self._ports)
         secrets_file = Path(self._folder.name, "secrets")
         tokens.make_secrets_file(secrets_file)
         keyring = tokens.read_keyring(secrets_file)
@@ -108,6 +103,8 @@ class OwnServer:
     def close(self) -> None:
         self._parent.close()
         self._folder.cleanup()
+        for port in self._ports:
+            port.close()
 
 
 def _secret() -> str:
