@@ -1,5 +1,6 @@
 """Real ranks whose work is sleep, and what the server makes of their times."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -92,7 +93,10 @@ def test_a_job_that_asks_for_it_is_moved_once(tmp_path, slow, outcome, takes_pod
     container["env"] = [node, {"name": "ENDLESS", "value": "1"}]
     container["resources"]["limits"]["nvidia.com/gpu"] = 1
     with Run.of(
-        tmp_path, job, f"exec clusterd launch {SCRIPT} training {slow}", "--set=slow_node_wait=0"
+        tmp_path,
+        job,
+        f"exec {sys.executable} -m clusterd launch {SCRIPT} training {slow}",
+        "--set=slow_node_wait=0",
     ) as run:
         until(lambda: outcome in run.stderr or run.process.poll() is not None, outcome, PATIENCE)
         until(lambda: run.get("api/v1/nodes/virtual-1")["takes_pods"] is takes_pods)
